@@ -6,8 +6,9 @@
 #include "kernels/cpu/panel.h"
 
 enum {
-    MOST_DEPTH = 288,   /* words of K in a block */
-    MOST_COLUMNS = 192, /* rows of weights in a block */
+    /* Every CPU with pairs has a second-level cache of 1 MiB or more. */
+    MOST_DEPTH = HAS_PAIRS ? 512 : 288,   /* words of K in a block */
+    MOST_COLUMNS = HAS_PAIRS ? 256 : 192, /* rows of weights in a block */
     LEAST_COLUMNS = 64,
     MOST_TOKENS = 1024, /* in a task: their sums should stay in the last-level cache */
     LEAST_TOKENS = 64,  /* fewer would not repay the packing */
@@ -60,6 +61,14 @@ static void pack_tokens(float *left, struct matrix tokens, bool paired, float *u
     VARIANT(pack_rows)(left, MOST_DEPTH, tokens, paired);
 }
 
+/* Whether the rows are runs of words as they lie. */
+static bool is_packed(struct matrix tokens)
+{
+    if (tokens.type == ELEMENT_F32)
+        return true;
+    return HAS_PAIRS && (tokens.columns | tokens.stride) % 2 == 0 && tokens.data.address % 4 == 0;
+}
+
 static void prefetch_row(struct matrix matrix, int64_t row)
 {
     const char *start = matrix_at(matrix, row, 0);
@@ -77,10 +86,11 @@ static void multiply_block(const struct matmul_op *op, bool paired, float *slot)
         struct matrix weights = matrix_rows(op->weights, column, min64(PANEL, width - column));
         pack_weights(panels + column * depth, weights, paired, units + column);
     }
+    bool in_place = is_packed(op->in);
     struct panel_product product = {
         .out_stride = op->out.stride,
         .left = left,
-        .row_step = MOST_DEPTH,
+        .row_step = in_place ? depth_in_words(op->in.stride, paired) : MOST_DEPTH,
         .depth_step = 1,
         .depth = depth,
         .scale = op->scale,
@@ -91,7 +101,10 @@ static void multiply_block(const struct matmul_op *op, bool paired, float *slot)
     int64_t rows_ahead = divide_up(PANEL_TILE_ROWS, divide_up(width, PANEL));
     for (int64_t top = 0; top < op->out.rows; top += PANEL_TILE_ROWS) {
         product.rows = min64(PANEL_TILE_ROWS, op->out.rows - top);
-        pack_tokens(left, matrix_rows(op->in, top, product.rows), paired, left_units);
+        if (in_place)
+            product.left = matrix_at(op->in, top, 0);
+        else
+            pack_tokens(left, matrix_rows(op->in, top, product.rows), paired, left_units);
         int64_t next = top + PANEL_TILE_ROWS, end = min64(next + PANEL_TILE_ROWS, op->out.rows);
         for (int64_t column = 0; column < width; column += PANEL) {
             for (int64_t i = 0; i < rows_ahead && next < end; i++)
