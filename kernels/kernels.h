@@ -228,7 +228,10 @@ struct quantize_op {
     float tensor_scale;       /* SCALING_E4M3: grid_tensor_scale of the modules that share it */
 };
 
-/* out[n] = in[n] H in[n]', in f32. */
+/*
+ * The sum of `out` is the trace of in H in'; a device may spread it over the rows as it likes. It
+ * may also round `in` to bf16, but never H, whose largest terms a sweep's errors make cancel.
+ */
 struct energy_op {
     struct buffer out; /* f32 [N] */
     struct matrix in;  /* f32 [N, K] */
@@ -307,8 +310,8 @@ struct workload {
 
 /* Sustained rates of one thread, or of one card, for predicting time. */
 struct device_speed {
-    double product_flops; /* bf16 matmul and gram */
-    double solver_flops;  /* f32 products, as in factor, the sweep and energy */
+    double product_flops; /* bf16 matmul, gram and energy */
+    double solver_flops;  /* f32 products, as in factor and the sweep */
 };
 
 struct card_description {

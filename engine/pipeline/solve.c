@@ -75,8 +75,8 @@ static void solving_open(struct solving *solving, struct room *room)
 }
 
 /*
- * With data, these cost rows x columns^2 each: the sweep, the energies before and after it, the
- * pull, and twice the polish.
+ * With data, these cost rows x columns^2 each: the sweep, the pull, twice the polish, and in bf16
+ * the energies before and after.
  */
 static struct cost solving_cost(const struct solving *solving, int modules, int factors)
 {
@@ -88,9 +88,10 @@ static struct cost solving_cost(const struct solving *solving, int modules, int 
     struct cost cost = {.values = (searches ? 18 : 2) * weights, .weights = 2 * weights};
     if (!solving->factoring)
         return cost;
-    int products = 3 + (effort == EFFORT_POLISHED ? 2 : 0);
+    int products = 1 + (effort == EFFORT_POLISHED ? 2 : 0);
     if (solving->pull.rows)
         products += solving->factoring->evidence.pull.of_output ? 1 : 3;
+    cost.product_flops = 2 * weights * columns;
     cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
     return cost;
 }

@@ -1,4 +1,4 @@
-/* The operations of the forward pass, gram and cross in one CPU variant. See kernels.h for each. */
+/* The forward pass and the other bf16 products in one CPU variant. See kernels.h for each. */
 #ifndef QUENCH_KERNELS_CPU_FORWARD_H
 #define QUENCH_KERNELS_CPU_FORWARD_H
 
@@ -19,11 +19,13 @@ void VARIANT(cpu_column_squares)(struct device *device, const struct column_squa
 void VARIANT(cpu_score)(struct device *device, const struct score_op *op);
 void VARIANT(cpu_gram)(struct device *device, const struct gram_op *op);
 void VARIANT(cpu_cross)(struct device *device, const struct cross_op *op);
+void VARIANT(cpu_energy)(struct device *device, const struct energy_op *op);
 
 /* In bytes. The others take none. */
 int64_t VARIANT(matmul_workspace)(int threads);
 int64_t VARIANT(attention_workspace)(int64_t head_size, int64_t value_size, int threads);
 int64_t VARIANT(gram_workspace)(int64_t width);
+int64_t VARIANT(energy_workspace)(int64_t width);
 int64_t VARIANT(cross_workspace)(int64_t both_widths);
 
 #endif

@@ -1,15 +1,19 @@
-/* X'X and A'B, a round of tokens at a time. For X'X one set of panels serves as both operands. */
+/*
+ * X'X and A'B, a round of tokens at a time. For X'X one set of panels serves as both operands.
+ * An energy is the sum of the elements of H * X'X, so it needs no more than a square of X'X at once.
+ */
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/panel.h"
 
 enum {
     ROUND_WORDS = 512, /* the Hessian is read and written once for this many */
     ROUND_TOKENS = PAIRS_HALVES ? 2 * ROUND_WORDS : ROUND_WORDS,
-    DEPTH = HAS_PAIRS ? 128 : 256, /* words of a panel that stay in the first-level cache */
+    DEPTH = HAS_PAIRS ? 512 : 256, /* words of a panel in one product */
     /* A line more spreads panels over the cache's sets, and holds the units of integer pairs. */
     UNITS = ROUND_WORDS * PANEL,
     PANEL_STEP = UNITS + 16,
     PACK_TOKENS = 32,
+    ROUNDED_COLUMNS = 256,
     SQUARE = 128, /* the side of a task's part of the Hessian */
 };
 
@@ -22,6 +26,7 @@ struct round {
     struct matrix out;
     struct operand left, right;
     bool symmetric; /* the operands are one, and only the lower triangle is made */
+    double *energies; /* one for each square; `out` is then H, and is only read */
 };
 
 int64_t VARIANT(gram_workspace)(int64_t width)
@@ -34,16 +39,45 @@ int64_t VARIANT(cross_workspace)(int64_t both_widths)
     return VARIANT(gram_workspace)(both_widths + PANEL);
 }
 
+static int64_t square_count(int64_t width)
+{
+    int64_t side = divide_up(width, SQUARE);
+    return side * (side + 1) / 2;
+}
+
+int64_t VARIANT(energy_workspace)(int64_t width)
+{
+    return VARIANT(gram_workspace)(width) + square_count(width) * (int64_t)sizeof(double);
+}
+
+static void pack_halves(float *to, struct matrix tokens)
+{
+    if (PAIRS_HALVES)
+        VARIANT(pack_interleaved)(to, PANEL_STEP, tokens);
+    else
+        VARIANT(pack_straight)(to, PANEL_STEP, tokens);
+}
+
+static void pack_rounded(float *to, struct matrix tokens)
+{
+    _Alignas(64) uint16_t halves[PACK_TOKENS][ROUNDED_COLUMNS];
+    for (int64_t left = 0; left < tokens.columns; left += ROUNDED_COLUMNS) {
+        int64_t count = min64(ROUNDED_COLUMNS, tokens.columns - left);
+        for (int64_t row = 0; row < tokens.rows; row++)
+            VARIANT(floats_store)(halves[row], ELEMENT_BF16, matrix_at(tokens, row, left), count);
+        pack_halves(to + left / PANEL * PANEL_STEP,
+                    matrix_of(halves, ELEMENT_BF16, tokens.rows, count, ROUNDED_COLUMNS));
+    }
+}
+
 static void pack_task(void *context, int64_t task, int thread)
 {
     (void)thread;
     const struct operand *operand = context;
     int64_t top = task * PACK_TOKENS, count = min64(PACK_TOKENS, operand->tokens.rows - top);
     float *to = operand->panels + depth_in_words(top, PAIRS_HALVES) * PANEL;
-    if (PAIRS_HALVES)
-        VARIANT(pack_interleaved)(to, PANEL_STEP, matrix_rows(operand->tokens, top, count));
-    else
-        VARIANT(pack_straight)(to, PANEL_STEP, matrix_rows(operand->tokens, top, count));
+    struct matrix tokens = matrix_rows(operand->tokens, top, count);
+    (tokens.type == ELEMENT_F32 ? pack_rounded : pack_halves)(to, tokens);
 }
 
 #if HAS_FIXED_POINT
@@ -66,12 +100,13 @@ static void pack(struct cpu *cpu, struct operand *operand, struct matrix in, int
 }
 
 /* Panels on the diagonal are made whole, which spills into a Hessian's room for its factor. */
-static void add_square(const struct round *round, int64_t top, int64_t left)
+static void add_square(const struct round *round, int64_t top, int64_t left, float *out,
+ int64_t out_stride)
 {
     int64_t height = round->left.tokens.columns, width = round->right.tokens.columns;
     int64_t words = depth_in_words(round->left.tokens.rows, PAIRS_HALVES);
     struct panel_product product = {
-        .out_stride = round->out.stride,
+        .out_stride = out_stride,
         .row_step = 1,
         .depth_step = PANEL,
         .scale = 1,
@@ -87,7 +122,7 @@ static void add_square(const struct round *round, int64_t top, int64_t left)
             product.left_units = left_panel + UNITS;
             product.rows = min64(PANEL, height - row);
             for (int64_t column = left; column < end; column += PANEL) {
-                product.out = matrix_at(round->out, row, column);
+                product.out = out + (row - top) * out_stride + column - left;
                 const float *panel = round->right.panels + column / PANEL * PANEL_STEP;
                 product.panel = panel + word * PANEL;
                 product.units = panel + UNITS;
@@ -98,14 +133,50 @@ static void add_square(const struct round *round, int64_t top, int64_t left)
     }
 }
 
+static void add_in_place(const struct round *round, int64_t top, int64_t left)
+{
+    add_square(round, top, left, matrix_at(round->out, top, left), round->out.stride);
+}
+
+/* Large terms of both signs may cancel, so they are summed in double precision. */
+static double square_energy(const struct round *round, int64_t top, int64_t left)
+{
+    _Alignas(64) float square[SQUARE][SQUARE] = {{0}};
+    double sums[SQUARE] = {0}, total = 0;
+    add_square(round, top, left, square[0], SQUARE);
+    for (int64_t row = 0; row < min64(SQUARE, round->out.rows - top); row++) {
+        const float *hessian = matrix_at(round->out, top + row, left);
+        if (top == left)
+            square[row][row] /= 2;
+        for (int64_t i = 0; i < (top == left ? row + 1 : SQUARE); i++)
+            sums[i] += (double)hessian[i] * square[row][i];
+    }
+    for (int i = 0; i < SQUARE; i++)
+        total += sums[i];
+    return 2 * total;
+}
+
 /* Tasks number the squares of the lower triangle row by row. */
 static void triangle_task(void *context, int64_t task, int thread)
 {
     (void)thread;
+    const struct round *round = context;
     int64_t row = 0, column = task;
     while (column > row)
         column -= ++row;
-    add_square(context, row * SQUARE, column * SQUARE);
+    if (round->energies)
+        round->energies[task] += square_energy(round, row * SQUARE, column * SQUARE);
+    else
+        add_in_place(round, row * SQUARE, column * SQUARE);
+}
+
+static void run_triangle(struct cpu *cpu, struct round *round, struct matrix in)
+{
+    for (int64_t top = 0; top < in.rows; top += ROUND_TOKENS) {
+        pack(cpu, &round->left, in, top);
+        round->right = round->left;
+        pool_run(cpu->pool, square_count(in.columns), triangle_task, round);
+    }
 }
 
 void VARIANT(cpu_gram)(struct device *device, const struct gram_op *op)
@@ -113,12 +184,26 @@ void VARIANT(cpu_gram)(struct device *device, const struct gram_op *op)
     struct cpu *cpu = (struct cpu *)device;
     struct round round = {.out = op->hessian, .symmetric = true};
     round.left.panels = cpu_workspace(cpu, VARIANT(gram_workspace)(op->in.columns), "gram");
-    int64_t side = divide_up(op->in.columns, SQUARE);
-    for (int64_t top = 0; round.left.panels && top < op->in.rows; top += ROUND_TOKENS) {
-        pack(cpu, &round.left, op->in, top);
-        round.right = round.left;
-        pool_run(cpu->pool, side * (side + 1) / 2, triangle_task, &round);
-    }
+    if (round.left.panels)
+        run_triangle(cpu, &round, op->in);
+}
+
+void VARIANT(cpu_energy)(struct device *device, const struct energy_op *op)
+{
+    struct cpu *cpu = (struct cpu *)device;
+    int64_t width = op->in.columns, squares = square_count(width);
+    struct round round = {.out = op->hessian, .symmetric = true};
+    round.left.panels = cpu_workspace(cpu, VARIANT(energy_workspace)(width), "energy");
+    if (!round.left.panels)
+        return;
+    round.energies = (double *)((char *)round.left.panels + VARIANT(gram_workspace)(width));
+    memset(round.energies, 0, (size_t)squares * sizeof *round.energies);
+    run_triangle(cpu, &round, op->in);
+    double total = 0;
+    for (int64_t i = 0; i < squares; i++)
+        total += round.energies[i];
+    for (int64_t row = 0; row < op->in.rows; row++)
+        ((float *)cpu_pointer(op->out))[row] = (float)(total / (double)op->in.rows);
 }
 
 static void rectangle_task(void *context, int64_t task, int thread)
@@ -126,7 +211,7 @@ static void rectangle_task(void *context, int64_t task, int thread)
     (void)thread;
     const struct round *round = context;
     int64_t across = divide_up(round->out.columns, SQUARE);
-    add_square(round, task / across * SQUARE, task % across * SQUARE);
+    add_in_place(round, task / across * SQUARE, task % across * SQUARE);
 }
 
 void VARIANT(cpu_cross)(struct device *device, const struct cross_op *op)

@@ -15,7 +15,6 @@ int64_t VARIANT(cpu_solver_workspace)(const struct workload *workload, int threa
     if (width == 0)
         return most;
     most = max64(most, VARIANT(weigh_workspace)(rows, width, threads));
-    return max64(max64(most, VARIANT(factor_workspace)(width)),
-                 max64(VARIANT(sweep_workspace)(rows, width, threads),
-                       VARIANT(energy_workspace)(rows, width, threads)));
+    most = max64(most, VARIANT(factor_workspace)(width));
+    return max64(most, VARIANT(sweep_workspace)(rows, width, threads));
 }

@@ -7,6 +7,8 @@
 enum { ROWS = 192, WIDTH = 256, LEAST_CALLS = 3 };
 
 static const double SECONDS_FOR_EACH = 0.008;
+/* Of a plain f32 product's rate: the solver's products are triangles, cut into short steps. */
+static const double SOLVER_SHARE = 0.75;
 
 /* The thread's own clock, since other programs may want the core meanwhile. */
 static double thread_seconds(void)
@@ -16,16 +18,12 @@ static double thread_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* The shortest time of a call: the first ones find the caches cold. One of the two is NULL. */
-static double time_calls(struct device *device, const struct matmul_op *matmul,
-                         const struct energy_op *energy)
+/* The shortest time of a call: the first ones find the caches cold. */
+static double time_calls(struct device *device, const struct matmul_op *matmul)
 {
     double start = thread_seconds(), before = start, shortest = 1;
     for (int calls = 0; calls < LEAST_CALLS || before - start < SECONDS_FOR_EACH; calls++) {
-        if (matmul)
-            device->matmul(device, matmul);
-        else
-            device->energy(device, energy);
+        device->matmul(device, matmul);
         double now = thread_seconds();
         shortest = now > before && now - before < shortest ? now - before : shortest;
         before = now;
@@ -34,19 +32,14 @@ static double time_calls(struct device *device, const struct matmul_op *matmul,
 }
 
 /* The operands are zeros, and share their memory. */
-static struct device_speed time_products(struct device *device, struct buffer zeros,
-                                         struct buffer results)
+static double product_flops(struct device *device, enum element type, struct buffer zeros,
+                            struct buffer results)
 {
-    struct matrix halves = {zeros, ELEMENT_BF16, ROWS, 2 * WIDTH, 2 * WIDTH};
+    int64_t depth = WIDTH * (int64_t)sizeof(float) / element_bytes(type);
+    struct matrix operand = {zeros, type, ROWS, depth, depth};
     struct matmul_op matmul = {
-        {results, ELEMENT_F32, ROWS, ROWS, ROWS}, halves, halves, .scale = 1};
-    struct energy_op energy = {results,
-                               {zeros, ELEMENT_F32, ROWS, WIDTH, WIDTH},
-                               {zeros, ELEMENT_F32, WIDTH, WIDTH, hessian_stride(WIDTH)}};
-    return (struct device_speed){
-        .product_flops = 2.0 * ROWS * ROWS * 2 * WIDTH / time_calls(device, &matmul, NULL),
-        .solver_flops = 1.0 * ROWS * WIDTH * WIDTH / time_calls(device, NULL, &energy),
-    };
+        {results, ELEMENT_F32, ROWS, ROWS, ROWS}, operand, operand, .scale = 1};
+    return 2.0 * ROWS * ROWS * (double)depth / time_calls(device, &matmul);
 }
 
 struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
@@ -54,7 +47,7 @@ struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
     struct device_speed speed = {1e10, 1e10}; /* a slow core's, should memory run out */
     struct workload workload = {.product_width = 2 * WIDTH};
     int64_t workspace_bytes = variant->workspace_bytes(&workload, 1);
-    int64_t matrix_bytes = WIDTH * hessian_stride(WIDTH) * (int64_t)sizeof(float);
+    int64_t matrix_bytes = ROWS * WIDTH * (int64_t)sizeof(float);
     int64_t bytes = 2 * matrix_bytes + workspace_bytes;
     struct quench_error ignored;
     struct device *device;
@@ -63,7 +56,9 @@ struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
     struct buffer memory;
     if (device->allocate(device, bytes, &memory, &ignored) == QUENCH_OK) {
         device->set_workspace(device, buffer_at(memory, 2 * matrix_bytes), workspace_bytes);
-        struct device_speed timed = time_products(device, memory, buffer_at(memory, matrix_bytes));
+        struct buffer results = buffer_at(memory, matrix_bytes);
+        struct device_speed timed = {product_flops(device, ELEMENT_BF16, memory, results),
+                                     SOLVER_SHARE * product_flops(device, ELEMENT_F32, memory, results)};
         if (device->finish(device, &ignored) == QUENCH_OK)
             speed = timed;
         device->release(device, memory, bytes);

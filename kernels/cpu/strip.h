@@ -76,6 +76,5 @@ int64_t VARIANT(factor_workspace)(int64_t width);
 int64_t VARIANT(search_workspace)(int64_t rows, int64_t group, int threads);
 int64_t VARIANT(sweep_workspace)(int64_t rows, int64_t width, int threads);
 int64_t VARIANT(weigh_workspace)(int64_t rows, int64_t width, int threads);
-int64_t VARIANT(energy_workspace)(int64_t rows, int64_t width, int threads);
 
 #endif

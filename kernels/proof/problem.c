@@ -156,6 +156,10 @@ void check_energy(struct exam *exam)
         struct matrix in = exam_random(exam, ELEMENT_F32, row_count(exam), width, 1);
         struct matrix out = exam_vector(exam, in.rows, 5, 6);
         EXAM_RUN(exam, energy, out.data, in, problem_hessian(exam, width, 0));
-        exam_expect(exam, out, 4 * TOLERANCE_F32);
+        exam_accept_matrix(exam, out);
+        double sum = 0;
+        for (int64_t row = 0; row < in.rows; row++)
+            sum += exam_get(exam, out, 0, row);
+        exam_expect_value(exam, "the energy", sum, 3e-3 * sum);
     }
 }

@@ -53,20 +53,33 @@ static double follow_row(const struct problem *p, const double *factor, int64_t 
     return loss;
 }
 
-/* Checks the energy e H e', and returns e A e'. */
-static double check_energy(const struct problem *p, int64_t row)
+static double hessian_element(const struct problem *p, int64_t i, int64_t j)
+{
+    return *element(p, p->hessian, i, j);
+}
+
+/* e M e', for a row's errors and the M whose lower triangle is given. */
+static double weighed_errors(const struct problem *p, int64_t row,
+                             double (*lower)(const struct problem *, int64_t, int64_t))
 {
     const float *errors = p->errors + row * p->stride;
-    double energy = 0, loss = 0;
-    for (int64_t i = 0; i < p->width; i++) {
-        for (int64_t j = 0; j <= i; j++) {
-            double product = (i == j ? 1.0 : 2.0) * errors[i] * errors[j];
-            energy += product * *element(p, p->hessian, i, j);
-            loss += product * target_element(p, i, j);
-        }
+    double sum = 0;
+    for (int64_t i = 0; i < p->width; i++)
+        for (int64_t j = 0; j <= i; j++)
+            sum += (i == j ? 1.0 : 2.0) * errors[i] * errors[j] * lower(p, i, j);
+    return sum;
+}
+
+/* Checks the energy of all rows, and returns it. */
+static double check_energy(const struct problem *p)
+{
+    double wanted = 0, found = 0;
+    for (int64_t row = 0; row < p->rows; row++) {
+        wanted += weighed_errors(p, row, hessian_element);
+        found += p->energies[row];
     }
-    assert_true(fabs(p->energies[row] - energy) < 2e-3 * energy);
-    return loss;
+    assert_true(fabs(found - wanted) < (2e-3 + 2e-2 / sqrt((double)p->rows * p->width)) * wanted);
+    return found;
 }
 
 static const struct shape {
@@ -103,8 +116,9 @@ static void the_sweep_is_the_papers(void **state)
         double *reference = new_reference_factor(&p);
         for (int64_t row = 0; row < p.rows; row++) {
             double loss = follow_row(&p, reference, row);
-            assert_true(fabs(check_energy(&p, row) - loss) < 1e-5 * loss);
+            assert_true(fabs(weighed_errors(&p, row, target_element) - loss) < 1e-5 * loss);
         }
+        check_energy(&p);
         free(reference);
         free_problem(&p);
     }
@@ -148,10 +162,20 @@ static void a_wide_sweep_beats_rounding(void **state)
     (void)state;
     struct problem p = new_problem(2, 1216, shapes[1].grid, 2);
     quantize(&p, false);
-    double rounded = check_energy(&p, 1);
+    double rounded = check_energy(&p);
     assert_true(factor(&p));
     quantize(&p, true);
-    assert_true(check_energy(&p, 1) < 0.5 * rounded);
+    assert_true(check_energy(&p) < 0.5 * rounded);
+    free_problem(&p);
+}
+
+static void an_energy_takes_rows_in_several_rounds(void **state)
+{
+    (void)state;
+    struct problem p = new_problem(1101, 288, shapes[1].grid, 2);
+    assert_true(factor(&p));
+    quantize(&p, true);
+    check_energy(&p);
     free_problem(&p);
 }
 
@@ -241,6 +265,7 @@ int main(void)
         cmocka_unit_test(the_sweep_is_the_papers),
         cmocka_unit_test(weighing_multiplies_and_solves),
         cmocka_unit_test(a_wide_sweep_beats_rounding),
+        cmocka_unit_test(an_energy_takes_rows_in_several_rounds),
         cmocka_unit_test(threads_and_addresses_change_nothing),
         cmocka_unit_test(a_failed_factor_can_be_tried_again),
         cmocka_unit_test(degenerate_groups_get_usable_scales),
