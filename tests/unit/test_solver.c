@@ -70,15 +70,20 @@ static double weighed_errors(const struct problem *p, int64_t row,
     return sum;
 }
 
-/* Checks the energy of all rows, and returns it. */
+/*
+ * Checks the energy of all rows, and returns it. Rounding the errors to bf16 adds noise that the
+ * Hessian's diagonal weighs, and the noise's sum with the errors averages out over the rows.
+ */
 static double check_energy(const struct problem *p)
 {
-    double wanted = 0, found = 0;
+    double wanted = 0, found = 0, noise = 0;
     for (int64_t row = 0; row < p->rows; row++) {
+        for (int64_t i = 0; i < p->width; i++)
+            noise += pow(0x1p-9 * p->errors[row * p->stride + i], 2) * hessian_element(p, i, i);
         wanted += weighed_errors(p, row, hessian_element);
         found += p->energies[row];
     }
-    assert_true(fabs(found - wanted) < (2e-3 + 2e-2 / sqrt((double)p->rows * p->width)) * wanted);
+    assert_true(fabs(found - wanted) < 2 * noise + 4 * sqrt(noise * wanted / (double)p->rows));
     return found;
 }
 
