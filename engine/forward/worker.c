@@ -44,6 +44,15 @@ void worker_upload_staged(struct worker *worker, enum element type, float scale,
     DEVICE_RUN(device, convert, .out = to, .in = staged, .scale = scale);
 }
 
+float *worker_row_squares(struct worker *worker, struct matrix rows)
+{
+    struct device *device = worker->device;
+    DEVICE_RUN(device, row_dot, .out = worker->staging, .a = rows, .b = rows);
+    device->download(device, worker->host_staging, worker->staging,
+                     rows.rows * (int64_t)sizeof(float));
+    return worker->host_staging;
+}
+
 void worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
                       int64_t first_row, struct matrix to)
 {

@@ -61,5 +61,7 @@ void worker_write_file(struct worker *worker, const struct file *file, int64_t o
                        struct buffer from, int64_t bytes);
 /* to = scale * the rows, of `type`, that wait in the host's staging area. */
 void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);
+/* Each row's squared length, in the host's staging area. It has room for a block's rows. */
+float *worker_row_squares(struct worker *worker, struct matrix rows);
 
 #endif

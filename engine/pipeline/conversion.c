@@ -5,6 +5,7 @@
 #include "engine/pipeline/half_quadratic.h"
 #include "engine/pipeline/passes.h"
 #include "engine/pipeline/similarity.h"
+#include "engine/pipeline/sinks.h"
 #include "engine/pipeline/solve.h"
 #include "engine/pipeline/weighing.h"
 
@@ -104,6 +105,8 @@ static void cross_half(struct track *track, struct room room, int half)
     const struct journal *journal = &track->conversion->journal;
     struct worker *worker = room.worker;
     track_advance(track, room, half);
+    if (track->reference)
+        sinks_watch(track->pipeline, &track->reference->states);
     if (half % 2 == 0) {
         similarity_after_attention(track->similarity);
         return;
@@ -133,6 +136,7 @@ static void calibrate(struct pipeline *pipeline, struct room room, struct conver
         similarity_open(pipeline, &room, track.reference ? &reference.states : &track.states);
     track.similarity = &similarity;
     similarity_add_to_snapshot(&similarity, &snapshot);
+    sinks_add_to_snapshot(&snapshot);
     struct waypoint start = conversion->start;
     for (struct track *each = &track; each && start.half == 0; each = each->reference)
         track_embed(each, room);

@@ -8,6 +8,7 @@
 #include "engine/pipeline/drift.h"
 #include "engine/pipeline/phase.h"
 #include "engine/pipeline/similarity.h"
+#include "engine/pipeline/sinks.h"
 
 static struct stream open_stream(const struct dispatch *dispatch, struct room *room,
                                  enum element type)
@@ -193,5 +194,6 @@ struct snapshot dispatch_snapshot(const struct dispatch *dispatch, int half)
     }
     if (track->similarity)
         similarity_add_to_snapshot(track->similarity, &snapshot);
+    sinks_add_to_snapshot(&snapshot);
     return snapshot;
 }

@@ -24,11 +24,9 @@ static int compare_squares(const void *left, const void *right)
 static void shorten(struct worker *worker, struct matrix rows)
 {
     struct device *device = worker->device;
-    float squares[ROWS_AT_ONCE], *scratch = worker->host_staging;
+    float squares[ROWS_AT_ONCE], *scratch = worker_row_squares(worker, rows);
     int64_t bytes = rows.rows * (int64_t)sizeof *squares;
-    DEVICE_RUN(device, row_dot, .out = worker->staging, .a = rows, .b = rows);
-    device->download(device, squares, worker->staging, bytes);
-    memcpy(scratch, squares, (size_t)bytes);
+    memcpy(squares, scratch, (size_t)bytes);
     qsort(scratch, (size_t)rows.rows, sizeof *scratch, compare_squares);
     float longest = LONGEST_DRIFT * sqrtf(scratch[rows.rows / 2]);
     for (int64_t i = 0; i < rows.rows; i++)

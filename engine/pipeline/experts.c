@@ -53,13 +53,31 @@ static const struct routed *input_of(const struct dispatch *dispatch, int expert
     return expert == NONE ? &dispatch->own : &dispatch->all;
 }
 
+/* How many of the run's tokens, from its first on, are still in the walk. */
+static int64_t live_rows(const struct block_of_experts *block, const struct routed *routed)
+{
+    int64_t live = pipeline_live_tokens(block->pipeline) - routed->normed.first_token;
+    return max64(min64(live, routed->normed.rows), 0);
+}
+
+static int64_t count_openers(const struct pipeline *pipeline, const struct selection *selection)
+{
+    if (!selection->routed)
+        return pipeline_live_openers(pipeline);
+    int64_t count = 0;
+    for (int64_t i = 0; i < selection->count; i++)
+        count +=
+            selection->normed->first_token + selection->tokens[i] >= pipeline_text_tokens(pipeline);
+    return count;
+}
+
 /* `taken` entries of the block's room belong to other selections. */
 static struct selection select_tokens(const struct block_of_experts *block, int expert,
                                       int64_t taken)
 {
     const struct dispatch *dispatch = &block->dispatch;
     const struct routed *routed = input_of(dispatch, expert);
-    int64_t tokens = routed->normed.rows, active = dispatch->routing->active_count;
+    int64_t tokens = live_rows(block, routed), active = dispatch->routing->active_count;
     struct selection selection = {.normed = &routed->normed,
                                   .sums = &routed->sums,
                                   .routed = expert != NONE,
@@ -78,8 +96,10 @@ static struct selection select_tokens(const struct block_of_experts *block, int 
         if (routed->choices[i].expert == expert)
             select_token(&selection, i / active, routed->choices[i].gate);
     selection.effective_tokens =
-        selection.routed ? effective_tokens(selection.gates, selection.count)
-                         : effective_tokens(dispatch->all.shared_gates, dispatch->all.normed.rows);
+        selection.routed
+            ? effective_tokens(selection.gates, selection.count)
+            : effective_tokens(dispatch->all.shared_gates, live_rows(block, &dispatch->all));
+    selection.openers = count_openers(block->pipeline, &selection);
     if (dispatch->track->reference) {
         selection.shares = block->shares + taken;
         share_drift(dispatch, routed, &selection);
@@ -152,7 +172,7 @@ static void deal(const struct block_of_experts *block)
     const struct team *team = block->pipeline->team;
     for (int i = 0; i < dispatch->routing->expert_count; i++)
         block->lots[i] = (struct lot){.expert = i, .worker = team->rank};
-    for (int64_t i = 0; i < dispatch->all.normed.rows * dispatch->routing->active_count; i++)
+    for (int64_t i = 0; i < live_rows(block, &dispatch->all) * dispatch->routing->active_count; i++)
         block->lots[dispatch->all.choices[i].expert].tokens++;
     if (dispatch->pooled)
         deal_experts(dispatch->track->conversion, dispatch->layer, block->lots, team->size);

@@ -16,7 +16,8 @@ struct selection {
     int32_t *tokens;
     float *gates;
     int64_t count;
-    double effective_tokens; /* as in struct evidence */
+    double effective_tokens; /* these two as in struct evidence */
+    int64_t openers;
     bool routed;
     const struct hessian *prior; /* of `normed`; optional */
 

@@ -63,6 +63,7 @@ static struct evidence gather_evidence(const struct crossing *crossing, struct r
     collective_sum_hessian(track->pipeline, hessian);
     collective_sum_matrix(track->pipeline, evidence.pull.sums);
     evidence.effective_tokens = (double)hessian->tokens;
+    evidence.openers = selection ? selection->openers : pipeline_live_openers(track->pipeline);
     if (selection) {
         evidence.effective_tokens = selection->effective_tokens;
         evidence.routed = selection->routed;

@@ -1,6 +1,7 @@
 #include "engine/pipeline/peak.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "engine/base/floats.h"
 #include "engine/pipeline/collective.h"
@@ -24,9 +25,7 @@ static void search_row(struct worker *worker, struct matrix row, float *peak)
 static void watch_some(struct worker *worker, struct matrix rows, float *peak)
 {
     float squares[ROWS_AT_ONCE];
-    DEVICE_RUN(worker->device, row_dot, .out = worker->staging, .a = rows, .b = rows);
-    worker->device->download(worker->device, squares, worker->staging,
-                             rows.rows * (int64_t)sizeof *squares);
+    memcpy(squares, worker_row_squares(worker, rows), (size_t)rows.rows * sizeof *squares);
     int64_t longest = 0;
     for (int64_t i = 1; i < rows.rows; i++)
         longest = squares[i] > squares[longest] ? i : longest;

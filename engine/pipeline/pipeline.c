@@ -125,9 +125,12 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
     WORKER_DO(worker, proof_require(setup->backend, card, error));
     WORKER_DO(worker, setup->backend->open(card, setup->threads, &worker->device, error));
     bool opened = worker->status == QUENCH_OK;
-    if (engagement->demand.scratch_bytes)
+    if (engagement->demand.scratch_bytes) {
         WORKER_DO(worker,
                   file_open(&pipeline.scratch, engagement->scratch_folder, FILE_SCRATCH, error));
+        /* Whole streams are copied, with rows of retired openers that were never written. */
+        WORKER_DO(worker, file_resize(&pipeline.scratch, engagement->demand.scratch_bytes, error));
+    }
     if (worker->status == QUENCH_OK)
         run_on_device(&pipeline, &engagement->demand, task);
     enum quench_status status = team_agree(team, worker->status, error);
@@ -172,7 +175,10 @@ bool pipeline_next_block(struct pipeline *pipeline, struct block *block)
     const struct samples *samples = pipeline->samples;
     const int64_t *starts = block->starts ? block->starts + block->samples : samples->starts;
     int64_t left = samples->count - (starts - samples->starts), count = 0;
-    while (count < left && starts[count + 1] - starts[0] <= pipeline->capacity)
+    int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->share.first_token;
+    int64_t kind_end = text_end + (starts[0] < text_end ? 0 : pipeline_live_openers(pipeline));
+    int64_t end = min64(starts[0] + pipeline->capacity, kind_end);
+    while (count < left && starts[count + 1] <= end)
         count++;
     *block = (struct block){starts, count};
     return count > 0 && phase_step(pipeline, starts[0], pipeline->setup.tokens);

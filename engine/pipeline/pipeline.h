@@ -29,6 +29,7 @@ struct setup {
     int cards[TEAM_MOST_WORKERS]; /* of this process's workers */
     struct strategy strategy;
     int64_t tokens, longest; /* of all samples, and of the longest one; 0 without samples */
+    int64_t openers;         /* the last so many of the team's tokens */
 };
 
 static inline int setup_workers_here(const struct setup *setup)
@@ -86,6 +87,7 @@ struct pipeline {
 
     /* While working: */
     const struct samples *samples; /* this worker's */
+    bool openers_retired;          /* no pass reaches them any more: see sinks.h */
     struct monitor monitor;
     struct file scratch;
 };
@@ -111,6 +113,23 @@ static inline bool pipeline_counting(const struct pipeline *pipeline)
     return !pipeline->worker.device;
 }
 
+/* Of the whole team, those that came from the calibration text. The openers follow them. */
+static inline int64_t pipeline_text_tokens(const struct pipeline *pipeline)
+{
+    return pipeline->share.all_tokens - pipeline->setup.openers;
+}
+
+static inline int64_t pipeline_live_openers(const struct pipeline *pipeline)
+{
+    return pipeline->openers_retired ? 0 : pipeline->setup.openers;
+}
+
+/* The team's tokens before this one are still in the walk. */
+static inline int64_t pipeline_live_tokens(const struct pipeline *pipeline)
+{
+    return pipeline_text_tokens(pipeline) + pipeline_live_openers(pipeline);
+}
+
 /* Those who are at the same work, this worker among them. The first of them writes its results. */
 struct partners {
     int rank, count;
@@ -122,7 +141,10 @@ static inline struct partners pipeline_partners(const struct pipeline *pipeline)
                            : (struct partners){pipeline->team->rank, pipeline->team->size};
 }
 
-/* Moves `block`, which starts as {0}, on to the next one. False at the end, or on failure. */
+/*
+ * Moves `block`, which starts as {0}, on to the next one. False at the end, or on failure. Openers
+ * have blocks of their own, since a drift is measured against the others in its block.
+ */
 bool pipeline_next_block(struct pipeline *pipeline, struct block *block);
 
 #endif

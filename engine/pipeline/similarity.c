@@ -16,7 +16,7 @@ enum moment { BEFORE, BETWEEN, KEPT_MOMENTS };
 static void draw_tokens(struct similarity *similarity, int32_t *drawn)
 {
     const struct stream *states = similarity->states;
-    int64_t tokens = similarity->pipeline->share.all_tokens, count = similarity->all_drawn;
+    int64_t tokens = pipeline_text_tokens(similarity->pipeline), count = similarity->all_drawn;
     for (int64_t i = 0; i < count; i++) {
         int64_t first = i * tokens / count, end = (i + 1) * tokens / count;
         int64_t row = first + (int64_t)(hash_number(0, (uint64_t)i) % (uint64_t)(end - first)) -
@@ -36,7 +36,7 @@ static int64_t row_bytes(const struct similarity *similarity)
 struct similarity similarity_open(struct pipeline *pipeline, struct room *room,
                                   const struct stream *states)
 {
-    int64_t count = min64(MOST_DRAWN, pipeline->share.all_tokens);
+    int64_t count = min64(MOST_DRAWN, pipeline_text_tokens(pipeline));
     int32_t *drawn = ROOM_HOST(room, int32_t, count);
     struct similarity similarity = {pipeline, states, count,
                                     .drawn = {drawn, .on_device = room_words(room, count)}};

@@ -157,7 +157,7 @@ static void record(const struct solving *solving)
         .expert = solving->about->expert,
         .error = loss.whole > 0 ? fmax(loss.lost, 0) / loss.whole : loss.lost > 0,
         .error_kind = rounder_measures_output(factoring) ? "output" : "weight",
-        .tokens = factoring ? factoring->evidence.hessian->tokens : 0,
+        .tokens = factoring ? factoring->evidence.hessian->tokens - factoring->evidence.openers : 0,
         .fallback = factoring && factoring->fallback[0] ? factoring->fallback : NULL,
     };
     if (solving->importance) {

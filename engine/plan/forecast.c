@@ -25,10 +25,11 @@ static void describe_peak(struct quench_plan *plan)
     }
 }
 
-void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest)
+void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers)
 {
     const struct allotment *allotment = &plan->allotment;
-    struct setup setup = allotment_team_setup(allotment, plan->model, tokens, longest);
+    struct setup setup = allotment_team_setup(allotment, plan->model, tokens + openers, longest);
+    setup.openers = openers;
     struct conversion conversion = plan->conversion;
     plan->fit = budget_fit(&allotment->budget, setup, conversion_task(&conversion), plan->layers);
 
@@ -51,6 +52,12 @@ void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest)
     summary->seconds = fit->demand.seconds + plan_copying_seconds(plan);
     summary->strategy = strategy_in_words(&fit->setup);
     describe_peak(plan);
+}
+
+void plan_forecast_for(struct quench_plan *plan, const struct samples *samples)
+{
+    plan_forecast(plan, samples->starts[samples->count] - samples->openers, samples->longest,
+                  samples->openers);
 }
 
 struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int index)

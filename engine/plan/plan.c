@@ -6,6 +6,7 @@
 #include "engine/base/string.h"
 #include "engine/model/adapter.h"
 #include "engine/quant/hessian.h"
+#include "engine/text/openers.h"
 
 /* For what a run keeps of each module, and for the results that wait to be committed. */
 enum { LEDGER_BYTES_PER_MODULE = 32, LEDGER_BYTES = 3 << 19 };
@@ -139,7 +140,7 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_error *er
         raise_to(&budget->preparing_bytes, plan->totals.table_bytes + plan->totals.frame_bytes);
     summarise(plan);
     if (!plan->conversion.calibrated) {
-        plan_forecast(plan, 0, 0);
+        plan_forecast(plan, 0, 0, 0);
     } else if (samples->count > INT32_MAX / samples->length) {
         return FAIL_INPUT(error,
                           "%" PRId64 " samples of %" PRId64 " tokens are over 2^31 tokens: lower "
@@ -147,7 +148,10 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_error *er
                           samples->count, samples->length);
     } else {
         allotment_add_samples(&plan->allotment, model, samples);
-        plan_forecast(plan, samples->count * samples->length, samples->length);
+        int64_t tokens = samples->count * samples->length;
+        int64_t openers = resolution->method->adds_openers ? openers_for(tokens) : 0;
+        budget->held_bytes += openers * OPENER_BYTES;
+        plan_forecast(plan, tokens, samples->length, openers);
     }
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
         !resolution->container->bare_files)

@@ -29,7 +29,8 @@ struct quench_plan {
 };
 
 /* Predicts again, for samples of these sizes. They are no larger than those planned for. */
-void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest);
+void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers);
+void plan_forecast_for(struct quench_plan *plan, const struct samples *samples);
 /* Predicted for the copying that follows the conversion. */
 double plan_copying_seconds(const struct quench_plan *plan);
 /* QUENCH_NO_FIT if the disks lack room, given that `written` bytes of the output are there. */

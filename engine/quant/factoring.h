@@ -16,6 +16,7 @@ struct evidence {
     const struct hessian *prior; /* optional; without one the prior is the Hessian's diagonal */
     struct pull pull;
     double effective_tokens; /* (sum g^2)^2 / sum g^4 over the gates g that scaled the tokens */
+    int64_t openers;         /* among the Hessian's tokens */
     bool routed;             /* an expert's, which is shrunk however many tokens it has */
 };
 

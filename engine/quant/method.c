@@ -22,8 +22,10 @@ static const struct method methods[] = {
      .streams = 2,
      .statistic = STATISTIC_HESSIAN,
      .effort = EFFORT_POLISHED,
-     .pull = 0.5,
-     .closeness = 0.1},
+     .pull = 0.75,
+     .closeness = 0.3,
+     .adds_openers = true,
+     .edition = 1},
 };
 
 const struct method *method_find(const char *name)

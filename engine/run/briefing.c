@@ -24,7 +24,7 @@ enum item {
 struct heading {
     bool dismissed;
     int threads;
-    int64_t run, max_ram, max_vram, sample_count, longest;
+    int64_t run, max_ram, max_vram, sample_count, longest, openers;
     uint64_t source_fingerprint;
     struct waypoint start;
     int64_t bytes[BRIEFING_ITEMS];
@@ -67,6 +67,7 @@ void briefing_give(const struct sitting *sitting)
                               .max_vram = resources->max_vram,
                               .sample_count = samples->count,
                               .longest = samples->longest,
+                              .openers = samples->openers,
                               .source_fingerprint = run->source_fingerprint,
                               .start = conversion->start};
     for (enum item text = MODEL; text <= FOLDER; text++)
@@ -116,7 +117,8 @@ bool briefing_take(struct briefing *briefing)
         .samples = {.ids = items[IDS],
                     .starts = items[STARTS],
                     .count = heading.sample_count,
-                    .longest = heading.longest},
+                    .longest = heading.longest,
+                    .openers = heading.openers},
         .finished = items[FINISHED],
         .compared = items[COMPARED],
         .start = heading.start,

@@ -87,7 +87,7 @@ static enum quench_status draw_plan(struct follower *follower, struct quench_err
                           "system that all ranks share",
                           briefing->run.model);
     if (samples->count)
-        plan_forecast(follower->plan, samples->starts[samples->count], samples->longest);
+        plan_forecast_for(follower->plan, samples);
     return QUENCH_OK;
 }
 

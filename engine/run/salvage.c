@@ -29,6 +29,8 @@ void salvage_make_keys(struct sitting *sitting)
     uint64_t base = hash_number(sitting->run.source_fingerprint, NUMERICS_VERSION);
     base =
         hash_string(hash_string(base, conversion->method->name), sitting->output.container->name);
+    if (conversion->method->edition)
+        base = hash_number(base, (uint64_t)conversion->method->edition);
     if (sitting->output.container->edition)
         base = hash_number(base, sitting->output.container->edition(conversion->blueprint));
     if (conversion->blueprint->adapter_rank) /* its checksums cover the adapter too */

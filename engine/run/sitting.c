@@ -14,6 +14,7 @@
 #include "engine/run/seal.h"
 #include "engine/run/state_file.h"
 #include "engine/team/ranks.h"
+#include "engine/text/openers.h"
 
 /* Slow work outside the pipeline, which reports through a struct quench_observer. */
 struct errand {
@@ -89,7 +90,9 @@ static enum quench_status load_samples(struct sitting *sitting, struct quench_er
     struct calibration_label *label = &sitting->plan->resolution.blueprint.calibration;
     label->samples = samples->count;
     label->longest = samples->longest;
-    plan_forecast(sitting->plan, samples->starts[samples->count], samples->longest);
+    if (sitting->plan->conversion.method->adds_openers)
+        TRY(openers_add(samples, sitting->model->info.vocabulary_size, error));
+    plan_forecast_for(sitting->plan, samples);
     return QUENCH_OK;
 }
 

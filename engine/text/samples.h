@@ -16,7 +16,8 @@ struct samples {
     int32_t *ids;    /* all samples, end to end; each id is inside the model's vocabulary */
     int64_t *starts; /* [count + 1] */
     int64_t count, longest;
-    uint64_t fingerprint;
+    int64_t openers;      /* of `count`, the last so many: see openers.h */
+    uint64_t fingerprint; /* without them */
 };
 
 /*

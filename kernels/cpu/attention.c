@@ -214,6 +214,12 @@ static void attention_task(void *context, int64_t task, int thread)
     if (first >= length)
         return;
     int64_t shared = index / (op->heads / op->kv_heads), d = work->head_size, dv = work->value_size;
+    if (length == 1) { /* a lone token sees itself only */
+        VARIANT(floats_store)
+        (matrix_at(op->out, *start, index * dv), op->out.type,
+         matrix_at(op->v, *start, shared * dv), dv);
+        return;
+    }
     struct head head = {
         .out = matrix_block(op->out, *start, length, index * dv, dv),
         .q = matrix_block(op->q, *start, length, index * d, d),

@@ -1,6 +1,7 @@
 /*
  * X'X and A'B, a round of tokens at a time. For X'X one set of panels serves as both operands.
- * An energy is the sum of the elements of H * X'X, so it needs no more than a square of X'X at once.
+ * An energy is the sum of the elements of H * X'X, so it needs no more than a square of X'X at
+ * once.
  */
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/panel.h"
@@ -25,7 +26,7 @@ struct operand {
 struct round {
     struct matrix out;
     struct operand left, right;
-    bool symmetric; /* the operands are one, and only the lower triangle is made */
+    bool symmetric;   /* the operands are one, and only the lower triangle is made */
     double *energies; /* one for each square; `out` is then H, and is only read */
 };
 
@@ -101,7 +102,7 @@ static void pack(struct cpu *cpu, struct operand *operand, struct matrix in, int
 
 /* Panels on the diagonal are made whole, which spills into a Hessian's room for its factor. */
 static void add_square(const struct round *round, int64_t top, int64_t left, float *out,
- int64_t out_stride)
+                       int64_t out_stride)
 {
     int64_t height = round->left.tokens.columns, width = round->right.tokens.columns;
     int64_t words = depth_in_words(round->left.tokens.rows, PAIRS_HALVES);

@@ -58,7 +58,8 @@ struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
         device->set_workspace(device, buffer_at(memory, 2 * matrix_bytes), workspace_bytes);
         struct buffer results = buffer_at(memory, matrix_bytes);
         struct device_speed timed = {product_flops(device, ELEMENT_BF16, memory, results),
-                                     SOLVER_SHARE * product_flops(device, ELEMENT_F32, memory, results)};
+                                     SOLVER_SHARE *
+                                         product_flops(device, ELEMENT_F32, memory, results)};
         if (device->finish(device, &ignored) == QUENCH_OK)
             speed = timed;
         device->release(device, memory, bytes);

@@ -69,6 +69,33 @@ static void attend_sample(struct card *card, const struct attention_op *op, stru
     }
 }
 
+/* Samples of one token, which sees itself only. */
+static void attend_lone_tokens(struct card *card, const struct attention_op *op,
+                               struct lines tokens)
+{
+    int64_t size = op->v.columns / op->kv_heads;
+    for (int64_t head = 0; head < op->heads; head++) {
+        int64_t own = head * size, shared = head / (op->heads / op->kv_heads) * size;
+        cuda_convert(card, &(struct convert_op){
+                               line_block(op->out, tokens, (struct lines){own, own + size}),
+                               line_block(op->v, tokens, (struct lines){shared, shared + size}),
+                               .scale = 1});
+    }
+}
+
+static void attend_samples(struct card *card, const struct attention_op *op, const int32_t *starts,
+                           int64_t count)
+{
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && starts[end + 1] - starts[end] == 1)
+            end++;
+        if (end > first)
+            attend_lone_tokens(card, op, (struct lines){starts[first], starts[end]});
+        else if (starts[++end] > starts[first])
+            attend_sample(card, op, (struct lines){starts[first], starts[end]});
+    }
+}
+
 /* The host sizes the products, so it fetches the samples' starts. */
 void cuda_attention(struct card *card, const struct attention_op *op)
 {
@@ -76,8 +103,6 @@ void cuda_attention(struct card *card, const struct attention_op *op)
     for (int64_t first = 0; first < op->samples; first += STARTS_AT_ONCE) {
         int64_t count = min64(STARTS_AT_ONCE, op->samples - first), word = sizeof *starts;
         card_download(card, starts, buffer_at(op->starts, first * word), (count + 1) * word);
-        for (int64_t i = 0; i < count; i++)
-            if (starts[i + 1] > starts[i])
-                attend_sample(card, op, (struct lines){starts[i], starts[i + 1]});
+        attend_samples(card, op, starts, count);
     }
 }

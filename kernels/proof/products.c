@@ -77,7 +77,8 @@ void check_attention(struct exam *exam)
     } shapes[] = {{4, 2, 64, 64, 0}, {3, 1, 24, 10, 0}, {2, 2, 192, 128, 5}, {6, 2, 8, 8, 33}};
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         int32_t longest = (int32_t)exam_size(exam, i % 2 ? 70 : 19, i % 2 ? 2100 : 600);
-        const int32_t starts[] = {0, 9, 10, 10 + longest, 19 + longest, 28 + longest};
+        const int32_t starts[] = {0,           8, 9, 10, 10 + longest, 19 + longest, 27 + longest,
+                                  28 + longest};
         int64_t samples = COUNT_OF(starts) - 1, tokens = starts[samples];
         int64_t heads = shapes[i].heads, kv_heads = shapes[i].kv_heads;
         int64_t size = shapes[i].head_size, value_size = shapes[i].value_size;
