@@ -35,6 +35,7 @@ JOBS = {
         group_size=64,
         methods=("gptq", "best"),
         peers=PLAIN,
+        options=("--max-ram", "150M") if HAS_BF16 else (),  # in bf16 the peer takes less too
         targets=(
             Target("quench gptq", "seconds", 5 if HAS_BF16 else 3.5, PLAIN),
             Target("quench gptq", "peak_bytes", 10, COMPRESSOR),

@@ -173,12 +173,13 @@ int main(int count, char **arguments)
            speed.solver_flops / 1e9);
     printf("%-46s %8s %9s %9s\n", "GFLOP/s", "quench", "OpenBLAS", "widening");
     static const int products[][3] = {{2048, 576, 576},  {2048, 192, 576},  {2048, 1536, 576},
-                                      {2048, 576, 1536}, {1024, 512, 4096}, {64, 1536, 5120},
+                                      {2048, 576, 1536}, {2048, 1024, 4096}, {64, 1536, 5120},
                                       {3, 1536, 5120}};
     for (int i = 0; i < COUNT_OF(products); i++)
         race_matmul(products[i][0], products[i][1], products[i][2]);
     race_gram(2048, 576);
     race_gram(2048, 1536);
+    race_gram(2048, 4096);
     race_gram(256, MOST_WIDTH);
     race_attention(SAMPLE, 9, 3, 64);
     race_attention(2048, 8, 2, 128);
