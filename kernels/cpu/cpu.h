@@ -1,5 +1,5 @@
 /*
- * The CPU device. Its operations are compiled once for each variant (portable, avx2, avx512), with
+ * The CPU device. Its operations are compiled once for each variant (see dispatch.c), with
  * CPU_VARIANT set to that name, and the device takes one variant's when it opens.
  */
 #ifndef QUENCH_KERNELS_CPU_H

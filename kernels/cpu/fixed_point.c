@@ -43,7 +43,11 @@ static ALWAYS_INLINE pairs to_integers(pairs words, vector inverse)
     vector shift = vector_of(0x1.8p23F);
     pairs first = (pairs)vector_multiply_add(first_of(words), inverse, shift);
     pairs second = (pairs)vector_multiply_add(second_of(words), inverse, shift);
+#if VECTOR_BYTES == 64
+    return (first & 0xffffU) | second << 16;
+#else
     return (pairs)_mm256_blend_epi16((__m256i)first, (__m256i)(second << 16), 0xaa);
+#endif
 }
 
 void VARIANT(fix_panel)(float *panel, int64_t depth, float *units)
@@ -66,9 +70,13 @@ void VARIANT(fix_panel)(float *panel, int64_t depth, float *units)
 /* Every lane of the result is the sum of all lanes. */
 static ALWAYS_INLINE vector spread_sum(vector values)
 {
+#if VECTOR_BYTES == 64
+    return vector_of(_mm512_reduce_add_ps(values));
+#else
     values += (vector)_mm256_permute2f128_ps(values, values, 1);
     values += (vector)_mm256_permute_ps(values, 0x4e);
     return values + (vector)_mm256_permute_ps(values, 0xb1);
+#endif
 }
 
 static ALWAYS_INLINE float fix_row(pairs *to, const uint16_t *from, int64_t count)

@@ -9,10 +9,10 @@
 enum {
     ROUND_WORDS = 512, /* the Hessian is read and written once for this many */
     ROUND_TOKENS = PAIRS_HALVES ? 2 * ROUND_WORDS : ROUND_WORDS,
-    DEPTH = HAS_PAIRS ? 512 : 256, /* words of a panel in one product */
-    /* A line more spreads panels over the cache's sets, and holds the units of integer pairs. */
+    DEPTH = VECTOR_BYTES == 64 ? 512 : 256, /* words of a panel in one product */
+    /* An odd number of lines more spreads panels over the cache's sets, and holds any units. */
     UNITS = ROUND_WORDS * PANEL,
-    PANEL_STEP = UNITS + 16,
+    PANEL_STEP = UNITS + (HAS_FIXED_POINT && PANEL > 16 ? PANEL + 16 : 16),
     PACK_TOKENS = 32,
     ROUNDED_COLUMNS = 256,
     SQUARE = 128, /* the side of a task's part of the Hessian */

@@ -6,9 +6,9 @@
 #include "kernels/cpu/panel.h"
 
 enum {
-    /* Every CPU with pairs has a second-level cache of 1 MiB or more. */
-    MOST_DEPTH = HAS_PAIRS ? 512 : 288,   /* words of K in a block */
-    MOST_COLUMNS = HAS_PAIRS ? 256 : 192, /* rows of weights in a block */
+    /* Every CPU with wide vectors has a second-level cache of 1 MiB or more. */
+    MOST_DEPTH = VECTOR_BYTES == 64 ? 512 : 288,   /* words of K in a block */
+    MOST_COLUMNS = VECTOR_BYTES == 64 ? 256 : 192, /* rows of weights in a block */
     LEAST_COLUMNS = 64,
     MOST_TOKENS = 1024, /* in a task: their sums should stay in the last-level cache */
     LEAST_TOKENS = 64,  /* fewer would not repay the packing */

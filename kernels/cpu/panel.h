@@ -1,7 +1,7 @@
 /*
  * The matrix product under matmul, gram and attention. Its operands are packed into 32-bit words.
  * A word is one float, or a pair of neighbours in the sum: two bf16 where the CPU multiplies those,
- * or with AVX2 two 16-bit integers, which it multiplies half again as fast as floats.
+ * or two 16-bit integers: AVX2 multiplies those half again as fast as floats, and VNNI twice.
  * A panel is [depth in words, PANEL]: the right operand for PANEL columns of the result.
  * Each element is summed alone and in order, so its bits do not depend on the tile it falls in.
  */
@@ -10,14 +10,18 @@
 
 #include "kernels/cpu/rows.h"
 
-#define HAS_PAIRS (VECTOR_BYTES == 64)
-#define HAS_FIXED_POINT (VECTOR_BYTES == 32)
+#if (defined(__AVX512BF16__) && VECTOR_BYTES == 64) || defined(EMULATED_INTRINSICS)
+#define HAS_PAIRS 1
+#else
+#define HAS_PAIRS 0
+#endif
+#define HAS_FIXED_POINT (VECTOR_BYTES > 16 && !HAS_PAIRS)
 #define PAIRS_HALVES (HAS_PAIRS || HAS_FIXED_POINT) /* bf16 operands go two to a word */
 
 /* A tile of sums fills the registers: 24 of 32 with AVX-512, otherwise 12 of 16. */
 enum {
     PANEL_TILE_ROWS = 6,
-    PANEL_VECTORS = HAS_PAIRS ? 4 : 2,
+    PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
     PANEL = PANEL_VECTORS * VECTOR_LANES,
 };
 

@@ -9,7 +9,8 @@
 /* What rounding `count` pairs of bf16 numbers below 1 to 16-bit integers may add to their sum. */
 static double fixed_point_error(int64_t count)
 {
-    return strcmp(variant->name, "avx2") == 0 ? 5e-4 * sqrt((double)count) : 0;
+    bool integers = !strcmp(variant->name, "avx2") || !strcmp(variant->name, "vnni");
+    return integers ? 5e-4 * sqrt((double)count) : 0;
 }
 
 static const struct matmul_shape {
