@@ -18,7 +18,7 @@ static void add_block(struct pipeline *pipeline, const struct stream *states, st
     bool opens = states->first_token + first >= pipeline_text_tokens(pipeline);
     for (int64_t i = 0; i < count; i++) {
         if (squares[i] > 0) {
-            sums[opens ? OPENER_LOGS : TEXT_LOGS] += log(squares[i]) / 2;
+            sums[opens ? OPENER_LOGS : TEXT_LOGS] += log((double)squares[i]) / 2;
             sums[opens ? OPENER_COUNT : TEXT_COUNT]++;
         }
     }

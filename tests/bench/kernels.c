@@ -172,7 +172,7 @@ int main(int count, char **arguments)
            device->name, threads, openblas_get_config(), speed.product_flops / 1e9,
            speed.solver_flops / 1e9);
     printf("%-46s %8s %9s %9s\n", "GFLOP/s", "quench", "OpenBLAS", "widening");
-    static const int products[][3] = {{2048, 576, 576},  {2048, 192, 576},  {2048, 1536, 576},
+    static const int products[][3] = {{2048, 576, 576},  {2048, 192, 576},   {2048, 1536, 576},
                                       {2048, 576, 1536}, {2048, 1024, 4096}, {64, 1536, 5120},
                                       {3, 1536, 5120}};
     for (int i = 0; i < COUNT_OF(products); i++)
