@@ -78,7 +78,9 @@ def main():
         with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
             model = (arguments.keep_model or Path(scratch)) / f"{job.model}-{layers}"
             if not model.exists():
-                write_synthetic(replace(job, shape=job.shape | {"num_hidden_layers": layers}), model)
+                write_synthetic(
+                    replace(job, shape=job.shape | {"num_hidden_layers": layers}), model
+                )
             options = [*tokens.options(Path(scratch) / "rows.jsonl", rows), *extra_options]
             for method in arguments.methods:
                 print(f"{job.model}, {layers} layers, {method}")

@@ -34,7 +34,11 @@ def with_sinks(synthetic_model, tmp_path):
     def write(family, **changes):
         source = synthetic_model(family, vocab_size=VOCABULARY, **changes)
         weights = Checkpoint(shutil.copytree(source, tmp_path / "model"))
-        for projection, factor in (("0.self_attn.o", 0), ("1.self_attn.q", 0), ("1.self_attn.o", 256)):
+        for projection, factor in (
+            ("0.self_attn.o", 0),
+            ("1.self_attn.q", 0),
+            ("1.self_attn.o", 256),
+        ):
             name = f"model.layers.{projection}_proj.weight"
             weights[name] = weights[name] * factor
         return weights.folder
@@ -81,7 +85,9 @@ def test_they_retire_as_sinks(quench, with_sinks, tmp_path, begin, added):
 def test_a_resumed_run_in_the_least_memory_has_the_same_bytes(quench, with_sinks, tmp_path, share):
     job = [with_sinks("glm4_moe", **teams.MOE), *calibrated_on(varied_rows(), tmp_path)]
     log = tmp_path / "writes.log"
-    whole = quench.convert(job[0], tmp_path / "whole", *job[1:], env=faults.logged(faults.WEIGHT_WRITES, log))
+    whole = quench.convert(
+        job[0], tmp_path / "whole", *job[1:], env=faults.logged(faults.WEIGHT_WRITES, log)
+    )
     number = int(share * len(log.read_text().splitlines()))
     kill = faults.signal_at(faults.WEIGHT_WRITES, number, signal.SIGKILL)
     quench("run", *job, "-o", tmp_path / "out", "--no-reuse", env=kill, code=-signal.SIGKILL)
