@@ -7,9 +7,9 @@
 #include "kernels/cpu/variant.h"
 
 /* Each variant needs all that the one before it needs, so a CPU supports the first few. */
-static const char *const names[] = {"portable", "avx2", "vnni", "avx512"};
-static const char *const lists[] = {"portable", "portable, avx2", "portable, avx2, vnni",
-                                    "portable, avx2, vnni, avx512"};
+static const char *const names[] = {"portable", "avx2", "wide", "avx512"};
+static const char *const lists[] = {"portable", "portable, avx2", "portable, avx2, wide",
+                                    "portable, avx2, wide, avx512"};
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -31,7 +31,7 @@ static int supported_count(void)
     if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
         !has_all(ebx, bit_AVX2))
         return 1;
-    if (!has_all(saved, SAVES_ZMM) || !has_all(ecx, bit_AVX512VNNI) ||
+    if (!has_all(saved, SAVES_ZMM) ||
         !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
         return 2;
     if (eax < 1)
@@ -41,7 +41,7 @@ static int supported_count(void)
 }
 
 static const struct cpu_variant *const variants[] = {&cpu_variant_portable, &cpu_variant_avx2,
-                                                     &cpu_variant_vnni, &cpu_variant_avx512};
+                                                     &cpu_variant_wide, &cpu_variant_avx512};
 #else
 static int supported_count(void)
 {

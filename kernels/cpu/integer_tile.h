@@ -20,7 +20,15 @@
 #define LOAD(part, to)                                                                             \
     "vmovdqu32 64 * " #part "(%[right]), %%zmm" #to "\n"                                           \
     "prefetcht0 1024 + 64 * " #part "(%[right])\n"
-#define ADD(right, sum) "vpdpwssd %%zmm" #right ", %%zmm28, %%zmm" #sum "\n"
+/* VNNI fuses the two instructions. The sums are exact, and so the same either way. */
+#define CAN_FUSE __builtin_cpu_supports("avx512vnni")
+#define ADD(right, sum)                                                                            \
+    ".if %c[fuses]\n"                                                                              \
+    "vpdpwssd %%zmm" #right ", %%zmm28, %%zmm" #sum "\n"                                           \
+    ".else\n"                                                                                      \
+    "vpmaddwd %%zmm" #right ", %%zmm28, %%zmm29\n"                                                 \
+    "vpaddd %%zmm29, %%zmm" #sum ", %%zmm" #sum "\n"                                               \
+    ".endif\n"
 #define STORE(sum) "vmovdqu32 %%zmm" #sum ", 64 * " #sum "(%[sums])\n"
 #define CLEAR_ROW(left, a, b, c, d) CLEAR(a) CLEAR(b) CLEAR(c) CLEAR(d)
 #define LOAD_RIGHT                                                                                 \
@@ -29,7 +37,7 @@
     "vpbroadcastd " left ", %%zmm28\n" ADD(24, a) ADD(25, b) ADD(26, c) ADD(27, d)
 #define STORE_ROW(left, a, b, c, d) STORE(a) STORE(b) STORE(c) STORE(d)
 #define UPPER_REGISTERS , "xmm16", "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23",  \
-    "xmm24", "xmm25", "xmm26", "xmm27", "xmm28"
+    "xmm24", "xmm25", "xmm26", "xmm27", "xmm28", "xmm29"
 #else
 #define SUMS_0 0, 1
 #define SUMS_1 2, 3
@@ -39,6 +47,7 @@
 #define SUMS_5 10, 11
 #define CLEAR(sum) "vpxor %%xmm" #sum ", %%xmm" #sum ", %%xmm" #sum "\n"
 #define LOAD(part, to) "vmovdqu 32 * " #part "(%[right]), %%ymm" #to "\n"
+#define CAN_FUSE false
 #define ADD(right, sum)                                                                            \
     "vpmaddwd %%ymm" #right ", %%ymm14, %%ymm15\n"                                                 \
     "vpaddd %%ymm15, %%ymm" #sum ", %%ymm" #sum "\n"
@@ -59,7 +68,7 @@
     IF_ROW(4, step, "(%[lower],%[row_bytes])", SUMS_4)                                             \
     IF_ROW(5, step, "(%[lower],%[row_bytes],2)", SUMS_5)
 
-#define SUM_ROWS(count)                                                                            \
+#define SUM_LOOP(count, fused)                                                                     \
     __asm__ volatile(                                                                              \
         FOR_ROWS(CLEAR_ROW)                                                                        \
         ".p2align 5\n1:\n"                                                                         \
@@ -73,10 +82,18 @@
         FOR_ROWS(STORE_ROW)                                                                        \
         : [upper] "+&r"(upper), [lower] "+&r"(lower), [right] "+&r"(right)                         \
         : [rows] "i"(count), [row_bytes] "r"(row_bytes), [depth_bytes] "r"(depth_bytes),           \
-          [line_bytes] "i"(4 * PANEL), [end] "r"(end), [sums] "r"(sums)                            \
+          [line_bytes] "i"(4 * PANEL), [end] "r"(end), [sums] "r"(sums), [fuses] "i"(fused)        \
         : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",  \
           "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15" UPPER_REGISTERS)
 /* clang-format on */
+
+#define SUM_ROWS(count)                                                                            \
+    do {                                                                                           \
+        if (CAN_FUSE)                                                                              \
+            SUM_LOOP(count, 1);                                                                    \
+        else                                                                                       \
+            SUM_LOOP(count, 0);                                                                    \
+    } while (0)
 
 /* sums[r] = row r of `left` times the panel, whose depth is not 0. */
 static ALWAYS_INLINE void sum_integer_tile(const struct panel_product *product, const float *left,

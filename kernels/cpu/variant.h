@@ -10,7 +10,7 @@ struct cpu_variant {
     int64_t (*workspace_bytes)(const struct workload *workload, int threads);
 };
 
-extern const struct cpu_variant cpu_variant_portable, cpu_variant_avx2, cpu_variant_vnni,
+extern const struct cpu_variant cpu_variant_portable, cpu_variant_avx2, cpu_variant_wide,
     cpu_variant_avx512;
 
 /* The variants that this CPU and its operating system can run, slowest first; returns how many. */

@@ -10,7 +10,7 @@
 
 #define VECTOR_BYTES_portable 16
 #define VECTOR_BYTES_avx2 32
-#define VECTOR_BYTES_vnni 64
+#define VECTOR_BYTES_wide 64
 #define VECTOR_BYTES_avx512 64
 #define VECTOR_BYTES VARIANT(VECTOR_BYTES)
 

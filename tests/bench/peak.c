@@ -52,15 +52,19 @@ static void copy(void)
 DEFINE_LOOP(floats_256, "vfmadd231ps %%ymm13, %%ymm14, %%ymm\\sum")
 DEFINE_LOOP(pairs_256, "vpmaddwd %%ymm13, %%ymm14, %%ymm15\nvpaddd %%ymm15, %%ymm\\sum, %%ymm\\sum")
 DEFINE_LOOP(floats_512, "vfmadd231ps %%zmm13, %%zmm14, %%zmm\\sum")
-DEFINE_LOOP(integers_512, "vpdpwssd %%zmm13, %%zmm14, %%zmm\\sum")
+DEFINE_LOOP(integers_512,
+            "vpmaddwd %%zmm13, %%zmm14, %%zmm15\nvpaddd %%zmm15, %%zmm\\sum, %%zmm\\sum")
+DEFINE_LOOP(fused_integers_512, "vpdpwssd %%zmm13, %%zmm14, %%zmm\\sum")
 DEFINE_LOOP(pairs_512, "vdpbf16ps %%zmm13, %%zmm14, %%zmm\\sum")
 
 static int measure_arithmetic(double *product_flops, double *float_flops)
 {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return 0;
-    int wide = __builtin_cpu_supports("avx512vnni");
-    void (*wide_pairs)(void) = __builtin_cpu_supports("avx512bf16") ? pairs_512 : integers_512;
+    int wide = __builtin_cpu_supports("avx512bw");
+    void (*wide_pairs)(void) = __builtin_cpu_supports("avx512bf16")   ? pairs_512
+                               : __builtin_cpu_supports("avx512vnni") ? fused_integers_512
+                                                                      : integers_512;
     double flops = 2.0 * (wide ? 16 : 8) * SUMS * STEPS;
     *product_flops = best_rate(wide ? wide_pairs : pairs_256, 2 * flops, TRIES);
     *float_flops = best_rate(wide ? floats_512 : floats_256, flops, TRIES);

@@ -9,7 +9,7 @@
 /* What rounding `count` pairs of bf16 numbers below 1 to 16-bit integers may add to their sum. */
 static double fixed_point_error(int64_t count)
 {
-    bool integers = !strcmp(variant->name, "avx2") || !strcmp(variant->name, "vnni");
+    bool integers = !strcmp(variant->name, "avx2") || !strcmp(variant->name, "wide");
     return integers ? 5e-4 * sqrt((double)count) : 0;
 }
 
