@@ -175,9 +175,11 @@ bool pipeline_next_block(struct pipeline *pipeline, struct block *block)
     const struct samples *samples = pipeline->samples;
     const int64_t *starts = block->starts ? block->starts + block->samples : samples->starts;
     int64_t left = samples->count - (starts - samples->starts), count = 0;
-    int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->share.first_token;
-    int64_t kind_end = text_end + (starts[0] < text_end ? 0 : pipeline_live_openers(pipeline));
-    int64_t end = min64(starts[0] + pipeline->capacity, kind_end);
+    int64_t end = starts[0] + pipeline->capacity;
+    if (pipeline->setup.openers) {
+        int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->share.first_token;
+        end = min64(end, text_end + (starts[0] < text_end ? 0 : pipeline_live_openers(pipeline)));
+    }
     while (count < left && starts[count + 1] <= end)
         count++;
     *block = (struct block){starts, count};

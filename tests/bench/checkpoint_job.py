@@ -50,7 +50,9 @@ def write_synthetic(job, folder):
     config = json.loads((SHARED / "configs" / job.model / "config.json").read_text())
     config.setdefault("head_dim", config["hidden_size"] // config["num_attention_heads"])
     config |= {"bos_token_id": 0, "eos_token_id": 1, **job.shape}
-    return synthetic.write(folder, config.pop("model_type"), **config)
+    synthetic.write(folder, config.pop("model_type"), **config)
+    os.sync()  # or the run's first commit would wait for the model to reach the disk
+    return folder
 
 
 class Bench:

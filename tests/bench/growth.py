@@ -4,6 +4,7 @@ The exit code is 1 if time grows faster than size, or if a large run's forecast 
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -34,6 +35,7 @@ def convert(size, options):
             num_experts=size["experts"],
             **SHAPE,
         )
+        os.sync()  # or the run's first commit would wait for the model to reach the disk
         rows = tokens.random_rows(size["samples"], WINDOW, vocabulary=SHAPE["vocab_size"])
         calibration = tokens.options(folder / "rows.jsonl", rows)
         return Quench(folder / "runs.db").convert(model, folder / "out", *calibration, *options)

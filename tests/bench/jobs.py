@@ -5,7 +5,6 @@ and on chats; for job B, llama-perplexity does. The exit code is 1 if quench mis
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from checkpoint_job import Job, Peer
 from figures import Target
 
 import support
-from support import SHARED, gptq_peer, hqq_peer, peer
+from support import SHARED, gptq_peer, hqq_peer, peer, texts
 
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 PEERS = {
@@ -98,19 +97,6 @@ JOBS = {
 }
 
 
-def chat_text():
-    """Plain and tool-calling conversations in turn, without a template, whose date would vary."""
-    plain, tools = (
-        json.loads((SHARED / "data" / f"{name}_en_demo.json").read_text())
-        for name in ("kto", "glaive_toolcall")
-    )
-    turns = []
-    for chat, calls in zip(plain, tools, strict=True):
-        turns += [f"{turn['role']}: {turn['content']}" for turn in chat["messages"]]
-        turns += [f"{turn['from']}: {turn['value']}" for turn in calls["conversations"]]
-    return "\n\n".join(turns)
-
-
 def names(text):
     return [] if text == "none" else text.split(",")
 
@@ -145,7 +131,7 @@ def main():
         os.environ.pop(variable, None)
     domains = {
         "kl_wiki": ((SHARED / "data" / "wiki.test.raw").read_text(), arguments.windows),
-        "kl_chat": (chat_text(), arguments.chat_windows),
+        "kl_chat": (texts.mixed_chats(), arguments.chat_windows),
     }
     met = True
     for name in arguments.jobs:

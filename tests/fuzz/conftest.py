@@ -57,6 +57,8 @@ def fuzz(request, fuzzer, tmp_path):
         settings = {key: str(value) for key, value in settings.items() if value}
         long = request.param == "long"
         command = [
+            # It forks. A program that pytest executes itself inherits pytest's peak of memory.
+            *("timeout", "1h"),
             fuzzer,
             f"-runs={len(seeds) + runs * (LONGER if long else 1)}",
             f"-seed={os.environ.get('QUENCH_FUZZ_SEED', 1 + long)}",
