@@ -56,7 +56,9 @@ static const struct routed *input_of(const struct dispatch *dispatch, int expert
 /* How many of the run's tokens, from its first on, are still in the walk. */
 static int64_t live_rows(const struct block_of_experts *block, const struct routed *routed)
 {
-    int64_t live = pipeline_live_tokens(block->pipeline) - routed->normed.first_token;
+    if (!block->pipeline->openers_retired)
+        return routed->normed.rows;
+    int64_t live = pipeline_text_tokens(block->pipeline) - routed->normed.first_token;
     return max64(min64(live, routed->normed.rows), 0);
 }
 

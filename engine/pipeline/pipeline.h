@@ -124,12 +124,6 @@ static inline int64_t pipeline_live_openers(const struct pipeline *pipeline)
     return pipeline->openers_retired ? 0 : pipeline->setup.openers;
 }
 
-/* The team's tokens before this one are still in the walk. */
-static inline int64_t pipeline_live_tokens(const struct pipeline *pipeline)
-{
-    return pipeline_text_tokens(pipeline) + pipeline_live_openers(pipeline);
-}
-
 /* Those who are at the same work, this worker among them. The first of them writes its results. */
 struct partners {
     int rank, count;

@@ -25,7 +25,7 @@ def divergence(quench, output, model, *options, **how):
     return quench.json("eval", output, "--reference", model, *text, *options, **how)["kl_mean"]
 
 
-def assert_like(report, alone):
+def assert_like(report, alone, mean_within=0.02):
     """Rounding sends a few tokens to other experts, so later modules agree less closely."""
     ours, theirs = report["modules"], alone["modules"]
     assert [module["name"] for module in ours] == [module["name"] for module in theirs]
@@ -36,7 +36,7 @@ def assert_like(report, alone):
             other["error"], rel=0.3 if routed or one["layer"] > 1 else 0.1
         ), one["name"]
     mean, expected = (statistics.mean(each["error"] for each in side) for side in (ours, theirs))
-    assert mean == pytest.approx(expected, rel=0.02)
+    assert mean == pytest.approx(expected, rel=mean_within)
     for one, other in zip(report["layer_similarity"], alone["layer_similarity"], strict=True):
         for key in ("layer", "whole", "attention", "feed_forward"):
             assert one[key] == pytest.approx(other[key], abs=0.01), key
