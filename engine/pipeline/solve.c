@@ -76,7 +76,8 @@ static void solving_open(struct solving *solving, struct room *room)
 
 /*
  * With data, these cost rows x columns^2 each: the sweep, the pull, twice the polish, and in bf16
- * the energies before and after.
+ * the energies before and after. Reordering each weight and each element of a Hessian adds half
+ * as much in matrices as narrow as experts'.
  */
 static struct cost solving_cost(const struct solving *solving, int modules, int factors)
 {
@@ -91,6 +92,7 @@ static struct cost solving_cost(const struct solving *solving, int modules, int 
     int products = 1 + (effort == EFFORT_POLISHED ? 2 : 0);
     if (solving->pull.rows)
         products += solving->factoring->evidence.pull.of_output ? 1 : 3;
+    cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
     cost.product_flops = 2 * weights * columns;
     cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
     return cost;
