@@ -34,6 +34,14 @@ void blame_non_finite(struct pipeline *pipeline, int module, int64_t token)
     if (!worker_ready(&pipeline->worker))
         return;
     token += pipeline->share.first_token;
+    if (pipeline->setup.openers && token >= pipeline_text_tokens(pipeline)) {
+        WORKER_FAIL(&pipeline->worker, QUENCH_BAD_INPUT,
+                    "the input of %s is NaN or infinite when a sample begins with token id %" PRId32
+                    ": if the checkpoint is damaged, fetch it again; if the model never uses that "
+                    "token, --method gptq tries only those of the text",
+                    model->modules[module].about.name, pipeline->share.all->ids[token]);
+        return;
+    }
     int64_t sample = 0;
     while (starts[sample + 1] <= token)
         sample++;

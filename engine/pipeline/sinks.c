@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/pipeline/collective.h"
+#include "engine/pipeline/phase.h"
 
 /* How much longer than other tokens' a sink's state is at least, by geometric means. */
 static const double SINK_LENGTH = 8;
@@ -26,7 +27,11 @@ static void add_block(struct pipeline *pipeline, const struct stream *states, st
 
 void sinks_watch(struct pipeline *pipeline, const struct stream *states)
 {
-    if (!worker_ready(&pipeline->worker) || pipeline_live_openers(pipeline) == 0)
+    if (!pipeline->setup.openers)
+        return;
+    phase_begin(pipeline, &(struct room){0}, "forward",
+                (struct cost){.values = (double)(states->rows * states->held.columns)});
+    if (!worker_ready(&pipeline->worker) || pipeline->openers_retired)
         return;
     double sums[SUMS] = {0};
     for (struct block block = {0}; pipeline_next_block(pipeline, &block);)

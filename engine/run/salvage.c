@@ -9,7 +9,7 @@
 #include "engine/base/string.h"
 #include "engine/run/ledger.h"
 
-/* Raise this with any change to the bytes that a recipe gives, so that old ones are not reused. */
+/* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
 enum { NUMERICS_VERSION = 1 };
 
 static uint64_t hash_scheme(uint64_t hash, const struct blueprint *blueprint, int module)

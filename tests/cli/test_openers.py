@@ -64,6 +64,19 @@ def test_first_tokens_that_the_text_lacks_come_out_better(quench, synthetic_mode
     assert found["with"] < 0.9 * found["without"]
 
 
+def test_a_bad_token_that_the_text_lacks_is_named(quench, synthetic_model, tmp_path):
+    weights = Checkpoint(
+        shutil.copytree(synthetic_model(vocab_size=VOCABULARY), tmp_path / "model")
+    )
+    embedding = weights["model.embed_tokens.weight"].copy()
+    embedding[64:] = float("nan")
+    weights["model.embed_tokens.weight"] = embedding
+    job = [weights.folder, *calibrated_on(varied_rows(vocabulary=64), tmp_path)]
+    error = quench.json("run", *job, "-o", tmp_path / "out", code=2)["error"]
+    assert int(re.search(r"begins with token id (\d+):.*--method gptq", error)[1]) >= 64
+    quench("run", *job, "-o", tmp_path / "other", "--method", "gptq")
+
+
 def test_they_stay_where_no_sinks_form_and_are_not_reported(quench, synthetic_model, tmp_path):
     model = synthetic_model("qwen3_moe", vocab_size=VOCABULARY, hidden_size=512, **STARVED)
     report = quench.convert(model, tmp_path / "out", *calibrated_on(varied_rows(), tmp_path))
