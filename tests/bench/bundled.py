@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import reference_texts
+
 import support
-from support import peer, texts, tokens
+from support import peer, tokens
 from support.program import Quench
 
 WINDOW, METHODS = 512, ("rtn", "best")
@@ -29,7 +31,7 @@ def main():
     parser.add_argument("--scheme", default="W4A16-g64")
     parser.add_argument("--windows", type=int, default=4, help="of each text to score")
     arguments, extra_options = parser.parse_known_args()
-    paths, source = texts.every_file(), arguments.model
+    paths, source = reference_texts.every_file(), arguments.model
     model = Path(source) if Path(source).is_dir() else support.download(source)
     options, met = ["--scheme", arguments.scheme, *extra_options], True
     with tempfile.TemporaryDirectory(dir=support.BUILD) as folder:
@@ -37,7 +39,7 @@ def main():
         original = peer.load(model)
         print("| KL on | `rtn` | `best` |\n|---|--:|--:|")
         for path in paths:
-            rows = tokens.text_rows(model, texts.read(path), arguments.windows, WINDOW)
+            rows = tokens.text_rows(model, reference_texts.read(path), arguments.windows, WINDOW)
             reference = peer.logits(original, rows).reshape(len(rows), WINDOW, -1)
             rounded, best = (peer.divergence(output, reference, rows) for output in outputs)
             print(f"| {path.name} | {rounded:.3f} | {best:.3f} |", flush=True)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import checkpoint_job
 import gguf_job
+import reference_texts
 from checkpoint_job import Job, Peer
 from figures import Target
 
 import support
-from support import SHARED, gptq_peer, hqq_peer, peer, texts
+from support import SHARED, gptq_peer, hqq_peer, peer
 
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 PEERS = {
@@ -131,7 +132,7 @@ def main():
         os.environ.pop(variable, None)
     domains = {
         "kl_wiki": ((SHARED / "data" / "wiki.test.raw").read_text(), arguments.windows),
-        "kl_chat": (texts.mixed_chats(), arguments.chat_windows),
+        "kl_chat": (reference_texts.mixed_chats(), arguments.chat_windows),
     }
     met = True
     for name in arguments.jobs:

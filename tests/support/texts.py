@@ -1,32 +1,68 @@
-"""The reference data's files as plain text. Chats get no template, whose date would vary."""
+"""Texts and chats for the readers' tests. With the generated models, ids are UTF-8 bytes."""
 
 import json
+import random
+import shutil
 
-from support import SHARED
+WORDS = [
+    "the",
+    "of",
+    "and",
+    "quench",
+    "scale",
+    "round",
+    "matrix",
+    "naïve",
+    "Größe",
+    "量化",
+    "😀",
+    "x=1;",
+    "zero",
+    "group",
+    "layer",
+]
+WORDS += ['"quoted"', "back\\slash", "line\nbreak", "tab\t"]
 
-DATA = SHARED / "data"
-SUFFIXES = (".raw", ".txt", ".json", ".jsonl")
+CHATS = [
+    [("user", "Hello there"), ("assistant", "Hi! How can I help?")],
+    [("system", "Be brief."), ("user", " Größe? 量化 😀\n"), ("assistant", "\n It is 42. ")],
+    [("user", "One"), ("assistant", "1"), ("user", "Two, 'then' \"3\""), ("assistant", "2\n\n3")],
+    [("user", "Why?"), ("assistant", "<think>\nHm.\n</think>\n\nBecause.")],
+    [("user", "No answer yet")],
+]
+MESSAGES = [[{"role": role, "content": text} for role, text in chat] for chat in CHATS]
 
 
-def conversations(path):
-    text = path.read_text()
-    rows = json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines())
-    for row in rows:
-        turns = [f"{turn['role']}: {turn['content']}" for turn in row.get("messages", ())]
-        turns += [f"{turn['from']}: {turn['value']}" for turn in row.get("conversations", ())]
-        yield "\n\n".join(turns)
+def sentences(count, words=20, seed=0):
+    choose = random.Random(seed)
+    return [f"{i} " + " ".join(choose.choices(WORDS, k=words)) for i in range(count)]
 
 
-def read(path):
-    is_chat = path.suffix in (".json", ".jsonl")
-    return "\n\n".join(conversations(path)) if is_chat else path.read_text()
+def chatml(messages):
+    return "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
 
 
-def every_file():
-    return sorted(path for path in DATA.iterdir() if path.suffix in SUFFIXES)
+def jsonl(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def mixed_chats():
-    """Plain and tool-calling conversations in turn."""
-    kinds = [conversations(DATA / f"{name}_en_demo.json") for name in ("kto", "glaive_toolcall")]
-    return "\n\n".join(chat for pair in zip(*kinds, strict=True) for chat in pair)
+def write_jsonl(path, rows):
+    path.write_text(jsonl(rows))
+    return path
+
+
+def with_template(model, folder, template, **settings):
+    """A copy of a model with this chat template in tokenizer_config.json."""
+    shutil.copytree(model, folder, dirs_exist_ok=True)
+    config = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config | settings))
+    return folder
+
+
+def read(quench, model, *arguments, **options):
+    """The documents that quench finds, as text."""
+    return [bytes(ids).decode() for ids in quench.json("tokenize", model, *arguments, **options)]
+
+
+def refusal(quench, model, *arguments, **options):
+    return quench.json("tokenize", model, *arguments, code=2, **options)["error"]
