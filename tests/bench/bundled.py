@@ -31,8 +31,7 @@ def main():
     parser.add_argument("--scheme", default="W4A16-g64")
     parser.add_argument("--windows", type=int, default=4, help="of each text to score")
     arguments, extra_options = parser.parse_known_args()
-    paths, source = reference_texts.every_file(), arguments.model
-    model = Path(source) if Path(source).is_dir() else support.download(source)
+    paths, model = reference_texts.every_file(), support.model_folder(arguments.model)
     options, met = ["--scheme", arguments.scheme, *extra_options], True
     with tempfile.TemporaryDirectory(dir=support.BUILD) as folder:
         outputs = [convert(model, method, options, Path(folder)) for method in METHODS]

@@ -64,7 +64,7 @@ class Bench:
             self.model, self.domains = write_synthetic(job, folder / "model"), {}
             self.rows = tokens.random_rows(job.samples, WINDOW, vocabulary=job.shape["vocab_size"])
             return
-        self.model = Path(job.model) if Path(job.model).is_dir() else support.download(job.model)
+        self.model = support.model_folder(job.model)
         valid = (SHARED / "data" / "wiki.valid.raw").read_text()
         self.rows = tokens.text_rows(self.model, valid, job.samples, WINDOW)
         self.domains = {

@@ -30,7 +30,7 @@ class Subject:
     """One model, with the options that all its commands share."""
 
     def __init__(self, source, arguments, extra_options, folder):
-        self.model = Path(source) if Path(source).is_dir() else support.download(source)
+        self.model = support.model_folder(source)
         self.arguments, self.folder = arguments, folder
         self.quench = Quench(arguments.db or folder / "runs.db")
         self.options = ["--calib", SHARED / "data" / "wiki.valid.raw", "--seq-len", WINDOW]

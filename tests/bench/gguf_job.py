@@ -153,7 +153,7 @@ def prepare_tree(arguments):
 def run_job(arguments, extra_options, domains, folder):
     """`domains` is {figure: (text, windows)}. Whether no target was missed."""
     source, tree = arguments.model or support.GRANITE, prepare_tree(arguments)
-    model = Path(source) if Path(source).is_dir() else support.download(source)
+    model = support.model_folder(source)
     samples = arguments.samples or SAMPLES
     kept = (arguments.keep_peer or folder).resolve() / f"B-{Path(source).name}-{samples}"
     kept.mkdir(parents=True, exist_ok=True)

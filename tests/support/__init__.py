@@ -19,3 +19,8 @@ def download(model_id):
 
     wanted = ["*.json", "*.safetensors", "*.txt", "*.jinja"]
     return Path(snapshot_download(model_id, allow_patterns=wanted, ignore_patterns=["*/*"]))
+
+
+def model_folder(source):
+    """`source` is a folder or a hub id."""
+    return Path(source) if Path(source).is_dir() else download(source)
