@@ -25,6 +25,12 @@ bool memory_reserve(void *items, int64_t *capacity, int64_t needed, size_t size)
     return true;
 }
 
+void *memory_shrink(void *block, int64_t bytes)
+{
+    void *smaller = block && bytes > 0 ? realloc(block, (size_t)bytes) : NULL;
+    return smaller ? smaller : block;
+}
+
 void memory_trim(void)
 {
 #ifdef __GLIBC__

@@ -250,7 +250,7 @@ static enum quench_status make_table(const struct drafting *drafting, struct que
         model->modules[i] = make_module(drafting, &drafting->drafts[i], &names);
     model->table_bytes += drafting->count * (int64_t)sizeof(struct module) + names.length;
     model->opening_bytes += names.length;
-    model->names = builder_finish(&names);
+    model->names = memory_shrink(builder_finish(&names), names.length + 1);
     if (!model->names)
         return FAIL_MEMORY(error);
     const char *name = model->names;

@@ -42,7 +42,7 @@ enum quench_status tensor_list_finish(struct tensor_list *list, struct checkpoin
         return FAIL_INPUT(error, "the model has over %d tensors, more than quench takes",
                           MOST_TENSORS);
     int64_t name_bytes = list->names.length;
-    checkpoint->names = builder_finish(&list->names);
+    checkpoint->names = memory_shrink(builder_finish(&list->names), name_bytes + 1);
     list->names = (struct builder){0};
     if (list->failed || !checkpoint->names)
         return FAIL_MEMORY(error);
@@ -58,12 +58,13 @@ enum quench_status tensor_list_finish(struct tensor_list *list, struct checkpoin
     }
     if (list->count)
         qsort(list->tensors, (size_t)list->count, sizeof *list->tensors, by_name);
-    checkpoint->tensors = list->tensors;
+    int64_t tensor_bytes = list->count * (int64_t)sizeof(struct tensor);
+    checkpoint->tensors = memory_shrink(list->tensors, tensor_bytes);
     checkpoint->tensor_count = (int)list->count;
     list->tensors = NULL;
 
-    /* Spare capacity is never touched. Growing may copy an array, and qsort takes less. */
-    int64_t bytes = list->count * (int64_t)sizeof(struct tensor) + name_bytes;
+    /* Growing may copy an array, and qsort takes less. */
+    int64_t bytes = tensor_bytes + name_bytes;
     checkpoint->table_bytes += bytes;
     checkpoint->opening_bytes += bytes;
     return QUENCH_OK;
