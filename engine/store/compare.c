@@ -170,6 +170,11 @@ static uint64_t error_kind_of(const struct quench_run *run)
     return run->layers_done == 0 ? 0 : run->calibration_tokens > 0 ? 1 : 2;
 }
 
+static uint64_t aim_of(const struct quench_run *run)
+{
+    return error_kind_of(run) != 1 ? 0 : strcmp(run->method, "best") == 0 ? 1 : 2;
+}
+
 static const struct basis bases[] = {
     {source_of, "come from different source models"},
     {evaluation_tokens_of, "were evaluated on different tokens, so their perplexity and KL "
@@ -178,6 +183,8 @@ static const struct basis bases[] = {
                             "only roughly: go by KL divergence"},
     {error_kind_of, "measure module errors differently, one on outputs and one on weights: go by "
                     "KL divergence"},
+    {aim_of, "differ in method, and best lets module errors rise to cancel earlier ones: go by KL "
+             "divergence"},
 };
 
 /* The warning, or NULL if all runs share the basis. */

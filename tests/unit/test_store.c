@@ -406,6 +406,25 @@ static void runs_are_compared(void **state)
     assert_refused(quench_compare(store, (int64_t[]){1, 9}, 2, &comparison, &error), "no run 9");
 }
 
+static void module_errors_of_best_are_not_set_against_others(void **state)
+{
+    (void)state;
+    struct quench_run best = finished("b"), again = finished("c");
+    best.method = again.method = "best";
+    int64_t runs[3];
+    runs[0] = add(finished("a"));
+    runs[1] = add(best);
+    runs[2] = add(again);
+    struct quench_comparison *comparison;
+    assert_ok(quench_compare(store, runs, 2, &comparison, &error));
+    assert_int_equal(comparison->warning_count, 1);
+    assert_contains(comparison->warnings[0], "runs 1 and 2 differ in method");
+    quench_comparison_free(comparison);
+    assert_ok(quench_compare(store, runs + 1, 2, &comparison, &error));
+    assert_int_equal(comparison->warning_count, 0);
+    quench_comparison_free(comparison);
+}
+
 static void exports_survive_gaps_and_odd_names(void **state)
 {
     (void)state;
@@ -461,6 +480,7 @@ int main(void)
         TEST(a_large_run_stays_small_and_quick),
         TEST(texts_are_remembered),
         TEST(runs_are_compared),
+        TEST(module_errors_of_best_are_not_set_against_others),
         TEST(exports_survive_gaps_and_odd_names),
         cmocka_unit_test(names_are_made_printable),
     };
