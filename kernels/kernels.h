@@ -226,6 +226,7 @@ struct quantize_op {
     struct buffer importance; /* f32 [K], optional, >= 0, of any scale; unused with a factor */
     struct matrix pull;       /* f32 [N, K], optional; unused without a factor */
     float tensor_scale;       /* SCALING_E4M3: grid_tensor_scale of the modules that share it */
+    struct buffer losses;     /* out: f32 [N], optional: each row's aim after an unpolished sweep */
 };
 
 /*

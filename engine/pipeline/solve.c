@@ -93,7 +93,8 @@ static struct cost solving_cost(const struct solving *solving, int modules, int 
     if (solving->pull.rows)
         products += solving->factoring->evidence.pull.of_output ? 1 : 3;
     cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
-    cost.product_flops = 2 * weights * columns;
+    int energies = rounder_derives_loss(&solving->factoring->evidence, effort) ? 1 : 2;
+    cost.product_flops = energies * weights * columns;
     cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
     return cost;
 }
@@ -204,7 +205,7 @@ static void round_tiles(struct solving *batch, int count, int64_t row)
     device_quantize_batch(worker->device, ops, count);
     for (int i = 0; i < count; i++) {
         struct solving *solving = &batch[i];
-        solving->loss.lost += rounder_energy(&solving->rounder, ops[i].weights, solving->factoring);
+        solving->loss.lost += rounder_lost(&solving->rounder, &ops[i], solving->factoring);
         worker_finish(worker);
         if (!isfinite(solving->loss.whole + solving->loss.lost))
             WORKER_FAIL(

@@ -2,6 +2,9 @@
 
 #include <stddef.h>
 
+/* A smaller difference of two f32 sums has too few digits left. */
+static const double LEAST_DERIVED_SHARE = 1e-2;
+
 struct rounder rounder_open(struct room *room, int64_t rows, int64_t columns,
                             const struct grid *grid)
 {
@@ -25,6 +28,17 @@ bool rounder_measures_output(const struct factoring *factoring)
     return factoring && hessian_mean_diagonal(factoring->evidence.hessian) > 0;
 }
 
+static double sum_energies(const struct rounder *rounder, int64_t count)
+{
+    struct device *device = rounder->worker->device;
+    device->download(device, rounder->host_energies, rounder->energies,
+                     count * (int64_t)sizeof(float));
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += rounder->host_energies[i];
+    return sum;
+}
+
 double rounder_energy(const struct rounder *rounder, struct matrix tile,
                       const struct factoring *factoring)
 {
@@ -34,12 +48,38 @@ double rounder_energy(const struct rounder *rounder, struct matrix tile,
                    .hessian = factoring->evidence.hessian->sums);
     else
         DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = tile, .b = tile);
-    device->download(device, rounder->host_energies, rounder->energies,
-                     tile.rows * (int64_t)sizeof(float));
-    double sum = 0;
-    for (int64_t row = 0; row < tile.rows; row++)
-        sum += rounder->host_energies[row];
-    return sum;
+    return sum_energies(rounder, tile.rows);
+}
+
+bool rounder_derives_loss(const struct evidence *evidence, enum effort effort)
+{
+    return effort != EFFORT_POLISHED && !evidence->prior && !evidence->pull.sums.rows;
+}
+
+/* The trace of E diag(added) E'. */
+static double ridge_energy(const struct rounder *rounder, struct matrix errors,
+                           const struct factoring *factoring)
+{
+    struct device *device = rounder->worker->device;
+    struct matrix added = {factoring->added, ELEMENT_F32, 1, errors.columns, errors.columns};
+    struct matrix squares = added;
+    squares.data = factoring->evidence.hessian->words;
+    DEVICE_RUN(device, column_squares, .out = squares.data, .in = errors);
+    DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = squares, .b = added);
+    return sum_energies(rounder, 1);
+}
+
+/* With A = data_scale H + diag(added), the sweep's own loss E A E' saves a product with H. */
+double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
+                    const struct factoring *factoring)
+{
+    if (done->losses.address) {
+        double swept = sum_energies(rounder, done->weights.rows);
+        double on_data = swept - ridge_energy(rounder, done->weights, factoring);
+        if (on_data > LEAST_DERIVED_SHARE * swept)
+            return on_data / factoring->data_scale;
+    }
+    return rounder_energy(rounder, done->weights, factoring);
 }
 
 struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
@@ -59,6 +99,8 @@ struct quantize_op rounder_operation(const struct rounder *rounder, struct matri
     if (factoring && factoring->usable) {
         op.factored = factoring->evidence.hessian->sums;
         op.order = factoring->order;
+        if (rounder_derives_loss(&factoring->evidence, op.effort))
+            op.losses = rounder->energies;
     }
     return op;
 }

@@ -34,8 +34,13 @@ bool rounder_measures_output(const struct factoring *factoring);
 /* The operation that leaves codes and their parameters in the rounder's buffers. */
 struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
                                      const struct rounding *rounding);
-/* Before that operation this is the tile's part of loss.whole, and after it of loss.lost. */
+/* Before that operation: the tile's part of loss.whole. */
 double rounder_energy(const struct rounder *rounder, struct matrix tile,
                       const struct factoring *factoring);
+/* After it: the tile's part of loss.lost. */
+double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
+                    const struct factoring *factoring);
+/* Whether that follows from the sweep's own loss, as a rule, without a product. */
+bool rounder_derives_loss(const struct evidence *evidence, enum effort effort);
 
 #endif

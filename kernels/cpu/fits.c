@@ -8,6 +8,8 @@ struct quantize_op VARIANT(strip_operation)(const struct quantize_op *op, int64_
     own.weights = strip_rows(op->weights, index);
     if (op->pull.data.address)
         own.pull = strip_rows(op->pull, index);
+    if (op->losses.address)
+        own.losses = buffer_at(op->losses, row * word);
     own.codes = buffer_at(op->codes, row * width);
     own.scales = buffer_at(op->scales, parameter_bytes);
     own.zeros = buffer_at(op->zeros, parameter_bytes);

@@ -203,6 +203,18 @@ static void sweep_strip(const struct swept *swept)
     }
 }
 
+static void store_losses(const struct swept *swept)
+{
+    double sums[STRIP] = {0};
+    for (int64_t line = 0; line < swept->op->weights.columns; line++) {
+        const float *residuals = swept->residuals + line * STRIP;
+        FOR_LANES (lane)
+            sums[lane] += (double)residuals[lane] * residuals[lane];
+    }
+    for (int lane = 0; lane < swept->op->weights.rows; lane++)
+        ((float *)cpu_pointer(swept->op->losses))[lane] = (float)sums[lane];
+}
+
 static ALWAYS_INLINE void encode_line(enum grid_kind kind, const float *restrict levels,
                                       uint8_t *restrict codes)
 {
@@ -269,6 +281,8 @@ static void sweep_task(void *context, int64_t task, int thread)
     sweep_strip(&swept);
     if (op.effort == EFFORT_POLISHED)
         VARIANT(polish_strip)(&swept);
+    else if (op.losses.address)
+        store_losses(&swept);
     store_strip(&swept);
 }
 

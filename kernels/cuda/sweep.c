@@ -265,6 +265,10 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
     sweep_groups(&sweep, 0, sweep.groups);
     if (ops->effort == EFFORT_POLISHED)
         polish(&sweep, part_room.data);
-    FOR_MATRICES (work, &sweep)
+    FOR_MATRICES (work, &sweep) {
+        struct matrix residuals = by_line(work, work->residuals);
+        if (ops->effort != EFFORT_POLISHED && work->op.losses.address)
+            cuda_row_dot(card, &(struct row_dot_op){work->op.losses, residuals, residuals});
         launch_encode(card, by_pieces(work->op.weights), work);
+    }
 }

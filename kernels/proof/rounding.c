@@ -13,6 +13,8 @@ enum { WIDEST = 1280 };
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
 static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12;
+/* A share of the loss that a row's codes have. */
+static const double TOLERANCE_STATED = 1e-3;
 
 #define INTEGERS(bits_, group_, symmetric_, type)                                                  \
     {                                                                                              \
@@ -191,6 +193,16 @@ static void add_pull(struct exam *exam, struct aim *aim)
     }
 }
 
+static void check_stated_loss(struct exam *exam, const struct quantize_op *op, int64_t row,
+                              double loss)
+{
+    struct matrix stated = matrix_rows(by_row(op, op->losses, 1), row, 1);
+    exam_accept_matrix(exam, stated);
+    if (!(fabs(exam_get(exam, stated, 0, 0) - loss) <= TOLERANCE_STATED * loss))
+        exam_mismatch(exam, "the loss of row %lld is %g, and not the %g that it states",
+                      (long long)row, loss, exam_get(exam, stated, 0, 0));
+}
+
 /* What the operation was to minimise. */
 static double loss_of(struct exam *exam, const struct quantize_op *op, const struct aim *aim)
 {
@@ -210,8 +222,12 @@ static double loss_of(struct exam *exam, const struct quantize_op *op, const str
         }
         if (aim->factoring)
             problem_multiply(exam, aim->factoring, weighed, errors);
+        double own = 0;
         for (int64_t column = 0; column < width; column++)
-            loss += errors[column] * weighed[column];
+            own += errors[column] * weighed[column];
+        if (op->losses.address)
+            check_stated_loss(exam, op, row, own);
+        loss += own;
     }
     return loss;
 }
@@ -225,6 +241,8 @@ static struct quantize_op aimed_operation(struct exam *exam, const struct aim *a
     if (aim->factoring) {
         op.factored = aim->factoring->hessian;
         op.order = aim->factoring->order;
+        if (effort != EFFORT_POLISHED)
+            op.losses = exam_bytes(exam, op.weights.rows * 4);
     }
     return op;
 }

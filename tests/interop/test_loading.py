@@ -110,12 +110,15 @@ def test_dense_holds_the_packed_weights(tiny_model, convert):
         assert np.array_equal(dense[name], values.to(torch.bfloat16).float().numpy()), name
 
 
-def test_reported_errors_are_those_of_the_stored_weights(quench, tiny_model, tmp_path):
+@pytest.mark.parametrize(("samples", "damp"), [(8, 0.01), (8, 1), (1, 0.01)])
+def test_reported_errors_are_those_of_the_stored_weights(
+    quench, tiny_model, tmp_path, samples, damp
+):
     """Each module's inputs are taken from the finished model, whose earlier stages made them."""
     model, output = tiny_model("llama"), tmp_path / "out"
-    rows = tokens.random_rows(8, 64)
+    rows = tokens.random_rows(samples, 64)
     calibration = tokens.options(tmp_path / "calibration.jsonl", rows)
-    report = quench.convert(model, output, "--method", "gptq", *calibration)
+    report = quench.convert(model, output, "--method", "gptq", "--damp", damp, *calibration)
     loaded = peer.load(peer.write_unpacked(output, tmp_path / "unpacked"))
     inputs = {module["name"]: [] for module in report["modules"]}
     for name, seen in inputs.items():

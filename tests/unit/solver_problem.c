@@ -128,7 +128,8 @@ void quantize(const struct problem *p, bool sweep)
     pull.data = buffer_of(p->pull);
     DEVICE_RUN(p->device, quantize, errors_of(p), p->grid, hessian_of(p, sweep ? p->hessian : NULL),
                buffer_of(p->order), buffer_of(p->codes), buffer_of(p->scales), buffer_of(p->zeros),
-               buffer_of(p->units), p->effort, buffer_of(p->importance), pull, p->tensor_scale);
+               buffer_of(p->units), p->effort, buffer_of(p->importance), pull, p->tensor_scale,
+               (struct buffer){0});
     DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian));
 }
 
