@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 from support import BUILD, ROOT
 
 CORES = len(os.sched_getaffinity(0))
+WORKERS = min(CORES + 1, 8)  # one more, since many tests wait on a terminal or a process
 UNIT_TIMEOUT_SECONDS = 600
 
 
@@ -61,7 +62,7 @@ def run_pytest(long, arguments):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         command = [sys.executable, "-m", "pytest", "-q", "-c", ROOT / "tests" / "pytest.ini"]
-        command += [f"--junitxml={report}", f"--numprocesses={min(CORES, 8)}", "--dist=loadfile"]
+        command += [f"--junitxml={report}", f"--numprocesses={WORKERS}", "--dist=loadfile"]
         command += [] if long else ["-m", "not long"]
         # Without a path among the arguments, pytest takes those of pytest.ini only from its folder.
         names_paths = any(Path(word.split("::")[0]).exists() for word in arguments)
