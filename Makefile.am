@@ -23,6 +23,7 @@ LDADD = libquench.a $(ENGINE_LIBS) -lm
 
 include engine/base/build.am
 include kernels/build.am
+include engine/hub/build.am
 include engine/model/build.am
 include engine/text/build.am
 include engine/forward/build.am

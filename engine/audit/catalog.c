@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/mlc/tensors.h"
 #include "engine/model/adapter.h"
-#include "engine/model/folder.h"
 
 static enum quench_status open_safetensors(struct checkpoint *checkpoint, const char *path,
                                            struct quench_error *error)

@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "engine/audit/listing.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/emitted.h"
-#include "engine/model/folder.h"
 
 enum { FLUSH_BYTES = 1 << 16 };
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
@@ -13,7 +14,6 @@
 #include "engine/formats/reader_format.h"
 #include "engine/formats/targets.h"
 #include "engine/formats/unpacking.h"
-#include "engine/model/folder.h"
 
 static const struct unpacking *const unpackings[] = {
     &compressed_tensors_unpacking, &gptq_unpacking, &awq_unpacking, &qqq_unpacking, &hqq_unpacking,

@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/model/adapter_config.h"
-#include "engine/model/folder.h"
 #include "engine/model/footprint.h"
 #include "engine/model/source.h"
 

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/folder.h"
 #include "engine/model/regex.h"
 
 #define MERGE_IN_PEFT "merge it with PEFT's merge_and_unload, and convert the result"

@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/model/download.h"
-#include "engine/model/folder.h"
+#include "engine/hub/download.h"
+#include "engine/model/safetensors.h"
 #include "engine/model/shards.h"
 
 #define FILE_LIST "files.json"
@@ -259,6 +260,32 @@ enum quench_status hub_fetch(struct hub *hub, enum quench_fetch fetch, char **fo
     TRY(complete_snapshot(hub, fetch, error));
     *folder = string_copy(hub->snapshot);
     return *folder ? QUENCH_OK : FAIL_MEMORY(error);
+}
+
+static enum quench_status read_header(struct hub_client *client, const char *name,
+                                      struct builder *start, struct quench_error *error)
+{
+    int64_t length;
+    TRY(hub_client_read(client, name, 0, sizeof length, hub_sink_to_builder, start, error));
+    memcpy(&length, start->text, sizeof length);
+    if (length < 2 || length > LONGEST_HEADER)
+        return FAIL_INPUT(error, "%s of %s is not a safetensors file", name, client->id);
+    return hub_client_read(client, name, start->length, start->length + length, hub_sink_to_builder,
+                           start, error);
+}
+
+/* Saves a shard's length and header, without the data, as `name` in `folder`. */
+static enum quench_status download_header(struct hub_client *client, const char *folder,
+                                          const char *name, struct quench_error *error)
+{
+    struct builder start = {0};
+    snprintf(client->doing, sizeof client->doing, "reading the header of %s", name);
+    client->done = client->total = 0;
+    enum quench_status status = read_header(client, name, &start, error);
+    if (status == QUENCH_OK)
+        status = save_in_folder(folder, name, start.text, start.length, error);
+    free(start.text);
+    return status;
 }
 
 /* The index is written last: it tells that all the headers are there. */

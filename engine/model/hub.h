@@ -2,12 +2,9 @@
 #ifndef QUENCH_MODEL_HUB_H
 #define QUENCH_MODEL_HUB_H
 
-#include "engine/base/error.h"
+#include "engine/hub/cache.h"
 
 struct hub;
-
-/* Whether the text has the form owner/name. */
-bool hub_is_id(const char *text);
 
 /* Does not touch the network. `id` and `observer` must outlive the hub. */
 enum quench_status hub_open(const char *id, const struct quench_observer *observer,

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "engine/base/floats.h"
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/folder.h"
 #include "engine/model/parts.h"
 #include "engine/model/shards.h"
 

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/folder.h"
 #include "engine/model/footprint.h"
 
 static enum quench_status add_name(struct shard_list *list, const char *name,

@@ -2,8 +2,8 @@
 # Only the code that reads input is instrumented. The rest comes from the ordinary libraries.
 
 FUZZ_CC = clang
-FUZZ_PARSERS = engine/base/% engine/model/% engine/text/% engine/formats/% engine/recipe/% \
-	engine/audit/%
+FUZZ_PARSERS = engine/base/% engine/hub/% engine/model/% engine/text/% engine/formats/% \
+	engine/recipe/% engine/audit/%
 FUZZ_SOURCES = $(filter %.c,$(filter $(FUZZ_PARSERS),$(libquench_a_SOURCES)) $(libfuzz_a_SOURCES)) \
 	src/tensor_types.c
 FUZZ_OBJECTS = $(FUZZ_SOURCES:%.c=fuzz/%.o)

@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 
 #include "engine/base/floats.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
-#include "engine/model/folder.h"
 #include "engine/model/model.h"
 
 #define LAYER "model.layers.0."

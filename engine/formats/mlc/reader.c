@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/formats/mlc/container.h"
@@ -10,7 +11,6 @@
 #include "engine/formats/mlc/parameters.h"
 #include "engine/formats/mlc/tensors.h"
 #include "engine/formats/plain.h"
-#include "engine/model/folder.h"
 
 /* A stored tensor, from the first row of one part on. */
 struct found {

@@ -1,9 +1,9 @@
 #include "engine/formats/mlc/tensors.h"
 
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/mlc/container.h"
-#include "engine/model/folder.h"
 #include "engine/model/tensor_list.h"
 
 const char *mlc_index_name(const char *folder)

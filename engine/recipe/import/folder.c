@@ -1,5 +1,5 @@
 /* A checkpoint's folder: which of its files tells how it was quantized. */
-#include "engine/model/folder.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/container.h"

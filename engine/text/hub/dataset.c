@@ -6,10 +6,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/hash.h"
 #include "engine/base/numbers.h"
-#include "engine/model/folder.h"
-#include "engine/model/hub.h"
 #include "engine/text/sources.h"
 
 #define DESCRIPTION "description.json"

@@ -8,7 +8,7 @@
 #ifndef QUENCH_TEXT_HUB_DATASET_H
 #define QUENCH_TEXT_HUB_DATASET_H
 
-#include "engine/model/hub_client.h"
+#include "engine/hub/client.h"
 #include "engine/text/hub/splits.h"
 
 /* {0} is closed. */

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/numbers.h"
-#include "engine/model/folder.h"
 #include "engine/text/tokenizer/steps.h"
 
 enum { NAME_ROOM = 128, MOST_SPLITS = 64 };

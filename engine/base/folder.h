@@ -1,6 +1,6 @@
-/* Files named relative to a model's folder. */
-#ifndef QUENCH_MODEL_FOLDER_H
-#define QUENCH_MODEL_FOLDER_H
+/* Files named relative to a folder. */
+#ifndef QUENCH_BASE_FOLDER_H
+#define QUENCH_BASE_FOLDER_H
 
 #include "engine/base/json.h"
 

@@ -1,4 +1,4 @@
-#include "engine/model/hub_client.h"
+#include "engine/hub/client.h"
 
 #include <stdio.h>
 #include <unistd.h>

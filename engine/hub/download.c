@@ -1,4 +1,4 @@
-#include "engine/model/download.h"
+#include "engine/hub/download.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,10 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/file.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/model/folder.h"
-#include "engine/model/safetensors.h"
 
 enum { LOCK_POLL_MICROSECONDS = 200 * 1000, GIT_TAG_LENGTH = 40, LARGE_TAG_LENGTH = 64 };
 
@@ -209,30 +209,5 @@ enum quench_status download_files(struct hub_client *client, const char *snapsho
         free(blobs[i].lock_path);
     }
     free(blobs);
-    return status;
-}
-
-static enum quench_status read_header(struct hub_client *client, const char *name,
-                                      struct builder *start, struct quench_error *error)
-{
-    int64_t length;
-    TRY(hub_client_read(client, name, 0, sizeof length, hub_sink_to_builder, start, error));
-    memcpy(&length, start->text, sizeof length);
-    if (length < 2 || length > LONGEST_HEADER)
-        return FAIL_INPUT(error, "%s of %s is not a safetensors file", name, client->id);
-    return hub_client_read(client, name, start->length, start->length + length, hub_sink_to_builder,
-                           start, error);
-}
-
-enum quench_status download_header(struct hub_client *client, const char *folder, const char *name,
-                                   struct quench_error *error)
-{
-    struct builder start = {0};
-    snprintf(client->doing, sizeof client->doing, "reading the header of %s", name);
-    client->done = client->total = 0;
-    enum quench_status status = read_header(client, name, &start, error);
-    if (status == QUENCH_OK)
-        status = save_in_folder(folder, name, start.text, start.length, error);
-    free(start.text);
     return status;
 }

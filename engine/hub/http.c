@@ -1,4 +1,4 @@
-#include "engine/model/http.h"
+#include "engine/hub/http.h"
 
 #include <ctype.h>
 #include <curl/curl.h>

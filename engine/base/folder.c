@@ -1,4 +1,4 @@
-#include "engine/model/folder.h"
+#include "engine/base/folder.h"
 
 #include <limits.h>
 #include <stdio.h>

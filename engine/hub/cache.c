@@ -1,4 +1,4 @@
-#include "engine/model/hub_cache.h"
+#include "engine/hub/cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,11 +8,10 @@
 #include <unistd.h>
 
 #include "engine/base/file.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/folder.h"
-#include "engine/model/hub.h"
 
 #define MODEL_PREFIX "models--"
 

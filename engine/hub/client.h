@@ -1,11 +1,11 @@
 /* Asking the hub about one model or data set, with retries, progress, and refusals put into words.
  */
-#ifndef QUENCH_MODEL_HUB_CLIENT_H
-#define QUENCH_MODEL_HUB_CLIENT_H
+#ifndef QUENCH_HUB_CLIENT_H
+#define QUENCH_HUB_CLIENT_H
 
 #include "engine/base/string.h"
-#include "engine/model/http.h"
-#include "engine/model/hub_cache.h"
+#include "engine/hub/cache.h"
+#include "engine/hub/http.h"
 
 /* RAM that libcurl and TLS take for good. */
 enum { HUB_NETWORK_BYTES = 8 << 20 };

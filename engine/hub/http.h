@@ -1,6 +1,6 @@
 /* Requests to a model hub, through libcurl. */
-#ifndef QUENCH_MODEL_HTTP_H
-#define QUENCH_MODEL_HTTP_H
+#ifndef QUENCH_HUB_HTTP_H
+#define QUENCH_HUB_HTTP_H
 
 #include "engine/base/error.h"
 

@@ -6,8 +6,8 @@
  *                       refs/main              the commit in use
  *                       .quench/COMMIT/        the list of files, and shard headers
  */
-#ifndef QUENCH_MODEL_HUB_CACHE_H
-#define QUENCH_MODEL_HUB_CACHE_H
+#ifndef QUENCH_HUB_CACHE_H
+#define QUENCH_HUB_CACHE_H
 
 #include "engine/base/error.h"
 
@@ -36,6 +36,8 @@ enum quench_status hub_cache_link(const struct hub_cache *cache, const char *nam
 /* Makes cache->commit the one in use. */
 enum quench_status hub_cache_adopt(const struct hub_cache *cache, struct quench_error *error);
 
+/* Whether the text has the form owner/name. */
+bool hub_is_id(const char *text);
 /* Whether a commit or tag from the server is safe as a file name. */
 bool hub_is_word(const char *text);
 const char *hub_endpoint(void);
