@@ -8,6 +8,8 @@
 
 #include "engine/text/jinja/jinja.h"
 
+enum { BYTES_PER_STEP = 64 }; /* of text that is copied or searched */
+
 struct rendering {
     json_t *undefined; /* an empty string, known by its address */
     json_t *held, *namespaces;
