@@ -8,6 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/stranger.h"
+#include "engine/model/fingerprint.h"
 #include "engine/model/footprint.h"
 #include "engine/model/shards.h"
 #include "engine/model/tensor_list.h"
@@ -230,8 +231,10 @@ static enum quench_status read_shards(struct opening *opening, const char *folde
         return FAIL_INPUT(error, "%s has no weights: download its safetensors files", folder);
     }
     checkpoint->shards = NEW(struct file, count);
-    if (!checkpoint->shards)
+    checkpoint->hash = NEW(struct running_hash, 1);
+    if (!checkpoint->shards || !checkpoint->hash)
         return FAIL_MEMORY(error);
+    checkpoint->hash->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     const char *name;
     json_t *unused;
     json_object_foreach(opening->shards.names, name, unused)
@@ -278,6 +281,9 @@ void checkpoint_close(struct checkpoint *checkpoint)
 {
     for (int shard = 0; shard < checkpoint->shard_count; shard++)
         file_close(&checkpoint->shards[shard]);
+    if (checkpoint->hash)
+        free(checkpoint->hash->blocks);
+    free(checkpoint->hash);
     free(checkpoint->shards);
     free(checkpoint->tensors);
     free(checkpoint->names);

@@ -48,6 +48,7 @@ struct checkpoint {
     struct tensor *tensors; /* sorted by name */
     int tensor_count;
     char *names;                        /* holds every tensor's name */
+    struct running_hash *hash;          /* see fingerprint.h */
     int64_t table_bytes, opening_bytes; /* RAM held, and taken on top of that while opening */
 };
 
@@ -65,7 +66,7 @@ void checkpoint_close(struct checkpoint *checkpoint);
 int checkpoint_find(const struct checkpoint *checkpoint, const char *name);
 /* The same, and quicker when the name sorts close to tensor `near`. */
 int checkpoint_find_near(const struct checkpoint *checkpoint, const char *name, int near);
-/* Raw bytes, from `offset` inside the tensor. */
+/* Raw bytes, from `offset` inside the tensor. Every read of a source must come through here. */
 enum quench_status checkpoint_read(const struct checkpoint *checkpoint, int tensor, int64_t offset,
                                    void *bytes, int64_t count, struct quench_error *error);
 /* `count` elements from element `first` of a floating-point tensor, widened. No block scales. */

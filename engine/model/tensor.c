@@ -6,6 +6,7 @@
 
 #include "engine/base/floats.h"
 #include "engine/base/numbers.h"
+#include "engine/model/fingerprint.h"
 #include "engine/model/safetensors.h"
 
 static const struct {
@@ -93,8 +94,8 @@ enum quench_status checkpoint_read(const struct checkpoint *checkpoint, int tens
 {
     const struct tensor *about = &checkpoint->tensors[tensor];
     TRY(check_range(about, offset, count, about->bytes, error));
-    return file_read(&checkpoint->shards[about->shard], about->offset + offset, bytes, count,
-                     error);
+    TRY(file_read(&checkpoint->shards[about->shard], about->offset + offset, bytes, count, error));
+    return checkpoint_hash_add(checkpoint, tensor, offset, bytes, count, error);
 }
 
 static float byte_values[3][256]; /* E4M3, E5M2, E8M0 */

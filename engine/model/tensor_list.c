@@ -4,6 +4,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/model/fingerprint.h"
 
 /* Low enough that sizes summed over a whole model, even in bits, stay far from overflow. */
 static const int64_t MOST_BYTES = INT64_C(1) << 48;
@@ -65,7 +66,7 @@ enum quench_status tensor_list_finish(struct tensor_list *list, struct checkpoin
 
     /* Growing may copy an array, and qsort takes less. */
     int64_t bytes = tensor_bytes + name_bytes;
-    checkpoint->table_bytes += bytes;
+    checkpoint->table_bytes += bytes + list->count * RUNNING_HASH_BYTES_PER_TENSOR;
     checkpoint->opening_bytes += bytes;
     return QUENCH_OK;
 }
