@@ -293,6 +293,8 @@ int quench_recipe_move_rule(struct quench_recipe *recipe, int from, int to);
 char *quench_recipe_yaml(const struct quench_recipe *recipe);
 /* The options that rebuild the recipe, quoted for a shell. The caller frees. */
 char *quench_recipe_arguments(const struct quench_recipe *recipe);
+/* Saving replaces only a recipe, and none inside an output. The check tells so before long work. */
+enum quench_status quench_recipe_check_path(const char *path, struct quench_error *error);
 enum quench_status quench_recipe_save(const struct quench_recipe *recipe, const char *path,
                                       struct quench_error *error);
 
@@ -554,10 +556,12 @@ struct quench_comparison {
 enum quench_status quench_compare(struct quench_store *store, const int64_t *runs, int count,
                                   struct quench_comparison **result, struct quench_error *error);
 void quench_comparison_free(struct quench_comparison *comparison);
-/* `kind` is "csv", "json" or "svg". The caller frees *text. */
-enum quench_status quench_comparison_export(const struct quench_comparison *comparison,
-                                            const char *kind, char **text,
-                                            struct quench_error *error);
+enum quench_status quench_comparison_json(const struct quench_comparison *comparison, FILE *stream,
+                                          struct quench_error *error);
+/* As CSV, JSON or SVG, by the extension. Only an earlier export of that kind is replaced. */
+enum quench_status quench_comparison_check_path(const char *path, struct quench_error *error);
+enum quench_status quench_comparison_save(const struct quench_comparison *comparison,
+                                          const char *path, struct quench_error *error);
 
 /* ---- Runs and jobs ---- */
 

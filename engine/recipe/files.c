@@ -6,12 +6,16 @@
 #include "engine/base/bundled.h"
 #include "engine/base/file.h"
 #include "engine/base/numbers.h"
+#include "engine/base/replace.h"
 #include "engine/base/string.h"
+#include "engine/formats/container.h"
 #include "engine/formats/gguf/file.h"
 #include "engine/recipe/choices.h"
 #include "engine/recipe/import/import.h"
 #include "engine/recipe/recipe.h"
 #include "engine/text/sources.h"
+
+static const char ALL_DEFAULTS[] = "# Every option has its default.\n";
 
 /* Each is share/presets/NAME.yaml. */
 static const char *const presets[] = {"experts-only", "balanced", "compact", "quick"};
@@ -116,18 +120,53 @@ static enum quench_status load_path(const char *path, struct quench_recipe **res
     return status;
 }
 
-bool quench_is_recipe_file(const char *path)
+static bool sets_anything(const struct quench_recipe *recipe)
 {
-    struct quench_error unused;
+    for (int key = 0; key < OPTION_COUNT; key++)
+        if (recipe->entries[key].value)
+            return true;
+    return recipe->rule_count > 0;
+}
+
+/* JSON and a page of Markdown headings parse as YAML too, so parsing alone proves little. */
+static bool holds_recipe(const char *path, const void *unused)
+{
+    (void)unused;
+    struct quench_error ignored;
     struct quench_recipe *recipe = NULL;
-    struct stat facts;
     char *text = NULL;
-    bool own = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) &&
-               quench_text_load(path, LARGEST_RECIPE, &text, &unused) == QUENCH_OK &&
-               quench_recipe_parse(text, &recipe, &unused) == QUENCH_OK;
+    bool own = quench_text_load(path, LARGEST_RECIPE, &text, &ignored) == QUENCH_OK &&
+               quench_recipe_parse(text, &recipe, &ignored) == QUENCH_OK &&
+               (string_has_extension(path, ".yaml") || string_has_extension(path, ".yml") ||
+                strcmp(text, ALL_DEFAULTS) == 0 ||
+                (sets_anything(recipe) && text[strspn(text, " \t\r\n")] != '{'));
     quench_recipe_free(recipe);
     free(text);
     return own;
+}
+
+static const struct file_kind RECIPE_FILE = {"a quench recipe", holds_recipe, NULL};
+
+enum quench_status quench_recipe_check_path(const char *path, struct quench_error *error)
+{
+    char *target = path_absolute(path), *folder = target ? folder_of(target) : NULL;
+    char *manifest = folder ? path_from_folder(PAPER_FILES[PAPER_MANIFEST], folder) : NULL;
+    enum quench_status status = manifest ? QUENCH_OK : FAIL_MEMORY(error);
+    if (manifest && path_exists(manifest) &&
+        strcmp(path_name(target), PAPER_FILES[PAPER_RECIPE]) == 0)
+        status = FAIL_INPUT(error, "%s is part of a finished output: choose another name", path);
+    free(target);
+    free(folder);
+    free(manifest);
+    return status == QUENCH_OK ? replace_check(path, RECIPE_FILE, error) : status;
+}
+
+bool quench_is_recipe_file(const char *path)
+{
+    struct quench_error ignored;
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) &&
+           quench_recipe_check_path(path, &ignored) == QUENCH_OK;
 }
 
 enum quench_status quench_recipe_load(const char *source, struct quench_recipe **result,
@@ -180,14 +219,13 @@ char *quench_recipe_yaml(const struct quench_recipe *recipe)
 enum quench_status quench_recipe_save(const struct quench_recipe *recipe, const char *path,
                                       struct quench_error *error)
 {
+    TRY(quench_recipe_check_path(path, error));
     char *folder = folder_of(path);
     char *yaml = folder ? yaml_for_folder(recipe, folder) : NULL;
-    const char *text = yaml && !*yaml ? "# Every option has its default.\n" : yaml;
-    char *target = path_absolute(path); /* a link stays a link */
     enum quench_status status =
-        text && target ? file_save(target, text, (int64_t)strlen(text), error) : FAIL_MEMORY(error);
+        yaml ? replace_save(path, RECIPE_FILE, *yaml ? yaml : ALL_DEFAULTS, error)
+             : FAIL_MEMORY(error);
     free(folder);
     free(yaml);
-    free(target);
     return status;
 }

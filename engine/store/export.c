@@ -5,9 +5,12 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/replace.h"
+#include "engine/base/string.h"
+
+enum { LARGEST_EXPORT = 64 * MIB };
 
 /* As a spreadsheet would take it. A plain number may keep its sign. */
 static bool looks_like_formula(const char *text)
@@ -102,29 +105,65 @@ static bool export_csv(const struct quench_comparison *comparison, FILE *stream)
     return !ferror(stream);
 }
 
-static const struct {
-    const char *kind;
+static const struct export_kind {
+    const char *extension;
     bool (*write)(const struct quench_comparison *comparison, FILE *stream);
-} exports[] = {{"csv", export_csv}, {"json", export_json}, {"svg", export_svg}};
+    const char *start, *mark; /* an earlier export begins with the one, and holds the other */
+} kinds[] = {
+    {".csv", export_csv, "kind,name,layer,run ", "\nrun,output_bytes,"},
+    {".json", export_json, "{\"runs\": [{\"id\": ", "\"on_front\": "},
+    {".svg", export_svg, "<svg ", "<title>quench: runs compared</title>"},
+};
 
-enum quench_status quench_comparison_export(const struct quench_comparison *comparison,
-                                            const char *kind, char **text,
-                                            struct quench_error *error)
+static bool holds_export(const char *path, const void *context)
 {
-    *text = NULL;
-    int at = 0;
-    while (at < COUNT_OF(exports) && strcasecmp(kind, exports[at].kind) != 0)
-        at++;
-    if (at == COUNT_OF(exports))
-        return FAIL_INPUT(error, "cannot export as '%s': choose csv, json or svg", kind);
+    const struct export_kind *kind = context;
+    struct quench_error ignored;
+    char *text;
+    bool own = quench_text_load(path, LARGEST_EXPORT, &text, &ignored) == QUENCH_OK &&
+               string_starts_with(text, kind->start) && strstr(text, kind->mark);
+    free(text);
+    return own;
+}
+
+static enum quench_status kind_of(const char *path, struct file_kind *kind,
+                                  struct quench_error *error)
+{
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        *kind = (struct file_kind){"an exported comparison", holds_export, &kinds[i]};
+        if (string_has_extension(path, kinds[i].extension))
+            return QUENCH_OK;
+    }
+    return FAIL_INPUT(error, "cannot export to %s: end the name with .csv, .json or .svg", path);
+}
+
+enum quench_status quench_comparison_check_path(const char *path, struct quench_error *error)
+{
+    struct file_kind kind;
+    TRY(kind_of(path, &kind, error));
+    return replace_check(path, kind, error);
+}
+
+enum quench_status quench_comparison_save(const struct quench_comparison *comparison,
+                                          const char *path, struct quench_error *error)
+{
+    struct file_kind kind;
+    TRY(kind_of(path, &kind, error));
+    char *text = NULL;
     size_t length;
-    FILE *stream = open_memstream(text, &length);
-    if (!stream)
-        return FAIL_MEMORY(error);
-    bool written = exports[at].write(comparison, stream);
-    if (fclose(stream) == 0 && written && *text)
-        return QUENCH_OK;
-    free(*text);
-    *text = NULL;
-    return FAIL_MEMORY(error);
+    FILE *stream = open_memstream(&text, &length);
+    bool written = stream && ((const struct export_kind *)kind.context)->write(comparison, stream);
+    enum quench_status status = stream && fclose(stream) == 0 && written && text
+                                    ? replace_save(path, kind, text, error)
+                                    : FAIL_MEMORY(error);
+    free(text);
+    return status;
+}
+
+enum quench_status quench_comparison_json(const struct quench_comparison *comparison, FILE *stream,
+                                          struct quench_error *error)
+{
+    return export_json(comparison, stream)
+               ? QUENCH_OK
+               : FAIL(error, QUENCH_FAILED, "cannot write the report: out of memory, or of room");
 }

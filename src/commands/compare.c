@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -212,39 +211,22 @@ static enum quench_status print_comparison(struct call *call,
     return QUENCH_OK;
 }
 
-static enum quench_status export_file(struct call *call, const struct quench_comparison *comparison,
-                                      const char *path)
+static const char *export_at(const struct call *call, int index)
 {
-    const char *dot = strrchr(path, '.');
-    if (!dot || strchr(dot, '/'))
-        return FAIL_USAGE(call, "--export %s: end the name with .csv, .json or .svg", path);
-    char *text;
-    TRY(quench_comparison_export(comparison, dot + 1, &text, &call->error));
-    FILE *file = fopen(path, "we");
-    bool opened = file != NULL, written = opened && fputs(text, file) != EOF;
-    written &= opened && fclose(file) == 0;
-    int problem = errno;
-    free(text);
-    if (!written)
-        return FAIL(call, opened ? QUENCH_FAILED : QUENCH_BAD_INPUT,
-                    "cannot write %s (%s): choose another place", path, strerror(problem));
-    progress_say("wrote %s", path);
-    return QUENCH_OK;
+    return strcmp(call->settings[index].key, "export") == 0 ? call->settings[index].value : NULL;
 }
 
 static enum quench_status report(struct call *call, const struct quench_comparison *comparison)
 {
-    for (int i = 0; i < call->setting_count; i++)
-        if (strcmp(call->settings[i].key, "export") == 0)
-            TRY(export_file(call, comparison, call->settings[i].value));
-    if (!call->json)
-        return print_comparison(call, comparison);
-    char *text;
-    TRY(quench_comparison_export(comparison, "json", &text, &call->error));
-    fputs(text, stdout);
-    free(text);
-    call->reported = true;
-    return QUENCH_OK;
+    for (int i = 0; i < call->setting_count; i++) {
+        if (export_at(call, i)) {
+            TRY(quench_comparison_save(comparison, export_at(call, i), &call->error));
+            progress_say("wrote %s", export_at(call, i));
+        }
+    }
+    call->reported = call->json;
+    return call->json ? quench_comparison_json(comparison, stdout, &call->error)
+                      : print_comparison(call, comparison);
 }
 
 static enum quench_status compare_runs(struct call *call, int64_t *ids)
@@ -263,6 +245,9 @@ static enum quench_status compare_runs(struct call *call, int64_t *ids)
 
 static enum quench_status compare(struct call *call)
 {
+    for (int i = 0; i < call->setting_count; i++)
+        if (export_at(call, i))
+            TRY(quench_comparison_check_path(export_at(call, i), &call->error));
     int64_t *ids = calloc((size_t)call->operand_count, sizeof *ids);
     enum quench_status status = ids ? compare_runs(call, ids) : FAIL_MEMORY(call);
     free(ids);

@@ -102,6 +102,8 @@ static enum quench_status fit(struct call *call)
     struct quench_fit result;
     bool probed;
     TRY(read_target(call, &target));
+    if (call_value(call, "output"))
+        TRY(quench_recipe_check_path(call_value(call, "output"), &call->error));
     TRY(settings_recipe(call));
     TRY(call_open_model(call, call->operands[0], QUENCH_FETCH_CONFIG));
     TRY(sensitivity_recall(call));

@@ -232,5 +232,5 @@ def test_an_imported_recipe_shows_its_losses_and_is_not_saved_over(terminal, den
     terminal.enter(":load recipe.yaml")
     terminal.expect("q_proj .*W8A16", "not carried over: QuIP")
     terminal.enter(":save recipe.yaml")
-    terminal.expect("exists", absent=["Saved"])
+    terminal.expect("is not a quench recipe", absent=["Saved", "Replace"])
     assert foreign.read_text() == text

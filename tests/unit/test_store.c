@@ -425,12 +425,20 @@ static void module_errors_of_best_are_not_set_against_others(void **state)
     quench_comparison_free(comparison);
 }
 
+static char *exported(const struct quench_comparison *comparison, const char *path)
+{
+    char *text;
+    int64_t length;
+    assert_ok(quench_comparison_save(comparison, path, &error));
+    assert_ok(file_load(path, MIB, &text, &length, &error));
+    return text;
+}
+
 static void exports_survive_gaps_and_odd_names(void **state)
 {
     (void)state;
     struct quench_comparison *comparison = compare_four();
-    char *text;
-    assert_ok(quench_comparison_export(comparison, "json", &text, &error));
+    char *text = exported(comparison, "c.json");
     json_t *report = json_loads(text, 0, NULL);
     json_t *errors =
         json_object_get(json_array_get(json_object_get(report, "modules"), 0), "errors");
@@ -439,17 +447,17 @@ static void exports_survive_gaps_and_odd_names(void **state)
     json_decref(report);
     free(text);
 
-    assert_ok(quench_comparison_export(comparison, "csv", &text, &error));
+    text = exported(comparison, "c.csv");
     assert_contains(text, "\nrun,name,,\"<a, \"\"b\"\">");
     assert_contains(text, "\nrun,kl_mean,,0.3,0.1,0.2,\n");
     assert_contains(text, ".experts.2.down_proj,0,,0.5,,\n");
     free(text);
 
-    assert_ok(quench_comparison_export(comparison, "svg", &text, &error));
+    text = exported(comparison, "c.svg");
     assert_contains(text, "&#60;a, \"b\"&#62;\\x1b\\xff");
     assert_null(strstr(text, "nan"));
     free(text);
-    assert_refused(quench_comparison_export(comparison, "png", &text, &error), "csv, json or svg");
+    assert_refused(quench_comparison_save(comparison, "c.png", &error), ".csv, .json or .svg");
     quench_comparison_free(comparison);
 }
 

@@ -41,10 +41,11 @@ void act_save(struct app *app, const char *name)
         dialog_prompt(app, act_save, "Save the recipe as", own ? own : "recipe.yaml");
         return;
     }
+    struct quench_error error;
     char *path = text_expand_home(name);
     if (own && strcmp(own, path) == 0)
         write_recipe(app, path);
-    else if (*path)
+    else if (*path && app_check(app, quench_recipe_check_path(path, &error), &error))
         dialog_guard_file(app, write_recipe, path);
     free(path);
 }

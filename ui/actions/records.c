@@ -1,5 +1,4 @@
 /* Runs as records: naming, deleting, forking, comparing and exporting them. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "ui/actions/actions.h"
@@ -116,34 +115,17 @@ void act_compare(struct app *app, IGNORED)
         app_log_command(app, compare_command(app->history.comparison));
 }
 
-static bool write_text(const char *path, const char *text)
-{
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return false;
-    bool written = fputs(text, file) >= 0;
-    return fclose(file) == 0 && written;
-}
-
 static void write_export(struct app *app, const char *path)
 {
     const struct quench_comparison *comparison = app->history.comparison;
-    const char *kind = text_after_last(path, '.');
     struct quench_error error;
-    char *text = NULL;
-    if (!comparison ||
-        !app_check(app, quench_comparison_export(comparison, kind, &text, &error), &error))
+    if (!comparison || !app_check(app, quench_comparison_save(comparison, path, &error), &error))
         return;
-    if (write_text(path, text)) {
-        char *command = compare_command(comparison), *word = shell_word(path);
-        app_say(app, STYLE_GOOD, "✓ Wrote %s.", path);
-        app_log_command(app, must_format("%s --export %s", command, word));
-        free(command);
-        free(word);
-    } else {
-        app_say(app, STYLE_BAD, "✗ Cannot write %s: %s.", path, strerror(errno));
-    }
-    free(text);
+    char *command = compare_command(comparison), *word = shell_word(path);
+    app_say(app, STYLE_GOOD, "✓ Wrote %s.", path);
+    app_log_command(app, must_format("%s --export %s", command, word));
+    free(command);
+    free(word);
 }
 
 void act_export(struct app *app, const char *name)
@@ -155,7 +137,9 @@ void act_export(struct app *app, const char *name)
         dialog_add_choice(app, "comparison.svg", "the plots");
         return;
     }
+    struct quench_error error;
     char *path = text_expand_home(name);
-    dialog_guard_file(app, write_export, path);
+    if (app_check(app, quench_comparison_check_path(path, &error), &error))
+        dialog_guard_file(app, write_export, path);
     free(path);
 }
