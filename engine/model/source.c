@@ -9,6 +9,7 @@
 #include "engine/model/precision.h"
 #include "engine/model/settings.h"
 #include "engine/model/shards.h"
+#include "engine/model/tensor_list.h"
 
 static enum quench_status read_config(struct quench_model *model, struct quench_error *error)
 {
@@ -65,6 +66,8 @@ static enum quench_status open_weights(struct quench_model *model, enum quench_f
 {
     enum quench_status status = checkpoint_open(model->folder, &model->checkpoint, error);
     model->info.has_weights = status == QUENCH_OK;
+    if (status == QUENCH_OK)
+        return checkpoint_unwrap(&model->checkpoint, error);
     if (status != QUENCH_BAD_INPUT || fetch == QUENCH_FETCH_WEIGHTS)
         return status;
     struct shard_list shards;
@@ -135,7 +138,8 @@ static enum quench_status open_from_hub(struct quench_model *model, struct hub *
     TRY(hub_fetch_headers(hub, &headers, error));
     enum quench_status status = checkpoint_open_headers(headers, &model->checkpoint, error);
     free(headers);
-    return status;
+    TRY(status);
+    return checkpoint_unwrap(&model->checkpoint, error);
 }
 
 enum quench_status source_open(struct quench_model *model, const char *source,

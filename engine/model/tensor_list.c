@@ -77,3 +77,82 @@ void tensor_list_free(struct tensor_list *list)
     free(list->names.text);
     *list = (struct tensor_list){0};
 }
+
+/* These wrap the whole model, so they start every name. */
+static const char *const OUTER_WRAPPERS[] = {"module.", "_module.", "_forward_module.",
+                                             "base_model.model."};
+/* These wrap any module. */
+static const char *const WRAPPERS[] = {"_orig_mod.", "_fsdp_wrapped_module.",
+                                       "_checkpoint_wrapped_module.", "base_layer."};
+/* PEFT keeps a layer's own weights under these, and the adapter's beside them. */
+static const char *const ADAPTED[] = {".base_layer.", ".original_module."};
+
+static size_t wrapper_length(const char *name, const char *const *wrappers, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (string_starts_with(name, wrappers[i]))
+            return strlen(wrappers[i]);
+    return 0;
+}
+
+/* Names are sorted, so an adapter's tensor lies next to one of its layer's. */
+static const char *adapter_beside(const struct checkpoint *checkpoint, int index)
+{
+    const char *name = checkpoint->tensors[index].name;
+    for (int i = 0; i < COUNT_OF(ADAPTED); i++) {
+        const char *word = strstr(name, ADAPTED[i]);
+        for (int j = index ? index - 1 : 1; word && j <= index + 1 && j < checkpoint->tensor_count;
+             j++) {
+            const char *other = checkpoint->tensors[j].name;
+            if (strncmp(name, other, (size_t)(word + 1 - name)) == 0 && !strstr(other, ADAPTED[i]))
+                return other;
+        }
+    }
+    return NULL;
+}
+
+static bool unwrap_name(char *name)
+{
+    bool changed = false;
+    for (char *word = name, *dot; (dot = strchr(word, '.'));) {
+        size_t length = wrapper_length(word, WRAPPERS, COUNT_OF(WRAPPERS));
+        if (length)
+            memmove(word, word + length, strlen(word + length) + 1);
+        else
+            word = dot + 1;
+        changed |= length > 0;
+    }
+    return changed;
+}
+
+enum quench_status checkpoint_unwrap(struct checkpoint *checkpoint, struct quench_error *error)
+{
+    struct tensor *tensors = checkpoint->tensors;
+    int count = checkpoint->tensor_count;
+    for (int i = 0; i < count; i++)
+        if (adapter_beside(checkpoint, i))
+            return FAIL_INPUT(error,
+                              "%s is of a PEFT adapter, stored beside %s without its settings: "
+                              "save the model after merge_and_unload, or give the base model and "
+                              "--adapter",
+                              adapter_beside(checkpoint, i), tensors[i].name);
+    bool changed = false;
+    for (int i = 0; i < count; i++)
+        changed |= unwrap_name(checkpoint->names + (tensors[i].name - checkpoint->names));
+    if (changed)
+        qsort(tensors, (size_t)count, sizeof *tensors, by_name);
+    for (int i = 1; changed && i < count; i++)
+        if (strcmp(tensors[i - 1].name, tensors[i].name) == 0)
+            return FAIL_INPUT(error,
+                              "%s is stored twice, once under a wrapper's prefix such as %s: "
+                              "remove the stale copy",
+                              tensors[i].name, WRAPPERS[0]);
+    while (count) {
+        size_t length = wrapper_length(tensors[0].name, OUTER_WRAPPERS, COUNT_OF(OUTER_WRAPPERS));
+        if (!length || strncmp(tensors[0].name, tensors[count - 1].name, length) != 0)
+            break;
+        for (int i = 0; i < count; i++)
+            tensors[i].name += length;
+    }
+    return QUENCH_OK;
+}
