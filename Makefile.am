@@ -26,6 +26,7 @@ include kernels/build.am
 include engine/hub/build.am
 include engine/model/build.am
 include engine/text/build.am
+include engine/worker/build.am
 include engine/forward/build.am
 include engine/quant/build.am
 include engine/formats/build.am
@@ -35,6 +36,7 @@ include engine/recipe/build.am
 include engine/audit/build.am
 include engine/team/build.am
 include engine/pipeline/build.am
+include engine/convert/build.am
 include engine/eval/build.am
 include engine/plan/build.am
 include engine/store/build.am

@@ -2,9 +2,9 @@
 
 #include "engine/base/hash.h"
 #include "engine/eval/scoreboard.h"
-#include "engine/pipeline/blame.h"
 #include "engine/pipeline/head.h"
 #include "engine/pipeline/phase.h"
+#include "engine/pipeline/trace_nan.h"
 
 static enum quench_status read_rows(const void *reader, int module, int64_t first_row, int64_t rows,
                                     void *values, enum element *type, struct quench_error *error)
@@ -60,34 +60,34 @@ static void score_block(struct scoring *scoring, struct block block)
     device->download(device, scoring->host_scores, scoring->scores, bytes);
 }
 
-static void tally_block(const struct scoring *scoring, struct block block, int64_t score_from,
-                        struct scoreboard *board)
+static void record_block(const struct scoring *scoring, struct block block, int64_t score_from,
+                         struct scoreboard *board)
 {
     struct pipeline *pipeline = scoring->pipeline;
     for (int64_t sample = 0; sample < block.samples; sample++)
         for (int64_t row = block.starts[sample] + score_from - 1;
              row + 1 < block.starts[sample + 1]; row++)
             if (!scoreboard_add(board, &scoring->host_scores[row - block.starts[0]]))
-                blame_non_finite(pipeline, pipeline->setup.model->decoder->head, row);
+                trace_nan(pipeline, pipeline->setup.model->decoder->head, row);
 }
 
-static void score(struct evaluation *evaluation, struct track tracks[2], struct room room)
+static void score(struct evaluation *evaluation, struct model_state models[2], struct arenas arenas)
 {
-    struct pipeline *pipeline = tracks[0].pipeline;
+    struct pipeline *pipeline = models[0].pipeline;
     int64_t tokens = pipeline->setup.tokens;
     struct scoring scoring = {.pipeline = pipeline};
     for (int i = 0; i < 2; i++)
-        scoring.heads[i] = head_open(&tracks[i], &room);
-    scoring.scores = room_buffer(&room, QUENCH_USE_WORKSPACE,
-                                 pipeline->capacity * (int64_t)sizeof(struct score));
-    scoring.targets = room_words(&room, pipeline->capacity);
-    scoring.host_scores = ROOM_HOST(&room, struct score, pipeline->capacity);
-    struct scoreboard board = {.divergences = ROOM_HOST(&room, float, tokens)};
-    phase_begin(pipeline, &room, "scoring", phase_forward_cost(&tracks[0].forward, 2 * tokens));
+        scoring.heads[i] = head_open(&models[i], &arenas);
+    scoring.scores = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE,
+                                   pipeline->capacity * (int64_t)sizeof(struct score));
+    scoring.targets = arenas_words(&arenas, pipeline->capacity);
+    scoring.host_scores = ARENAS_HOST(&arenas, struct score, pipeline->capacity);
+    struct scoreboard board = {.divergences = ARENAS_HOST(&arenas, float, tokens)};
+    phase_begin(pipeline, &arenas, "scoring", phase_forward_cost(&models[0].forward, 2 * tokens));
     for (struct block block = {0}; pipeline_next_block(pipeline, &block);) {
         score_block(&scoring, block);
         if (worker_ready(&pipeline->worker))
-            tally_block(&scoring, block, evaluation->score_from, &board);
+            record_block(&scoring, block, evaluation->score_from, &board);
     }
     if (!worker_ready(&pipeline->worker))
         return;
@@ -96,15 +96,15 @@ static void score(struct evaluation *evaluation, struct track tracks[2], struct 
         hash_number(pipeline->samples->fingerprint, (uint64_t)evaluation->score_from);
 }
 
-static void walk(struct pipeline *pipeline, struct room room, void *context)
+static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     struct evaluation *evaluation = context;
-    struct track tracks[2];
-    tracks[0] = track_open(pipeline, &room, weight_source_of_model(pipeline->setup.model));
-    tracks[1] = track_open(pipeline, &room, weight_source_of_reader(evaluation->quantized));
+    struct model_state models[2];
+    models[0] = model_state_open(pipeline, &arenas, weight_source_of_model(pipeline->setup.model));
+    models[1] = model_state_open(pipeline, &arenas, weight_source_of_reader(evaluation->quantized));
     for (int i = 0; i < 2; i++)
-        track_run(&tracks[i], room);
-    score(evaluation, tracks, room);
+        model_state_run(&models[i], arenas);
+    score(evaluation, models, arenas);
 }
 
 struct task evaluation_task(struct evaluation *evaluation)

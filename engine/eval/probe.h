@@ -8,11 +8,11 @@
 #ifndef QUENCH_EVAL_PROBE_H
 #define QUENCH_EVAL_PROBE_H
 
-#include "engine/eval/lanes.h"
+#include "engine/eval/replicas.h"
 #include "engine/eval/sensitivity.h"
 
 struct probe_order {
-    struct lanes lanes;         /* the pipeline's samples must be these very ones */
+    struct replicas replicas;   /* the pipeline's samples must be these very ones */
     struct quench_probe *probe; /* from sensitivity_new; filled in */
 };
 

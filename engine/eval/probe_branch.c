@@ -29,67 +29,67 @@ double probing_take_error(const struct probing *probing, enum route route)
     return probing_energy(probing, error);
 }
 
-struct rehearsal probing_rehearse(struct probing *probing, struct room *room,
-                                  struct rehearsal rehearsal)
+struct trial probing_trial(struct probing *probing, struct arenas *arenas, struct trial trial)
 {
-    rehearsal.ratios = &probing->probe->ratios[probing->probe->sites[rehearsal.module]];
-    rehearse(probing->pipeline, room, &rehearsal);
-    return rehearsal;
+    trial.ratios = &probing->probe->ratios[probing->probe->sites[trial.module]];
+    trial_run(probing->pipeline, arenas, &trial);
+    return trial;
 }
 
-void probing_cross(struct probing *probing, struct room room, const struct examined *examined,
+void probing_cross(struct probing *probing, struct arenas arenas, const struct examined *examined,
                    struct weight_source source, struct matrix out)
 {
-    struct worker *worker = room.worker;
+    struct worker *worker = arenas.worker;
     struct device *device = worker->device;
-    struct track track = lanes_focus(probing->lanes, &probing->before, 0, out.rows);
+    struct model_state model_state =
+        replicas_focus(probing->replicas, &probing->before, 0, out.rows);
     if (worker_ready(worker) && examined->own)
         device->clear(device, out.data, 4 * out.rows * out.columns);
     else if (worker_ready(worker))
-        DEVICE_RUN(device, convert, .out = out, .in = stream_load(&track.states, 0, out.rows),
-                   .scale = 1);
-    track.states = (struct stream){.worker = worker, .rows = out.rows, .held = out};
-    track.forward.source = source;
-    passes_cross(&(struct crossing){.track = &track,
+        DEVICE_RUN(device, convert, .out = out,
+                   .in = activations_load(&model_state.states, 0, out.rows), .scale = 1);
+    model_state.states = (struct activations){.worker = worker, .rows = out.rows, .held = out};
+    model_state.forward.source = source;
+    passes_cross(&(struct crossing){.model_state = &model_state,
                                     .branch = &examined->branch,
                                     .selection = examined->own},
-                 room);
+                 arenas);
 }
 
-static void examine_module(struct probing *probing, struct room room,
-                           const struct examined *examined, struct rehearsal rehearsal,
-                           enum route route)
+static void examine_module(struct probing *probing, struct arenas arenas,
+                           const struct examined *examined, struct trial trial, enum route route)
 {
-    rehearsal = probing_rehearse(probing, &room, rehearsal);
+    trial = probing_trial(probing, &arenas, trial);
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        probing_cross(probing, room, examined,
-                      weight_source_of_disturbance(&rehearsal.disturbances[noise]),
+        probing_cross(probing, arenas, examined,
+                      weight_source_of_injected_error(&trial.injected_errors[noise]),
                       probing->disturbed);
-        probing->probe->divergences[rehearsal.module][noise] =
+        probing->probe->divergences[trial.module][noise] =
             (float)probing_take_error(probing, route);
     }
 }
 
-static void examine_stage(struct probing *probing, struct room room,
+static void examine_stage(struct probing *probing, struct arenas arenas,
                           const struct examined *examined, const struct stage *stage)
 {
-    struct lanes *lanes = probing->lanes;
-    struct track others = lanes_focus(lanes, &probing->before, lanes->tokens, lanes->other_tokens);
+    struct replicas *replicas = probing->replicas;
+    struct model_state others =
+        replicas_focus(replicas, &probing->before, replicas->tokens, replicas->other_tokens);
     struct crossing crossing = {
-        .track = &others, .branch = &examined->branch, .selection = examined->others};
+        .model_state = &others, .branch = &examined->branch, .selection = examined->others};
     struct observation seen;
-    observation_make(&seen, &crossing, &room, stage);
+    observation_make(&seen, &crossing, &arenas, stage);
     for (int i = 0; i < stage->module_count; i++)
-        examine_module(probing, room, examined,
-                       (struct rehearsal){.module = stage->modules[i],
-                                          .seen = &seen,
-                                          .factoring = &seen.factoring,
-                                          .share = examined->share},
+        examine_module(probing, arenas, examined,
+                       (struct trial){.module = stage->modules[i],
+                                      .seen = &seen,
+                                      .factoring = &seen.factoring,
+                                      .share = examined->share},
                        stage->input == INPUT_INNER ? ROUTE_OUTER : ROUTE_INNER);
 }
 
-void probing_examine(struct probing *probing, struct room room, const struct examined *examined)
+void probing_examine(struct probing *probing, struct arenas arenas, const struct examined *examined)
 {
-    for (int i = 0; i < examined->branch.stage_count && room.worker->status == QUENCH_OK; i++)
-        examine_stage(probing, room, examined, &examined->branch.stages[i]);
+    for (int i = 0; i < examined->branch.stage_count && arenas.worker->status == QUENCH_OK; i++)
+        examine_stage(probing, arenas, examined, &examined->branch.stages[i]);
 }

@@ -6,8 +6,8 @@
 
 #include "engine/eval/probing.h"
 #include "engine/forward/router.h"
-#include "engine/pipeline/blame.h"
 #include "engine/pipeline/phase.h"
+#include "engine/pipeline/trace_nan.h"
 
 enum { SAMPLED_EXPERTS = 3, EXPERT_ROLES = 4 };
 /* Other text wakes other experts, so this much of each one's energy is the layer's mean. */
@@ -17,7 +17,7 @@ struct mixture {
     struct probing *probing;
     const struct decoder_layer *layer;
     const struct routing *routing;
-    struct stream normed;
+    struct activations normed;
     struct choice *choices; /* [tokens, active experts] */
     float *shared_gates;
     struct hessian prior;
@@ -29,30 +29,31 @@ static void route_block(struct mixture *mixture, const struct router *router, st
                         int64_t first)
 {
     struct pipeline *pipeline = mixture->probing->pipeline;
-    struct matrix normed = stream_place(&mixture->normed, first, in.rows);
+    struct matrix normed = activations_window(&mixture->normed, first, in.rows);
     DEVICE_RUN(pipeline->worker.device, convert, .out = normed, .in = in, .scale = 1);
     int64_t bad_row =
         router_apply(router, in, mixture->choices + first * mixture->routing->active_count,
                      mixture->shared_gates + first);
     if (bad_row >= 0)
-        blame_non_finite(pipeline, mixture->layer->router, first + bad_row);
-    int64_t held_out = max64(mixture->probing->lanes->tokens - first, 0);
+        trace_nan(pipeline, mixture->layer->router, first + bad_row);
+    int64_t held_out = max64(mixture->probing->replicas->tokens - first, 0);
     if (held_out < in.rows)
         hessian_add(&mixture->prior, matrix_rows(normed, held_out, in.rows - held_out));
-    stream_store(&mixture->normed, first, in.rows);
+    activations_store(&mixture->normed, first, in.rows);
 }
 
-static void route(struct mixture *mixture, struct room room, struct track *track)
+static void route(struct mixture *mixture, struct arenas arenas, struct model_state *model_state)
 {
-    struct forward *forward = &track->forward;
-    struct norm norm = norm_open(forward, &room, mixture->layer->mlp_norm);
-    struct matrix exact = forward_activations(forward, &room, ELEMENT_F32, norm.width);
-    struct router router = router_open(forward, &room, mixture->layer);
-    forward->tally.flops_per_token += (double)(norm.width * norm.width);
-    phase_begin(track->pipeline, &room, "routing", phase_forward_cost(forward, track->states.rows));
-    for (struct block block = {0}; pipeline_next_block(track->pipeline, &block);) {
+    struct forward *forward = &model_state->forward;
+    struct norm norm = norm_open(forward, &arenas, mixture->layer->mlp_norm);
+    struct matrix exact = forward_buffer(forward, &arenas, ELEMENT_F32, norm.width);
+    struct router router = router_open(forward, &arenas, mixture->layer);
+    forward->token_cost.flops_per_token += (double)(norm.width * norm.width);
+    phase_begin(model_state->pipeline, &arenas, "routing",
+                phase_forward_cost(forward, model_state->states.rows));
+    for (struct block block = {0}; pipeline_next_block(model_state->pipeline, &block);) {
         struct matrix in = matrix_rows(exact, 0, block_tokens(block));
-        norm_apply(&norm, stream_load(&track->states, block.starts[0], in.rows), in);
+        norm_apply(&norm, activations_load(&model_state->states, block.starts[0], in.rows), in);
         route_block(mixture, &router, in, block.starts[0]);
     }
 }
@@ -91,7 +92,7 @@ static void select_among(const struct mixture *mixture, int expert, int64_t firs
 }
 
 /* Leaves the expert's output in `clean`. */
-static struct examined cross_expert(struct mixture *mixture, struct room room, int expert)
+static struct examined cross_expert(struct mixture *mixture, struct arenas arenas, int expert)
 {
     struct probing *probing = mixture->probing;
     const struct quench_model *model = probing->pipeline->setup.model;
@@ -100,18 +101,18 @@ static struct examined cross_expert(struct mixture *mixture, struct room room, i
         branch_of_mlp(model, layer, expert == NONE ? &layer->dense : &layer->experts[expert]),
         &mixture->others, &mixture->own, 1};
     probing->pipeline->position.expert = expert;
-    select_among(mixture, expert, 0, probing->lanes->tokens, &mixture->own);
-    probing_cross(probing, room, &examined, weight_source_of_model(model), probing->clean);
+    select_among(mixture, expert, 0, probing->replicas->tokens, &mixture->own);
+    probing_cross(probing, arenas, &examined, weight_source_of_model(model), probing->clean);
     return examined;
 }
 
-static void examine_expert(struct mixture *mixture, struct room room, int expert, double share)
+static void examine_expert(struct mixture *mixture, struct arenas arenas, int expert, double share)
 {
-    const struct lanes *lanes = mixture->probing->lanes;
-    struct examined examined = cross_expert(mixture, room, expert);
+    const struct replicas *replicas = mixture->probing->replicas;
+    struct examined examined = cross_expert(mixture, arenas, expert);
     examined.share = share;
-    select_among(mixture, expert, lanes->tokens, lanes->other_tokens, &mixture->others);
-    probing_examine(mixture->probing, room, &examined);
+    select_among(mixture, expert, replicas->tokens, replicas->other_tokens, &mixture->others);
+    probing_examine(mixture->probing, arenas, &examined);
 }
 
 static int module_in_role(const struct feed_forward *expert, int role)
@@ -126,30 +127,30 @@ static int marks_below(double reached, double total)
 }
 
 /* Experts are drawn in proportion to their energy, so the plain mean of their shares is right. */
-static void examine_routed(struct mixture *mixture, struct room room)
+static void examine_routed(struct mixture *mixture, struct arenas arenas)
 {
     struct probing *probing = mixture->probing;
     float(*divergences)[NOISE_COUNT] = probing->probe->divergences;
     const struct feed_forward *experts = mixture->layer->experts;
     int count = mixture->routing->expert_count;
     double total = 0, reached = 0, shares[EXPERT_ROLES][NOISE_COUNT] = {0};
-    for (int i = 0; i < count && worker_ready(room.worker); i++) {
-        cross_expert(mixture, room, i);
+    for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
+        cross_expert(mixture, arenas, i);
         total += mixture->energies[i] = probing_energy(probing, probing->clean);
     }
-    for (int i = 0; i < count && worker_ready(room.worker); i++) {
+    for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
         int before = marks_below(reached, total);
         reached += mixture->energies[i];
         double weight = (double)(marks_below(reached, total) - before) / SAMPLED_EXPERTS;
         if (weight <= 0)
             continue;
-        examine_expert(mixture, room, i, weight);
+        examine_expert(mixture, arenas, i, weight);
         for (int role = 0; role < EXPERT_ROLES; role++)
             for (int noise = 0, module = module_in_role(&experts[i], role);
                  module != NONE && noise < NOISE_COUNT; noise++)
                 shares[role][noise] += weight * divergences[module][noise] / mixture->energies[i];
     }
-    for (int i = 0; i < count && worker_ready(room.worker); i++) {
+    for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
         double energy = (1 - SHARED_ENERGY) * mixture->energies[i] + SHARED_ENERGY * total / count;
         for (int role = 0; role < EXPERT_ROLES; role++)
             for (int noise = 0, module = module_in_role(&experts[i], role);
@@ -158,46 +159,46 @@ static void examine_routed(struct mixture *mixture, struct room room)
     }
 }
 
-static void count_routed(struct mixture *mixture, struct room room)
+static void count_routed(struct mixture *mixture, struct arenas arenas)
 {
     struct pipeline *pipeline = mixture->probing->pipeline;
     pipeline->repeats = mixture->routing->expert_count;
-    cross_expert(mixture, room, 0);
+    cross_expert(mixture, arenas, 0);
     pipeline->repeats = SAMPLED_EXPERTS;
-    examine_expert(mixture, room, 0, 0);
+    examine_expert(mixture, arenas, 0, 0);
     pipeline->repeats = 1;
 }
 
-static struct selection selection_open(struct room *room, const struct stream *normed,
+static struct selection selection_open(struct arenas *arenas, const struct activations *normed,
                                        int64_t tokens)
 {
     return (struct selection){.normed = normed,
-                              .tokens = ROOM_HOST(room, int32_t, tokens),
-                              .gates = ROOM_HOST(room, float, tokens)};
+                              .tokens = ARENAS_HOST(arenas, int32_t, tokens),
+                              .gates = ARENAS_HOST(arenas, float, tokens)};
 }
 
-void probing_examine_experts(struct probing *probing, struct room room,
+void probing_examine_experts(struct probing *probing, struct arenas arenas,
                              const struct decoder_layer *layer)
 {
     struct pipeline *pipeline = probing->pipeline;
-    struct lanes *lanes = probing->lanes;
+    struct replicas *replicas = probing->replicas;
     int64_t tokens = probing->before.states.rows, width = probing->clean.columns;
-    struct track track = lanes_focus(lanes, &probing->before, 0, tokens);
-    struct mixture mixture = {probing, layer, .routing = &track.forward.decoder->routing};
-    mixture.normed =
-        stream_open(pipeline, &room, ELEMENT_BF16, width, pipeline->setup.strategy.spill_states);
-    mixture.choices = ROOM_HOST(&room, struct choice, mixture.routing->active_count * tokens);
-    mixture.shared_gates = ROOM_HOST(&room, float, tokens);
-    mixture.prior = hessian_open(&room, width, pipeline->capacity);
-    mixture.own = selection_open(&room, &mixture.normed, lanes->tokens);
-    mixture.others = selection_open(&room, &mixture.normed, lanes->other_tokens);
-    mixture.energies = ROOM_HOST(&room, double, mixture.routing->expert_count);
-    route(&mixture, room, &track);
+    struct model_state model_state = replicas_focus(replicas, &probing->before, 0, tokens);
+    struct mixture mixture = {probing, layer, .routing = &model_state.forward.decoder->routing};
+    mixture.normed = activations_open(pipeline, &arenas, ELEMENT_BF16, width,
+                                      pipeline->setup.strategy.spill_states);
+    mixture.choices = ARENAS_HOST(&arenas, struct choice, mixture.routing->active_count * tokens);
+    mixture.shared_gates = ARENAS_HOST(&arenas, float, tokens);
+    mixture.prior = hessian_open(&arenas, width, pipeline->capacity);
+    mixture.own = selection_open(&arenas, &mixture.normed, replicas->tokens);
+    mixture.others = selection_open(&arenas, &mixture.normed, replicas->other_tokens);
+    mixture.energies = ARENAS_HOST(&arenas, double, mixture.routing->expert_count);
+    route(&mixture, arenas, &model_state);
     if (pipeline_counting(pipeline))
-        count_routed(&mixture, room);
+        count_routed(&mixture, arenas);
     else
-        examine_routed(&mixture, room);
+        examine_routed(&mixture, arenas);
     if (layer->dense.down != NONE)
-        examine_expert(&mixture, room, NONE, 1);
+        examine_expert(&mixture, arenas, NONE, 1);
     pipeline->position.expert = NONE;
 }

@@ -3,43 +3,43 @@
 
 #include "engine/eval/probing.h"
 #include "engine/eval/scoreboard.h"
-#include "engine/pipeline/blame.h"
 #include "engine/pipeline/head.h"
 #include "engine/pipeline/phase.h"
+#include "engine/pipeline/trace_nan.h"
 
 /* The clean logits are computed once for so many lanes. */
-enum { LANES_AT_ONCE = 9 };
+enum { REPLICAS_AT_ONCE = 9 };
 
 static double mean_divergence(struct pipeline *pipeline, struct scoreboard board,
                               const struct score *scores, int64_t tokens)
 {
     for (int64_t t = 0; t < tokens; t++)
         if (!scoreboard_add(&board, &scores[t]))
-            blame_non_finite(pipeline, pipeline->setup.model->decoder->head, t);
+            trace_nan(pipeline, pipeline->setup.model->decoder->head, t);
     return board.sum / (double)tokens;
 }
 
 /* The tracks share one source of weights, and so one head. */
-static void score_tracks(struct probing *probing, struct room room, struct track *tracks, int count,
-                         double *divergences)
+static void score_models(struct probing *probing, struct arenas arenas, struct model_state *models,
+                         int count, double *divergences)
 {
     struct pipeline *pipeline = probing->pipeline;
     struct device *device = pipeline->worker.device;
     const struct decoder *decoder = pipeline->setup.model->decoder;
-    int64_t tokens = probing->lanes->tokens, bytes = tokens * (int64_t)sizeof(struct score);
-    struct track clean = lanes_focus(probing->lanes, &probing->all, 0, tokens);
-    struct head reference = head_open(&clean, &room), heads[LANES_AT_ONCE];
-    heads[0] = head_open(&tracks[0], &room);
+    int64_t tokens = probing->replicas->tokens, bytes = tokens * (int64_t)sizeof(struct score);
+    struct model_state clean = replicas_focus(probing->replicas, &probing->all, 0, tokens);
+    struct head reference = head_open(&clean, &arenas), heads[REPLICAS_AT_ONCE];
+    heads[0] = head_open(&models[0], &arenas);
     for (int i = 1; i < count; i++) {
         heads[i] = heads[0];
-        heads[i].track = &tracks[i];
-        heads[i].normed =
-            room_matrix(&room, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16, tokens, decoder->hidden_size);
+        heads[i].model_state = &models[i];
+        heads[i].normed = arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16, tokens,
+                                        decoder->hidden_size);
     }
-    struct buffer scores = room_buffer(&room, QUENCH_USE_WORKSPACE, count * bytes);
-    struct score *host_scores = ROOM_HOST(&room, struct score, tokens);
-    struct scoreboard board = {.divergences = ROOM_HOST(&room, float, tokens)};
-    phase_begin(pipeline, &room, "scoring",
+    struct buffer scores = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, count * bytes);
+    struct score *host_scores = ARENAS_HOST(&arenas, struct score, tokens);
+    struct scoreboard board = {.divergences = ARENAS_HOST(&arenas, float, tokens)};
+    phase_begin(pipeline, &arenas, "scoring",
                 phase_forward_cost(&clean.forward, (1 + count) * tokens));
     if (!worker_ready(&pipeline->worker))
         return;
@@ -66,42 +66,43 @@ static void score_tracks(struct probing *probing, struct room room, struct track
 }
 
 /* A tied head is stored as the embedding, which no method calibrates. */
-static void examine_head(struct probing *probing, struct room room)
+static void examine_head(struct probing *probing, struct arenas arenas)
 {
     const struct quench_model *model = probing->pipeline->setup.model;
-    struct lanes *lanes = probing->lanes;
+    struct replicas *replicas = probing->replicas;
     int head = model->decoder->head;
     bool tied = model->modules[head].about.tied;
     struct branch branch = branch_of_head(model);
-    struct track track = lanes_focus(lanes, &probing->all, lanes->tokens, lanes->other_tokens);
+    struct model_state model_state =
+        replicas_focus(replicas, &probing->all, replicas->tokens, replicas->other_tokens);
     struct observation seen;
-    observation_make(&seen, &(struct crossing){.track = &track, .branch = &branch}, &room,
-                     &branch.stages[0]);
-    struct rehearsal rehearsal = probing_rehearse(
-        probing, &room,
-        (struct rehearsal){
+    observation_make(&seen, &(struct crossing){.model_state = &model_state, .branch = &branch},
+                     &arenas, &branch.stages[0]);
+    struct trial trial = probing_trial(
+        probing, &arenas,
+        (struct trial){
             .module = head, .seen = &seen, .factoring = tied ? NULL : &seen.factoring, .share = 1});
     double divergence = 0;
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        track = lanes_focus(lanes, &probing->all, 0, lanes->tokens);
-        track.forward.source = weight_source_of_disturbance(&rehearsal.disturbances[noise]);
+        model_state = replicas_focus(replicas, &probing->all, 0, replicas->tokens);
+        model_state.forward.source = weight_source_of_injected_error(&trial.injected_errors[noise]);
         if (noise == NOISE_ROUNDED || !tied)
-            score_tracks(probing, room, &track, 1, &divergence);
+            score_models(probing, arenas, &model_state, 1, &divergence);
         probing->probe->divergences[head][noise] = (float)divergence;
     }
 }
 
-void probing_score(struct probing *probing, struct room room, double divergences[MOST_LANES])
+void probing_score(struct probing *probing, struct arenas arenas, double divergences[MOST_REPLICAS])
 {
-    struct lanes *lanes = probing->lanes;
+    struct replicas *replicas = probing->replicas;
     probing->pipeline->position.layer = NONE;
-    examine_head(probing, room);
-    for (int first = 0; first < lanes_count(lanes); first += LANES_AT_ONCE) {
-        struct track tracks[LANES_AT_ONCE];
-        int count = (int)min64(LANES_AT_ONCE, lanes_count(lanes) - first);
+    examine_head(probing, arenas);
+    for (int first = 0; first < replicas_count(replicas); first += REPLICAS_AT_ONCE) {
+        struct model_state models[REPLICAS_AT_ONCE];
+        int count = (int)min64(REPLICAS_AT_ONCE, replicas_count(replicas) - first);
         for (int i = 0; i < count; i++)
-            tracks[i] = lanes_focus(lanes, &probing->all, lanes_first_token(lanes, first + i),
-                                    lanes->tokens);
-        score_tracks(probing, room, tracks, count, divergences + first);
+            models[i] = replicas_focus(replicas, &probing->all,
+                                       replicas_first_token(replicas, first + i), replicas->tokens);
+        score_models(probing, arenas, models, count, divergences + first);
     }
 }

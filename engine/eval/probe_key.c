@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/hash.h"
-#include "engine/eval/lanes.h"
+#include "engine/eval/replicas.h"
 #include "engine/eval/sensitivity.h"
 #include "engine/recipe/recipe.h"
 #include "engine/text/sources.h"
@@ -42,7 +42,7 @@ uint64_t quench_probe_key(const struct quench_model *model, const struct quench_
 int64_t sensitivity_tokens_offered(const struct quench_recipe *recipe)
 {
     return min64(recipe_integer(recipe, KEY_SAMPLES) * recipe_integer(recipe, KEY_SEQ_LEN),
-                 lanes_useful_tokens());
+                 replicas_useful_tokens());
 }
 
 bool quench_probe_suffices(const struct quench_probe *probe, const struct quench_recipe *recipe)

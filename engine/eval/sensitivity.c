@@ -100,8 +100,9 @@ static enum manner manner_of(const struct method *method)
 
 struct treatment treatment_of_reference(const struct method *method)
 {
-    return (struct treatment){.grid = {REFERENCE_YARDSTICK, method->pull > 0 ? LEFT_BY_PULL : 1},
-                              .manner = manner_of(method)};
+    return (struct treatment){
+        .grid = {REFERENCE_YARDSTICK, method->cross_term > 0 ? LEFT_BY_PULL : 1},
+        .manner = manner_of(method)};
 }
 
 struct treatment treatment_of(const struct scheme *scheme, const struct method *method)

@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-struct latent latent_open(struct forward *forward, struct room *room, int module, int norm)
+struct latent latent_open(struct forward *forward, struct arenas *arenas, int module, int norm)
 {
-    struct latent latent = {.projection = linear_open(forward, room, module)};
-    latent.norm = norm_open(forward, room, norm);
+    struct latent latent = {.projection = linear_open(forward, arenas, module)};
+    latent.norm = norm_open(forward, arenas, norm);
     latent.norm.epsilon = forward->decoder->latent_norm_epsilon;
-    latent.projected = forward_activations(forward, room, ELEMENT_F32, latent.projection.rows);
+    latent.projected = forward_buffer(forward, arenas, ELEMENT_F32, latent.projection.rows);
     return latent;
 }
 
@@ -24,13 +24,14 @@ static bool uses_long_frequencies(const struct rope *rope, int64_t sample_length
 }
 
 /* Row p is position p; with long frequencies, row longest + p is position p of a long sample. */
-static struct matrix rope_table_open(struct forward *forward, struct room *room,
+static struct matrix rope_table_open(struct forward *forward, struct arenas *arenas,
                                      const struct rope *rope)
 {
     struct worker *worker = forward->worker;
     int64_t rows = forward->longest * (uses_long_frequencies(rope, forward->longest) ? 2 : 1);
     int64_t pairs = rope->width / 2;
-    struct matrix table = room_matrix(room, QUENCH_USE_WORKSPACE, ELEMENT_F32, rows, rope->width);
+    struct matrix table =
+        arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, rows, rope->width);
     int64_t step = worker->staging_bytes / (rope->width * (int64_t)sizeof(float));
     for (int64_t first = 0; first < rows && worker_ready(worker); first += step) {
         struct matrix part = matrix_rows(table, first, min64(step, rows - first));
@@ -49,42 +50,42 @@ static struct matrix rope_table_open(struct forward *forward, struct room *room,
     return table;
 }
 
-static void open_latents(struct attention_heads *attention, struct room *room)
+static void open_latents(struct attention_heads *attention, struct arenas *arenas)
 {
     struct forward *forward = attention->forward;
     const struct attention *layout = attention->layout;
-    attention->q_latent = latent_open(forward, room, layout->q_a, layout->q_a_norm);
-    attention->kv_latent = latent_open(forward, room, layout->kv_a, layout->kv_a_norm);
-    attention->kv_b = linear_open(forward, room, layout->kv_b);
+    attention->q_latent = latent_open(forward, arenas, layout->q_a, layout->q_a_norm);
+    attention->kv_latent = latent_open(forward, arenas, layout->kv_a, layout->kv_a_norm);
+    attention->kv_b = linear_open(forward, arenas, layout->kv_b);
     int64_t width = max64(attention->q_latent.norm.width, attention->kv_latent.norm.width);
-    attention->normed_latent = forward_activations(forward, room, ELEMENT_BF16, width);
-    attention->expanded = forward_activations(forward, room, ELEMENT_F32, attention->kv_b.rows);
+    attention->normed_latent = forward_buffer(forward, arenas, ELEMENT_BF16, width);
+    attention->expanded = forward_buffer(forward, arenas, ELEMENT_F32, attention->kv_b.rows);
 }
 
-struct attention_heads attention_open(struct forward *forward, struct room *room,
+struct attention_heads attention_open(struct forward *forward, struct arenas *arenas,
                                       const struct attention *layout)
 {
     const struct decoder *decoder = forward->decoder;
     struct attention_heads attention = {.forward = forward, .layout = layout};
-    attention.q = linear_open(forward, room, layout->q_b == NONE ? layout->q : layout->q_b);
-    attention.k = linear_open(forward, room, layout->k);
-    attention.v = linear_open(forward, room, layout->v);
-    attention.qkv = linear_open(forward, room, layout->qkv);
-    attention.q_norm = norm_open(forward, room, layout->q_norm);
-    attention.k_norm = norm_open(forward, room, layout->k_norm);
+    attention.q = linear_open(forward, arenas, layout->q_b == NONE ? layout->q : layout->q_b);
+    attention.k = linear_open(forward, arenas, layout->k);
+    attention.v = linear_open(forward, arenas, layout->v);
+    attention.qkv = linear_open(forward, arenas, layout->qkv);
+    attention.q_norm = norm_open(forward, arenas, layout->q_norm);
+    attention.k_norm = norm_open(forward, arenas, layout->k_norm);
     if (layout->kv_a != NONE)
-        open_latents(&attention, room);
+        open_latents(&attention, arenas);
 
     int64_t pair_size = decoder->head_size + decoder->value_size;
     int64_t width = decoder->heads * decoder->head_size + decoder->kv_heads * pair_size;
-    attention.heads = forward_activations(forward, room, ELEMENT_F32, width);
-    attention.rope_table = rope_table_open(forward, room, &decoder->ropes[layout->rope]);
-    attention.positions = room_words(room, forward->capacity);
-    attention.starts = room_words(room, forward->capacity + 1);
+    attention.heads = forward_buffer(forward, arenas, ELEMENT_F32, width);
+    attention.rope_table = rope_table_open(forward, arenas, &decoder->ropes[layout->rope]);
+    attention.positions = arenas_words(arenas, forward->capacity);
+    attention.starts = arenas_words(arenas, forward->capacity + 1);
 
     /* A query sees half its sample on average; softmax halves the rate of the products. */
     int64_t seen = min64(forward->longest / 2, layout->window ? layout->window : INT64_MAX);
-    forward->tally.flops_per_token += 4 * (double)(decoder->heads * pair_size * seen);
+    forward->token_cost.flops_per_token += 4 * (double)(decoder->heads * pair_size * seen);
     struct workload *workload = &forward->worker->workload;
     workload->longest_sample = forward->longest;
     workload->head_size = decoder->head_size;

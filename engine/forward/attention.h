@@ -11,7 +11,7 @@ struct latent {
     struct matrix projected; /* f32 */
 };
 
-struct latent latent_open(struct forward *forward, struct room *room, int module, int norm);
+struct latent latent_open(struct forward *forward, struct arenas *arenas, int module, int norm);
 /* out: bf16 [T, norm.width] */
 void latent_apply(const struct latent *latent, struct matrix in, struct matrix out);
 
@@ -31,7 +31,7 @@ struct attention_heads {
     struct buffer positions, starts;
 };
 
-struct attention_heads attention_open(struct forward *forward, struct room *room,
+struct attention_heads attention_open(struct forward *forward, struct arenas *arenas,
                                       const struct attention *layout);
 /* in: bf16 [T, hidden]; out: bf16 [T, heads * value_size] */
 void attention_apply(const struct attention_heads *attention, struct matrix in, struct block block,

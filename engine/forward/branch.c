@@ -49,19 +49,19 @@ struct branch branch_of_head(const struct quench_model *model)
     return branch;
 }
 
-struct approach approach_open(struct forward *forward, struct room *room,
+struct approach approach_open(struct forward *forward, struct arenas *arenas,
                               const struct branch *branch, const struct stage *stage)
 {
     const struct attention *layout = branch->attention;
     struct approach approach = {.input = stage->input, .is_attention = layout != NULL};
     if (!layout)
-        approach.mlp = mlp_open(forward, room, branch->feed_forward);
+        approach.mlp = mlp_open(forward, arenas, branch->feed_forward);
     else if (stage->input == INPUT_Q_LATENT)
-        approach.latent = latent_open(forward, room, layout->q_a, layout->q_a_norm);
+        approach.latent = latent_open(forward, arenas, layout->q_a, layout->q_a_norm);
     else if (stage->input == INPUT_KV_LATENT)
-        approach.latent = latent_open(forward, room, layout->kv_a, layout->kv_a_norm);
+        approach.latent = latent_open(forward, arenas, layout->kv_a, layout->kv_a_norm);
     else
-        approach.attention = attention_open(forward, room, layout);
+        approach.attention = attention_open(forward, arenas, layout);
     return approach;
 }
 

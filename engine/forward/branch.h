@@ -51,7 +51,7 @@ struct approach {
 };
 
 /* For any stage but the first, whose input is the normed input itself. */
-struct approach approach_open(struct forward *forward, struct room *room,
+struct approach approach_open(struct forward *forward, struct arenas *arenas,
                               const struct branch *branch, const struct stage *stage);
 /* Both bf16. Only attention reads `block`, and only an MLP the optional `row_scales`. */
 void approach_apply(const struct approach *approach, struct matrix in, struct block block,

@@ -2,31 +2,31 @@
 
 #include <math.h>
 
-void tally_move(struct tally *to, struct tally *from)
+void token_cost_move(struct token_cost *to, struct token_cost *from)
 {
     to->flops_per_token += from->flops_per_token;
     to->values_per_token += from->values_per_token;
     to->disk_bytes_per_token += from->disk_bytes_per_token;
     to->weights_once += from->weights_once;
     to->weights_per_block += from->weights_per_block;
-    *from = (struct tally){0};
+    *from = (struct token_cost){0};
 }
 
-struct matrix forward_activations(struct forward *forward, struct room *room, enum element type,
-                                  int64_t columns)
+struct matrix forward_buffer(struct forward *forward, struct arenas *arenas, enum element type,
+                             int64_t columns)
 {
-    forward->tally.values_per_token += (double)columns;
-    return room_matrix(room, QUENCH_USE_ACTIVATIONS, type, forward->capacity, columns);
+    forward->token_cost.values_per_token += (double)columns;
+    return arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, type, forward->capacity, columns);
 }
 
 /* A small tensor plus `offset`, as f32 on the device. */
-static struct buffer forward_vector(struct forward *forward, struct room *room, int tensor,
+static struct buffer forward_vector(struct forward *forward, struct arenas *arenas, int tensor,
                                     float offset)
 {
     struct worker *worker = forward->worker;
     const struct tensor *about = &forward->model->checkpoint.tensors[tensor];
     int64_t count = tensor_elements(about), bytes = count * (int64_t)sizeof(float);
-    struct buffer buffer = room_buffer(room, QUENCH_USE_WEIGHTS, bytes);
+    struct buffer buffer = arenas_buffer(arenas, QUENCH_USE_WEIGHTS, bytes);
     if (!worker_ready(worker))
         return buffer;
     float *values = worker->host_staging;
@@ -60,7 +60,7 @@ void forward_embed(struct forward *forward, const int32_t *ids, struct matrix ou
     }
 }
 
-struct linear linear_open_as(struct forward *forward, struct room *room, int module,
+struct linear linear_open_as(struct forward *forward, struct arenas *arenas, int module,
                              enum element type, bool streamed)
 {
     if (module == NONE)
@@ -69,26 +69,27 @@ struct linear linear_open_as(struct forward *forward, struct room *room, int mod
     int64_t rows = matrix->about.rows, columns = matrix->about.columns;
     int64_t held = streamed ? min64(rows, WEIGHT_TILE_ROWS) : rows;
     struct linear linear = {.forward = forward, .module = module, .rows = rows};
-    linear.weights = room_matrix(room, QUENCH_USE_WEIGHTS, type, held, columns);
+    linear.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, held, columns);
     if (matrix->bias != NONE)
-        linear.bias = forward_vector(forward, room, matrix->bias, 0);
+        linear.bias = forward_vector(forward, arenas, matrix->bias, 0);
     if (forward->source.inputs)
         linear.inputs = forward->source.inputs(forward->source.context, module);
     if (linear.inputs.kind != INPUTS_KEPT)
-        linear.rounded = forward_activations(forward, room, type, columns);
+        linear.rounded = forward_buffer(forward, arenas, type, columns);
     if (held == rows)
         worker_load_rows(forward->worker, &forward->source, module, 0, linear.weights);
 
-    struct tally *tally = &forward->tally;
-    *(held == rows ? &tally->weights_once : &tally->weights_per_block) += (double)(rows * columns);
-    tally->flops_per_token += 2 * (double)(rows * columns);
+    struct token_cost *token_cost = &forward->token_cost;
+    *(held == rows ? &token_cost->weights_once : &token_cost->weights_per_block) +=
+        (double)(rows * columns);
+    token_cost->flops_per_token += 2 * (double)(rows * columns);
     raise_to(&forward->worker->workload.product_width, columns);
     return linear;
 }
 
-struct linear linear_open(struct forward *forward, struct room *room, int module)
+struct linear linear_open(struct forward *forward, struct arenas *arenas, int module)
 {
-    return linear_open_as(forward, room, module, ELEMENT_BF16, forward->stream_weights);
+    return linear_open_as(forward, arenas, module, ELEMENT_BF16, forward->stream_weights);
 }
 
 static struct matrix linear_tile(const struct linear *linear, int64_t first_row, int64_t rows)
@@ -139,13 +140,13 @@ void linear_accumulate(const struct linear *linear, struct matrix in, float scal
              (struct matmul_op){.out = out, .in = in, .scale = scale, .accumulate = true});
 }
 
-struct norm norm_open(struct forward *forward, struct room *room, int tensor)
+struct norm norm_open(struct forward *forward, struct arenas *arenas, int tensor)
 {
     if (tensor == NONE)
         return (struct norm){0};
     return (struct norm){
         .device = forward->worker->device,
-        .gain = forward_vector(forward, room, tensor, forward->decoder->norm_offset),
+        .gain = forward_vector(forward, arenas, tensor, forward->decoder->norm_offset),
         .width = tensor_elements(&forward->model->checkpoint.tensors[tensor]),
         .epsilon = forward->decoder->norm_epsilon,
     };

@@ -5,14 +5,14 @@
 #ifndef QUENCH_FORWARD_FORWARD_H
 #define QUENCH_FORWARD_FORWARD_H
 
-#include "engine/forward/room.h"
 #include "engine/model/model.h"
+#include "engine/worker/arenas.h"
 
 /* A product is always cut into tiles of this many weight rows, wherever the weights live. */
 enum { WEIGHT_TILE_ROWS = 1024 };
 
 /* The work that the parts opened so far will do, for predicting time. */
-struct tally {
+struct token_cost {
     double flops_per_token;
     double values_per_token; /* that pass through norms, activations and the like */
     double disk_bytes_per_token;
@@ -20,7 +20,7 @@ struct tally {
 };
 
 /* Adds `from` to `to`, and empties it. */
-void tally_move(struct tally *to, struct tally *from);
+void token_cost_move(struct token_cost *to, struct token_cost *from);
 
 /* One model's weights on one worker. */
 struct forward {
@@ -31,7 +31,7 @@ struct forward {
     bool stream_weights; /* hold one tile of a matrix, and read it again for every block */
     int64_t capacity;    /* tokens in the largest block */
     int64_t longest;     /* tokens in the longest sample */
-    struct tally tally;
+    struct token_cost token_cost;
 };
 
 /* Whole samples, as attention needs them. */
@@ -46,8 +46,8 @@ static inline int64_t block_tokens(struct block block)
 }
 
 /* Room for one block's activations. */
-struct matrix forward_activations(struct forward *forward, struct room *room, enum element type,
-                                  int64_t columns);
+struct matrix forward_buffer(struct forward *forward, struct arenas *arenas, enum element type,
+                             int64_t columns);
 /* out[t] = the embedding of ids[t] */
 void forward_embed(struct forward *forward, const int32_t *ids, struct matrix out);
 
@@ -63,8 +63,8 @@ struct linear {
 };
 
 /* `module` may be NONE. */
-struct linear linear_open(struct forward *forward, struct room *room, int module);
-struct linear linear_open_as(struct forward *forward, struct room *room, int module,
+struct linear linear_open(struct forward *forward, struct arenas *arenas, int module);
+struct linear linear_open_as(struct forward *forward, struct arenas *arenas, int module,
                              enum element type, bool streamed);
 /* out = in W' + bias, for the out.columns rows of W from `first_row` on */
 void linear_apply(const struct linear *linear, struct matrix in, int64_t first_row,
@@ -84,7 +84,7 @@ struct norm {
 };
 
 /* `tensor` may be NONE. */
-struct norm norm_open(struct forward *forward, struct room *room, int tensor);
+struct norm norm_open(struct forward *forward, struct arenas *arenas, int tensor);
 void norm_apply(const struct norm *norm, struct matrix in, struct matrix out);
 void norm_accumulate(const struct norm *norm, struct matrix in, struct matrix out);
 

@@ -1,15 +1,16 @@
 #include "engine/forward/mlp.h"
 
-struct mlp mlp_open(struct forward *forward, struct room *room, const struct feed_forward *layout)
+struct mlp mlp_open(struct forward *forward, struct arenas *arenas,
+                    const struct feed_forward *layout)
 {
     bool fused = layout->gate_up != NONE;
-    struct mlp mlp = {.gate = linear_open(forward, room, fused ? layout->gate_up : layout->gate)};
-    mlp.up = fused ? mlp.gate : linear_open(forward, room, layout->up);
+    struct mlp mlp = {.gate = linear_open(forward, arenas, fused ? layout->gate_up : layout->gate)};
+    mlp.up = fused ? mlp.gate : linear_open(forward, arenas, layout->up);
     mlp.first_up_row = fused ? mlp.gate.rows / 2 : 0;
     int64_t width = mlp.up.rows - mlp.first_up_row, tile = min64(width, WEIGHT_TILE_ROWS);
-    mlp.gate_tile = forward_activations(forward, room, ELEMENT_F32, tile);
-    mlp.up_tile = forward_activations(forward, room, ELEMENT_F32, tile);
-    forward->tally.values_per_token += 2 * (double)(width - tile);
+    mlp.gate_tile = forward_buffer(forward, arenas, ELEMENT_F32, tile);
+    mlp.up_tile = forward_buffer(forward, arenas, ELEMENT_F32, tile);
+    forward->token_cost.values_per_token += 2 * (double)(width - tile);
     return mlp;
 }
 

@@ -10,7 +10,8 @@ struct mlp {
     struct matrix gate_tile, up_tile; /* f32 */
 };
 
-struct mlp mlp_open(struct forward *forward, struct room *room, const struct feed_forward *layout);
+struct mlp mlp_open(struct forward *forward, struct arenas *arenas,
+                    const struct feed_forward *layout);
 /* out = row_scales * activation(gate(in)) * up(in); both bf16; row_scales is optional */
 void mlp_apply(const struct mlp *mlp, struct matrix in, struct buffer row_scales,
                struct matrix out);

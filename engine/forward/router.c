@@ -3,18 +3,18 @@
 #include <math.h>
 #include <string.h>
 
-struct router router_open(struct forward *forward, struct room *room,
+struct router router_open(struct forward *forward, struct arenas *arenas,
                           const struct decoder_layer *layer)
 {
     struct worker *worker = forward->worker;
     int64_t experts = forward->decoder->routing.expert_count;
     struct router router = {.scorer =
-                                linear_open_as(forward, room, layer->router, ELEMENT_F32, false)};
-    router.shared_gate = linear_open_as(forward, room, layer->shared_gate, ELEMENT_F32, false);
-    router.logits = forward_activations(forward, room, ELEMENT_F32, experts);
-    router.host_logits = ROOM_HOST(room, float, forward->capacity *experts);
-    router.correction = ROOM_HOST(room, float, experts);
-    router.ranks = ROOM_HOST(room, float, 2 * experts);
+                                linear_open_as(forward, arenas, layer->router, ELEMENT_F32, false)};
+    router.shared_gate = linear_open_as(forward, arenas, layer->shared_gate, ELEMENT_F32, false);
+    router.logits = forward_buffer(forward, arenas, ELEMENT_F32, experts);
+    router.host_logits = ARENAS_HOST(arenas, float, forward->capacity *experts);
+    router.correction = ARENAS_HOST(arenas, float, experts);
+    router.ranks = ARENAS_HOST(arenas, float, 2 * experts);
     if (!worker_ready(worker))
         return router;
     memset(router.correction, 0, (size_t)experts * sizeof(float));

@@ -18,7 +18,7 @@ struct router {
     float *ranks;      /* [experts], then [groups] */
 };
 
-struct router router_open(struct forward *forward, struct room *room,
+struct router router_open(struct forward *forward, struct arenas *arenas,
                           const struct decoder_layer *layer);
 /*
  * in: f32 [T, hidden]; choices: [T, active experts]; shared_gates: [T], 1 if the shared expert has

@@ -9,7 +9,7 @@ bool collective_wait(struct pipeline *pipeline)
     struct worker *worker = &pipeline->worker;
     if (!pipeline_counting(pipeline)) {
         worker_finish(worker);
-        if (pipeline_partners(pipeline).count > 1)
+        if (pipeline_peers(pipeline).count > 1)
             worker->status = team_agree(pipeline->team, worker->status, worker->error);
     }
     return worker_ready(worker);
@@ -38,35 +38,35 @@ void collective_pass(struct pipeline *pipeline, int from, int to, void *data, in
 
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count)
 {
-    int partners = pipeline_partners(pipeline).count;
-    if (partners == 1 || pipeline_counting(pipeline))
+    int peers = pipeline_peers(pipeline).count;
+    if (peers == 1 || pipeline_counting(pipeline))
         return;
     double *all = pipeline->inbox;
     int64_t bytes = count * (int64_t)sizeof *numbers;
     struct parcel parcels[TEAM_MOST_WORKERS];
-    for (int64_t i = 0; i < partners; i++)
+    for (int64_t i = 0; i < peers; i++)
         parcels[i] = (struct parcel){numbers, all + i * count, bytes, bytes};
     if (!exchange(pipeline, parcels))
         return;
     memset(numbers, 0, (size_t)bytes);
-    for (int i = 0; i < partners * count; i++)
+    for (int i = 0; i < peers * count; i++)
         numbers[i % count] += all[i];
 }
 
 /* A place in one part for each partner. In a round, a slice of each part goes through the boxes. */
 struct division {
     struct pipeline *pipeline;
-    struct place place;
+    struct location location;
     int rank, parts;
     int64_t starts[TEAM_MOST_WORKERS + 1], longest, slice;
 };
 
 /* `bounds` counts in units; NULL divides the units evenly. */
-static struct division divide(struct pipeline *pipeline, struct place place, const int64_t *bounds,
-                              int64_t units, int64_t unit_bytes)
+static struct division divide(struct pipeline *pipeline, struct location location,
+                              const int64_t *bounds, int64_t units, int64_t unit_bytes)
 {
-    struct partners partners = pipeline_partners(pipeline);
-    struct division division = {pipeline, place, partners.rank, .parts = partners.count};
+    struct peers peers = pipeline_peers(pipeline);
+    struct division division = {pipeline, location, peers.rank, .parts = peers.count};
     for (int i = 1; i <= division.parts; i++) {
         division.starts[i] = (bounds ? bounds[i] : units * i / division.parts) * unit_bytes;
         raise_to(&division.longest, division.starts[i] - division.starts[i - 1]);
@@ -84,12 +84,12 @@ static int64_t slice_bytes(const struct division *division, int part, int64_t do
 /* It takes no buffers, and is reckoned at the speed of a disk. */
 static void begin_exchange(struct pipeline *pipeline, int64_t bytes)
 {
-    phase_begin(pipeline, &(struct room){0}, "exchanging",
+    phase_begin(pipeline, &(struct arenas){0}, "exchanging",
                 (struct cost){.disk_bytes = (double)bytes});
 }
 
 /* Every partner's copy of its part goes to this worker. The sum replaces, or is added to, `own`. */
-static void sum_parts(const struct division *division, struct place own, int64_t own_start,
+static void sum_parts(const struct division *division, struct location own, int64_t own_start,
                       bool adds)
 {
     struct pipeline *pipeline = division->pipeline;
@@ -101,20 +101,20 @@ static void sum_parts(const struct division *division, struct place own, int64_t
             char *out = (char *)pipeline->outbox + i * division->slice;
             parcels[i] = (struct parcel){out, (char *)pipeline->inbox + i * division->slice,
                                          slice_bytes(division, i, done), bytes};
-            place_read(worker, division->place, division->starts[i] + done, out,
-                       parcels[i].out_bytes);
+            location_read(worker, division->location, division->starts[i] + done, out,
+                          parcels[i].out_bytes);
         }
         if (!phase_step(pipeline, done, division->longest) || !exchange(pipeline, parcels))
             return;
         float *sums = pipeline->outbox;
         if (adds)
-            place_read(worker, own, own_start + done, sums, bytes);
+            location_read(worker, own, own_start + done, sums, bytes);
         else
             memset(sums, 0, (size_t)bytes);
         for (int i = 0; i < division->parts; i++)
             for (int64_t k = 0; k < bytes / (int64_t)sizeof *sums; k++)
                 sums[k] += ((const float *)parcels[i].in)[k];
-        place_write(worker, own, own_start + done, sums, bytes);
+        location_write(worker, own, own_start + done, sums, bytes);
     }
 }
 
@@ -126,8 +126,8 @@ static void spread_parts(const struct division *division)
     struct parcel parcels[TEAM_MOST_WORKERS];
     for (int64_t done = 0; done < division->longest; done += division->slice) {
         int64_t bytes = slice_bytes(division, division->rank, done);
-        place_read(worker, division->place, division->starts[division->rank] + done,
-                   pipeline->outbox, bytes);
+        location_read(worker, division->location, division->starts[division->rank] + done,
+                      pipeline->outbox, bytes);
         for (int i = 0; i < division->parts; i++)
             parcels[i] =
                 (struct parcel){pipeline->outbox, (char *)pipeline->inbox + i * division->slice,
@@ -136,25 +136,25 @@ static void spread_parts(const struct division *division)
         if (!phase_step(pipeline, done, division->longest) || !exchange(pipeline, parcels))
             return;
         for (int i = 0; i < division->parts; i++)
-            place_write(worker, division->place, division->starts[i] + done, parcels[i].in,
-                        parcels[i].in_bytes);
+            location_write(worker, division->location, division->starts[i] + done, parcels[i].in,
+                           parcels[i].in_bytes);
     }
 }
 
-static void sum_floats(struct pipeline *pipeline, struct place place, int64_t count)
+static void sum_floats(struct pipeline *pipeline, struct location location, int64_t count)
 {
-    if (pipeline_partners(pipeline).count == 1 || !count)
+    if (pipeline_peers(pipeline).count == 1 || !count)
         return;
-    struct division division = divide(pipeline, place, NULL, count, sizeof(float));
+    struct division division = divide(pipeline, location, NULL, count, sizeof(float));
     begin_exchange(pipeline, division.starts[division.parts]);
-    sum_parts(&division, place, division.starts[division.rank], false);
+    sum_parts(&division, location, division.starts[division.rank], false);
     begin_exchange(pipeline, division.starts[division.parts]);
     spread_parts(&division);
 }
 
 void collective_sum_matrix(struct pipeline *pipeline, struct matrix matrix)
 {
-    sum_floats(pipeline, (struct place){.device = matrix.data}, matrix.rows * matrix.stride);
+    sum_floats(pipeline, (struct location){.device = matrix.data}, matrix.rows * matrix.stride);
 }
 
 /* The host's diagonal is summed as the device's is, so the two stay equal. */
@@ -164,24 +164,25 @@ void collective_sum_hessian(struct pipeline *pipeline, struct hessian *hessian)
     collective_sum_numbers(pipeline, &tokens, 1);
     hessian->tokens = (int64_t)tokens;
     collective_sum_matrix(pipeline, hessian->sums);
-    sum_floats(pipeline, (struct place){.host = (char *)hessian->diagonal}, hessian->sums.columns);
+    sum_floats(pipeline, (struct location){.host = (char *)hessian->diagonal},
+               hessian->sums.columns);
 }
 
-static struct division divide_by_token(struct pipeline *pipeline, struct place pooled,
+static struct division divide_by_token(struct pipeline *pipeline, struct location pooled,
                                        int64_t row_bytes)
 {
-    const struct share *share = &pipeline->share;
-    begin_exchange(pipeline, share->all_tokens * row_bytes);
-    return divide(pipeline, pooled, share->bounds, share->all_tokens, row_bytes);
+    const struct partition *partition = &pipeline->partition;
+    begin_exchange(pipeline, partition->all_tokens * row_bytes);
+    return divide(pipeline, pooled, partition->bounds, partition->all_tokens, row_bytes);
 }
 
-void collective_pool_rows(struct pipeline *pipeline, struct place pooled, int64_t row_bytes)
+void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes)
 {
     struct division division = divide_by_token(pipeline, pooled, row_bytes);
     spread_parts(&division);
 }
 
-void collective_add_rows(struct pipeline *pipeline, struct place pooled, struct place own,
+void collective_add_rows(struct pipeline *pipeline, struct location pooled, struct location own,
                          int64_t row_bytes)
 {
     struct division division = divide_by_token(pipeline, pooled, row_bytes);

@@ -7,8 +7,8 @@
 #define QUENCH_PIPELINE_COLLECTIVE_H
 
 #include "engine/pipeline/pipeline.h"
-#include "engine/pipeline/place.h"
 #include "engine/quant/hessian.h"
+#include "engine/worker/location.h"
 
 /* Of each of a worker's two boxes. */
 enum { COLLECTIVE_BOX_BYTES = 2 << 20 };
@@ -24,9 +24,9 @@ void collective_sum_matrix(struct pipeline *pipeline, struct matrix matrix);
 void collective_sum_hessian(struct pipeline *pipeline, struct hessian *hessian);
 
 /* `pooled` has a row for each of the team's tokens. Fills in those of the others from theirs. */
-void collective_pool_rows(struct pipeline *pipeline, struct place pooled, int64_t row_bytes);
+void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes);
 /* The row of each of the worker's own tokens += that token's row of every partner. All f32. */
-void collective_add_rows(struct pipeline *pipeline, struct place pooled, struct place own,
+void collective_add_rows(struct pipeline *pipeline, struct location pooled, struct location own,
                          int64_t row_bytes);
 
 #endif

@@ -3,21 +3,21 @@
 #define QUENCH_PIPELINE_DISPATCH_H
 
 #include "engine/forward/router.h"
+#include "engine/pipeline/model_state.h"
 #include "engine/pipeline/snapshot.h"
-#include "engine/pipeline/track.h"
 #include "engine/quant/hessian.h"
 
 /* A run of tokens, with a row of each member for each. */
 struct routed {
-    struct stream normed;   /* bf16: the block's input */
-    struct stream sums;     /* f32: what the experts' outputs are added to */
-    struct choice *choices; /* [tokens, active experts] */
+    struct activations normed; /* bf16: the block's input */
+    struct activations sums;   /* f32: what the experts' outputs are added to */
+    struct choice *choices;    /* [tokens, active experts] */
     float *shared_gates;
-    struct stream reference_normed, drift; /* with a reference track */
+    struct activations reference_normed, drift; /* with a reference track */
 };
 
 struct dispatch {
-    struct track *track;
+    struct model_state *model_state;
     const struct decoder_layer *layer;
     const struct routing *routing;
     /*
@@ -31,9 +31,10 @@ struct dispatch {
     struct hessian prior; /* of all.normed */
 };
 
-struct dispatch dispatch_open(struct track *track, struct room *room, int layer, bool has_prior);
+struct dispatch dispatch_open(struct model_state *model_state, struct arenas *arenas, int layer,
+                              bool has_prior);
 /* Routes the worker's tokens, and pools them. The reference track can then go ahead by itself. */
-void dispatch_route(struct dispatch *dispatch, struct room room);
+void dispatch_route(struct dispatch *dispatch, struct arenas arenas);
 /* Before and after the routed experts. Without pooling these have nothing to do. */
 void dispatch_clear_sums(const struct dispatch *dispatch);
 void dispatch_collect_sums(const struct dispatch *dispatch);

@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-#include "engine/pipeline/dealing.h"
+#include "engine/pipeline/balancer.h"
 #include "engine/pipeline/dispatch.h"
 #include "engine/pipeline/passes.h"
 
@@ -102,17 +102,17 @@ static struct selection select_tokens(const struct block_of_experts *block, int 
             ? effective_tokens(selection.gates, selection.count)
             : effective_tokens(dispatch->all.shared_gates, live_rows(block, &dispatch->all));
     selection.openers = count_openers(block->pipeline, &selection);
-    if (dispatch->track->reference) {
+    if (dispatch->model_state->reference) {
         selection.shares = block->shares + taken;
         share_drift(dispatch, routed, &selection);
     }
     return selection;
 }
 
-static void cross_squad(const struct block_of_experts *block, struct room room, const int *experts,
-                        int count)
+static void cross_squad(const struct block_of_experts *block, struct arenas arenas,
+                        const int *experts, int count)
 {
-    struct track *track = block->dispatch.track;
+    struct model_state *model_state = block->dispatch.model_state;
     const struct decoder_layer *layer = block->dispatch.layer;
     if (block->pipeline->worker.status != QUENCH_OK)
         return;
@@ -121,22 +121,22 @@ static void cross_squad(const struct block_of_experts *block, struct room room, 
     struct crossing squad[MOST_BATCHED], mirrors[MOST_BATCHED];
     for (int64_t i = 0, taken = 0; i < count; taken += selections[i++].count) {
         branches[i] =
-            branch_of_mlp(track->forward.model, layer,
+            branch_of_mlp(model_state->forward.model, layer,
                           experts[i] == NONE ? &layer->dense : &layer->experts[experts[i]]);
         mirrored[i] = selections[i] = select_tokens(block, experts[i], taken);
         mirrored[i].normed = &input_of(&block->dispatch, experts[i])->reference_normed;
-        mirrors[i] = (struct crossing){track->reference, &branches[i], &mirrored[i], NULL};
-        squad[i] = (struct crossing){track, &branches[i], &selections[i],
-                                     track->reference ? &mirrors[i] : NULL};
+        mirrors[i] = (struct crossing){model_state->reference, &branches[i], &mirrored[i], NULL};
+        squad[i] = (struct crossing){model_state, &branches[i], &selections[i],
+                                     model_state->reference ? &mirrors[i] : NULL};
     }
     block->pipeline->position.expert = experts[0];
-    passes_cross_squad(squad, count, room);
+    passes_cross_squad(squad, count, arenas);
     block->pipeline->position.expert = NONE;
 }
 
 static bool need_the_same(const struct dispatch *dispatch, int one, int other)
 {
-    const struct conversion *conversion = dispatch->track->conversion;
+    const struct conversion *conversion = dispatch->model_state->conversion;
     const struct feed_forward *experts = dispatch->layer->experts, *a = &experts[one],
                               *b = &experts[other];
     return conversion_pending(conversion, a->gate) == conversion_pending(conversion, b->gate) &&
@@ -152,7 +152,7 @@ static int largest_squad(const struct block_of_experts *block)
 }
 
 /* A full squad stands for each run of like experts. This keeps a plan to milliseconds. */
-static void count_routed(const struct block_of_experts *block, struct room room, int first)
+static void count_routed(const struct block_of_experts *block, struct arenas arenas, int first)
 {
     const struct dispatch *dispatch = &block->dispatch;
     int workers = dispatch->pooled ? block->pipeline->team->size : 1, size = largest_squad(block);
@@ -163,7 +163,7 @@ static void count_routed(const struct block_of_experts *block, struct room room,
         while (end < dispatch->routing->expert_count && need_the_same(dispatch, first, end))
             end++;
         block->pipeline->repeats = (double)(end - first) / (workers * size);
-        cross_squad(block, room, experts, size);
+        cross_squad(block, arenas, experts, size);
     }
     block->pipeline->repeats = 1;
 }
@@ -177,7 +177,7 @@ static void deal(const struct block_of_experts *block)
     for (int64_t i = 0; i < live_rows(block, &dispatch->all) * dispatch->routing->active_count; i++)
         block->lots[dispatch->all.choices[i].expert].tokens++;
     if (dispatch->pooled)
-        deal_experts(dispatch->track->conversion, dispatch->layer, block->lots, team->size);
+        deal_experts(dispatch->model_state->conversion, dispatch->layer, block->lots, team->size);
 }
 
 /* This worker's next experts, from *next on, as many as can go together. 0 after the last. */
@@ -204,35 +204,35 @@ static void offer(const struct dispatch *dispatch, struct snapshot *snapshot, in
 {
     snapshot->waypoint.expert = experts_done;
     if (dispatch->has_prior && !dispatch->pooled)
-        conversion_offer(dispatch->track->conversion, snapshot);
+        conversion_offer(dispatch->model_state->conversion, snapshot);
 }
 
-static void cross_routed(const struct block_of_experts *block, struct room room, int first,
+static void cross_routed(const struct block_of_experts *block, struct arenas arenas, int first,
                          struct snapshot *snapshot)
 {
     const struct dispatch *dispatch = &block->dispatch;
     struct pipeline *pipeline = block->pipeline;
     dispatch_clear_sums(dispatch);
-    pipeline->apart = dispatch->pooled;
+    pipeline->independent = dispatch->pooled;
     if (pipeline_counting(pipeline)) {
-        count_routed(block, room, first);
+        count_routed(block, arenas, first);
         offer(dispatch, snapshot, first);
     } else if (worker_ready(&pipeline->worker)) {
         int experts[MOST_BATCHED];
         deal(block);
         for (int next = first, count; (count = form_squad(block, &next, experts));) {
-            cross_squad(block, room, experts, count);
+            cross_squad(block, arenas, experts, count);
             offer(dispatch, snapshot, next);
         }
     }
-    pipeline->apart = false;
+    pipeline->independent = false;
     dispatch_collect_sums(dispatch);
 }
 
-static bool needs_prior(const struct track *track, const struct decoder_layer *layer)
+static bool needs_prior(const struct model_state *model_state, const struct decoder_layer *layer)
 {
-    const struct conversion *conversion = track->conversion;
-    for (int i = 0; conversion && i < track->forward.decoder->routing.expert_count; i++) {
+    const struct conversion *conversion = model_state->conversion;
+    for (int i = 0; conversion && i < model_state->forward.decoder->routing.expert_count; i++) {
         const struct feed_forward *expert = &layer->experts[i];
         if (conversion_pending(conversion, expert->gate) ||
             conversion_pending(conversion, expert->up) ||
@@ -242,29 +242,29 @@ static bool needs_prior(const struct track *track, const struct decoder_layer *l
     return false;
 }
 
-void experts_cross(struct track *track, struct room room, int half)
+void experts_cross(struct model_state *model_state, struct arenas arenas, int half)
 {
-    struct conversion *conversion = track->conversion;
-    const struct decoder *decoder = track->forward.decoder;
+    struct conversion *conversion = model_state->conversion;
+    const struct decoder *decoder = model_state->forward.decoder;
     const struct decoder_layer *layer = &decoder->layers[half / 2];
     int first = conversion && conversion->start.half == half ? conversion->start.expert : 0;
     struct block_of_experts block = {
-        dispatch_open(track, &room, half / 2, first > 0 || needs_prior(track, layer)),
-        .pipeline = track->pipeline};
+        dispatch_open(model_state, &arenas, half / 2, first > 0 || needs_prior(model_state, layer)),
+        .pipeline = model_state->pipeline};
     int64_t tokens = block.dispatch.all.normed.rows;
-    block.lots = ROOM_HOST(&room, struct lot, decoder->routing.expert_count);
-    block.tokens = ROOM_HOST(&room, int32_t, tokens);
-    block.gates = ROOM_HOST(&room, float, tokens);
-    block.shares = ROOM_HOST(&room, float, track->reference ? tokens : 0);
+    block.lots = ARENAS_HOST(&arenas, struct lot, decoder->routing.expert_count);
+    block.tokens = ARENAS_HOST(&arenas, int32_t, tokens);
+    block.gates = ARENAS_HOST(&arenas, float, tokens);
+    block.shares = ARENAS_HOST(&arenas, float, model_state->reference ? tokens : 0);
 
     struct snapshot snapshot = dispatch_snapshot(&block.dispatch, half);
     if (first > 0)
         conversion_restore(conversion, &snapshot);
     else
-        dispatch_route(&block.dispatch, room);
-    if (first == 0 && track->reference)
-        experts_cross(track->reference, room, half);
-    cross_routed(&block, room, first, &snapshot);
+        dispatch_route(&block.dispatch, arenas);
+    if (first == 0 && model_state->reference)
+        experts_cross(model_state->reference, arenas, half);
+    cross_routed(&block, arenas, first, &snapshot);
     if (layer->dense.down != NONE)
-        cross_squad(&block, room, &(int){NONE}, 1);
+        cross_squad(&block, arenas, &(int){NONE}, 1);
 }

@@ -7,8 +7,8 @@
 #ifndef QUENCH_PIPELINE_EXPERTS_H
 #define QUENCH_PIPELINE_EXPERTS_H
 
-#include "engine/pipeline/track.h"
+#include "engine/pipeline/model_state.h"
 
-void experts_cross(struct track *track, struct room room, int half);
+void experts_cross(struct model_state *model_state, struct arenas arenas, int half);
 
 #endif

@@ -1,20 +1,20 @@
 #include "engine/pipeline/feed.h"
 
+#include "engine/convert/similarity.h"
 #include "engine/pipeline/peak.h"
 #include "engine/pipeline/phase.h"
-#include "engine/pipeline/similarity.h"
 
 int64_t crossing_tokens(const struct crossing *crossing)
 {
-    return crossing->selection ? crossing->selection->count : crossing->track->states.rows;
+    return crossing->selection ? crossing->selection->count : crossing->model_state->states.rows;
 }
 
-struct batch batch_open(const struct crossing *crossing, struct room *room)
+struct batch batch_open(const struct crossing *crossing, struct arenas *arenas)
 {
     struct batch batch = {.crossing = crossing};
     if (crossing->selection) {
-        batch.list.on_device = room_words(room, crossing->track->forward.capacity);
-        batch.gates = room_words(room, crossing->track->forward.capacity);
+        batch.list.on_device = arenas_words(arenas, crossing->model_state->forward.capacity);
+        batch.gates = arenas_words(arenas, crossing->model_state->forward.capacity);
     }
     return batch;
 }
@@ -22,7 +22,7 @@ struct batch batch_open(const struct crossing *crossing, struct room *room)
 static bool next_chunk(struct batch *batch)
 {
     const struct selection *selection = batch->crossing->selection;
-    struct pipeline *pipeline = batch->crossing->track->pipeline;
+    struct pipeline *pipeline = batch->crossing->model_state->pipeline;
     struct device *device = pipeline->worker.device;
     batch->first += batch->count;
     batch->count = min64(pipeline->capacity, selection->count - batch->first);
@@ -39,7 +39,7 @@ bool batch_next(struct batch *batch)
 {
     if (batch->crossing->selection)
         return next_chunk(batch);
-    if (!pipeline_next_block(batch->crossing->track->pipeline, &batch->block))
+    if (!pipeline_next_block(batch->crossing->model_state->pipeline, &batch->block))
         return false;
     batch->first = batch->block.starts[0];
     batch->count = block_tokens(batch->block);
@@ -52,29 +52,30 @@ int64_t batch_token(const struct batch *batch, int64_t row)
     if (!crossing->selection)
         return batch->first + row;
     return batch->list.tokens[row] + crossing->selection->normed->first_token -
-           crossing->track->states.first_token;
+           crossing->model_state->states.first_token;
 }
 
 /* Has the disk fetch the next chunk's rows while this one is being computed. */
-static void expect_next_chunk(const struct batch *batch, const struct stream *stream)
+static void expect_next_chunk(const struct batch *batch, const struct activations *activations)
 {
     const struct selection *selection = batch->crossing->selection;
     int64_t next = batch->first + batch->count;
-    stream_expect(stream, selection->tokens + next, min64(batch->count, selection->count - next));
+    activations_prefetch(activations, selection->tokens + next,
+                         min64(batch->count, selection->count - next));
 }
 
-struct supply supply_open(const struct crossing *crossing, struct room *room,
+struct supply supply_open(const struct crossing *crossing, struct arenas *arenas,
                           const struct stage *stage)
 {
-    struct track *track = crossing->track;
-    struct forward *forward = &track->forward;
+    struct model_state *model_state = crossing->model_state;
+    struct forward *forward = &model_state->forward;
     const struct selection *selection = crossing->selection;
-    stream_tally(selection ? selection->normed : &track->states, forward, 1);
+    activations_count_transfers(selection ? selection->normed : &model_state->states, forward, 1);
     struct supply supply = {.crossing = crossing, .stage = stage};
-    supply.norm = norm_open(forward, room, selection ? NONE : crossing->branch->input_norm);
-    supply.normed = forward_activations(forward, room, ELEMENT_BF16, forward->decoder->hidden_size);
+    supply.norm = norm_open(forward, arenas, selection ? NONE : crossing->branch->input_norm);
+    supply.normed = forward_buffer(forward, arenas, ELEMENT_BF16, forward->decoder->hidden_size);
     if (stage->input != INPUT_NORMED)
-        supply.approach = approach_open(forward, room, crossing->branch, stage);
+        supply.approach = approach_open(forward, arenas, crossing->branch, stage);
     return supply;
 }
 
@@ -85,10 +86,11 @@ struct matrix supply_read(const struct supply *supply, const struct batch *batch
     struct matrix normed = matrix_rows(supply->normed, 0, batch->count);
     if (crossing->selection) {
         struct buffer scales = is_normed ? batch->gates : (struct buffer){0};
-        stream_gather(crossing->selection->normed, batch->list, scales, normed);
+        activations_gather(crossing->selection->normed, batch->list, scales, normed);
         expect_next_chunk(batch, crossing->selection->normed);
     } else {
-        norm_apply(&supply->norm, stream_load(&crossing->track->states, batch->first, batch->count),
+        norm_apply(&supply->norm,
+                   activations_load(&crossing->model_state->states, batch->first, batch->count),
                    normed);
     }
     if (is_normed)
@@ -97,53 +99,53 @@ struct matrix supply_read(const struct supply *supply, const struct batch *batch
     return out;
 }
 
-static const struct stream *sums_of(const struct crossing *crossing)
+static const struct activations *sums_of(const struct crossing *crossing)
 {
     const struct selection *selection = crossing->selection;
-    return selection && selection->sums ? selection->sums : &crossing->track->states;
+    return selection && selection->sums ? selection->sums : &crossing->model_state->states;
 }
 
-struct outlet outlet_open(const struct crossing *crossing, struct room *room)
+struct outlet outlet_open(const struct crossing *crossing, struct arenas *arenas)
 {
-    struct forward *forward = &crossing->track->forward;
+    struct forward *forward = &crossing->model_state->forward;
     const struct branch *branch = crossing->branch;
-    stream_tally(sums_of(crossing), forward, 2);
-    struct outlet outlet = {.crossing = crossing,
-                            .projection =
-                                linear_open(forward, room, branch_last_stage(branch)->modules[0])};
-    outlet.norm = norm_open(forward, room, branch->output_norm);
+    activations_count_transfers(sums_of(crossing), forward, 2);
+    struct outlet outlet = {
+        .crossing = crossing,
+        .projection = linear_open(forward, arenas, branch_last_stage(branch)->modules[0])};
+    outlet.norm = norm_open(forward, arenas, branch->output_norm);
     if (crossing->selection || outlet.norm.width)
-        outlet.projected = forward_activations(forward, room, ELEMENT_F32, outlet.projection.rows);
+        outlet.projected = forward_buffer(forward, arenas, ELEMENT_F32, outlet.projection.rows);
     return outlet;
 }
 
-static void watch(const struct track *track, struct matrix rows)
+static void watch(const struct model_state *model_state, struct matrix rows)
 {
-    if (track->similarity)
-        peak_watch(&track->pipeline->worker, rows, track->similarity->peak);
+    if (model_state->similarity)
+        peak_watch(&model_state->pipeline->worker, rows, model_state->similarity->peak);
 }
 
 void outlet_write(const struct outlet *outlet, const struct batch *batch, struct matrix inner)
 {
-    const struct track *track = outlet->crossing->track;
-    float scale = track->forward.decoder->residual_scale;
+    const struct model_state *model_state = outlet->crossing->model_state;
+    float scale = model_state->forward.decoder->residual_scale;
     struct matrix projected = matrix_rows(outlet->projected, 0, batch->count);
-    watch(track, inner);
+    watch(model_state, inner);
     if (batch->crossing->selection) {
-        const struct stream *sums = sums_of(outlet->crossing);
+        const struct activations *sums = sums_of(outlet->crossing);
         linear_scale(&outlet->projection, inner, scale, projected);
-        watch(track, projected);
-        stream_combine(sums, batch->list, projected);
+        watch(model_state, projected);
+        activations_combine(sums, batch->list, projected);
         expect_next_chunk(batch, sums);
         return;
     }
-    struct matrix states = stream_load(&track->states, batch->first, batch->count);
+    struct matrix states = activations_load(&model_state->states, batch->first, batch->count);
     if (outlet->norm.width) {
         linear_apply(&outlet->projection, inner, 0, projected);
         norm_accumulate(&outlet->norm, projected, states);
     } else {
         linear_accumulate(&outlet->projection, inner, scale, states);
     }
-    watch(track, states);
-    stream_store(&track->states, batch->first, batch->count);
+    watch(model_state, states);
+    activations_store(&model_state->states, batch->first, batch->count);
 }

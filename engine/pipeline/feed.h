@@ -6,29 +6,30 @@
 #define QUENCH_PIPELINE_FEED_H
 
 #include "engine/forward/branch.h"
-#include "engine/pipeline/track.h"
+#include "engine/pipeline/model_state.h"
 #include "engine/quant/factoring.h"
 
 /* An expert's tokens. While counting there are no lists, and `count` is the average. */
 struct selection {
-    const struct stream *normed; /* bf16: the block's input, whose rows `tokens` lists */
-    const struct stream *sums; /* optional, with the same rows: takes the output, for the states */
+    const struct activations *normed; /* bf16: the block's input, whose rows `tokens` lists */
+    const struct activations
+        *sums; /* optional, with the same rows: takes the output, for the states */
     int32_t *tokens;
     float *gates;
     int64_t count;
-    double effective_tokens; /* these two as in struct evidence */
+    double effective_tokens; /* these two as in struct stage_stats */
     int64_t openers;
     bool routed;
     const struct hessian *prior; /* of `normed`; optional */
 
     /* With a reference track: */
-    const struct stream *drift; /* bf16: its states less this track's, before the block */
-    float *shares;              /* the part of each token's drift that this expert takes on */
+    const struct activations *drift; /* bf16: its states less this track's, before the block */
+    float *shares;                   /* the part of each token's drift that this expert takes on */
 };
 
 /* A track crossing one branch. */
 struct crossing {
-    struct track *track;
+    struct model_state *model_state;
     const struct branch *branch;
     const struct selection *selection; /* NULL for all tokens */
     const struct crossing *mirror;     /* the reference track's, with the same tokens; optional */
@@ -45,7 +46,7 @@ struct batch {
     struct buffer gates; /* with one */
 };
 
-struct batch batch_open(const struct crossing *crossing, struct room *room);
+struct batch batch_open(const struct crossing *crossing, struct arenas *arenas);
 bool batch_next(struct batch *batch);
 /* The token in one of the batch's rows, counted from the worker's first. */
 int64_t batch_token(const struct batch *batch, int64_t row);
@@ -59,7 +60,7 @@ struct supply {
     struct approach approach;
 };
 
-struct supply supply_open(const struct crossing *crossing, struct room *room,
+struct supply supply_open(const struct crossing *crossing, struct arenas *arenas,
                           const struct stage *stage);
 /*
  * The input in bf16: in `out`, unless it is the normed input itself. An expert's comes multiplied
@@ -76,7 +77,7 @@ struct outlet {
     struct matrix projected; /* f32; absent if the product is summed in place */
 };
 
-struct outlet outlet_open(const struct crossing *crossing, struct room *room);
+struct outlet outlet_open(const struct crossing *crossing, struct arenas *arenas);
 void outlet_write(const struct outlet *outlet, const struct batch *batch, struct matrix inner);
 
 #endif

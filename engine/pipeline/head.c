@@ -1,22 +1,24 @@
 #include "engine/pipeline/head.h"
 
-struct head head_open(struct track *track, struct room *room)
+struct head head_open(struct model_state *model_state, struct arenas *arenas)
 {
-    struct forward *forward = &track->forward;
+    struct forward *forward = &model_state->forward;
     const struct decoder *decoder = forward->decoder;
-    struct head head = {.track = track, .norm = norm_open(forward, room, decoder->final_norm)};
-    head.projection = linear_open_as(forward, room, decoder->head, ELEMENT_BF16, true);
-    head.normed = forward_activations(forward, room, ELEMENT_BF16, decoder->hidden_size);
-    head.logits = forward_activations(forward, room, ELEMENT_F32, head.projection.weights.rows);
-    forward->tally.values_per_token += (double)head.projection.rows;
-    stream_tally(&track->states, forward, 1);
+    struct head head = {.model_state = model_state,
+                        .norm = norm_open(forward, arenas, decoder->final_norm)};
+    head.projection = linear_open_as(forward, arenas, decoder->head, ELEMENT_BF16, true);
+    head.normed = forward_buffer(forward, arenas, ELEMENT_BF16, decoder->hidden_size);
+    head.logits = forward_buffer(forward, arenas, ELEMENT_F32, head.projection.weights.rows);
+    forward->token_cost.values_per_token += (double)head.projection.rows;
+    activations_count_transfers(&model_state->states, forward, 1);
     return head;
 }
 
 void head_load_block(struct head *head, struct block block)
 {
     head->normed.rows = head->logits.rows = block_tokens(block);
-    norm_apply(&head->norm, stream_load(&head->track->states, block.starts[0], head->normed.rows),
+    norm_apply(&head->norm,
+               activations_load(&head->model_state->states, block.starts[0], head->normed.rows),
                head->normed);
 }
 

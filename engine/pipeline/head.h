@@ -2,17 +2,17 @@
 #ifndef QUENCH_PIPELINE_HEAD_H
 #define QUENCH_PIPELINE_HEAD_H
 
-#include "engine/pipeline/track.h"
+#include "engine/pipeline/model_state.h"
 
 /* The weights are always streamed: held whole they could be larger than any layer. */
 struct head {
-    struct track *track;
+    struct model_state *model_state;
     struct norm norm;
     struct linear projection;
     struct matrix normed, logits;
 };
 
-struct head head_open(struct track *track, struct room *room);
+struct head head_open(struct model_state *model_state, struct arenas *arenas);
 void head_load_block(struct head *head, struct block block);
 /* f32 [the block's tokens, up to WEIGHT_TILE_ROWS ids], before the decoder's scale and cap. */
 struct matrix head_logits(const struct head *head, int64_t first_id);

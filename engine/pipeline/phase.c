@@ -9,14 +9,14 @@ static const double DISK_BYTES_PER_SECOND = 1e9;
 
 struct cost phase_forward_cost(struct forward *forward, int64_t tokens)
 {
-    struct tally tally = forward->tally;
-    forward->tally = (struct tally){0};
+    struct token_cost token_cost = forward->token_cost;
+    forward->token_cost = (struct token_cost){0};
     double blocks = (double)divide_up(tokens, forward->capacity);
     return (struct cost){
-        .product_flops = tally.flops_per_token * (double)tokens,
-        .values = tally.values_per_token * (double)tokens,
-        .weights = tally.weights_once + tally.weights_per_block * blocks,
-        .disk_bytes = tally.disk_bytes_per_token * (double)tokens,
+        .product_flops = token_cost.flops_per_token * (double)tokens,
+        .values = token_cost.values_per_token * (double)tokens,
+        .weights = token_cost.weights_once + token_cost.weights_per_block * blocks,
+        .disk_bytes = token_cost.disk_bytes_per_token * (double)tokens,
     };
 }
 
@@ -40,29 +40,29 @@ static bool keep_if_larger(struct quench_memory *memory, const struct arena *are
     return true;
 }
 
-static void count_phase(struct pipeline *pipeline, const struct room *room, const char *name)
+static void count_phase(struct pipeline *pipeline, const struct arenas *arenas, const char *name)
 {
     struct demand *demand = &pipeline->demand;
     int layer = pipeline->position.layer;
-    raise_to(&demand->device_bytes, room->device.used);
-    raise_to(&demand->host_bytes, room->host.used);
-    raise_to(&demand->scratch_bytes, room->scratch_bytes);
-    raise_to(&demand->hessian_bytes, room->device.used_by[QUENCH_USE_HESSIANS]);
+    raise_to(&demand->device_bytes, arenas->device.used);
+    raise_to(&demand->host_bytes, arenas->host.used);
+    raise_to(&demand->scratch_bytes, arenas->scratch_bytes);
+    raise_to(&demand->hessian_bytes, arenas->device.used_by[QUENCH_USE_HESSIANS]);
     demand->seconds += pipeline->repeats * pipeline->phase_seconds;
-    if (keep_if_larger(&demand->worst, &room->device, name))
+    if (keep_if_larger(&demand->worst, &arenas->device, name))
         demand->worst_layer = layer;
     if (pipeline->layers && layer != NONE)
-        keep_if_larger(&pipeline->layers[layer], &room->device, name);
+        keep_if_larger(&pipeline->layers[layer], &arenas->device, name);
 }
 
-void phase_begin(struct pipeline *pipeline, const struct room *room, const char *name,
+void phase_begin(struct pipeline *pipeline, const struct arenas *arenas, const char *name,
                  struct cost cost)
 {
     pipeline->phase_start += pipeline->phase_seconds;
     pipeline->phase_seconds = seconds_of(&pipeline->setup, cost);
     pipeline->position.phase = name;
     if (pipeline_counting(pipeline))
-        count_phase(pipeline, room, name);
+        count_phase(pipeline, arenas, name);
 }
 
 bool phase_step(struct pipeline *pipeline, int64_t done, int64_t total)

@@ -13,8 +13,8 @@ struct cost {
 
 /* What the parts opened on `forward` since the last call will cost over `tokens`. */
 struct cost phase_forward_cost(struct forward *forward, int64_t tokens);
-/* Call when all of the phase's buffers have been taken from `room`. */
-void phase_begin(struct pipeline *pipeline, const struct room *room, const char *name,
+/* Call when all of the phase's buffers have been taken from `arenas`. */
+void phase_begin(struct pipeline *pipeline, const struct arenas *arenas, const char *name,
                  struct cost cost);
 /* Reports that `done` of the phase's `total` is done. False if the work must end, or is a count. */
 bool phase_step(struct pipeline *pipeline, int64_t done, int64_t total);

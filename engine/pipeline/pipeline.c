@@ -28,30 +28,30 @@ static struct pipeline pipeline_start(const struct setup *setup, struct team *te
     struct pipeline pipeline = {
         .setup = *setup,
         .team = team,
-        .share.all_tokens = setup->tokens,
+        .partition.all_tokens = setup->tokens,
         .capacity = min64(setup->tokens, max64(BLOCK_TOKENS, setup->longest)),
         .position = {team->rank, .layer = NONE, .expert = NONE, .phase = "starting"},
         .demand.worst_layer = NONE,
         .repeats = 1,
     };
-    pipeline.setup.tokens = share_most_tokens(setup->tokens, setup->longest, team->size);
+    pipeline.setup.tokens = partition_most_tokens(setup->tokens, setup->longest, team->size);
     pipeline.worker.error = error;
     pipeline.worker.workload.tokens = pipeline.capacity;
     return pipeline;
 }
 
-static void walk(struct pipeline *pipeline, struct room room, struct task task)
+static void walk(struct pipeline *pipeline, struct arenas arenas, struct task task)
 {
     struct worker *worker = &pipeline->worker;
     worker->staging_bytes = staging_bytes(pipeline->setup.model, pipeline->capacity);
-    worker->host_staging = room_host(&room, worker->staging_bytes);
-    worker->staging = room_buffer(&room, QUENCH_USE_WORKSPACE, worker->staging_bytes);
+    worker->host_staging = arenas_host(&arenas, worker->staging_bytes);
+    worker->staging = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, worker->staging_bytes);
     if (pipeline->team->size > 1) {
-        pipeline->outbox = room_host(&room, COLLECTIVE_BOX_BYTES);
-        pipeline->inbox = room_host(&room, COLLECTIVE_BOX_BYTES);
+        pipeline->outbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
+        pipeline->inbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
     }
-    phase_begin(pipeline, &room, "starting", (struct cost){0});
-    task.walk(pipeline, room, task.context);
+    phase_begin(pipeline, &arenas, "starting", (struct cost){0});
+    task.walk(pipeline, arenas, task.context);
 }
 
 struct demand pipeline_count(const struct setup *setup, struct task task,
@@ -63,7 +63,7 @@ struct demand pipeline_count(const struct setup *setup, struct task task,
     pipeline.layers = layers;
     if (layers)
         memset(layers, 0, (size_t)setup->model->info.layer_count * sizeof *layers);
-    walk(&pipeline, (struct room){.worker = &pipeline.worker}, task);
+    walk(&pipeline, (struct arenas){.worker = &pipeline.worker}, task);
     pipeline.demand.workload = pipeline.worker.workload;
     return pipeline.demand;
 }
@@ -88,7 +88,7 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
         worker->host_limit = demand->host_bytes;
         device->set_workspace(device, buffer_at(memory, demand->device_bytes), workspace_bytes);
         walk(pipeline,
-             (struct room){worker, .device.start = memory.address, .host.start = (uintptr_t)host},
+             (struct arenas){worker, .device.start = memory.address, .host.start = (uintptr_t)host},
              task);
         worker_finish(worker);
     }
@@ -97,19 +97,19 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
     free(host);
 }
 
-static void take_share(struct pipeline *pipeline, const struct samples *samples)
+static void take_partition(struct pipeline *pipeline, const struct samples *samples)
 {
     if (!samples || !samples->count)
         return;
-    struct share *share = &pipeline->share;
-    if (!share_open(share, samples, pipeline->team)) {
+    struct partition *partition = &pipeline->partition;
+    if (!partition_open(partition, samples, pipeline->team)) {
         pipeline->worker.status = FAIL_MEMORY(pipeline->worker.error);
         return;
     }
     pipeline->samples = samples;
     if (pipeline->team->size > 1) {
-        pipeline->samples = &share->own;
-        pipeline->setup.tokens = share->own.starts[share->own.count];
+        pipeline->samples = &partition->own;
+        pipeline->setup.tokens = partition->own.starts[partition->own.count];
     }
 }
 
@@ -121,7 +121,7 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
     struct worker *worker = &pipeline.worker;
     int card = setup->cards[setup->ranked ? 0 : team->rank];
     pipeline.monitor = engagement->monitor;
-    take_share(&pipeline, engagement->samples);
+    take_partition(&pipeline, engagement->samples);
     WORKER_DO(worker, proof_require(setup->backend, card, error));
     WORKER_DO(worker, setup->backend->open(card, setup->threads, &worker->device, error));
     bool opened = worker->status == QUENCH_OK;
@@ -135,7 +135,7 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
         run_on_device(&pipeline, &engagement->demand, task);
     enum quench_status status = team_agree(team, worker->status, error);
     file_close(&pipeline.scratch);
-    share_close(&pipeline.share);
+    partition_close(&pipeline.partition);
     if (opened)
         worker->device->close(worker->device);
     return status;
@@ -177,7 +177,7 @@ bool pipeline_next_block(struct pipeline *pipeline, struct block *block)
     int64_t left = samples->count - (starts - samples->starts), count = 0;
     int64_t end = starts[0] + pipeline->capacity;
     if (pipeline->setup.openers) {
-        int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->share.first_token;
+        int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->partition.first_token;
         end = min64(end, text_end + (starts[0] < text_end ? 0 : pipeline_live_openers(pipeline)));
     }
     while (count < left && starts[count + 1] <= end)

@@ -7,7 +7,7 @@
 #define QUENCH_PIPELINE_PIPELINE_H
 
 #include "engine/forward/forward.h"
-#include "engine/pipeline/share.h"
+#include "engine/pipeline/partition.h"
 
 /* Where data lives. No choice here changes a result. */
 struct strategy {
@@ -50,7 +50,7 @@ struct demand {
 struct pipeline;
 
 struct task {
-    void (*walk)(struct pipeline *pipeline, struct room room, void *context);
+    void (*walk)(struct pipeline *pipeline, struct arenas arenas, void *context);
     void *context;
 };
 
@@ -73,8 +73,8 @@ struct pipeline {
     struct setup setup; /* its tokens are this worker's; while counting, the most that any has */
     struct worker worker;
     struct team *team;
-    struct share share;
-    bool apart;           /* each worker is at work of its own, so none has partners */
+    struct partition partition;
+    bool independent;     /* each worker is at work of its own, so none has partners */
     void *outbox, *inbox; /* on the host, for a team's collectives */
     int64_t capacity;     /* tokens in the largest block */
     struct position position;
@@ -116,7 +116,7 @@ static inline bool pipeline_counting(const struct pipeline *pipeline)
 /* Of the whole team, those that came from the calibration text. The openers follow them. */
 static inline int64_t pipeline_text_tokens(const struct pipeline *pipeline)
 {
-    return pipeline->share.all_tokens - pipeline->setup.openers;
+    return pipeline->partition.all_tokens - pipeline->setup.openers;
 }
 
 static inline int64_t pipeline_live_openers(const struct pipeline *pipeline)
@@ -125,14 +125,14 @@ static inline int64_t pipeline_live_openers(const struct pipeline *pipeline)
 }
 
 /* Those who are at the same work, this worker among them. The first of them writes its results. */
-struct partners {
+struct peers {
     int rank, count;
 };
 
-static inline struct partners pipeline_partners(const struct pipeline *pipeline)
+static inline struct peers pipeline_peers(const struct pipeline *pipeline)
 {
-    return pipeline->apart ? (struct partners){0, 1}
-                           : (struct partners){pipeline->team->rank, pipeline->team->size};
+    return pipeline->independent ? (struct peers){0, 1}
+                                 : (struct peers){pipeline->team->rank, pipeline->team->size};
 }
 
 /*

@@ -11,22 +11,23 @@ void snapshot_add(struct snapshot *snapshot, struct snapshot_part part)
     snapshot->bytes += part.bytes;
 }
 
-void snapshot_add_stream(struct snapshot *snapshot, const struct stream *stream)
+void snapshot_add_activations(struct snapshot *snapshot, const struct activations *activations)
 {
-    int64_t row_bytes = stream_row_bytes(stream);
-    snapshot_add(snapshot, (struct snapshot_part){snapshot->pipeline->share.all_tokens * row_bytes,
-                                                  stream->first_token * row_bytes,
-                                                  stream->rows * row_bytes, stream_bytes(stream)});
+    int64_t row_bytes = activations_row_bytes(activations);
+    snapshot_add(snapshot, (struct snapshot_part){
+                               snapshot->pipeline->partition.all_tokens * row_bytes,
+                               activations->first_token * row_bytes, activations->rows * row_bytes,
+                               activations_location(activations)});
 }
 
-void snapshot_add_whole(struct snapshot *snapshot, struct place place, int64_t bytes)
+void snapshot_add_whole(struct snapshot *snapshot, struct location location, int64_t bytes)
 {
-    snapshot_add(snapshot, (struct snapshot_part){bytes, 0, bytes, place});
+    snapshot_add(snapshot, (struct snapshot_part){bytes, 0, bytes, location});
 }
 
 /* One worker's stretch of a part goes through the lead into the file. */
 static void write_stretch(struct pipeline *pipeline, const struct snapshot_part *part, int from,
-                          struct place to)
+                          struct location to)
 {
     struct worker *worker = &pipeline->worker;
     int rank = pipeline->team->rank;
@@ -40,10 +41,10 @@ static void write_stretch(struct pipeline *pipeline, const struct snapshot_part 
     for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
         int64_t count = min64(worker->staging_bytes, bytes - done);
         if (rank == from)
-            place_read(worker, part->held, done, worker->host_staging, count);
+            location_read(worker, part->held, done, worker->host_staging, count);
         collective_pass(pipeline, from, 0, worker->host_staging, count);
         if (rank == 0)
-            place_write(worker, to, start + done, worker->host_staging, count);
+            location_write(worker, to, start + done, worker->host_staging, count);
     }
 }
 
@@ -53,7 +54,7 @@ void snapshot_write(const struct snapshot *snapshot, const struct file *file, in
     for (int i = 0; i < snapshot->part_count; offset += snapshot->parts[i++].bytes)
         for (int from = 0; from < pipeline->team->size; from++)
             write_stretch(pipeline, &snapshot->parts[i], from,
-                          (struct place){file, .offset = offset});
+                          (struct location){file, .offset = offset});
     worker_finish(&pipeline->worker);
 }
 
@@ -61,8 +62,8 @@ void snapshot_read(const struct snapshot *snapshot, const struct file *file, int
 {
     for (int i = 0; i < snapshot->part_count; offset += snapshot->parts[i++].bytes) {
         const struct snapshot_part *part = &snapshot->parts[i];
-        place_copy(&snapshot->pipeline->worker,
-                   (struct place){file, .offset = offset + part->start}, part->held,
-                   part->held_bytes);
+        location_copy(&snapshot->pipeline->worker,
+                      (struct location){file, .offset = offset + part->start}, part->held,
+                      part->held_bytes);
     }
 }

@@ -6,9 +6,10 @@
 #ifndef QUENCH_PIPELINE_SNAPSHOT_H
 #define QUENCH_PIPELINE_SNAPSHOT_H
 
-#include "engine/pipeline/stream.h"
+#include "engine/pipeline/activations.h"
 
-/* The start of a half layer (see track_advance), or the point in it after that many experts. */
+/* The start of a half layer (see model_state_advance), or the point in it after that many experts.
+ */
 struct waypoint {
     int half, expert;
 };
@@ -17,7 +18,7 @@ struct waypoint {
 struct snapshot_part {
     int64_t bytes;
     int64_t start, held_bytes;
-    struct place held;
+    struct location held;
 };
 
 enum { SNAPSHOT_MAX_PARTS = 14 };
@@ -31,8 +32,8 @@ struct snapshot {
 };
 
 void snapshot_add(struct snapshot *snapshot, struct snapshot_part part);
-void snapshot_add_stream(struct snapshot *snapshot, const struct stream *stream);
-void snapshot_add_whole(struct snapshot *snapshot, struct place place, int64_t bytes);
+void snapshot_add_activations(struct snapshot *snapshot, const struct activations *activations);
+void snapshot_add_whole(struct snapshot *snapshot, struct location location, int64_t bytes);
 
 /*
  * Copy the parts, end to end, to or from a file at `offset`. Failures stick to the worker. A team

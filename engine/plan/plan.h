@@ -2,8 +2,8 @@
 #ifndef QUENCH_PLAN_PLAN_H
 #define QUENCH_PLAN_PLAN_H
 
+#include "engine/convert/conversion.h"
 #include "engine/formats/expert_size.h"
-#include "engine/pipeline/conversion.h"
 #include "engine/plan/resources.h"
 #include "engine/recipe/resolve.h"
 

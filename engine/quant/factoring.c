@@ -37,15 +37,16 @@ struct ridge {
     double flat, proportional;
 };
 
-struct factoring factoring_open(struct room *room, struct evidence evidence, double damp,
-                                double closeness)
+struct factoring factoring_open(struct arenas *arenas, struct stage_stats stage_stats, double damp,
+                                double relative_damp)
 {
-    int64_t width = evidence.hessian->sums.columns;
-    struct factoring factoring = {.evidence = evidence, .damp = damp, .closeness = closeness};
-    factoring.order = room_words(room, width);
-    factoring.added = room_words(room, width);
-    factoring.failed = room_words(room, 1);
-    factoring.ranking = ROOM_HOST(room, struct ranked_column, width);
+    int64_t width = stage_stats.hessian->sums.columns;
+    struct factoring factoring = {
+        .stage_stats = stage_stats, .damp = damp, .relative_damp = relative_damp};
+    factoring.order = arenas_words(arenas, width);
+    factoring.added = arenas_words(arenas, width);
+    factoring.failed = arenas_words(arenas, 1);
+    factoring.ranking = ARENAS_HOST(arenas, struct ranked_column, width);
     return factoring;
 }
 
@@ -56,13 +57,14 @@ static double normaliser(const struct hessian *hessian)
     return mean > 1e-30 ? 1 / mean : 0;
 }
 
-static struct blend choose_blend(const struct evidence *evidence)
+static struct blend choose_blend(const struct stage_stats *stage_stats)
 {
-    double width = (double)evidence->hessian->sums.columns, tokens = evidence->effective_tokens;
-    double own = normaliser(evidence->hessian), prior = normaliser(evidence->prior);
+    double width = (double)stage_stats->hessian->sums.columns,
+           tokens = stage_stats->effective_tokens;
+    double own = normaliser(stage_stats->hessian), prior = normaliser(stage_stats->prior);
     double prior_share = 1;
     if (own > 0)
-        prior_share = evidence->routed || tokens < width
+        prior_share = stage_stats->routed || tokens < width
                           ? PRIOR_STRENGTH * width / (PRIOR_STRENGTH * width + tokens)
                           : 0;
     struct blend blend = {.data = (1 - prior_share) * own, .prior = prior_share * prior};
@@ -74,35 +76,37 @@ static struct blend choose_blend(const struct evidence *evidence)
     return blend;
 }
 
-static double diagonal_of(const struct evidence *evidence, struct blend blend, int64_t column)
+static double diagonal_of(const struct stage_stats *stage_stats, struct blend blend, int64_t column)
 {
-    return (blend.data + blend.own_diagonal) * evidence->hessian->diagonal[column] +
-           blend.identity + (evidence->prior ? blend.prior * evidence->prior->diagonal[column] : 0);
+    return (blend.data + blend.own_diagonal) * stage_stats->hessian->diagonal[column] +
+           blend.identity +
+           (stage_stats->prior ? blend.prior * stage_stats->prior->diagonal[column] : 0);
 }
 
 /* The square of the mean root, which a few huge channels do not move. */
-static double typical_diagonal(const struct evidence *evidence, struct blend blend)
+static double typical_diagonal(const struct stage_stats *stage_stats, struct blend blend)
 {
-    int64_t width = evidence->hessian->sums.columns;
+    int64_t width = stage_stats->hessian->sums.columns;
     double roots = 0;
     for (int64_t i = 0; i < width; i++)
-        roots += sqrt(diagonal_of(evidence, blend, i));
+        roots += sqrt(diagonal_of(stage_stats, blend, i));
     return pow(roots / (double)width, 2);
 }
 
 static struct ridge choose_ridge(const struct factoring *factoring, struct blend blend)
 {
-    const struct evidence *evidence = &factoring->evidence;
-    struct ridge ridge = {0, factoring->closeness};
-    if (!evidence->routed)
+    const struct stage_stats *stage_stats = &factoring->stage_stats;
+    struct ridge ridge = {0, factoring->relative_damp};
+    if (!stage_stats->routed)
         return ridge;
     /* With s the prior's share, the data's part of A has the variance (1 - s)^2 n / N. */
-    bool sparse = !evidence->prior;
-    double weight = PRIOR_STRENGTH * (double)evidence->hessian->sums.columns;
-    double share = weight / (weight + evidence->effective_tokens);
+    bool sparse = !stage_stats->prior;
+    double weight = PRIOR_STRENGTH * (double)stage_stats->hessian->sums.columns;
+    double share = weight / (weight + stage_stats->effective_tokens);
     share = sparse ? fmin(share, 0.5) : share;
     double variance = share * (1 - share) / PRIOR_STRENGTH;
-    ridge.flat = (sparse ? DOUBT_OF_SPARSE : DOUBT) * variance * typical_diagonal(evidence, blend);
+    ridge.flat =
+        (sparse ? DOUBT_OF_SPARSE : DOUBT) * variance * typical_diagonal(stage_stats, blend);
     ridge.proportional += sparse ? DOUBT_OF_SPARSE * variance : 0;
     return ridge;
 }
@@ -119,14 +123,14 @@ static int compare_ranked(const void *left, const void *right)
 /* Groups by their largest diagonal entry, and each group's columns by theirs, descending. */
 static void upload_order(const struct factoring *factoring, struct blend blend)
 {
-    const struct hessian *hessian = factoring->evidence.hessian;
+    const struct hessian *hessian = factoring->stage_stats.hessian;
     struct ranked_column *ranking = factoring->ranking;
     int64_t width = hessian->sums.columns;
     for (int64_t first = 0; first < width; first += factoring->group) {
         int64_t end = min64(first + factoring->group, width);
         float largest = 0;
         for (int64_t i = first; i < end; i++) {
-            double rank = diagonal_of(&factoring->evidence, blend, i);
+            double rank = diagonal_of(&factoring->stage_stats, blend, i);
             ranking[i] = (struct ranked_column){0, (float)rank, (int32_t)first, (int32_t)i};
             largest = fmaxf(largest, (float)rank);
         }
@@ -144,7 +148,7 @@ static void upload_order(const struct factoring *factoring, struct blend blend)
 
 static bool try_factor(const struct factoring *factoring, struct blend blend, double damp)
 {
-    const struct hessian *hessian = factoring->evidence.hessian;
+    const struct hessian *hessian = factoring->stage_stats.hessian;
     struct device *device = hessian->worker->device;
     int64_t width = hessian->sums.columns;
     struct ridge ridge = choose_ridge(factoring, blend);
@@ -152,7 +156,7 @@ static bool try_factor(const struct factoring *factoring, struct blend blend, do
     for (int64_t i = 0; i < width; i++)
         added[i] =
             (float)(blend.own_diagonal * hessian->diagonal[i] + blend.identity + damp + ridge.flat +
-                    ridge.proportional * diagonal_of(&factoring->evidence, blend, i));
+                    ridge.proportional * diagonal_of(&factoring->stage_stats, blend, i));
     device->upload(device, factoring->added, added, width * (int64_t)sizeof *added);
 
     struct factor_op op = {.hessian = hessian->sums,
@@ -162,7 +166,7 @@ static bool try_factor(const struct factoring *factoring, struct blend blend, do
                            .order = factoring->order,
                            .failed = factoring->failed};
     if (blend.prior > 0)
-        op.prior = factoring->evidence.prior->sums;
+        op.prior = factoring->stage_stats.prior->sums;
     device->factor(device, &op);
     int32_t failed;
     device->download(device, &failed, factoring->failed, sizeof failed);
@@ -171,17 +175,17 @@ static bool try_factor(const struct factoring *factoring, struct blend blend, do
 
 static void describe_shortage(struct factoring *factoring, struct blend blend)
 {
-    const struct evidence *evidence = &factoring->evidence;
-    int64_t width = evidence->hessian->sums.columns;
+    const struct stage_stats *stage_stats = &factoring->stage_stats;
+    int64_t width = stage_stats->hessian->sums.columns;
     char *text = factoring->fallback;
-    const char *cause = evidence->hessian->tokens ? "inputs all zero" : "no tokens";
+    const char *cause = stage_stats->hessian->tokens ? "inputs all zero" : "no tokens";
     if (blend.data == 0)
         snprintf(text, FALLBACK_LENGTH, "%s: %s", cause,
                  blend.prior > 0 ? "used the layer's statistics" : "rounded to nearest");
-    else if (evidence->effective_tokens < (double)width)
+    else if (stage_stats->effective_tokens < (double)width)
         snprintf(text, FALLBACK_LENGTH,
                  "few tokens (%.0f effective for width %" PRId64 "): shrunk toward %s",
-                 evidence->effective_tokens, width,
+                 stage_stats->effective_tokens, width,
                  blend.prior > 0 ? "the layer's statistics" : "weighted rounding");
     else
         text[0] = '\0';
@@ -192,7 +196,7 @@ void factoring_prepare(struct factoring *factoring, int64_t group)
     if (factoring->group == group)
         return;
     factoring->group = group;
-    struct blend blend = choose_blend(&factoring->evidence);
+    struct blend blend = choose_blend(&factoring->stage_stats);
     describe_shortage(factoring, blend);
     factoring->usable = false;
     factoring->data_scale = blend.data;

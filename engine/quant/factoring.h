@@ -5,25 +5,25 @@
 #ifndef QUENCH_QUANT_FACTORING_H
 #define QUENCH_QUANT_FACTORING_H
 
+#include "engine/quant/cross_term.h"
 #include "engine/quant/hessian.h"
-#include "engine/quant/pull.h"
 
 enum { FALLBACK_LENGTH = 160 };
 
 /* What calibration found out about one input. */
-struct evidence {
+struct stage_stats {
     const struct hessian *hessian;
     const struct hessian *prior; /* optional; without one the prior is the Hessian's diagonal */
-    struct pull pull;
+    struct cross_term cross_term;
     double effective_tokens; /* (sum g^2)^2 / sum g^4 over the gates g that scaled the tokens */
     int64_t openers;         /* among the Hessian's tokens */
     bool routed;             /* an expert's, which is shrunk however many tokens it has */
 };
 
 struct factoring {
-    struct evidence evidence;
-    double damp;      /* of the mean diagonal element, added to each */
-    double closeness; /* of each diagonal element, added to it */
+    struct stage_stats stage_stats;
+    double damp;          /* of the mean diagonal element, added to each */
+    double relative_damp; /* of each diagonal element, added to it */
     struct buffer order, added, failed;
     struct ranked_column *ranking; /* on the host */
 
@@ -34,8 +34,8 @@ struct factoring {
     char fallback[FALLBACK_LENGTH]; /* empty if all went as asked */
 };
 
-struct factoring factoring_open(struct room *room, struct evidence evidence, double damp,
-                                double closeness);
+struct factoring factoring_open(struct arenas *arenas, struct stage_stats stage_stats, double damp,
+                                double relative_damp);
 /* Factors with groups of this size kept whole, unless that is done already. */
 void factoring_prepare(struct factoring *factoring, int64_t group);
 

@@ -8,21 +8,21 @@ int64_t hessian_bytes(int64_t width)
     return width * hessian_stride(width) * (int64_t)sizeof(float);
 }
 
-struct hessian hessian_open_diagonal(struct room *room, int64_t width, int64_t capacity)
+struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width, int64_t capacity)
 {
-    struct hessian hessian = {room->worker, .sums.columns = width};
-    hessian.words = room_words(room, max64(width, capacity));
-    hessian.diagonal = ROOM_HOST(room, float, width);
-    if (worker_ready(room->worker))
+    struct hessian hessian = {arenas->worker, .sums.columns = width};
+    hessian.words = arenas_words(arenas, max64(width, capacity));
+    hessian.diagonal = ARENAS_HOST(arenas, float, width);
+    if (worker_ready(arenas->worker))
         memset(hessian.diagonal, 0, (size_t)width * sizeof(float));
     return hessian;
 }
 
-struct hessian hessian_open(struct room *room, int64_t width, int64_t capacity)
+struct hessian hessian_open(struct arenas *arenas, int64_t width, int64_t capacity)
 {
-    struct worker *worker = room->worker;
-    struct buffer sums = room_buffer(room, QUENCH_USE_HESSIANS, hessian_bytes(width));
-    struct hessian hessian = hessian_open_diagonal(room, width, capacity);
+    struct worker *worker = arenas->worker;
+    struct buffer sums = arenas_buffer(arenas, QUENCH_USE_HESSIANS, hessian_bytes(width));
+    struct hessian hessian = hessian_open_diagonal(arenas, width, capacity);
     hessian.sums = (struct matrix){sums, ELEMENT_F32, width, width, hessian_stride(width)};
     raise_to(&worker->workload.hessian_width, width);
     if (worker_ready(worker))

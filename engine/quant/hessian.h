@@ -2,7 +2,7 @@
 #ifndef QUENCH_QUANT_HESSIAN_H
 #define QUENCH_QUANT_HESSIAN_H
 
-#include "engine/forward/room.h"
+#include "engine/worker/arenas.h"
 
 struct hessian {
     struct worker *worker;
@@ -14,8 +14,8 @@ struct hessian {
 
 int64_t hessian_bytes(int64_t width);
 /* An empty one, to be fed blocks of up to `capacity` tokens. */
-struct hessian hessian_open(struct room *room, int64_t width, int64_t capacity);
-struct hessian hessian_open_diagonal(struct room *room, int64_t width, int64_t capacity);
+struct hessian hessian_open(struct arenas *arenas, int64_t width, int64_t capacity);
+struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width, int64_t capacity);
 /* in: bf16 [T, width]. Returns the first of its tokens that is not finite, or -1. */
 int64_t hessian_add(struct hessian *hessian, struct matrix in);
 double hessian_mean_diagonal(const struct hessian *hessian);

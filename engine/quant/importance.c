@@ -6,9 +6,9 @@
 /* The prior counts as about this many tokens. */
 static const double PRIOR_TOKENS = 8;
 
-struct importance importance_open(struct room *room, int64_t width)
+struct importance importance_open(struct arenas *arenas, int64_t width)
 {
-    return (struct importance){room->worker, width, .columns = room_words(room, width)};
+    return (struct importance){arenas->worker, width, .columns = arenas_words(arenas, width)};
 }
 
 /* The reciprocal of the mean, or 0 if there is nothing to go on. */

@@ -25,7 +25,7 @@ struct importance {
     char fallback[FALLBACK_LENGTH]; /* empty if the sums were taken as they are */
 };
 
-struct importance importance_open(struct room *room, int64_t width);
+struct importance importance_open(struct arenas *arenas, int64_t width);
 void importance_set(struct importance *importance, struct squares squares);
 
 #endif

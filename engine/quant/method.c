@@ -22,8 +22,8 @@ static const struct method methods[] = {
      .streams = 2,
      .statistic = STATISTIC_HESSIAN,
      .effort = EFFORT_POLISHED,
-     .pull = 0.75,
-     .closeness = 0.3,
+     .cross_term = 0.75,
+     .relative_damp = 0.3,
      .adds_openers = true,
      .edition = 1},
 };

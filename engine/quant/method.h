@@ -11,12 +11,12 @@ struct method {
     int streams; /* of activations: none, one model's, or both the quantized and the original's */
     enum statistic statistic;
     enum effort effort;
-    double pull;         /* alpha: how much of the error before it a matrix tries to cancel */
-    double closeness;    /* rho: the weight of staying near the original weights */
-    bool adds_openers;   /* see engine/text/openers.h */
-    int edition;         /* raised when this method alone comes to give other bytes */
-    bool half_quadratic; /* minimises the L0.7 norm of the error in the weights */
-    const char *scheme;  /* optional: the default scheme, in the formats that have it */
+    double cross_term;    /* alpha: how much of the error before it a matrix tries to cancel */
+    double relative_damp; /* rho: the weight of staying near the original weights */
+    bool adds_openers;    /* see engine/text/openers.h */
+    int edition;          /* raised when this method alone comes to give other bytes */
+    bool half_quadratic;  /* minimises the L0.7 norm of the error in the weights */
+    const char *scheme;   /* optional: the default scheme, in the formats that have it */
 };
 
 /* In any letter case. NULL if there is none. */

@@ -5,27 +5,27 @@
 /* A smaller difference of two f32 sums has too few digits left. */
 static const double LEAST_DERIVED_SHARE = 1e-2;
 
-struct rounder rounder_open(struct room *room, int64_t rows, int64_t columns,
+struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns,
                             const struct grid *grid)
 {
-    struct rounder rounder = {.worker = room->worker, .grid = *grid};
+    struct rounder rounder = {.worker = arenas->worker, .grid = *grid};
     int64_t groups = rows * grid_group_count(grid, columns);
-    rounder.weights = room_matrix(room, QUENCH_USE_WEIGHTS, ELEMENT_F32, rows, columns);
-    rounder.codes = room_buffer(room, QUENCH_USE_WEIGHTS, rows * columns);
-    rounder.scales = room_words(room, groups);
-    rounder.zeros = room_words(room, groups);
-    rounder.units = room_words(room, rows * grid_unit_count(grid, columns));
-    rounder.energies = room_words(room, rows);
-    rounder.host_energies = ROOM_HOST(room, float, rows);
-    raise_to(&room->worker->workload.rounded_width, columns);
-    raise_to(&room->worker->workload.longest_group, grid_group_size(grid, columns));
-    raise_to(&room->worker->workload.quantized_rows, rows);
+    rounder.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, rows, columns);
+    rounder.codes = arenas_buffer(arenas, QUENCH_USE_WEIGHTS, rows * columns);
+    rounder.scales = arenas_words(arenas, groups);
+    rounder.zeros = arenas_words(arenas, groups);
+    rounder.units = arenas_words(arenas, rows * grid_unit_count(grid, columns));
+    rounder.energies = arenas_words(arenas, rows);
+    rounder.host_energies = ARENAS_HOST(arenas, float, rows);
+    raise_to(&arenas->worker->workload.rounded_width, columns);
+    raise_to(&arenas->worker->workload.longest_group, grid_group_size(grid, columns));
+    raise_to(&arenas->worker->workload.quantized_rows, rows);
     return rounder;
 }
 
 bool rounder_measures_output(const struct factoring *factoring)
 {
-    return factoring && hessian_mean_diagonal(factoring->evidence.hessian) > 0;
+    return factoring && hessian_mean_diagonal(factoring->stage_stats.hessian) > 0;
 }
 
 static double sum_energies(const struct rounder *rounder, int64_t count)
@@ -45,15 +45,15 @@ double rounder_energy(const struct rounder *rounder, struct matrix tile,
     struct device *device = rounder->worker->device;
     if (rounder_measures_output(factoring))
         DEVICE_RUN(device, energy, .out = rounder->energies, .in = tile,
-                   .hessian = factoring->evidence.hessian->sums);
+                   .hessian = factoring->stage_stats.hessian->sums);
     else
         DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = tile, .b = tile);
     return sum_energies(rounder, tile.rows);
 }
 
-bool rounder_derives_loss(const struct evidence *evidence, enum effort effort)
+bool rounder_derives_loss(const struct stage_stats *stage_stats, enum effort effort)
 {
-    return effort != EFFORT_POLISHED && !evidence->prior && !evidence->pull.sums.rows;
+    return effort != EFFORT_POLISHED && !stage_stats->prior && !stage_stats->cross_term.sums.rows;
 }
 
 /* The trace of E diag(added) E'. */
@@ -63,7 +63,7 @@ static double ridge_energy(const struct rounder *rounder, struct matrix errors,
     struct device *device = rounder->worker->device;
     struct matrix added = {factoring->added, ELEMENT_F32, 1, errors.columns, errors.columns};
     struct matrix squares = added;
-    squares.data = factoring->evidence.hessian->words;
+    squares.data = factoring->stage_stats.hessian->words;
     DEVICE_RUN(device, column_squares, .out = squares.data, .in = errors);
     DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = squares, .b = added);
     return sum_energies(rounder, 1);
@@ -97,9 +97,9 @@ struct quantize_op rounder_operation(const struct rounder *rounder, struct matri
                              .pull = rounding->pull,
                              .tensor_scale = rounding->tensor_scale};
     if (factoring && factoring->usable) {
-        op.factored = factoring->evidence.hessian->sums;
+        op.factored = factoring->stage_stats.hessian->sums;
         op.order = factoring->order;
-        if (rounder_derives_loss(&factoring->evidence, op.effort))
+        if (rounder_derives_loss(&factoring->stage_stats, op.effort))
             op.losses = rounder->energies;
     }
     return op;

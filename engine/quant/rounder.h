@@ -27,7 +27,7 @@ struct loss {
     double whole; /* |W X|^2 */
 };
 
-struct rounder rounder_open(struct room *room, int64_t rows, int64_t columns,
+struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns,
                             const struct grid *grid);
 /* Whether the loss will be measured on calibration inputs. `factoring` may be NULL. */
 bool rounder_measures_output(const struct factoring *factoring);
@@ -41,6 +41,6 @@ double rounder_energy(const struct rounder *rounder, struct matrix tile,
 double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
                     const struct factoring *factoring);
 /* Whether that follows from the sweep's own loss, as a rule, without a product. */
-bool rounder_derives_loss(const struct evidence *evidence, enum effort effort);
+bool rounder_derives_loss(const struct stage_stats *stage_stats, enum effort effort);
 
 #endif

@@ -13,25 +13,25 @@ enum {
 /* A direction with less of the basis than this is lost in the rounding of f32 products. */
 static const double LEAST_SHARE = 1e-5;
 
-struct subspace subspace_open(struct room *room, int64_t rank, int64_t rows, int64_t columns)
+struct subspace subspace_open(struct arenas *arenas, int64_t rank, int64_t rows, int64_t columns)
 {
     int64_t count = rank + max64(LEAST_SPARE, rank / 2),
             longer = max64(max64(rows, columns), count);
-    struct subspace subspace = {.worker = room->worker};
-    subspace.probes = room_matrix(room, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, columns);
-    subspace.left = room_matrix(room, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, rows);
-    subspace.right = room_matrix(room, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, columns);
-    subspace.small = room_matrix(room, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, count);
-    subspace.unturned = ROOM_HOST(room, float, count *longer);
-    subspace.turned = ROOM_HOST(room, float, count *longer);
-    subspace.basis = ROOM_HOST(room, double, count *count);
-    subspace.energy = ROOM_HOST(room, double, count *count);
-    subspace.turn = ROOM_HOST(room, double, count *count);
-    subspace.values = ROOM_HOST(room, double, count);
-    subspace.work = ROOM_HOST(room, double, count *WORK_PER_DIRECTION);
-    room_host(room, LAPACK_BYTES);
-    raise_to(&room->worker->workload.product_width, longer);
-    raise_to(&room->worker->workload.quantized_rows, count);
+    struct subspace subspace = {.worker = arenas->worker};
+    subspace.probes = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, columns);
+    subspace.left = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, rows);
+    subspace.right = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, columns);
+    subspace.small = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, count);
+    subspace.unturned = ARENAS_HOST(arenas, float, count *longer);
+    subspace.turned = ARENAS_HOST(arenas, float, count *longer);
+    subspace.basis = ARENAS_HOST(arenas, double, count *count);
+    subspace.energy = ARENAS_HOST(arenas, double, count *count);
+    subspace.turn = ARENAS_HOST(arenas, double, count *count);
+    subspace.values = ARENAS_HOST(arenas, double, count);
+    subspace.work = ARENAS_HOST(arenas, double, count *WORK_PER_DIRECTION);
+    arenas_host(arenas, LAPACK_BYTES);
+    raise_to(&arenas->worker->workload.product_width, longer);
+    raise_to(&arenas->worker->workload.quantized_rows, count);
     return subspace;
 }
 
@@ -134,7 +134,7 @@ void subspace_end_round(struct subspace *subspace)
     int64_t count = subspace->small.rows;
     if (factoring)
         DEVICE_RUN(device, weigh, .out = subspace->probes, .in = subspace->right,
-                   .factored = factoring->evidence.hessian->sums, .order = factoring->order);
+                   .factored = factoring->stage_stats.hessian->sums, .order = factoring->order);
     else
         DEVICE_RUN(device, convert, .out = subspace->probes, .in = subspace->right, .scale = 1);
     inner_products(subspace, subspace->left, subspace->left, subspace->basis);

@@ -23,7 +23,7 @@ struct subspace {
     double *values, *work;
 };
 
-struct subspace subspace_open(struct room *room, int64_t rank, int64_t rows, int64_t columns);
+struct subspace subspace_open(struct arenas *arenas, int64_t rank, int64_t rows, int64_t columns);
 /* Starts the first round. */
 void subspace_start(struct subspace *subspace, const struct factoring *factoring);
 /* `tile` is E's rows from `first_row` on, and `transposed` the same turned round. Both f32. */

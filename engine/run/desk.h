@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/pipeline/conversion.h"
+#include "engine/convert/conversion.h"
 
 /* One rank's side of the desk. */
 struct desk {

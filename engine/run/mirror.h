@@ -5,7 +5,7 @@
 #ifndef QUENCH_RUN_MIRROR_H
 #define QUENCH_RUN_MIRROR_H
 
-#include "engine/pipeline/conversion.h"
+#include "engine/convert/conversion.h"
 
 /* Room for a squad's modules, so that none is put out while it is being written. */
 enum { MIRROR_SLOTS = MOST_BATCHED * STAGE_MAX_MODULES };

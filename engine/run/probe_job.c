@@ -27,12 +27,13 @@ static void free_inquiry(void *context)
     free(inquiry);
 }
 
-static enum quench_status cut_lanes(struct inquiry *inquiry, const struct quench_observer *observer,
-                                    struct quench_error *error)
+static enum quench_status cut_replicas(struct inquiry *inquiry,
+                                       const struct quench_observer *observer,
+                                       struct quench_error *error)
 {
     const struct quench_recipe *recipe = inquiry->recipe;
     int64_t length = recipe_integer(recipe, KEY_SEQ_LEN);
-    int64_t enough = max64(divide_up(lanes_useful_tokens(), length), 128);
+    int64_t enough = max64(divide_up(replicas_useful_tokens(), length), 128);
     inquiry->solo.request =
         (struct sample_request){.path = recipe_text(recipe, KEY_CALIB),
                                 .column = recipe_text(recipe, KEY_TEXT_COLUMN),
@@ -44,8 +45,8 @@ static enum quench_status cut_lanes(struct inquiry *inquiry, const struct quench
     enum quench_status status = samples_load(inquiry->solo.model, &inquiry->solo.request, observer,
                                              &samples, &inquiry->solo.notes, error);
     if (status == QUENCH_OK)
-        status = lanes_make(&inquiry->order.lanes, &samples, inquiry->solo.model->info.layer_count,
-                            error);
+        status = replicas_make(&inquiry->order.replicas, &samples,
+                               inquiry->solo.model->info.layer_count, error);
     samples_free(&samples);
     return status;
 }
@@ -60,18 +61,18 @@ static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *
         return FAIL_INPUT(error, "cannot probe %s: %s", inquiry->source, model->info.no_forward);
     double began = system_seconds();
     uint64_t key = quench_probe_key(model, inquiry->recipe);
-    TRY(cut_lanes(inquiry, &observer, error));
+    TRY(cut_replicas(inquiry, &observer, error));
     struct quench_probe *probe = inquiry->order.probe = sensitivity_new(model);
     if (!probe || !key)
         return FAIL_MEMORY(error);
-    TRY(solo_run(&inquiry->solo, probe_task(&inquiry->order), &inquiry->order.lanes.samples,
-                 lanes_bytes() + 2 * sensitivity_bytes(model), error));
+    TRY(solo_run(&inquiry->solo, probe_task(&inquiry->order), &inquiry->order.replicas.samples,
+                 replicas_bytes() + 2 * sensitivity_bytes(model), error));
     if (!sensitivity_is_sound(probe))
         return FAIL_INPUT(error, "the probe met NaN or infinity: the checkpoint is damaged, so "
                                  "fetch it again");
     probe->info =
         (struct quench_probe_info){.seconds = system_seconds() - began,
-                                   .tokens = inquiry->order.lanes.tokens,
+                                   .tokens = inquiry->order.replicas.tokens,
                                    .tokens_offered = sensitivity_tokens_offered(inquiry->recipe)};
     struct quench_store *store;
     TRY(quench_store_open(inquiry->database, &store, error));
@@ -88,7 +89,7 @@ static enum quench_status work(struct quench_job *job, void *order, struct quenc
                                   .beside = inquiry->database,
                                   .stopped = "the probe was stopped, and nothing of it is kept"};
     enum quench_status status = inquire(inquiry, error);
-    samples_free(&inquiry->order.lanes.samples);
+    samples_free(&inquiry->order.replicas.samples);
     quench_probe_free(inquiry->order.probe);
     solo_close(&inquiry->solo);
     return status;

@@ -35,15 +35,15 @@ static void write_tile(struct worker *worker, const struct dump *dump, struct ma
     }
 }
 
-static void walk(struct pipeline *pipeline, struct room room, void *context)
+static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     const struct dump *dump = context;
-    struct track track = track_open(pipeline, &room,
-                                    dump->reader ? weight_source_of_reader(dump->reader)
-                                                 : weight_source_of_model(dump->model));
-    track_run(&track, room);
-    struct head head = head_open(&track, &room);
-    phase_begin(pipeline, &room, "logits", (struct cost){0});
+    struct model_state model_state = model_state_open(
+        pipeline, &arenas,
+        dump->reader ? weight_source_of_reader(dump->reader) : weight_source_of_model(dump->model));
+    model_state_run(&model_state, arenas);
+    struct head head = head_open(&model_state, &arenas);
+    phase_begin(pipeline, &arenas, "logits", (struct cost){0});
     for (struct block block = {0}; pipeline_next_block(pipeline, &block);) {
         head_load_block(&head, block);
         for (int64_t id = 0; id < head.projection.rows; id += WEIGHT_TILE_ROWS)

@@ -1,0 +1,96 @@
+/* The task that quantizes a model: every module that a blueprint names and that is not finished. */
+#ifndef QUENCH_CONVERT_CONVERSION_H
+#define QUENCH_CONVERT_CONVERSION_H
+
+#include "engine/formats/emitted.h"
+#include "engine/formats/imatrix/matching.h"
+#include "engine/forward/branch.h"
+#include "engine/pipeline/snapshot.h"
+#include "engine/quant/method.h"
+
+/*
+ * Whoever keeps a conversion's progress. Failures stick to the worker or are returned. Any worker
+ * may call, from its own thread, but for what is said to be the lead's.
+ */
+struct journal {
+    /* Optional: comes before each access to a module's bytes in the output. */
+    enum quench_status (*reach)(void *context, int module, bool writing,
+                                struct quench_error *error);
+    /* The module's bytes are all written. */
+    enum quench_status (*record)(void *context, int module,
+                                 const struct quench_module_result *result,
+                                 struct quench_error *error);
+    /* The lead's: whether to keep the activations now, and if so, the keeping. */
+    bool (*wants)(void *context, const struct snapshot *snapshot);
+    void (*keep)(void *context, const struct snapshot *snapshot);
+    /* Fills in the activations of the waypoint that the conversion starts from. */
+    void (*restore)(void *context, const struct snapshot *snapshot);
+    /* The lead's. */
+    enum quench_status (*compare)(void *context, const struct quench_similarity *similarity,
+                                  struct quench_error *error);
+    void *context;
+};
+
+struct conversion {
+    const struct blueprint *blueprint;
+    const struct method *method;
+    double damp;
+    const struct imatrix *imatrix; /* the statistics, if they come from a file */
+    bool calibrated;               /* some module is, so each layer's similarity is measured too */
+    bool writes_squares;           /* the output is an imatrix: nothing is quantized */
+
+    /* As the walk finds them. A team's workers decide alike only if they stay so until its end. */
+    bool *compared;        /* for each layer; NULL with `finished` */
+    bool *finished;        /* for each module; NULL while counting a conversion not yet begun */
+    struct waypoint start; /* {0} for the beginning */
+
+    /* Not needed for counting: */
+    const struct output *output;
+    const struct emitted *emitted;
+    struct journal journal;
+};
+
+struct task conversion_task(struct conversion *conversion);
+
+/* Whether the module is quantized on calibration inputs, and so depends on all before it. */
+static inline bool conversion_calibrates(const struct conversion *conversion, int module)
+{
+    const struct quench_model *model = conversion->blueprint->model;
+    const struct quench_module *about = &model->modules[module].about;
+    return conversion->method->streams > 0 && model->decoder && !about->extra &&
+           about->role != QUENCH_ROLE_EMBEDDING && about->role != QUENCH_ROLE_OTHER;
+}
+
+/* The waypoint at which a calibrated module is quantized. */
+struct waypoint conversion_waypoint(const struct quench_model *model, int module);
+
+/* The scheme that the module still has to be given, or NULL. `conversion` and it may be absent. */
+static inline const struct scheme *conversion_pending(const struct conversion *conversion,
+                                                      int module)
+{
+    if (!conversion || module == NONE || (conversion->finished && conversion->finished[module]))
+        return NULL;
+    return blueprint_scheme(conversion->blueprint, module);
+}
+
+static inline bool conversion_comparison_pending(const struct conversion *conversion, int layer)
+{
+    return conversion->calibrated && !(conversion->compared && conversion->compared[layer]);
+}
+
+/* Whether it weighs columns by their inputs in the original model, and so never decodes a weight.
+ */
+static inline bool conversion_weighs(const struct conversion *conversion)
+{
+    return conversion && conversion->method->statistic == STATISTIC_SQUARES;
+}
+
+bool conversion_stage_pending(const struct conversion *conversion, const struct stage *stage);
+/* Has the disk fetch the stage's weights while its statistics are collected. */
+void conversion_read_ahead(const struct conversion *conversion, const struct stage *stage);
+/* To be called before each writing to a module's bytes in the output. */
+void conversion_reach(const struct conversion *conversion, struct worker *worker, int module);
+void conversion_offer(const struct conversion *conversion, const struct snapshot *snapshot);
+void conversion_restore(const struct conversion *conversion, const struct snapshot *snapshot);
+
+#endif

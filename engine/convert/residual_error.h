@@ -1,0 +1,11 @@
+/* How far the quantized model's hidden states are from the original's, for a solver to cancel. */
+#ifndef QUENCH_CONVERT_RESIDUAL_ERROR_H
+#define QUENCH_CONVERT_RESIDUAL_ERROR_H
+
+#include "engine/worker/worker.h"
+
+/* drift = wanted - found, with the rows that are far longer than most cut short. */
+void residual_error_measure(struct worker *worker, struct matrix drift, struct matrix wanted,
+                            struct matrix found);
+
+#endif

@@ -1,0 +1,144 @@
+#include "engine/convert/similarity.h"
+
+#include <math.h>
+
+#include "engine/base/hash.h"
+#include "engine/pipeline/collective.h"
+#include "engine/pipeline/peak.h"
+#include "engine/pipeline/phase.h"
+
+/* The mean's standard error is then 1/32 of the tokens' spread. They must fit in one block. */
+enum { MOST_DRAWN = 1024 };
+
+enum moment { BEFORE, BETWEEN, KEPT_MOMENTS };
+
+/* One from each equal stretch, by hash: an even stride would favour the samples' first tokens. */
+static void draw_tokens(struct similarity *similarity, int32_t *drawn)
+{
+    const struct activations *states = similarity->states;
+    int64_t tokens = pipeline_text_tokens(similarity->pipeline), count = similarity->all_drawn;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t first = i * tokens / count, end = (i + 1) * tokens / count;
+        int64_t row = first + (int64_t)(hash_number(0, (uint64_t)i) % (uint64_t)(end - first)) -
+                      states->first_token;
+        if (row < 0)
+            similarity->first_drawn++;
+        else if (row < states->rows)
+            drawn[similarity->drawn.count++] = (int32_t)row;
+    }
+}
+
+static int64_t row_bytes(const struct similarity *similarity)
+{
+    return similarity->kept.stride * element_bytes(similarity->kept.type);
+}
+
+struct similarity similarity_open(struct pipeline *pipeline, struct arenas *arenas,
+                                  const struct activations *states)
+{
+    int64_t count = min64(MOST_DRAWN, pipeline_text_tokens(pipeline));
+    int32_t *drawn = ARENAS_HOST(arenas, int32_t, count);
+    struct similarity similarity = {pipeline, states, count,
+                                    .drawn = {drawn, .on_device = arenas_words(arenas, count)}};
+    similarity.kept = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
+                                    KEPT_MOMENTS * count, states->held.columns);
+    similarity.peak = ARENAS_HOST(arenas, float, 1);
+    if (worker_ready(&pipeline->worker)) {
+        *similarity.peak = 0;
+        struct device *device = pipeline->worker.device;
+        draw_tokens(&similarity, drawn);
+        location_write(&pipeline->worker, (struct location){.device = similarity.drawn.on_device},
+                       0, drawn, similarity.drawn.count * (int64_t)sizeof *drawn);
+        device->clear(device, similarity.kept.data, similarity.kept.rows * row_bytes(&similarity));
+    }
+    return similarity;
+}
+
+static struct matrix kept_at(const struct similarity *similarity, enum moment moment)
+{
+    return matrix_rows(similarity->kept, moment * similarity->all_drawn, similarity->drawn.count);
+}
+
+void similarity_add_to_snapshot(const struct similarity *similarity, struct snapshot *snapshot)
+{
+    int64_t bytes = row_bytes(similarity);
+    for (enum moment moment = BEFORE; moment < KEPT_MOMENTS; moment++)
+        snapshot_add(snapshot,
+                     (struct snapshot_part){similarity->all_drawn * bytes,
+                                            similarity->first_drawn * bytes,
+                                            similarity->drawn.count * bytes,
+                                            {.device = kept_at(similarity, moment).data}});
+    snapshot_add_whole(snapshot, (struct location){.host = (char *)similarity->peak},
+                       sizeof(float));
+}
+
+static void copy_drawn(const struct similarity *similarity, struct matrix to)
+{
+    if (worker_ready(&similarity->pipeline->worker) && to.rows)
+        activations_gather(similarity->states, similarity->drawn, (struct buffer){0}, to);
+}
+
+void similarity_start(const struct similarity *similarity)
+{
+    copy_drawn(similarity, kept_at(similarity, BEFORE));
+}
+
+void similarity_after_attention(const struct similarity *similarity)
+{
+    copy_drawn(similarity, kept_at(similarity, BETWEEN));
+    peak_share(similarity->pipeline, similarity->peak); /* a snapshot holds one for all */
+}
+
+/* Adds up the tokens that have a cosine, and counts them: a padding token's state may be zeros. */
+static void sum_cosines(struct worker *worker, struct matrix a, struct matrix b, double sums[2])
+{
+    struct device *device = worker->device;
+    int64_t count = a.rows, bytes = count * (int64_t)sizeof(float);
+    DEVICE_RUN(device, row_dot, .out = worker->staging, .a = a, .b = b);
+    DEVICE_RUN(device, row_dot, .out = buffer_at(worker->staging, bytes), .a = a, .b = a);
+    DEVICE_RUN(device, row_dot, .out = buffer_at(worker->staging, 2 * bytes), .a = b, .b = b);
+    const float *dots = worker->host_staging;
+    device->download(device, worker->host_staging, worker->staging, 3 * bytes);
+    for (int64_t i = 0; i < count; i++) {
+        double lengths = sqrt((double)dots[count + i] * dots[2 * count + i]);
+        if (lengths != 0) {
+            sums[0] += dots[i] / lengths;
+            sums[1]++;
+        }
+    }
+}
+
+static double mean_cosine(struct pipeline *pipeline, struct matrix a, struct matrix b)
+{
+    double sums[2] = {0};
+    if (a.rows)
+        sum_cosines(&pipeline->worker, a, b, sums);
+    collective_sum_numbers(pipeline, sums, 2);
+    return sums[1] > 0 ? sums[0] / sums[1] : NAN;
+}
+
+struct quench_similarity similarity_after_layer(const struct similarity *similarity,
+                                                struct arenas arenas, int layer)
+{
+    struct worker *worker = arenas.worker;
+    struct matrix before = kept_at(similarity, BEFORE), between = kept_at(similarity, BETWEEN);
+    struct matrix after = arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
+                                        similarity->all_drawn, before.columns);
+    phase_begin(similarity->pipeline, &arenas, "similarity",
+                (struct cost){.values = 3 * (double)(after.rows * after.columns)});
+    struct quench_similarity result = {.layer = layer};
+    after.rows = before.rows;
+    copy_drawn(similarity, after);
+    if (!worker_ready(worker))
+        return result;
+    peak_share(similarity->pipeline, similarity->peak);
+    result.peak = *similarity->peak;
+    *similarity->peak = 0;
+    result.whole = mean_cosine(similarity->pipeline, before, after);
+    result.attention = mean_cosine(similarity->pipeline, before, between);
+    result.feed_forward = mean_cosine(similarity->pipeline, between, after);
+    if (after.rows)
+        DEVICE_RUN(worker->device, convert, .out = before, .in = after, .scale = 1);
+    worker_finish(worker);
+    return result;
+}

@@ -1,0 +1,30 @@
+/*
+ * How far each layer turns the residual stream: the mean cosine between a token's state before and
+ * after it. A fixed draw of tokens stands for all, so no second copy of the states is needed.
+ */
+#ifndef QUENCH_CONVERT_SIMILARITY_H
+#define QUENCH_CONVERT_SIMILARITY_H
+
+#include "engine/pipeline/snapshot.h"
+
+struct similarity {
+    struct pipeline *pipeline;
+    const struct activations *states;
+    int64_t all_drawn, first_drawn; /* by the team, and how many of those come before `drawn` */
+    struct token_list drawn;        /* this worker's */
+    struct matrix
+        kept;    /* bf16: room for all drawn tokens before the layer, then after its attention */
+    float *peak; /* of the layer so far, on the host; see peak.h */
+};
+
+struct similarity similarity_open(struct pipeline *pipeline, struct arenas *arenas,
+                                  const struct activations *states);
+void similarity_add_to_snapshot(const struct similarity *similarity, struct snapshot *snapshot);
+/* Call once the states hold the embeddings, */
+void similarity_start(const struct similarity *similarity);
+/* and then after each half of each layer. */
+void similarity_after_attention(const struct similarity *similarity);
+struct quench_similarity similarity_after_layer(const struct similarity *similarity,
+                                                struct arenas arenas, int layer);
+
+#endif

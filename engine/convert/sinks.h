@@ -1,0 +1,15 @@
+/*
+ * Retires the openers (see engine/text/openers.h) once they have become attention sinks. Their
+ * states are then huge and all alike, so later errors hardly touch them, and they would only crowd
+ * the other tokens out of the statistics.
+ */
+#ifndef QUENCH_CONVERT_SINKS_H
+#define QUENCH_CONVERT_SINKS_H
+
+#include "engine/pipeline/snapshot.h"
+
+/* After each half of a layer, with the original model's states. */
+void sinks_watch(struct pipeline *pipeline, const struct activations *states);
+void sinks_add_to_snapshot(struct snapshot *snapshot);
+
+#endif

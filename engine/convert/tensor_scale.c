@@ -1,0 +1,60 @@
+#include "engine/convert/tensor_scale.h"
+
+#include "engine/base/numbers.h"
+#include "kernels/grid_fit.h"
+
+/* In each of the types, sizes order as their bits do. */
+static float largest_size(const void *values, enum element type, int64_t count)
+{
+    if (type == ELEMENT_F32) {
+        struct grid_range range = {0};
+        for (int64_t i = 0; i < count; i++)
+            range = grid_range_include(range, ((const float *)values)[i]);
+        return grid_range_size(range);
+    }
+    uint16_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t size = ((const uint16_t *)values)[i] & 0x7fffU;
+        largest = size > largest ? size : largest;
+    }
+    return type == ELEMENT_BF16 ? bf16_to_float(largest) : f16_to_float(largest);
+}
+
+static float largest_weight(struct worker *worker, const struct quench_model *model, int module)
+{
+    const struct quench_module *about = &model->modules[module].about;
+    int64_t step = worker->staging_bytes / (about->columns * (int64_t)sizeof(float));
+    float largest = 0;
+    for (int64_t row = 0; row < about->rows && worker_ready(worker); row += step) {
+        int64_t rows = min64(step, about->rows - row);
+        enum element type = ELEMENT_F32;
+        worker->status =
+            model_read_rows(model, module, row, rows, worker->host_staging, &type, worker->error);
+        float size = largest_size(worker->host_staging, type, rows * about->columns);
+        largest = size > largest ? size : largest;
+    }
+    return largest;
+}
+
+/* A layer's routed experts count as fused, but only each one's gate and up share a matrix. */
+static bool joined(const struct quench_module *a, const struct quench_module *b)
+{
+    return a->fused == b->fused && a->expert == b->expert &&
+           (a->role == QUENCH_ROLE_DOWN) == (b->role == QUENCH_ROLE_DOWN);
+}
+
+float tensor_scale_find(struct worker *worker, const struct quench_model *model, int module,
+                        const struct grid *grid)
+{
+    if (grid->scaling != SCALING_E4M3)
+        return 0;
+    const struct quench_module *about = &model->modules[module].about;
+    float largest = 0;
+    for (int other = about->fused; other < model->info.module_count; other++) {
+        if (!joined(about, &model->modules[other].about))
+            continue;
+        float size = largest_weight(worker, model, other);
+        largest = size > largest ? size : largest;
+    }
+    return grid_tensor_scale(largest);
+}

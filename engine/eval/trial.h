@@ -1,0 +1,36 @@
+/* Quantizes a sample of a module's rows on every yardstick, to see how their errors compare. */
+#ifndef QUENCH_EVAL_TRIAL_H
+#define QUENCH_EVAL_TRIAL_H
+
+#include "engine/eval/injected_error.h"
+#include "engine/eval/sensitivity.h"
+#include "engine/pipeline/feed.h"
+
+/* What a probe knows of one input. */
+struct observation {
+    struct hessian hessian;
+    /*
+     * Only diagonals, and with no token much larger than the rest: the few huge ones of many
+     * models would otherwise decide every comparison, although they bear errors well.
+     */
+    struct hessian squares, integer_errors, float_errors;
+    struct factoring factoring;
+};
+
+/* Sums over the crossing's tokens, into an observation that must not move afterwards. */
+void observation_make(struct observation *observation, const struct crossing *crossing,
+                      struct arenas *arenas, const struct stage *stage);
+
+struct trial {
+    int module;
+    const struct observation *seen; /* NULL for an embedding */
+    struct factoring *factoring;    /* NULL if methods round the module without data */
+    struct error_ratios *ratios;    /* `share` times the module's are added here */
+    double share;
+    struct injected_error injected_errors[NOISE_COUNT]; /* out: the reference grid's errors */
+};
+
+/* The disturbances stay in the room. */
+void trial_run(struct pipeline *pipeline, struct arenas *arenas, struct trial *trial);
+
+#endif

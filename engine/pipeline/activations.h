@@ -1,0 +1,57 @@
+/*
+ * A stream holds a row of activations for each of the worker's tokens, on the device or in the
+ * scratch file. A spilled one shows one block at a time through a window.
+ */
+#ifndef QUENCH_PIPELINE_ACTIVATIONS_H
+#define QUENCH_PIPELINE_ACTIVATIONS_H
+
+#include "engine/pipeline/pipeline.h"
+#include "engine/worker/location.h"
+
+struct activations {
+    struct worker *worker;
+    int64_t rows;
+    int64_t first_token;     /* that of row 0, among all the team's */
+    struct matrix held;      /* all rows, or the window */
+    const struct file *file; /* NULL unless spilled */
+    int64_t offset;
+};
+
+/* Some tokens, ascending, listed both on the host and on the device. */
+struct token_list {
+    const int32_t *tokens;
+    struct buffer on_device;
+    int64_t count;
+};
+
+struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
+                                    enum element type, int64_t columns, bool spill);
+/* With a row for each of the team's tokens. */
+struct activations activations_open_pooled(struct pipeline *pipeline, struct arenas *arenas,
+                                           enum element type, int64_t columns, bool spill);
+/* Some of its rows, as a stream that shares its window. */
+struct activations activations_part(const struct activations *activations, int64_t first,
+                                    int64_t count);
+struct location activations_location(const struct activations *activations);
+int64_t activations_row_bytes(const struct activations *activations);
+/* Notes, for predicting time, that the phase will move each token's row this many times. */
+void activations_count_transfers(const struct activations *activations, struct forward *forward,
+                                 int transfers);
+
+/* Where rows are to be put before activations_store. A window holds whatever was there last. */
+struct matrix activations_window(const struct activations *activations, int64_t first,
+                                 int64_t count);
+struct matrix activations_load(const struct activations *activations, int64_t first, int64_t count);
+void activations_store(const struct activations *activations, int64_t first, int64_t count);
+
+/* Starts fetching rows that a later gather or combine will want. */
+void activations_prefetch(const struct activations *activations, const int32_t *tokens,
+                          int64_t count);
+/* out[i] = scales[i] * the row of token i; `scales` is optional. */
+void activations_gather(const struct activations *activations, struct token_list list,
+                        struct buffer scales, struct matrix out);
+/* The row of token i += in[i] */
+void activations_combine(const struct activations *activations, struct token_list list,
+                         struct matrix in);
+
+#endif

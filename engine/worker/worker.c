@@ -1,0 +1,89 @@
+#include "engine/worker/worker.h"
+
+#include "engine/base/numbers.h"
+#include "engine/model/model.h"
+
+static enum quench_status read_model_rows(const void *model, int module, int64_t first_row,
+                                          int64_t rows, void *values, enum element *type,
+                                          struct quench_error *error)
+{
+    return model_read_rows(model, module, first_row, rows, values, type, error);
+}
+
+static enum quench_status read_model_vector(const void *context, int tensor, float *values,
+                                            struct quench_error *error)
+{
+    const struct quench_model *model = context;
+    int64_t count = tensor_elements(&model->checkpoint.tensors[tensor]);
+    return model_read_floats(model, tensor, 0, values, count, error);
+}
+
+struct weight_source weight_source_of_model(const struct quench_model *model)
+{
+    return (struct weight_source){read_model_rows, read_model_vector, .context = model};
+}
+
+void worker_finish(struct worker *worker)
+{
+    if (worker_ready(worker))
+        worker->status = worker->device->finish(worker->device, worker->error);
+}
+
+void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to)
+{
+    if (!worker_ready(worker))
+        return;
+    struct device *device = worker->device;
+    int64_t bytes = to.rows * to.columns * element_bytes(type);
+    if (type == to.type && scale == 1 && to.stride == to.columns) {
+        device->upload(device, to.data, worker->host_staging, bytes);
+        return;
+    }
+    struct matrix staged = {worker->staging, type, to.rows, to.columns, to.columns};
+    device->upload(device, staged.data, worker->host_staging, bytes);
+    DEVICE_RUN(device, convert, .out = to, .in = staged, .scale = scale);
+}
+
+float *worker_row_squares(struct worker *worker, struct matrix rows)
+{
+    struct device *device = worker->device;
+    DEVICE_RUN(device, row_dot, .out = worker->staging, .a = rows, .b = rows);
+    device->download(device, worker->host_staging, worker->staging,
+                     rows.rows * (int64_t)sizeof(float));
+    return worker->host_staging;
+}
+
+void worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
+                      int64_t first_row, struct matrix to)
+{
+    int64_t step = worker->staging_bytes / (to.columns * (int64_t)sizeof(float));
+    for (int64_t row = 0; row < to.rows && worker_ready(worker); row += step) {
+        struct matrix part = matrix_rows(to, row, min64(step, to.rows - row));
+        enum element type = ELEMENT_F32;
+        worker->status = source->read_rows(source->context, module, first_row + row, part.rows,
+                                           worker->host_staging, &type, worker->error);
+        worker_upload_staged(worker, type, 1, part);
+    }
+}
+
+void worker_read_file(struct worker *worker, const struct file *file, int64_t offset,
+                      struct buffer to, int64_t bytes)
+{
+    for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
+        int64_t count = min64(worker->staging_bytes, bytes - done);
+        worker->status = file_read(file, offset + done, worker->host_staging, count, worker->error);
+        worker->device->upload(worker->device, buffer_at(to, done), worker->host_staging, count);
+    }
+}
+
+void worker_write_file(struct worker *worker, const struct file *file, int64_t offset,
+                       struct buffer from, int64_t bytes)
+{
+    for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
+        int64_t count = min64(worker->staging_bytes, bytes - done);
+        worker->device->download(worker->device, worker->host_staging, buffer_at(from, done),
+                                 count);
+        worker->status =
+            file_write(file, offset + done, worker->host_staging, count, worker->error);
+    }
+}

@@ -1,0 +1,67 @@
+/*
+ * One device, and the way to and from it. The first failure sticks, and later transfers do
+ * nothing, so that code built on a worker reads straight through and is checked at its end.
+ */
+#ifndef QUENCH_WORKER_WORKER_H
+#define QUENCH_WORKER_WORKER_H
+
+#include "engine/base/file.h"
+#include "kernels/kernels.h"
+
+/* Where a model's weights come from: the source, an output being written, or a finished one. */
+struct weight_source {
+    /* As model_read_rows. */
+    enum quench_status (*read_rows)(const void *context, int module, int64_t first_row,
+                                    int64_t rows, void *values, enum element *type,
+                                    struct quench_error *error);
+    /* The whole of a norm's weights, a bias or the like. */
+    enum quench_status (*read_vector)(const void *context, int tensor, float *values,
+                                      struct quench_error *error);
+    const void *context;
+    /* Optional: the grid to which a module's inputs are rounded. */
+    struct input_grid (*inputs)(const void *context, int module);
+};
+
+struct weight_source weight_source_of_model(const struct quench_model *model);
+
+struct worker {
+    struct device *device;    /* NULL while buffers are only being counted */
+    struct workload workload; /* raised by whoever lays out buffers for an operation */
+    int64_t device_limit, host_limit;
+
+    /* Transfers go through these two, of staging_bytes each. */
+    void *host_staging;
+    struct buffer staging;
+    int64_t staging_bytes;
+
+    enum quench_status status;
+    struct quench_error *error;
+};
+
+/* Whether there is a device and nothing has failed. */
+static inline bool worker_ready(const struct worker *worker)
+{
+    return worker->device && worker->status == QUENCH_OK;
+}
+
+/* Makes a call that returns a status and takes worker->error, unless something has failed. */
+#define WORKER_DO(worker, call)                                                                    \
+    ((void)((worker)->status == QUENCH_OK && ((worker)->status = (call))))
+#define WORKER_FAIL(worker, status, ...)                                                           \
+    WORKER_DO(worker, FAIL((worker)->error, status, __VA_ARGS__))
+
+/* Waits for the device. One that has failed downloads zeros, so call this before trusting any. */
+void worker_finish(struct worker *worker);
+/* Fills `to` with a module's rows from `first_row` on, converted to its type. */
+void worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
+                      int64_t first_row, struct matrix to);
+void worker_read_file(struct worker *worker, const struct file *file, int64_t offset,
+                      struct buffer to, int64_t bytes);
+void worker_write_file(struct worker *worker, const struct file *file, int64_t offset,
+                       struct buffer from, int64_t bytes);
+/* to = scale * the rows, of `type`, that wait in the host's staging area. */
+void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);
+/* Each row's squared length, in the host's staging area. It has room for a block's rows. */
+float *worker_row_squares(struct worker *worker, struct matrix rows);
+
+#endif
