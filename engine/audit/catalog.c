@@ -93,7 +93,7 @@ enum quench_status catalog_read(const struct catalog *catalog, int index, int64_
                                 float *values, int64_t count, struct quench_error *error)
 {
     if (catalog->model)
-        return model_read_floats(catalog->model, index, first, values, count, error);
+        return weights_read_floats(&catalog->model->weights, index, first, values, count, error);
     if (catalog->kind != CATALOG_GGUF)
         return checkpoint_read_floats(&catalog->checkpoint, index, first, values, count, error);
     enum gguf_type type = catalog->gguf.tensors[index].type;

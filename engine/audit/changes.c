@@ -165,6 +165,12 @@ static enum quench_status note_absence(struct comparer *comparer, const enum que
     return QUENCH_OK;
 }
 
+static const struct weight_source *weights_of(const struct quench_model *model,
+                                              const struct reader *reader)
+{
+    return reader ? reader_weights(reader) : &model->weights;
+}
+
 static enum quench_status compare_module(struct comparer *comparer,
                                          const struct quench_model *model,
                                          struct reader *const sides[2], int module,
@@ -175,14 +181,9 @@ static enum quench_status compare_module(struct comparer *comparer,
     for (int64_t row = 0; row < about->rows; row += batch) {
         int64_t rows = min64(batch, about->rows - row);
         enum quench_status read[2];
-        for (int side = 0; side < 2; side++) {
-            float *values = comparer->values[side];
-            enum element type = ELEMENT_F32;
-            read[side] =
-                sides[side] ? reader_read_rows(sides[side], module, row, rows, values, &type, error)
-                            : model_read_rows(model, module, row, rows, values, &type, error);
-            floats_widen(values, type, rows * about->columns);
-        }
+        for (int side = 0; side < 2; side++)
+            read[side] = weights_read_f32_rows(weights_of(model, sides[side]), module, row, rows,
+                                               comparer->values[side], error);
         TRY(note_absence(comparer, read, about->extra && row == 0));
         if (comparer->change.kind != QUENCH_CHANGED)
             break;
@@ -222,9 +223,8 @@ static enum quench_status walk_decoded(struct comparer *comparer, const struct q
         enum quench_status read[2];
         TRY(begin(comparer, tensor->name, count, error));
         for (int side = 0; side < 2; side++)
-            read[side] = sides[side]
-                             ? reader_read_vector(sides[side], i, comparer->values[side], error)
-                             : model_read_floats(model, i, 0, comparer->values[side], count, error);
+            read[side] = weights_read_tensor(weights_of(model, sides[side]), i,
+                                             comparer->values[side], error);
         TRY(note_absence(comparer, read, true));
         if (comparer->change.kind == QUENCH_CHANGED)
             TRY(add_values(comparer, count, error));

@@ -68,27 +68,18 @@ void conversion_restore(const struct conversion *conversion, const struct snapsh
 }
 
 /* The states go on with the very weights that were stored, decoded from the output. */
-static enum quench_status read_rows(const void *context, int module, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
-                                    struct quench_error *error)
+static enum quench_status read_rows(const struct weight_source *source, int module,
+                                    int64_t first_row, int64_t rows, void *values,
+                                    enum element *type, struct quench_error *error)
 {
-    const struct conversion *conversion = context;
+    const struct conversion *conversion = source->context;
     const struct output *output = conversion->output;
     if (conversion_weighs(conversion) || !blueprint_scheme(conversion->blueprint, module))
-        return model_read_rows(conversion->blueprint->model, module, first_row, rows, values, type,
-                               error);
+        return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
     if (conversion->journal.reach)
         TRY(conversion->journal.reach(conversion->journal.context, module, false, error));
     *type = ELEMENT_F32;
     return output->container->read_rows(output, module, first_row, rows, values, error);
-}
-
-static enum quench_status read_vector(const void *context, int tensor, float *values,
-                                      struct quench_error *error)
-{
-    const struct conversion *conversion = context;
-    struct weight_source original = weight_source_of_model(conversion->blueprint->model);
-    return original.read_vector(original.context, tensor, values, error);
 }
 
 static void quantize_head(struct model_state *model_state, struct arenas arenas)
@@ -124,13 +115,14 @@ static void calibrate(struct pipeline *pipeline, struct arenas arenas,
 {
     const struct quench_model *model = pipeline->setup.model;
     struct model_state model_state = model_state_open(
-        pipeline, &arenas, (struct weight_source){read_rows, read_vector, .context = conversion});
+        pipeline, &arenas,
+        (struct weight_source){model, &model->weights, conversion, .read_rows = read_rows});
     model_state.conversion = conversion;
     struct snapshot snapshot = {.pipeline = pipeline};
     snapshot_add_activations(&snapshot, &model_state.states);
     struct model_state reference;
     if (conversion->method->streams == 2) {
-        reference = model_state_open(pipeline, &arenas, weight_source_of_model(model));
+        reference = model_state_open(pipeline, &arenas, model->weights);
         model_state.reference = &reference;
         snapshot_add_activations(&snapshot, &reference.states);
     }

@@ -95,7 +95,7 @@ static void find_errors(const struct correcting *correcting, int64_t first_row, 
                         float *errors)
 {
     struct worker *worker = &correcting->pipeline->worker;
-    struct weight_source source = weight_source_of_model(correcting->pipeline->setup.model);
+    struct weight_source source = correcting->pipeline->setup.model->weights;
     struct matrix weights = matrix_rows(correcting->tile, 0, rows);
     int64_t count = rows * correcting->columns;
     worker_load_rows(worker, &source, correcting->module, first_row, weights);

@@ -111,8 +111,8 @@ static void gather_member(const struct view *view, int64_t first, int64_t end, f
     while (first < end && worker_ready(worker)) {
         int64_t row = first / width, rows = min64(most_rows, divide_up(end, width) - row);
         enum element type = ELEMENT_F32;
-        worker->status = model_read_rows(view->pipeline->setup.model, view->module, row, rows,
-                                         worker->host_staging, &type, worker->error);
+        worker->status = weights_read_rows(&view->pipeline->setup.model->weights, view->module, row,
+                                           rows, worker->host_staging, &type, worker->error);
         for (int64_t stop = min64(end, (row + rows) * width); first < stop; first++) {
             *to = element_at(worker->host_staging, type, first - row * width);
             to += view->columns;
@@ -124,7 +124,7 @@ static void load_tile(const struct view *view, int64_t first, struct matrix tile
 {
     struct worker *worker = &view->pipeline->worker;
     if (!view->scheme->strided) {
-        struct weight_source source = weight_source_of_model(view->pipeline->setup.model);
+        struct weight_source source = view->pipeline->setup.model->weights;
         int64_t width = view->about->columns;
         struct matrix rows = {tile.data, tile.type, tile.rows * tile.columns / width, width, width};
         worker_load_rows(worker, &source, view->module, first * tile.columns / width, rows);

@@ -192,8 +192,8 @@ static struct rounding rounding_of(const struct solving *solving, struct matrix 
 static void round_tiles(struct solving *batch, int count, int64_t row)
 {
     struct worker *worker = &batch->pipeline->worker;
-    struct weight_source source = weight_source_of_model(batch->pipeline->setup.model);
-    struct quantize_op ops[MOST_BATCHED];
+    struct weight_source source = batch->pipeline->setup.model->weights;
+    struct quantize_op ops[MOST_BATCHED] = {0};
     for (int i = 0; i < count; i++) {
         struct solving *solving = &batch[i];
         struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));

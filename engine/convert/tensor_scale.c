@@ -28,8 +28,8 @@ static float largest_weight(struct worker *worker, const struct quench_model *mo
     for (int64_t row = 0; row < about->rows && worker_ready(worker); row += step) {
         int64_t rows = min64(step, about->rows - row);
         enum element type = ELEMENT_F32;
-        worker->status =
-            model_read_rows(model, module, row, rows, worker->host_staging, &type, worker->error);
+        worker->status = weights_read_rows(&model->weights, module, row, rows, worker->host_staging,
+                                           &type, worker->error);
         float size = largest_size(worker->host_staging, type, rows * about->columns);
         largest = size > largest ? size : largest;
     }

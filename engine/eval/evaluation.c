@@ -6,28 +6,6 @@
 #include "engine/pipeline/phase.h"
 #include "engine/pipeline/trace_nan.h"
 
-static enum quench_status read_rows(const void *reader, int module, int64_t first_row, int64_t rows,
-                                    void *values, enum element *type, struct quench_error *error)
-{
-    return reader_read_rows(reader, module, first_row, rows, values, type, error);
-}
-
-static enum quench_status read_vector(const void *reader, int tensor, float *values,
-                                      struct quench_error *error)
-{
-    return reader_read_vector(reader, tensor, values, error);
-}
-
-static struct input_grid inputs(const void *reader, int module)
-{
-    return reader_inputs(reader, module);
-}
-
-struct weight_source weight_source_of_reader(const struct reader *reader)
-{
-    return (struct weight_source){read_rows, read_vector, reader, inputs};
-}
-
 struct scoring {
     struct pipeline *pipeline;
     struct head heads[2];
@@ -100,8 +78,8 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     struct evaluation *evaluation = context;
     struct model_state models[2];
-    models[0] = model_state_open(pipeline, &arenas, weight_source_of_model(pipeline->setup.model));
-    models[1] = model_state_open(pipeline, &arenas, weight_source_of_reader(evaluation->quantized));
+    models[0] = model_state_open(pipeline, &arenas, pipeline->setup.model->weights);
+    models[1] = model_state_open(pipeline, &arenas, *reader_weights(evaluation->quantized));
     for (int i = 0; i < 2; i++)
         model_state_run(&models[i], arenas);
     score(evaluation, models, arenas);

@@ -9,12 +9,11 @@
 #include "engine/pipeline/pipeline.h"
 
 struct evaluation {
-    const struct reader *quantized; /* not needed for counting */
-    int64_t score_from;             /* the first position of a sample whose prediction is scored */
+    const struct reader *quantized;
+    int64_t score_from; /* the first position of a sample whose prediction is scored */
     struct quench_evaluation result;
 };
 
 struct task evaluation_task(struct evaluation *evaluation);
-struct weight_source weight_source_of_reader(const struct reader *reader);
 
 #endif

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "engine/base/numbers.h"
-#include "engine/formats/plain.h"
 
 enum { SAMPLED_ROWS = 64, NORM_LANES = 8 };
 
@@ -60,31 +59,22 @@ static void inject_row(const struct injected_error *injected_error, int64_t row,
         values[i] += scale * errors[i];
 }
 
-static enum quench_status read_rows(const void *context, int module, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
-                                    struct quench_error *error)
+static enum quench_status read_rows(const struct weight_source *source, int module,
+                                    int64_t first_row, int64_t rows, void *values,
+                                    enum element *type, struct quench_error *error)
 {
-    const struct injected_error *injected_error = context;
-    TRY(model_read_rows(injected_error->model, module, first_row, rows, values, type, error));
-    if (module != injected_error->module)
-        return QUENCH_OK;
-    floats_widen(values, *type, rows * injected_error->columns);
+    const struct injected_error *injected = source->context;
+    if (module != injected->module)
+        return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
     *type = ELEMENT_F32;
+    TRY(weights_read_f32_rows(source->inner, module, first_row, rows, values, error));
     for (int64_t row = 0; row < rows; row++)
-        inject_row(injected_error, first_row + row,
-                   (float *)values + row * injected_error->columns);
+        inject_row(injected, first_row + row, (float *)values + row * injected->columns);
     return QUENCH_OK;
 }
 
-static enum quench_status read_vector(const void *context, int tensor, float *values,
-                                      struct quench_error *error)
+struct weight_source weights_with_injected_error(const struct injected_error *injected_error)
 {
-    const struct injected_error *injected_error = context;
-    return weight_source_of_model(injected_error->model)
-        .read_vector(injected_error->model, tensor, values, error);
-}
-
-struct weight_source weight_source_of_injected_error(const struct injected_error *injected_error)
-{
-    return (struct weight_source){read_rows, read_vector, .context = injected_error};
+    const struct quench_model *model = injected_error->model;
+    return (struct weight_source){model, &model->weights, injected_error, .read_rows = read_rows};
 }

@@ -21,6 +21,6 @@ struct injected_error injected_error_open(struct arenas *arenas, const struct qu
 /* Both are f32 [rows, columns]. */
 void injected_error_record(struct injected_error *injected_error, struct worker *worker,
                            struct matrix sample, struct matrix errors);
-struct weight_source weight_source_of_injected_error(const struct injected_error *injected_error);
+struct weight_source weights_with_injected_error(const struct injected_error *injected_error);
 
 #endif

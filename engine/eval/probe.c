@@ -82,8 +82,7 @@ static void embed(struct walking *walking, struct arenas arenas)
     begin_errors(walking, EMBEDDING_REPLICA);
     struct trial trial =
         probing_trial(probing, &arenas, (struct trial){.module = embedding, .share = 1});
-    model_state.forward.source =
-        weight_source_of_injected_error(&trial.injected_errors[NOISE_ROUNDED]);
+    model_state.forward.source = weights_with_injected_error(&trial.injected_errors[NOISE_ROUNDED]);
     if (!worker_ready(arenas.worker))
         return;
     forward_embed(&model_state.forward, probing->replicas->samples.ids, probing->disturbed);
@@ -166,7 +165,7 @@ static void probing_open(struct probing *probing, struct arenas *arenas)
 {
     struct pipeline *pipeline = probing->pipeline;
     struct replicas *replicas = probing->replicas;
-    struct weight_source source = weight_source_of_model(pipeline->setup.model);
+    struct weight_source source = pipeline->setup.model->weights;
     probing->all = model_state_open(pipeline, arenas, source);
     replicas_focus(replicas, &probing->all, 0, replicas_first_token(replicas, 0));
     probing->before = model_state_open(pipeline, arenas, source);

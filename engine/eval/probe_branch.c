@@ -62,7 +62,7 @@ static void examine_module(struct probing *probing, struct arenas arenas,
     trial = probing_trial(probing, &arenas, trial);
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
         probing_cross(probing, arenas, examined,
-                      weight_source_of_injected_error(&trial.injected_errors[noise]),
+                      weights_with_injected_error(&trial.injected_errors[noise]),
                       probing->disturbed);
         probing->probe->divergences[trial.module][noise] =
             (float)probing_take_error(probing, route);

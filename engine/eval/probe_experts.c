@@ -102,7 +102,7 @@ static struct examined cross_expert(struct mixture *mixture, struct arenas arena
         &mixture->others, &mixture->own, 1};
     probing->pipeline->position.expert = expert;
     select_among(mixture, expert, 0, probing->replicas->tokens, &mixture->own);
-    probing_cross(probing, arenas, &examined, weight_source_of_model(model), probing->clean);
+    probing_cross(probing, arenas, &examined, model->weights, probing->clean);
     return examined;
 }
 

@@ -85,7 +85,7 @@ static void examine_head(struct probing *probing, struct arenas arenas)
     double divergence = 0;
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
         model_state = replicas_focus(replicas, &probing->all, 0, replicas->tokens);
-        model_state.forward.source = weight_source_of_injected_error(&trial.injected_errors[noise]);
+        model_state.forward.source = weights_with_injected_error(&trial.injected_errors[noise]);
         if (noise == NOISE_ROUNDED || !tied)
             score_models(probing, arenas, &model_state, 1, &divergence);
         probing->probe->divergences[head][noise] = (float)divergence;

@@ -202,7 +202,7 @@ static void load_sample(struct trial_work *trial_work)
 {
     struct worker *worker = &trial_work->pipeline->worker;
     const struct quench_model *model = trial_work->pipeline->setup.model;
-    struct weight_source source = weight_source_of_model(model);
+    struct weight_source source = model->weights;
     struct trial *trial = trial_work->trial;
     const struct quench_module *about = &model->modules[trial->module].about;
     struct matrix sample = trial_work->sample;

@@ -43,7 +43,8 @@ static enum quench_status copy_decoded(struct copier *copier, int tensor, struct
     int64_t elements = tensor_elements(&copier->model->checkpoint.tensors[tensor]);
     for (int64_t done = 0; done < elements; done += BUFFER_FLOATS) {
         int64_t count = min64(elements - done, BUFFER_FLOATS);
-        TRY(model_read_floats(copier->model, tensor, done, copier->buffer, count, error));
+        TRY(weights_read_floats(&copier->model->weights, tensor, done, copier->buffer, count,
+                                error));
         TRY(floats_write(position_after(to, done * element_bytes(type)), type, copier->buffer,
                          count, error));
         TRY(report(copier, count * element_bytes(type), error));
@@ -61,9 +62,8 @@ static enum quench_status copy_module(struct copier *copier, int module, struct 
         return FAIL_MEMORY(error);
     for (int64_t row = 0; row < rows; row += batch) {
         int64_t count = min64(rows - row, batch);
-        enum element type;
-        TRY(model_read_rows(copier->model, module, row, count, copier->buffer, &type, error));
-        floats_widen(copier->buffer, type, count * to.columns);
+        TRY(weights_read_f32_rows(&copier->model->weights, module, row, count, copier->buffer,
+                                  error));
         TRY(plain_write_rows(&to, row, count, copier->buffer, error));
         TRY(report(copier, count * to.columns * element_bytes(to.type), error));
     }

@@ -6,18 +6,6 @@
 /* LANES is the fixed length of the loops that the compiler is to vectorise. */
 enum { LANES = 16, WRITE_ELEMENTS = 32 * 1024, COLUMN_ELEMENTS = 1024, BATCH_ELEMENTS = 1 << 18 };
 
-void floats_widen(void *values, enum element type, int64_t count)
-{
-    if (type == ELEMENT_F32)
-        return;
-    for (int64_t i = count - 1; i >= 0; i--) {
-        uint16_t half;
-        memcpy(&half, (char *)values + 2 * i, sizeof half);
-        float value = type == ELEMENT_BF16 ? bf16_to_float(half) : f16_to_float(half);
-        memcpy((char *)values + 4 * i, &value, sizeof value);
-    }
-}
-
 bool floats_fit(const float *values, enum element type, int64_t count)
 {
     /* The bits of the least magnitude that rounds to infinity. NaNs lie above. */

@@ -16,8 +16,6 @@ static inline struct position position_after(struct position position, int64_t b
     return (struct position){position.file, position.offset + bytes};
 }
 
-/* In place: `values` has room for `count` floats and starts with `count` elements. */
-void floats_widen(void *values, enum element type, int64_t count);
 /* Whether every value is finite once rounded to `type`. */
 bool floats_fit(const float *values, enum element type, int64_t count);
 enum quench_status floats_write(struct position to, enum element type, const float *values,
@@ -45,7 +43,7 @@ int64_t plain_batch_rows(int64_t columns);
 
 enum quench_status plain_write_rows(const struct plain_matrix *matrix, int64_t first_row,
                                     int64_t rows, const float *values, struct quench_error *error);
-/* As model_read_rows. */
+/* As weights_read_rows. */
 enum quench_status plain_read_rows(const struct plain_matrix *matrix, int64_t first_row,
                                    int64_t rows, void *values, enum element *type,
                                    struct quench_error *error);

@@ -1,5 +1,7 @@
 #include "engine/formats/reader.h"
 
+#include <assert.h>
+
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
@@ -20,8 +22,32 @@ struct reader {
     char *path;
     const struct reader_format *format;
     void *state;
-    struct adapter *adapter; /* or NULL */
+    struct adapter *adapter;              /* or NULL */
+    struct weight_source stored, weights; /* the latter with the adapter */
 };
+
+static enum quench_status read_rows(const struct weight_source *source, int module,
+                                    int64_t first_row, int64_t rows, void *values,
+                                    enum element *type, struct quench_error *error)
+{
+    const struct reader *reader = source->context;
+    return reader->format->read_rows(reader->state, module, first_row, rows, values, type, error);
+}
+
+static enum quench_status read_floats(const struct weight_source *source, int tensor, int64_t first,
+                                      float *values, int64_t count, struct quench_error *error)
+{
+    const struct reader *reader = source->context;
+    assert(first == 0 && count == tensor_elements(&source->model->checkpoint.tensors[tensor]));
+    return reader->format->read_vector(reader->state, tensor, values, error);
+}
+
+static struct input_grid input_grid(const struct weight_source *source, int module)
+{
+    const struct reader *reader = source->context;
+    return reader->format->inputs ? reader->format->inputs(reader->state, module)
+                                  : (struct input_grid){0};
+}
 
 static enum quench_status check_vector(const struct reader *reader, int tensor,
                                        struct quench_error *error)
@@ -30,7 +56,7 @@ static enum quench_status check_vector(const struct reader *reader, int tensor,
         return QUENCH_OK;
     float *values = NEW(float, tensor_elements(&reader->model->checkpoint.tensors[tensor]));
     enum quench_status status =
-        values ? reader_read_vector(reader, tensor, values, error) : FAIL_MEMORY(error);
+        values ? weights_read_tensor(&reader->weights, tensor, values, error) : FAIL_MEMORY(error);
     free(values);
     return status;
 }
@@ -80,6 +106,8 @@ enum quench_status reader_open(const char *path, const struct quench_model *mode
     if (!reader)
         return FAIL_MEMORY(error);
     reader->model = model;
+    reader->weights = reader->stored =
+        (struct weight_source){model, NULL, reader, read_rows, read_floats, input_grid};
     enum quench_status status = load(reader, path, error);
     if (status == QUENCH_OK)
         *result = reader;
@@ -91,7 +119,9 @@ enum quench_status reader_open(const char *path, const struct quench_model *mode
 enum quench_status reader_adapt(struct reader *reader, const char *folder,
                                 struct quench_error *error)
 {
-    return adapter_open(folder, reader->model, &reader->adapter, error);
+    TRY(adapter_open(folder, reader->model, &reader->adapter, error));
+    reader->weights = weights_with_adapter(&reader->stored, reader->adapter);
+    return QUENCH_OK;
 }
 
 void reader_close(struct reader *reader)
@@ -111,34 +141,7 @@ int64_t reader_table_bytes(const struct reader *reader)
            (reader->adapter ? reader->adapter->table_bytes : 0);
 }
 
-enum quench_status reader_read_rows(const struct reader *reader, int module, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
-                                    struct quench_error *error)
+const struct weight_source *reader_weights(const struct reader *reader)
 {
-    TRY(reader->format->read_rows(reader->state, module, first_row, rows, values, type, error));
-    if (!reader->adapter)
-        return QUENCH_OK;
-    const struct module *matrix = &reader->model->modules[module];
-    int64_t columns = matrix->about.columns;
-    floats_widen(values, *type, rows * columns);
-    *type = ELEMENT_F32;
-    if (!matrix->about.tied)
-        TRY(adapter_change_floats(reader->adapter, matrix->tensor, first_row * columns, values,
-                                  rows * columns, error));
-    return adapter_update_rows(reader->adapter, module, first_row, rows, values, error);
-}
-
-enum quench_status reader_read_vector(const struct reader *reader, int tensor, float *values,
-                                      struct quench_error *error)
-{
-    TRY(reader->format->read_vector(reader->state, tensor, values, error));
-    int64_t count = tensor_elements(&reader->model->checkpoint.tensors[tensor]);
-    return reader->adapter ? adapter_change_floats(reader->adapter, tensor, 0, values, count, error)
-                           : QUENCH_OK;
-}
-
-struct input_grid reader_inputs(const struct reader *reader, int module)
-{
-    return reader->format->inputs ? reader->format->inputs(reader->state, module)
-                                  : (struct input_grid){0};
+    return &reader->weights;
 }

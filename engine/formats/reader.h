@@ -3,7 +3,6 @@
 #define QUENCH_FORMATS_READER_H
 
 #include "engine/model/model.h"
-#include "kernels/input_grid.h"
 
 struct reader;
 
@@ -20,14 +19,7 @@ void reader_close(struct reader *reader);
 /* RAM that the open reader holds. */
 int64_t reader_table_bytes(const struct reader *reader);
 
-/* As model_read_rows, decoding where the module is quantized. */
-enum quench_status reader_read_rows(const struct reader *reader, int module, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
-                                    struct quench_error *error);
-/* The whole of a norm's weights, a bias or the like. */
-enum quench_status reader_read_vector(const struct reader *reader, int tensor, float *values,
-                                      struct quench_error *error);
-/* The grid to which a server rounds the module's inputs. */
-struct input_grid reader_inputs(const struct reader *reader, int module);
+/* It decodes quantized modules, and reads other tensors only whole. */
+const struct weight_source *reader_weights(const struct reader *reader);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "engine/formats/reader.h"
 
-/* The members do what reader.h says of the functions with their names. */
+/* The members do what reader.h and weights.h say of the like functions. */
 struct reader_format {
     /* By a quick look. The first row that says yes opens the path. */
     bool (*recognises)(const char *path);

@@ -30,8 +30,7 @@ static struct buffer forward_vector(struct forward *forward, struct arenas *aren
     if (!worker_ready(worker))
         return buffer;
     float *values = worker->host_staging;
-    worker->status =
-        forward->source.read_vector(forward->source.context, tensor, values, worker->error);
+    worker->status = weights_read_tensor(&forward->source, tensor, values, worker->error);
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(values[i]))
             WORKER_FAIL(worker, QUENCH_BAD_INPUT,
@@ -52,9 +51,8 @@ void forward_embed(struct forward *forward, const int32_t *ids, struct matrix ou
         enum element type = ELEMENT_F32;
         for (int64_t row = 0; row < part.rows; row++) {
             char *values = (char *)worker->host_staging + row * out.columns * element_bytes(type);
-            WORKER_DO(worker, forward->source.read_rows(
-                                  forward->source.context, forward->decoder->embedding,
-                                  ids[first + row], 1, values, &type, worker->error));
+            WORKER_DO(worker, weights_read_rows(&forward->source, forward->decoder->embedding,
+                                                ids[first + row], 1, values, &type, worker->error));
         }
         worker_upload_staged(worker, type, forward->decoder->embedding_scale, part);
     }
@@ -72,8 +70,7 @@ struct linear linear_open_as(struct forward *forward, struct arenas *arenas, int
     linear.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, held, columns);
     if (matrix->bias != NONE)
         linear.bias = forward_vector(forward, arenas, matrix->bias, 0);
-    if (forward->source.inputs)
-        linear.inputs = forward->source.inputs(forward->source.context, module);
+    linear.inputs = weights_input_grid(&forward->source, module);
     if (linear.inputs.kind != INPUTS_KEPT)
         linear.rounded = forward_buffer(forward, arenas, type, columns);
     if (held == rows)

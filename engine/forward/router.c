@@ -19,8 +19,8 @@ struct router router_open(struct forward *forward, struct arenas *arenas,
         return router;
     memset(router.correction, 0, (size_t)experts * sizeof(float));
     if (layer->router_correction != NONE)
-        worker->status = forward->source.read_vector(
-            forward->source.context, layer->router_correction, router.correction, worker->error);
+        worker->status = weights_read_tensor(&forward->source, layer->router_correction,
+                                             router.correction, worker->error);
     return router;
 }
 

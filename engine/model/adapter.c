@@ -326,7 +326,9 @@ enum quench_status model_merge(const struct quench_model *base, const char *adap
         return FAIL_MEMORY(error);
     }
     *merged = *base;
+    adapter->merges = true;
     merged->adapter = adapter;
+    merged->weights = weights_with_adapter(&base->weights, adapter);
     merged->table_bytes += adapter->table_bytes;
     merged->opening_bytes = max64(base->opening_bytes, adapter->checkpoint.opening_bytes);
     return QUENCH_OK;

@@ -42,6 +42,7 @@ struct adapter {
     int64_t update_count, update_capacity;
     struct change *changes; /* one for each tensor of the model */
     struct factors *factors;
+    bool merges; /* into the weights, and is not applied beside them as when served */
     int64_t table_bytes;
 };
 
@@ -50,12 +51,8 @@ enum quench_status adapter_open(const char *folder, const struct quench_model *m
                                 struct adapter **result, struct quench_error *error);
 void adapter_close(struct adapter *adapter);
 
-/* Applies the module's update, if it has one, to f32 rows. Safe from several threads. */
-enum quench_status adapter_update_rows(const struct adapter *adapter, int module, int64_t first_row,
-                                       int64_t rows, float *values, struct quench_error *error);
-/* Applies the tensor's change, if it has one, to f32 elements. */
-enum quench_status adapter_change_floats(const struct adapter *adapter, int tensor, int64_t first,
-                                         float *values, int64_t count, struct quench_error *error);
+struct weight_source weights_with_adapter(const struct weight_source *inner,
+                                          const struct adapter *adapter);
 /* Whether a change or an update touches the tensor. `adapter` may be NULL. */
 bool adapter_touches(const struct adapter *adapter, int tensor);
 

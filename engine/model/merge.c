@@ -1,7 +1,9 @@
-/* An adapter's arithmetic. Each weight's sum has one order, whatever rows are read with it. */
+/* An adapter as a source of weights. Each weight's sum has one order, whatever rows are read. */
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/floats.h"
+#include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/adapter.h"
 
@@ -82,8 +84,8 @@ static void set_length(float *row, int64_t columns, float length)
         row[i] *= factor;
 }
 
-enum quench_status adapter_update_rows(const struct adapter *adapter, int module, int64_t first_row,
-                                       int64_t rows, float *values, struct quench_error *error)
+static enum quench_status update_rows(const struct adapter *adapter, int module, int64_t first_row,
+                                      int64_t rows, float *values, struct quench_error *error)
 {
     if (adapter->update_of[module] == NONE)
         return QUENCH_OK;
@@ -103,8 +105,8 @@ enum quench_status adapter_update_rows(const struct adapter *adapter, int module
     return status;
 }
 
-enum quench_status adapter_change_floats(const struct adapter *adapter, int tensor, int64_t first,
-                                         float *values, int64_t count, struct quench_error *error)
+static enum quench_status change_floats(const struct adapter *adapter, int tensor, int64_t first,
+                                        float *values, int64_t count, struct quench_error *error)
 {
     const struct change *change = &adapter->changes[tensor];
     if (change->replacement != NONE)
@@ -127,4 +129,78 @@ bool adapter_touches(const struct adapter *adapter, int tensor)
     int module = adapter->model->uses[tensor].first_module;
     return change->replacement != NONE || change->addend != NONE ||
            (module != NONE && adapter->update_of[module] != NONE);
+}
+
+/* A merge ends, as PEFT's does, in the type that the tensor is stored in. */
+static void round_merged(const struct adapter *adapter, int tensor, float *values, int64_t count)
+{
+    enum tensor_type type =
+        adapter->merges ? adapter->model->checkpoint.tensors[tensor].type : TENSOR_F32;
+    for (int64_t i = 0; type == TENSOR_BF16 && i < count; i++)
+        values[i] = bf16_to_float(float_to_bf16(values[i]));
+    for (int64_t i = 0; type == TENSOR_F16 && i < count; i++)
+        values[i] = f16_to_float(float_to_f16(values[i]));
+}
+
+static enum quench_status read_rows(const struct weight_source *source, int module,
+                                    int64_t first_row, int64_t rows, void *values,
+                                    enum element *type, struct quench_error *error)
+{
+    const struct adapter *adapter = source->context;
+    const struct module *matrix = &source->model->modules[module];
+    int64_t columns = matrix->about.columns;
+    if (adapter->update_of[module] == NONE && !adapter_touches(adapter, matrix->tensor))
+        return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
+    *type = ELEMENT_F32;
+    TRY(weights_read_f32_rows(source->inner, module, first_row, rows, values, error));
+    if (!matrix->about.tied)
+        TRY(change_floats(adapter, matrix->tensor, first_row * columns, values, rows * columns,
+                          error));
+    TRY(update_rows(adapter, module, first_row, rows, values, error));
+    round_merged(adapter, matrix->tensor, values, rows * columns);
+    return QUENCH_OK;
+}
+
+/* DoRA scales whole rows, so a part of one is cut from the whole. */
+static enum quench_status read_inside_row(const struct weight_source *source, int module,
+                                          int64_t first, float *values, int64_t count,
+                                          struct quench_error *error)
+{
+    int64_t columns = source->model->modules[module].about.columns;
+    float *row = NEW(float, columns);
+    enum quench_status status =
+        row ? weights_read_f32_rows(source, module, first / columns, 1, row, error)
+            : FAIL_MEMORY(error);
+    if (status == QUENCH_OK)
+        memcpy(values, row + first % columns, (size_t)count * sizeof *row);
+    free(row);
+    return status;
+}
+
+static enum quench_status read_floats(const struct weight_source *source, int tensor, int64_t first,
+                                      float *values, int64_t count, struct quench_error *error)
+{
+    const struct adapter *adapter = source->context;
+    int module = source->model->uses[tensor].first_module;
+    if (module == NONE || !adapter_touches(adapter, tensor)) {
+        TRY(weights_read_floats(source->inner, tensor, first, values, count, error));
+        TRY(change_floats(adapter, tensor, first, values, count, error));
+        round_merged(adapter, tensor, values, count);
+        return QUENCH_OK;
+    }
+    int64_t width = source->model->modules[module].about.columns;
+    for (int64_t at = first, end = first + count, part; at < end; at += part, values += part) {
+        int64_t rows = at % width ? 0 : (end - at) / width;
+        part = rows ? rows * width : min64(width - at % width, end - at);
+        TRY(rows ? weights_read_f32_rows(source, module, at / width, rows, values, error)
+                 : read_inside_row(source, module, at, values, part, error));
+    }
+    return QUENCH_OK;
+}
+
+struct weight_source weights_with_adapter(const struct weight_source *inner,
+                                          const struct adapter *adapter)
+{
+    return (struct weight_source){inner->model, inner, adapter, .read_rows = read_rows,
+                                  .read_floats = read_floats};
 }

@@ -117,6 +117,8 @@ static enum quench_status open_unknown(struct quench_model *model, struct quench
 static enum quench_status understand(struct quench_model *model, struct quench_error *error)
 {
     memory_trim(); /* so that the parsed index and the tables to come do not add up */
+    model->stored = weights_of_checkpoint(model);
+    model->weights = weights_with_block_scales(&model->stored);
     precision_from_tensors(model);
     const struct family *family = source_family(model);
     if (!family)

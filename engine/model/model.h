@@ -6,7 +6,7 @@
 
 #include "engine/model/decoder.h"
 #include "engine/model/safetensors.h"
-#include "kernels/grid.h"
+#include "engine/model/weights.h"
 
 struct module {
     struct quench_module about;
@@ -37,6 +37,8 @@ struct quench_model {
     json_t *config;      /* the whole of config.json */
     json_t *text_config; /* the decoder's part, often the same object */
     struct checkpoint checkpoint;
+    struct weight_source weights; /* `stored`, with any block scales and adapter applied */
+    struct weight_source stored;
     struct tensor_use *uses; /* one for each tensor */
     struct module *modules;
     enum element float_type; /* of unquantized weights; FP8 sources decode to this when copied */
@@ -49,19 +51,8 @@ struct quench_model {
     struct adapter *adapter; /* only in a result of model_merge, which owns nothing else */
 };
 
-/*
- * Rows of a module into `values`, which has room for them in f32. They come in the cheapest type
- * that holds them exactly, which is stored in *type. Safe from several threads.
- */
-enum quench_status model_read_rows(const struct quench_model *model, int module, int64_t first_row,
-                                   int64_t rows, void *values, enum element *type,
-                                   struct quench_error *error);
 /* Starts fetching a module from the disk. */
 void model_read_ahead(const struct quench_model *model, int module);
-/* Elements of any floating-point tensor in storage order, FP8 block scales and any adapter applied.
- */
-enum quench_status model_read_floats(const struct quench_model *model, int tensor, int64_t first,
-                                     float *values, int64_t count, struct quench_error *error);
 
 /*
  * The tensors that the config.json of any checkpoint in `folder` calls for, quantized or not. It

@@ -1,11 +1,8 @@
-/* Reading weights, with FP8 block scales and any adapter applied, and transposed experts turned. */
+/* A checkpoint as a source of weights: experts cut from their stacks, FP8 block scales applied. */
 #include <math.h>
-#include <string.h>
 
-#include "engine/base/floats.h"
-#include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/model/adapter.h"
+
 #include "engine/model/precision.h"
 
 enum { SCALES_AT_ONCE = 256, RUN_LENGTH = 1024 };
@@ -59,82 +56,34 @@ static enum quench_status apply_scales(const struct quench_model *model, int ten
     return QUENCH_OK;
 }
 
-static enum quench_status read_stored(const struct quench_model *model, int tensor, int64_t first,
+static enum quench_status read_scaled(const struct weight_source *source, int tensor, int64_t first,
                                       float *values, int64_t count, struct quench_error *error)
 {
-    TRY(checkpoint_read_floats(&model->checkpoint, tensor, first, values, count, error));
-    if (model->uses[tensor].block_scales == NONE || count == 0)
+    TRY(weights_read_floats(source->inner, tensor, first, values, count, error));
+    if (source->model->uses[tensor].block_scales == NONE)
         return QUENCH_OK;
-    return apply_scales(model, tensor, first, values, count, error);
+    return apply_scales(source->model, tensor, first, values, count, error);
 }
 
-/* A merge ends, as PEFT's does, in the type that the tensor is stored in. */
-static void round_as_stored(const struct tensor *tensor, float *values, int64_t count)
-{
-    for (int64_t i = 0; tensor->type == TENSOR_BF16 && i < count; i++)
-        values[i] = bf16_to_float(float_to_bf16(values[i]));
-    for (int64_t i = 0; tensor->type == TENSOR_F16 && i < count; i++)
-        values[i] = f16_to_float(float_to_f16(values[i]));
-}
-
-/* Of a matrix, whole rows only. */
-static enum quench_status read_merged(const struct quench_model *model, int tensor, int64_t first,
+static enum quench_status read_stored(const struct weight_source *source, int tensor, int64_t first,
                                       float *values, int64_t count, struct quench_error *error)
 {
-    const struct tensor *about = &model->checkpoint.tensors[tensor];
-    int module = model->uses[tensor].first_module;
-    TRY(read_stored(model, tensor, first, values, count, error));
-    TRY(adapter_change_floats(model->adapter, tensor, first, values, count, error));
-    if (module != NONE)
-        TRY(adapter_update_rows(model->adapter, module, first / about->shape[1],
-                                count / about->shape[1], values, error));
-    round_as_stored(about, values, count);
-    return QUENCH_OK;
-}
-
-static enum quench_status read_inside_row(const struct quench_model *model, int tensor,
-                                          int64_t first, float *values, int64_t count,
-                                          struct quench_error *error)
-{
-    int64_t columns = model->checkpoint.tensors[tensor].shape[1], skipped = first % columns;
-    float *row = NEW(float, columns);
-    enum quench_status status =
-        row ? read_merged(model, tensor, first - skipped, row, columns, error) : FAIL_MEMORY(error);
-    if (status == QUENCH_OK)
-        memcpy(values, row + skipped, (size_t)count * sizeof *row);
-    free(row);
-    return status;
-}
-
-enum quench_status model_read_floats(const struct quench_model *model, int tensor, int64_t first,
-                                     float *values, int64_t count, struct quench_error *error)
-{
-    if (!adapter_touches(model->adapter, tensor))
-        return read_stored(model, tensor, first, values, count, error);
-    int64_t unit =
-        model->uses[tensor].first_module == NONE ? 1 : model->checkpoint.tensors[tensor].shape[1];
-    for (int64_t at = first, end = first + count, part; at < end; at += part) {
-        bool whole = at % unit == 0 && end - at >= unit;
-        part = whole ? (end - at) / unit * unit : min64(unit - at % unit, end - at);
-        TRY((whole ? read_merged : read_inside_row)(model, tensor, at, values + (at - first), part,
-                                                    error));
-    }
-    return QUENCH_OK;
+    return checkpoint_read_floats(&source->model->checkpoint, tensor, first, values, count, error);
 }
 
 /* `type` is the tensor's own, or else f32. */
-static enum quench_status read_elements(const struct quench_model *model, int tensor, int64_t first,
-                                        enum element type, void *values, int64_t count,
-                                        struct quench_error *error)
+static enum quench_status read_elements(const struct weight_source *source, int tensor,
+                                        int64_t first, enum element type, void *values,
+                                        int64_t count, struct quench_error *error)
 {
     if (type == ELEMENT_F32)
-        return model_read_floats(model, tensor, first, values, count, error);
-    return checkpoint_read(&model->checkpoint, tensor, first * element_bytes(type), values,
+        return weights_read_floats(source, tensor, first, values, count, error);
+    return checkpoint_read(&source->model->checkpoint, tensor, first * element_bytes(type), values,
                            count * element_bytes(type), error);
 }
 
 /* Each column of the module is a stored row. */
-static enum quench_status read_transposed(const struct quench_model *model,
+static enum quench_status read_transposed(const struct weight_source *source,
                                           const struct module *module, int64_t first_row,
                                           int64_t rows, enum element type, void *values,
                                           struct quench_error *error)
@@ -147,7 +96,7 @@ static enum quench_status read_transposed(const struct quench_model *model,
     for (int64_t row = 0; row < rows; row += RUN_LENGTH) {
         int64_t count = min64(RUN_LENGTH, rows - row);
         for (int64_t column = 0; column < columns; column++) {
-            TRY(read_elements(model, module->tensor, start + column * module->about.rows + row,
+            TRY(read_elements(source, module->tensor, start + column * module->about.rows + row,
                               type, &run, count, error));
             for (int64_t i = 0, to = row * columns + column; i < count; i++, to += columns) {
                 if (type == ELEMENT_F32)
@@ -160,28 +109,29 @@ static enum quench_status read_transposed(const struct quench_model *model,
     return QUENCH_OK;
 }
 
-enum quench_status model_read_rows(const struct quench_model *model, int module, int64_t first_row,
-                                   int64_t rows, void *values, enum element *type,
-                                   struct quench_error *error)
+static enum quench_status read_rows(const struct weight_source *source, int module,
+                                    int64_t first_row, int64_t rows, void *values,
+                                    enum element *type, struct quench_error *error)
 {
-    const struct module *matrix = &model->modules[module];
+    const struct module *matrix = &source->model->modules[module];
     int64_t columns = matrix->about.columns;
-    if (!tensor_type_element(model->checkpoint.tensors[matrix->tensor].type, type))
+    if (!tensor_type_element(source->model->checkpoint.tensors[matrix->tensor].type, type))
         *type = ELEMENT_F32;
-    if (first_row < 0 || rows < 0 || first_row > matrix->about.rows - rows)
-        return FAIL(error, QUENCH_FAILED, "cannot read past the rows of %s", matrix->about.name);
     if (matrix->transposed)
-        return read_transposed(model, matrix, first_row, rows, *type, values, error);
-    int64_t first = (matrix->first_row + first_row) * columns, count = rows * columns;
-    if (!adapter_touches(model->adapter, matrix->tensor))
-        return read_elements(model, matrix->tensor, first, *type, values, count, error);
-    TRY(model_read_floats(model, matrix->tensor, first, values, count, error));
-    for (int64_t i = 0; *type != ELEMENT_F32 && i < count; i++) {
-        float value = ((const float *)values)[i];
-        uint16_t half = *type == ELEMENT_BF16 ? float_to_bf16(value) : float_to_f16(value);
-        memcpy((char *)values + 2 * i, &half, sizeof half);
-    }
-    return QUENCH_OK;
+        return read_transposed(source, matrix, first_row, rows, *type, values, error);
+    return read_elements(source, matrix->tensor, (matrix->first_row + first_row) * columns, *type,
+                         values, rows * columns, error);
+}
+
+struct weight_source weights_of_checkpoint(const struct quench_model *model)
+{
+    return (struct weight_source){model, .read_rows = read_rows, .read_floats = read_stored};
+}
+
+struct weight_source weights_with_block_scales(const struct weight_source *stored)
+{
+    return (struct weight_source){stored->model, stored, .read_rows = read_rows,
+                                  .read_floats = read_scaled};
 }
 
 void model_read_ahead(const struct quench_model *model, int module)

@@ -56,7 +56,8 @@ static enum quench_status sweep(const struct quench_model *model, const struct m
             if (observer_tell(observer, module->about.name, pass * count + done, 2 * count, error))
                 return FAIL(error, QUENCH_STOPPED, "stopped while reading %s", module->about.name);
             int64_t part = min64(CHUNK, count - done);
-            TRY(model_read_floats(model, module->tensor, start + done, chunk, part, error));
+            TRY(weights_read_floats(&model->weights, module->tensor, start + done, chunk, part,
+                                    error));
             (pass == 0 ? add_to_range : add_to_moments)(sums, chunk, part);
         }
         stats->mean = sums->values / (double)max64(count - stats->non_finite, 1);

@@ -1,27 +1,6 @@
 #include "engine/worker/worker.h"
 
 #include "engine/base/numbers.h"
-#include "engine/model/model.h"
-
-static enum quench_status read_model_rows(const void *model, int module, int64_t first_row,
-                                          int64_t rows, void *values, enum element *type,
-                                          struct quench_error *error)
-{
-    return model_read_rows(model, module, first_row, rows, values, type, error);
-}
-
-static enum quench_status read_model_vector(const void *context, int tensor, float *values,
-                                            struct quench_error *error)
-{
-    const struct quench_model *model = context;
-    int64_t count = tensor_elements(&model->checkpoint.tensors[tensor]);
-    return model_read_floats(model, tensor, 0, values, count, error);
-}
-
-struct weight_source weight_source_of_model(const struct quench_model *model)
-{
-    return (struct weight_source){read_model_rows, read_model_vector, .context = model};
-}
 
 void worker_finish(struct worker *worker)
 {
@@ -60,7 +39,7 @@ void worker_load_rows(struct worker *worker, const struct weight_source *source,
     for (int64_t row = 0; row < to.rows && worker_ready(worker); row += step) {
         struct matrix part = matrix_rows(to, row, min64(step, to.rows - row));
         enum element type = ELEMENT_F32;
-        worker->status = source->read_rows(source->context, module, first_row + row, part.rows,
+        worker->status = weights_read_rows(source, module, first_row + row, part.rows,
                                            worker->host_staging, &type, worker->error);
         worker_upload_staged(worker, type, 1, part);
     }

@@ -6,23 +6,8 @@
 #define QUENCH_WORKER_WORKER_H
 
 #include "engine/base/file.h"
+#include "engine/model/weights.h"
 #include "kernels/kernels.h"
-
-/* Where a model's weights come from: the source, an output being written, or a finished one. */
-struct weight_source {
-    /* As model_read_rows. */
-    enum quench_status (*read_rows)(const void *context, int module, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
-                                    struct quench_error *error);
-    /* The whole of a norm's weights, a bias or the like. */
-    enum quench_status (*read_vector)(const void *context, int tensor, float *values,
-                                      struct quench_error *error);
-    const void *context;
-    /* Optional: the grid to which a module's inputs are rounded. */
-    struct input_grid (*inputs)(const void *context, int module);
-};
-
-struct weight_source weight_source_of_model(const struct quench_model *model);
 
 struct worker {
     struct device *device;    /* NULL while buffers are only being counted */

@@ -21,8 +21,8 @@ static enum quench_status read_edges(const struct quench_model *model, const str
         float *values = NEW(float, module->columns);
         enum element type;
         enum quench_status status =
-            reader ? reader_read_rows(reader, i / 2, row, 1, values, &type, error)
-                   : model_read_rows(model, i / 2, row, 1, values, &type, error);
+            reader ? weights_read_rows(reader_weights(reader), i / 2, row, 1, values, &type, error)
+                   : weights_read_rows(&model->weights, i / 2, row, 1, values, &type, error);
         free(values);
         TRY(status);
     }

@@ -39,8 +39,7 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     const struct dump *dump = context;
     struct model_state model_state = model_state_open(
-        pipeline, &arenas,
-        dump->reader ? weight_source_of_reader(dump->reader) : weight_source_of_model(dump->model));
+        pipeline, &arenas, dump->reader ? *reader_weights(dump->reader) : dump->model->weights);
     model_state_run(&model_state, arenas);
     struct head head = head_open(&model_state, &arenas);
     phase_begin(pipeline, &arenas, "logits", (struct cost){0});

@@ -262,7 +262,8 @@ float *fixture_expected(const struct fixture *fixture, int module)
     float *values = NEW(float, count);
     if (!scheme) {
         enum element type;
-        ASSERT_OK(model_read_rows(fixture->model, module, 0, about->rows, values, &type, &error));
+        ASSERT_OK(weights_read_rows(&fixture->model->weights, module, 0, about->rows, values, &type,
+                                    &error));
         floats_widen(values, type, count);
     }
     for (int64_t i = 0; scheme && i < count; i++) {

@@ -56,7 +56,8 @@ static void check_module(const struct fixture *fixture, const struct reader *rea
     float *expected = fixture_expected(fixture, module);
     float *values = NEW(float, count);
     enum element type;
-    ASSERT_OK(reader_read_rows(reader, module, 0, about->rows, values, &type, &error));
+    ASSERT_OK(
+        weights_read_rows(reader_weights(reader), module, 0, about->rows, values, &type, &error));
     floats_widen(values, type, count);
     assert_memory_equal(values, expected, count * sizeof *values);
     if (blueprint_scheme(&fixture->blueprint, module)) {

@@ -152,7 +152,8 @@ static void fp8_blocks_may_be_partial_and_scales_elsewhere(void **state)
         assert_int_equal(model->info.parameters, EXPERTS * ROWS * COLUMNS);
         static float values[(ROWS - 3) * COLUMNS];
         enum element type;
-        assert_int_equal(model_read_rows(model, 1, 3, ROWS - 3, values, &type, &error), QUENCH_OK);
+        assert_int_equal(weights_read_rows(&model->weights, 1, 3, ROWS - 3, values, &type, &error),
+                         QUENCH_OK);
         assert_int_equal(type, ELEMENT_F32);
         for (int i = 0; i < COUNT_OF(values); i++) {
             int row = 3 + i / COLUMNS, column = i % COLUMNS,
@@ -172,13 +173,15 @@ static void assert_rows(const struct quench_model *model, const char *name, int6
     int64_t columns = model->modules[module].about.columns;
     uint16_t values[64];
     enum element type;
-    assert_int_equal(model_read_rows(model, module, 1, 2, values, &type, &error), QUENCH_OK);
+    assert_int_equal(weights_read_rows(&model->weights, module, 1, 2, values, &type, &error),
+                     QUENCH_OK);
     assert_int_equal(type, ELEMENT_BF16);
     for (int64_t i = 0; i < 2 * columns; i++)
         assert_true(bf16_to_float(values[i]) ==
                     value_at(first + (1 + i / columns) * row_step + i % columns * column_step));
     int64_t rows = model->modules[module].about.rows;
-    assert_int_equal(model_read_rows(model, module, rows, 1, values, &type, &error), QUENCH_FAILED);
+    assert_int_equal(weights_read_rows(&model->weights, module, rows, 1, values, &type, &error),
+                     QUENCH_FAILED);
 }
 
 static void stacked_experts_are_cut_apart(void **state)

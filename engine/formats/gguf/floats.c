@@ -65,8 +65,8 @@ static enum quench_status load_rows(struct copier *copier, int module, int64_t f
 {
     const struct quench_module *about = &copier->model->modules[module].about;
     enum element read;
-    TRY(model_read_rows(copier->model, module, first_row, rows, copier->buffer, &read,
-                        copier->error));
+    TRY(weights_read_rows(&copier->model->weights, module, first_row, rows, copier->buffer, &read,
+                          copier->error));
     if (read != *type) {
         floats_widen(copier->buffer, read, rows * about->columns);
         *type = ELEMENT_F32;
@@ -131,7 +131,8 @@ static enum quench_status copy_vector(struct copier *copier)
             head = interleaved_head(copier->model, content->module);
     TRY(reserve(copier, 2 * count));
     float *source = copier->buffer, *stored = source + count;
-    TRY(model_read_floats(copier->model, content->vector, 0, source, count, copier->error));
+    TRY(weights_read_floats(&copier->model->weights, content->vector, 0, source, count,
+                            copier->error));
     TRY(check(copier, copier->model->checkpoint.tensors[content->vector].name, ELEMENT_F32, count));
     for (int64_t i = 0; i < count; i++)
         stored[interleaved_row(head, i)] = (source[i] + content->offset) * content->gain;

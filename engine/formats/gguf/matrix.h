@@ -17,7 +17,7 @@ struct gguf_matrix {
 enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,
                                     int64_t count, struct quench_error *error);
 
-/* As model_read_rows. */
+/* As weights_read_rows. */
 enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t first_row,
                                     int64_t rows, void *values, enum element *type,
                                     struct quench_error *error);

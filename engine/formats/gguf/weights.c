@@ -226,17 +226,6 @@ static enum quench_status join_halves(const struct gguf_weights *weights, const 
     return QUENCH_OK;
 }
 
-/* Rows that pad the vocabulary, and that the file lacks, are the original's. */
-static enum quench_status add_padding(const struct gguf_weights *weights, int module,
-                                      int64_t first_row, int64_t rows, float *values,
-                                      struct quench_error *error)
-{
-    enum element type;
-    TRY(model_read_rows(weights->model, module, first_row, rows, values, &type, error));
-    floats_widen(values, type, rows * weights->model->modules[module].about.columns);
-    return QUENCH_OK;
-}
-
 static enum quench_status read_rows(const void *state, int module, int64_t first_row, int64_t rows,
                                     void *values, enum element *type, struct quench_error *error)
 {
@@ -264,8 +253,9 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
         return QUENCH_OK;
     floats_widen(values, *type, held * about->columns);
     *type = ELEMENT_F32;
-    return add_padding(weights, module, first_row + held, rows - held,
-                       (float *)values + held * about->columns, error);
+    /* Rows that pad the vocabulary, and that the file lacks, are the original's. */
+    return weights_read_f32_rows(&weights->model->weights, module, first_row + held, rows - held,
+                                 (float *)values + held * about->columns, error);
 }
 
 static enum quench_status restore_vector(const struct gguf_weights *weights,

@@ -34,11 +34,8 @@ static enum quench_status read_part(const struct quench_model *model,
     int part = mlc_part(parameter, index);
     int64_t rows = mlc_part_rows(model, parameter, index);
     if (mlc_is_vector(parameter))
-        return model_read_floats(model, part, 0, values, rows, error);
-    enum element type;
-    TRY(model_read_rows(model, part, 0, rows, values, &type, error));
-    floats_widen(values, type, rows * parameter->columns);
-    return QUENCH_OK;
+        return weights_read_floats(&model->weights, part, 0, values, rows, error);
+    return weights_read_f32_rows(&model->weights, part, 0, rows, values, error);
 }
 
 static enum quench_status copy_floats(const struct output *output, const struct mlc_walk *walk,
