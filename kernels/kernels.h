@@ -293,6 +293,11 @@ struct half_quadratic_op {
     X(weigh)                                                                                       \
     X(energy)
 
+#define DECLARE_NUMBER(name) OPERATION_##name,
+enum device_operation { DEVICE_OPERATIONS(DECLARE_NUMBER) OPERATION_COUNT };
+#undef DECLARE_NUMBER
+#define OPERATION_BIT(name) (UINT64_C(1) << OPERATION_##name)
+
 struct device;
 
 /* The largest sizes that a run will ask of the operations. 0 where it does not use them. */
@@ -326,6 +331,8 @@ struct card_description {
 struct backend {
     const char *name;
     bool uses_ram; /* its buffers count as the process's memory */
+    /* An OPERATION_BIT for each that it lacks. The CPU then runs it: see engine/forward/ops.c. */
+    uint64_t lacks;
     /* Of a card's memory, what an open device takes by itself: context, code, library buffers. */
     int64_t card_overhead_bytes;
     /* Bytes for the caller to pass to set_workspace. */

@@ -4,7 +4,7 @@
 
 #include "engine/formats/emitted.h"
 #include "engine/formats/imatrix/matching.h"
-#include "engine/forward/branch.h"
+
 #include "engine/pipeline/snapshot.h"
 #include "engine/quant/method.h"
 
@@ -50,6 +50,7 @@ struct conversion {
     struct journal journal;
 };
 
+/* First the modules that need no data, then those that calibration meets. */
 struct task conversion_task(struct conversion *conversion);
 
 /* Whether the module is quantized on calibration inputs, and so depends on all before it. */
@@ -64,11 +65,11 @@ static inline bool conversion_calibrates(const struct conversion *conversion, in
 /* The waypoint at which a calibrated module is quantized. */
 struct waypoint conversion_waypoint(const struct quench_model *model, int module);
 
-/* The scheme that the module still has to be given, or NULL. `conversion` and it may be absent. */
+/* The scheme that the module still has to be given, or NULL. */
 static inline const struct scheme *conversion_pending(const struct conversion *conversion,
                                                       int module)
 {
-    if (!conversion || module == NONE || (conversion->finished && conversion->finished[module]))
+    if (conversion->finished && conversion->finished[module])
         return NULL;
     return blueprint_scheme(conversion->blueprint, module);
 }
@@ -78,19 +79,17 @@ static inline bool conversion_comparison_pending(const struct conversion *conver
     return conversion->calibrated && !(conversion->compared && conversion->compared[layer]);
 }
 
-/* Whether it weighs columns by their inputs in the original model, and so never decodes a weight.
- */
+/* Whether it sums squared inputs in the original model, and so never decodes a weight. */
 static inline bool conversion_weighs(const struct conversion *conversion)
 {
-    return conversion && conversion->method->statistic == STATISTIC_SQUARES;
+    return conversion->method->statistic == STATISTIC_SQUARES;
 }
 
-bool conversion_stage_pending(const struct conversion *conversion, const struct stage *stage);
-/* Has the disk fetch the stage's weights while its statistics are collected. */
-void conversion_read_ahead(const struct conversion *conversion, const struct stage *stage);
+/* Whether nothing that is still to be done lies before that point. */
+bool conversion_can_start_at(const struct conversion *conversion, struct waypoint start);
+/* The source's weights, but for the quantized ones, which are decoded from the output. */
+struct weight_source conversion_weights(const struct conversion *conversion);
 /* To be called before each writing to a module's bytes in the output. */
 void conversion_reach(const struct conversion *conversion, struct worker *worker, int module);
-void conversion_offer(const struct conversion *conversion, const struct snapshot *snapshot);
-void conversion_restore(const struct conversion *conversion, const struct snapshot *snapshot);
 
 #endif

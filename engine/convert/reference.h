@@ -1,26 +1,50 @@
-/* The original model's side of a statistics pass: it sums a stage's cross_term, batch by batch. */
+/*
+ * Asymmetric calibration, as in GPTAQ and QEP: the original model goes along with the quantized
+ * one, and each stage's cross term (engine/quant/cross_term.h) is summed from the two.
+ */
 #ifndef QUENCH_CONVERT_REFERENCE_H
 #define QUENCH_CONVERT_REFERENCE_H
 
-#include "engine/pipeline/feed.h"
+#include "engine/pipeline/stages.h"
 #include "engine/quant/cross_term.h"
 
-struct aim {
-    const struct crossing *crossing;
+struct reference {
+    struct model_state model;
+    bool finished; /* the present sublayer, in the pass that summed its last cross term */
+
+    /* Within a mixture-of-experts block, in bf16 and with the rows of moe->all: */
+    const struct moe *moe;
+    struct activations expert_input, residual_error;
+};
+
+/* The original's side of one statistics pass. X is its input to the stage, and Z the other's. */
+struct reference_pass {
+    const struct reference *reference;
+    const struct stage_pass *stage;
     const struct cross_term *cross_term;
-    struct supply supply;
-    struct matrix original, gap; /* bf16: X, and X - Z */
+    struct routed_tokens routed;
+    struct expert_tokens expert;
+    struct pass pass;
+    struct runner runner;
+    struct matrix gap; /* bf16: X - Z */
 
     /* For an output projection: */
-    struct outlet outlet;
-    struct matrix miss, rounded_miss; /* E, in f32 and bf16 */
+    struct linear projection;
+    struct matrix error, rounded_error; /* E, in f32 and bf16 */
     struct buffer shares;
 };
 
-/* `crossing` has a mirror. */
-struct aim aim_open(const struct crossing *crossing, struct arenas *arenas,
-                    const struct stage *stage, const struct cross_term *cross_term);
-/* `in` is Z. At a dense branch's output projection, this also takes the mirror across. */
-void aim_add(const struct aim *aim, const struct batch *batch, struct matrix in);
+/* Gives the observer that sums the cross term. `self` must stay where it is. */
+struct input_observer reference_pass_open(struct reference_pass *self, struct reference *reference,
+                                          const struct stage_pass *stage,
+                                          const struct cross_term *cross_term,
+                                          struct arenas *arenas);
+
+void reference_open_experts(struct reference *reference, const struct moe *moe,
+                            struct arenas *arenas);
+/* Fills in what the quantized model's experts need, and then runs the original's. */
+void reference_run_experts(struct reference *reference, struct arenas arenas);
+/* Whatever the original has left of that sublayer. */
+void reference_finish(struct reference *reference, struct arenas arenas, int sublayer);
 
 #endif

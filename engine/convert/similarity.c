@@ -7,7 +7,7 @@
 #include "engine/pipeline/peak.h"
 #include "engine/pipeline/phase.h"
 
-/* The mean's standard error is then 1/32 of the tokens' spread. They must fit in one block. */
+/* The mean's standard error is then 1/32 of the tokens' spread. They must fit in one batch. */
 enum { MOST_DRAWN = 1024 };
 
 enum moment { BEFORE, BETWEEN, KEPT_MOMENTS };
@@ -80,12 +80,15 @@ static void copy_drawn(const struct similarity *similarity, struct matrix to)
 
 void similarity_start(const struct similarity *similarity)
 {
-    copy_drawn(similarity, kept_at(similarity, BEFORE));
+    for (enum moment moment = BEFORE; moment < KEPT_MOMENTS;
+         moment++) /* it may have no attention */
+        copy_drawn(similarity, kept_at(similarity, moment));
 }
 
-void similarity_after_attention(const struct similarity *similarity)
+void similarity_after_sublayer(const struct similarity *similarity, enum quench_block block)
 {
-    copy_drawn(similarity, kept_at(similarity, BETWEEN));
+    if (block == QUENCH_BLOCK_ATTENTION)
+        copy_drawn(similarity, kept_at(similarity, BETWEEN));
     peak_share(similarity->pipeline, similarity->peak); /* a snapshot holds one for all */
 }
 
@@ -131,14 +134,12 @@ struct quench_similarity similarity_after_layer(const struct similarity *similar
     copy_drawn(similarity, after);
     if (!worker_ready(worker))
         return result;
-    peak_share(similarity->pipeline, similarity->peak);
     result.peak = *similarity->peak;
     *similarity->peak = 0;
     result.whole = mean_cosine(similarity->pipeline, before, after);
     result.attention = mean_cosine(similarity->pipeline, before, between);
     result.feed_forward = mean_cosine(similarity->pipeline, between, after);
-    if (after.rows)
-        DEVICE_RUN(worker->device, convert, .out = before, .in = after, .scale = 1);
+    similarity_start(similarity);
     worker_finish(worker);
     return result;
 }

@@ -12,9 +12,8 @@ struct similarity {
     const struct activations *states;
     int64_t all_drawn, first_drawn; /* by the team, and how many of those come before `drawn` */
     struct token_list drawn;        /* this worker's */
-    struct matrix
-        kept;    /* bf16: room for all drawn tokens before the layer, then after its attention */
-    float *peak; /* of the layer so far, on the host; see peak.h */
+    struct matrix kept; /* bf16: all drawn tokens before the layer, then after its attention */
+    float *peak;        /* of the layer so far, on the host; see peak.h */
 };
 
 struct similarity similarity_open(struct pipeline *pipeline, struct arenas *arenas,
@@ -22,8 +21,8 @@ struct similarity similarity_open(struct pipeline *pipeline, struct arenas *aren
 void similarity_add_to_snapshot(const struct similarity *similarity, struct snapshot *snapshot);
 /* Call once the states hold the embeddings, */
 void similarity_start(const struct similarity *similarity);
-/* and then after each half of each layer. */
-void similarity_after_attention(const struct similarity *similarity);
+/* then after each sublayer of a layer, and at its end. */
+void similarity_after_sublayer(const struct similarity *similarity, enum quench_block block);
 struct quench_similarity similarity_after_layer(const struct similarity *similarity,
                                                 struct arenas arenas, int layer);
 

@@ -10,11 +10,11 @@ static const double SINK_LENGTH = 8;
 
 enum { TEXT_LOGS, TEXT_COUNT, OPENER_LOGS, OPENER_COUNT, SUMS };
 
-static void add_block(struct pipeline *pipeline, const struct activations *states,
-                      struct block block, double sums[SUMS])
+static void add_batch(struct pipeline *pipeline, const struct activations *states,
+                      const struct batch *batch, double sums[SUMS])
 {
     struct worker *worker = &pipeline->worker;
-    int64_t first = block.starts[0], count = block_tokens(block);
+    int64_t first = batch->first, count = batch->count;
     const float *squares = worker_row_squares(worker, activations_load(states, first, count));
     bool opens = states->first_token + first >= pipeline_text_tokens(pipeline);
     for (int64_t i = 0; i < count; i++) {
@@ -34,8 +34,8 @@ void sinks_watch(struct pipeline *pipeline, const struct activations *states)
     if (!worker_ready(&pipeline->worker) || pipeline->openers_retired)
         return;
     double sums[SUMS] = {0};
-    for (struct block block = {0}; pipeline_next_block(pipeline, &block);)
-        add_block(pipeline, states, block, sums);
+    for (struct batch batch = {0}; pipeline_next_batch(pipeline, &batch);)
+        add_batch(pipeline, states, &batch, sums);
     collective_sum_numbers(pipeline, sums, SUMS);
     double excess = sums[OPENER_LOGS] / sums[OPENER_COUNT] - sums[TEXT_LOGS] / sums[TEXT_COUNT];
     pipeline->openers_retired = excess > log(SINK_LENGTH);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/convert/correction.h"
+#include "engine/convert/half_quadratic.h"
 #include "engine/convert/tensor_scale.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
@@ -12,6 +13,8 @@
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
 /* A sweep reads the whole factor for each tile, so its tiles are tall. */
 enum { LEAST_SWEPT_ROWS = 1024 };
+/* HQQ's time for a weight, in flops of an f32 product. */
+static const double HQQ_FLOPS_PER_WEIGHT = 1400;
 
 struct solving {
     struct pipeline *pipeline;
@@ -21,9 +24,11 @@ struct solving {
     const struct scheme *scheme;
     struct factoring *factoring;         /* NULL without data */
     const struct importance *importance; /* optional, and only without a factoring */
-    int64_t tile_rows, groups;
+    bool by_group;                       /* each group is taken as a row: see half_quadratic.h */
+    int64_t rows, columns, tile_rows, groups;
     struct rounder rounder;
-    struct matrix pull; /* for a tile; absent without a reference track */
+    struct half_quadratic hqq;
+    struct matrix pull; /* the cross term of a tile, if there is one */
     float tensor_scale;
     struct loss loss;
 
@@ -37,10 +42,13 @@ static int64_t small_tile_rows(int64_t columns)
     return max64(SMALL_TILE_WEIGHTS / columns / ROW_ALIGNMENT, 1) * ROW_ALIGNMENT;
 }
 
-/* Partners get equally many tiles, as nearly equal in size as the container allows. */
+/* Peers get equally many tiles, as nearly equal in size as the container allows. */
 static int64_t choose_tile_rows(const struct solving *solving)
 {
-    int64_t rows = solving->about->rows, columns = solving->about->columns;
+    int64_t rows = solving->rows, columns = solving->columns;
+    if (solving->by_group)
+        return min64(rows, half_quadratic_tile_groups(solving->scheme, solving->about->columns,
+                                                      SMALL_TILE_WEIGHTS));
     int64_t unit = solving->scheme->grid.scaling == SCALING_BLOCK ? SCALE_ROWS : ROW_ALIGNMENT;
     int64_t peers = pipeline_peers(solving->pipeline).count;
     int64_t wanted = round_up(
@@ -52,25 +60,28 @@ static int64_t choose_tile_rows(const struct solving *solving)
 
 static int64_t units_in_row(const struct solving *solving)
 {
-    return grid_unit_count(&solving->scheme->grid, solving->about->columns);
+    return grid_unit_count(&solving->scheme->grid, solving->columns);
 }
 
 static int64_t piece_bytes(const struct solving *solving, int64_t rows)
 {
-    return rows * (4 * (2 * solving->groups + units_in_row(solving)) + solving->about->columns);
+    return rows * (4 * (2 * solving->groups + units_in_row(solving)) + solving->columns);
 }
 
 static void solving_open(struct solving *solving, struct arenas *arenas)
 {
     const struct grid *grid = &solving->scheme->grid;
-    int64_t columns = solving->about->columns;
+    int64_t columns = solving->columns;
     solving->tile_rows = choose_tile_rows(solving);
     solving->groups = grid_group_count(grid, columns);
     solving->rounder = rounder_open(arenas, solving->tile_rows, columns, grid);
     if (solving->factoring && solving->factoring->stage_stats.cross_term.sums.rows)
         solving->pull =
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, solving->tile_rows, columns);
-    solving->piece_rows = min64(solving->tile_rows, small_tile_rows(columns));
+    if (solving->by_group || solving->conversion->method->half_quadratic)
+        solving->hqq = half_quadratic_open(arenas, solving->scheme, &solving->rounder);
+    solving->piece_rows = solving->by_group ? solving->tile_rows
+                                            : min64(solving->tile_rows, small_tile_rows(columns));
     solving->piece = arenas_host(arenas, piece_bytes(solving, solving->piece_rows));
 }
 
@@ -83,10 +94,13 @@ static struct cost solving_cost(const struct solving *solving, int modules, int 
 {
     enum effort effort = solving->conversion->method->effort;
     bool searches = effort != EFFORT_PLAIN || solving->scheme->grid.habit == HABIT_SEARCH;
-    double columns = (double)solving->about->columns;
+    double columns = (double)solving->columns;
     double weights =
-        (double)solving->about->rows * columns * modules / pipeline_peers(solving->pipeline).count;
-    struct cost cost = {.values = (searches ? 18 : 2) * weights, .weights = 2 * weights};
+        (double)solving->rows * columns * modules / pipeline_peers(solving->pipeline).count;
+    struct cost cost = {.values = (searches ? 18 : 2) * weights,
+                        .weights = (solving->scheme->strided ? 4 : 2) * weights};
+    if (solving->conversion->method->half_quadratic)
+        cost.solver_flops = HQQ_FLOPS_PER_WEIGHT * weights;
     if (!solving->factoring)
         return cost;
     int products = 1 + (effort == EFFORT_POLISHED ? 2 : 0);
@@ -99,7 +113,7 @@ static struct cost solving_cost(const struct solving *solving, int modules, int 
     return cost;
 }
 
-/* Rows from `row` on of the tile that partner `from` has rounded, whose first is `first_row`. */
+/* Rows from `row` on of the tile that peer `from` has rounded, whose first is `first_row`. */
 static void write_piece(const struct solving *solving, int from, int64_t first_row, int64_t row,
                         int64_t count)
 {
@@ -111,7 +125,7 @@ static void write_piece(const struct solving *solving, int from, int64_t first_r
     const struct buffer buffers[] = {rounder->scales, rounder->zeros, rounder->units,
                                      rounder->codes};
     const int64_t row_bytes[] = {4 * solving->groups, 4 * solving->groups,
-                                 4 * units_in_row(solving), solving->about->columns};
+                                 4 * units_in_row(solving), solving->columns};
     void *parts[COUNT_OF(buffers)];
     char *next = (char *)solving->piece;
     for (int i = 0; i < COUNT_OF(buffers); next += count * row_bytes[i++]) {
@@ -127,15 +141,16 @@ static void write_piece(const struct solving *solving, int from, int64_t first_r
     struct quantized_rows piece = {first_row + row, count, parts[3], parts[0], parts[1], parts[2]};
     conversion_reach(solving->conversion, worker, solving->module);
     WORKER_DO(worker,
-              output->container->write_rows(output, solving->module, &piece, worker->error));
+              (solving->by_group ? output->container->write_groups : output->container->write_rows)(
+                  output, solving->module, &piece, worker->error));
 }
 
 static int64_t rows_of_tile(const struct solving *solving, int64_t first_row)
 {
-    return min64(solving->tile_rows, solving->about->rows - first_row);
+    return min64(solving->tile_rows, solving->rows - first_row);
 }
 
-/* The partners' tiles, which lie one after another from `first_row` on. */
+/* The peers' tiles, which lie one after another from `first_row` on. */
 static void write_tiles(const struct solving *solving, int64_t first_row)
 {
     struct pipeline *pipeline = solving->pipeline;
@@ -147,9 +162,13 @@ static void write_tiles(const struct solving *solving, int64_t first_row)
     }
 }
 
+static double ratio(double part, double whole)
+{
+    return whole > 0 ? fmax(part, 0) / whole : part > 0;
+}
+
 static void record(const struct solving *solving)
 {
-    struct loss loss = solving->loss;
     struct worker *worker = &solving->pipeline->worker;
     const struct factoring *factoring = solving->factoring;
     const struct journal *journal = &solving->conversion->journal;
@@ -158,7 +177,8 @@ static void record(const struct solving *solving)
         .scheme = solving->scheme->name,
         .layer = solving->about->layer,
         .expert = solving->about->expert,
-        .error = loss.whole > 0 ? fmax(loss.lost, 0) / loss.whole : loss.lost > 0,
+        .error = ratio(solving->loss.lost, solving->loss.whole),
+        .lp_error = ratio(solving->loss.lp_lost, solving->loss.lp_whole),
         .error_kind = rounder_measures_output(factoring) ? "output" : "weight",
         .tokens =
             factoring ? factoring->stage_stats.hessian->tokens - factoring->stage_stats.openers : 0,
@@ -188,41 +208,63 @@ static struct rounding rounding_of(const struct solving *solving, struct matrix 
     return rounding;
 }
 
+static struct matrix load_tile(const struct solving *solving, int64_t row)
+{
+    struct worker *worker = &solving->pipeline->worker;
+    const struct weight_source *source = &solving->pipeline->setup.model->weights;
+    struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));
+    int64_t width = solving->about->columns;
+    if (solving->by_group && solving->scheme->strided)
+        half_quadratic_gather(&solving->hqq, worker, source, solving->module, row, tile);
+    else
+        worker_load_rows(
+            worker, source, solving->module, row * tile.columns / width,
+            (struct matrix){tile.data, tile.type, tile.rows * tile.columns / width, width, width});
+    return tile;
+}
+
+static void sweep_tiles(struct solving *batch, int count, const struct matrix *tiles, int64_t row)
+{
+    struct quantize_op ops[MOST_BATCHED] = {0};
+    for (int i = 0; i < count; i++) {
+        struct rounding rounding = rounding_of(&batch[i], tiles[i], row);
+        ops[i] = rounder_operation(&batch[i].rounder, tiles[i], &rounding);
+        batch[i].loss.whole += rounder_energy(&batch[i].rounder, tiles[i], batch[i].factoring);
+    }
+    device_quantize_batch(batch->pipeline->worker.device, ops, count);
+    for (int i = 0; i < count; i++)
+        batch[i].loss.lost += rounder_lost(&batch[i].rounder, &ops[i], batch[i].factoring);
+}
+
 /* The tile from `row` on of each module. */
 static void round_tiles(struct solving *batch, int count, int64_t row)
 {
     struct worker *worker = &batch->pipeline->worker;
-    struct weight_source source = batch->pipeline->setup.model->weights;
-    struct quantize_op ops[MOST_BATCHED] = {0};
-    for (int i = 0; i < count; i++) {
-        struct solving *solving = &batch[i];
-        struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));
-        worker_load_rows(worker, &source, solving->module, row, tile);
-        if (!worker_ready(worker))
-            return;
-        struct rounding rounding = rounding_of(solving, tile, row);
-        ops[i] = rounder_operation(&solving->rounder, tile, &rounding);
-        solving->loss.whole += rounder_energy(&solving->rounder, tile, solving->factoring);
-    }
-    device_quantize_batch(worker->device, ops, count);
-    for (int i = 0; i < count; i++) {
-        struct solving *solving = &batch[i];
-        solving->loss.lost += rounder_lost(&solving->rounder, &ops[i], solving->factoring);
-        worker_finish(worker);
-        if (!isfinite(solving->loss.whole + solving->loss.lost))
+    struct matrix tiles[MOST_BATCHED] = {0};
+    for (int i = 0; i < count; i++)
+        tiles[i] = load_tile(&batch[i], row);
+    if (!worker_ready(worker))
+        return;
+    if (batch->hqq.scheme)
+        half_quadratic_round(&batch->hqq, &batch->rounder, tiles[0],
+                             batch->conversion->method->half_quadratic, &batch->loss);
+    else
+        sweep_tiles(batch, count, tiles, row);
+    worker_finish(worker);
+    for (int i = 0; i < count; i++)
+        if (!isfinite(batch[i].loss.whole + batch[i].loss.lost))
             WORKER_FAIL(
                 worker, QUENCH_BAD_INPUT,
                 "%s holds NaN, infinity or weights too large for its scales: if the checkpoint is "
                 "damaged, fetch it again; or keep the module as it is with --ignore",
-                solving->about->name);
-    }
+                batch[i].about->name);
 }
 
 static void round_modules(struct solving *batch, int count)
 {
     struct pipeline *pipeline = batch->pipeline;
     struct peers peers = pipeline_peers(pipeline);
-    int64_t rows = batch->about->rows;
+    int64_t rows = batch->rows;
     for (int i = 0; i < count; i++)
         batch[i].tensor_scale = tensor_scale_find(&pipeline->worker, pipeline->setup.model,
                                                   batch[i].module, &batch->scheme->grid);
@@ -236,13 +278,14 @@ static void round_modules(struct solving *batch, int count)
     }
 }
 
-/* The partners go on only once the module is recorded, since they will read it. */
+/* The peers go on only once the module is recorded, since they will read it. */
 static void conclude(struct solving *solving, struct arenas arenas)
 {
     struct pipeline *pipeline = solving->pipeline;
     double sums[] = {solving->loss.lost, solving->loss.whole};
     collective_sum_numbers(pipeline, sums, COUNT_OF(sums));
-    solving->loss = (struct loss){sums[0], sums[1]};
+    solving->loss.lost = sums[0];
+    solving->loss.whole = sums[1];
     if (pipeline_peers(pipeline).rank == 0) {
         correction_emit(pipeline, arenas, solving->conversion, solving->module, solving->factoring);
         if (worker_ready(&pipeline->worker))
@@ -256,7 +299,7 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
 {
     struct pipeline *pipeline = batch->pipeline;
     struct arenas afterwards = arenas;
-    int64_t group = grid_group_size(&batch->scheme->grid, batch->about->columns);
+    int64_t group = grid_group_size(&batch->scheme->grid, batch->columns);
     int factors = 0;
     for (int i = 0; i < count; i++) {
         solving_open(&batch[i], &arenas);
@@ -283,61 +326,56 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
 static struct solving solving_of(struct pipeline *pipeline, struct conversion *conversion,
                                  int module)
 {
-    return (struct solving){.pipeline = pipeline,
-                            .conversion = conversion,
-                            .module = module,
-                            .about = &pipeline->setup.model->modules[module].about,
-                            .scheme = conversion_pending(conversion, module)};
+    const struct quench_module *about = &pipeline->setup.model->modules[module].about;
+    return (struct solving){pipeline,
+                            conversion,
+                            module,
+                            about,
+                            conversion_pending(conversion, module),
+                            .rows = about->rows,
+                            about->columns};
 }
 
-/* Moves the first of `waiting`, and others like it, into the batch. Returns how many. */
-static int take_batch(struct solving *waiting, int count, int most, struct solving *batch)
-{
-    int taken = 0;
-    for (int i = 0; i < count && taken < most; i++) {
-        if (taken &&
-            (waiting[i].scheme != batch->scheme || waiting[i].about->rows != batch->about->rows))
-            continue;
-        batch[taken++] = waiting[i];
-        waiting[i].scheme = NULL;
-    }
-    return taken;
-}
-
+/* Modules of one shape and scheme are swept together, as many as the strategy allows. */
 void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion,
-                  const struct measured_stage *stages, int count)
+                  const struct stage_pass *stages, const struct stage_stats *stats, int count)
 {
     struct factoring factorings[MOST_BATCHED];
-    struct solving waiting[MOST_BATCHED * STAGE_MAX_MODULES], batch[MOST_BATCHED];
-    int modules = 0;
-    for (int i = 0; i < count; i++) {
-        factorings[i] = factoring_open(&arenas, stages[i].stage_stats, conversion->damp,
-                                       conversion->method->relative_damp);
-        for (int k = 0; k < stages[i].stage->module_count; k++) {
-            waiting[modules] = solving_of(pipeline, conversion, stages[i].stage->modules[k]);
-            waiting[modules++].factoring = &factorings[i];
+    struct solving batch[MOST_BATCHED];
+    bool taken[MOST_BATCHED * SUBLAYER_MAX_OPS] = {0};
+    int each = stages->stage.module_count;
+    for (int i = 0; i < count; i++)
+        factorings[i] =
+            factoring_open(&arenas, stats[i], conversion->damp, conversion->method->relative_damp);
+    /* Peers must keep in step, though their budgets may allow for different batches. */
+    int most =
+        pipeline_peers(pipeline).count > 1 ? 1 : (int)max64(pipeline->setup.strategy.batch, 1);
+    for (int size = 1; size;) {
+        size = 0;
+        for (int i = 0; i < count * each && size < most; i++) {
+            struct solving next =
+                solving_of(pipeline, conversion, stages[i / each].stage.modules[i % each]);
+            if (taken[i] || !next.scheme ||
+                (size && (next.scheme != batch->scheme || next.rows != batch->rows)))
+                continue;
+            taken[i] = true;
+            next.factoring = &factorings[i / each];
+            batch[size++] = next;
         }
+        if (size)
+            solve_batch(batch, size, arenas);
     }
-    /* Partners must keep in step, though their budgets may allow for different batches. */
-    bool in_step = pipeline_peers(pipeline).count > 1;
-    int most = in_step ? 1 : (int)max64(pipeline->setup.strategy.batch, 1);
-    for (int i = 0; i < modules; i++)
-        if (waiting[i].scheme)
-            solve_batch(batch, take_batch(&waiting[i], modules - i, most, batch), arenas);
 }
 
-void solve_by_importance(struct pipeline *pipeline, struct arenas arenas,
-                         struct conversion *conversion, int module,
-                         const struct importance *importance)
+void solve_module(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion,
+                  int module, const struct importance *importance)
 {
     struct solving solving = solving_of(pipeline, conversion, module);
     solving.importance = importance;
-    if (solving.scheme)
-        solve_batch(&solving, 1, arenas);
-}
-
-void solve_without_data(struct pipeline *pipeline, struct arenas arenas,
-                        struct conversion *conversion, int module)
-{
-    solve_by_importance(pipeline, arenas, conversion, module, NULL);
+    solving.by_group = !importance && grid_has_free_zero(&solving.scheme->grid);
+    if (solving.by_group) {
+        solving.columns = grid_group_size(&solving.scheme->grid, solving.columns);
+        solving.rows = solving.rows * solving.about->columns / solving.columns;
+    }
+    solve_batch(&solving, 1, arenas);
 }

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "engine/eval/probing.h"
-#include "engine/pipeline/phase.h"
+#include "engine/pipeline/layers.h"
 
 /*
  * The energy that each lane is given in all. It is about that of a whole model at 4 bits: far
@@ -19,18 +19,6 @@ struct walking {
     double divergences[MOST_REPLICAS];
 };
 
-static void copy_states(const struct activations *to, int64_t first, const struct activations *from,
-                        int64_t count, int64_t step)
-{
-    for (int64_t done = 0; done < count && worker_ready(to->worker); done += step) {
-        int64_t rows = min64(step, count - done);
-        struct matrix in = activations_load(from, done, rows),
-                      out = activations_window(to, first + done, rows);
-        DEVICE_RUN(to->worker->device, convert, .out = out, .in = in, .scale = 1);
-        activations_store(to, first + done, rows);
-    }
-}
-
 /* Notes the clean lane as it is now, and starts from it the lanes up to `last`. */
 static void begin_errors(struct walking *walking, int last)
 {
@@ -39,11 +27,13 @@ static void begin_errors(struct walking *walking, int last)
     struct device *device = worker->device;
     struct matrix clean = probing->clean;
     struct activations kept = {.worker = worker, .rows = clean.rows, .held = clean};
-    copy_states(&kept, 0, &probing->all.states, clean.rows, clean.rows);
+    const struct activations *states = probing->all.states;
+    probing_copy(probing, &kept, 0, &states[STATE_RESIDUAL], clean.rows);
     for (; walking->live_replicas <= last; walking->live_replicas++)
-        copy_states(&probing->all.states,
-                    replicas_first_token(probing->replicas, walking->live_replicas), &kept,
-                    clean.rows, clean.rows);
+        for (int i = 0; i < probing->all.decoder->state_count; i++)
+            probing_copy(probing, &states[i],
+                         replicas_first_token(probing->replicas, walking->live_replicas),
+                         &states[i], clean.rows);
     if (!worker_ready(worker))
         return;
     for (int route = 0; route < ROUTE_COUNT; route++)
@@ -60,7 +50,7 @@ static void give_errors(struct walking *walking, enum route route, int replica, 
 {
     struct probing *probing = &walking->probing;
     struct device *device = probing->pipeline->worker.device;
-    const struct activations *states = &probing->all.states;
+    const struct activations *states = &probing->all.states[STATE_RESIDUAL];
     struct matrix errors = probing->errors[route];
     double energy = probing_energy(probing, errors);
     if (!(energy > 1e-30))
@@ -75,46 +65,45 @@ static void give_errors(struct walking *walking, enum route route, int replica, 
 static void embed(struct walking *walking, struct arenas arenas)
 {
     struct probing *probing = &walking->probing;
-    struct model_state model_state =
-        replicas_focus(probing->replicas, &probing->all, 0, probing->before.states.rows);
-    int embedding = model_state.forward.decoder->embedding;
-    model_state_embed(&model_state, arenas);
+    struct model_state model = replicas_focus(probing->replicas, &probing->all, 0,
+                                              replicas_first_token(probing->replicas, 0));
+    int embedding = model.decoder->embedding;
+    layers_run_sublayer(&model, arenas, 0, NULL);
     begin_errors(walking, EMBEDDING_REPLICA);
     struct trial trial =
         probing_trial(probing, &arenas, (struct trial){.module = embedding, .share = 1});
-    model_state.forward.source = weights_with_injected_error(&trial.injected_errors[NOISE_ROUNDED]);
-    if (!worker_ready(arenas.worker))
-        return;
-    forward_embed(&model_state.forward, probing->replicas->samples.ids, probing->disturbed);
+    probing_run(probing, arenas, &(struct examined){0},
+                weights_with_injected_error(&trial.injected_errors[NOISE_ROUNDED]),
+                probing->disturbed);
     float *energies = probing->probe->divergences[embedding];
     energies[NOISE_ROUNDED] = energies[NOISE_SWEPT] =
         (float)probing_take_error(probing, ROUTE_OUTER);
     give_errors(walking, ROUTE_OUTER, EMBEDDING_REPLICA, REPLICA_ENERGY);
 }
 
-static void cross_half(struct walking *walking, struct arenas arenas, int half)
+static void run_sublayer(struct walking *walking, struct arenas arenas)
 {
     struct probing *probing = &walking->probing;
     struct replicas *replicas = probing->replicas;
-    const struct quench_model *model = probing->pipeline->setup.model;
-    const struct decoder_layer *layer = &model->decoder->layers[half / 2];
-    int band = replicas_band(replicas, half / 2);
-    copy_states(&probing->before.states, 0, &probing->all.states, probing->before.states.rows,
-                replicas->tokens);
+    const struct decoder *decoder = probing->all.decoder;
+    const struct sublayer *sublayer = &decoder->sublayers[probing->sublayer];
+    int band = replicas_band(replicas, sublayer->layer);
+    int sums = sublayer->ops[sublayer_find(sublayer, OP_EXPERTS)].state;
+    int64_t kept = replicas_first_token(replicas, 0);
+    for (int i = 0; i < decoder->state_count; i++)
+        probing_copy(probing, &probing->before.states[i], 0, &probing->all.states[i], kept);
     struct model_state live = replicas_focus(
         replicas, &probing->all, 0, replicas_first_token(replicas, walking->live_replicas));
-    model_state_advance(&live, arenas, half);
-    begin_errors(walking, replicas_index(band, half, ROUTE_COUNT - 1));
+    layers_run_sublayer(&live, arenas, probing->sublayer, NULL);
+    if (sums != STATE_RESIDUAL) /* what comes behind the experts reads them */
+        probing_copy(probing, &probing->before.states[sums], 0, &probing->all.states[sums], kept);
+    begin_errors(walking, replicas_index(band, sublayer->block, ROUTE_COUNT - 1));
 
-    if (half % 2 && layer->router != NONE)
-        probing_examine_experts(probing, arenas, layer);
-    else
-        probing_examine(probing, arenas,
-                        &(struct examined){half % 2 ? branch_of_mlp(model, layer, &layer->dense)
-                                                    : branch_of_attention(model, layer),
-                                           .share = 1});
+    probing_examine(probing, arenas, &(struct examined){*sublayer, .share = 1});
+    if (sublayer->routed)
+        probing_examine_experts(probing, arenas);
     for (int route = 0; route < ROUTE_COUNT; route++)
-        give_errors(walking, route, replicas_index(band, half, route),
+        give_errors(walking, route, replicas_index(band, sublayer->block, route),
                     REPLICA_ENERGY / (replicas->edges[band + 1] - replicas->edges[band]));
 }
 
@@ -133,17 +122,14 @@ static double band_middle(const struct replicas *replicas, int band)
 static double gain_of(const struct walking *walking, const struct quench_module *module)
 {
     const struct replicas *replicas = walking->probing.replicas;
-    int half = module->block != QUENCH_BLOCK_ATTENTION,
-        band = replicas_band(replicas, module->layer);
-    enum route route = module->role == QUENCH_ROLE_O || module->role == QUENCH_ROLE_DOWN
-                           ? ROUTE_OUTER
-                           : ROUTE_INNER;
-    double own = replica_gain(walking, replicas_index(band, half, route));
+    int band = replicas_band(replicas, module->layer);
+    enum route route = replicas_route(module);
+    double own = replica_gain(walking, replicas_index(band, module->block, route));
     double away = module->layer - band_middle(replicas, band);
     if (away == 0)
         return own;
     int next = away > 0 ? band + 1 : band - 1; /* the outer bands have one layer each */
-    double other = replica_gain(walking, replicas_index(next, half, route));
+    double other = replica_gain(walking, replicas_index(next, module->block, route));
     double part = away / (band_middle(replicas, next) - band_middle(replicas, band));
     return own > 0 && other > 0 ? own * pow(other / own, part) : own;
 }
@@ -173,7 +159,7 @@ static void probing_open(struct probing *probing, struct arenas *arenas)
                                  &probing->errors[ROUTE_INNER], &probing->errors[ROUTE_OUTER]};
     for (int i = 0; i < COUNT_OF(matrices); i++)
         *matrices[i] = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_F32, replicas->tokens,
-                                     probing->all.states.held.columns);
+                                     probing->all.decoder->states[STATE_RESIDUAL].width);
     probing->row_words = arenas_words(arenas, replicas->tokens);
     probing->inverse_norms = ARENAS_HOST(arenas, float, replicas->tokens);
 }
@@ -183,11 +169,11 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
     struct probe_order *order = context;
     struct walking walking = {
         .probing = {.pipeline = pipeline, .replicas = &order->replicas, .probe = order->probe}};
-    int halves = 2 * pipeline->setup.model->decoder->layer_count;
+    int head = pipeline->setup.model->decoder->sublayer_count - 1;
     probing_open(&walking.probing, &arenas);
     embed(&walking, arenas);
-    for (int half = 0; half < halves && arenas.worker->status == QUENCH_OK; half++)
-        cross_half(&walking, arenas, half);
+    while (++walking.probing.sublayer < head && arenas.worker->status == QUENCH_OK)
+        run_sublayer(&walking, arenas);
     probing_score(&walking.probing, arenas, walking.divergences);
     if (worker_ready(arenas.worker))
         apply_gains(&walking);

@@ -43,9 +43,10 @@ int replicas_band(const struct replicas *replicas, int layer)
     return band;
 }
 
-int replicas_index(int band, int half, enum route route)
+int replicas_index(int band, enum quench_block block, enum route route)
 {
-    return 1 + band * REPLICAS_PER_BAND + half % 2 * ROUTE_COUNT + (int)route;
+    return 1 + band * REPLICAS_PER_BAND + (block != QUENCH_BLOCK_ATTENTION) * ROUTE_COUNT +
+           (int)route;
 }
 
 int64_t replicas_first_token(const struct replicas *replicas, int replica)
@@ -113,16 +114,10 @@ enum quench_status replicas_make(struct replicas *replicas, const struct samples
     return QUENCH_OK;
 }
 
-struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model_state,
+struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model,
                                   int64_t first, int64_t count)
 {
-    struct model_state part = *model_state;
-    part.states.rows = count;
-    if (part.states.file)
-        part.states.offset += first * activations_row_bytes(&part.states);
-    else
-        part.states.held = matrix_rows(part.states.held, first, count);
     replicas->samples.count = count / replicas->samples.longest;
-    model_state->pipeline->setup.tokens = count;
-    return part;
+    model->pipeline->setup.tokens = count;
+    return model_state_part(model, first, count);
 }

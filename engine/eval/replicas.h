@@ -13,6 +13,12 @@
 /* Errors that pass through a branch's output projection act unlike those of the projection. */
 enum route { ROUTE_INNER, ROUTE_OUTER, ROUTE_COUNT };
 
+static inline enum route replicas_route(const struct quench_module *module)
+{
+    return module->role == QUENCH_ROLE_O || module->role == QUENCH_ROLE_DOWN ? ROUTE_OUTER
+                                                                             : ROUTE_INNER;
+}
+
 enum { MOST_BANDS = 6, REPLICAS_PER_BAND = 2 * ROUTE_COUNT };
 enum { EMBEDDING_REPLICA = 0, MOST_REPLICAS = 1 + MOST_BANDS * REPLICAS_PER_BAND };
 
@@ -34,12 +40,11 @@ int64_t replicas_useful_tokens(void);
 
 int replicas_count(const struct replicas *replicas);
 int replicas_band(const struct replicas *replicas, int layer);
-/* `half` may be that of any layer of the band. */
-int replicas_index(int band, int half, enum route route);
+int replicas_index(int band, enum quench_block block, enum route route);
 int64_t replicas_first_token(const struct replicas *replicas, int replica);
 
 /* The track's states from token `first` on, to which the pipeline's passes are now confined. */
-struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model_state,
+struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model,
                                   int64_t first, int64_t count);
 
 #endif

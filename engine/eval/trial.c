@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "engine/pipeline/phase.h"
-#include "engine/pipeline/trace_nan.h"
+
 #include "engine/quant/importance.h"
 #include "engine/quant/rounder.h"
 #include "kernels/grid_codes.h"
@@ -44,51 +44,41 @@ static void add_input_errors(struct hessian *sums, enum input_kind kind, struct 
     hessian_add(sums, errors);
 }
 
-static void observe(struct observation *seen, const struct crossing *crossing, struct arenas arenas,
-                    const struct stage *stage)
+struct observing {
+    struct observation *seen;
+    struct matrix tamed, errors;
+    struct buffer scales;
+};
+
+static void observe(void *context, const struct batch *batch, struct matrix in)
 {
-    struct pipeline *pipeline = crossing->model_state->pipeline;
-    struct forward *forward = &crossing->model_state->forward;
-    struct batch batch = batch_open(crossing, &arenas);
-    struct supply supply = supply_open(crossing, &arenas, stage);
-    struct matrix passing = forward_buffer(forward, &arenas, ELEMENT_BF16, stage->width);
-    struct matrix spare = forward_buffer(forward, &arenas, ELEMENT_BF16, stage->width);
-    struct buffer scales = arenas_words(&arenas, forward->capacity);
-    forward->token_cost.flops_per_token += (double)(stage->width * stage->width);
-    phase_begin(pipeline, &arenas, "statistics",
-                phase_forward_cost(forward, crossing_tokens(crossing)));
-    while (batch_next(&batch)) {
-        struct matrix tamed = matrix_rows(passing, 0, batch.count);
-        struct matrix errors = matrix_rows(spare, 0, batch.count);
-        struct matrix in = supply_read(&supply, &batch, tamed);
-        int64_t bad_row = hessian_add(&seen->hessian, in);
-        if (bad_row >= 0)
-            trace_nan(pipeline, stage->modules[0], batch_token(&batch, bad_row));
-        tame_tokens(&pipeline->worker, in, scales, tamed);
-        hessian_add(&seen->squares, tamed);
-        add_input_errors(&seen->integer_errors, INPUTS_INT8, tamed, errors);
-        add_input_errors(&seen->float_errors, INPUTS_E4M3, tamed, errors);
-    }
+    const struct observing *self = context;
+    struct observation *seen = self->seen;
+    struct matrix tamed = matrix_rows(self->tamed, 0, batch->count);
+    struct matrix errors = matrix_rows(self->errors, 0, batch->count);
+    tame_tokens(seen->squares.worker, in, self->scales, tamed);
+    hessian_add(&seen->squares, tamed);
+    add_input_errors(&seen->integer_errors, INPUTS_INT8, tamed, errors);
+    add_input_errors(&seen->float_errors, INPUTS_E4M3, tamed, errors);
 }
 
-void observation_make(struct observation *observation, const struct crossing *crossing,
-                      struct arenas *arenas, const struct stage *stage)
+void observation_make(struct observation *observation, const struct stage_pass *stage,
+                      const struct hessian *prior, struct arenas *arenas)
 {
-    const struct selection *selection = crossing->selection;
-    int64_t capacity = crossing->model_state->forward.capacity;
-    observation->hessian = hessian_open(arenas, stage->width, capacity);
-    observation->squares = hessian_open_diagonal(arenas, stage->width, capacity);
-    observation->integer_errors = hessian_open_diagonal(arenas, stage->width, capacity);
-    observation->float_errors = hessian_open_diagonal(arenas, stage->width, capacity);
-    observe(observation, crossing, *arenas, stage);
-    struct stage_stats stage_stats = {.hessian = &observation->hessian,
-                                      .effective_tokens = (double)observation->hessian.tokens};
-    if (selection) {
-        stage_stats.effective_tokens = selection->effective_tokens;
-        stage_stats.routed = selection->routed;
-        stage_stats.prior = stage->input == INPUT_NORMED ? selection->prior : NULL;
-    }
-    observation->factoring = factoring_open(arenas, stage_stats, DAMP, RELATIVE_DAMP);
+    const struct forward *forward = &stage->pass->model->forward;
+    int64_t width = stage->stage.width, capacity = forward->capacity;
+    observation->hessian = hessian_open(arenas, width, capacity);
+    observation->squares = hessian_open_diagonal(arenas, width, capacity);
+    observation->integer_errors = hessian_open_diagonal(arenas, width, capacity);
+    observation->float_errors = hessian_open_diagonal(arenas, width, capacity);
+    struct arenas during = *arenas;
+    struct observing observing = {observation, .scales = arenas_words(&during, capacity)};
+    observing.tamed = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    observing.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    statistics_collect(stage, during, &observation->hessian, false,
+                       (struct input_observer){observe, &observing});
+    observation->factoring = factoring_open(
+        arenas, statistics_describe(stage, &observation->hessian, prior), DAMP, RELATIVE_DAMP);
 }
 
 /* ---- Weights ---- */

@@ -2,9 +2,9 @@
 #ifndef QUENCH_EVAL_TRIAL_H
 #define QUENCH_EVAL_TRIAL_H
 
+#include "engine/convert/statistics.h"
 #include "engine/eval/injected_error.h"
 #include "engine/eval/sensitivity.h"
-#include "engine/pipeline/feed.h"
 
 /* What a probe knows of one input. */
 struct observation {
@@ -17,9 +17,9 @@ struct observation {
     struct factoring factoring;
 };
 
-/* Sums over the crossing's tokens, into an observation that must not move afterwards. */
-void observation_make(struct observation *observation, const struct crossing *crossing,
-                      struct arenas *arenas, const struct stage *stage);
+/* Sums over the pass's tokens, into an observation that must not move afterwards. */
+void observation_make(struct observation *observation, const struct stage_pass *stage,
+                      const struct hessian *prior, struct arenas *arenas);
 
 struct trial {
     int module;

@@ -49,35 +49,39 @@ static struct input_grid input_grid(const struct weight_source *source, int modu
                                   : (struct input_grid){0};
 }
 
-static enum quench_status check_vector(const struct reader *reader, int tensor,
-                                       struct quench_error *error)
+struct vector_check {
+    const struct reader *reader;
+    enum quench_status status;
+    struct quench_error *error;
+};
+
+static void check_vector(struct vector_check *check, int tensor)
 {
-    if (tensor == NONE)
-        return QUENCH_OK;
-    float *values = NEW(float, tensor_elements(&reader->model->checkpoint.tensors[tensor]));
-    enum quench_status status =
-        values ? weights_read_tensor(&reader->weights, tensor, values, error) : FAIL_MEMORY(error);
+    if (tensor == NONE || check->status != QUENCH_OK)
+        return;
+    float *values = NEW(float, tensor_elements(&check->reader->model->checkpoint.tensors[tensor]));
+    check->status = values
+                        ? weights_read_tensor(&check->reader->weights, tensor, values, check->error)
+                        : FAIL_MEMORY(check->error);
     free(values);
-    return status;
+}
+
+static void check_weight(void *context, struct weight *weight, int layer, int expert)
+{
+    (void)layer, (void)expert;
+    check_vector(context, weight->columns ? NONE : weight->index);
 }
 
 static enum quench_status check_vectors(const struct reader *reader, const struct decoder *decoder,
                                         struct quench_error *error)
 {
     const struct quench_model *model = reader->model;
+    struct vector_check check = {reader, QUENCH_OK, error};
     for (int i = 0; i < model->info.module_count; i++)
-        if (!model->modules[i].about.extra)
-            TRY(check_vector(reader, model->modules[i].bias, error));
-    for (int i = 0; i < decoder->layer_count; i++) {
-        const struct decoder_layer *layer = &decoder->layers[i];
-        const int vectors[] = {
-            layer->attention_norm,     layer->attention_output_norm, layer->mlp_norm,
-            layer->mlp_output_norm,    layer->attention.q_norm,      layer->attention.k_norm,
-            layer->attention.q_a_norm, layer->attention.kv_a_norm,   layer->router_correction};
-        for (int j = 0; j < COUNT_OF(vectors); j++)
-            TRY(check_vector(reader, vectors[j], error));
-    }
-    return check_vector(reader, decoder->final_norm, error);
+        check_vector(&check, model->modules[i].about.extra ? NONE : model->modules[i].bias);
+    for (int i = 0; i < decoder->sublayer_count; i++)
+        sublayer_visit_weights(decoder, &decoder->sublayers[i], check_weight, &check);
+    return check.status;
 }
 
 static enum quench_status load(struct reader *reader, const char *path, struct quench_error *error)

@@ -3,23 +3,19 @@
 #include <math.h>
 #include <string.h>
 
-struct router router_open(struct forward *forward, struct arenas *arenas,
-                          const struct decoder_layer *layer)
+struct router router_open(const struct forward *forward, struct arenas *arenas, const struct op *op)
 {
     struct worker *worker = forward->worker;
-    int64_t experts = forward->decoder->routing.expert_count;
-    struct router router = {.scorer =
-                                linear_open_as(forward, arenas, layer->router, ELEMENT_F32, false)};
-    router.shared_gate = linear_open_as(forward, arenas, layer->shared_gate, ELEMENT_F32, false);
-    router.logits = forward_buffer(forward, arenas, ELEMENT_F32, experts);
-    router.host_logits = ARENAS_HOST(arenas, float, forward->capacity *experts);
+    struct router router = {&forward->source.model->decoder->routing, .worker = worker};
+    int64_t experts = router.routing->expert_count;
+    router.scores = ARENAS_HOST(arenas, float, experts * forward->capacity);
     router.correction = ARENAS_HOST(arenas, float, experts);
     router.ranks = ARENAS_HOST(arenas, float, 2 * experts);
     if (!worker_ready(worker))
         return router;
     memset(router.correction, 0, (size_t)experts * sizeof(float));
-    if (layer->router_correction != NONE)
-        worker->status = weights_read_tensor(&forward->source, layer->router_correction,
+    if (op->weights[0].name)
+        worker->status = weights_read_tensor(&forward->source, op->weights[0].index,
                                              router.correction, worker->error);
     return router;
 }
@@ -98,26 +94,18 @@ static bool choose(const struct router *router, const struct routing *routing, f
     return true;
 }
 
-/* values: [T, linear->rows] */
-static void download_logits(const struct router *router, const struct linear *linear,
-                            struct matrix in, float *values)
+int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
+                     struct choice *choices, float *shared_gates)
 {
-    struct device *device = linear->forward->worker->device;
-    struct matrix logits = {router->logits.data, ELEMENT_F32, in.rows, linear->rows, linear->rows};
-    linear_apply(linear, in, 0, logits);
-    device->download(device, values, logits.data, in.rows * linear->rows * (int64_t)sizeof(float));
-}
-
-int64_t router_apply(const struct router *router, struct matrix in, struct choice *choices,
-                     float *shared_gates)
-{
-    const struct routing *routing = &router->scorer.forward->decoder->routing;
-    download_logits(router, &router->scorer, in, router->host_logits);
-    if (router->shared_gate.rows)
-        download_logits(router, &router->shared_gate, in, shared_gates);
-    for (int64_t token = 0; token < in.rows; token++) {
-        shared_gates[token] = router->shared_gate.rows ? sigmoid(shared_gates[token]) : 1;
-        if (!choose(router, routing, router->host_logits + token * routing->expert_count,
+    const struct routing *routing = router->routing;
+    struct device *device = router->worker->device;
+    int64_t bytes = logits.rows * (int64_t)sizeof(float);
+    device->download(device, router->scores, logits.data, bytes * logits.columns);
+    if (shared_logits.rows)
+        device->download(device, shared_gates, shared_logits.data, bytes);
+    for (int64_t token = 0; token < logits.rows; token++) {
+        shared_gates[token] = shared_logits.rows ? sigmoid(shared_gates[token]) : 1;
+        if (!choose(router, routing, router->scores + token * routing->expert_count,
                     choices + token * routing->active_count))
             return token;
     }

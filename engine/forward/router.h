@@ -1,4 +1,4 @@
-/* Chooses each token's experts. It works in f32, since a near tie decides which expert runs. */
+/* Chooses each token's experts, on the host and in f32, since a near tie decides which one runs. */
 #ifndef QUENCH_FORWARD_ROUTER_H
 #define QUENCH_FORWARD_ROUTER_H
 
@@ -10,21 +10,21 @@ struct choice {
 };
 
 struct router {
-    struct linear scorer, shared_gate;
-    struct matrix logits;
-    /* On the host: */
-    float *host_logits;
+    const struct routing *routing;
+    struct worker *worker;
+    float *scores;     /* [a batch's tokens, experts] */
     float *correction; /* [experts]; zeros if the model has none */
     float *ranks;      /* [experts], then [groups] */
 };
 
-struct router router_open(struct forward *forward, struct arenas *arenas,
-                          const struct decoder_layer *layer);
+/* `op` is of the kind OP_EXPERTS. */
+struct router router_open(const struct forward *forward, struct arenas *arenas,
+                          const struct op *op);
 /*
- * in: f32 [T, hidden]; choices: [T, active experts]; shared_gates: [T], 1 if the shared expert has
- * no gate. Returns the first token whose logits are not finite, or -1.
+ * logits: f32 [T, experts]; shared_logits: f32 [T, 1], optional; choices: [T, active experts];
+ * shared_gates: [T], 1 without logits. Returns the first token whose logits are not finite, or -1.
  */
-int64_t router_apply(const struct router *router, struct matrix in, struct choice *choices,
-                     float *shared_gates);
+int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
+                     struct choice *choices, float *shared_gates);
 
 #endif

@@ -1,97 +1,14 @@
 #include "engine/model/architecture.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "engine/base/floats.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/model/rope.h"
-#include "engine/model/tensor_list.h"
+#include "engine/model/blocks/builder.h"
+#include "engine/model/names.h"
 
-enum { LARGEST_HEAD = 1 << 14, MOST_HEADS = 1 << 14 };
-
-static float scalar(struct settings *settings, const char *key, double absent)
-{
-    return (float)settings_positive(settings, settings->values, key, absent);
-}
-
-static void read_latent_heads(struct architecture *architecture)
-{
-    struct settings *settings = &architecture->settings;
-    struct decoder *decoder = architecture->decoder;
-    architecture->q_rank = settings_count(settings, "q_lora_rank", 0);
-    architecture->kv_rank = settings_size(settings, "kv_lora_rank", 0);
-    architecture->rotary_size = settings_size(settings, "qk_rope_head_dim", 0);
-    decoder->head_size = settings_size(settings, "qk_nope_head_dim", 0) + architecture->rotary_size;
-    decoder->value_size = settings_size(settings, "v_head_dim", 0);
-    if (decoder->kv_heads != decoder->heads)
-        settings_lack(settings, "latent attention with shared key and value heads");
-}
-
-static void read_attention(struct architecture *architecture)
-{
-    const struct family *family = architecture->family;
-    struct settings *settings = &architecture->settings;
-    struct decoder *decoder = architecture->decoder;
-    decoder->heads = settings_size(settings, "num_attention_heads", 0);
-    decoder->kv_heads = settings_size(settings, "num_key_value_heads", decoder->heads);
-    if (family->latent_attention)
-        read_latent_heads(architecture);
-    else
-        decoder->head_size = decoder->value_size =
-            settings_size(settings, "head_dim", decoder->hidden_size / decoder->heads);
-    settings_require(settings, family->latent_attention || decoder->heads % decoder->kv_heads == 0,
-                     "num_key_value_heads must divide num_attention_heads");
-    settings_require(settings,
-                     decoder->heads <= MOST_HEADS &&
-                         max64(decoder->head_size, decoder->value_size) <= LARGEST_HEAD,
-                     "there can be at most %d heads, of %d channels", MOST_HEADS, LARGEST_HEAD);
-
-    bool bias = settings_flag(settings, "attention_bias", false);
-    architecture->qkv_bias = family->qkv_bias || settings_flag(settings, "qkv_bias", bias);
-    architecture->o_bias = bias && !family->never_o_bias;
-    architecture->qk_norm =
-        settings_flag(settings, "use_qk_norm", false) ? QK_NORM_HEAD : family->qk_norm;
-    float divisor = scalar(settings, "query_pre_attn_scalar", (double)decoder->head_size);
-    decoder->attention_scale = scalar(settings, "attention_multiplier", 1 / sqrt((double)divisor));
-    decoder->qkv_limit = scalar(settings, "clip_qkv", 0);
-    decoder->rope_adjacent = settings_flag(settings, "rope_interleave", family->adjacent_rope);
-}
-
-static void read_experts(struct architecture *architecture)
-{
-    const struct family *family = architecture->family;
-    struct settings *settings = &architecture->settings;
-    int64_t width = settings_size(settings, "moe_intermediate_size", architecture->mlp_width);
-    architecture->expert_width = width;
-    architecture->shared_width =
-        settings_count(settings, "shared_expert_intermediate_size",
-                       width * settings_count(settings, "n_shared_experts", 0));
-    struct routing routing = {
-        .kind = family->sigmoid_routing ? ROUTING_SIGMOID : ROUTING_SOFTMAX,
-        .expert_count = (int)settings_size(settings, "num_experts", 0),
-        .active_count = (int)settings_size(settings, "num_experts_per_tok", 0),
-        .group_count = (int)settings_size(settings, "n_group", 1),
-        .kept_groups = (int)settings_size(settings, "topk_group", 1),
-        .renormalise = settings_flag(settings, "norm_topk_prob", family->always_renormalise),
-        .scale = scalar(settings, "routed_scaling_factor", 1),
-    };
-    architecture->decoder->routing = routing;
-    int64_t layers = architecture->decoder->layer_count + architecture->prediction_layers;
-    settings_require(settings,
-                     routing.expert_count <= MOST_EXPERTS &&
-                         layers * routing.expert_count <= MOST_TENSORS / 8,
-                     "%d experts in each layer are more than quench takes", routing.expert_count);
-    settings_require(settings,
-                     routing.expert_count % routing.group_count == 0 &&
-                         routing.kept_groups <= routing.group_count,
-                     "n_group must divide the number of experts, and be at least topk_group");
-    settings_require(settings,
-                     routing.active_count <=
-                         (int64_t)routing.expert_count / routing.group_count * routing.kept_groups,
-                     "num_experts_per_tok is more than there are experts to choose from");
-}
+enum { MOST_SUBLAYERS_IN_LAYER = 3 };
 
 static float rounded_to(enum element type, float value)
 {
@@ -100,97 +17,76 @@ static float rounded_to(enum element type, float value)
     return type == ELEMENT_F16 ? f16_to_float(float_to_f16(value)) : value;
 }
 
-static void read_scalars(struct architecture *architecture, const struct quench_model *model)
+static void build_embedding(struct architecture *architecture)
 {
-    struct settings *settings = &architecture->settings;
-    struct decoder *decoder = architecture->decoder;
-    const char *activation =
+    struct sublayer_builder b;
+    builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
+    int64_t hidden = b.decoder->hidden_size;
+
+    struct weight table = {"embed_tokens", QUENCH_ROLE_EMBEDDING, b.decoder->vocabulary_size,
+                           .columns = hidden};
+    op_store(&b, STATE_RESIDUAL,
+             op_add(&b, (struct op){OP_EMBED, .width = hidden, ELEMENT_F32,
+                                    .scale = b.decoder->embedding_scale, .weights = {table}}));
+    builder_end(&b);
+}
+
+/* residual += output_norm(block(input_norm(residual))), where the output norm is optional */
+static void build_sublayer(struct architecture *architecture, int layer, enum quench_block kind,
+                           block_builder *block, const struct norm_names *norms)
+{
+    struct sublayer_builder b;
+    builder_begin(&b, architecture, layer, kind);
+    int residual = op_load(&b, STATE_RESIDUAL);
+    int x = block(&b, op_norm(&b, residual, norms->input, ROLE_INPUT_NORM, ELEMENT_BF16));
+    b.parent = NULL;
+    if (norms->output)
+        x = op_norm(&b, x, norms->output, ROLE_OUTPUT_NORM, ELEMENT_F32);
+    else
+        b.ops[x].scale = b.decoder->residual_scale;
+    b.ops[x].into = residual;
+    op_store(&b, STATE_RESIDUAL, x);
+    builder_end(&b);
+}
+
+static void build_experts(struct architecture *architecture, int layer, const char *norm)
+{
+    struct sublayer_builder b;
+    builder_begin(&b, architecture, layer, QUENCH_BLOCK_MLP);
+    experts_block(&b, op_norm(&b, op_load(&b, STATE_RESIDUAL), norm, ROLE_INPUT_NORM, ELEMENT_F32),
+                  STATE_RESIDUAL);
+    builder_end(&b);
+}
+
+static void build_layer(struct architecture *architecture, int layer)
+{
+    const struct family *family = architecture->family;
+    build_sublayer(architecture, layer, QUENCH_BLOCK_ATTENTION,
+                   family->attention ? family->attention : attention_block, &family->norms[0]);
+    if (experts_in_layer(architecture, layer))
+        build_experts(architecture, layer, family->norms[1].input);
+    else
+        build_sublayer(architecture, layer, QUENCH_BLOCK_MLP, mlp_block, &family->norms[1]);
+}
+
+static void build_head(struct architecture *architecture)
+{
+    struct sublayer_builder b;
+    builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
+    int x = op_norm(&b, op_load(&b, STATE_RESIDUAL), "norm", ROLE_INPUT_NORM, ELEMENT_BF16);
+    op_linear(&b, x, "lm_head", QUENCH_ROLE_HEAD, b.decoder->vocabulary_size);
+    builder_end(&b);
+}
+
+static enum activation read_activation(struct settings *settings)
+{
+    const char *name =
         settings_text(settings, settings->values, "hidden_activation hidden_act", "silu");
-    decoder->gelu =
-        strcmp(activation, "gelu_pytorch_tanh") == 0 || strcmp(activation, "gelu_new") == 0;
-    if (!decoder->gelu && strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        settings_lack(settings, "the activation %s", activation);
-    decoder->norm_epsilon = scalar(settings, "rms_norm_eps", 1e-6);
-    decoder->latent_norm_epsilon = 1e-6F;
-    decoder->norm_offset = architecture->family->gain_offset ? 1 : 0;
-    decoder->embedding_scale =
-        architecture->family->scaled_embedding
-            ? rounded_to(model->float_type, sqrtf((float)decoder->hidden_size))
-            : scalar(settings, "embedding_multiplier", 1);
-    decoder->residual_scale = scalar(settings, "residual_multiplier", 1);
-    decoder->logit_scale = 1 / scalar(settings, "logits_scaling", 1);
-    /* A multimodal wrapper has its own head, which is never capped. */
-    if (model->text_config == model->config)
-        decoder->logit_soft_cap = scalar(settings, "final_logit_softcapping", 0);
-}
-
-static bool is_windowed(struct architecture *architecture, int layer)
-{
-    struct settings *settings = &architecture->settings;
-    const json_t *types = config_first(settings->values, "layer_types");
-    if (types) {
-        const char *type = json_string_value(json_array_get(types, (size_t)layer));
-        settings_require(settings, type, "layer_types must name a type for every layer");
-        bool windowed = type && strcmp(type, "sliding_attention") == 0;
-        if (type && !windowed && strcmp(type, "full_attention") != 0)
-            settings_lack(settings, "layers of type %s", type);
-        return windowed;
-    }
-    switch (architecture->family->windows) {
-    case WINDOW_LATE:
-        return layer >= settings_count(settings, "max_window_layers", 0);
-    case WINDOW_EARLY_EVEN:
-        return layer % 2 == 0 && layer < settings_count(settings, "max_window_layers", 0);
-    case WINDOW_PATTERN:
-        return (layer + 1) % settings_size(settings, "sliding_window_pattern", 0) != 0;
-    default:
-        return true;
-    }
-}
-
-static bool is_sparse(struct architecture *architecture, int layer)
-{
-    struct settings *settings = &architecture->settings;
-    size_t i;
-    json_t *listed;
-    json_array_foreach(json_object_get(settings->values, "mlp_only_layers"), i, listed)
-    {
-        if (json_is_integer(listed) && json_integer_value(listed) == layer)
-            return false;
-    }
-    return architecture->family->experts &&
-           layer >= settings_count(settings, "first_k_dense_replace", 0) &&
-           (layer + 1) % settings_size(settings, "decoder_sparse_step", 1) == 0;
-}
-
-static enum quench_status make_layers(struct architecture *architecture, struct quench_error *error)
-{
-    struct settings *settings = &architecture->settings;
-    struct decoder *decoder = architecture->decoder;
-    int64_t window = settings_flag(settings, "use_sliding_window", true)
-                         ? settings_count(settings, "sliding_window", 0)
-                         : 0;
-    int experts = decoder->routing.expert_count;
-    decoder->layers = NEW(struct decoder_layer, decoder->layer_count);
-    if (!decoder->layers)
-        return FAIL_MEMORY(error);
-    for (int i = 0; i < decoder->layer_count; i++) {
-        struct decoder_layer *layer = &decoder->layers[i];
-        bool windowed = is_windowed(architecture, i);
-        memset(layer, NONE, sizeof *layer); /* sets every index to NONE */
-        layer->attention.window = windowed ? window : 0;
-        layer->attention.rope = windowed && architecture->family->local_rope;
-        layer->experts = NULL;
-        architecture->decoder_bytes += (int64_t)sizeof *layer;
-        if (!is_sparse(architecture, i))
-            continue;
-        layer->experts = NEW(struct feed_forward, experts);
-        if (!layer->experts)
-            return FAIL_MEMORY(error);
-        memset(layer->experts, NONE, (size_t)experts * sizeof *layer->experts);
-        architecture->decoder_bytes += (experts + 1) * (int64_t)sizeof *layer->experts;
-    }
-    return settings->status;
+    if (strcmp(name, "gelu_pytorch_tanh") == 0 || strcmp(name, "gelu_new") == 0)
+        return ACTIVATION_GELU_TANH;
+    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0)
+        settings_lack(settings, "the activation %s", name);
+    return ACTIVATION_SILU;
 }
 
 static void read_sizes(struct architecture *architecture, const struct quench_model *model)
@@ -206,8 +102,18 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     decoder->hidden_size = settings_size(settings, "hidden_size", 0);
     decoder->vocabulary_size = settings_size(settings, "vocab_size", 0);
     decoder->max_positions = settings_size(settings, "max_position_embeddings", 0);
-    architecture->mlp_width = settings_size(settings, "intermediate_size", 0);
-    architecture->mlp_bias = settings_flag(settings, "mlp_bias", false);
+    decoder->states[decoder->state_count++] =
+        (struct state_shape){ELEMENT_F32, decoder->hidden_size};
+    decoder->activation = read_activation(settings);
+    decoder->embedding_scale =
+        architecture->family->scaled_embedding
+            ? rounded_to(model->float_type, sqrtf((float)decoder->hidden_size))
+            : settings_scalar(settings, "embedding_multiplier", 1);
+    decoder->residual_scale = settings_scalar(settings, "residual_multiplier", 1);
+    decoder->logit_scale = 1 / settings_scalar(settings, "logits_scaling", 1);
+    /* A multimodal wrapper has its own head, which is never capped. */
+    if (model->text_config == model->config)
+        decoder->logit_soft_cap = settings_scalar(settings, "final_logit_softcapping", 0);
     const json_t *outer = json_object_get(model->config, "tie_word_embeddings");
     architecture->tied = json_is_boolean(outer)
                              ? json_is_true(outer)
@@ -217,20 +123,33 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
 enum quench_status architecture_open(struct architecture *architecture, const struct family *family,
                                      const struct quench_model *model, struct quench_error *error)
 {
-    *architecture = (struct architecture){.family = family, .decoder = NEW(struct decoder, 1)};
+    *architecture = (struct architecture){family, .decoder = NEW(struct decoder, 1)};
     struct decoder *decoder = architecture->decoder;
+    struct settings *settings = &architecture->settings;
     if (!decoder)
         return FAIL_MEMORY(error);
-    TRY(settings_open(&architecture->settings, family, model->text_config, error));
+    TRY(settings_open(settings, family, model->text_config, error));
     read_sizes(architecture, model);
-    read_attention(architecture);
-    read_scalars(architecture, model);
+    int64_t head_size = attention_head_size(settings, decoder->hidden_size);
     if (family->experts)
-        read_experts(architecture);
-    TRY(architecture->settings.status);
-    architecture->decoder_bytes = (int64_t)sizeof *decoder + 8 * decoder->head_size + KIB;
-    TRY(ropes_make(architecture, error));
-    return make_layers(architecture, error);
+        decoder->routing = experts_routing(architecture);
+    TRY(settings->status);
+    ropes_make(architecture, head_size);
+
+    architecture->sublayer_capacity = MOST_SUBLAYERS_IN_LAYER * decoder->layer_count + 2;
+    decoder->sublayers = NEW(struct sublayer, architecture->sublayer_capacity);
+    decoder->layer_starts = NEW(int, decoder->layer_count + 1);
+    if (!decoder->sublayers || !decoder->layer_starts)
+        return FAIL_MEMORY(error);
+    architecture->decoder_bytes = (int64_t)sizeof *decoder + 8 * head_size + KIB;
+    build_embedding(architecture);
+    for (int layer = 0; layer < decoder->layer_count; layer++) {
+        decoder->layer_starts[layer] = decoder->sublayer_count;
+        build_layer(architecture, layer);
+    }
+    decoder->layer_starts[decoder->layer_count] = decoder->sublayer_count;
+    build_head(architecture);
+    return settings->status;
 }
 
 void architecture_close(struct architecture *architecture)
@@ -240,16 +159,15 @@ void architecture_close(struct architecture *architecture)
     architecture->decoder = NULL;
 }
 
-void decoder_free(struct decoder *decoder)
+char *weight_name(const struct weight *weight, const char *root, int layer, int expert,
+                  char name[WEIGHT_NAME_SIZE])
 {
-    if (!decoder)
-        return;
-    for (int i = 0; decoder->layers && i < decoder->layer_count; i++)
-        free(decoder->layers[i].experts);
-    for (int i = 0; i < COUNT_OF(decoder->ropes); i++) {
-        free(decoder->ropes[i].frequencies);
-        free(decoder->ropes[i].long_frequencies);
-    }
-    free(decoder->layers);
-    free(decoder);
+    if (layer == NONE)
+        return stpcpy(stpcpy(name, weight->role == QUENCH_ROLE_HEAD ? "" : root), weight->name);
+    char *end = name_add_number(stpcpy(stpcpy(name, root), "layers."), layer);
+    if (weight->parent)
+        end = stpcpy(stpcpy(end, weight->parent), ".");
+    if (expert != NONE)
+        end = name_add_number(end, expert);
+    return stpcpy(end, weight->name);
 }

@@ -1,21 +1,19 @@
-/* A family's traits and one config.json, worked out into sizes and an unbound decoder. */
+/* A family's row and one config.json, worked out into a decoder and bound to a checkpoint. */
 #ifndef QUENCH_MODEL_ARCHITECTURE_H
 #define QUENCH_MODEL_ARCHITECTURE_H
 
 #include "engine/model/model.h"
 #include "engine/model/settings.h"
 
-enum { MOST_LAYERS = 4096, MOST_EXPERTS = 1 << 16 };
+enum { MOST_LAYERS = 4096, MOST_EXPERTS = 1 << 16, WEIGHT_NAME_SIZE = 640 };
 
 struct architecture {
     const struct family *family;
-    struct settings settings;
-    struct decoder *decoder; /* a layer is sparse if it has `experts` */
-    int64_t decoder_bytes;
-    int64_t mlp_width, expert_width, shared_width;
-    int64_t q_rank, kv_rank, rotary_size; /* of latent attention */
-    enum qk_norm qk_norm;
-    bool qkv_bias, o_bias, mlp_bias, tied;
+    struct settings settings; /* every failure sticks here */
+    struct decoder *decoder;
+    int64_t decoder_bytes, sublayer_capacity;
+
+    bool tied;
     int prediction_layers;
 };
 
@@ -23,6 +21,17 @@ struct architecture {
 enum quench_status architecture_open(struct architecture *architecture, const struct family *family,
                                      const struct quench_model *model, struct quench_error *error);
 void architecture_close(struct architecture *architecture);
-void decoder_free(struct decoder *decoder);
+
+/* Fills model->checkpoint with the tensors that a checkpoint of this config would have. */
+enum quench_status architecture_derive(const struct architecture *architecture,
+                                       struct quench_model *model, struct quench_error *error);
+/* Points the decoder at the model's modules and tensors, checking every shape. */
+enum quench_status architecture_bind(struct architecture *architecture,
+                                     const struct quench_model *model, const char *root,
+                                     struct quench_error *error);
+
+/* Writes the name without ".weight", and returns its end. `root` is as in "model.". */
+char *weight_name(const struct weight *weight, const char *root, int layer, int expert,
+                  char name[WEIGHT_NAME_SIZE]);
 
 #endif

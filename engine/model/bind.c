@@ -1,11 +1,10 @@
-/* Holds a checkpoint against the parts that its config calls for, and tells the decoder where
- * everything is. */
+/* Holds a checkpoint against the weights that its config calls for, and notes where each lies. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/model/architecture.h"
 #include "engine/model/modules.h"
-#include "engine/model/parts.h"
 
 #define MISMATCH "the weights and config.json do not belong together, so download both again"
 
@@ -14,6 +13,7 @@ struct binding {
     const struct quench_model *model;
     const char *root;
     bool *bound; /* for each module */
+    struct sublayer *sublayer;
     enum quench_status status;
     struct quench_error *error;
 };
@@ -29,91 +29,86 @@ static enum quench_status check_vector(const struct binding *binding, int tensor
     return QUENCH_OK;
 }
 
-static enum quench_status fail_missing(const struct binding *binding, const struct part *part,
-                                       const char *suffix)
+static enum quench_status fail_missing(const struct binding *binding, const struct weight *weight,
+                                       int layer, int expert, const char *suffix)
 {
-    char name[PART_NAME_ROOM];
-    part_name(part, binding->root, name);
+    char name[WEIGHT_NAME_SIZE];
+    weight_name(weight, binding->root, layer, expert, name);
     return FAIL_INPUT(binding->error,
                       "the checkpoint lacks %s%s, which config.json calls for: " MISMATCH, name,
                       suffix);
 }
 
-static enum quench_status bind_tensor(const struct binding *binding, const struct part *part)
+static enum quench_status bind_tensor(const struct binding *binding, struct weight *weight,
+                                      int layer)
 {
-    char name[PART_NAME_ROOM];
-    const char *suffix = part->bare ? "" : ".weight";
-    stpcpy(part_name(part, binding->root, name), suffix);
-    *part->slot = checkpoint_find(&binding->model->checkpoint, name);
-    if (*part->slot == NONE)
-        return fail_missing(binding, part, suffix);
-    return check_vector(binding, *part->slot, part->rows);
+    char name[WEIGHT_NAME_SIZE];
+    const char *suffix = weight->bare ? "" : ".weight";
+    stpcpy(weight_name(weight, binding->root, layer, NONE, name), suffix);
+    weight->index = checkpoint_find(&binding->model->checkpoint, name);
+    if (weight->index == NONE)
+        return fail_missing(binding, weight, layer, NONE, suffix);
+    return check_vector(binding, weight->index, weight->rows);
 }
 
-static enum quench_status bind_module(const struct binding *binding, const struct part *part)
+static enum quench_status bind_module(const struct binding *binding, struct weight *weight,
+                                      int layer, int expert)
 {
-    const struct quench_module place = {
-        .layer = part->layer, .block = part->block, .expert = part->expert, .role = part->role};
-    *part->slot = modules_find(binding->model, &place);
-    if (*part->slot == NONE)
-        return fail_missing(binding, part, ".weight");
-    const struct module *module = &binding->model->modules[*part->slot];
-    binding->bound[*part->slot] = true;
-    if (module->about.rows != part->rows || module->about.columns != part->columns)
+    const struct quench_module wanted = {
+        .layer = layer, .block = weight->block, .expert = expert, .role = weight->role};
+    int index = modules_find(binding->model, &wanted);
+    if (index == NONE)
+        return fail_missing(binding, weight, layer, expert, ".weight");
+    const struct module *module = &binding->model->modules[index];
+    weight->index = expert > 0 ? weight->index : index;
+    /* Modules are sorted by expert, and any that no operation reads will be refused. */
+    if (expert == 0 && binding->sublayer->modules_in_expert++ == 0)
+        binding->sublayer->first_expert_module = index;
+    binding->bound[index] = true;
+    if (module->about.rows != weight->rows || module->about.columns != weight->columns)
         return FAIL_INPUT(binding->error,
                           "%s is %" PRId64 " x %" PRId64 ", where config.json calls for %" PRId64
                           " x %" PRId64 ": " MISMATCH,
-                          module->about.name, module->about.rows, module->about.columns, part->rows,
-                          part->columns);
-    if (part->bias)
-        return module->bias == NONE ? fail_missing(binding, part, ".bias")
-                                    : check_vector(binding, module->bias, part->rows);
+                          module->about.name, module->about.rows, module->about.columns,
+                          weight->rows, weight->columns);
+    if (weight->bias)
+        return module->bias == NONE ? fail_missing(binding, weight, layer, expert, ".bias")
+                                    : check_vector(binding, module->bias, weight->rows);
     if (module->bias != NONE)
         settings_lack(&binding->architecture->settings,
                       "the bias of %s, which config.json does not call for", module->about.name);
     return QUENCH_OK;
 }
 
-static void bind_part(void *context, const struct part *part)
+static void bind_weight(void *context, struct weight *weight, int layer, int expert)
 {
     struct binding *binding = context;
     if (binding->status == QUENCH_OK)
-        binding->status = part->columns ? bind_module(binding, part) : bind_tensor(binding, part);
+        binding->status = weight->columns ? bind_module(binding, weight, layer, expert)
+                                          : bind_tensor(binding, weight, layer);
 }
 
-/* Refuses modules that the config has no place for, such as experts past the config's count. */
-static enum quench_status assign_layers(const struct binding *binding)
+enum quench_status architecture_bind(struct architecture *architecture,
+                                     const struct quench_model *model, const char *root,
+                                     struct quench_error *error)
 {
-    const struct quench_model *model = binding->model;
-    for (int i = model->info.module_count - 1; i >= 0; i--) {
-        const struct quench_module *module = &model->modules[i].about;
-        if (module->extra)
-            continue;
-        if (!binding->bound[i])
-            return FAIL_INPUT(binding->error, "config.json has no place for %s: " MISMATCH,
-                              module->name);
-        if (module->layer < 0)
-            continue;
-        struct decoder_layer *layer = &binding->architecture->decoder->layers[module->layer];
-        layer->module_count = layer->first_module == NONE ? 1 : layer->module_count + 1;
-        layer->first_module = i;
-    }
-    return QUENCH_OK;
-}
-
-enum quench_status parts_bind(struct architecture *architecture, const struct quench_model *model,
-                              const char *root, struct quench_error *error)
-{
-    struct binding binding = {.architecture = architecture,
-                              .model = model,
-                              .root = root,
-                              .bound = NEW(bool, model->info.module_count),
+    struct decoder *decoder = architecture->decoder;
+    struct binding binding = {architecture, model, root, NEW(bool, model->info.module_count),
                               .error = error};
     if (!binding.bound)
         return FAIL_MEMORY(error);
-    parts_walk(architecture, bind_part, &binding);
-    if (binding.status == QUENCH_OK)
-        binding.status = assign_layers(&binding);
+    for (int i = 0; i < decoder->sublayer_count; i++) {
+        binding.sublayer = &decoder->sublayers[i];
+        sublayer_visit_weights(decoder, binding.sublayer, bind_weight, &binding);
+    }
+    /* Such as experts past the config's count. */
+    for (int i = model->info.module_count - 1; i >= 0 && binding.status == QUENCH_OK; i--)
+        if (!binding.bound[i] && !model->modules[i].about.extra)
+            binding.status = FAIL_INPUT(error, "config.json has no place for %s: " MISMATCH,
+                                        model->modules[i].about.name);
+    decoder->embedding =
+        decoder->sublayers->ops[sublayer_find(decoder->sublayers, OP_EMBED)].weights[0].index;
+    decoder->head = decoder_find(decoder, NONE, QUENCH_BLOCK_NONE, QUENCH_ROLE_HEAD);
     free(binding.bound);
     return binding.status;
 }

@@ -1,63 +1,123 @@
 /*
- * A family's traits applied to one config.json: all that the forward pass needs to know.
- * Modules and tensors are indices into the model's tables, NONE where the model lacks them.
+ * A decoder as data. It is a list of sublayers: the embedding, each layer's attention, MLP and the
+ * like, and the head. A sublayer is a short, straight list of operations. The model's tensors, the
+ * stages of calibration, the costs and the forward pass are all derived from these lists.
  */
 #ifndef QUENCH_MODEL_DECODER_H
 #define QUENCH_MODEL_DECODER_H
 
-#include <math.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "engine/model/rope.h"
+#include "kernels/kernels.h"
 
 enum { NONE = -1 };
 
-enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONG };
-
-/* Scaling is already applied: channel pair i turns by position * frequencies[i]. */
-struct rope {
-    int64_t width;      /* r, the rotated channels of a head */
-    float *frequencies; /* [r/2] */
-    float
-        *long_frequencies; /* for samples longer than `long_after`; NULL if there is no such set */
-    int64_t long_after;
-    float magnitude; /* multiplies cosine and sine */
-
-    /* Where the frequencies came from, for formats that store that: */
-    enum rope_scaling scaling;
-    double theta, factor;
-    int64_t trained_positions;
-    bool unusual_ramp; /* YaRN's betas or truncation are not the defaults */
+/* The roles of small tensors go on from those of matrices. */
+enum {
+    ROLE_INPUT_NORM = QUENCH_ROLE_COUNT,
+    ROLE_OUTPUT_NORM,
+    ROLE_Q_NORM,
+    ROLE_K_NORM,
+    ROLE_Q_A_NORM,
+    ROLE_KV_A_NORM,
+    ROLE_ROUTER_BIAS,
 };
 
-static inline float rope_plain_frequency(const struct rope *rope, int64_t pair)
-{
-    return 1 / powf((float)rope->theta, (float)(2 * pair) / (float)rope->width);
-}
-
-/* Either `gate` and `up`, or `gate_up`, whose first half of rows is the gate. */
-struct feed_forward {
-    int gate, up, gate_up, down;
+/* A matrix [rows, columns], which is a module of the model; or a vector [rows], which is a tensor.
+ */
+struct weight {
+    const char
+        *name; /* below `parent`, without ".weight"; NULL if the operation has no such weight */
+    int role;
+    int64_t rows, columns;
+    bool bias;
+    bool bare;          /* in float32, and its name has no ".weight" */
+    const char *parent; /* below the layer; optional */
+    enum quench_block block;
+    int index; /* of the module or the tensor, once bound to a checkpoint */
 };
 
-/* One of: q, k, v; qkv; or latent attention, which has kv_a, kv_b and either q_a, q_b or q. */
+/* Each gives a matrix with a row for each token. x, y and z are its inputs. */
+enum op_kind {
+    OP_NOTHING,
+    /* The layer loop carries out these three: */
+    OP_LOAD,    /* the state */
+    OP_STORE,   /* state = x */
+    OP_EXPERTS, /* state += experts(x), routed by the logits y; sigmoid(z) gates a shared expert */
+
+    OP_EMBED,     /* scale * the weight's row for the token's id */
+    OP_LINEAR,    /* scale * (x W' + bias) */
+    OP_GATED,     /* activation(x Gate') * (x Up'); a single weight holds Gate above Up */
+    OP_NORM,      /* RMS norm of each run of the weight's width; the gain is offset + weight */
+    OP_CONVERT,   /* scale * x in the operation's type, clamped to the limit unless that is 0 */
+    OP_SLICE,     /* columns of x from `first` on, where they lie */
+    OP_HEADS,     /* of each head of x, `size` channels from `first` on, and then all of y */
+    OP_ROPE,      /* rotates each head of x, from channel `first` on */
+    OP_ATTENTION, /* causal, of queries x, keys y and values z */
+    OP_KIND_COUNT
+};
+
 struct attention {
-    int q, k, v, qkv, q_a, q_b, kv_a, kv_b, o;
-    int q_norm, k_norm;      /* tensors; as wide as a head, or as all heads together */
-    int q_a_norm, kv_a_norm; /* tensors */
-    int64_t window;          /* 0 for none */
-    int rope;                /* index into the decoder's ropes */
+    int64_t heads, kv_heads;
+    int64_t head_size, value_size; /* latent attention: head_size counts the rotated part, last */
+    int64_t window;                /* 0 for none */
+    int64_t cached;                /* values that a server keeps for each token */
+    float scale;
 };
 
-struct decoder_layer {
-    int attention_norm, attention_output_norm; /* tensors */
-    int mlp_norm, mlp_output_norm;
-    struct attention attention;
-    struct feed_forward dense; /* in a sparse layer, the shared expert; down is NONE if absent */
-    int shared_gate;           /* module: sigmoid of it scales the shared expert */
-    int router;                /* module; NONE in a dense layer */
-    int router_correction;     /* tensor */
-    struct feed_forward *experts;
-    int first_module, module_count; /* a layer's modules are consecutive */
+enum { OP_MAX_INPUTS = 3, OP_MAX_WEIGHTS = 2, SUBLAYER_MAX_OPS = 64 };
+
+/* A *value* is the number of the operation that gives it. Operation 0 does nothing, so 0 is none.
+ */
+struct op {
+    enum op_kind kind;
+    int in[OP_MAX_INPUTS];
+    int64_t width;
+    enum element type;
+    int into; /* optional: the value that it overwrites, if that is in[0], or else is added to */
+    float scale;
+    struct weight weights[OP_MAX_WEIGHTS];
+    union {
+        int state;
+        float limit;
+        enum activation activation;
+        struct {
+            float epsilon, offset;
+        } norm;
+        struct {
+            int64_t first, size, count;
+        } heads;
+        struct {
+            const struct rope *table;
+            int64_t first, head_size;
+            bool adjacent; /* pairs channel 2i with 2i + 1, instead of i with i + r/2 */
+        } rope;
+        struct attention attention;
+    };
+};
+
+/* A bit for each of a sublayer's operations. */
+typedef uint64_t op_set;
+#define OP_BIT(value) ((op_set)1 << (value))
+
+struct sublayer {
+    int layer; /* NONE for the embedding and the head */
+    enum quench_block block;
+    int op_count;
+    struct op *ops;
+    int module_offset; /* of a routed expert: its modules lie so far behind those in `ops` */
+    /* With OP_EXPERTS. An expert loads its tokens' x, and what it stores is added to the state. */
+    struct sublayer *routed, *shared; /* the first routed expert; optionally the shared one */
+    int first_expert_module, modules_in_expert; /* the routed experts' lie one after another */
+};
+
+/* The matrices that read one value, and so share a Hessian. */
+struct stage {
+    int input, first_op;
+    int64_t width;
+    int module_count;
+    int modules[SUBLAYER_MAX_OPS];
+    /* The sublayer's last stage, if it is one matrix on the way to a state: o_proj, down_proj. */
+    bool is_output;
 };
 
 enum routing_kind {
@@ -73,25 +133,68 @@ struct routing {
     float scale;
 };
 
+/* What passes from one sublayer to another, for each token: the residual stream, shared keys. */
+struct state_shape {
+    enum element type;
+    int64_t width;
+};
+
+enum { STATE_RESIDUAL, DECODER_MAX_STATES = 8 };
+
 struct decoder {
-    int layer_count;
-    struct decoder_layer *layers;
+    int layer_count, sublayer_count, state_count;
+    struct sublayer *sublayers;
+    int *layer_starts; /* [layer_count + 1]: each layer's first sublayer, then the head's */
+    struct state_shape states[DECODER_MAX_STATES];
     int embedding, head; /* modules */
-    int final_norm;      /* tensor */
 
     int64_t hidden_size, vocabulary_size, max_positions;
-    int64_t heads, kv_heads;
-    int64_t head_size, value_size; /* latent attention: head_size counts the rotated part, last */
-    struct rope ropes[2];
+    struct rope ropes[2]; /* the second is that of windowed layers, if they have their own */
     int rope_count;
-    bool rope_adjacent;
-
-    float norm_epsilon, latent_norm_epsilon;
-    float norm_offset; /* a norm's gain is this plus its weight */
-    bool gelu;         /* the tanh form, in place of SiLU */
-    float embedding_scale, attention_scale, residual_scale, logit_scale;
-    float qkv_limit, logit_soft_cap; /* 0 for none */
     struct routing routing;
+    enum activation activation; /* of its MLPs */
+    float embedding_scale, residual_scale;
+    float logit_scale, logit_soft_cap; /* 0 for no cap */
 };
+
+void decoder_free(struct decoder *decoder);
+
+/* `expert` is NONE outside the routed experts. */
+typedef void weight_visitor(void *context, struct weight *weight, int layer, int expert);
+/* In running order. Every routed expert is visited, each with the weights of the first. */
+void sublayer_visit_weights(const struct decoder *decoder, const struct sublayer *sublayer,
+                            weight_visitor *visit, void *context);
+
+/* The module or tensor in that role, of the first expert if routed, or NONE. `layer` may be NONE.
+ */
+int decoder_find(const struct decoder *decoder, int layer, enum quench_block block, int role);
+/* The layer's first operation of that kind, those of experts aside; or one of OP_NOTHING. */
+const struct op *decoder_op(const struct decoder *decoder, int layer, enum op_kind kind);
+
+static inline const struct attention *decoder_attention(const struct decoder *decoder, int layer)
+{
+    return &decoder_op(decoder, layer, OP_ATTENTION)->attention;
+}
+
+static inline bool decoder_is_sparse(const struct decoder *decoder, int layer)
+{
+    return decoder_op(decoder, layer, OP_EXPERTS)->kind == OP_EXPERTS;
+}
+
+static inline int sublayer_module(const struct sublayer *sublayer, const struct weight *weight)
+{
+    return weight->name ? weight->index + sublayer->module_offset : NONE;
+}
+
+/* From one routed expert's modules to the next's. */
+int decoder_expert_stride(const struct decoder *decoder, int layer);
+/* `expert` is NONE for the shared one. */
+struct sublayer sublayer_expert(const struct sublayer *sublayer, int expert);
+op_set sublayer_ops(const struct sublayer *sublayer, enum op_kind kind);
+/* The value of its first operation of that kind, or 0. */
+int sublayer_find(const struct sublayer *sublayer, enum op_kind kind);
+/* Moves `stage`, which starts as {0}, on to the next. False after the last. */
+bool sublayer_next_stage(const struct sublayer *sublayer, struct stage *stage);
+struct stage decoder_head_stage(const struct decoder *decoder);
 
 #endif

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/model/parts.h"
+#include "engine/model/architecture.h"
 #include "engine/model/precision.h"
 #include "engine/model/tensor_list.h"
 
@@ -12,8 +12,9 @@ struct derivation {
     const char *root;
     json_t *unquantized; /* its keys name the modules that an FP8 source leaves alone */
     struct tensor_list list;
+    int layers_ahead; /* of the prediction layer that is being derived from the last one */
     bool too_large;
-    char name[PART_NAME_ROOM];
+    char name[WEIGHT_NAME_SIZE];
 };
 
 /* Takes the name from derivation->name. Sizes of 0 are axes that the tensor lacks. */
@@ -32,51 +33,71 @@ static void add(struct derivation *derivation, enum tensor_type type, int64_t ex
         derivation->too_large = true;
 }
 
-static bool is_fp8(const struct derivation *derivation, const struct part *part)
+static bool is_fp8(const struct derivation *derivation, const struct weight *weight)
 {
-    return derivation->model->block_rows && part->block != QUENCH_BLOCK_NONE &&
-           part->role != QUENCH_ROLE_ROUTER && part->role != QUENCH_ROLE_SHARED_GATE &&
+    return derivation->model->block_rows && weight->columns && weight->block != QUENCH_BLOCK_NONE &&
+           weight->role != QUENCH_ROLE_ROUTER && weight->role != QUENCH_ROLE_SHARED_GATE &&
            !json_object_get(derivation->unquantized, derivation->name);
 }
 
-/* `experts` is 0 unless the part stands for a 3-D tensor. */
-static void add_part(struct derivation *derivation, const struct part *part, int64_t experts)
+/* `experts` is 0 unless the weight stands for a 3-D tensor. */
+static void add_weight(struct derivation *derivation, const struct weight *weight, int layer,
+                       int expert, int64_t experts)
 {
     const struct quench_model *model = derivation->model;
-    enum tensor_type plain = part->bare ? TENSOR_F32 : element_tensor_type(model->float_type);
-    char *end = part_name(part, derivation->root, derivation->name);
-    bool fp8 = is_fp8(derivation, part);
-    if (part->bias) {
+    enum tensor_type plain = weight->bare ? TENSOR_F32 : element_tensor_type(model->float_type);
+    char *end = weight_name(weight, derivation->root, layer + derivation->layers_ahead, expert,
+                            derivation->name);
+    bool fp8 = is_fp8(derivation, weight);
+    if (weight->bias) {
         stpcpy(end, ".bias");
-        add(derivation, plain, 0, part->rows, 0);
+        add(derivation, plain, 0, weight->rows, 0);
     }
-    end = stpcpy(end, part->bare ? "" : ".weight");
-    add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, part->rows, part->columns);
+    end = stpcpy(end, weight->bare ? "" : ".weight");
+    add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, weight->rows, weight->columns);
     if (fp8) {
         stpcpy(end, BLOCK_SCALES_SUFFIX);
-        add(derivation, TENSOR_F32, experts, divide_up(part->rows, model->block_rows),
-            divide_up(part->columns, model->block_columns));
+        add(derivation, TENSOR_F32, experts, divide_up(weight->rows, model->block_rows),
+            divide_up(weight->columns, model->block_columns));
     }
 }
 
-static void derive_part(void *context, const struct part *part)
+static void derive_weight(void *context, struct weight *weight, int layer, int expert)
 {
     struct derivation *derivation = context;
     const struct architecture *architecture = derivation->architecture;
     const struct expert_names *names = architecture->family->experts;
-    if (part->role == QUENCH_ROLE_HEAD && part->layer < 0 && architecture->tied)
+    if (weight->role == QUENCH_ROLE_HEAD && architecture->tied)
         return;
-    if (part->expert < 0 || !names->stacked_down) {
-        add_part(derivation, part, 0);
-    } else if (part->expert == 0 && part->role != QUENCH_ROLE_UP) {
-        bool down = part->role == QUENCH_ROLE_DOWN;
-        struct part stacked = *part;
+    if (expert == NONE || !names->stacked_down) {
+        add_weight(derivation, weight, layer, expert, 0);
+    } else if (expert == 0 && weight->role != QUENCH_ROLE_UP) {
+        bool down = weight->role == QUENCH_ROLE_DOWN;
+        struct weight stacked = *weight;
         stacked.parent = NULL;
-        stacked.expert = -1;
         stacked.name = down ? names->stacked_down : names->stacked_gate_up;
         stacked.rows *= down ? 1 : 2;
-        add_part(derivation, &stacked, architecture->decoder->routing.expert_count);
+        add_weight(derivation, &stacked, layer, NONE, architecture->decoder->routing.expert_count);
     }
+}
+
+/* A prediction (MTP) layer is built like the decoder's last, with a few weights more. */
+static void derive_prediction_layer(struct derivation *derivation)
+{
+    const struct decoder *decoder = derivation->architecture->decoder;
+    int last = decoder->layer_count - 1;
+    int64_t words = decoder->vocabulary_size, hidden = decoder->hidden_size;
+    const struct weight own[] = {{"eh_proj", .rows = hidden, 2 * hidden},
+                                 {"enorm", .rows = hidden},
+                                 {"hnorm", .rows = hidden},
+                                 {"shared_head.norm", .rows = hidden},
+                                 {"embed_tokens", .rows = words, hidden},
+                                 {"shared_head.head", .rows = words, hidden}};
+    for (int i = decoder->layer_starts[last]; i < decoder->layer_starts[last + 1]; i++)
+        sublayer_visit_weights(decoder, &decoder->sublayers[i], derive_weight, derivation);
+    for (int i = 0;
+         i < COUNT_OF(own) - (derivation->architecture->family->prediction_has_head ? 0 : 2); i++)
+        add_weight(derivation, &own[i], last, NONE, 0);
 }
 
 /* NULL when memory runs out. */
@@ -96,8 +117,8 @@ static json_t *unquantized_set(const struct quench_model *model)
     return set;
 }
 
-enum quench_status parts_derive(const struct architecture *architecture, struct quench_model *model,
-                                struct quench_error *error)
+enum quench_status architecture_derive(const struct architecture *architecture,
+                                       struct quench_model *model, struct quench_error *error)
 {
     struct derivation derivation = {
         .architecture = architecture,
@@ -107,8 +128,11 @@ enum quench_status parts_derive(const struct architecture *architecture, struct 
     };
     if (!derivation.unquantized)
         return FAIL_MEMORY(error);
-    parts_walk(architecture, derive_part, &derivation);
-    parts_walk_predictions(architecture, derive_part, &derivation);
+    const struct decoder *decoder = architecture->decoder;
+    for (int i = 0; i < decoder->sublayer_count; i++)
+        sublayer_visit_weights(decoder, &decoder->sublayers[i], derive_weight, &derivation);
+    while (derivation.layers_ahead++ < architecture->prediction_layers)
+        derive_prediction_layer(&derivation);
     enum quench_status status =
         derivation.too_large
             ? FAIL_INPUT(error, "config.json: its sizes are too large for any model; correct them")

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/model/blocks/builder.h"
 
 const char COMMON_KEYS[] =
     "{'vocab_size': 32000, 'hidden_size': null, 'intermediate_size': null,"
@@ -25,16 +26,17 @@ const char COMMON_KEYS[] =
     " 'norm_topk_prob': true, 'num_nextn_predict_layers': 0,"
 #define GROUPED_ONLY "{'scoring_func': 'sigmoid', 'topk_method': 'noaux_tc', 'moe_layer_freq': 1}"
 
-static const struct norm_names PLAIN_NORMS = {.attention = "input_layernorm",
-                                              .mlp = "post_attention_layernorm"};
-static const struct norm_names GLM_NORMS = {"input_layernorm", "post_self_attn_layernorm",
-                                            "post_attention_layernorm", "post_mlp_layernorm"};
-static const struct norm_names GEMMA_NORMS = {"input_layernorm", "post_attention_layernorm",
-                                              "pre_feedforward_layernorm",
-                                              "post_feedforward_layernorm"};
+static const struct norm_names PLAIN_NORMS[] = {{.input = "input_layernorm"},
+                                                {.input = "post_attention_layernorm"}};
+static const struct norm_names GLM_NORMS[] = {{"input_layernorm", "post_self_attn_layernorm"},
+                                              {"post_attention_layernorm", "post_mlp_layernorm"}};
+static const struct norm_names GEMMA_NORMS[] = {
+    {"input_layernorm", "post_attention_layernorm"},
+    {"pre_feedforward_layernorm", "post_feedforward_layernorm"}};
 
-#define PROJECTIONS .gate = "gate_proj", .up = "up_proj", .down = "down_proj"
-#define MLP_EXPERTS .router = "mlp.gate", .experts = "mlp.experts", PROJECTIONS
+const struct mlp_names PROJECTION_NAMES = {"gate_proj", "up_proj", "down_proj"};
+
+#define MLP_EXPERTS .router = "mlp.gate", .experts = "mlp.experts"
 
 static const struct expert_names PLAIN_EXPERTS = {MLP_EXPERTS};
 static const struct expert_names GATED_SHARED_EXPERTS = {MLP_EXPERTS, .shared = "mlp.shared_expert",
@@ -43,14 +45,11 @@ static const struct expert_names SHARED_EXPERTS = {MLP_EXPERTS, .shared = "mlp.s
 static const struct expert_names MIXTRAL_EXPERTS = {
     .router = "block_sparse_moe.gate",
     .experts = "block_sparse_moe.experts",
-    .gate = "w1",
-    .up = "w3",
-    .down = "w2",
+    .mlp = &(const struct mlp_names){"w1", "w3", "w2"},
 };
 static const struct expert_names GRANITE_EXPERTS = {
     .router = "block_sparse_moe.router.layer",
     .experts = "block_sparse_moe.experts",
-    PROJECTIONS,
     .stacked_gate_up = "block_sparse_moe.input_linear",
     .stacked_down = "block_sparse_moe.output_linear",
 };
@@ -59,27 +58,27 @@ static const struct family FAMILIES[] = {
     {
         .type = "llama",
         .keys = "{'max_position_embeddings': 2048, 'attention_bias': false, 'mlp_bias': false}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
     },
     {
         .type = "mistral",
         .keys = "{'num_key_value_heads': 8, 'max_position_embeddings': 131072,"
                 " 'sliding_window': 4096, 'layer_types': null}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
     },
     {
         .type = "mixtral",
         .keys = "{'num_key_value_heads': 8, 'max_position_embeddings': 131072,"
                 " 'rms_norm_eps': 1e-5, 'rope_theta': 1e6, 'sliding_window': null,"
                 " 'num_experts': 8, 'num_experts_per_tok': 2}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &MIXTRAL_EXPERTS,
         .always_renormalise = true,
     },
     {
         .type = "qwen2",
         .keys = "{" QWEN_KEYS QWEN_LAYER_KEYS "'num_key_value_heads': 32}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .windows = WINDOW_LATE,
         .qkv_bias = true,
     },
@@ -87,7 +86,7 @@ static const struct family FAMILIES[] = {
         .type = "qwen3",
         .keys = "{" QWEN_KEYS QWEN_LAYER_KEYS
                 "'num_key_value_heads': 32, 'head_dim': 128, 'attention_bias': false}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .windows = WINDOW_LATE,
         .qk_norm = QK_NORM_HEAD,
     },
@@ -97,7 +96,7 @@ static const struct family FAMILIES[] = {
                 "'num_attention_heads': 16, 'num_key_value_heads': 16, 'qkv_bias': true,"
                 " 'num_experts': 60, 'num_experts_per_tok': 4, 'moe_intermediate_size': 1408,"
                 " 'shared_expert_intermediate_size': 5632}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &GATED_SHARED_EXPERTS,
         .windows = WINDOW_EARLY_EVEN,
     },
@@ -106,7 +105,7 @@ static const struct family FAMILIES[] = {
         .keys = "{" QWEN_KEYS QWEN_EXPERT_KEYS
                 "'num_key_value_heads': 4, 'attention_bias': false, 'num_experts': 128,"
                 " 'num_experts_per_tok': 8, 'moe_intermediate_size': 768}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &PLAIN_EXPERTS,
         .qk_norm = QK_NORM_HEAD,
     },
@@ -115,19 +114,19 @@ static const struct family FAMILIES[] = {
         .keys = "{'vocab_size': 50304, 'num_attention_heads': 16, 'rms_norm_eps': 1e-5,"
                 " 'max_position_embeddings': 4096, 'attention_bias': false, 'clip_qkv': null,"
                 " 'num_experts': 64, 'num_experts_per_tok': 8, 'norm_topk_prob': false}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &PLAIN_EXPERTS,
         .qk_norm = QK_NORM_WHOLE,
     },
     {
         .type = "granite",
         .keys = "{" GRANITE_KEYS "'mlp_bias': false}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
     },
     {
         .type = "granitemoe",
         .keys = "{" GRANITE_KEYS "'num_experts': 8, 'num_experts_per_tok': 2}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &GRANITE_EXPERTS,
         .always_renormalise = true,
     },
@@ -135,7 +134,7 @@ static const struct family FAMILIES[] = {
         .type = "glm4",
         .keys = "{" GLM_KEYS "'num_key_value_heads': 2, 'head_dim': 128,"
                 " 'rms_norm_eps': 1.5625e-7, 'attention_bias': true}",
-        .norms = &GLM_NORMS,
+        .norms = GLM_NORMS,
         .never_o_bias = true,
         .fused_gate_up = true,
         .adjacent_rope = true,
@@ -148,7 +147,7 @@ static const struct family FAMILIES[] = {
                 " 'first_k_dense_replace': 1, 'n_group': 1, 'topk_group': 1,"
                 " 'routed_scaling_factor': 1}",
         .only = GROUPED_ONLY,
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &SHARED_EXPERTS,
         .never_o_bias = true,
         .sigmoid_routing = true,
@@ -163,9 +162,9 @@ static const struct family FAMILIES[] = {
                 " 'first_k_dense_replace': 3, 'n_group': 8, 'topk_group': 4,"
                 " 'routed_scaling_factor': 2.5}",
         .only = GROUPED_ONLY,
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .experts = &SHARED_EXPERTS,
-        .latent_attention = true,
+        .attention = latent_attention_block,
         .sigmoid_routing = true,
         .prediction_has_head = true,
     },
@@ -180,7 +179,7 @@ static const struct family FAMILIES[] = {
                 " 'rope_local_base_freq': 1e4, 'sliding_window': 4096, 'layer_types': null,"
                 " 'sliding_window_pattern': 6, 'final_logit_softcapping': null}",
         .only = "{'use_bidirectional_attention': false}",
-        .norms = &GEMMA_NORMS,
+        .norms = GEMMA_NORMS,
         .windows = WINDOW_PATTERN,
         .qk_norm = QK_NORM_HEAD,
         .local_rope = true,
@@ -192,7 +191,7 @@ static const struct family FAMILIES[] = {
         .keys = "{'vocab_size': 32064, 'max_position_embeddings': 4096, 'rms_norm_eps': 1e-5,"
                 " 'original_max_position_embeddings': 4096, 'partial_rotary_factor': 1,"
                 " 'sliding_window': null}",
-        .norms = &PLAIN_NORMS,
+        .norms = PLAIN_NORMS,
         .fused_qkv = true,
         .fused_gate_up = true,
         .yarn_is_longrope = true,

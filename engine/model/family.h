@@ -14,14 +14,25 @@ enum window_rule {
 
 enum qk_norm { QK_NORM_NONE, QK_NORM_HEAD, QK_NORM_WHOLE };
 
-/* NULL where a layer has no such norm. */
+/* Around one block. The second is optional. */
 struct norm_names {
-    const char *attention, *attention_output, *mlp, *mlp_output;
+    const char *input, *output;
 };
+
+struct mlp_names {
+    const char *gate, *up, *down;
+};
+
+extern const struct mlp_names PROJECTION_NAMES;
+
+struct sublayer_builder;
+/* Appends a block's operations on the value x, and returns its output: see blocks/builder.h. */
+typedef int block_builder(struct sublayer_builder *b, int x);
 
 /* As the family's own checkpoints spell them. Other spellings are recognised too. */
 struct expert_names {
-    const char *router, *experts, *gate, *up, *down;
+    const char *router, *experts;
+    const struct mlp_names *mlp;                /* of a routed expert; NULL for the usual ones */
     const char *stacked_gate_up, *stacked_down; /* set if experts are published in 3-D */
     const char *shared, *shared_gate;
 };
@@ -34,13 +45,14 @@ struct family {
      * in `only`, for each key there.
      */
     const char *keys, *only;
-    const struct norm_names *norms;
+    const struct norm_names *norms;     /* of attention, then of the MLP */
+    block_builder *attention;           /* NULL for attention_block */
     const struct expert_names *experts; /* NULL in a dense family */
     enum window_rule windows;
     enum qk_norm qk_norm;
     bool qkv_bias, never_o_bias; /* whatever attention_bias says */
     bool fused_qkv, fused_gate_up;
-    bool latent_attention;
+
     bool adjacent_rope, local_rope; /* the latter: windowed layers have a RoPE of their own */
     bool yarn_is_longrope;
     bool gain_offset, scaled_embedding; /* gains are 1 + w; embeddings are times sqrt(H) */

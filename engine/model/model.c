@@ -9,9 +9,9 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/model/adapter.h"
+#include "engine/model/architecture.h"
 #include "engine/model/footprint.h"
 #include "engine/model/modules.h"
-#include "engine/model/parts.h"
 #include "engine/model/precision.h"
 #include "engine/model/source.h"
 
@@ -66,7 +66,7 @@ static enum quench_status open_known(struct quench_model *model, struct architec
                                      struct quench_error *error)
 {
     if (!model->info.has_weights) {
-        TRY(parts_derive(architecture, model, error));
+        TRY(architecture_derive(architecture, model, error));
         precision_from_tensors(model);
     }
     struct stack stack;
@@ -78,7 +78,7 @@ static enum quench_status open_known(struct quench_model *model, struct architec
                                  .stored_head_is_copy = architecture->tied,
                                  .known = true};
     TRY(index_tensors(model, &rules, error));
-    TRY(parts_bind(architecture, model, stack.root, error));
+    TRY(architecture_bind(architecture, model, stack.root, error));
     model->table_bytes += architecture->decoder_bytes;
     if (architecture->settings.no_forward[0])
         return set_no_forward(model, string_copy(architecture->settings.no_forward), error);

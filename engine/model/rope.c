@@ -6,6 +6,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/model/architecture.h"
 
 /* A scaling changes the plain frequencies, theta^(-2i/r), that are already in `rope`. */
 struct scaling {
@@ -110,10 +111,9 @@ static void scale_longrope(const struct scaling *scaling)
 {
     struct rope *rope = scaling->rope;
     rope->long_frequencies = NEW(float, rope->width / 2);
-    if (!rope->long_frequencies) {
-        scaling->settings->status = FAIL_MEMORY(scaling->settings->error);
+    settings_require_memory(scaling->settings, rope->long_frequencies);
+    if (!rope->long_frequencies)
         return;
-    }
     memcpy(rope->long_frequencies, rope->frequencies, (size_t)(rope->width / 2) * sizeof(float));
     divide_by_list(scaling, "short_factor", rope->frequencies);
     divide_by_list(scaling, "long_factor", rope->long_frequencies);
@@ -147,11 +147,9 @@ static void apply_scaling(struct architecture *architecture, struct scaling *sca
     scaling->trained =
         settings_positive(settings, settings->values, key, parameter(scaling, key, most));
     scaling->stretch = most / scaling->trained;
-    if (architecture->family->latent_attention) {
-        double magnitude = yarn_magnitude(parameter(scaling, "factor", scaling->stretch),
-                                          optional(scaling, "mscale_all_dim", 0));
-        decoder->attention_scale *= (float)(magnitude * magnitude);
-    }
+    double magnitude = yarn_magnitude(parameter(scaling, "factor", scaling->stretch),
+                                      optional(scaling, "mscale_all_dim", 0));
+    scaling->rope->score_scale = (float)(magnitude * magnitude);
     for (int i = 0; i < COUNT_OF(SCALINGS); i++) {
         if (strcmp(type, SCALINGS[i].type) == 0) {
             SCALINGS[i].apply(scaling);
@@ -164,16 +162,16 @@ static void apply_scaling(struct architecture *architecture, struct scaling *sca
     settings_lack(settings, "RoPE scaling of type %s", type);
 }
 
-static int64_t rotated_width(struct architecture *architecture, const struct scaling *scaling)
+static int64_t rotated_width(struct architecture *architecture, const struct scaling *scaling,
+                             int64_t size)
 {
     struct settings *settings = scaling->settings;
     const char *key = "partial_rotary_factor";
     double share = parameter(scaling, key, settings_positive(settings, settings->values, key, 1));
-    if (share != 1 && !json_object_get(settings->values, key))
+    if (share != 1 && !settings_has(settings, key))
         settings_lack(settings, "%s with a %s", architecture->family->type, key);
     settings_require(settings, share <= 1, "%s is over 1", key);
-    int64_t size = architecture->family->latent_attention ? architecture->rotary_size
-                                                          : architecture->decoder->head_size;
+
     int64_t width = (int64_t)((double)size * fmin(share, 1));
     if (width < 2 || width % 2)
         settings_lack(settings, "RoPE over %" PRId64 " channels", width);
@@ -181,8 +179,8 @@ static int64_t rotated_width(struct architecture *architecture, const struct sca
 }
 
 /* `parameters` may be NULL. A theta among them beats the one under `theta_key`. */
-static enum quench_status add_rope(struct architecture *architecture, const json_t *parameters,
-                                   const char *theta_key, struct quench_error *error)
+static void add_rope(struct architecture *architecture, const json_t *parameters,
+                     const char *theta_key, int64_t head_size)
 {
     struct settings *settings = &architecture->settings;
     struct rope *rope = &architecture->decoder->ropes[architecture->decoder->rope_count++];
@@ -191,18 +189,18 @@ static enum quench_status add_rope(struct architecture *architecture, const json
                      "rope_scaling and rope_parameters must be objects");
     rope->theta = parameter(&scaling, "rope_theta",
                             settings_positive(settings, settings->values, theta_key, 1e4));
-    rope->width = rotated_width(architecture, &scaling);
-    rope->magnitude = 1;
+    rope->width = rotated_width(architecture, &scaling, head_size);
+    rope->magnitude = rope->score_scale = 1;
     rope->frequencies = NEW(float, rope->width / 2);
+    settings_require_memory(settings, rope->frequencies);
     if (!rope->frequencies)
-        return FAIL_MEMORY(error);
+        return;
     for (int64_t i = 0; i < rope->width / 2; i++)
         rope->frequencies[i] = rope_plain_frequency(rope, i);
     apply_scaling(architecture, &scaling);
-    return settings->status;
 }
 
-enum quench_status ropes_make(struct architecture *architecture, struct quench_error *error)
+void ropes_make(struct architecture *architecture, int64_t head_size)
 {
     json_t *old = config_first(architecture->settings.values, "rope_scaling");
     const json_t *new = config_first(architecture->settings.values, "rope_parameters");
@@ -212,16 +210,16 @@ enum quench_status ropes_make(struct architecture *architecture, struct quench_e
         if (config_first(old ? old : new, "full_attention sliding_attention"))
             settings_lack(&architecture->settings, "%s with a RoPE for each type of layer",
                           architecture->family->type);
-        return add_rope(architecture, old ? old : new, "rope_theta", error);
+        add_rope(architecture, old ? old : new, "rope_theta", head_size);
+        return;
     }
     /* Here the old spelling adds to the full layers' parameters. */
     json_t *given = json_object_get(new, "full_attention");
     json_t *full = json_is_object(given) ? json_copy(given) : json_object();
-    enum quench_status status = !full || (json_is_object(old) && json_object_update(full, old))
-                                    ? FAIL_MEMORY(error)
-                                    : add_rope(architecture, full, "rope_theta", error);
+    bool failed = json_is_object(old) && json_object_update(full, old);
+    settings_require_memory(&architecture->settings, failed ? NULL : full);
+    add_rope(architecture, full, "rope_theta", head_size);
     json_decref(full);
-    TRY(status);
-    return add_rope(architecture, config_first(new, "sliding_attention"), "rope_local_base_freq",
-                    error);
+    add_rope(architecture, config_first(new, "sliding_attention"), "rope_local_base_freq",
+             head_size);
 }

@@ -8,7 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/parts.h"
+#include "engine/model/architecture.h"
 #include "engine/model/shards.h"
 
 #define END_TOKEN "<|endoftext|>"
@@ -114,7 +114,7 @@ static enum quench_status write_weights(const char *path, struct quench_error *e
     enum quench_status status =
         architecture_open(&architecture, family_find("llama"), &model, error);
     if (status == QUENCH_OK)
-        status = parts_derive(&architecture, &model, error);
+        status = architecture_derive(&architecture, &model, error);
     struct builder file = {0};
     uint64_t state = 0;
     append_header(&file, &model.checkpoint);

@@ -87,6 +87,12 @@ void settings_require(struct settings *settings, bool holds, const char *format,
         FAIL_INPUT(settings->error, "config.json: %s; correct it or download it again", fault);
 }
 
+void settings_require_memory(struct settings *settings, const void *allocated)
+{
+    if (!allocated && settings->status == QUENCH_OK)
+        settings->status = FAIL_MEMORY(settings->error);
+}
+
 void settings_lack(struct settings *settings, const char *format, ...)
 {
     if (settings->no_forward[0])
@@ -98,6 +104,11 @@ void settings_lack(struct settings *settings, const char *format, ...)
     va_end(values);
     snprintf(settings->no_forward, sizeof settings->no_forward, "quench has no forward pass for %s",
              feature);
+}
+
+bool settings_has(const struct settings *settings, const char *key)
+{
+    return json_object_get(settings->values, key);
 }
 
 int64_t settings_count(struct settings *settings, const char *key, int64_t absent)
@@ -135,6 +146,11 @@ double settings_positive(struct settings *settings, const json_t *object, const 
     settings_require(settings, !value || sound, "%s must be a positive number%s", key,
                      json_quotes_advice(value));
     return sound ? json_number_value(value) : absent;
+}
+
+float settings_scalar(struct settings *settings, const char *key, double absent)
+{
+    return (float)settings_positive(settings, settings->values, key, absent);
 }
 
 const char *settings_text(struct settings *settings, const json_t *object, const char *key,

@@ -26,9 +26,12 @@ json_t *config_first(const json_t *config, const char *keys);
 #define TEXT_CONFIG_KEYS "text_config llm_config language_config"
 #define EXPERT_COUNT_KEYS "num_local_experts n_routed_experts num_experts"
 
+/* Whether the family reads that key at all. */
+bool settings_has(const struct settings *settings, const char *key);
 /* Each gives `absent` for a key that is missing, null or bad. */
 int64_t settings_count(struct settings *settings, const char *key, int64_t absent); /* 0 or more */
 bool settings_flag(struct settings *settings, const char *key, bool absent);
+float settings_scalar(struct settings *settings, const char *key, double absent); /* positive */
 /* These two read from any object, such as the RoPE parameters. */
 double settings_positive(struct settings *settings, const json_t *object, const char *key,
                          double absent);
@@ -40,6 +43,7 @@ int64_t settings_size(struct settings *settings, const char *key, int64_t absent
 /* Records that config.json is wrong, unless `holds`. */
 void settings_require(struct settings *settings, bool holds, const char *format, ...)
     PRINTF_LIKE(3, 4);
+void settings_require_memory(struct settings *settings, const void *allocated);
 /* Records that the config is sound but asks for something that the forward pass lacks. */
 void settings_lack(struct settings *settings, const char *format, ...) PRINTF_LIKE(2, 3);
 

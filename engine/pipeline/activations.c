@@ -57,11 +57,10 @@ int64_t activations_row_bytes(const struct activations *activations)
     return activations->held.columns * element_bytes(activations->held.type);
 }
 
-void activations_count_transfers(const struct activations *activations, struct forward *forward,
-                                 int transfers)
+void activations_count_transfers(const struct activations *activations, int transfers)
 {
     if (activations->file)
-        forward->token_cost.disk_bytes_per_token +=
+        activations->worker->cost.disk_bytes_per_token +=
             (double)(transfers * activations_row_bytes(activations));
 }
 
@@ -94,6 +93,18 @@ void activations_store(const struct activations *activations, int64_t first, int
     if (activations->file)
         worker_write_file(activations->worker, activations->file, offset_of(activations, first),
                           activations->held.data, count * activations_row_bytes(activations));
+}
+
+void activations_clear(const struct activations *activations)
+{
+    struct worker *worker = activations->worker;
+    int64_t held = activations->held.rows;
+    if (!worker_ready(worker))
+        return;
+    worker->device->clear(worker->device, activations->held.data,
+                          held * activations_row_bytes(activations));
+    for (int64_t first = 0; first < activations->rows; first += held)
+        activations_store(activations, first, min64(held, activations->rows - first));
 }
 
 /* How many of the tokens, from the first on, are consecutive. */

@@ -1,6 +1,6 @@
 /*
- * A stream holds a row of activations for each of the worker's tokens, on the device or in the
- * scratch file. A spilled one shows one block at a time through a window.
+ * Activations with a row for each of the worker's tokens, on the device or in the scratch file.
+ * Spilled ones show one batch at a time through a window.
  */
 #ifndef QUENCH_PIPELINE_ACTIVATIONS_H
 #define QUENCH_PIPELINE_ACTIVATIONS_H
@@ -17,32 +17,26 @@ struct activations {
     int64_t offset;
 };
 
-/* Some tokens, ascending, listed both on the host and on the device. */
-struct token_list {
-    const int32_t *tokens;
-    struct buffer on_device;
-    int64_t count;
-};
-
 struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
                                     enum element type, int64_t columns, bool spill);
 /* With a row for each of the team's tokens. */
 struct activations activations_open_pooled(struct pipeline *pipeline, struct arenas *arenas,
                                            enum element type, int64_t columns, bool spill);
-/* Some of its rows, as a stream that shares its window. */
+/* Some of its rows, which share its window. */
 struct activations activations_part(const struct activations *activations, int64_t first,
                                     int64_t count);
 struct location activations_location(const struct activations *activations);
 int64_t activations_row_bytes(const struct activations *activations);
 /* Notes, for predicting time, that the phase will move each token's row this many times. */
-void activations_count_transfers(const struct activations *activations, struct forward *forward,
-                                 int transfers);
+void activations_count_transfers(const struct activations *activations, int transfers);
 
 /* Where rows are to be put before activations_store. A window holds whatever was there last. */
 struct matrix activations_window(const struct activations *activations, int64_t first,
                                  int64_t count);
 struct matrix activations_load(const struct activations *activations, int64_t first, int64_t count);
 void activations_store(const struct activations *activations, int64_t first, int64_t count);
+
+void activations_clear(const struct activations *activations);
 
 /* Starts fetching rows that a later gather or combine will want. */
 void activations_prefetch(const struct activations *activations, const int32_t *tokens,

@@ -18,9 +18,14 @@ static const int64_t FURTHER_WORKER_BYTES = 3 * MIB;
 /* The RAM that goes with the pipeline's arenas. */
 static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit)
 {
-    int workers = setup_workers_here(&fit->setup);
+    const struct demand *demand = &fit->demand;
+    int workers = setup_workers_here(&fit->setup), threads = fit->setup.threads;
+    int64_t each = fit->setup.backend->overhead_bytes(&demand->workload, threads);
+    if (demand->ran_on_host)
+        each += cpu_backend.overhead_bytes(&demand->host_workload, threads) +
+                demand_host_workspace(demand, &fit->setup);
     return budget->held_bytes + budget->working_bytes + (workers - 1) * FURTHER_WORKER_BYTES +
-           workers * fit->setup.backend->overhead_bytes(&fit->demand.workload, fit->setup.threads);
+           workers * each;
 }
 
 static struct fit weigh(const struct budget *budget, struct setup setup, struct demand demand)

@@ -141,7 +141,7 @@ static void spread_parts(const struct division *division)
     }
 }
 
-static void sum_floats(struct pipeline *pipeline, struct location location, int64_t count)
+void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count)
 {
     if (pipeline_peers(pipeline).count == 1 || !count)
         return;
@@ -150,22 +150,6 @@ static void sum_floats(struct pipeline *pipeline, struct location location, int6
     sum_parts(&division, location, division.starts[division.rank], false);
     begin_exchange(pipeline, division.starts[division.parts]);
     spread_parts(&division);
-}
-
-void collective_sum_matrix(struct pipeline *pipeline, struct matrix matrix)
-{
-    sum_floats(pipeline, (struct location){.device = matrix.data}, matrix.rows * matrix.stride);
-}
-
-/* The host's diagonal is summed as the device's is, so the two stay equal. */
-void collective_sum_hessian(struct pipeline *pipeline, struct hessian *hessian)
-{
-    double tokens = (double)hessian->tokens;
-    collective_sum_numbers(pipeline, &tokens, 1);
-    hessian->tokens = (int64_t)tokens;
-    collective_sum_matrix(pipeline, hessian->sums);
-    sum_floats(pipeline, (struct location){.host = (char *)hessian->diagonal},
-               hessian->sums.columns);
 }
 
 static struct division divide_by_token(struct pipeline *pipeline, struct location pooled,

@@ -7,7 +7,7 @@
 #define QUENCH_PIPELINE_COLLECTIVE_H
 
 #include "engine/pipeline/pipeline.h"
-#include "engine/quant/hessian.h"
+
 #include "engine/worker/location.h"
 
 /* Of each of a worker's two boxes. */
@@ -20,8 +20,7 @@ void collective_pass(struct pipeline *pipeline, int from, int to, void *data, in
 
 /* Each partner is left with the sums. */
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count);
-void collective_sum_matrix(struct pipeline *pipeline, struct matrix matrix);
-void collective_sum_hessian(struct pipeline *pipeline, struct hessian *hessian);
+void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count);
 
 /* `pooled` has a row for each of the team's tokens. Fills in those of the others from theirs. */
 void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes);

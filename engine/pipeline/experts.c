@@ -1,270 +1,183 @@
 #include "engine/pipeline/experts.h"
 
-#include <stddef.h>
+#include <stdlib.h>
 
 #include "engine/pipeline/balancer.h"
-#include "engine/pipeline/dispatch.h"
-#include "engine/pipeline/passes.h"
+#include "engine/pipeline/collective.h"
 
-struct block_of_experts {
-    struct dispatch dispatch;
-    struct pipeline *pipeline;
-    struct lot *lots; /* by expert */
-    /* Room for as many entries as there are tokens, which a squad's selections share: */
-    int32_t *tokens;
-    float *gates, *shares;
+struct expert_job {
+    int expert, worker;
+    int64_t tokens;
+    double cost;
 };
 
-/* A token's experts share its drift in proportion to their gates squared. */
-static void share_drift(const struct dispatch *dispatch, const struct routed *routed,
-                        const struct selection *selection)
-{
-    int active = dispatch->routing->active_count;
-    for (int64_t i = 0; i < selection->count; i++) {
-        int64_t token = selection->tokens[i];
-        float shared = dispatch->layer->dense.down == NONE ? 0 : routed->shared_gates[token];
-        float sum = shared * shared;
-        for (int64_t at = token * active; at < (token + 1) * active; at++)
-            sum += routed->choices[at].gate * routed->choices[at].gate;
-        selection->shares[i] = sum > 0 ? selection->gates[i] * selection->gates[i] / sum : 0;
-    }
-}
+struct block {
+    struct moe moe;
+    struct pipeline *pipeline;
+    const struct layer_hooks *hooks;
 
-static void select_token(struct selection *selection, int64_t token, float gate)
-{
-    selection->tokens[selection->count] = (int32_t)token;
-    selection->gates[selection->count++] = gate;
-}
+    struct expert_job *jobs; /* by expert */
+    /* An entry for each token, which the experts that go together share: */
+    int32_t *rows;
+    float *gates;
+};
 
-static double effective_tokens(const float *gates, int64_t count)
+/* The shared expert, NONE, is run by the whole team, each worker with its own tokens. */
+static void run_together(const struct block *block, struct arenas arenas, const int *experts,
+                         int count)
 {
-    double squares = 0, fourths = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double square = (double)gates[i] * gates[i];
-        squares += square;
-        fourths += square * square;
-    }
-    return fourths > 0 ? squares * squares / fourths : 0;
-}
-
-/* The shared expert, NONE, is crossed by the whole team, each worker with its own tokens. */
-static const struct routed *input_of(const struct dispatch *dispatch, int expert)
-{
-    return expert == NONE ? &dispatch->own : &dispatch->all;
-}
-
-/* How many of the run's tokens, from its first on, are still in the walk. */
-static int64_t live_rows(const struct block_of_experts *block, const struct routed *routed)
-{
-    if (!block->pipeline->openers_retired)
-        return routed->normed.rows;
-    int64_t live = pipeline_text_tokens(block->pipeline) - routed->normed.first_token;
-    return max64(min64(live, routed->normed.rows), 0);
-}
-
-static int64_t count_openers(const struct pipeline *pipeline, const struct selection *selection)
-{
-    if (!selection->routed)
-        return pipeline_live_openers(pipeline);
-    int64_t count = 0;
-    for (int64_t i = 0; i < selection->count; i++)
-        count +=
-            selection->normed->first_token + selection->tokens[i] >= pipeline_text_tokens(pipeline);
-    return count;
-}
-
-/* `taken` entries of the block's room belong to other selections. */
-static struct selection select_tokens(const struct block_of_experts *block, int expert,
-                                      int64_t taken)
-{
-    const struct dispatch *dispatch = &block->dispatch;
-    const struct routed *routed = input_of(dispatch, expert);
-    int64_t tokens = live_rows(block, routed), active = dispatch->routing->active_count;
-    struct selection selection = {.normed = &routed->normed,
-                                  .sums = &routed->sums,
-                                  .routed = expert != NONE,
-                                  .drift = &routed->drift};
-    selection.prior = selection.routed && dispatch->has_prior ? &dispatch->prior : NULL;
-    if (pipeline_counting(block->pipeline)) {
-        selection.count =
-            selection.routed ? tokens * active / dispatch->routing->expert_count : tokens;
-        return selection;
-    }
-    selection.tokens = block->tokens + taken;
-    selection.gates = block->gates + taken;
-    for (int64_t token = 0; !selection.routed && token < tokens; token++)
-        select_token(&selection, token, routed->shared_gates[token]);
-    for (int64_t i = 0; selection.routed && i < tokens * active; i++)
-        if (routed->choices[i].expert == expert)
-            select_token(&selection, i / active, routed->choices[i].gate);
-    selection.effective_tokens =
-        selection.routed
-            ? effective_tokens(selection.gates, selection.count)
-            : effective_tokens(dispatch->all.shared_gates, live_rows(block, &dispatch->all));
-    selection.openers = count_openers(block->pipeline, &selection);
-    if (dispatch->model_state->reference) {
-        selection.shares = block->shares + taken;
-        share_drift(dispatch, routed, &selection);
-    }
-    return selection;
-}
-
-static void cross_squad(const struct block_of_experts *block, struct arenas arenas,
-                        const int *experts, int count)
-{
-    struct model_state *model_state = block->dispatch.model_state;
-    const struct decoder_layer *layer = block->dispatch.layer;
+    const struct moe *moe = &block->moe;
+    struct expert_tokens tokens[MOST_BATCHED];
+    struct pass passes[MOST_BATCHED];
     if (block->pipeline->worker.status != QUENCH_OK)
         return;
-    struct branch branches[MOST_BATCHED];
-    struct selection selections[MOST_BATCHED], mirrored[MOST_BATCHED];
-    struct crossing squad[MOST_BATCHED], mirrors[MOST_BATCHED];
-    for (int64_t i = 0, taken = 0; i < count; taken += selections[i++].count) {
-        branches[i] =
-            branch_of_mlp(model_state->forward.model, layer,
-                          experts[i] == NONE ? &layer->dense : &layer->experts[experts[i]]);
-        mirrored[i] = selections[i] = select_tokens(block, experts[i], taken);
-        mirrored[i].normed = &input_of(&block->dispatch, experts[i])->reference_normed;
-        mirrors[i] = (struct crossing){model_state->reference, &branches[i], &mirrored[i], NULL};
-        squad[i] = (struct crossing){model_state, &branches[i], &selections[i],
-                                     model_state->reference ? &mirrors[i] : NULL};
+    for (int64_t i = 0, taken = 0; i < count; taken += tokens[i++].count) {
+        tokens[i] = (struct expert_tokens){experts[i] == NONE ? &moe->own : &moe->all,
+                                           block->rows + taken, .gates = block->gates + taken};
+        moe_select(moe, experts[i], 0, moe_live_rows(moe, tokens[i].all), &tokens[i]);
+        passes[i] = (struct pass){moe->pass.model, sublayer_expert(&moe->pass.sublayer, experts[i]),
+                                  &tokens[i]};
     }
     block->pipeline->position.expert = experts[0];
-    passes_cross_squad(squad, count, arenas);
+    stages_run(passes, count, arenas, block->hooks, 0, passes->sublayer.op_count);
     block->pipeline->position.expert = NONE;
 }
 
-static bool need_the_same(const struct dispatch *dispatch, int one, int other)
+static bool need_the_same(const struct block *block, int one, int other)
 {
-    const struct conversion *conversion = dispatch->model_state->conversion;
-    const struct feed_forward *experts = dispatch->layer->experts, *a = &experts[one],
-                              *b = &experts[other];
-    return conversion_pending(conversion, a->gate) == conversion_pending(conversion, b->gate) &&
-           conversion_pending(conversion, a->up) == conversion_pending(conversion, b->up) &&
-           conversion_pending(conversion, a->down) == conversion_pending(conversion, b->down) &&
-           conversion_pending(conversion, a->gate_up) == conversion_pending(conversion, b->gate_up);
+    const struct layer_hooks *hooks = block->hooks;
+    int first = block->moe.pass.sublayer.first_expert_module,
+        each = block->moe.pass.sublayer.modules_in_expert;
+    for (int i = 0; hooks && i < each; i++)
+        if (hooks->pending(hooks->context, first + one * each + i) !=
+            hooks->pending(hooks->context, first + other * each + i))
+            return false;
+    return true;
 }
 
-static int largest_squad(const struct block_of_experts *block)
+static int most_together(const struct block *block)
 {
     return (int)min64(max64(block->pipeline->setup.strategy.batch, 1),
-                      block->dispatch.routing->expert_count);
+                      block->moe.routing->expert_count);
 }
 
-/* A full squad stands for each run of like experts. This keeps a plan to milliseconds. */
-static void count_routed(const struct block_of_experts *block, struct arenas arenas, int first)
+static void between_experts(const struct block *block, int done)
 {
-    const struct dispatch *dispatch = &block->dispatch;
-    int workers = dispatch->pooled ? block->pipeline->team->size : 1, size = largest_squad(block);
-    for (int end = first; first < dispatch->routing->expert_count; first = end) {
+    if (block->hooks)
+        block->hooks->between_experts(block->hooks->context, &block->moe, done);
+}
+
+/* One full set stands for each run of like experts. This keeps a plan to milliseconds. */
+static void count_routed(const struct block *block, struct arenas arenas, int first)
+{
+    int workers = block->moe.pooled ? block->pipeline->team->size : 1, size = most_together(block);
+    for (int end = first; first < block->moe.routing->expert_count; first = end) {
         int experts[MOST_BATCHED];
         for (int i = 0; i < MOST_BATCHED; i++)
             experts[i] = first;
-        while (end < dispatch->routing->expert_count && need_the_same(dispatch, first, end))
+        while (end < block->moe.routing->expert_count && need_the_same(block, first, end))
             end++;
         block->pipeline->repeats = (double)(end - first) / (workers * size);
-        cross_squad(block, arenas, experts, size);
+        run_together(block, arenas, experts, size);
     }
     block->pipeline->repeats = 1;
+    between_experts(block, first);
 }
 
-static void deal(const struct block_of_experts *block)
+static int by_expert(const void *left, const void *right)
 {
-    const struct dispatch *dispatch = &block->dispatch;
-    const struct team *team = block->pipeline->team;
-    for (int i = 0; i < dispatch->routing->expert_count; i++)
-        block->lots[i] = (struct lot){.expert = i, .worker = team->rank};
-    for (int64_t i = 0; i < live_rows(block, &dispatch->all) * dispatch->routing->active_count; i++)
-        block->lots[dispatch->all.choices[i].expert].tokens++;
-    if (dispatch->pooled)
-        deal_experts(dispatch->model_state->conversion, dispatch->layer, block->lots, team->size);
+    return ((const struct expert_job *)left)->expert - ((const struct expert_job *)right)->expert;
+}
+
+static int costliest_first(const void *left, const void *right)
+{
+    const struct expert_job *a = left, *b = right;
+    return a->cost != b->cost ? (a->cost < b->cost ? 1 : -1) : by_expert(a, b);
+}
+
+/* Finished experts count too, so that a resumed run sums outputs in an unbroken one's order. */
+static void assign_jobs(const struct block *block)
+{
+    const struct moe *moe = &block->moe;
+    struct expert_job *jobs = block->jobs;
+    int count = moe->routing->expert_count;
+    for (int i = 0; i < count; i++)
+        jobs[i] = (struct expert_job){.expert = i, .worker = block->pipeline->team->rank};
+    for (int64_t i = 0; i < moe_live_rows(moe, &moe->all) * moe->routing->active_count; i++)
+        jobs[moe->all.choices[i].expert].tokens++;
+    if (!moe->pooled)
+        return;
+    for (int i = 0; i < count; i++) {
+        struct sublayer expert = sublayer_expert(&moe->pass.sublayer, i);
+        for (struct stage stage = {0}; sublayer_next_stage(&expert, &stage);)
+            jobs[i].cost +=
+                block->hooks->cost(block->hooks->context, &stage, (double)jobs[i].tokens);
+    }
+    struct balancer balancer = {.workers = block->pipeline->team->size};
+    qsort(jobs, (size_t)count, sizeof *jobs, costliest_first);
+    for (int i = 0; i < count; i++)
+        jobs[i].worker = balancer_give(&balancer, jobs[i].cost);
+    qsort(jobs, (size_t)count, sizeof *jobs, by_expert);
 }
 
 /* This worker's next experts, from *next on, as many as can go together. 0 after the last. */
-static int form_squad(const struct block_of_experts *block, int *next, int *experts)
+static int take_experts(const struct block *block, int *next, int *experts)
 {
-    const struct dispatch *dispatch = &block->dispatch;
     int count = 0;
     int64_t tokens = 0;
-    for (; *next < dispatch->routing->expert_count && count < largest_squad(block); ++*next) {
-        const struct lot *lot = &block->lots[*next];
-        if (lot->worker != block->pipeline->team->rank)
+    for (; *next < block->moe.routing->expert_count && count < most_together(block); ++*next) {
+        const struct expert_job *job = &block->jobs[*next];
+        if (job->worker != block->pipeline->team->rank)
             continue;
-        tokens += lot->tokens;
+        tokens += job->tokens;
         if (count &&
-            (tokens > dispatch->all.normed.rows || !need_the_same(dispatch, experts[0], *next)))
+            (tokens > block->moe.all.input.rows || !need_the_same(block, experts[0], *next)))
             break;
         experts[count++] = *next;
     }
     return count;
 }
 
-/* A team's workers are never all between the same two experts, so only one alone offers these. */
-static void offer(const struct dispatch *dispatch, struct snapshot *snapshot, int experts_done)
+static void run_routed(const struct block *block, struct arenas arenas, int first)
 {
-    snapshot->waypoint.expert = experts_done;
-    if (dispatch->has_prior && !dispatch->pooled)
-        conversion_offer(dispatch->model_state->conversion, snapshot);
-}
-
-static void cross_routed(const struct block_of_experts *block, struct arenas arenas, int first,
-                         struct snapshot *snapshot)
-{
-    const struct dispatch *dispatch = &block->dispatch;
+    const struct moe *moe = &block->moe;
     struct pipeline *pipeline = block->pipeline;
-    dispatch_clear_sums(dispatch);
-    pipeline->independent = dispatch->pooled;
+    if (moe->pooled)
+        activations_clear(&moe->all.sums);
+    pipeline->independent = moe->pooled;
     if (pipeline_counting(pipeline)) {
         count_routed(block, arenas, first);
-        offer(dispatch, snapshot, first);
     } else if (worker_ready(&pipeline->worker)) {
         int experts[MOST_BATCHED];
-        deal(block);
-        for (int next = first, count; (count = form_squad(block, &next, experts));) {
-            cross_squad(block, arenas, experts, count);
-            offer(dispatch, snapshot, next);
+        assign_jobs(block);
+        for (int next = first, count; (count = take_experts(block, &next, experts));) {
+            run_together(block, arenas, experts, count);
+            between_experts(block, next);
         }
     }
     pipeline->independent = false;
-    dispatch_collect_sums(dispatch);
+    if (moe->pooled)
+        collective_add_rows(pipeline, activations_location(&moe->all.sums),
+                            activations_location(&moe->own.sums),
+                            activations_row_bytes(&moe->own.sums));
 }
 
-static bool needs_prior(const struct model_state *model_state, const struct decoder_layer *layer)
+void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks)
 {
-    const struct conversion *conversion = model_state->conversion;
-    for (int i = 0; conversion && i < model_state->forward.decoder->routing.expert_count; i++) {
-        const struct feed_forward *expert = &layer->experts[i];
-        if (conversion_pending(conversion, expert->gate) ||
-            conversion_pending(conversion, expert->up) ||
-            conversion_pending(conversion, expert->gate_up))
-            return true;
-    }
-    return false;
-}
+    struct pipeline *pipeline = pass->model->pipeline;
+    struct block block = {moe_open(pass, &arenas, hooks && pipeline->team->size > 1), pipeline,
+                          .hooks = hooks};
+    const struct moe *moe = &block.moe;
 
-void experts_cross(struct model_state *model_state, struct arenas arenas, int half)
-{
-    struct conversion *conversion = model_state->conversion;
-    const struct decoder *decoder = model_state->forward.decoder;
-    const struct decoder_layer *layer = &decoder->layers[half / 2];
-    int first = conversion && conversion->start.half == half ? conversion->start.expert : 0;
-    struct block_of_experts block = {
-        dispatch_open(model_state, &arenas, half / 2, first > 0 || needs_prior(model_state, layer)),
-        .pipeline = model_state->pipeline};
-    int64_t tokens = block.dispatch.all.normed.rows;
-    block.lots = ARENAS_HOST(&arenas, struct lot, decoder->routing.expert_count);
-    block.tokens = ARENAS_HOST(&arenas, int32_t, tokens);
-    block.gates = ARENAS_HOST(&arenas, float, tokens);
-    block.shares = ARENAS_HOST(&arenas, float, model_state->reference ? tokens : 0);
-
-    struct snapshot snapshot = dispatch_snapshot(&block.dispatch, half);
-    if (first > 0)
-        conversion_restore(conversion, &snapshot);
-    else
-        dispatch_route(&block.dispatch, arenas);
-    if (first == 0 && model_state->reference)
-        experts_cross(model_state->reference, arenas, half);
-    cross_routed(&block, arenas, first, &snapshot);
-    if (layer->dense.down != NONE)
-        cross_squad(&block, arenas, &(int){NONE}, 1);
+    block.jobs = ARENAS_HOST(&arenas, struct expert_job, moe->routing->expert_count);
+    block.rows = ARENAS_HOST(&arenas, int32_t, moe->all.input.rows);
+    block.gates = ARENAS_HOST(&arenas, float, moe->all.input.rows);
+    if (moe->op->state != STATE_RESIDUAL)
+        activations_clear(&moe->own.sums);
+    if (!hooks)
+        moe_route(moe, arenas, (struct input_observer){0});
+    int first = hooks ? hooks->route(hooks->context, moe, &arenas) : 0;
+    run_routed(&block, arenas, first);
+    if (pass->sublayer.shared)
+        run_together(&block, arenas, &(int){NONE}, 1);
 }

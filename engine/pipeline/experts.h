@@ -1,14 +1,14 @@
 /*
- * A mixture-of-experts block. One pass by token routes, and keeps the block's normed input. Then
- * each expert in turn gathers its tokens from that, is quantized, and adds its output to the
- * states. So one expert's weights and Hessian are alive at a time, however many there are, or
- * a few on a card that has room to sweep them at once. A team deals its experts out.
+ * The experts of a block. After routing, each in turn gathers its tokens, goes through its stages,
+ * and adds its output to a state. So one expert's weights and Hessian are alive at a time, however
+ * many there are, or a few on a card that can sweep them at once. A team divides its experts.
  */
 #ifndef QUENCH_PIPELINE_EXPERTS_H
 #define QUENCH_PIPELINE_EXPERTS_H
 
-#include "engine/pipeline/model_state.h"
+#include "engine/pipeline/stages.h"
 
-void experts_cross(struct model_state *model_state, struct arenas arenas, int half);
+/* `pass` is that of a sublayer with OP_EXPERTS. `hooks` is optional. */
+void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks);
 
 #endif

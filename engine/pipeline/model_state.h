@@ -1,29 +1,21 @@
-/* A track is one model's weights and its hidden states, on their way through the layers. */
+/* One model's weights, and all that passes between its sublayers for each token. */
 #ifndef QUENCH_PIPELINE_MODEL_STATE_H
 #define QUENCH_PIPELINE_MODEL_STATE_H
 
-#include "engine/pipeline/activations.h"
-
-struct conversion;
-struct similarity;
+#include "engine/pipeline/snapshot.h"
 
 struct model_state {
     struct pipeline *pipeline;
+    const struct decoder *decoder;
     struct forward forward;
-    struct activations states;     /* f32 [tokens, hidden] */
-    struct conversion *conversion; /* if set, its modules are quantized as the track meets them */
-    struct model_state *reference; /* the original model's, which goes along; optional */
-    const struct similarity *similarity; /* with a conversion: it goes into snapshots */
+    struct activations states[DECODER_MAX_STATES]; /* as the decoder lists them */
+    float *peak; /* optional, on the host: raised by what joins the states; see peak.h */
 };
 
 struct model_state model_state_open(struct pipeline *pipeline, struct arenas *arenas,
                                     struct weight_source source);
-/* Sets the states to the samples' embeddings. */
-void model_state_embed(struct model_state *model_state, struct arenas arenas);
-
-/* Half 2n is layer n's attention, and half 2n + 1 its feed-forward block. */
-void model_state_advance(struct model_state *model_state, struct arenas arenas, int half);
-/* From the embedding to the end of the last layer. */
-void model_state_run(struct model_state *model_state, struct arenas arenas);
+/* The same model over `count` of its tokens. */
+struct model_state model_state_part(const struct model_state *model, int64_t first, int64_t count);
+void model_state_add_to_snapshot(const struct model_state *model, struct snapshot *snapshot);
 
 #endif

@@ -7,16 +7,17 @@ static const double FLOPS_PER_VALUE = 40;
 static const double WEIGHTS_PER_SECOND = 6e8;
 static const double DISK_BYTES_PER_SECOND = 1e9;
 
-struct cost phase_forward_cost(struct forward *forward, int64_t tokens)
+struct cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
 {
-    struct token_cost token_cost = forward->token_cost;
-    forward->token_cost = (struct token_cost){0};
-    double blocks = (double)divide_up(tokens, forward->capacity);
+    struct token_cost each = pipeline->worker.cost;
+    pipeline->worker.cost = (struct token_cost){0};
+    double batches = (double)divide_up(tokens, pipeline->capacity);
     return (struct cost){
-        .product_flops = token_cost.flops_per_token * (double)tokens,
-        .values = token_cost.values_per_token * (double)tokens,
-        .weights = token_cost.weights_once + token_cost.weights_per_block * blocks,
-        .disk_bytes = token_cost.disk_bytes_per_token * (double)tokens,
+        .product_flops = each.flops_per_token * (double)tokens,
+        .host_flops = each.host_flops_per_token * (double)tokens,
+        .values = each.values_per_token * (double)tokens,
+        .weights = each.weights_once + each.weights_per_batch * batches,
+        .disk_bytes = each.disk_bytes_per_token * (double)tokens,
     };
 }
 
@@ -25,6 +26,8 @@ static double seconds_of(const struct setup *setup, struct cost cost)
     struct device_speed speed = setup->backend->speed();
     double computing = cost.product_flops / speed.product_flops +
                        (cost.solver_flops + FLOPS_PER_VALUE * cost.values) / speed.solver_flops;
+    if (cost.host_flops > 0)
+        computing += cost.host_flops / cpu_backend.speed().product_flops;
     return computing / setup->threads + cost.weights / WEIGHTS_PER_SECOND +
            cost.disk_bytes / DISK_BYTES_PER_SECOND;
 }

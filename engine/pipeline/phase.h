@@ -6,13 +6,14 @@
 
 struct cost {
     double product_flops, solver_flops;
-    double values;  /* that go through element-wise kernels */
-    double weights; /* that are read and decoded, or packed and written */
+    double host_flops; /* of operations that the backend lacks */
+    double values;     /* that go through element-wise kernels */
+    double weights;    /* that are read and decoded, or packed and written */
     double disk_bytes;
 };
 
-/* What the parts opened on `forward` since the last call will cost over `tokens`. */
-struct cost phase_forward_cost(struct forward *forward, int64_t tokens);
+/* What the operations opened since the last call will cost over `tokens`. */
+struct cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens);
 /* Call when all of the phase's buffers have been taken from `arenas`. */
 void phase_begin(struct pipeline *pipeline, const struct arenas *arenas, const char *name,
                  struct cost cost);

@@ -7,10 +7,10 @@
 #include "engine/pipeline/phase.h"
 #include "kernels/proof/proof.h"
 
-/* Enough for products to run at full speed. Sums are taken by block, so no budget may change it. */
-enum { BLOCK_TOKENS = 2048 };
+/* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
+enum { BATCH_TOKENS = 2048 };
 
-/* Room in f32 for any one row or bias of the model, and for a word for each token of a block. */
+/* Room in f32 for any one row or bias of the model, and for a word for each token of a batch. */
 static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
 {
     int64_t widest = capacity + 1;
@@ -29,14 +29,15 @@ static struct pipeline pipeline_start(const struct setup *setup, struct team *te
         .setup = *setup,
         .team = team,
         .partition.all_tokens = setup->tokens,
-        .capacity = min64(setup->tokens, max64(BLOCK_TOKENS, setup->longest)),
+        .capacity = min64(setup->tokens, max64(BATCH_TOKENS, setup->longest)),
         .position = {team->rank, .layer = NONE, .expert = NONE, .phase = "starting"},
         .demand.worst_layer = NONE,
         .repeats = 1,
     };
     pipeline.setup.tokens = partition_most_tokens(setup->tokens, setup->longest, team->size);
-    pipeline.worker.error = error;
-    pipeline.worker.workload.tokens = pipeline.capacity;
+    pipeline.worker = pipeline.host =
+        (struct worker){.workload.tokens = pipeline.capacity, .error = error};
+    pipeline.worker.lacks = setup->backend->lacks;
     return pipeline;
 }
 
@@ -46,6 +47,12 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, struct task ta
     worker->staging_bytes = staging_bytes(pipeline->setup.model, pipeline->capacity);
     worker->host_staging = arenas_host(&arenas, worker->staging_bytes);
     worker->staging = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, worker->staging_bytes);
+    if (worker->lacks) {
+        worker->host = &pipeline->host;
+        worker->host->staging_bytes = worker->staging_bytes;
+        worker->host->host_staging = worker->host_staging;
+        worker->host->staging.address = (uintptr_t)arenas_host(&arenas, worker->staging_bytes);
+    }
     if (pipeline->team->size > 1) {
         pipeline->outbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
         pipeline->inbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
@@ -65,6 +72,8 @@ struct demand pipeline_count(const struct setup *setup, struct task task,
         memset(layers, 0, (size_t)setup->model->info.layer_count * sizeof *layers);
     walk(&pipeline, (struct arenas){.worker = &pipeline.worker}, task);
     pipeline.demand.workload = pipeline.worker.workload;
+    pipeline.demand.host_workload = pipeline.host.workload;
+    pipeline.demand.ran_on_host = pipeline.worker.ran_on_host;
     return pipeline.demand;
 }
 
@@ -76,7 +85,9 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
     int64_t workspace_bytes = setup->backend->workspace_bytes(&demand->workload, setup->threads);
     int64_t device_bytes = demand->device_bytes + workspace_bytes;
     struct buffer memory = {0};
-    void *host = aligned_alloc(ARENA_ALIGNMENT, (size_t)demand->host_bytes);
+    int64_t host_workspace_bytes = demand_host_workspace(demand, setup);
+    char *host =
+        aligned_alloc(ARENA_ALIGNMENT, (size_t)(demand->host_bytes + host_workspace_bytes));
     if (!host) {
         worker->status = FAIL_MEMORY(worker->error);
         return;
@@ -85,7 +96,11 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
     bool allocated = worker->status == QUENCH_OK;
     if (collective_wait(pipeline)) {
         worker->device_limit = demand->device_bytes;
-        worker->host_limit = demand->host_bytes;
+        worker->host_limit = pipeline->host.device_limit = demand->host_bytes;
+        if (pipeline->host.device)
+            pipeline->host.device->set_workspace(
+                pipeline->host.device, (struct buffer){(uintptr_t)(host + demand->host_bytes)},
+                host_workspace_bytes);
         device->set_workspace(device, buffer_at(memory, demand->device_bytes), workspace_bytes);
         walk(pipeline,
              (struct arenas){worker, .device.start = memory.address, .host.start = (uintptr_t)host},
@@ -125,10 +140,13 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
     WORKER_DO(worker, proof_require(setup->backend, card, error));
     WORKER_DO(worker, setup->backend->open(card, setup->threads, &worker->device, error));
     bool opened = worker->status == QUENCH_OK;
+    if (engagement->demand.ran_on_host)
+        WORKER_DO(worker, cpu_backend.open(0, setup->threads, &pipeline.host.device, error));
     if (engagement->demand.scratch_bytes) {
         WORKER_DO(worker,
                   file_open(&pipeline.scratch, engagement->scratch_folder, FILE_SCRATCH, error));
-        /* Whole streams are copied, with rows of retired openers that were never written. */
+        /* Activations are copied whole, with the rows of dropped sink samples that were never
+         * written. */
         WORKER_DO(worker, file_resize(&pipeline.scratch, engagement->demand.scratch_bytes, error));
     }
     if (worker->status == QUENCH_OK)
@@ -138,6 +156,8 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
     partition_close(&pipeline.partition);
     if (opened)
         worker->device->close(worker->device);
+    if (pipeline.host.device)
+        pipeline.host.device->close(pipeline.host.device);
     return status;
 }
 
@@ -168,12 +188,12 @@ enum quench_status pipeline_run(const struct engagement *engagement, struct task
     return commission.status;
 }
 
-bool pipeline_next_block(struct pipeline *pipeline, struct block *block)
+bool pipeline_next_batch(struct pipeline *pipeline, struct batch *batch)
 {
     if (!worker_ready(&pipeline->worker))
         return false;
     const struct samples *samples = pipeline->samples;
-    const int64_t *starts = block->starts ? block->starts + block->samples : samples->starts;
+    const int64_t *starts = batch->starts ? batch->starts + batch->samples : samples->starts;
     int64_t left = samples->count - (starts - samples->starts), count = 0;
     int64_t end = starts[0] + pipeline->capacity;
     if (pipeline->setup.openers) {
@@ -182,6 +202,7 @@ bool pipeline_next_block(struct pipeline *pipeline, struct block *block)
     }
     while (count < left && starts[count + 1] <= end)
         count++;
-    *block = (struct block){starts, count};
+    *batch = (struct batch){starts[0], starts[count] - starts[0], starts, count,
+                            .ids = samples->ids + starts[0]};
     return count > 0 && phase_step(pipeline, starts[0], pipeline->setup.tokens);
 }

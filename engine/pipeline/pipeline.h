@@ -41,11 +41,21 @@ static inline int setup_workers_here(const struct setup *setup)
 struct demand {
     int64_t device_bytes, host_bytes, scratch_bytes;
     int64_t hessian_bytes, snapshot_bytes;
-    struct workload workload;
+    struct workload workload, host_workload;
+    uint64_t ran_on_host; /* as in struct worker */
     double seconds;
     int worst_layer;
     struct quench_memory worst; /* on the device */
 };
+
+/* Of the CPU, where it runs operations that the backend lacks. */
+static inline int64_t demand_host_workspace(const struct demand *demand, const struct setup *setup)
+{
+    return demand->ran_on_host
+               ? round_up(cpu_backend.workspace_bytes(&demand->host_workload, setup->threads),
+                          ARENA_ALIGNMENT)
+               : 0;
+}
 
 struct pipeline;
 
@@ -71,12 +81,12 @@ struct monitor {
 
 struct pipeline {
     struct setup setup; /* its tokens are this worker's; while counting, the most that any has */
-    struct worker worker;
+    struct worker worker, host; /* the latter: see struct worker */
     struct team *team;
     struct partition partition;
     bool independent;     /* each worker is at work of its own, so none has partners */
     void *outbox, *inbox; /* on the host, for a team's collectives */
-    int64_t capacity;     /* tokens in the largest block */
+    int64_t capacity;     /* tokens in the largest batch */
     struct position position;
     double phase_start, phase_seconds;
 
@@ -136,9 +146,9 @@ static inline struct peers pipeline_peers(const struct pipeline *pipeline)
 }
 
 /*
- * Moves `block`, which starts as {0}, on to the next one. False at the end, or on failure. Openers
- * have blocks of their own, since a drift is measured against the others in its block.
+ * Moves `batch`, which starts as {0}, on to the next one. False at the end, or on failure. Sink
+ * samples have batches of their own, since a residual's error is held against the batch's median.
  */
-bool pipeline_next_block(struct pipeline *pipeline, struct block *block);
+bool pipeline_next_batch(struct pipeline *pipeline, struct batch *batch);
 
 #endif

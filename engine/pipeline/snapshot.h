@@ -8,10 +8,9 @@
 
 #include "engine/pipeline/activations.h"
 
-/* The start of a half layer (see model_state_advance), or the point in it after that many experts.
- */
+/* The start of a sublayer, or the point in it after that many experts. */
 struct waypoint {
-    int half, expert;
+    int sublayer, expert;
 };
 
 /* Of its bytes, this worker holds one stretch. */
@@ -21,7 +20,7 @@ struct snapshot_part {
     struct location held;
 };
 
-enum { SNAPSHOT_MAX_PARTS = 14 };
+enum { SNAPSHOT_MAX_PARTS = 2 * DECODER_MAX_STATES + 12 };
 
 struct snapshot {
     struct pipeline *pipeline;

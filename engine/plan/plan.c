@@ -4,6 +4,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
+#include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
 #include "engine/quant/hessian.h"
 #include "engine/text/openers.h"
@@ -153,6 +154,10 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_error *er
         budget->held_bytes += openers * OPENER_BYTES;
         plan_forecast(plan, tokens, samples->length, openers);
     }
+    uint64_t on_host = plan->fit.demand.ran_on_host;
+    for (const char *name; (name = op_name_needing(&on_host));)
+        notes_add(&plan->notes, QUENCH_NOTE, "%s has no kernel for %s, so that runs on the CPU",
+                  plan->fit.setup.backend->name, name);
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
         !resolution->container->bare_files)
         notes_add(&plan->notes, QUENCH_WARNING,

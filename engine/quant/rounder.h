@@ -23,8 +23,9 @@ struct rounding {
 
 /* Sums over tiles, on the calibration inputs X if there are any, else with X the identity. */
 struct loss {
-    double lost;  /* |(W - Q) X|^2 */
-    double whole; /* |W X|^2 */
+    double lost;              /* |(W - Q) X|^2 */
+    double whole;             /* |W X|^2 */
+    double lp_lost, lp_whole; /* HQQ only: the sums of |W - Q| and |W| to LP_POWER */
 };
 
 struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns,

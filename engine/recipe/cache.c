@@ -14,17 +14,12 @@ static double tokens_held(int64_t context, int64_t window)
     return (double)(window > 0 ? min64(context, window) : context);
 }
 
-/* Latent attention caches what kv_a gives: the latent and one rotated key for all heads. */
 static double decoder_values(const struct quench_model *model, int64_t context)
 {
-    const struct decoder *decoder = model->decoder;
     double values = 0;
-    for (int i = 0; i < decoder->layer_count; i++) {
-        const struct attention *attention = &decoder->layers[i].attention;
-        double width = attention->kv_a != NONE
-                           ? (double)model->modules[attention->kv_a].about.rows
-                           : (double)decoder->kv_heads * (decoder->head_size + decoder->value_size);
-        values += width * tokens_held(context, attention->window);
+    for (int i = 0; i < model->decoder->layer_count; i++) {
+        const struct attention *attention = decoder_attention(model->decoder, i);
+        values += (double)attention->cached * tokens_held(context, attention->window);
     }
     return values;
 }

@@ -7,8 +7,9 @@
 
 #include "engine/convert/conversion.h"
 
-/* Room for a squad's modules, so that none is put out while it is being written. */
-enum { MIRROR_SLOTS = MOST_BATCHED * STAGE_MAX_MODULES };
+/* MOST_BATCHED modules are written at once. The rest spare fetching those that were just written.
+ */
+enum { MIRROR_SLOTS = 3 * MOST_BATCHED };
 
 /* {0} is a closed one. */
 struct mirror {

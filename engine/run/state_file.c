@@ -10,7 +10,7 @@
 #include "engine/run/salvage.h"
 
 /* Change this with the header or the parts of any snapshot. Other versions are then passed over. */
-static const uint64_t FORMAT = UINT64_C(0x33746174736e6571); /* "qenstat3" */
+static const uint64_t FORMAT = UINT64_C(0x34746174736e6571); /* "qenstat4" */
 static const double GUESSED_BYTES_PER_SECOND = 5e8;
 static const double LEAST_SECONDS_BETWEEN = 5;
 
@@ -39,22 +39,6 @@ static enum quench_status checksum_of(const struct sitting *sitting, const struc
                             error);
 }
 
-static bool precedes_pending_work(const struct sitting *sitting, struct waypoint waypoint)
-{
-    const struct conversion *conversion = &sitting->conversion;
-    for (int i = 0; i < sitting->model->info.module_count; i++) {
-        if (!conversion_pending(conversion, i) || !conversion_calibrates(conversion, i))
-            continue;
-        struct waypoint own = conversion_waypoint(sitting->model, i);
-        if (own.half < waypoint.half || (own.half == waypoint.half && own.expert < waypoint.expert))
-            return false;
-    }
-    for (int layer = 0; layer < waypoint.half / 2 && layer < sitting->run.layer_count; layer++)
-        if (conversion_comparison_pending(conversion, layer))
-            return false;
-    return true;
-}
-
 struct waypoint state_file_waypoint(const struct sitting *sitting)
 {
     struct quench_error ignored;
@@ -65,7 +49,7 @@ struct waypoint state_file_waypoint(const struct sitting *sitting)
         open_file(sitting->partial.folder, "state", FILE_READ, &file, &ignored) == QUENCH_OK &&
         file_read(&file, 0, &header, sizeof header, &ignored) == QUENCH_OK &&
         header.format == FORMAT && header.key == sitting->key &&
-        precedes_pending_work(sitting, header.waypoint) &&
+        conversion_can_start_at(&sitting->conversion, header.waypoint) &&
         checksum_of(sitting, &file, &header, &checksum, &ignored) == QUENCH_OK &&
         checksum == header.checksum;
     file_close(&file);

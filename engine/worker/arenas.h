@@ -1,6 +1,7 @@
 /*
- * The space that a phase lays its buffers out in. It is passed by value: what a function takes
- * from its copy is free again when it returns. Without a device the same calls only count.
+ * Where a phase lays its buffers out: on the device, on the host and in the scratch file. They are
+ * passed by value, so what a function takes from its copy is free again when it returns. Without a
+ * device the same calls only count.
  */
 #ifndef QUENCH_WORKER_ARENAS_H
 #define QUENCH_WORKER_ARENAS_H

@@ -9,10 +9,23 @@
 #include "engine/model/weights.h"
 #include "kernels/kernels.h"
 
+/* The work that the buffers laid out since the last phase stand for, for predicting time. */
+struct token_cost {
+    double flops_per_token, host_flops_per_token;
+    double values_per_token; /* that pass through norms, activations and the like */
+    double disk_bytes_per_token;
+    double weights_once, weights_per_batch;
+};
+
 struct worker {
     struct device *device;    /* NULL while buffers are only being counted */
     struct workload workload; /* raised by whoever lays out buffers for an operation */
+    struct token_cost cost;
     int64_t device_limit, host_limit;
+
+    uint64_t lacks,
+        ran_on_host;     /* OPERATION_BITs: its backend's, and those of them that were used */
+    struct worker *host; /* the CPU, for those; its buffers lie in this worker's host arena */
 
     /* Transfers go through these two, of staging_bytes each. */
     void *host_staging;
@@ -46,7 +59,7 @@ void worker_write_file(struct worker *worker, const struct file *file, int64_t o
                        struct buffer from, int64_t bytes);
 /* to = scale * the rows, of `type`, that wait in the host's staging area. */
 void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);
-/* Each row's squared length, in the host's staging area. It has room for a block's rows. */
+/* Each row's squared length, in the host's staging area. It has room for a batch's rows. */
 float *worker_row_squares(struct worker *worker, struct matrix rows);
 
 #endif

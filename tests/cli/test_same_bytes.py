@@ -70,6 +70,18 @@ def test_a_device_that_the_host_cannot_read(
     assert on_sealed == written(*job, "--device", "cpu")
 
 
+@pytest.mark.parametrize("family", ["deepseek_v3", "gemma3"])
+def test_what_a_backend_lacks_runs_on_the_host(quench, tiny_model, uneven, tmp_path, family):
+    sealed = program.Quench(quench.database, program.tool("quench-sealed"))
+    job, lacking = [tiny_model(family), *uneven, "--device"], {"SEALED_LACKS": "1"}
+    said = sealed("plan", *job, "sealed", env=lacking).stdout
+    assert "sealed has no kernel for attention, so that runs on the CPU" in said
+    assert "no kernel" not in sealed("plan", *job, "sealed").stdout
+    sealed.convert(job[0], tmp_path / "helped", *job[1:], "sealed", env=lacking)
+    quench.convert(job[0], tmp_path / "plain", *job[1:], "cpu")
+    assert digests(tmp_path / "helped") == digests(tmp_path / "plain")
+
+
 def test_shards_do_not_matter(written, synthetic_model, calibration):
     whole, sharded = (written(synthetic_model(shards=n), *calibration()) for n in (1, 3))
     assert whole == sharded

@@ -7,7 +7,7 @@
 
 #include "engine/base/system.h"
 #include "engine/eval/evaluation.h"
-#include "engine/pipeline/head.h"
+#include "engine/pipeline/layers.h"
 #include "engine/pipeline/phase.h"
 
 struct dump {
@@ -40,13 +40,17 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
     const struct dump *dump = context;
     struct model_state model_state = model_state_open(
         pipeline, &arenas, dump->reader ? *reader_weights(dump->reader) : dump->model->weights);
-    model_state_run(&model_state, arenas);
-    struct head head = head_open(&model_state, &arenas);
+    layers_run(&model_state, arenas);
+    struct head head;
+    head_open(&head, &model_state, &arenas);
+    struct matrix input =
+        forward_buffer(&model_state.forward, &arenas, ELEMENT_BF16, head.stage.width);
     phase_begin(pipeline, &arenas, "logits", (struct cost){0});
-    for (struct block block = {0}; pipeline_next_block(pipeline, &block);) {
-        head_load_block(&head, block);
+    for (struct batch batch = {0}; batch_next(&head.pass, &batch);) {
+        input.rows = batch.count;
+        head_load_input(&head, &batch, input);
         for (int64_t id = 0; id < head.projection.rows; id += WEIGHT_TILE_ROWS)
-            write_tile(&pipeline->worker, dump, head_logits(&head, id), block.starts[0], id);
+            write_tile(&pipeline->worker, dump, head_logits(&head, input, id), batch.first, id);
     }
 }
 

@@ -1,7 +1,8 @@
 /*
  * quench with one more device, "sealed": the CPU, but its memory can be touched only while one of
  * its own calls runs. An engine that read a buffer itself would crash here, as it would on a card.
- * The first $SEALED_FAILED_FACTORS factorisations are reported as failed.
+ * The first $SEALED_FAILED_FACTORS factorisations are reported as failed. With $SEALED_LACKS, it
+ * has no norm, RoPE or attention.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -98,6 +99,11 @@ static enum quench_status open_sealed(int card, int threads, struct device **res
 #define SEAL_OPERATION(name) device->name = sealed_##name;
     DEVICE_OPERATIONS(SEAL_OPERATION)
     device->factor = failing_factor;
+    if (getenv("SEALED_LACKS")) {
+        device->norm = NULL;
+        device->rope = NULL;
+        device->attention = NULL;
+    }
     return QUENCH_OK;
 }
 
@@ -107,6 +113,8 @@ int main(int argc, char **argv)
     sealed = cpu_backend;
     sealed.name = "sealed";
     sealed.open = open_sealed;
+    if (getenv("SEALED_LACKS"))
+        sealed.lacks = OPERATION_BIT(norm) | OPERATION_BIT(rope) | OPERATION_BIT(attention);
     backend_register(&sealed);
     return cli_main(argc, argv);
 }

@@ -300,13 +300,13 @@ static void old_and_new_spellings_give_the_same_decoder(void **state)
         write_json("config.json", spellings[i]);
         struct quench_model *model = open_model();
         const struct decoder *decoder = model->decoder;
-        const struct attention *local = &decoder->layers[4].attention;
-        const struct attention *full = &decoder->layers[5].attention;
+        const struct rope *local = decoder_op(decoder, 4, OP_ROPE)->rope.table;
+        const struct rope *full = decoder_op(decoder, 5, OP_ROPE)->rope.table;
         assert_int_equal(model->float_type, ELEMENT_F16);
-        assert_int_equal(local->window, 4096);
-        assert_int_equal(full->window, 0);
-        assert_float_equal(decoder->ropes[local->rope].frequencies[2], 1.0 / 16, 1e-8);
-        assert_float_equal(decoder->ropes[full->rope].frequencies[2], 1e-3 / 8, 1e-10);
+        assert_int_equal(decoder_attention(decoder, 4)->window, 4096);
+        assert_int_equal(decoder_attention(decoder, 5)->window, 0);
+        assert_float_equal(local->frequencies[2], 1.0 / 16, 1e-8);
+        assert_float_equal(full->frequencies[2], 1e-3 / 8, 1e-10);
         assert_true(model->modules[decoder->head].about.tied);
         assert_int_equal(model->modules[decoder->head].tensor,
                          model->modules[decoder->embedding].tensor);

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 /* The first failure sticks. */
 struct walk {
     const struct quench_model *model;
@@ -27,7 +29,9 @@ int64_t interleaved_head(const struct quench_model *model, int module)
         return 0;
     enum quench_role role = model->modules[module].about.role;
     bool rotated = role == QUENCH_ROLE_Q || role == QUENCH_ROLE_K;
-    return rotated && gguf_family_of(model)->interleaves ? model->decoder->head_size : 0;
+    return rotated && gguf_family_of(model)->interleaves
+               ? decoder_attention(model->decoder, model->modules[module].about.layer)->head_size
+               : 0;
 }
 
 static void emit(struct walk *walk, struct content content, const char *stem, const char *suffix)
@@ -49,24 +53,9 @@ static struct content vector_of(const struct walk *walk, int tensor, int module)
         .gain = 1};
 }
 
-static void scaled_norm(struct walk *walk, int tensor, const char *stem, float gain)
-{
-    if (tensor == NONE)
-        return;
-    struct content content = vector_of(walk, tensor, NONE);
-    content.offset = walk->model->decoder->norm_offset;
-    content.gain = gain;
-    emit(walk, content, stem, "weight");
-}
-
-static void norm(struct walk *walk, int tensor, const char *stem)
-{
-    scaled_norm(walk, tensor, stem, 1);
-}
-
 static void matrix(struct walk *walk, int index)
 {
-    if (index == NONE || walk->model->modules[index].about.tied)
+    if (walk->model->modules[index].about.tied)
         return;
     const struct module *module = &walk->model->modules[index];
     const struct quench_module *about = &module->about;
@@ -78,27 +67,27 @@ static void matrix(struct walk *walk, int index)
         emit(walk, vector_of(walk, module->bias, index), gguf_module_stem(about), "bias");
 }
 
-static void experts(struct walk *walk, const struct decoder_layer *layer, int first)
+static void experts(struct walk *walk, int first)
 {
-    const struct quench_module *about = &walk->model->modules[first].about;
-    int count = walk->model->decoder->routing.expert_count;
-    struct content content = {CONTENT_EXPERTS,
-                              {.rank = 3, .shape = {about->columns, about->rows, count}},
-                              first,
-                              .stride = layer->experts[count > 1].down - layer->experts[0].down};
+    const struct quench_model *model = walk->model;
+    const struct quench_module *about = &model->modules[first].about;
+    struct content content = {
+        CONTENT_EXPERTS,
+        {.rank = 3, .shape = {about->columns, about->rows, model->decoder->routing.expert_count}},
+        first,
+        .stride = decoder_expert_stride(model->decoder, walk->layer)};
     emit(walk, content, gguf_module_stem(about), "weight");
 }
 
 /* llama.cpp applies kv_b's halves to the query and to the output, and so caches only latents. */
 static void latent_halves(struct walk *walk, int module)
 {
-    if (module == NONE)
-        return;
     const struct decoder *decoder = walk->model->decoder;
+    const struct attention *shape = decoder_attention(decoder, walk->layer);
     int64_t rank = walk->model->modules[module].about.columns;
-    int64_t unrotated = decoder->head_size - decoder->ropes[0].width;
-    struct gguf_tensor keys = {.rank = 3, .shape = {unrotated, rank, decoder->heads}};
-    struct gguf_tensor values = {.rank = 3, .shape = {rank, decoder->value_size, decoder->heads}};
+    int64_t unrotated = shape->head_size - decoder->ropes[0].width;
+    struct gguf_tensor keys = {.rank = 3, .shape = {unrotated, rank, shape->heads}};
+    struct gguf_tensor values = {.rank = 3, .shape = {rank, shape->value_size, shape->heads}};
     emit(walk, (struct content){CONTENT_KEY_HALF, keys, .module = module}, GGUF_KEY_HALF, "weight");
     emit(walk, (struct content){CONTENT_VALUE_HALF, values, .module = module}, GGUF_VALUE_HALF,
          "weight");
@@ -109,49 +98,79 @@ static float query_gain(const struct walk *walk)
 {
     enum { LAYERS_OF_27B = 62 };
     const struct decoder *decoder = walk->model->decoder;
-    int64_t size = decoder->layer_count == LAYERS_OF_27B ? decoder->hidden_size / decoder->heads
-                                                         : decoder->head_size;
-    float gain = decoder->attention_scale * sqrtf((float)size);
+    const struct attention *shape = decoder_attention(decoder, walk->layer);
+    int64_t size = decoder->layer_count == LAYERS_OF_27B ? decoder->hidden_size / shape->heads
+                                                         : shape->head_size;
+    float gain = shape->scale * sqrtf((float)size);
     return walk->family->gemma && fabsf(gain - 1) > 1e-6F ? gain : 1;
 }
 
-static void walk_attention(struct walk *walk, const struct attention *attention)
+static void norm(struct walk *walk, int tensor, const char *stem, float gain)
 {
-    matrix(walk, attention->q);
-    matrix(walk, attention->k);
-    matrix(walk, attention->v);
-    matrix(walk, attention->qkv);
-    matrix(walk, attention->q_a);
-    matrix(walk, attention->q_b);
-    matrix(walk, attention->kv_a);
-    latent_halves(walk, attention->kv_b);
-    scaled_norm(walk, attention->q_norm, "attn_q_norm", query_gain(walk));
-    norm(walk, attention->k_norm, "attn_k_norm");
-    norm(walk, attention->q_a_norm, "attn_q_a_norm");
-    norm(walk, attention->kv_a_norm, "attn_kv_a_norm");
-    matrix(walk, attention->o);
+    struct content content = vector_of(walk, tensor, NONE);
+    content.offset = decoder_op(walk->model->decoder, walk->layer, OP_NORM)->norm.offset;
+    content.gain = gain;
+    emit(walk, content, stem, "weight");
 }
 
-static void walk_layer(struct walk *walk, const struct decoder_layer *layer)
+#define ATTENTION(role) QUENCH_BLOCK_ATTENTION, role
+#define MLP(role) QUENCH_BLOCK_MLP, role
+
+/* What a layer may have, in the file's order. Matrices are named in names.c. */
+static const struct slot {
+    enum quench_block block;
+    int role;
+    const char *stem;
+} SLOTS[] = {
+    {ATTENTION(ROLE_INPUT_NORM), "attn_norm"},
+    {ATTENTION(QUENCH_ROLE_Q), NULL},
+    {ATTENTION(QUENCH_ROLE_K), NULL},
+    {ATTENTION(QUENCH_ROLE_V), NULL},
+    {ATTENTION(QUENCH_ROLE_QKV), NULL},
+    {ATTENTION(QUENCH_ROLE_Q_A), NULL},
+    {ATTENTION(QUENCH_ROLE_Q_B), NULL},
+    {ATTENTION(QUENCH_ROLE_KV_A), NULL},
+    {ATTENTION(QUENCH_ROLE_KV_B), NULL},
+    {ATTENTION(ROLE_Q_NORM), "attn_q_norm"},
+    {ATTENTION(ROLE_K_NORM), "attn_k_norm"},
+    {ATTENTION(ROLE_Q_A_NORM), "attn_q_a_norm"},
+    {ATTENTION(ROLE_KV_A_NORM), "attn_kv_a_norm"},
+    {ATTENTION(QUENCH_ROLE_O), NULL},
+    {ATTENTION(ROLE_OUTPUT_NORM), "post_attention_norm"},
+    {MLP(ROLE_INPUT_NORM), "ffn_norm"},
+    {MLP(QUENCH_ROLE_ROUTER), NULL},
+    {MLP(ROLE_ROUTER_BIAS), "exp_probs_b"},
+    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_GATE, NULL},
+    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_UP, NULL},
+    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN, NULL},
+    {MLP(QUENCH_ROLE_GATE), NULL},
+    {MLP(QUENCH_ROLE_UP), NULL},
+    {MLP(QUENCH_ROLE_GATE_UP), NULL},
+    {MLP(QUENCH_ROLE_DOWN), NULL},
+    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_GATE, NULL},
+    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_UP, NULL},
+    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN, NULL},
+    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_SHARED_GATE, NULL},
+    {MLP(ROLE_OUTPUT_NORM), "post_ffw_norm"},
+};
+
+static void fill_slot(struct walk *walk, const struct slot *slot)
 {
-    norm(walk, layer->attention_norm, "attn_norm");
-    walk_attention(walk, &layer->attention);
-    norm(walk, layer->attention_output_norm, "post_attention_norm");
-    norm(walk, layer->mlp_norm, walk->family->post_norm_name ? "post_attention_norm" : "ffn_norm");
-    matrix(walk, layer->router);
-    if (layer->router_correction != NONE)
-        emit(walk, vector_of(walk, layer->router_correction, NONE), "exp_probs_b", "bias");
-    if (layer->experts) {
-        experts(walk, layer, layer->experts->gate);
-        experts(walk, layer, layer->experts->up);
-        experts(walk, layer, layer->experts->down);
-    }
-    matrix(walk, layer->dense.gate);
-    matrix(walk, layer->dense.up);
-    matrix(walk, layer->dense.gate_up);
-    matrix(walk, layer->dense.down);
-    matrix(walk, layer->shared_gate);
-    norm(walk, layer->mlp_output_norm, "post_ffw_norm");
+    int index = decoder_find(walk->model->decoder, walk->layer, slot->block, slot->role);
+    if (index == NONE)
+        return;
+    if (slot->block == QUENCH_BLOCK_EXPERTS)
+        experts(walk, index);
+    else if (slot->role == QUENCH_ROLE_KV_B)
+        latent_halves(walk, index);
+    else if (!slot->stem)
+        matrix(walk, index);
+    else if (slot->role == ROLE_ROUTER_BIAS)
+        emit(walk, vector_of(walk, index, NONE), slot->stem, "bias");
+    else if (walk->family->post_norm_name && strcmp(slot->stem, "ffn_norm") == 0)
+        norm(walk, index, "post_attention_norm", 1);
+    else
+        norm(walk, index, slot->stem, slot->role == ROLE_Q_NORM ? query_gain(walk) : 1);
 }
 
 static void rope_factors(struct walk *walk, const float *frequencies, const char *stem)
@@ -177,9 +196,10 @@ enum quench_status contents_visit(const struct quench_model *model, content_visi
     }
     matrix(&walk, decoder->embedding);
     for (walk.layer = 0; walk.layer < decoder->layer_count; walk.layer++)
-        walk_layer(&walk, &decoder->layers[walk.layer]);
+        for (int i = 0; i < COUNT_OF(SLOTS); i++)
+            fill_slot(&walk, &SLOTS[i]);
     walk.layer = NONE;
-    norm(&walk, decoder->final_norm, "output_norm");
+    fill_slot(&walk, &(struct slot){QUENCH_BLOCK_NONE, ROLE_INPUT_NORM, "output_norm"});
     matrix(&walk, decoder->head);
     return walk.status;
 }

@@ -114,13 +114,13 @@ static enum quench_status copy_transposed(struct copier *copier, int64_t first_r
 static enum quench_status copy_half(struct copier *copier)
 {
     const struct content *content = copier->content;
-    const struct decoder *decoder = copier->model->decoder;
-    int64_t rows = copier->model->modules[content->module].about.rows / decoder->heads;
-    for (int64_t head = 0; head < decoder->heads; head++)
+    const struct quench_module *about = &copier->model->modules[content->module].about;
+    const struct attention *shape = decoder_attention(copier->model->decoder, about->layer);
+    int64_t rows = about->rows / shape->heads;
+    for (int64_t head = 0; head < shape->heads; head++)
         TRY(content->kind == CONTENT_KEY_HALF
                 ? copy_transposed(copier, head * rows, head)
-                : copy_rows(copier, content->module, (head + 1) * rows - decoder->value_size,
-                            head));
+                : copy_rows(copier, content->module, (head + 1) * rows - shape->value_size, head));
     return QUENCH_OK;
 }
 

@@ -7,17 +7,12 @@
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/names.h"
 
-static bool has_bias(const struct quench_model *model, int module)
-{
-    return module != NONE && model->modules[module].bias != NONE;
-}
-
 /* Each of these gives what llama.cpp lacks, or NULL. */
 
 static const char *rope_objection(const struct decoder *decoder, const struct gguf_family *family)
 {
     const struct rope *rope = &decoder->ropes[0];
-    bool latent = decoder->layers[0].attention.kv_b != NONE;
+    bool latent = decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B) != NONE;
     if ((rope->scaling == ROPE_LLAMA3 || rope->scaling == ROPE_LONG) && !family->rope_factors)
         return "RoPE scaling of this type";
     if (rope->scaling == ROPE_YARN &&
@@ -25,21 +20,24 @@ static const char *rope_objection(const struct decoder *decoder, const struct gg
         return "these YaRN parameters";
     if (decoder->rope_count > 1 && decoder->ropes[1].scaling != ROPE_PLAIN)
         return "RoPE scaling in windowed layers";
-    return latent && !decoder->rope_adjacent ? "RoPE without rope_interleave" : NULL;
+    return latent && !decoder_op(decoder, 0, OP_ROPE)->rope.adjacent
+               ? "RoPE without rope_interleave"
+               : NULL;
 }
 
 static const char *attention_objection(const struct quench_model *model,
                                        const struct gguf_family *family)
 {
     const struct decoder *decoder = model->decoder;
-    const struct attention *attention = &decoder->layers[0].attention;
-    if (decoder->qkv_limit > 0)
+    const struct attention *shape = decoder_attention(decoder, 0);
+    int output = decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_O);
+    if (decoder_op(decoder, 0, OP_CONVERT)->limit > 0)
         return "clip_qkv";
-    if (family->square_heads && decoder->heads * decoder->head_size != decoder->hidden_size)
+    if (family->square_heads && shape->heads * shape->head_size != decoder->hidden_size)
         return "a head_dim other than hidden_size / num_attention_heads";
-    if (family->no_shared_keys && decoder->kv_heads != decoder->heads)
+    if (family->no_shared_keys && shape->kv_heads != shape->heads)
         return "fewer key and value heads than query heads";
-    if (!family->biases && has_bias(model, attention->o))
+    if (!family->biases && model->modules[output].bias != NONE)
         return "attention_bias";
     return family->gemma && !gguf_window_period(decoder) ? "irregular layer_types" : NULL;
 }
@@ -52,7 +50,7 @@ static const char *expert_objection(const struct decoder *decoder, const struct 
     if (dense == decoder->layer_count)
         return "a model whose layers are all dense";
     for (int i = dense; i < decoder->layer_count; i++)
-        if (!decoder->layers[i].experts)
+        if (!decoder_is_sparse(decoder, i))
             return "dense layers among those with experts";
     if (family->renormalising ==
         (decoder->routing.renormalise ? RENORMALISE_NEVER : RENORMALISE_ALWAYS))
@@ -63,7 +61,7 @@ static const char *expert_objection(const struct decoder *decoder, const struct 
 static const char *objection(const struct quench_model *model, const struct gguf_family *family)
 {
     const struct decoder *decoder = model->decoder;
-    if (decoder->gelu != family->gemma)
+    if ((decoder->activation == ACTIVATION_GELU_TANH) != family->gemma)
         return "this activation function";
     if (family->needs_head && model->modules[decoder->head].about.tied)
         return "tie_word_embeddings";
@@ -75,7 +73,7 @@ static const char *objection(const struct quench_model *model, const struct gguf
 static void check_windows(const struct decoder *decoder, struct notes *notes)
 {
     for (int i = 0; i < decoder->layer_count; i++) {
-        int64_t window = decoder->layers[i].attention.window;
+        int64_t window = decoder_attention(decoder, i)->window;
         if (window && window < decoder->max_positions) {
             notes_add(notes, QUENCH_WARNING,
                       "llama.cpp ignores this model's sliding window, so its results differ from "

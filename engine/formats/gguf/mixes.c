@@ -79,13 +79,15 @@ static bool is_70b(const struct quench_model *model)
     const char *architecture = gguf_family_of(model)->architecture;
     return decoder->layer_count == 80 && !decoder->routing.expert_count &&
            (strcmp(architecture, "qwen2") == 0 ||
-            (strcmp(architecture, "llama") == 0 && decoder->heads != decoder->kv_heads));
+            (strcmp(architecture, "llama") == 0 &&
+             decoder_attention(decoder, 0)->heads != decoder_attention(decoder, 0)->kv_heads));
 }
 
 static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
                                        int layer)
 {
-    bool few_keys = decoder->heads / decoder->kv_heads >= 4;
+    bool few_keys =
+        decoder_attention(decoder, 0)->heads / decoder_attention(decoder, 0)->kv_heads >= 4;
     switch (mix->file_type) {
     case MIX_Q2_K:
         return few_keys ? GGUF_Q4_K : GGUF_Q3_K;

@@ -72,7 +72,7 @@ static void put_windows(json_t **object, const struct quench_model *model)
     const struct decoder *decoder = model->decoder;
     int64_t window = 0;
     for (int i = 0; i < decoder->layer_count; i++)
-        window = max64(window, decoder->layers[i].attention.window);
+        window = max64(window, decoder_attention(decoder, i)->window);
     int64_t context = window ? min64(window, decoder->max_positions) : decoder->max_positions;
     bool slides = family->slides && window;
     put(object, "context_window_size", json_integer(slides ? UNUSED : context));
@@ -87,16 +87,18 @@ static json_t *model_config(const struct quench_model *model)
 {
     const struct mlc_family *family = mlc_family_of(model);
     const struct decoder *decoder = model->decoder;
-    const struct decoder_layer *layer = decoder->layers;
-    int down = layer->router == NONE ? layer->dense.down : layer->experts->down;
+    bool sparse = decoder_is_sparse(decoder, 0);
+    int down = decoder_find(decoder, 0, sparse ? QUENCH_BLOCK_EXPERTS : QUENCH_BLOCK_MLP,
+                            QUENCH_ROLE_DOWN);
+    int q = decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q);
     json_t *object = json_object();
     put(&object, "hidden_size", json_integer(decoder->hidden_size));
     put(&object, "intermediate_size", json_integer(model->modules[down].about.columns));
-    put(&object, "num_attention_heads", json_integer(decoder->heads));
-    put(&object, "num_key_value_heads", json_integer(decoder->kv_heads));
-    put(&object, "head_dim", json_integer(decoder->head_size));
+    put(&object, "num_attention_heads", json_integer(decoder_attention(decoder, 0)->heads));
+    put(&object, "num_key_value_heads", json_integer(decoder_attention(decoder, 0)->kv_heads));
+    put(&object, "head_dim", json_integer(decoder_attention(decoder, 0)->head_size));
     put(&object, "num_hidden_layers", json_integer(decoder->layer_count));
-    put(&object, "rms_norm_eps", decimal(decoder->norm_epsilon));
+    put(&object, "rms_norm_eps", decimal(decoder_op(decoder, 0, OP_NORM)->norm.epsilon));
     put(&object, "vocab_size", json_integer(decoder->vocabulary_size));
     put(&object, family->qwen_settings ? "rope_theta" : "position_embedding_base",
         rope_base(model));
@@ -106,10 +108,9 @@ static json_t *model_config(const struct quench_model *model)
         put(&object, "rope_scaling", rope_scaling(model));
     if (family->qwen_settings) {
         put(&object, "hidden_act", json_string("silu"));
-        put(&object, "attention_bias",
-            json_boolean(model->modules[layer->attention.q].bias != NONE));
+        put(&object, "attention_bias", json_boolean(model->modules[q].bias != NONE));
     }
-    if (layer->router != NONE) {
+    if (sparse) {
         put(&object, "num_local_experts", json_integer(decoder->routing.expert_count));
         put(&object, "num_experts_per_tok", json_integer(decoder->routing.active_count));
     }

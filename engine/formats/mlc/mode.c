@@ -76,7 +76,7 @@ static enum quench_status check_model(const struct quench_model *model, struct q
                           "the mlc format is for llama, mistral, mixtral, qwen2 and qwen3, and not "
                           "for this model (%s): use another --format",
                           model->decoder ? model->info.architecture : model->info.no_forward);
-    const char *lack = model->decoder->gelu ? "GELU" : NULL;
+    const char *lack = model->decoder->activation != ACTIVATION_SILU ? "GELU" : NULL;
     const char *scaling = mlc_rope_type(model);
     if (scaling && !(family->scales_rope && strcmp(scaling, "llama3") == 0))
         lack = "RoPE scaling of this type";

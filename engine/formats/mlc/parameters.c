@@ -32,77 +32,61 @@ bool mlc_ties_head(const struct quench_model *model)
     return family && family->can_tie && model->modules[model->decoder->head].about.tied;
 }
 
-/* A place for a parameter. It is empty where one of `joined` is NONE. */
-struct slot {
+/* A parameter that a model may have: these of its weights, joined. */
+static const struct slot {
     enum mlc_kind kind;
-    const char *name;
-    int count, joined[MLC_MOST_JOINED];
+    const char *name; /* NULL for the family's name of q, k and v together */
+    enum quench_block block;
+    int count, roles[MLC_MOST_JOINED];
+} SLOTS[] = {
+    {MLC_QUANTIZED, NULL, QUENCH_BLOCK_ATTENTION, 3, {QUENCH_ROLE_Q, QUENCH_ROLE_K, QUENCH_ROLE_V}},
+    {MLC_BIAS, NULL, QUENCH_BLOCK_ATTENTION, 3, {QUENCH_ROLE_Q, QUENCH_ROLE_K, QUENCH_ROLE_V}},
+    {MLC_QUANTIZED, "self_attn.o_proj", QUENCH_BLOCK_ATTENTION, 1, {QUENCH_ROLE_O}},
+    {MLC_BIAS, "self_attn.o_proj", QUENCH_BLOCK_ATTENTION, 1, {QUENCH_ROLE_O}},
+    {MLC_NORM, "self_attn.q_norm", QUENCH_BLOCK_ATTENTION, 1, {ROLE_Q_NORM}},
+    {MLC_NORM, "self_attn.k_norm", QUENCH_BLOCK_ATTENTION, 1, {ROLE_K_NORM}},
+    {MLC_QUANTIZED, "mlp.gate_up_proj", QUENCH_BLOCK_MLP, 2, {QUENCH_ROLE_GATE, QUENCH_ROLE_UP}},
+    {MLC_QUANTIZED, "mlp.down_proj", QUENCH_BLOCK_MLP, 1, {QUENCH_ROLE_DOWN}},
+    {MLC_ROUTER, "moe.gate", QUENCH_BLOCK_MLP, 1, {QUENCH_ROLE_ROUTER}},
+    {MLC_QUANTIZED, "moe.e1_e3", QUENCH_BLOCK_EXPERTS, 2, {QUENCH_ROLE_GATE, QUENCH_ROLE_UP}},
+    {MLC_QUANTIZED, "moe.e2", QUENCH_BLOCK_EXPERTS, 1, {QUENCH_ROLE_DOWN}},
+    {MLC_NORM, "input_layernorm", QUENCH_BLOCK_ATTENTION, 1, {ROLE_INPUT_NORM}},
+    {MLC_NORM, "post_attention_layernorm", QUENCH_BLOCK_MLP, 1, {ROLE_INPUT_NORM}},
+    /* Outside the layers: */
+    {MLC_QUANTIZED, "model.embed_tokens", QUENCH_BLOCK_NONE, 1, {QUENCH_ROLE_EMBEDDING}},
+    {MLC_NORM, "model.norm", QUENCH_BLOCK_NONE, 1, {ROLE_INPUT_NORM}},
+    {MLC_QUANTIZED, "lm_head", QUENCH_BLOCK_NONE, 1, {QUENCH_ROLE_HEAD}},
 };
 
-enum { LAYER_SLOTS = 13, OUTER_SLOTS = 3, SLOT_E1_E3 = 9, SLOT_E2 = 10 };
+enum { OUTER_SLOTS = 3, LAYER_SLOTS = COUNT_OF(SLOTS) - OUTER_SLOTS };
 
-static struct slot layer_slot(const struct quench_model *model, const struct decoder_layer *layer,
-                              int index)
-{
-    static const struct feed_forward absent = {NONE, NONE, NONE, NONE};
-    const struct attention *a = &layer->attention;
-    const struct feed_forward *expert = layer->router == NONE ? &absent : layer->experts;
-    const struct feed_forward *dense = layer->router == NONE ? &layer->dense : &absent;
-    const struct module *all = model->modules;
-    const struct mlc_family *family = mlc_family_of(model);
-    const struct slot slots[LAYER_SLOTS] = {
-        {MLC_QUANTIZED, family->qkv, 3, {a->q, a->k, a->v}},
-        {MLC_BIAS, family->qkv, 3, {all[a->q].bias, all[a->k].bias, all[a->v].bias}},
-        {MLC_QUANTIZED, "self_attn.o_proj", 1, {a->o}},
-        {MLC_BIAS, "self_attn.o_proj", 1, {all[a->o].bias}},
-        {MLC_NORM, "self_attn.q_norm", 1, {a->q_norm}},
-        {MLC_NORM, "self_attn.k_norm", 1, {a->k_norm}},
-        {MLC_QUANTIZED, "mlp.gate_up_proj", 2, {dense->gate, dense->up}},
-        {MLC_QUANTIZED, "mlp.down_proj", 1, {dense->down}},
-        {MLC_ROUTER, "moe.gate", 1, {layer->router}},
-        [SLOT_E1_E3] = {MLC_QUANTIZED, "moe.e1_e3", 2, {expert->gate, expert->up}},
-        [SLOT_E2] = {MLC_QUANTIZED, "moe.e2", 1, {expert->down}},
-        {MLC_NORM, "input_layernorm", 1, {layer->attention_norm}},
-        {MLC_NORM, "post_attention_layernorm", 1, {layer->mlp_norm}},
-    };
-    return slots[index];
-}
-
-static struct slot outer_slot(const struct quench_model *model, int index)
-{
-    const struct decoder *decoder = model->decoder;
-    const struct slot slots[OUTER_SLOTS] = {
-        {MLC_QUANTIZED, "model.embed_tokens", 1, {decoder->embedding}},
-        {MLC_NORM, "model.norm", 1, {decoder->final_norm}},
-        {MLC_QUANTIZED, "lm_head", 1, {mlc_ties_head(model) ? NONE : decoder->head}},
-    };
-    return slots[index];
-}
-
-/* The embedding is slot 0, and the other outer slots follow the layers'. */
+/* The embedding comes at 0, and the other outer slots follow the layers'. */
 static bool fill(const struct quench_model *model, int at, struct mlc_parameter *parameter)
 {
     const struct decoder *decoder = model->decoder;
     int layer = (at - 1) / LAYER_SLOTS, index = (at - 1) % LAYER_SLOTS;
-    bool inner = at > 0 && layer < decoder->layer_count;
-    struct slot slot =
-        inner ? layer_slot(model, &decoder->layers[layer], index) : outer_slot(model, index + 1);
-    for (int i = 0; i < slot.count; i++)
-        if (slot.joined[i] == NONE)
-            return false;
+    layer = at > 0 && layer < decoder->layer_count ? layer : NONE;
+    const struct slot *slot = &SLOTS[layer == NONE ? LAYER_SLOTS + index + 1 : index];
     *parameter = (struct mlc_parameter){
-        .kind = slot.kind, .joined_count = slot.count, .part_count = slot.count, .columns = 1};
-    memcpy(parameter->joined, slot.joined, sizeof slot.joined);
-    if (inner)
-        snprintf(parameter->name, MLC_NAME_LENGTH, "model.layers.%d.%s", layer, slot.name);
+        .kind = slot->kind, .joined_count = slot->count, .part_count = slot->count, .columns = 1};
+    for (int i = 0; i < slot->count; i++) {
+        int *part = &parameter->joined[i];
+        *part = decoder_find(decoder, layer, slot->block, slot->roles[i]);
+        *part = slot->kind == MLC_BIAS ? model->modules[*part].bias : *part;
+        if (*part == NONE || (slot->roles[i] == QUENCH_ROLE_HEAD && mlc_ties_head(model)))
+            return false;
+    }
+    if (layer != NONE)
+        snprintf(parameter->name, MLC_NAME_LENGTH, "model.layers.%d.%s", layer,
+                 slot->name ? slot->name : mlc_family_of(model)->qkv);
     else
-        snprintf(parameter->name, MLC_NAME_LENGTH, "%s", slot.name);
-    if (inner && (index == SLOT_E1_E3 || index == SLOT_E2)) {
-        parameter->experts = decoder->layers[layer].experts;
+        snprintf(parameter->name, MLC_NAME_LENGTH, "%s", slot->name);
+    if (slot->block == QUENCH_BLOCK_EXPERTS) {
+        parameter->expert_stride = decoder_expert_stride(decoder, layer);
         parameter->part_count *= decoder->routing.expert_count;
     }
     if (!mlc_is_vector(parameter))
-        parameter->columns = model->modules[slot.joined[0]].about.columns;
+        parameter->columns = model->modules[parameter->joined[0]].about.columns;
     for (int i = 0; i < parameter->part_count; i++)
         parameter->rows += mlc_part_rows(model, parameter, i);
     return true;
@@ -119,12 +103,8 @@ bool mlc_next_parameter(const struct quench_model *model, int *at, struct mlc_pa
 
 int mlc_part(const struct mlc_parameter *parameter, int index)
 {
-    if (!parameter->experts)
-        return parameter->joined[index];
-    const struct feed_forward *expert = &parameter->experts[index / parameter->joined_count];
-    if (parameter->joined_count == 1)
-        return expert->down;
-    return index % 2 ? expert->up : expert->gate;
+    return parameter->joined[index % parameter->joined_count] +
+           index / parameter->joined_count * parameter->expert_stride;
 }
 
 int64_t mlc_part_rows(const struct quench_model *model, const struct mlc_parameter *parameter,
@@ -139,7 +119,7 @@ static struct stored_tensor stacked(const struct mlc_parameter *parameter, const
                                     enum tensor_type type, int64_t columns)
 {
     struct stored_tensor tensor = stored_matrix(suffix, type, parameter->rows, columns);
-    if (parameter->experts) {
+    if (parameter->expert_stride) {
         tensor.rank = 3;
         tensor.shape[0] = parameter->part_count / parameter->joined_count;
         tensor.shape[1] = parameter->rows / tensor.shape[0];

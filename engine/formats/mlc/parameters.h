@@ -34,7 +34,7 @@ struct mlc_parameter {
     enum mlc_kind kind;
     char name[MLC_NAME_LENGTH]; /* without its suffix */
     int joined[MLC_MOST_JOINED], joined_count;
-    const struct feed_forward *experts; /* if it has any, `joined` is the first one's */
+    int expert_stride; /* 0 without experts; with them, `joined` is the first one's */
     int part_count;
     int64_t rows, columns; /* of all parts together; a vector has one column */
 };

@@ -1,0 +1,286 @@
+#include "engine/convert/calibration.h"
+
+#include "engine/convert/imatrix.h"
+#include "engine/convert/reference.h"
+#include "engine/convert/similarity.h"
+#include "engine/convert/sinks.h"
+#include "engine/convert/solve.h"
+#include "engine/convert/statistics.h"
+#include "engine/pipeline/collective.h"
+#include "engine/pipeline/layers.h"
+
+/* A flop of the solver against one of a bf16 product. A measured ratio would differ by machine. */
+static const double SOLVER_COST = 2;
+
+struct calibration {
+    struct conversion *conversion;
+    struct pipeline *pipeline;
+    struct model_state model;    /* goes on with the very weights that were stored */
+    struct reference *reference; /* optional */
+    struct similarity similarity;
+    int sublayer;
+
+    /* Within a mixture-of-experts block: */
+    const struct moe *moe;
+    struct hessian prior; /* of all tokens' inputs; it has no worker if no expert needs it */
+};
+
+/* ---- Snapshots ---- */
+
+/* `moe` is NULL between sublayers. */
+static struct snapshot describe_snapshot(const struct calibration *self, const struct moe *moe,
+                                         int experts_done)
+{
+    struct snapshot snapshot = {self->pipeline, .waypoint = {self->sublayer, experts_done}};
+    model_state_add_to_snapshot(&self->model, &snapshot);
+    if (self->reference)
+        model_state_add_to_snapshot(&self->reference->model, &snapshot);
+    similarity_add_to_snapshot(&self->similarity, &snapshot);
+    sinks_add_to_snapshot(&snapshot);
+    if (!moe)
+        return snapshot;
+    const struct matrix *prior = &self->prior.sums;
+    moe_add_to_snapshot(moe, &snapshot);
+    snapshot_add_whole(&snapshot, (struct location){.device = prior->data},
+                       prior->rows ? hessian_bytes(prior->rows) : 0);
+    snapshot_add_whole(&snapshot, (struct location){.host = (char *)self->prior.diagonal},
+                       prior->columns * (int64_t)sizeof(float));
+    if (self->reference) {
+        snapshot_add_activations(&snapshot, &self->reference->expert_input);
+        snapshot_add_activations(&snapshot, &self->reference->residual_error);
+    }
+    return snapshot;
+}
+
+static void offer_snapshot(const struct calibration *self, const struct moe *moe, int experts_done)
+{
+    struct pipeline *pipeline = self->pipeline;
+    const struct journal *journal = &self->conversion->journal;
+    struct snapshot snapshot = describe_snapshot(self, moe, experts_done);
+    bool leads = pipeline->team->rank == 0;
+    raise_to(&pipeline->demand.snapshot_bytes, snapshot.bytes);
+    double wanted =
+        worker_ready(&pipeline->worker) && leads && journal->wants(journal->context, &snapshot);
+    collective_sum_numbers(pipeline, &wanted, 1);
+    if (wanted == 0 || !worker_ready(&pipeline->worker))
+        return;
+    if (leads)
+        journal->keep(journal->context, &snapshot);
+    else
+        snapshot_write(&snapshot, NULL, 0);
+    collective_wait(pipeline);
+}
+
+static void restore_snapshot(const struct calibration *self, const struct moe *moe)
+{
+    const struct journal *journal = &self->conversion->journal;
+    struct snapshot snapshot = describe_snapshot(self, moe, self->conversion->start.expert);
+    if (worker_ready(&self->pipeline->worker))
+        journal->restore(journal->context, &snapshot);
+}
+
+/* ---- The layer loop's hooks ---- */
+
+static const void *pending(void *context, int module)
+{
+    return conversion_pending(((const struct calibration *)context)->conversion, module);
+}
+
+static struct stage_stats collect_hessian(const struct calibration *self,
+                                          const struct stage_pass *stage, struct hessian *hessian,
+                                          struct arenas *arenas)
+{
+    const struct quench_model *model = self->pipeline->setup.model;
+    int64_t width = stage->stage.width,
+            output_rows = stage->kept ? model->modules[stage->stage.modules[0]].about.rows : 0;
+    *hessian = hessian_open(arenas, width, self->pipeline->capacity);
+    struct cross_term cross_term =
+        self->reference ? cross_term_open(arenas, output_rows, width) : (struct cross_term){0};
+    for (int i = 0; self->conversion->output && i < stage->stage.module_count; i++)
+        model_read_ahead(model, stage->stage.modules[i]);
+
+    struct arenas during = *arenas;
+    struct reference_pass original;
+    struct input_observer observer = {0};
+    if (self->reference)
+        observer = reference_pass_open(&original, self->reference, stage, &cross_term, &during);
+    statistics_collect(stage, during, hessian, false, observer);
+    statistics_sum(self->pipeline, hessian);
+    collective_sum_floats(self->pipeline, (struct location){.device = cross_term.sums.data},
+                          cross_term.sums.rows * width);
+    struct stage_stats stats =
+        statistics_describe(stage, hessian, self->prior.worker ? &self->prior : NULL);
+    stats.cross_term = cross_term;
+    return stats;
+}
+
+/* GPTQ: one pass sums each stage's Hessian, and its matrices are then swept. */
+static void gptq_stages(void *context, const struct stage_pass *stages, int count,
+                        struct arenas arenas)
+{
+    const struct calibration *self = context;
+    struct hessian hessians[MOST_BATCHED];
+    struct stage_stats stats[MOST_BATCHED];
+    for (int i = 0; i < count; i++)
+        stats[i] = collect_hessian(self, &stages[i], &hessians[i], &arenas);
+    solve_stages(self->pipeline, arenas, self->conversion, stages, stats, count);
+}
+
+static void imatrix_stages(void *context, const struct stage_pass *stages, int count,
+                           struct arenas arenas)
+{
+    const struct calibration *self = context;
+    for (int i = 0; i < count; i++)
+        imatrix_stage(&stages[i], arenas, self->conversion,
+                      self->prior.worker ? &self->prior : NULL);
+}
+
+/* Only the matrices that read the block's input take it. */
+static bool experts_need_prior(const struct calibration *self, const struct moe *moe)
+{
+    const struct sublayer *sublayer = &moe->pass.sublayer;
+    struct stage first = {0};
+    sublayer_next_stage(sublayer->routed, &first);
+    for (int expert = 0; expert < moe->routing->expert_count; expert++)
+        for (int i = 0; i < first.module_count; i++)
+            if (conversion_pending(self->conversion,
+                                   first.modules[i] + expert * sublayer->modules_in_expert))
+                return true;
+    return false;
+}
+
+static void add_to_prior(void *context, const struct batch *batch, struct matrix in)
+{
+    struct calibration *self = context;
+    const struct pass *pass = &self->moe->pass;
+    statistics_add(pass, batch, in, pass->sublayer.ops[self->moe->op->in[1]].weights[0].index,
+                   &self->prior);
+}
+
+static int route(void *context, const struct moe *moe, struct arenas *arenas)
+{
+    struct calibration *self = context;
+    struct waypoint start = self->conversion->start;
+    int first = start.sublayer == self->sublayer ? start.expert : 0;
+    self->moe = moe;
+    if (first > 0 || experts_need_prior(self, moe))
+        self->prior = (conversion_weighs(self->conversion) ? hessian_open_diagonal : hessian_open)(
+            arenas, moe->op->width, self->pipeline->capacity);
+    if (self->reference)
+        reference_open_experts(self->reference, moe, arenas);
+    if (first > 0) {
+        restore_snapshot(self, moe);
+        return first;
+    }
+    arenas->worker->cost.flops_per_token += (double)(self->prior.sums.rows * moe->op->width);
+    moe_route(moe, *arenas,
+              (struct input_observer){self->prior.worker ? add_to_prior : NULL, self});
+    if (self->prior.worker)
+        statistics_sum(self->pipeline, &self->prior);
+    if (self->reference)
+        reference_run_experts(self->reference, *arenas);
+    return 0;
+}
+
+/* A team's workers are never all between the same two experts, so only one alone offers these. */
+static void between_experts(void *context, const struct moe *moe, int done)
+{
+    const struct calibration *self = context;
+    if (self->prior.worker && !moe->pooled)
+        offer_snapshot(self, moe, done);
+}
+
+static double stage_cost(void *context, const struct stage *stage, double tokens)
+{
+    const struct conversion *conversion = ((const struct calibration *)context)->conversion;
+    const struct blueprint *blueprint = conversion->blueprint;
+    const struct method *method = conversion->method;
+    double width = (double)stage->width, weights = 0, solved = 0;
+    for (int i = 0; i < stage->module_count; i++) {
+        double own = (double)blueprint->model->modules[stage->modules[i]].about.rows * width;
+        weights += own;
+        solved += blueprint_scheme(blueprint, stage->modules[i]) ? own : 0;
+    }
+    double forward = 2 * tokens * weights * method->streams;
+    if (solved == 0 || method->statistic != STATISTIC_HESSIAN)
+        return forward + solved;
+    double statistics = tokens * width * width * (2 * method->streams - 1);
+    return forward + statistics + SOLVER_COST * width * (3 * solved + width * width / 3);
+}
+
+/* ---- The walk ---- */
+
+static void run_sublayer(struct calibration *self, struct arenas arenas)
+{
+    const struct journal *journal = &self->conversion->journal;
+    const struct decoder *decoder = self->model.decoder;
+    const struct sublayer *sublayer = &decoder->sublayers[self->sublayer];
+    bool weighs = conversion_weighs(self->conversion);
+    struct layer_hooks hooks = {self,      pending, weighs ? imatrix_stages : gptq_stages,
+                                weighs,    route,   between_experts,
+                                stage_cost};
+    self->model.peak = sublayer->layer == NONE ? NULL : self->similarity.peak;
+    self->prior = (struct hessian){0};
+    layers_run_sublayer(&self->model, arenas, self->sublayer, &hooks);
+    if (self->reference)
+        reference_finish(self->reference, arenas, self->sublayer);
+    if (self->sublayer == 0)
+        similarity_start(&self->similarity);
+    if (sublayer->layer == NONE)
+        return;
+    if (self->reference)
+        sinks_watch(self->pipeline, &self->reference->model.states[STATE_RESIDUAL]);
+    similarity_after_sublayer(&self->similarity, sublayer->block);
+    if (self->sublayer + 1 < decoder->layer_starts[sublayer->layer + 1])
+        return;
+    struct quench_similarity found =
+        similarity_after_layer(&self->similarity, arenas, sublayer->layer);
+    if (worker_ready(arenas.worker) && self->pipeline->team->rank == 0 &&
+        conversion_comparison_pending(self->conversion, found.layer))
+        arenas.worker->status = journal->compare(journal->context, &found, arenas.worker->error);
+}
+
+/* The sublayer behind the last that has anything pending; 0 if none has. */
+static int find_end(const struct conversion *conversion)
+{
+    const struct quench_model *model = conversion->blueprint->model;
+    int end = 0;
+    for (int i = model->info.module_count - 1; i >= 0; i--) {
+        int layer = model->modules[i].about.layer;
+        if (end && layer != NONE && layer < model->info.layer_count &&
+            model->decoder->layer_starts[layer + 1] <= end)
+            break;
+        if (conversion_pending(conversion, i) && conversion_calibrates(conversion, i))
+            end = (int)max64(end, conversion_waypoint(model, i).sublayer + 1);
+    }
+    for (int layer = 0; layer < model->info.layer_count; layer++)
+        if (conversion_comparison_pending(conversion, layer))
+            end = (int)max64(end, model->decoder->layer_starts[layer + 1]);
+    return end;
+}
+
+void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion)
+{
+    int end = find_end(conversion);
+    if (!end)
+        return;
+    struct waypoint start = conversion->start;
+    struct reference reference = {0};
+    struct calibration self = {conversion, pipeline,
+                               model_state_open(pipeline, &arenas, conversion_weights(conversion)),
+                               .sublayer = start.sublayer};
+    if (conversion->method->streams == 2) {
+        reference.model = model_state_open(pipeline, &arenas, pipeline->setup.model->weights);
+        self.reference = &reference;
+    }
+    self.similarity =
+        similarity_open(pipeline, &arenas,
+                        &(self.reference ? &reference.model : &self.model)->states[STATE_RESIDUAL]);
+    if (start.sublayer > 0 && start.expert == 0)
+        restore_snapshot(&self, NULL);
+    for (; self.sublayer < end && pipeline->worker.status == QUENCH_OK; self.sublayer++) {
+        if (self.sublayer > max64(start.sublayer, 1))
+            offer_snapshot(&self, NULL, 0);
+        run_sublayer(&self, arenas);
+    }
+}

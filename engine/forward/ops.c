@@ -1,0 +1,216 @@
+#include "engine/forward/ops.h"
+
+#include <assert.h>
+#include <stddef.h>
+
+static int weight_of(const struct op_instance *self, int index)
+{
+    return sublayer_module(self->sublayer, &self->op->weights[index]);
+}
+
+static bool accumulates(const struct op *op)
+{
+    return op->into && op->into != op->in[0];
+}
+
+static void embed_open(struct op_instance *self, struct arenas *arenas)
+{
+    arenas->worker->cost.disk_bytes_per_token += 2 * (double)self->op->width;
+}
+
+static void embed_apply(const struct op_instance *self, const struct operands *operands)
+{
+    struct worker *worker = self->worker;
+    struct matrix out = operands->out;
+    int64_t step = worker->staging_bytes / (out.columns * (int64_t)sizeof(float));
+    for (int64_t first = 0; first < out.rows; first += step) {
+        struct matrix part = matrix_rows(out, first, min64(step, out.rows - first));
+        enum element type = ELEMENT_F32;
+        for (int64_t row = 0; row < part.rows; row++) {
+            char *values = (char *)worker->host_staging + row * out.columns * element_bytes(type);
+            WORKER_DO(worker, weights_read_rows(&self->forward->source, weight_of(self, 0),
+                                                operands->batch->ids[first + row], 1, values, &type,
+                                                worker->error));
+        }
+        worker_upload_staged(worker, type, self->op->scale, part);
+    }
+}
+
+static void linears_open(struct op_instance *self, struct arenas *arenas)
+{
+    enum element type = self->sublayer->ops[self->op->in[0]].type;
+    for (int i = 0; i < OP_MAX_WEIGHTS && weight_of(self, i) != NONE; i++)
+        self->linears[i] = linear_open(self->forward, arenas, weight_of(self, i), type);
+}
+
+static void linear_op_apply(const struct op_instance *self, const struct operands *operands)
+{
+    linear_apply(self->linears, 0,
+                 (struct matmul_op){operands->out, operands->in[0], .scale = self->op->scale,
+                                    .accumulate = accumulates(self->op)});
+}
+
+/* Gate and up go a tile at a time, so only their product is ever as wide as the MLP. */
+static void gated_open(struct op_instance *self, struct arenas *arenas)
+{
+    int64_t tile = min64(self->op->width, WEIGHT_TILE_ROWS);
+    linears_open(self, arenas);
+    for (int i = 0; i < 2; i++)
+        self->matrices[i] = forward_buffer(self->forward, arenas, ELEMENT_F32, tile);
+    arenas->worker->cost.values_per_token += 2 * (double)(self->op->width - tile);
+}
+
+/* An expert's result comes multiplied by its gates. */
+static void gated_apply(const struct op_instance *self, const struct operands *operands)
+{
+    struct matrix in = operands->in[0], out = operands->out;
+    bool fused = weight_of(self, 1) == NONE;
+    for (int64_t first = 0; first < out.columns; first += WEIGHT_TILE_ROWS) {
+        int64_t width = min64(WEIGHT_TILE_ROWS, out.columns - first);
+        struct matrix gate = matrix_columns(matrix_rows(self->matrices[0], 0, in.rows), 0, width);
+        struct matrix up = matrix_columns(matrix_rows(self->matrices[1], 0, in.rows), 0, width);
+        linear_apply(&self->linears[0], first, (struct matmul_op){gate, in, .scale = 1});
+        linear_apply(&self->linears[!fused], first + (fused ? out.columns : 0),
+                     (struct matmul_op){up, in, .scale = 1});
+        DEVICE_RUN(self->worker->device, gated, .out = matrix_columns(out, first, width),
+                   .gate = gate, .up = up, .row_scales = operands->batch->gates,
+                   .activation = self->op->activation);
+    }
+}
+
+static void norm_open(struct op_instance *self, struct arenas *arenas)
+{
+    self->buffers[0] =
+        forward_vector(self->forward, arenas, self->op->weights[0].index, self->op->norm.offset);
+}
+
+static void norm_apply(const struct op_instance *self, const struct operands *operands)
+{
+    const struct op *op = self->op;
+    DEVICE_RUN(self->worker->device, norm, .out = operands->out, .in = operands->in[0],
+               .gain = self->buffers[0], .width = op->weights[0].rows, .epsilon = op->norm.epsilon,
+               .accumulate = accumulates(op));
+}
+
+static void convert_apply(const struct op_instance *self, const struct operands *operands)
+{
+    DEVICE_RUN(self->worker->device, convert, .out = operands->out, .in = operands->in[0],
+               .scale = self->op->scale, .limit = self->op->limit);
+}
+
+static void heads_apply(const struct op_instance *self, const struct operands *operands)
+{
+    struct device *device = self->worker->device;
+    struct matrix in = operands->in[0], shared = operands->in[1];
+    int64_t heads = self->op->heads.count, size = self->op->heads.size;
+    for (int64_t head = 0, to = 0; head < heads; head++, to += size + shared.columns) {
+        DEVICE_RUN(
+            device, convert, .out = matrix_columns(operands->out, to, size), .scale = 1,
+            .in = matrix_columns(in, head * (in.columns / heads) + self->op->heads.first, size));
+        if (shared.columns)
+            DEVICE_RUN(device, convert,
+                       .out = matrix_columns(operands->out, to + size, shared.columns),
+                       .in = shared, .scale = 1);
+    }
+}
+
+static const struct op_class *const CLASSES[OP_KIND_COUNT] = {
+    [OP_EMBED] = &(const struct op_class){embed_open, .apply = embed_apply},
+    [OP_LINEAR] = &(const struct op_class){linears_open, .apply = linear_op_apply},
+    [OP_GATED] = &(const struct op_class){gated_open, .apply = gated_apply},
+    [OP_NORM] = &(const struct op_class){norm_open, norm_apply, OPERATION_BIT(norm), "RMS norm"},
+    [OP_CONVERT] = &(const struct op_class){.apply = convert_apply},
+    [OP_HEADS] = &(const struct op_class){.apply = heads_apply},
+    [OP_ROPE] = &rope_class,
+    [OP_ATTENTION] = &attention_class,
+};
+
+/* ---- What a backend lacks, the CPU does, in buffers of the host's arena. ---- */
+
+/* Input `index`, or for OP_MAX_INPUTS the operation itself. */
+static const struct op *operand_shape(const struct op_instance *self, int index)
+{
+    return index == OP_MAX_INPUTS ? self->op : &self->sublayer->ops[self->op->in[index]];
+}
+
+static void open_on_host(struct op_instance *self, struct arenas *arenas)
+{
+    struct worker *worker = arenas->worker, *host = self->worker = worker->host;
+    struct arenas on_host = {host, .device = arenas->host};
+    host->status = worker->status;
+    CLASSES[self->op->kind]->open(self, &on_host);
+    for (int i = 0; i <= OP_MAX_INPUTS; i++) {
+        const struct op *shape = operand_shape(self, i);
+        self->on_host[i] = forward_buffer(self->forward, &on_host, shape->type, shape->width).data;
+        worker->cost.disk_bytes_per_token +=
+            (double)shape->width; /* a bus is a few times as fast */
+    }
+    assert(!on_host.host.used);
+    arenas->host = on_host.device;
+    worker->status = host->status;
+    worker->ran_on_host |= CLASSES[self->op->kind]->needs;
+    worker->cost.host_flops_per_token += host->cost.flops_per_token;
+    host->cost = (struct token_cost){0};
+}
+
+static void transfer(struct device *device, struct matrix on_device, struct matrix on_host, bool up)
+{
+    int64_t step = on_device.stride == on_device.columns ? on_device.rows : 1;
+    int64_t bytes = step * on_device.columns * element_bytes(on_device.type);
+    for (int64_t row = 0; row < on_device.rows; row += step) {
+        void *host = (void *)(uintptr_t)matrix_rows(on_host, row, step)
+                         .data.address; /* NOLINT(performance-no-int-to-ptr) */
+        if (up)
+            device->upload(device, matrix_rows(on_device, row, step).data, host, bytes);
+        else
+            device->download(device, host, matrix_rows(on_device, row, step).data, bytes);
+    }
+}
+
+static void apply_on_host(const struct op_instance *self, const struct operands *operands)
+{
+    struct device *device = self->forward->worker->device;
+    struct operands copies = *operands;
+    for (int i = 0; i <= OP_MAX_INPUTS; i++) {
+        struct matrix *copy = i == OP_MAX_INPUTS ? &copies.out : &copies.in[i], original = *copy;
+        copy->data = self->on_host[i];
+        copy->stride = copy->columns;
+        if (i < OP_MAX_INPUTS || accumulates(self->op))
+            transfer(device, original, *copy, false);
+    }
+    if (self->op->into == self->op->in[0])
+        copies.out = copies.in[0];
+    CLASSES[self->op->kind]->apply(self, &copies);
+    transfer(device, operands->out, copies.out, true);
+}
+
+void op_open(struct op_instance *self, const struct forward *forward,
+             const struct sublayer *sublayer, int value, struct arenas *arenas)
+{
+    *self =
+        (struct op_instance){sublayer, &sublayer->ops[value], forward, .worker = forward->worker};
+    const struct op_class *class = CLASSES[self->op->kind];
+    if (class->needs & forward->worker->lacks)
+        open_on_host(self, arenas);
+    else if (class->open)
+        class->open(self, arenas);
+}
+
+void op_apply(const struct op_instance *self, const struct operands *operands)
+{
+    if (self->worker == self->forward->worker)
+        CLASSES[self->op->kind]->apply(self, operands);
+    else
+        apply_on_host(self, operands);
+}
+
+const char *op_name_needing(uint64_t *operations)
+{
+    for (int kind = 0; kind < OP_KIND_COUNT; kind++) {
+        if (CLASSES[kind] && CLASSES[kind]->needs & *operations) {
+            *operations &= ~CLASSES[kind]->needs;
+            return CLASSES[kind]->name;
+        }
+    }
+    return NULL;
+}

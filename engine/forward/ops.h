@@ -1,0 +1,43 @@
+/* Carries out the operations of a sublayer (engine/model/decoder.h). */
+#ifndef QUENCH_FORWARD_OPS_H
+#define QUENCH_FORWARD_OPS_H
+
+#include "engine/forward/forward.h"
+
+/* An operation with its weights and buffers. */
+struct op_instance {
+    const struct sublayer *sublayer;
+    const struct op *op;
+    const struct forward *forward;
+    struct worker *worker; /* the forward's, or its host's if the backend lacks the operation */
+    struct linear linears[OP_MAX_WEIGHTS];
+    struct buffer buffers[2];
+    struct matrix matrices[2];
+    struct buffer on_host[OP_MAX_INPUTS + 1]; /* copies of its inputs and its result */
+};
+
+/* The matrices of one batch. */
+struct operands {
+    const struct batch *batch;
+    struct matrix in[OP_MAX_INPUTS], out;
+};
+
+/* A row of the table in ops.c. `open` takes all but the result's buffer, and is optional. */
+struct op_class {
+    void (*open)(struct op_instance *self, struct arenas *arenas);
+    void (*apply)(const struct op_instance *self, const struct operands *operands);
+    /* Optional: the OPERATION_BIT that it rests on, if a backend may lack that; and a name for it.
+     */
+    uint64_t needs;
+    const char *name;
+};
+
+extern const struct op_class rope_class, attention_class;
+
+void op_open(struct op_instance *self, const struct forward *forward,
+             const struct sublayer *sublayer, int value, struct arenas *arenas);
+void op_apply(const struct op_instance *self, const struct operands *operands);
+/* The name of the first operation that needs one of these OPERATION_BITs, which it takes out. */
+const char *op_name_needing(uint64_t *operations);
+
+#endif

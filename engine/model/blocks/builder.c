@@ -1,0 +1,119 @@
+#include "engine/model/blocks/builder.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+
+void builder_begin(struct sublayer_builder *b, struct architecture *architecture, int layer,
+                   enum quench_block block)
+{
+    *b = (struct sublayer_builder){
+        architecture,          architecture->family,          &architecture->settings,
+        architecture->decoder, {layer, block, .op_count = 1}, .block = block};
+}
+
+/* Whether or not it succeeds, `to` owns what the sublayer does. */
+static void move_out(struct sublayer_builder *b, struct sublayer *to)
+{
+    *to = b->sublayer;
+    to->ops = NEW(struct op, to->op_count);
+    if (to->ops)
+        memcpy(to->ops, b->ops, (size_t)to->op_count * sizeof *to->ops);
+    settings_require_memory(b->settings, to->ops);
+    b->architecture->decoder_bytes += (to->op_count + 1) * (int64_t)sizeof *to->ops;
+}
+
+void builder_end(struct sublayer_builder *b)
+{
+    assert(b->decoder->sublayer_count < b->architecture->sublayer_capacity);
+    move_out(b, &b->decoder->sublayers[b->decoder->sublayer_count++]);
+}
+
+struct sublayer *builder_end_expert(struct sublayer_builder *b)
+{
+    struct sublayer *expert = NEW(struct sublayer, 1);
+    if (expert)
+        move_out(b, expert);
+    settings_require_memory(b->settings, expert);
+    return expert;
+}
+
+int op_add(struct sublayer_builder *b, struct op op)
+{
+    int value = b->sublayer.op_count++;
+    assert(value < SUBLAYER_MAX_OPS);
+    for (int i = 1; i < value; i++) /* nothing reads a value that has been overwritten */
+        for (int k = 0; k < OP_MAX_INPUTS; k++)
+            assert(!op.in[k] || b->ops[i].into != op.in[k]);
+    op.width = op.width ? op.width : b->ops[op.in[0]].width;
+    op.type = op.into ? b->ops[op.into].type : op.type;
+    op.scale = op.scale != 0 ? op.scale : 1;
+    for (struct weight *weight = op.weights; weight < op.weights + OP_MAX_WEIGHTS && weight->name;
+         weight++) {
+        weight->parent = weight->parent ? weight->parent : b->parent;
+        weight->block = b->block;
+        weight->bias = b->bias && weight->columns;
+        weight->index = NONE;
+    }
+    b->ops[value] = op;
+    return value;
+}
+
+int op_load(struct sublayer_builder *b, int state)
+{
+    struct state_shape shape = b->decoder->states[state];
+    return op_add(b, (struct op){OP_LOAD, .width = shape.width, shape.type, .state = state});
+}
+
+void op_store(struct sublayer_builder *b, int state, int x)
+{
+    op_add(b, (struct op){OP_STORE, {x}, .state = state});
+}
+
+int op_linear(struct sublayer_builder *b, int x, const char *name, enum quench_role role,
+              int64_t rows)
+{
+    return op_add(
+        b,
+        (struct op){
+            OP_LINEAR, {x}, rows, ELEMENT_F32, .weights = {{name, role, rows, b->ops[x].width}}});
+}
+
+static int add_norm(struct sublayer_builder *b, struct op op)
+{
+    op.norm.epsilon = settings_scalar(b->settings, "rms_norm_eps", 1e-6);
+    op.norm.offset = b->family->gain_offset ? 1 : 0;
+    return op_add(b, op);
+}
+
+int op_norm(struct sublayer_builder *b, int x, const char *name, int role, enum element type)
+{
+    return add_norm(
+        b, (struct op){OP_NORM, {x}, .type = type, .weights = {{name, role, b->ops[x].width}}});
+}
+
+int op_norm_heads(struct sublayer_builder *b, int x, const char *name, int role, int64_t width)
+{
+    return add_norm(b, (struct op){OP_NORM, {x}, .into = x, .weights = {{name, role, width}}});
+}
+
+int op_convert(struct sublayer_builder *b, int x, enum element type)
+{
+    return op_add(b, (struct op){OP_CONVERT, {x}, .type = type});
+}
+
+int op_slice(struct sublayer_builder *b, int x, int64_t first, int64_t width)
+{
+    return op_add(b, (struct op){OP_SLICE, {x}, width, b->ops[x].type, .heads.first = first});
+}
+
+int op_heads(struct sublayer_builder *b, int x, int64_t heads, int64_t first, int64_t size,
+             int shared)
+{
+    return op_add(b, (struct op){OP_HEADS,
+                                 {x, shared},
+                                 heads * (size + b->ops[shared].width),
+                                 ELEMENT_F32,
+                                 .heads = {first, size, heads}});
+}

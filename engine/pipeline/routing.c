@@ -1,0 +1,134 @@
+#include "engine/pipeline/routing.h"
+
+#include "engine/pipeline/collective.h"
+#include "engine/pipeline/phase.h"
+#include "engine/pipeline/trace_nan.h"
+
+struct activations moe_open_activations(const struct moe *moe, struct arenas *arenas,
+                                        enum element type)
+{
+    struct pipeline *pipeline = moe->pass.model->pipeline;
+    const struct strategy *strategy = &pipeline->setup.strategy;
+    return moe->pooled
+               ? activations_open_pooled(pipeline, arenas, type, moe->op->width,
+                                         strategy->spill_pooled)
+               : activations_open(pipeline, arenas, type, moe->op->width, strategy->spill_states);
+}
+
+struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)
+{
+    struct moe moe = {*pass, &pass->sublayer.ops[sublayer_find(&pass->sublayer, OP_EXPERTS)],
+                      &pass->model->decoder->routing, .pooled = pooled};
+    const struct activations *state = &pass->model->states[moe.op->state];
+    struct routed_tokens *all = &moe.all;
+    int64_t active = moe.routing->active_count;
+    all->input = moe_open_activations(&moe, arenas, ELEMENT_BF16);
+    all->sums = pooled ? moe_open_activations(&moe, arenas, ELEMENT_F32) : *state;
+    all->choices = ARENAS_HOST(arenas, struct choice, active * all->input.rows);
+    all->shared_gates = ARENAS_HOST(arenas, float, all->input.rows);
+    int64_t first = pooled ? state->first_token : 0;
+    moe.own = (struct routed_tokens){activations_part(&all->input, first, state->rows), *state,
+                                     all->choices + first * active, all->shared_gates + first};
+    return moe;
+}
+
+enum { TABLE_COUNT = 3 };
+
+/* Anything with a row for each of moe->all's tokens. */
+struct table {
+    struct location location;
+    int64_t row_bytes;
+};
+
+static struct table table_at(const struct moe *moe, int index)
+{
+    const struct routed_tokens *all = &moe->all;
+    return (const struct table[TABLE_COUNT]){
+        {activations_location(&all->input), activations_row_bytes(&all->input)},
+        {{.host = (char *)all->choices},
+         moe->routing->active_count * (int64_t)sizeof(struct choice)},
+        {{.host = (char *)all->shared_gates}, sizeof(float)}}[index];
+}
+
+void moe_route(const struct moe *moe, struct arenas arenas, struct input_observer observer)
+{
+    const struct pass *pass = &moe->pass;
+    struct pipeline *pipeline = pass->model->pipeline;
+    const struct routed_tokens *own = &moe->own;
+    const int *in = moe->op->in;
+    struct runner runner;
+    runner_open(
+        &runner, pass, &arenas,
+        (struct runner_goal){OP_BIT(in[0]) | OP_BIT(in[1]) | OP_BIT(in[2]), .external = in[0]});
+    struct router router = router_open(&pass->model->forward, &arenas, moe->op);
+    activations_count_transfers(&own->input, 1);
+    phase_begin(pipeline, &arenas, "routing", phase_forward_cost(pipeline, pass_tokens(pass)));
+    for (struct batch batch = {0}; batch_next(pass, &batch);) {
+        runner_begin(&runner, &batch, activations_window(&own->input, batch.first, batch.count));
+        struct matrix input = runner_value(&runner, in[0]), logits = runner_value(&runner, in[1]);
+        int64_t bad_row = router_apply(&router, logits, runner_value(&runner, in[2]),
+                                       own->choices + batch.first * moe->routing->active_count,
+                                       own->shared_gates + batch.first);
+        if (bad_row >= 0)
+            trace_nan(pipeline, pass->sublayer.ops[in[1]].weights[0].index, batch.first + bad_row);
+        if (observer.add)
+            observer.add(observer.context, &batch, input);
+        activations_store(&own->input, batch.first, batch.count);
+    }
+    for (int i = 0; moe->pooled && i < TABLE_COUNT; i++)
+        collective_pool_rows(pipeline, table_at(moe, i).location, table_at(moe, i).row_bytes);
+}
+
+void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot)
+{
+    for (int i = 0; i < TABLE_COUNT; i++)
+        snapshot_add_whole(snapshot, table_at(moe, i).location,
+                           moe->all.input.rows * table_at(moe, i).row_bytes);
+}
+
+int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens)
+{
+    const struct pipeline *pipeline = moe->pass.model->pipeline;
+    int64_t live = pipeline_text_tokens(pipeline) - tokens->input.first_token;
+    return pipeline->openers_retired ? max64(min64(live, tokens->input.rows), 0)
+                                     : tokens->input.rows;
+}
+
+static double effective_count(const float *gates, int64_t count)
+{
+    double squares = 0, fourths = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double square = (double)gates[i] * gates[i];
+        squares += square;
+        fourths += square * square;
+    }
+    return fourths > 0 ? squares * squares / fourths : 0;
+}
+
+void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
+                struct expert_tokens *chosen)
+{
+    const struct pipeline *pipeline = moe->pass.model->pipeline;
+    const struct routed_tokens *all = chosen->all;
+    int64_t each = expert == NONE ? 1 : moe->routing->active_count;
+    if (!worker_ready(&pipeline->worker)) {
+        chosen->count =
+            expert == NONE ? end - first : (end - first) * each / moe->routing->expert_count;
+        return;
+    }
+    chosen->count = chosen->sinks = 0;
+    for (int64_t i = first * each; i < end * each; i++) {
+        if (expert != NONE && all->choices[i].expert != expert)
+            continue;
+        chosen->rows[chosen->count] = (int32_t)(i / each);
+        chosen->gates[chosen->count++] =
+            expert == NONE ? all->shared_gates[i] : all->choices[i].gate;
+        chosen->sinks += all->input.first_token + i / each >= pipeline_text_tokens(pipeline);
+    }
+    chosen->effective_count = effective_count(chosen->gates, chosen->count);
+    if (expert == NONE && moe->pooled) { /* the whole team calibrates it together */
+        chosen->effective_count =
+            effective_count(moe->all.shared_gates, moe_live_rows(moe, &moe->all));
+        chosen->sinks = pipeline_live_openers(pipeline);
+    }
+}

@@ -1,0 +1,40 @@
+/*
+ * The pass by token that begins a mixture-of-experts block. It keeps the block's input and each
+ * token's choices, from which every expert then takes its own tokens.
+ */
+#ifndef QUENCH_PIPELINE_ROUTING_H
+#define QUENCH_PIPELINE_ROUTING_H
+
+#include "engine/pipeline/pass.h"
+
+struct moe {
+    struct pass pass;
+    const struct op *op; /* OP_EXPERTS */
+    const struct routing *routing;
+    /*
+     * Whether `all` has the whole team's tokens, so that one worker can calibrate an expert on
+     * them. Its outputs then go to sums of the worker's own. If not, `all` and `own` are the same.
+     */
+    bool pooled;
+    struct routed_tokens all, own;
+};
+
+struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled);
+/* More activations with the rows of moe->all. */
+struct activations moe_open_activations(const struct moe *moe, struct arenas *arenas,
+                                        enum element type);
+/* Routes the worker's tokens, and pools them. The observer, if any, sees the experts' input. */
+void moe_route(const struct moe *moe, struct arenas arenas, struct input_observer observer);
+/* What the remaining experts need. The states alone will not do, being part way summed. */
+void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot);
+
+/* How many of these tokens, from the first on, still go through the layers. */
+int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens);
+/*
+ * Fills in `chosen`, whose lists have room for them, with an expert's among the rows from `first`
+ * to before `end` of chosen->all. `expert` is NONE for the shared one.
+ */
+void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
+                struct expert_tokens *chosen);
+
+#endif
