@@ -1,5 +1,6 @@
 #include "engine/convert/solve.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "engine/convert/correction.h"
@@ -340,10 +341,11 @@ static struct solving solving_of(struct pipeline *pipeline, struct conversion *c
 void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion,
                   const struct stage_pass *stages, const struct stage_stats *stats, int count)
 {
-    struct factoring factorings[MOST_BATCHED];
+    struct factoring factorings[MOST_BATCHED] = {0};
     struct solving batch[MOST_BATCHED];
     bool taken[MOST_BATCHED * SUBLAYER_MAX_OPS] = {0};
     int each = stages->stage.module_count;
+
     for (int i = 0; i < count; i++)
         factorings[i] =
             factoring_open(&arenas, stats[i], conversion->damp, conversion->method->relative_damp);
@@ -371,6 +373,7 @@ void solve_module(struct pipeline *pipeline, struct arenas arenas, struct conver
                   int module, const struct importance *importance)
 {
     struct solving solving = solving_of(pipeline, conversion, module);
+    assert(solving.scheme);
     solving.importance = importance;
     solving.by_group = !importance && grid_has_free_zero(&solving.scheme->grid);
     if (solving.by_group) {

@@ -158,8 +158,7 @@ static void transfer(struct device *device, struct matrix on_device, struct matr
     int64_t step = on_device.stride == on_device.columns ? on_device.rows : 1;
     int64_t bytes = step * on_device.columns * element_bytes(on_device.type);
     for (int64_t row = 0; row < on_device.rows; row += step) {
-        void *host = (void *)(uintptr_t)matrix_rows(on_host, row, step)
-                         .data.address; /* NOLINT(performance-no-int-to-ptr) */
+        void *host = buffer_on_host(matrix_rows(on_host, row, step).data);
         if (up)
             device->upload(device, matrix_rows(on_device, row, step).data, host, bytes);
         else

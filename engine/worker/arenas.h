@@ -44,11 +44,17 @@ static inline struct matrix arenas_matrix(struct arenas *arenas, enum quench_use
     return (struct matrix){data, type, rows, columns, columns};
 }
 
+/* The pointer to a buffer that lies in a host arena. */
+static inline void *buffer_on_host(struct buffer buffer)
+{
+    return (void *)(uintptr_t)buffer.address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 static inline void *arenas_host(struct arenas *arenas, int64_t bytes)
 {
-    uint64_t address = arena_take(&arenas->host, QUENCH_USE_WORKSPACE, bytes);
+    struct buffer buffer = {arena_take(&arenas->host, QUENCH_USE_WORKSPACE, bytes)};
     arenas_check(arenas);
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    return buffer_on_host(buffer);
 }
 
 #define ARENAS_HOST(arenas, type, count)                                                           \

@@ -1,5 +1,4 @@
 """Digests of every family x method x format, to show that a change alters no output.
-
 Record them with one build, and compare another against the record. They hold on one machine only,
 since kernel variants round differently. The exit code is 1 if any differs.
 """
@@ -18,8 +17,19 @@ from support import BUILD, adapters, teams, tiny
 from support.checkpoint import file_digests
 from support.program import Quench
 
-METHODS = "rtn hqq imatrix gptq qqq best".split()
-FORMATS = "compressed-tensors gptq gptq_v2 awq qqq gguf dense hqq mlc imatrix".split()
+METHODS = ["rtn", "hqq", "imatrix", "gptq", "qqq", "best"]
+FORMATS = [
+    "compressed-tensors",
+    "gptq",
+    "gptq_v2",
+    "awq",
+    "qqq",
+    "gguf",
+    "dense",
+    "hqq",
+    "mlc",
+    "imatrix",
+]
 # Each takes another path through the engine.
 OTHERS = [
     "--method best --emit-adapter 4 --dora",

@@ -104,7 +104,7 @@ static void put_experts(struct gguf_writer *writer, const struct quench_model *m
             gguf_put_u32(writer, "expert_shared_feed_forward_length", shared);
         return;
     }
-    gguf_put_u32(writer, "expert_shared_count", shared / width);
+    gguf_put_u32(writer, "expert_shared_count", width ? shared / width : 0);
     gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(model->decoder));
     gguf_put_u32(writer, "expert_group_count", routing->group_count);
     gguf_put_u32(writer, "expert_group_used_count", routing->kept_groups);
