@@ -12,8 +12,4 @@ enum quench_status run_report(struct call *call, int64_t run, enum report_depth 
 double run_mean_error(const struct quench_run_detail *detail);
 void evaluation_print(const struct quench_evaluation *evaluation);
 
-/* For commands that change the runs that their operands name. All are found before any changes. */
-typedef enum quench_status run_action(struct call *call, int64_t run);
-enum quench_status runs_act(struct call *call, run_action *act, const char *outcome);
-
 #endif

@@ -1,6 +1,5 @@
 #include "src/text.h"
 
-#include <inttypes.h>
 #include <langinfo.h>
 #include <locale.h>
 #include <math.h>
@@ -41,58 +40,19 @@ int text_columns(int descriptor)
     return ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
 }
 
-PRINTF_LIKE(1, 2) static struct word word_format(const char *format, ...)
+struct words text_figure(double number)
 {
-    struct word word;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(word.text, sizeof word.text, format, values);
-    va_end(values);
-    return word;
+    return isfinite(number) ? words_of("%.4g", number) : words_of("-");
 }
 
-struct word text_count(int64_t number)
+struct words text_fixed(double number, int decimals, const char *unit)
 {
-    if (number < 1000)
-        return word_format("%" PRId64, number);
-    return word_format("%s,%03d", COUNT(number / 1000), (int)(number % 1000));
+    return isfinite(number) ? words_of("%.*f%s", decimals, number, unit) : words_of("-");
 }
 
-struct word text_amount(int64_t number)
+struct words text_bar(double fraction, int width)
 {
-    if (number < 1000000)
-        return text_count(number);
-    return number < 1000000000 ? text_fixed(number / 1e6, 1, " M")
-                               : text_fixed(number / 1e9, 2, " B");
-}
-
-struct word text_duration(double seconds)
-{
-    if (!(seconds >= 0 && seconds < 1e12))
-        return word_format("-");
-    int64_t whole = llround(seconds), minutes = whole / 60, hours = minutes / 60;
-    if (whole < 60)
-        return text_fixed(seconds, seconds < 9.95, " s");
-    if (minutes < 60)
-        return word_format("%" PRId64 " min %02d s", minutes, (int)(whole % 60));
-    if (hours < 48)
-        return word_format("%" PRId64 " h %02d min", hours, (int)(minutes % 60));
-    return word_format("%" PRId64 " d %d h", hours / 24, (int)(hours % 24));
-}
-
-struct word text_figure(double number)
-{
-    return isfinite(number) ? word_format("%.4g", number) : word_format("-");
-}
-
-struct word text_fixed(double number, int decimals, const char *unit)
-{
-    return isfinite(number) ? word_format("%.*f%s", decimals, number, unit) : word_format("-");
-}
-
-struct word text_bar(double fraction, int width)
-{
-    struct word bar = {""};
+    struct words bar = {""};
     char *end = bar.text, *limit = bar.text + sizeof bar.text - strlen(style.block);
     for (int i = 0; i < width && i + 0.5 < fraction * width && end < limit; i++)
         end = stpcpy(end, style.block);

@@ -3,29 +3,23 @@
 #define QUENCH_SRC_TEXT_H
 
 #include "src/command.h"
+#include "ui/words.h"
 
 #define ERROR_PREFIX "quench: "
 
 /* Each gives a string that lives to the end of the statement. Unknown figures show as "-". */
 #define SAFE(foreign) (quench_printable(foreign).text)
 #define SIZE(bytes) (quench_format_size(bytes).text)
-#define COUNT(number) (text_count(number).text)
-#define AMOUNT(number) (text_amount(number).text)
-#define DURATION(seconds) (text_duration(seconds).text)
+#define COUNT(number) (words_exact(number).text)
+#define AMOUNT(number) (words_count(number).text)
+#define DURATION(seconds) (words_duration(seconds).text)
 #define FIGURE(number) (text_figure(number).text)
 #define FIXED(number, decimals, unit) (text_fixed(number, decimals, unit).text)
 #define BAR(fraction, width) (text_bar(fraction, width).text)
 
-struct word {
-    char text[96];
-};
-
-struct word text_count(int64_t number);    /* 1,048,576 */
-struct word text_amount(int64_t number);   /* 356.8 B */
-struct word text_duration(double seconds); /* 2 h 05 min */
-struct word text_figure(double number);    /* four significant digits */
-struct word text_fixed(double number, int decimals, const char *unit);
-struct word text_bar(double fraction, int width);
+struct words text_figure(double number);    /* four significant digits */
+struct words text_fixed(double number, int decimals, const char *unit);
+struct words text_bar(double fraction, int width);
 
 /* A short text built in pieces, cut off if it overflows. Start from {0}. */
 struct line {

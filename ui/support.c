@@ -1,7 +1,5 @@
 #include "ui/support.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <time.h>
 #include <unistd.h>
@@ -90,70 +88,6 @@ void text_list_free(struct text_list *list)
         free(list->items[i]);
     free(list->items);
     *list = (struct text_list){0};
-}
-
-struct words words_of(const char *format, ...)
-{
-    struct words words;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(words.text, sizeof words.text, format, values);
-    va_end(values);
-    return words;
-}
-
-struct words words_count(int64_t count)
-{
-    if (count < 1000)
-        return words_of("%" PRId64, count);
-    const char *unit = "KMBT";
-    double value = (double)count / 1000;
-    for (; value >= 999.5 && unit[1]; unit++)
-        value /= 1000;
-    return words_of("%.*f %c", (value < 99.95) + (value < 9.995), value, *unit);
-}
-
-struct words words_plural(int64_t count, const char *one)
-{
-    return words_of("%" PRId64 " %s%s", count, one, count == 1 ? "" : "s");
-}
-
-struct words words_duration(double seconds)
-{
-    if (!(seconds >= 0 && seconds < 1e9))
-        return words_of("–");
-    if (seconds < 9.95)
-        return words_of("%.1fs", seconds);
-    long whole = lround(seconds);
-    if (whole < 60)
-        return words_of("%lds", whole);
-    if (whole < 3600)
-        return words_of("%ldm %02lds", whole / 60, whole % 60);
-    if (whole < 48 * 3600L)
-        return words_of("%ldh %02ldm", whole / 3600, whole / 60 % 60);
-    return words_of("%ldd %02ldh", whole / 86400, whole / 3600 % 24);
-}
-
-struct words words_figure(double value)
-{
-    double size = fabs(value);
-    if (isnan(value))
-        return words_of("–");
-    if (size == 0)
-        return words_of("0");
-    if (size < 1e-3 || size >= 1e6)
-        return words_of("%.1e", value);
-    return words_of("%.*f", larger(0, 2 - (int)floor(log10(size))), value);
-}
-
-struct words words_size(double bytes)
-{
-    return words_of("%s", quench_format_size((int64_t)bytes).text);
-}
-
-struct words words_size_change(int64_t bytes)
-{
-    return words_of("%c%s", bytes < 0 ? '-' : '+', quench_format_size(llabs(bytes)).text);
 }
 
 double clock_seconds(void)

@@ -1,4 +1,4 @@
-/* Allocation, small arithmetic, and numbers put into words. */
+/* What C lacks: allocation that cannot fail, strings, small arithmetic and a clock. */
 #ifndef QUENCH_UI_SUPPORT_H
 #define QUENCH_UI_SUPPORT_H
 
@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "ui/words.h"
 
 #define FORMATS(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -53,18 +55,6 @@ static inline int clamp(int value, int low, int high)
 {
     return larger(low, smaller(value, high));
 }
-
-struct words {
-    char text[64];
-};
-
-struct words words_of(const char *format, ...) FORMATS(1);
-struct words words_count(int64_t count);                   /* "1.25 M" */
-struct words words_plural(int64_t count, const char *one); /* "3 modules" */
-struct words words_duration(double seconds);               /* "2m 05s" */
-struct words words_figure(double value);                   /* three digits; "–" for NaN */
-struct words words_size(double bytes);                     /* "1.50 GiB" */
-struct words words_size_change(int64_t bytes);             /* "+1.50 GiB" */
 
 double clock_seconds(void);
 

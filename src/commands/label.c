@@ -1,6 +1,6 @@
 #include <limits.h>
 
-#include "src/run_report.h"
+#include "src/run_action.h"
 
 static enum quench_status label_one(struct call *call, int64_t id)
 {

@@ -1,7 +1,7 @@
 #include <limits.h>
 #include <poll.h>
 
-#include "src/run_report.h"
+#include "src/run_action.h"
 
 enum { POLL_MILLISECONDS = 50 };
 

@@ -1,0 +1,20 @@
+/* Numbers put into words, for the workbench and the commands alike. */
+#ifndef QUENCH_UI_WORDS_H
+#define QUENCH_UI_WORDS_H
+
+#include <stdint.h>
+
+struct words {
+    char text[96];
+};
+
+struct words words_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+struct words words_count(int64_t count);                   /* "1.25 M" */
+struct words words_exact(int64_t count); /* "1,250,000" */
+struct words words_plural(int64_t count, const char *one); /* "3 modules" */
+struct words words_duration(double seconds);               /* "2m 05s" */
+struct words words_figure(double value);                   /* three digits; "–" for NaN */
+struct words words_size(double bytes);                     /* "1.50 GiB" */
+struct words words_size_change(int64_t bytes);             /* "+1.50 GiB" */
+
+#endif
