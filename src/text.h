@@ -17,7 +17,7 @@
 #define FIXED(number, decimals, unit) (text_fixed(number, decimals, unit).text)
 #define BAR(fraction, width) (text_bar(fraction, width).text)
 
-struct words text_figure(double number);    /* four significant digits */
+struct words text_figure(double number); /* four significant digits */
 struct words text_fixed(double number, int decimals, const char *unit);
 struct words text_bar(double fraction, int width);
 

@@ -11,6 +11,8 @@ typedef void action_function(struct app *app, const char *argument);
 
 enum dialog_kind { DIALOG_NONE, DIALOG_PROMPT, DIALOG_MENU, DIALOG_QUESTION };
 
+enum { DIALOG_TYPED = -1, MOST_MENU_ROWS = 18 };
+
 struct choice {
     char *value, *label, *note;
     char hotkey;
@@ -45,6 +47,8 @@ void dialog_guard_file(struct app *app, action_function *write, const char *path
 
 void dialog_close(struct dialog *dialog);
 void dialog_handle(struct app *app, const struct key *key);
-void dialog_draw(struct app *app, const struct screen_layout *layout);
+/* The choices that show, as indices or DIALOG_TYPED: an exact match first. The caller frees. */
+int *dialog_rows(const struct dialog *dialog, int *count);
+void dialog_choose(struct app *app, int row);
 
 #endif

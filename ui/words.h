@@ -10,7 +10,7 @@ struct words {
 
 struct words words_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 struct words words_count(int64_t count);                   /* "1.25 M" */
-struct words words_exact(int64_t count); /* "1,250,000" */
+struct words words_exact(int64_t count);                   /* "1,250,000" */
 struct words words_plural(int64_t count, const char *one); /* "3 modules" */
 struct words words_duration(double seconds);               /* "2m 05s" */
 struct words words_figure(double value);                   /* three digits; "–" for NaN */

@@ -40,20 +40,26 @@ struct action {
 extern const struct action ACTIONS[];
 extern const int ACTION_COUNT;
 
+/* needs.c */
 const struct action *action_named(const char *name);
 const char *action_place(const struct action *action);
 /* Why it cannot be done now; NULL if it can. */
 const char *action_obstacle(const struct app *app, const struct action *action);
-void action_handle_key(struct app *app, const struct key *key);
 
 /* dispatch.c */
-action_function act_command, act_click_action;
+void action_handle_key(struct app *app, const struct key *key);
+action_function act_command, act_click_action, act_click_row;
 
 /* moving.c */
-action_function act_up, act_down, act_page_up, act_page_down, act_first, act_last, act_click_row,
-    act_view, act_next_view, act_previous_view, act_help, act_log, act_back, act_search,
-    act_next_match, act_previous_match, act_filter, act_sort_by, act_sort_next, act_sort_previous,
-    act_reverse, act_next_page, act_previous_page, act_click_page;
+action_function act_up, act_down, act_page_up, act_page_down, act_first, act_last, act_view,
+    act_next_view, act_previous_view, act_help, act_log, act_next_page, act_previous_page,
+    act_click_page;
+
+/* searching.c */
+action_function act_search, act_next_match, act_previous_match, act_filter, act_back;
+
+/* sorting.c */
+action_function act_sort_by, act_sort_next, act_sort_previous, act_reverse;
 
 /* tree.c */
 action_function act_toggle, act_unfold, act_fold, act_fold_all, act_regroup, act_detail, act_mark,

@@ -3,66 +3,11 @@
 
 enum { WHEEL_ROWS = 3 };
 
-const struct action *action_named(const char *name)
-{
-    for (int i = 0; i < ACTION_COUNT; i++)
-        if (strcmp(ACTIONS[i].name, name) == 0)
-            return &ACTIONS[i];
-    return NULL;
-}
-
-const char *action_place(const struct action *action)
-{
-    return action->view == ANYWHERE ? "" : VIEWS[action->view]->title;
-}
-
-const char *action_obstacle(const struct app *app, const struct action *action)
-{
-    const struct draft *draft = &app->draft;
-    const struct runner *runner = &app->runner;
-    const struct quench_run *run = running_subject(app);
-    enum quench_run_status status = run ? run_view_live(app, run).status : QUENCH_RUN_CANCELLED;
-    bool unfinished = status != QUENCH_RUN_DONE && status != QUENCH_RUN_CANCELLED;
-    bool evaluating = run && runner->job && runner->current.evaluation;
-    bool comparing = app->view == VIEW_COMPARE && app->history.comparison;
-    int item = view_item(app);
-    const struct {
-        unsigned need;
-        bool met;
-        const char *obstacle;
-    } checks[] = {
-        {NEEDS_WRITING, !app->read_only, "The workbench is read-only; :read-only ends that."},
-        {NEEDS_MODEL | NEEDS_PLAN, app->loader.model, "No model is open; o opens one."},
-        {NEEDS_PLAN, draft->plan, "The recipe has no plan; u undoes the last edit."},
-        {NEEDS_TABLE, app->views[app->view].table, "There is no list on this screen."},
-        {NEEDS_ROW, item >= 0, "No row is selected."},
-        {NEEDS_RULE, item >= 0 && item < quench_recipe_rule_count(draft_setup(draft)->recipe),
-         "No rule is selected; a adds one."},
-        {NEEDS_UNDO, draft->current > 0, "There is nothing to undo."},
-        {NEEDS_REDO, draft->current < draft->count - 1, "There is nothing to redo."},
-        {NEEDS_RUN, run, "There is no run yet; r starts one."},
-        {NEEDS_LIVE_RUN, running_live_subject(app), "No run is going."},
-        {NEEDS_STOPPED_RUN,
-         unfinished && status != QUENCH_RUN_RUNNING &&
-             !(runner->job && runner_has_errand(runner, run->id)),
-         "This run is not paused; choose one in History (6)."},
-        {NEEDS_UNFINISHED_RUN, unfinished || evaluating, "There is nothing to cancel."},
-        {NEEDS_DONE_RUN,
-         comparing || (status == QUENCH_RUN_DONE && !runner_has_errand(runner, run->id)),
-         "Choose a finished run that is not being evaluated, in History (6)."},
-        {NEEDS_COMPARISON, comparing, "Comparing takes two runs."},
-    };
-    for (int i = 0; i < LENGTH(checks); i++)
-        if (action->needs & checks[i].need && !checks[i].met)
-            return checks[i].obstacle;
-    return NULL;
-}
-
 static void action_perform(struct app *app, const struct action *action, const char *argument)
 {
     if (action->view != ANYWHERE && action->view != (int)app->view) {
         app_show(app, action->view);
-        frame_draw(app);
+        view_arrange(app);
     }
     const char *obstacle = action_obstacle(app, action);
     /* A run that is named need not be the one on the screen. */
@@ -96,6 +41,16 @@ void act_command(struct app *app, const char *line)
         app_say(app, STYLE_BAD, "✗ %s takes no argument.", action->name);
     else
         action_perform(app, action, *argument ? argument : NULL);
+}
+
+/* A click on the selected row opens it. */
+void act_click_row(struct app *app, const char *number)
+{
+    int row = (int)strtol(number, NULL, 10);
+    if (row != view_state(app)->cursor)
+        view_move_to(app, row);
+    else if (app->view < TAB_COUNT)
+        action_handle_key(app, &(struct key){.name = "Enter"});
 }
 
 static void click(struct app *app, int x, int y)

@@ -169,18 +169,6 @@ static void draw_footer(struct app *app, struct canvas line)
         draw_hint(line, x, "↑↓", "Move");
 }
 
-static void draw_body(struct app *app, struct canvas canvas)
-{
-    const struct view *view = VIEWS[app->view];
-    app->views[app->view].table = NULL;
-    app->views[app->view].count = 0;
-    if (app->loader.model || !view->needs_model)
-        view->draw(app, canvas);
-    else if (!app->loader.opening.task.active && app->dialog.kind == DIALOG_NONE)
-        canvas_notice(canvas, "No model is open",
-                      "Press o to open a folder or a hub id, or 6 to see earlier runs.");
-}
-
 void frame_draw(struct app *app)
 {
     struct rect screen = terminal_begin_frame();
@@ -196,7 +184,7 @@ void frame_draw(struct app *app)
     }
     draw_title(app, canvas_of(layout.title));
     draw_tabs(app, canvas_of(layout.tabs));
-    draw_body(app, canvas_of(layout.body));
+    view_draw(app, canvas_of(layout.body));
     gauges_draw(app, canvas_of(layout.gauges));
     if (app->dialog.kind != DIALOG_PROMPT)
         draw_message(app, canvas_of(layout.message));

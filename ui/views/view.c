@@ -1,14 +1,29 @@
+/* The table of views, and the one that shows. */
 #include "ui/app.h"
+#include "ui/screen/terminal.h"
 
 const struct view *const VIEWS[VIEW_COUNT] = {
     &LAYERS_VIEW,  &RULES_VIEW,   &SETTINGS_VIEW, &MEMORY_VIEW, &RUN_VIEW,
     &HISTORY_VIEW, &COMPARE_VIEW, &HELP_VIEW,     &LOG_VIEW,    &TOKENS_VIEW,
 };
 
+struct view_state *view_state(struct app *app)
+{
+    return &app->views[app->view];
+}
+
 int view_item(const struct app *app)
 {
     const struct view_state *state = &app->views[app->view];
     return state->table && state->cursor < state->count ? state->items[state->cursor] : -1;
+}
+
+void view_move_to(struct app *app, int row)
+{
+    struct view_state *state = view_state(app);
+    state->cursor = clamp(row, 0, state->count - 1);
+    if (VIEWS[app->view]->select && view_item(app) >= 0)
+        VIEWS[app->view]->select(app, view_item(app));
 }
 
 void view_leave(struct app *app)
@@ -21,41 +36,20 @@ void view_start_at_top(struct app *app)
     app->views[app->view].cursor = 0;
 }
 
-struct canvas page_begin(struct app *app, struct canvas canvas)
+void view_draw(struct app *app, struct canvas canvas)
 {
-    struct view_state *state = &app->views[app->view];
-    state->top = state->cursor;
-    canvas.area.y -= state->top;
-    canvas.area.height += state->top;
-    return canvas_inset(canvas, 1);
+    const struct view *view = VIEWS[app->view];
+    app->views[app->view].table = NULL;
+    app->views[app->view].count = 0;
+    if (app->loader.model || !view->needs_model)
+        view->draw(app, canvas);
+    else if (!app->loader.opening.task.active && app->dialog.kind == DIALOG_NONE)
+        canvas_notice(canvas, "No model is open",
+                      "Press o to open a folder or a hub id, or 6 to see earlier runs.");
 }
 
-void page_end(struct app *app, struct canvas canvas, int height)
+void view_arrange(struct app *app)
 {
-    struct view_state *state = &app->views[app->view];
-    state->page = canvas.area.height;
-    state->count = larger(0, height - state->page) + 1;
-    state->cursor = smaller(state->cursor, state->count - 1);
-    view_draw_scrollbar(canvas, state->top, height);
-}
-
-void view_draw_scrollbar(struct canvas canvas, int top, int count)
-{
-    int height = canvas.area.height;
-    if (count <= height)
-        return;
-    int length = larger(1, height * height / count);
-    int start = (int)((int64_t)top * (height - length) / (count - height));
-    for (int y = 0; y < height; y++) {
-        bool thumb = y >= start && y < start + length;
-        canvas_put(canvas, canvas.area.width - 1, y, thumb ? STYLE_ACCENT : STYLE_FAINT,
-                   thumb ? "┃" : "│");
-    }
-}
-
-struct canvas view_begin_detail(const struct split_layout *split, const char *title)
-{
-    struct canvas canvas = canvas_inset(canvas_of(split->detail), 1);
-    int y = canvas_heading(canvas, 0, title);
-    return canvas_part(canvas, 0, y, canvas.area.width, canvas.area.height - y);
+    struct rect screen = terminal_begin_frame();
+    view_draw(app, canvas_of(layout_screen(screen.width, screen.height).body));
 }

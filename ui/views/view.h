@@ -55,8 +55,13 @@ extern const struct view *const VIEWS[VIEW_COUNT];
 extern const struct view LAYERS_VIEW, RULES_VIEW, SETTINGS_VIEW, MEMORY_VIEW, RUN_VIEW,
     HISTORY_VIEW, COMPARE_VIEW, HELP_VIEW, LOG_VIEW, TOKENS_VIEW;
 
-/* The item under the cursor of the view that shows, or -1. */
-int view_item(const struct app *app);
+/* These are of the view that shows. */
+struct view_state *view_state(struct app *app);
+int view_item(const struct app *app); /* under the cursor, or -1 */
+void view_move_to(struct app *app, int row);
+void view_draw(struct app *app, struct canvas canvas);
+/* Draws it unseen, so that an action finds its rows before the next frame. */
+void view_arrange(struct app *app);
 /* The usual `enter` and `back` of a view that is no tab. */
 void view_start_at_top(struct app *app);
 void view_leave(struct app *app);
@@ -71,6 +76,7 @@ struct canvas view_begin_detail(const struct split_layout *split, const char *ti
 /* The parts of the screen around the view. */
 void frame_draw(struct app *app);
 void gauges_draw(struct app *app, struct canvas canvas);
+void dialog_draw(struct app *app, const struct screen_layout *layout);
 
 void detail_draw(struct app *app, const struct split_layout *split);
 
