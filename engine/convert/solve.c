@@ -341,11 +341,10 @@ static struct solving solving_of(struct pipeline *pipeline, struct conversion *c
 void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion,
                   const struct stage_pass *stages, const struct stage_stats *stats, int count)
 {
-    struct factoring factorings[MOST_BATCHED] = {0};
+    struct factoring factorings[MOST_BATCHED];
     struct solving batch[MOST_BATCHED];
     bool taken[MOST_BATCHED * SUBLAYER_MAX_OPS] = {0};
     int each = stages->stage.module_count;
-
     for (int i = 0; i < count; i++)
         factorings[i] =
             factoring_open(&arenas, stats[i], conversion->damp, conversion->method->relative_damp);
@@ -361,6 +360,7 @@ void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conver
                 (size && (next.scheme != batch->scheme || next.rows != batch->rows)))
                 continue;
             taken[i] = true;
+            assert(i / each < count);
             next.factoring = &factorings[i / each];
             batch[size++] = next;
         }
