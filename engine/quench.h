@@ -345,7 +345,8 @@ struct quench_plan_summary {
     int64_t disk_bytes;               /* output, scratch and checkpoints together */
     int64_t disk_free_bytes;          /* -1 if unknown */
     int64_t output_bytes, tensor_count;
-    int64_t adapter_bytes; /* tensor data of the emitted adapter, besides output_bytes */
+    int64_t side_file_bytes; /* tokenizer, templates and the like, besides output_bytes */
+    int64_t adapter_bytes;   /* tensor data of the emitted adapter, besides output_bytes */
     double bits_per_weight;
     double seconds;
     const char *strategy; /* where the data lives, in words */

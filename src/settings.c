@@ -70,7 +70,7 @@ enum quench_status settings_recipe(struct call *call)
     TRY(aliases_apply(call));
     for (int i = 0; quench_option_at(i); i++) {
         const char *key = quench_option_at(i)->key, *value = call_value(call, key);
-        if (strcmp(key, "calib") == 0)
+        if (strcmp(key, "calib") == 0 || strcmp(key, "add-file") == 0)
             TRY(call_list(call, key, &value));
         if (value)
             TRY(quench_recipe_set(call->recipe, key, value, &call->error));

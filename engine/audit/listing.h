@@ -2,11 +2,7 @@
 #ifndef QUENCH_AUDIT_LISTING_H
 #define QUENCH_AUDIT_LISTING_H
 
-#include "engine/base/error.h"
-
-/* `name` is relative to the folder. Any status but OK ends the walk and is returned. */
-typedef enum quench_status name_visitor(void *context, const char *name,
-                                        struct quench_error *error);
+#include "engine/base/folder.h"
 
 /* Every file, those in subfolders included. */
 enum quench_status listing_visit_files(const char *folder, name_visitor *visit, void *context,

@@ -1,5 +1,8 @@
 #include "engine/base/folder.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -58,4 +61,47 @@ enum quench_status save_in_folder(const char *folder, const char *name, const vo
         status = file_save(path, bytes, count, error);
     free(path);
     return status;
+}
+
+static int is_not_dots(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+static int by_bytes(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+enum quench_status folder_visit(const char *folder, const char *inner, name_visitor *visit,
+                                void *context, struct quench_error *error)
+{
+    char path[PATH_MAX];
+    struct dirent **entries;
+    snprintf(path, sizeof path, "%s/%s", folder, inner ? inner : "");
+    int count = scandir(path, &entries, is_not_dots, by_bytes);
+    if (count < 0)
+        return errno == ENOMEM ? FAIL_MEMORY(error)
+                               : FAIL_INPUT(error, "cannot list %s: %s", path, strerror(errno));
+    enum quench_status status = QUENCH_OK;
+    for (int i = 0; i < count; i++) {
+        snprintf(path, sizeof path, "%s%s%s", inner ? inner : "", inner ? "/" : "",
+                 entries[i]->d_name);
+        status = status == QUENCH_OK ? visit(context, path, error) : status;
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return status;
+}
+
+bool name_matches(const char *name, const char *globs)
+{
+    for (int length; *globs; globs += length + (globs[length] == ' ')) {
+        char glob[64];
+        length = (int)strcspn(globs, " ");
+        snprintf(glob, sizeof glob, "%.*s", length, globs);
+        if (fnmatch(glob, name, FNM_PATHNAME | FNM_PERIOD | FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return false;
 }

@@ -15,4 +15,13 @@ enum quench_status make_parent_folders(const char *path, struct quench_error *er
 enum quench_status save_in_folder(const char *folder, const char *name, const void *bytes,
                                   int64_t count, struct quench_error *error);
 
+/* Any status but OK ends the visit and is returned. */
+typedef enum quench_status name_visitor(void *context, const char *name,
+                                        struct quench_error *error);
+/* Visits the entries of the folder in byte order, or those of `inner` in it as "inner/name". */
+enum quench_status folder_visit(const char *folder, const char *inner, name_visitor *visit,
+                                void *context, struct quench_error *error);
+/* Whether one of the globs, which spaces separate, matches in any letter case. */
+bool name_matches(const char *name, const char *globs);
+
 #endif

@@ -43,6 +43,7 @@ struct blueprint {
     struct assignment *modules;           /* one for each module of the model */
     struct calibration_label calibration; /* as asked for, until the samples are loaded */
     const char *conv_template; /* MLC's name for a chat format; NULL to go by the model */
+    const char *added_files;   /* paths to copy into a folder, one on each line; or NULL */
     int64_t adapter_rank;      /* of the adapter to emit; 0 for none */
     bool adapter_dora;
 

@@ -28,15 +28,14 @@ struct shards {
 
 struct layout_totals sharding_measure(const struct blueprint *blueprint, module_packing *packing)
 {
-    /* Usual sizes: a tensor's lines in header and index, and a token's in the tokenizer files. */
-    enum { TEXT_PER_TENSOR = 240, TEXT_PER_TOKEN = 110 };
+    /* The usual size of a tensor's lines in header and index. */
+    enum { TEXT_PER_TENSOR = 240 };
     /* A shard's records and path, and a bound on the config's JSON tree. */
     enum { RAM_PER_SHARD = 1024, RAM_FOR_CONFIG = 1 << 20 };
     const struct quench_model_info *info = &blueprint->model->info;
     struct layout_totals totals = inventory_measure(blueprint, packing);
     int64_t most_shards = 2 * totals.tensor_bytes / SHARD_BYTES + 1;
-    totals.other_bytes =
-        totals.tensor_count * TEXT_PER_TENSOR + info->vocabulary_size * TEXT_PER_TOKEN;
+    totals.other_bytes = totals.tensor_count * TEXT_PER_TENSOR;
     totals.table_bytes = info->module_count * (int64_t)sizeof(struct placement) +
                          most_shards * RAM_PER_SHARD + RAM_FOR_CONFIG;
     return totals;

@@ -1,87 +1,181 @@
 #include "engine/formats/side_files.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
+#include <ctype.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "engine/base/json.h"
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/base/string.h"
 #include "engine/formats/inventory.h"
+#include "engine/formats/side_list.h"
+#include "engine/model/adapter.h"
+#include "engine/text/generation.h"
+#include "engine/text/tokenizer/settings.h"
 
-static const char *const WEIGHTS[] = {
-    "*.safetensors", "*model*.bin", "optimizer*.bin", "*.pt", "*.pth",    "*.ckpt",    "*.gguf",
-    "*.onnx",        "*.onnx_data", "*.h5",           "*.ot", "*.tflite", "*.msgpack", NULL};
+/* The configs, which are parsed and may be rewritten. */
+#define CONFIGS "*_config.json config_*.json special_tokens_map.json"
 
-/* These describe the source's weights, and would mislead about the output's. */
-static const char *const STALE[] = {"config.json",          "*.index.json",
-                                    "quantize_config.json", "quantization_config.json",
-                                    "*quant_config.json",   NULL};
+/* ---- What stays behind ---- */
 
-static bool is_among(const char *name, const char *const *patterns)
+struct leftovers {
+    const struct side_list *list;
+    const char *folder;
+    struct builder names;
+    bool surprising; /* one is neither weights, a tool's, nor a replaced file */
+    int unnamed;
+};
+
+static bool is_taken(const struct side_list *list, const char *name)
 {
-    for (; *patterns; patterns++)
-        if (fnmatch(*patterns, name, FNM_CASEFOLD) == 0)
+    const char *taken;
+    json_t *path;
+    json_object_foreach(list->paths, taken, path)
+    {
+        if (string_starts_with(taken, name) && strchr("/", taken[strlen(name)]))
             return true;
+    }
     return false;
 }
 
-static bool holds_weights(const char *folder)
+static enum quench_status note_leftover(void *context, const char *name, struct quench_error *error)
 {
-    DIR *listing = opendir(folder);
-    bool found = false;
-    for (struct dirent *entry; listing && !found && (entry = readdir(listing));)
-        found = is_among(entry->d_name, WEIGHTS);
-    if (listing)
-        closedir(listing);
-    return found;
+    enum { LONGEST_LIST = 600 };
+    (void)error;
+    struct leftovers *leftovers = context;
+    if (side_name_is_reserved(name) || is_taken(leftovers->list, name) ||
+        (leftovers->folder && name_matches(name, ADAPTER_CONFIG " README.md")))
+        return QUENCH_OK;
+    enum model_file kind = model_file_kind(name);
+    leftovers->surprising |=
+        !name_matches(name, ".git* .cache *.bin *.pt *.pth *.gguf *.index.json original onnx") &&
+        (kind == MODEL_FILE_NONE || kind == MODEL_FILE_LICENCE);
+    if (leftovers->names.length > LONGEST_LIST)
+        leftovers->unnamed++;
+    else
+        builder_format(&leftovers->names, "%s%s%s%s", leftovers->names.length ? ", " : "",
+                       leftovers->folder ? leftovers->folder : "", leftovers->folder ? "/" : "",
+                       name);
+    return QUENCH_OK;
 }
 
-/* Subfolders below this are left, which also ends any loop of links. */
-enum { DEEPEST_FOLDER = 3 };
-
-static enum quench_status copy_folder(const char *from, const char *to, int depth,
-                                      struct quench_error *error);
-
-/* A subfolder with weights is another copy of the model, or an output; a hidden one is a tool's. */
-static enum quench_status copy_entry(const char *from, const char *to, int depth,
-                                     struct quench_error *error)
+static enum quench_status note_leftovers(const struct quench_model *model,
+                                         const struct side_list *list, struct notes *notes,
+                                         struct quench_error *error)
 {
-    const char *name = path_name(from);
-    if (is_among(name, WEIGHTS) || (depth == 0 && is_among(name, STALE)))
-        return QUENCH_OK;
-    struct stat facts;
-    if (stat(from, &facts) != 0)
-        return FAIL_INPUT(error, "cannot copy %s: %s; restore it or remove it", from,
-                          strerror(errno));
-    if (S_ISREG(facts.st_mode))
-        return file_copy(from, to, error);
-    if (!S_ISDIR(facts.st_mode) || name[0] == '.' || depth == DEEPEST_FOLDER || holds_weights(from))
-        return QUENCH_OK;
-    TRY(path_make_folders(to, error));
-    return copy_folder(from, to, depth + 1, error);
-}
-
-static enum quench_status copy_folder(const char *from, const char *to, int depth,
-                                      struct quench_error *error)
-{
-    DIR *listing = opendir(from);
-    if (!listing)
-        return FAIL_INPUT(error, "cannot list %s: %s", from, strerror(errno));
-    enum quench_status status = QUENCH_OK;
-    for (struct dirent *entry; status == QUENCH_OK && (entry = readdir(listing));) {
-        char *source = string_format("%s/%s", from, entry->d_name);
-        char *copy = string_format("%s/%s", to, entry->d_name);
-        status = source && copy ? copy_entry(source, copy, depth, error) : FAIL_MEMORY(error);
-        free(source);
-        free(copy);
+    struct leftovers leftovers = {.list = list};
+    enum quench_status status = folder_visit(model->folder, NULL, note_leftover, &leftovers, error);
+    if (status == QUENCH_OK && model->adapter) {
+        leftovers.folder = path_name(model->adapter->folder);
+        status = folder_visit(model->adapter->folder, NULL, note_leftover, &leftovers, error);
     }
-    closedir(listing);
+    if (leftovers.unnamed)
+        builder_format(&leftovers.names, " and %d more", leftovers.unnamed);
+    char *names = builder_finish(&leftovers.names);
+    notes->failed |= !names;
+    if (names && *names)
+        notes_add(notes, leftovers.surprising ? QUENCH_WARNING : QUENCH_NOTE,
+                  "left out of the output (--add-file FILE copies one): %s", names);
+    free(names);
     return status;
+}
+
+/* Nothing says whether such an adapter is merged already, and transformers would apply it. */
+static void refuse_inner_adapter(const struct quench_model *model, struct notes *notes)
+{
+    const char *folder = model->folder;
+    char merged[PATH_MAX];
+    if (!folder_has(folder, ADAPTER_CONFIG) ||
+        (!folder_has(folder, ADAPTER_WEIGHTS) && !folder_has(folder, "adapter_model.bin")) ||
+        (model->adapter && realpath(model->adapter->folder, merged) && !strcmp(merged, folder)))
+        return;
+    notes_add(notes, QUENCH_REFUSAL,
+              "the model's folder also holds an adapter: if the weights have it merged already, "
+              "move " ADAPTER_CONFIG " away; if not, give --adapter %s",
+              folder);
+}
+
+int64_t side_files_measure(const struct container *container, const struct blueprint *blueprint,
+                           struct layout_totals *totals, struct notes *notes)
+{
+    /* The usual size of a token in tokenizer files, and the RAM for a byte of parsed JSON. */
+    enum { TEXT_PER_TOKEN = 110, TREE_PER_BYTE = 16 };
+    const struct quench_model *model = blueprint->model;
+    refuse_inner_adapter(model, notes);
+    if (container->bare_files && blueprint->added_files)
+        notes_add(notes, QUENCH_REFUSAL, "the %s format has no folder for --add-file: leave it out",
+                  container->name);
+    struct side_list list;
+    struct quench_error error;
+    enum quench_status status = side_list_make(blueprint, &list, &error);
+    if (status == QUENCH_OK && !container->bare_files)
+        status = note_leftovers(model, &list, notes, &error);
+    if (status == QUENCH_BAD_INPUT)
+        notes_add(notes, QUENCH_REFUSAL, "%s", error.message);
+    notes->failed |= status != QUENCH_OK && status != QUENCH_BAD_INPUT;
+    side_list_free(&list);
+    if (container->bare_files)
+        return 0;
+    if (!model->info.has_weights && !model_file_folder(model, "tokenizer.json"))
+        list.bytes += model->info.vocabulary_size * TEXT_PER_TOKEN;
+    totals->other_bytes += list.bytes;
+    totals->frame_bytes += TREE_PER_BYTE * model_file_bytes(model, "tokenizer_config.json");
+    return list.bytes;
+}
+
+/* ---- Configs ---- */
+
+static bool is_local_path(const char *text)
+{
+    bool windows =
+        isalpha((unsigned char)text[0]) && text[1] == ':' && strspn(text + 2, "\\/") == 1;
+    return windows || string_starts_with(text, "~/") || (*text == '/' && strchr(text + 1, '/'));
+}
+
+/* Removes where the model was loaded from, and cuts other paths to their last names. */
+static bool remove_paths(json_t *value, bool *changed)
+{
+    const char *text = json_string_value(value), *key;
+    if (text && is_local_path(text)) {
+        const char *name = text + strlen(text), *class = strstr(text, "--"); /* as in auto_map */
+        while (!strchr("/\\", name[-1]))
+            name--;
+        *changed = true;
+        return json_string_set(value, class && class > name ? class + 2 : name) == 0;
+    }
+    bool made = true;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        made &= remove_paths(json_array_get(value, i), changed);
+    json_t *member;
+    void *next;
+    json_object_foreach_safe(value, next, key, member)
+    {
+        if (string_ends_with(key, "name_or_path"))
+            *changed |= json_object_del(value, key) == 0;
+        else if (!name_matches(key, "*_token *_tokens added_tokens_decoder *template prompts"))
+            made &= remove_paths(member, changed);
+    }
+    return made;
+}
+
+/* `tokenizer` is NULL unless it is an adapter's. */
+static enum quench_status edit_config(const struct quench_model *model,
+                                      const struct tokenizer *tokenizer, const char *name,
+                                      json_t *config, bool *changed, struct quench_error *error)
+{
+    if (strcmp(name, GENERATION_CONFIG) == 0)
+        TRY(generation_align(model, tokenizer, config, false, changed, error));
+    /* The base's template may be in the file that the adapter's replaces. */
+    json_t *template = tokenizer ? json_object_get(tokenizer->settings, "chat_template") : NULL;
+    bool lacks = template && strcmp(name, "tokenizer_config.json") == 0 &&
+                 !json_member(config, "chat_template") &&
+                 !model_file_folder(model, "chat_template.jinja");
+    *changed |= lacks;
+    return (!lacks || !json_object_set(config, "chat_template", template)) &&
+                   remove_paths(config, changed)
+               ? QUENCH_OK
+               : FAIL_MEMORY(error);
 }
 
 /* For config.json or the decoder's part of it. False when memory runs out. */
@@ -98,37 +192,111 @@ static bool describe_output(json_t *config, const struct blueprint *blueprint)
            json_object_set_new(config, "tie_word_embeddings", json_false()) == 0;
 }
 
-static json_t *make_config(const struct blueprint *blueprint, json_t *quantization)
+static enum quench_status make_config(const struct blueprint *blueprint,
+                                      const struct tokenizer *tokenizer, json_t *config,
+                                      struct quench_error *error)
 {
     const struct quench_model *model = blueprint->model;
-    json_t *config = json_deep_copy(model->config);
-    bool made = config && describe_output(config, blueprint);
+    bool changed = false;
+    json_t *decoder = config, *part;
     const char *key;
-    json_t *part;
     json_object_foreach(model->config, key, part)
     {
-        if (made && part == model->text_config)
-            made = describe_output(json_object_get(config, key), blueprint);
+        decoder = part == model->text_config ? json_object_get(config, key) : decoder;
     }
-    if (made && (!quantization || !json_object_set(config, "quantization_config", quantization)))
-        return config;
+    TRY(generation_align(model, tokenizer, config, true, &changed, error));
+    TRY(generation_align(model, tokenizer, decoder, true, &changed, error));
+    return describe_output(config, blueprint) && describe_output(decoder, blueprint) &&
+                   remove_paths(config, &changed)
+               ? QUENCH_OK
+               : FAIL_MEMORY(error);
+}
+
+/* ---- Writing ---- */
+
+struct copying {
+    const struct output *output;
+    struct side_list list;
+    struct tokenizer *tokenizer; /* only an adapter's */
+};
+
+/* Byte for byte, but for a config that must change. */
+static enum quench_status copy_file(const struct copying *copying, const char *name,
+                                    const char *from, struct quench_error *error)
+{
+    char *to = string_format("%s/%s", copying->output->folder, name);
+    json_t *config = NULL;
+    bool changed = false;
+    enum quench_status status = to ? make_parent_folders(to, error) : FAIL_MEMORY(error);
+    if (status == QUENCH_OK && name_matches(name, CONFIGS) &&
+        !json_object_get(copying->list.added, name))
+        status = json_file_load(from, &config, error);
+    if (status == QUENCH_OK && config)
+        status = edit_config(copying->output->blueprint->model, copying->tokenizer, name, config,
+                             &changed, error);
+    if (status == QUENCH_OK)
+        status = changed ? json_file_save(to, config, error) : file_copy(from, to, error);
     json_decref(config);
-    return NULL;
+    free(to);
+    return status;
+}
+
+/* A resumed output may hold files that were copied when the source or the list was another. */
+static enum quench_status remove_stale(void *context, const char *name, struct quench_error *error)
+{
+    if (side_name_is_reserved(name))
+        return QUENCH_OK;
+    char *path = string_format("%s/%s", ((const struct copying *)context)->output->folder, name);
+    enum quench_status status = path ? path_remove(path, error) : FAIL_MEMORY(error);
+    free(path);
+    return status;
+}
+
+static enum quench_status copy_files(struct copying *copying, struct quench_error *error)
+{
+    const struct blueprint *blueprint = copying->output->blueprint;
+    TRY(side_list_make(blueprint, &copying->list, error));
+    if (generation_needs_tokens(blueprint->model))
+        TRY(tokenizer_inspect(blueprint->model, &copying->tokenizer, error));
+    TRY(folder_visit(copying->output->folder, NULL, remove_stale, copying, error));
+    const char *name;
+    json_t *path;
+    json_object_foreach(copying->list.paths, name, path)
+    {
+        TRY(copy_file(copying, name, json_string_value(path), error));
+    }
+    return QUENCH_OK;
+}
+
+/* `config` is a copy of the model's, to be made the output's, or NULL. */
+static enum quench_status copy_and_edit(const struct output *output, json_t *config,
+                                        struct quench_error *error)
+{
+    struct copying copying = {.output = output};
+    enum quench_status status = copy_files(&copying, error);
+    if (status == QUENCH_OK && config)
+        status = make_config(output->blueprint, copying.tokenizer, config, error);
+    tokenizer_close(copying.tokenizer);
+    side_list_free(&copying.list);
+    return status;
 }
 
 enum quench_status side_files_copy(const struct output *output, struct quench_error *error)
 {
-    return copy_folder(output->blueprint->model->folder, output->folder, 0, error);
+    return copy_and_edit(output, NULL, error);
 }
 
 enum quench_status side_files_write(const struct output *output, json_t *quantization,
                                     struct quench_error *error)
 {
-    TRY(side_files_copy(output, error));
-    json_t *config = make_config(output->blueprint, quantization);
+    json_t *config = json_deep_copy(output->blueprint->model->config);
     char *path = string_format("%s/config.json", output->folder);
     enum quench_status status =
-        config && path ? json_file_save(path, config, error) : FAIL_MEMORY(error);
+        config && path ? copy_and_edit(output, config, error) : FAIL_MEMORY(error);
+    if (status == QUENCH_OK)
+        status = quantization && json_object_set(config, "quantization_config", quantization)
+                     ? FAIL_MEMORY(error)
+                     : json_file_save(path, config, error);
     free(path);
     json_decref(config);
     return status;

@@ -244,6 +244,30 @@ static enum quench_status open_factors(const struct binding *binding, struct que
     return QUENCH_OK;
 }
 
+/* Trainers save the tokenizer beside the adapter, with any tokens and template that they added. */
+static enum quench_status survey_files(struct adapter *adapter, struct quench_error *error)
+{
+    static const char *const other_weights[] = {"non_lora_trainables.bin", "trainable_params.bin",
+                                                "new_embeddings.safetensors", "new_embeddings.bin"};
+    const char *folder = adapter->folder;
+    for (int i = 0; i < COUNT_OF(other_weights); i++)
+        if (folder_has(folder, other_weights[i]))
+            return FAIL_INPUT(error,
+                              "%s holds trained weights that PEFT does not load: merge the adapter "
+                              "with the program that trained it, and convert the result",
+                              other_weights[i]);
+    json_t *settings = NULL;
+    if (folder_has(folder, "tokenizer_config.json"))
+        TRY(folder_load_json(folder, "tokenizer_config.json", &settings, error));
+    adapter->hides[MODEL_FILE_VOCABULARY] = folder_has(folder, "tokenizer.json");
+    adapter->hides[MODEL_FILE_TOKENIZER_CONFIG] = settings != NULL;
+    adapter->hides[MODEL_FILE_TEMPLATE] =
+        folder_has(folder, "chat_template.jinja") || json_member(settings, "chat_template");
+    adapter->checkpoint.opening_bytes += 2 * json_footprint(settings);
+    json_decref(settings);
+    return QUENCH_OK;
+}
+
 static enum quench_status load(struct adapter *adapter, const char *folder,
                                struct quench_error *error)
 {
@@ -253,10 +277,12 @@ static enum quench_status load(struct adapter *adapter, const char *folder,
         return FAIL_INPUT(error, "there is no " ADAPTER_WEIGHTS " there: download it, or save the "
                                  "adapter again with safe_serialization=True");
     TRY(checkpoint_open_file(folder, ADAPTER_WEIGHTS, &adapter->checkpoint, error));
+    adapter->folder = string_copy(folder);
     adapter->update_of = NEW(int, info->module_count);
     adapter->changes = NEW(struct change, info->tensor_count);
-    if (!adapter->update_of || !adapter->changes)
+    if (!adapter->folder || !adapter->update_of || !adapter->changes)
         return FAIL_MEMORY(error);
+    TRY(survey_files(adapter, error));
     for (int i = 0; i < info->module_count; i++)
         adapter->update_of[i] = NONE;
     for (int i = 0; i < info->tensor_count; i++)
@@ -298,6 +324,7 @@ void adapter_close(struct adapter *adapter)
         free(adapter->factors->left);
     checkpoint_close(&adapter->checkpoint);
     json_decref(adapter->config);
+    free(adapter->folder);
     free(adapter->factors);
     free(adapter->update_of);
     free(adapter->updates);

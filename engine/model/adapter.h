@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "engine/model/model.h"
+#include "engine/model/files.h"
 
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
@@ -35,6 +35,8 @@ struct factors {
 
 struct adapter {
     const struct quench_model *model;
+    char *folder;
+    bool hides[MODEL_FILE_COUNT]; /* the base's files of that kind, by having its own */
     json_t *config;
     struct checkpoint checkpoint;
     int *update_of; /* for each module of the model, or NONE */

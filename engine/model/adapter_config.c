@@ -17,10 +17,15 @@ enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, LARGEST_RANK = 1 << 16 };
 
 static const char *const FLAGS[] = {"use_dora", "use_rslora", "fan_in_fan_out"};
 static const char *const PATTERNS[] = {"rank_pattern", "alpha_pattern"};
-static const char *const VARIANTS[] = {"target_parameters", "trainable_token_indices",
-                                       "layer_replication", "alora_invocation_tokens",
-                                       "use_qalora",        "use_bdlora",
-                                       "arrow_config",      "kasa_config"};
+/* PEFT's variants are switched on by keys of these forms, so one that comes later is refused too.
+ */
+#define VARIANTS                                                                                   \
+    "use_* *_config target_parameters trainable_token_indices layer_replication "                  \
+    "alora_invocation_tokens"
+/* Those of them that quench applies, or that only steer the training. */
+#define HARMLESS                                                                                   \
+    "use_dora use_rslora loftq_config eva_config corda_config astra_config "                       \
+    "lora_ga_config megatron_config runtime_config velora_config monteclora_config"
 /* These initialisations rewrite the base's weights, and the adapter fits only the rewritten ones.
  */
 static const char *const REWRITING[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
@@ -36,7 +41,7 @@ bool adapter_config_flag(const json_t *config, const char *key)
     return json_is_true(json_object_get(config, key));
 }
 
-static enum quench_status check_kind(const json_t *config, struct quench_error *error)
+static enum quench_status check_kind(json_t *config, struct quench_error *error)
 {
     const char *kind = json_string_value(json_object_get(config, "peft_type"));
     const char *start = json_string_value(json_object_get(config, "init_lora_weights"));
@@ -45,10 +50,14 @@ static enum quench_status check_kind(const json_t *config, struct quench_error *
     if (strcasecmp(kind, "LORA") != 0)
         return FAIL_INPUT(
             error, "its peft_type is '%.40s', and quench merges 'LORA': " MERGE_IN_PEFT, kind);
-    for (int i = 0; i < COUNT_OF(VARIANTS); i++)
-        if (is_set(json_object_get(config, VARIANTS[i])))
-            return FAIL_INPUT(error, "quench does not merge adapters with %s: " MERGE_IN_PEFT,
-                              VARIANTS[i]);
+    const char *key;
+    json_t *value;
+    json_object_foreach(config, key, value)
+    {
+        if (is_set(value) && name_matches(key, VARIANTS) && !name_matches(key, HARMLESS))
+            return FAIL_INPUT(error, "quench does not merge adapters with %.60s: " MERGE_IN_PEFT,
+                              key);
+    }
     for (int i = 0; start && i < COUNT_OF(REWRITING); i++)
         if (strncasecmp(start, REWRITING[i], strlen(REWRITING[i])) == 0)
             return FAIL_INPUT(error,

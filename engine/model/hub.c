@@ -10,6 +10,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/hub/download.h"
+#include "engine/model/files.h"
 #include "engine/model/safetensors.h"
 #include "engine/model/shards.h"
 
@@ -115,19 +116,14 @@ static enum quench_status refresh(struct hub *hub, struct quench_error *error)
     return status;
 }
 
-/* Tokenizer, templates, generation settings, code and licence: all that an output copies. */
+/* All that an output may copy, but for the card. Code and its vocabulary have no fixed names. */
 static bool is_side_file(const char *name)
 {
-    static const char *const endings[] = {".json", ".txt", ".model", ".jinja", ".tiktoken", ".py"};
-    if (!is_inner_path(name) || string_ends_with(name, ".index.json"))
-        return false;
-    if (strchr(name, '/'))
-        return string_starts_with(name, "additional_chat_templates/");
-    for (int i = 0; i < COUNT_OF(endings); i++) {
-        if (string_ends_with(name, endings[i]))
-            return true;
-    }
-    return string_starts_with(name, "LICENSE") || string_starts_with(name, "NOTICE");
+    return is_inner_path(name) && !name_matches(name, "*.index.json README.md") &&
+           (model_file_kind(name) != MODEL_FILE_NONE ||
+            name_matches(name,
+                         "*.json *.txt *.model *.py custom_generate/*.py [0-9]*_*/config.json "
+                         "[0-9]*_*/model.safetensors [0-9]*_*/pytorch_model.bin"));
 }
 
 static bool has_shards(const char *folder)

@@ -63,6 +63,8 @@ enum quench_status settings_open(struct settings *settings, const struct family 
         if (given && !json_equal(given, known))
             settings_lack(settings, "this config's %s", key);
     }
+    if (json_is_false(json_object_get(config, "is_causal")))
+        settings_lack(settings, "attention in both directions (is_causal is false)");
     json_decref(own);
     json_decref(only);
     return settings->status;

@@ -4,6 +4,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
+#include "engine/formats/side_files.h"
 #include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
 #include "engine/quant/hessian.h"
@@ -101,6 +102,8 @@ static void add_companions(struct quench_plan *plan)
     if (adapter.tensor_bytes && !plan->resolution.container->read_rows)
         notes_add(&plan->notes, QUENCH_REFUSAL,
                   "an importance matrix has no rounding to correct: leave out --emit-adapter");
+    plan->summary.side_file_bytes = side_files_measure(
+        plan->resolution.container, &plan->resolution.blueprint, &plan->totals, &plan->notes);
     plan->summary.adapter_bytes = adapter.tensor_bytes;
     plan->totals.other_bytes += adapter.tensor_bytes + adapter.other_bytes;
     plan->totals.table_bytes += adapter.table_bytes;

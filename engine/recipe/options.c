@@ -131,6 +131,8 @@ static const struct option options[OPTION_COUNT] = {
                           .least = 1,
                           .most = 512},
     [KEY_DORA] = {{"dora", NULL, "make the emitted adapter a DoRA"}, VALUE_SWITCH, "false"},
+    [KEY_ADD_FILE] = {{"add-file", "FILE", "also copy this file into the output; may be repeated"},
+                      VALUE_SOURCES},
     [KEY_SERVE] = {{"serve", "SERVER", "refuse what this server would not load"},
                    VALUE_CHOICE,
                    NULL,

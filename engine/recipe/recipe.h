@@ -27,6 +27,7 @@ enum key {
     KEY_ADAPTER,
     KEY_EMIT_ADAPTER,
     KEY_DORA,
+    KEY_ADD_FILE,
     KEY_SERVE,
     KEY_TENSOR_PARALLEL,
     KEY_CONTEXT,

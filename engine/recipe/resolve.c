@@ -9,6 +9,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/dense.h"
 #include "engine/formats/gguf/gguf.h"
+#include "engine/model/adapter.h"
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
 #include "engine/recipe/contest.h"
@@ -397,7 +398,13 @@ enum quench_status quench_preview_make(const struct quench_model *model,
                                        struct quench_preview **result, struct quench_error *error)
 {
     struct sample_request request = recipe_calibration(recipe);
-    return preview_make(model, &request, observer, result, error);
+    struct quench_model *merged = NULL; /* an adapter may bring its own tokenizer */
+    if (recipe_text(recipe, KEY_ADAPTER))
+        TRY(model_merge(model, recipe_text(recipe, KEY_ADAPTER), &merged, error));
+    enum quench_status status =
+        preview_make(merged ? merged : model, &request, observer, result, error);
+    quench_model_close(merged);
+    return status;
 }
 
 enum quench_status recipe_resolve(const struct quench_recipe *recipe,
@@ -414,6 +421,7 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
                       .modules = NEW(struct assignment, model->info.module_count),
                       .adapter_rank = recipe_integer(recipe, KEY_EMIT_ADAPTER),
                       .adapter_dora = recipe_switch(recipe, KEY_DORA),
+                      .added_files = recipe_text(recipe, KEY_ADD_FILE),
                       .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},
         .winners = NEW(int, model->info.module_count),
         .rules = NEW(struct quench_rule_plan, recipe->rule_count),

@@ -138,7 +138,7 @@ static enum quench_status prepare_tools(struct corpus *corpus)
     if (corpus->kind == DOCUMENT_IDS)
         return QUENCH_OK;
     if (!corpus->tokenizer)
-        TRY(tokenizer_open(corpus->model->folder, &corpus->tokenizer, corpus->error));
+        TRY(tokenizer_open(corpus->model, &corpus->tokenizer, corpus->error));
     corpus->tokenizer->chain.output = take_token;
     corpus->tokenizer->chain.context = corpus;
     if (corpus->kind != DOCUMENT_CHAT) /* a template writes its own start */
@@ -148,7 +148,7 @@ static enum quench_status prepare_tools(struct corpus *corpus)
     if (corpus->kind != DOCUMENT_CHAT || corpus->chat.template)
         return QUENCH_OK;
     enum quench_status status =
-        chat_open(&corpus->chat, corpus->model->folder, corpus->chat_format, corpus->error);
+        chat_open(&corpus->chat, corpus->model, corpus->chat_format, corpus->error);
     if (status == QUENCH_BAD_INPUT)
         error_prefix(corpus->error, "%s holds chats", corpus->name);
     return status;

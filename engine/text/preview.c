@@ -136,7 +136,7 @@ static enum quench_status describe(struct preview *preview, const struct quench_
         shown->shortest = min64(shown->shortest, samples->starts[i + 1] - samples->starts[i]);
     /* Rows of ids need no tokenizer, and are then shown as numbers. */
     struct tokenizer *tokenizer = NULL;
-    if (tokenizer_open(model->folder, &tokenizer, error) == QUENCH_FAILED)
+    if (tokenizer_open(model, &tokenizer, error) == QUENCH_FAILED)
         return QUENCH_FAILED;
     struct speller speller;
     bool listed = speller_open(&speller, tokenizer, model->info.vocabulary_size) &&

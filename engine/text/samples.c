@@ -204,7 +204,7 @@ int64_t samples_loading_bytes(const struct quench_model *model,
     }
     /* One more window, and each sample's start, length and place in the shares. */
     int64_t picking = 4 * min64(request->length, INT32_MAX) + 48 * min64(request->count, INT32_MAX);
-    return picking + reading + tokenizer_bytes(model->folder, model->info.vocabulary_size);
+    return picking + reading + tokenizer_bytes(model);
 }
 
 int64_t samples_held_bytes(const struct sample_request *request)

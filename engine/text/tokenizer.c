@@ -1,16 +1,21 @@
 #include "engine/text/tokenizer.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/model/files.h"
+#include "engine/text/tokenizer/added_files.h"
 #include "engine/text/tokenizer/bpe.h"
+#include "engine/text/tokenizer/settings.h"
 
 #define LARGEST_FILE (512 * MIB)
 
 /* The file with its small parts as trees, and the places of its large ones. */
 struct outline {
+    const struct quench_model *source;
+    struct tokenizer *tokenizer;
+    bool whole; /* the vocabulary and the chain are wanted too */
     json_t *top, *model;
     struct place tokens, merges, added; /* on line 0 if absent */
 };
@@ -48,13 +53,18 @@ static enum quench_status outline_model(struct scanner *scanner, void *context)
 
 static enum quench_status outline_top(struct scanner *scanner, void *context)
 {
-    static const char *const keys[] = {"normalizer", "pre_tokenizer", "post_processor", NULL};
+    static const char *const keys[] = {"normalizer", "pre_tokenizer", "post_processor", "decoder",
+                                       NULL};
     struct outline *outline = context;
     if (scanner_key_is(scanner, "model"))
         return scanner_each(scanner, '{', outline_model, outline);
-    if (scanner_key_is(scanner, "added_tokens"))
-        outline->added = scanner->at;
-    return keep_member(scanner, outline->top, keys);
+    if (!scanner_key_is(scanner, "added_tokens"))
+        return keep_member(scanner, outline->top, keys);
+    outline->added = scanner->at;
+    TRY(scanner_skip(scanner));
+    outline->tokenizer->added_start = outline->added.offset;
+    outline->tokenizer->added_end = scanner->at.offset;
+    return QUENCH_OK;
 }
 
 static bool is_set(const json_t *object, const char *key)
@@ -78,36 +88,6 @@ static enum quench_status check_model(const struct outline *outline, struct quen
     return QUENCH_OK;
 }
 
-static enum quench_status keep_added(struct tokenizer *tokenizer, const json_t *entry,
-                                     struct scanner *scanner)
-{
-    const json_t *content = json_object_get(entry, "content"), *id = json_object_get(entry, "id");
-    if (!json_is_string(content) || !json_is_integer(id) || json_integer_value(id) < 0 ||
-        json_integer_value(id) > INT32_MAX)
-        return scanner_fail(scanner, "an added token lacks its content or id; %s", scanner->advice);
-    struct added_token token = {.text = (char *)json_string_value(content),
-                                .length = (int64_t)json_string_length(content),
-                                .lstrip = is_set(entry, "lstrip"),
-                                .rstrip = is_set(entry, "rstrip"),
-                                .single_word = is_set(entry, "single_word"),
-                                .special = is_set(entry, "special")};
-    token.id = vocabulary_find(&tokenizer->vocabulary, token.text, token.length);
-    if (token.id == NO_TOKEN)
-        token.id = (int32_t)json_integer_value(id);
-    TRY(added_list_append(&tokenizer->listed, token, scanner->error));
-    return added_list_append(is_set(entry, "normalized") ? &tokenizer->normalized : &tokenizer->raw,
-                             token, scanner->error);
-}
-
-static enum quench_status read_added(struct scanner *scanner, void *context)
-{
-    json_t *entry = NULL;
-    TRY(scanner_tree(scanner, &entry));
-    enum quench_status status = keep_added(context, entry, scanner);
-    json_decref(entry);
-    return status;
-}
-
 static enum quench_status build_chain(struct tokenizer *tokenizer, const struct outline *outline)
 {
     struct chain *chain = &tokenizer->chain;
@@ -118,6 +98,13 @@ static enum quench_status build_chain(struct tokenizer *tokenizer, const struct 
         .ignore_merges = is_set(outline->model, "ignore_merges"),
         .fuse_unknown = is_set(outline->model, "fuse_unk"),
         .unknown = vocabulary_find(&tokenizer->vocabulary, unknown, (int64_t)strlen(unknown))};
+    for (int64_t i = 0; i < tokenizer->listed.count; i++) {
+        struct added_token token = tokenizer->listed.tokens[i];
+        if (!token.unusable &&
+            !(token.special && is_set(tokenizer->settings, "split_special_tokens")))
+            TRY(added_list_append(token.normalized ? &tokenizer->normalized : &tokenizer->raw,
+                                  token, chain->error));
+    }
     TRY(added_add(chain, &tokenizer->raw));
     TRY(steps_add_normalizer(chain, json_object_get(outline->top, "normalizer")));
     TRY(added_normalize(chain, &tokenizer->normalized));
@@ -126,8 +113,8 @@ static enum quench_status build_chain(struct tokenizer *tokenizer, const struct 
                                 &settings.byte_level));
     tokenizer->byte_level = settings.byte_level;
     TRY(bpe_add(chain, settings));
-    return steps_find_start(json_object_get(outline->top, "post_processor"), &tokenizer->start,
-                            chain->error);
+    return steps_find_wrapping(json_object_get(outline->top, "post_processor"), &tokenizer->start,
+                               &tokenizer->end, chain->error);
 }
 
 /* Adds the file's name and the way out to a refusal. */
@@ -140,61 +127,68 @@ static enum quench_status explain(enum quench_status status, const struct scanne
                       cause.message);
 }
 
-static enum quench_status read_file(struct tokenizer *tokenizer, struct scanner *scanner,
-                                    struct outline *outline)
+static enum quench_status read_file(struct scanner *scanner, void *context)
 {
-    if (!outline->top || !outline->model)
-        return FAIL_MEMORY(scanner->error);
+    struct outline *outline = context;
+    struct tokenizer *tokenizer = outline->tokenizer;
     if (scanner->input->size > LARGEST_FILE)
         return explain(FAIL_INPUT(scanner->error, "over 512 MiB is not supported"), scanner);
+    scanner_look(scanner);
+    tokenizer->added_start = tokenizer->added_end = scanner->at.offset + 1;
     TRY(scanner_each(scanner, '{', outline_top, outline));
-    TRY(explain(check_model(outline, scanner->error), scanner));
+    if (outline->whole)
+        TRY(explain(check_model(outline, scanner->error), scanner));
+    TRY(tokenizer_settings_read(outline->source, tokenizer->settings, scanner->error));
+    TRY(added_files_read(tokenizer, outline->source, scanner, outline->added, outline->tokens));
+    if (!outline->whole)
+        return QUENCH_OK;
     scanner->at = outline->tokens;
     TRY(vocabulary_read_tokens(&tokenizer->vocabulary, scanner));
     scanner->at = outline->merges;
     TRY(vocabulary_read_merges(&tokenizer->vocabulary, scanner));
-    if (outline->added.line) {
-        scanner->at = outline->added;
-        TRY(scanner_each(scanner, '[', read_added, tokenizer));
-    }
     return explain(build_chain(tokenizer, outline), scanner);
 }
 
-static enum quench_status load(struct tokenizer *tokenizer, const char *path,
-                               struct quench_error *error)
+static enum quench_status load(const struct quench_model *model, bool whole,
+                               struct tokenizer **result, struct quench_error *error)
 {
-    if (!path_exists(path))
-        return FAIL_INPUT(error, "there is no %s: add that file, or " TOKENIZER_WAY_OUT, path);
-    struct scanner scanner;
-    struct outline outline = {.top = json_object(), .model = json_object()};
-    tokenizer->chain.error = error;
-    enum quench_status status = scanner_open(&scanner, path, "download the file again", error);
-    if (status == QUENCH_OK)
-        status = read_file(tokenizer, &scanner, &outline);
-    scanner_close(&scanner);
-    tokenizer->sections = outline.top;
-    tokenizer->model = outline.model;
-    return status;
-}
-
-static char *file_in(const char *folder)
-{
-    return string_format("%s/tokenizer.json", folder);
-}
-
-enum quench_status tokenizer_open(const char *folder, struct tokenizer **result,
-                                  struct quench_error *error)
-{
+    *result = NULL;
+    if (!model_file_folder(model, "tokenizer.json"))
+        return whole ? FAIL_INPUT(
+                           error,
+                           "there is no %s/tokenizer.json: add that file, or " TOKENIZER_WAY_OUT,
+                           model->folder)
+                     : QUENCH_OK;
     struct tokenizer *tokenizer = NEW(struct tokenizer, 1);
-    char *path = file_in(folder);
+    if (!tokenizer)
+        return FAIL_MEMORY(error);
+    *tokenizer = (struct tokenizer){.chain.error = error,
+                                    .sections = json_object(),
+                                    .model = json_object(),
+                                    .settings = json_object()};
+    struct outline outline = {model, tokenizer, whole, .top = tokenizer->sections,
+                              .model = tokenizer->model};
     enum quench_status status =
-        tokenizer && path ? load(tokenizer, path, error) : FAIL_MEMORY(error);
-    free(path);
+        outline.top && outline.model
+            ? model_file_scan(model, "tokenizer.json", read_file, &outline, error)
+            : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         *result = tokenizer;
     else
         tokenizer_close(tokenizer);
     return status;
+}
+
+enum quench_status tokenizer_open(const struct quench_model *model, struct tokenizer **result,
+                                  struct quench_error *error)
+{
+    return load(model, true, result, error);
+}
+
+enum quench_status tokenizer_inspect(const struct quench_model *model, struct tokenizer **result,
+                                     struct quench_error *error)
+{
+    return load(model, false, result, error);
 }
 
 void tokenizer_close(struct tokenizer *tokenizer)
@@ -209,11 +203,28 @@ void tokenizer_close(struct tokenizer *tokenizer)
     added_list_free(&tokenizer->listed);
     json_decref(tokenizer->sections);
     json_decref(tokenizer->model);
+    json_decref(tokenizer->settings);
     free(tokenizer);
     memory_trim();
 }
 
-int64_t tokenizer_bytes(const char *folder, int64_t vocabulary_size)
+int32_t tokenizer_added_id(const struct tokenizer *tokenizer, const char *text)
+{
+    for (int64_t i = 0; tokenizer && text && i < tokenizer->listed.count; i++) {
+        const struct added_token *token = &tokenizer->listed.tokens[i];
+        if (token->length == (int64_t)strlen(text) && !memcmp(token->text, text, token->length))
+            return token->id;
+    }
+    return NO_TOKEN;
+}
+
+int32_t tokenizer_named_id(const struct tokenizer *tokenizer, const char *key)
+{
+    return tokenizer_added_id(tokenizer,
+                              tokenizer_token_text(json_object_get(tokenizer->settings, key)));
+}
+
+int64_t tokenizer_bytes(const struct quench_model *model)
 {
     /*
      * A token takes 16 bytes and its spelling, and a merge 20. No file spells them in under a third
@@ -222,13 +233,9 @@ int64_t tokenizer_bytes(const char *folder, int64_t vocabulary_size)
      */
     enum { BYTES_PER_TOKEN = 96, BYTES_PER_FILE_BYTE = 3 };
     const int64_t buffers = 6 * MIB; /* filters, BPE's window, and the libraries' code and tables */
-    int64_t tables = BYTES_PER_TOKEN * min64(vocabulary_size, LARGEST_FILE);
-    char *path = file_in(folder);
-    struct stat facts;
-    if (path && stat(path, &facts) == 0) {
-        int64_t size = min64(facts.st_size, LARGEST_FILE);
+    int64_t tables = BYTES_PER_TOKEN * min64(model->info.vocabulary_size, LARGEST_FILE);
+    int64_t size = min64(model_file_bytes(model, "tokenizer.json"), LARGEST_FILE);
+    if (size)
         tables = min64(BYTES_PER_FILE_BYTE * size, max64(tables, size * 2 / 3));
-    }
-    free(path);
     return buffers + tables;
 }

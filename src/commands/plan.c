@@ -55,6 +55,7 @@ static json_t *summary_value(const struct quench_plan_summary *summary)
     json_add(&object, "disk_free_bytes",
              summary->disk_free_bytes < 0 ? json_null() : json_integer(summary->disk_free_bytes));
     JSON_ADD(object, summary, output_bytes, json_integer);
+    JSON_ADD(object, summary, side_file_bytes, json_integer);
     JSON_ADD(object, summary, adapter_bytes, json_integer);
     JSON_ADD(object, summary, tensor_count, json_integer);
     JSON_ADD(object, summary, bits_per_weight, json_figure);
@@ -187,6 +188,8 @@ static void print_result(const struct call *call, const struct quench_plan_summa
                COUNT(summary->tensor_count), FIXED(summary->bits_per_weight, 2, ""));
     if (call->probe)
         text_field("predicted KL", "%s", FIGURE(quench_plan_kl(call->plan, call->probe, NULL)));
+    if (summary->side_file_bytes)
+        text_field("side files", "%s more", SIZE(summary->side_file_bytes));
     if (summary->adapter_bytes)
         text_field("adapter", "%s more", SIZE(summary->adapter_bytes));
     text_field("to serve", "%s, of which %s is KV cache for %s tokens",

@@ -22,7 +22,6 @@ SIDE_FILES = {
     "chat_template.jinja": b"{{ messages }}\r\n",
     "generation_config.json": b'{"eos_token_id":[2,  7]}',
     "tokenizer.model": bytes(range(256)),
-    "modeling_custom.py": b"import torch\n",
 }
 
 

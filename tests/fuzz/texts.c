@@ -77,7 +77,7 @@ FUZZ_TARGET(tokenizer)
 {
     static const char text[] = " ab <s>abab  12\n\xc3\xa9\x65\xcc\x81 \xf0\x9f\x98\x80'll<s> ";
     struct tokenizer *tokenizer;
-    TRY(tokenizer_open(input->path, &tokenizer, error));
+    TRY(tokenizer_open(&(struct quench_model){.folder = (char *)input->path}, &tokenizer, error));
     tokenizer->chain.output = look_at_id;
     enum quench_status status = chain_feed(&tokenizer->chain, text, sizeof text - 1, true);
     tokenizer_close(tokenizer);
@@ -97,7 +97,8 @@ FUZZ_TARGET(chat)
 {
     struct chat chat = {0};
     json_t *row = json_pack("{s[{ssss}]}", "messages", "role", "user", "content", "a");
-    enum quench_status status = chat_open(&chat, input->path, NULL, error);
+    enum quench_status status =
+        chat_open(&chat, &(struct quench_model){.folder = (char *)input->path}, NULL, error);
     if (status == QUENCH_OK)
         status = chat_render(&chat, row, "messages", error);
     chat_close(&chat);

@@ -50,15 +50,18 @@ def tokenize(model, text_file, *options):
     return json.loads(done.stdout)
 
 
-def perplexity(model, *options, figure=r"Final estimate: PPL = (\S+)"):
-    """A figure from llama-perplexity, which sometimes exits before its last lines are out."""
+def search(pattern, name, *arguments):
+    """The pattern's group in what a program prints. They sometimes exit before that is out."""
     for _ in range(ATTEMPTS):
-        done = call(
-            "llama-perplexity", "-m", model, "-t", 1, "--no-warmup", "-fit", "off", *options
-        )
-        if found := re.search(figure, done.stdout + done.stderr):
-            return float(found[1])
-    raise AssertionError(f"no {figure} in:\n{done.stdout[-1000:]}{done.stderr[-2000:]}")
+        done = call(name, *arguments)
+        if found := re.search(pattern, done.stdout + done.stderr):
+            return found[1]
+    raise AssertionError(f"no {pattern} in:\n{done.stdout[-1000:]}{done.stderr[-2000:]}")
+
+
+def perplexity(model, *options, figure=r"Final estimate: PPL = (\S+)"):
+    quick = ["-t", 1, "--no-warmup", "-fit", "off"]
+    return float(search(figure, "llama-perplexity", "-m", model, *quick, *options))
 
 
 @dataclass

@@ -344,18 +344,19 @@ static void side_files_are_copied_through_links(void **state)
         snprintf(name, sizeof name, "source/%s", left[i]);
         fixture_save(fixture, name, "stale");
     }
-    fixture_save(fixture, "source/templates/tools.jinja", "tools");
-    fixture_save(fixture, "blob", "{{ a }}\r\n");
-    assert_int_equal(symlink("../blob", fixture_path(fixture, "source/chat.jinja")), 0);
+    fixture_save(fixture, "source/additional_chat_templates/tools.jinja", "tools");
+    fixture_save(fixture, "blobs/1", "{{ a }}\r\n");
+    assert_int_equal(symlink("../blobs/1", fixture_path(fixture, "source/chat_template.jinja")), 0);
     fixture_convert(fixture, packed);
 
     struct stat facts;
-    assert_int_equal(lstat(fixture_path(fixture, "output/chat.jinja"), &facts), 0);
+    assert_int_equal(lstat(fixture_path(fixture, "output/chat_template.jinja"), &facts), 0);
     assert_true(S_ISREG(facts.st_mode));
-    ASSERT_OK(file_load(fixture_path(fixture, "output/chat.jinja"), KIB, &text, &size, &error));
+    ASSERT_OK(
+        file_load(fixture_path(fixture, "output/chat_template.jinja"), KIB, &text, &size, &error));
     assert_string_equal(text, "{{ a }}\r\n");
     free(text);
-    assert_true(path_exists(fixture_path(fixture, "output/templates/tools.jinja")));
+    assert_true(path_exists(fixture_path(fixture, "output/additional_chat_templates/tools.jinja")));
     for (int i = 0; i < COUNT_OF(left); i++) {
         snprintf(name, sizeof name, "output/%s", left[i]);
         assert_false(path_exists(fixture_path(fixture, name)));

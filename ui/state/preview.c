@@ -19,8 +19,8 @@ static enum quench_status read_samples(void *data, const struct quench_observer 
 
 static char *subject_of(const char *model, const struct quench_recipe *recipe)
 {
-    static const char *const keys[] = {"calib",   "text-column", "chat-format",
-                                       "samples", "seq-len",     "seed"};
+    static const char *const keys[] = {"calib",   "text-column", "chat-format", "samples",
+                                       "seq-len", "seed",        "adapter"};
     char *subject = must(strdup(model));
     for (int i = 0; i < LENGTH(keys); i++) {
         const char *value = quench_recipe_get(recipe, keys[i]);

@@ -1,13 +1,15 @@
 #include "engine/formats/gguf/conventions.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/gguf/usage.h"
 #include "engine/model/settings.h"
-#include "engine/text/tokenizer/settings.h"
+#include "engine/text/generation.h"
 
 enum { MOST_TEMPLATES = 16, NAME_ROOM = 48 };
 
@@ -15,8 +17,7 @@ struct conventions {
     struct gguf_writer *writer;
     const struct quench_model *model;
     const struct tokenizer *tokenizer;
-    json_t *settings;   /* the wanted members of the tokenizer's files */
-    json_t *generation; /* those of generation_config.json */
+    json_t *generation;
 };
 
 /* ---- Special tokens ---- */
@@ -26,17 +27,6 @@ static int64_t checked_id(const struct conventions *conventions, int64_t id)
     return id >= 0 && id < conventions->model->decoder->vocabulary_size ? id : NO_TOKEN;
 }
 
-static int64_t id_of_text(const struct tokenizer *tokenizer, const char *text)
-{
-    int64_t length = (int64_t)strlen(text);
-    for (int64_t i = 0; i < tokenizer->listed.count; i++) {
-        const struct added_token *token = &tokenizer->listed.tokens[i];
-        if (token->length == length && memcmp(token->text, text, (size_t)length) == 0)
-            return token->id;
-    }
-    return vocabulary_find(&tokenizer->vocabulary, text, length);
-}
-
 /* Item `index` of a list of ids, or of a single one. */
 static int64_t id_in(const struct conventions *conventions, const json_t *ids, size_t index)
 {
@@ -44,22 +34,15 @@ static int64_t id_in(const struct conventions *conventions, const json_t *ids, s
     return json_is_integer(id) ? checked_id(conventions, json_integer_value(id)) : NO_TOKEN;
 }
 
-static const json_t *config_value(const struct quench_model *model, const char *key)
-{
-    const json_t *value = config_first(model->config, key);
-    return value ? value : config_first(model->text_config, key);
-}
-
-/* By its text in the tokenizer's files, and else by its id in config.json. */
+/* By its text in the tokenizer's files, and else by its id in the configs. */
 static int64_t special_id(const struct conventions *conventions, const char *key)
 {
-    const json_t *named = json_object_get(conventions->settings, key);
-    const char *text =
-        json_is_string(named) ? json_string_value(named) : steps_string(named, "content", "");
-    int64_t id = checked_id(conventions, id_of_text(conventions->tokenizer, text));
+    int64_t id = checked_id(conventions, tokenizer_named_id(conventions->tokenizer, key));
     char id_key[NAME_ROOM];
     snprintf(id_key, sizeof id_key, "%s_id", key);
-    return id != NO_TOKEN ? id : id_in(conventions, config_value(conventions->model, id_key), 0);
+    const json_t *ids = config_first(conventions->model->config, id_key);
+    ids = ids ? ids : config_first(conventions->generation, id_key);
+    return id != NO_TOKEN ? id : id_in(conventions, ids, 0);
 }
 
 static void put_id(struct gguf_writer *writer, const char *key, int64_t id)
@@ -68,48 +51,100 @@ static void put_id(struct gguf_writer *writer, const char *key, int64_t id)
         gguf_put_u32(writer, key, id);
 }
 
-/* llama.cpp also stops at the ends of a turn and of a message, which gives room for two more. */
-static void put_other_ends(const struct conventions *conventions, int64_t end)
+/*
+ * llama.cpp stops at each of these. The first is also the one that it can append to a text, as
+ * embedding models have it.
+ */
+static const char *const END_KEYS[] = {"ggml.eos_token_id", "ggml.eot_token_id",
+                                       "ggml.eom_token_id", "ggml.fim_pad_token_id"};
+
+static enum quench_status put_ends(const struct conventions *conventions, int64_t appended)
 {
     const json_t *ids = config_first(conventions->generation, "eos_token_id");
-    ids = ids ? ids : config_value(conventions->model, "eos_token_id");
-    int64_t turn = NO_TOKEN, message = NO_TOKEN;
-    for (size_t i = 0; (i == 0 || i < json_array_size(ids)) && message == NO_TOKEN; i++) {
-        int64_t id = id_in(conventions, ids, i);
-        if (id != end && id != turn)
-            *(turn == NO_TOKEN ? &turn : &message) = id;
+    int64_t ends[COUNT_OF(END_KEYS)], named = special_id(conventions, "eos_token");
+    int count = 0;
+    for (size_t i = 0; i < 3 + json_array_size(ids); i++) {
+        int64_t id = i == 0 ? appended : i == 1 ? named : id_in(conventions, ids, i - 2);
+        for (int j = 0; j < count; j++)
+            id = ends[j] == id ? NO_TOKEN : id;
+        if (id == NO_TOKEN)
+            continue;
+        if (count == COUNT_OF(END_KEYS))
+            return FAIL_INPUT(conventions->writer->error,
+                              "the model has over %d end tokens, and a GGUF file can name no more: "
+                              "shorten eos_token_id in " GENERATION_CONFIG ", or choose another "
+                              "format",
+                              count);
+        put_id(conventions->writer, END_KEYS[count], id);
+        ends[count++] = id;
     }
-    put_id(conventions->writer, "ggml.eot_token_id", turn);
-    put_id(conventions->writer, "ggml.eom_token_id", message);
+    return QUENCH_OK;
 }
 
-static void put_special_tokens(const struct conventions *conventions)
+static enum quench_status put_special_tokens(const struct conventions *conventions)
 {
     struct gguf_writer *writer = conventions->writer;
-    const struct start_tokens *starts = &conventions->tokenizer->start;
+    const struct tokenizer *tokenizer = conventions->tokenizer;
+    const struct start_tokens *starts = &tokenizer->start, *ends = &tokenizer->end;
     int64_t added = starts->count == 1 ? checked_id(conventions, starts->ids[0]) : NO_TOKEN;
+    int64_t appended = ends->count == 1 ? checked_id(conventions, ends->ids[0]) : NO_TOKEN;
     int64_t start = added != NO_TOKEN ? added : special_id(conventions, "bos_token");
-    int64_t end = special_id(conventions, "eos_token");
+    if (ends->count && appended == NO_TOKEN)
+        return FAIL_INPUT(writer->error,
+                          "the tokenizer ends each text with %d special tokens, and llama.cpp can "
+                          "append only one of the model's: choose another format",
+                          ends->count);
     /* Without the key, llama.cpp takes an ordinary token for the start. */
-    put_id(writer, "ggml.bos_token_id", start != NO_TOKEN ? start : end);
-    put_id(writer, "ggml.eos_token_id", end);
-    put_other_ends(conventions, end);
+    put_id(writer, "ggml.bos_token_id",
+           start != NO_TOKEN ? start : special_id(conventions, "eos_token"));
+    TRY(put_ends(conventions, appended));
     put_id(writer, "ggml.unknown_token_id", special_id(conventions, "unk_token"));
     put_id(writer, "ggml.padding_token_id", special_id(conventions, "pad_token"));
     gguf_put_integer(writer, "ggml.add_bos_token", KIND_BOOL, added != NO_TOKEN);
-    gguf_put_integer(writer, "ggml.add_eos_token", KIND_BOOL, false);
+    gguf_put_integer(writer, "ggml.add_eos_token", KIND_BOOL, appended != NO_TOKEN);
+    /* Without the key, llama.cpp removes the spaces before punctuation for some pre-tokenizers. */
+    gguf_put_integer(
+        writer, "ggml.clean_spaces", KIND_BOOL,
+        json_is_true(json_object_get(tokenizer->settings, "clean_up_tokenization_spaces")));
+    return QUENCH_OK;
 }
 
-/* llama.cpp goes by the name to look up Phi-3's markers, and fails to load if one is missing. */
+/* ---- The name ---- */
+
+/* A snapshot in the hub cache is models--OWNER--NAME/snapshots/COMMIT. */
+static void find_name(const char *source, char *name, size_t room)
+{
+    const char *repository = strstr(source, "/models--");
+    const char *start = repository ? strstr(repository + strlen("/models--"), "--") : NULL;
+    int length = start ? (int)strcspn(start + 2, "/") : 0;
+    if (start && string_starts_with(start + 2 + length, "/snapshots/"))
+        snprintf(name, room, "%.*s", length, start + 2);
+    else
+        snprintf(name, room, "%s", path_name(source));
+}
+
+/*
+ * A file cannot say that a token swallows the white space after it. llama.cpp makes the special
+ * tokens do so if the name has "phi3" in it, and then fails to load without Phi-3's markers.
+ */
 static void put_name(const struct conventions *conventions)
 {
     static const char *const markers[] = {"<unk>", "<s>", "</s>", "<|endoftext|>"};
-    const char *name = path_name(conventions->model->info.source);
+    const struct tokenizer *tokenizer = conventions->tokenizer;
+    char name[NAME_MAX + sizeof " (phi3)"];
+    find_name(conventions->model->info.source, name, NAME_MAX + 1);
     bool claims_phi = strcasestr(name, "phi3") || strcasestr(name, "phi-3");
-    for (int i = 0; claims_phi && i < COUNT_OF(markers); i++)
-        if (id_of_text(conventions->tokenizer, markers[i]) == NO_TOKEN)
-            return;
-    gguf_put_text(conventions->writer, "general.name", name);
+    bool marked = true, strips = false;
+    for (int i = 0; i < COUNT_OF(markers); i++)
+        marked &= tokenizer_added_id(tokenizer, markers[i]) != NO_TOKEN ||
+                  vocabulary_find(&tokenizer->vocabulary, markers[i],
+                                  (int64_t)strlen(markers[i])) != NO_TOKEN;
+    for (int64_t i = 0; i < tokenizer->listed.count; i++)
+        strips |= tokenizer->listed.tokens[i].rstrip && tokenizer->listed.tokens[i].special;
+    if (marked && strips && !claims_phi)
+        memcpy(name + strlen(name), " (phi3)", sizeof " (phi3)");
+    if (marked || !claims_phi)
+        gguf_put_text(conventions->writer, "general.name", name);
 }
 
 /* ---- Templates ---- */
@@ -142,18 +177,18 @@ static void put_named_templates(struct gguf_writer *writer, const json_t *list)
         gguf_put_string(writer, names[i], (int64_t)strlen(names[i]));
 }
 
-static enum quench_status read_and_put(const struct conventions *conventions)
+static enum quench_status put_all(const struct conventions *conventions)
 {
-    const char *folder = conventions->model->folder;
-    struct quench_error *error = conventions->writer->error;
-    TRY(tokenizer_settings_read(folder, conventions->settings, error));
-    TRY(tokenizer_settings_add(folder, "generation_config.json", conventions->generation, error));
-    put_special_tokens(conventions);
-    const json_t *template = json_object_get(conventions->settings, "chat_template");
+    struct gguf_writer *writer = conventions->writer;
+    put_name(conventions);
+    TRY(gguf_put_usage(writer, conventions->model, conventions->generation));
+    writer->prefix = "tokenizer";
+    TRY(put_special_tokens(conventions));
+    const json_t *template = json_object_get(conventions->tokenizer->settings, "chat_template");
     if (json_is_string(template))
-        gguf_put_text(conventions->writer, "chat_template", json_string_value(template));
+        gguf_put_text(writer, "chat_template", json_string_value(template));
     else
-        put_named_templates(conventions->writer, template);
+        put_named_templates(writer, template);
     return QUENCH_OK;
 }
 
@@ -161,12 +196,12 @@ enum quench_status gguf_put_conventions(struct gguf_writer *writer,
                                         const struct quench_model *model,
                                         const struct tokenizer *tokenizer)
 {
-    struct conventions conventions = {writer, model, tokenizer, json_object(), json_object()};
-    put_name(&conventions);
-    writer->prefix = "tokenizer";
-    enum quench_status status = read_and_put(&conventions);
+    struct conventions conventions = {writer, model, tokenizer, NULL};
+    enum quench_status status =
+        generation_read(model, tokenizer, &conventions.generation, writer->error);
+    if (status == QUENCH_OK)
+        status = put_all(&conventions);
     writer->prefix = NULL;
-    json_decref(conventions.settings);
     json_decref(conventions.generation);
     return status;
 }

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "engine/base/memory.h"
-#include "engine/base/string.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/gguf/usage.h"
+#include "engine/model/files.h"
 
 /* Each of these gives what llama.cpp lacks, or NULL. */
 
@@ -86,14 +86,11 @@ static void check_windows(const struct decoder *decoder, struct notes *notes)
 
 static void check_tokenizer_file(const struct quench_model *model, struct notes *notes)
 {
-    char *path = string_format("%s/tokenizer.json", model->folder);
-    notes->failed |= !path;
-    if (path && model->info.has_weights && !path_exists(path))
+    if (model->info.has_weights && !model_file_folder(model, "tokenizer.json"))
         notes_add(notes, QUENCH_WARNING,
-                  "a GGUF file holds the tokenizer, and a run will need %s: add it (transformers' "
-                  "tokenizer.save_pretrained writes it)",
-                  path);
-    free(path);
+                  "a GGUF file holds the tokenizer, and a run will need %s/tokenizer.json: add it "
+                  "(transformers' tokenizer.save_pretrained writes it)",
+                  model->folder);
 }
 
 void gguf_check_model(const struct quench_model *model, struct notes *notes)
@@ -115,4 +112,5 @@ void gguf_check_model(const struct quench_model *model, struct notes *notes)
     if (!family->gemma)
         check_windows(model->decoder, notes);
     check_tokenizer_file(model, notes);
+    gguf_check_usage(model, notes);
 }

@@ -193,19 +193,21 @@ static enum quench_status explain(struct quench_error *error)
 enum quench_status gguf_put_tokenizer(struct gguf_writer *writer, const struct quench_model *model)
 {
     struct tokenizer *tokenizer = NULL;
-    enum quench_status status = tokenizer_open(model->folder, &tokenizer, writer->error);
+    enum quench_status status = tokenizer_open(model, &tokenizer, writer->error);
     struct table table = {writer, tokenizer, .count = model->decoder->vocabulary_size};
     if (status == QUENCH_OK)
         status = put_vocabulary(&table, model);
     free(table.entries);
+    if (status == QUENCH_BAD_INPUT)
+        status = explain(writer->error);
     if (status == QUENCH_OK)
         status = gguf_put_conventions(writer, model, tokenizer);
     tokenizer_close(tokenizer);
-    return status == QUENCH_BAD_INPUT ? explain(writer->error) : status;
+    return status;
 }
 
 int64_t gguf_tokenizer_bytes(const struct quench_model *model)
 {
     int64_t count = model->info.vocabulary_size;
-    return tokenizer_bytes(model->folder, count) + count * (int64_t)sizeof(struct entry);
+    return tokenizer_bytes(model) + count * (int64_t)sizeof(struct entry);
 }

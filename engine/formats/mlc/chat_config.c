@@ -11,7 +11,9 @@
 #include "engine/formats/mlc/container.h"
 #include "engine/formats/mlc/conversation.h"
 #include "engine/formats/mlc/mode.h"
+#include "engine/formats/mlc/tokens.h"
 #include "engine/model/settings.h"
+#include "engine/text/generation.h"
 
 enum { UNUSED = -1, ATTENTION_SINKS = 4, BATCH_SIZE = 128 };
 
@@ -125,8 +127,9 @@ static json_t *model_config(const struct quench_model *model)
 
 /* ---- The rest ---- */
 
-/* From generation_config.json, else from config.json, else MLC's default. */
-static void put_generation(json_t **object, const json_t *generation, const json_t *config)
+/* From generation_config.json, else from config.json, else the tokenizer's, else MLC's default. */
+static void put_generation(json_t **object, const json_t *generation, const json_t *config,
+                           const struct tokenizer *tokenizer)
 {
     static const struct {
         const char *key;
@@ -141,10 +144,17 @@ static void put_generation(json_t **object, const json_t *generation, const json
                     {"eos_token_id", 2}};
     for (int i = 0; i < COUNT_OF(settings); i++) {
         const char *key = settings[i].key;
+        char token[sizeof "eos_token"];
+        snprintf(token, sizeof token, "%.*s", (int)sizeof token - 1, key);
+        int32_t named = tokenizer ? tokenizer_named_id(tokenizer, token) : NO_TOKEN;
         json_t *given = config_first(generation, key);
         given = given ? given : config_first(config, key);
         if (string_ends_with(key, "_id"))
-            put(object, key, given ? json_incref(given) : json_integer(settings[i].usual));
+            put(object, key,
+                given ? json_incref(given)
+                      : json_integer(named != NO_TOKEN && named < tokenizer->id_count
+                                         ? named
+                                         : settings[i].usual));
         else
             put(object, key, json_real(given ? json_number_value(given) : settings[i].usual));
     }
@@ -168,7 +178,7 @@ static json_t *tokenizer_files(const char *folder)
 }
 
 static json_t *chat_config(const struct output *output, const json_t *generation,
-                           const struct mlc_tokens *tokens)
+                           const struct tokenizer *tokenizer, const struct template_parts *template)
 {
     const struct blueprint *blueprint = output->blueprint;
     const struct quench_model *model = blueprint->model;
@@ -179,18 +189,16 @@ static json_t *chat_config(const struct output *output, const json_t *generation
                                "model_config", model_config(model));
     put(&object, "vocab_size", json_integer(vocabulary));
     put(&object, "active_vocab_size",
-        json_integer(tokens->count ? min64(tokens->count, vocabulary) : vocabulary));
+        json_integer(tokenizer && tokenizer->id_count ? min64(tokenizer->id_count, vocabulary)
+                                                      : vocabulary));
     put_windows(&object, model);
-    put_generation(&object, generation, model->text_config);
+    put_generation(&object, generation, model->text_config, tokenizer);
     put(&object, "tokenizer_files", tokenizer_files(output->folder));
-    put(&object, "tokenizer_info",
-        json_pack("{s:s, s:b, s:b}", "token_postproc_method",
-                  tokens->byte_level ? "byte_level" : "byte_fallback", "prepend_space_in_encode",
-                  tokens->prepends_space, "strip_space_in_decode", tokens->strips_space));
+    put(&object, "tokenizer_info", mlc_tokenizer_info(tokenizer));
     json_t *end = json_object_get(object, "eos_token_id");
     json_t *ends = json_is_array(end) ? json_incref(end) : json_pack("[O]", end);
     put(&object, "conv_template",
-        ends ? mlc_conversation(blueprint->conv_template, family, tokens,
+        ends ? mlc_conversation(blueprint->conv_template, family, tokenizer, template,
                                 json_object_get(object, "bos_token_id"), ends)
              : NULL);
     json_decref(ends);
@@ -199,24 +207,27 @@ static json_t *chat_config(const struct output *output, const json_t *generation
 
 enum quench_status mlc_chat_config_write(const struct output *output, struct quench_error *error)
 {
-    const char *source = output->blueprint->model->folder;
-    char *from = string_format("%s/generation_config.json", source);
-    char *to = string_format("%s/%s", output->folder, MLC_CHAT_CONFIG);
+    const struct quench_model *model = output->blueprint->model;
+    char *path = string_format("%s/%s", output->folder, MLC_CHAT_CONFIG);
     json_t *generation = NULL, *config = NULL;
-    struct mlc_tokens tokens = {0};
-    enum quench_status status = from && to ? QUENCH_OK : FAIL_MEMORY(error);
-    if (status == QUENCH_OK && path_exists(from))
-        status = json_file_load(from, &generation, error);
+    struct tokenizer *tokenizer = NULL;
+    struct template_parts template = {0};
+    enum quench_status status =
+        path ? tokenizer_inspect(model, &tokenizer, error) : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
-        status = mlc_tokens_read(source, mlc_conversation_uses, &tokens, error);
+        status = generation_read(model, tokenizer, &generation, error);
+    if (status == QUENCH_OK && !output->blueprint->conv_template)
+        status = template_parts_find(model, &template, error);
+    if (status == QUENCH_OK)
+        status = mlc_tokenizer_amend(output, tokenizer, error);
     if (status == QUENCH_OK) {
-        config = chat_config(output, generation, &tokens);
-        status = config ? json_file_save(to, config, error) : FAIL_MEMORY(error);
+        config = chat_config(output, generation, tokenizer, &template);
+        status = config ? json_file_save(path, config, error) : FAIL_MEMORY(error);
     }
     json_decref(config);
     json_decref(generation);
-    json_decref(tokens.markers);
-    free(from);
-    free(to);
+    template_parts_free(&template);
+    tokenizer_close(tokenizer);
+    free(path);
     return status;
 }

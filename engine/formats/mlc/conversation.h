@@ -3,18 +3,19 @@
 #define QUENCH_FORMATS_MLC_CONVERSATION_H
 
 #include "engine/formats/mlc/parameters.h"
-#include "engine/formats/mlc/tokens.h"
+#include "engine/formats/mlc/template.h"
+#include "engine/text/tokenizer.h"
 
 /* NULL past the last. */
 const char *mlc_conversation_name_at(int index);
-/* Whether some template stops at the token, or is recognised by it. */
-bool mlc_conversation_uses(const char *token);
 
 /*
- * The conv_template of that name, or with NULL the one that the tokenizer and the family suggest.
+ * The conv_template of that name. With NULL it is the one that the tokenizer and the family
+ * suggest, unless the model's own template writes turns otherwise: then one is made from that.
  * `start` is the start token's id and `ends` an array of end tokens. NULL when memory runs out.
  */
 json_t *mlc_conversation(const char *name, const struct mlc_family *family,
-                         const struct mlc_tokens *tokens, json_t *start, const json_t *ends);
+                         const struct tokenizer *tokenizer, const struct template_parts *own,
+                         json_t *start, const json_t *ends);
 
 #endif

@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/mlc/chat_config.h"
 #include "engine/formats/mlc/parameters.h"
+#include "engine/model/files.h"
 
 const char *const mlc_usual_schemes[] = {"q3f16_1", "q4f16_1", "q4f32_1", NULL};
 
@@ -80,6 +81,12 @@ static enum quench_status check_model(const struct quench_model *model, struct q
     const char *scaling = mlc_rope_type(model);
     if (scaling && !(family->scales_rope && strcmp(scaling, "llama3") == 0))
         lack = "RoPE scaling of this type";
+    if (model_file_folder(model, "modules.json"))
+        lack = "pooling, which modules.json asks for";
+    for (int i = 0; family->slides && i < model->decoder->layer_count; i++)
+        if (decoder_attention(model->decoder, i)->window !=
+            decoder_attention(model->decoder, 0)->window)
+            lack = "sliding window in only some layers";
     for (int i = 0; i < model->info.module_count; i++) {
         const struct module *module = &model->modules[i];
         if (module->bias != NONE && !module->about.extra &&

@@ -30,8 +30,8 @@ bool mlc_walk_next(struct mlc_walk *walk)
 
 struct layout_totals mlc_measure(const struct blueprint *blueprint)
 {
-    /* Usual sizes: a tensor's lines in both indexes, and a token's in the tokenizer files. */
-    enum { TEXT_PER_TENSOR = 640, TEXT_PER_TOKEN = 110 };
+    /* The usual size of a tensor's lines in both indexes. */
+    enum { TEXT_PER_TENSOR = 640 };
     /* Bounds: a tensor's part of the index as a tree and as text, and the configs' trees. */
     enum { RAM_PER_TENSOR = 4096, RAM_FOR_CONFIGS = 1 << 20 };
     const struct quench_model_info *info = &blueprint->model->info;
@@ -42,8 +42,7 @@ struct layout_totals mlc_measure(const struct blueprint *blueprint)
         for (int i = 0; i < walk.tensor_count; i++)
             totals.tensor_bytes += walk.tensors[i].bytes;
     }
-    totals.other_bytes =
-        totals.tensor_count * TEXT_PER_TENSOR + info->vocabulary_size * TEXT_PER_TOKEN;
+    totals.other_bytes = totals.tensor_count * TEXT_PER_TENSOR;
     totals.table_bytes = info->module_count * (int64_t)sizeof(struct placement) +
                          totals.tensor_count * RAM_PER_TENSOR + RAM_FOR_CONFIGS;
     return totals;

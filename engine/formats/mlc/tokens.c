@@ -1,104 +1,103 @@
 #include "engine/formats/mlc/tokens.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
-#include "engine/text/scanner.h"
 
-struct reading {
-    struct mlc_tokens *tokens;
-    bool (*wanted)(const char *token);
-};
-
-static void note_step(struct mlc_tokens *tokens, const json_t *step)
+/* The step of that type in a normalizer or a decoder, which is one step or a sequence of them. */
+static const json_t *find_step(const json_t *step, const char *type)
 {
-    if (json_says(step, "type", "ByteLevel") || json_says(step, "type", "ByteFallback"))
-        tokens->byte_level = json_says(step, "type", "ByteLevel");
-    tokens->prepends_space |=
-        json_says(step, "type", "Prepend") && json_says(step, "prepend", "\xe2\x96\x81");
-    tokens->strips_space |= json_says(step, "type", "Strip") && json_says(step, "content", " ") &&
-                            json_integer_value(json_object_get(step, "start")) == 1 &&
-                            json_integer_value(json_object_get(step, "stop")) == 0;
-}
-
-/* A normalizer or a decoder: one step, or a sequence of them under `list`. */
-static enum quench_status read_steps(struct scanner *scanner, struct mlc_tokens *tokens,
-                                     const char *list)
-{
-    json_t *tree;
-    TRY(scanner_tree(scanner, &tree));
-    const json_t *steps = json_object_get(tree, list);
-    note_step(tokens, tree);
+    const json_t *steps = json_object_get(step, "decoders");
+    steps = steps ? steps : json_object_get(step, "normalizers");
     for (size_t i = 0; i < json_array_size(steps); i++)
-        note_step(tokens, json_array_get(steps, i));
-    json_decref(tree);
-    return QUENCH_OK;
+        if (json_says(json_array_get(steps, i), "type", type))
+            return json_array_get(steps, i);
+    return json_says(step, "type", type) ? step : NULL;
 }
 
-static enum quench_status visit_added(struct scanner *scanner, void *context)
+json_t *mlc_tokenizer_info(const struct tokenizer *tokenizer)
 {
-    const struct reading *reading = context;
-    struct mlc_tokens *tokens = reading->tokens;
-    json_t *token;
-    TRY(scanner_tree(scanner, &token));
-    const char *text = json_string_value(json_object_get(token, "content"));
-    json_t *id = json_object_get(token, "id");
-    tokens->count = max64(tokens->count, min64(json_integer_value(id), INT32_MAX) + 1);
-    bool kept = !text || !json_is_integer(id) || !reading->wanted(text) ||
-                json_object_set(tokens->markers, text, id) == 0;
-    json_decref(token);
-    return kept ? QUENCH_OK : FAIL_MEMORY(scanner->error);
+    const json_t *sections = tokenizer ? tokenizer->sections : NULL;
+    const json_t *decoder = json_object_get(sections, "decoder");
+    const json_t *prepend = find_step(json_object_get(sections, "normalizer"), "Prepend");
+    const json_t *strip = find_step(decoder, "Strip");
+    return json_pack("{s:s, s:b, s:b}", "token_postproc_method",
+                     find_step(decoder, "ByteLevel") ? "byte_level" : "byte_fallback",
+                     "prepend_space_in_encode", json_says(prepend, "prepend", "\u2581"),
+                     "strip_space_in_decode",
+                     json_says(strip, "content", " ") && json_whole(strip, "start", 0) == 1 &&
+                         json_whole(strip, "stop", 0) == 0);
 }
 
-static enum quench_status count_entry(struct scanner *scanner, void *count)
+static int compare_ids(const void *first, const void *second)
 {
-    ++*(int64_t *)count;
-    return scanner_skip(scanner);
+    const struct added_token *a = first, *b = second;
+    return (a->id > b->id) - (a->id < b->id);
 }
 
-static enum quench_status visit_model(struct scanner *scanner, void *context)
+/* The tokenizers library numbers them in the order in which they come. */
+static void put_added(struct builder *text, const struct added_list *list)
 {
-    struct mlc_tokens *tokens = context;
-    if (!scanner_key_is(scanner, "vocab"))
-        return scanner_skip(scanner);
-    int64_t count = 0;
-    TRY(scanner_each(scanner, scanner_look(scanner) == '[' ? '[' : '{', count_entry, &count));
-    tokens->count = max64(tokens->count, count);
-    return QUENCH_OK;
+    if (list->count)
+        qsort(list->tokens, (size_t)list->count, sizeof *list->tokens, compare_ids);
+    builder_format(text, "[");
+    for (int64_t i = 0; i < list->count && !list->tokens[i].unusable; i++) {
+        const struct added_token *token = &list->tokens[i];
+        json_t *entry = json_pack(
+            "{si ss% sb sb sb sb sb}", "id", token->id, "content", token->text,
+            (size_t)token->length, "single_word", token->single_word, "lstrip", token->lstrip,
+            "rstrip", token->rstrip, "normalized", token->normalized, "special", token->special);
+        char *line = json_dumps(entry, 0);
+        builder_format(text, "%s\n    %s", i ? "," : "", line ? line : "");
+        text->failed |= !line;
+        free(line);
+        json_decref(entry);
+    }
+    builder_format(text, "\n  ]");
 }
 
-static enum quench_status visit_section(struct scanner *scanner, void *context)
+/* Replaces the bytes [start, end) of a file by the text. */
+static enum quench_status splice(const struct file *file, int64_t start, int64_t end,
+                                 const struct builder *text, struct quench_error *error)
 {
-    const struct reading *reading = context;
-    if (scanner_key_is(scanner, "added_tokens") && scanner_look(scanner) == '[')
-        return scanner_each(scanner, '[', visit_added, context);
-    if (scanner_key_is(scanner, "model"))
-        return scanner_each(scanner, '{', visit_model, reading->tokens);
-    if (scanner_key_is(scanner, "decoder"))
-        return read_steps(scanner, reading->tokens, "decoders");
-    if (scanner_key_is(scanner, "normalizer")) {
-        bool byte_level = reading->tokens->byte_level; /* only the decoder tells */
-        TRY(read_steps(scanner, reading->tokens, "normalizers"));
-        reading->tokens->byte_level = byte_level;
+    char chunk[64 * KIB];
+    int64_t size = file_size(file), shift = max64(text->length - (end - start), 0);
+    TRY(file_read(file, start - 1, chunk, 1, error));
+    if (chunk[0] != (start == end ? '{' : ':'))
+        return FAIL_INPUT(error, "MLC reads tokenizer.json as UTF-8: convert it with iconv");
+    for (int64_t count; size > end; size -= count) {
+        count = min64(size - end, sizeof chunk);
+        TRY(file_read(file, size - count, chunk, count, error));
+        TRY(file_write(file, size - count + shift, chunk, count, error));
+    }
+    memset(chunk, ' ', sizeof chunk);
+    for (int64_t at = start + text->length; at < end; at += (int64_t)sizeof chunk)
+        TRY(file_write(file, at, chunk, min64(end - at, sizeof chunk), error));
+    TRY(file_write(file, start, text->text, text->length, error));
+    return file_sync(file, error);
+}
+
+enum quench_status mlc_tokenizer_amend(const struct output *output,
+                                       const struct tokenizer *tokenizer,
+                                       struct quench_error *error)
+{
+    if (!tokenizer || !tokenizer->amended)
         return QUENCH_OK;
-    }
-    return scanner_skip(scanner);
-}
-
-enum quench_status mlc_tokens_read(const char *folder, bool (*wanted)(const char *token),
-                                   struct mlc_tokens *tokens, struct quench_error *error)
-{
-    *tokens = (struct mlc_tokens){.markers = json_object()};
-    char *path = string_format("%s/tokenizer.json", folder);
-    enum quench_status status = path && tokens->markers ? QUENCH_OK : FAIL_MEMORY(error);
-    if (status == QUENCH_OK && path_exists(path)) {
-        struct scanner scanner;
-        status = scanner_open(&scanner, path, "fetch the tokenizer again", error);
-        if (status == QUENCH_OK)
-            status = scanner_each(&scanner, '{', visit_section, &(struct reading){tokens, wanted});
-        scanner_close(&scanner);
-    }
+    bool absent = tokenizer->added_start == tokenizer->added_end;
+    struct builder text = {0};
+    builder_format(&text, "%s ", absent ? "\"added_tokens\":" : "");
+    put_added(&text, &tokenizer->listed);
+    builder_format(&text, "%s", absent ? "," : "");
+    char *path = string_format("%s/tokenizer.json", output->folder);
+    struct file file = {0};
+    enum quench_status status =
+        path && !text.failed ? file_open(&file, path, FILE_UPDATE, error) : FAIL_MEMORY(error);
+    if (status == QUENCH_OK)
+        status = splice(&file, tokenizer->added_start, tokenizer->added_end, &text, error);
+    file_close(&file);
+    free(text.text);
     free(path);
     return status;
 }

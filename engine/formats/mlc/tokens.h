@@ -1,20 +1,15 @@
-/* What MLC's chat config says of a tokenizer, read from tokenizer.json without holding it. */
+/* The tokenizer as MLC takes it: from tokenizer.json alone. `tokenizer` may be NULL. */
 #ifndef QUENCH_FORMATS_MLC_TOKENS_H
 #define QUENCH_FORMATS_MLC_TOKENS_H
 
-#include <jansson.h>
+#include "engine/formats/container.h"
+#include "engine/text/tokenizer.h"
 
-#include "engine/base/error.h"
-
-struct mlc_tokens {
-    int64_t count;   /* one more than the largest id; 0 without the file */
-    bool byte_level; /* else bytes are spelt <0xNN> */
-    bool prepends_space, strips_space;
-    json_t *markers; /* an object: the ids of some added tokens */
-};
-
-/* The caller releases `markers`, whatever the outcome. `wanted` says which tokens go there. */
-enum quench_status mlc_tokens_read(const char *folder, bool (*wanted)(const char *token),
-                                   struct mlc_tokens *tokens, struct quench_error *error);
+/* The chat config's tokenizer_info. NULL when memory runs out. */
+json_t *mlc_tokenizer_info(const struct tokenizer *tokenizer);
+/* Puts the tokens that the model's other files add into the output's copy of tokenizer.json. */
+enum quench_status mlc_tokenizer_amend(const struct output *output,
+                                       const struct tokenizer *tokenizer,
+                                       struct quench_error *error);
 
 #endif

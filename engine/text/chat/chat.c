@@ -82,11 +82,11 @@ static enum quench_status set_up(struct chat *chat, const json_t *settings, cons
     return parse_own(chat, source, any, error);
 }
 
-enum quench_status chat_open(struct chat *chat, const char *folder, const char *format,
-                             struct quench_error *error)
+enum quench_status chat_open(struct chat *chat, const struct quench_model *model,
+                             const char *format, struct quench_error *error)
 {
     json_t *settings = json_object();
-    enum quench_status status = tokenizer_settings_read(folder, settings, error);
+    enum quench_status status = tokenizer_settings_read(model, settings, error);
     if (status == QUENCH_OK)
         status = set_up(chat, settings, format ? format : CHAT_FORMAT_AUTO, error);
     json_decref(settings);

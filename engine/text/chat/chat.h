@@ -14,8 +14,8 @@ struct chat {
 };
 
 /* `format` is a name from formats.h, or NULL for "auto". Close the chat whatever the outcome. */
-enum quench_status chat_open(struct chat *chat, const char *folder, const char *format,
-                             struct quench_error *error);
+enum quench_status chat_open(struct chat *chat, const struct quench_model *model,
+                             const char *format, struct quench_error *error);
 void chat_close(struct chat *chat);
 
 /* Sets chat->text. Bad input is a row that is no chat, or one that the template refuses. */

@@ -10,7 +10,9 @@ struct added_token {
     int32_t id;
     bool lstrip, rstrip; /* it swallows the white space on that side */
     bool single_word;    /* it counts only where no word touches it */
+    bool normalized;     /* it is matched after the normalizers */
     bool special;
+    bool unusable; /* a config only names it, and the embedding has no row for it: it stays text */
 };
 
 struct added_list {

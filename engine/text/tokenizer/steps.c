@@ -151,8 +151,8 @@ enum quench_status steps_add_pre_tokenizer(struct chain *chain, const json_t *st
     return QUENCH_OK;
 }
 
-static enum quench_status add_start(const json_t *template, const char *name,
-                                    struct start_tokens *start, struct quench_error *error)
+static enum quench_status add_special(const json_t *template, const char *name,
+                                      struct start_tokens *start, struct quench_error *error)
 {
     const json_t *special = json_object_get(json_object_get(template, "special_tokens"), name);
     const json_t *ids = json_object_get(special, "ids");
@@ -167,8 +167,8 @@ static enum quench_status add_start(const json_t *template, const char *name,
     return usable ? QUENCH_OK : FAIL_INPUT(error, "the start token '%.60s' has bad ids", name);
 }
 
-enum quench_status steps_find_start(const json_t *step, struct start_tokens *start,
-                                    struct quench_error *error)
+enum quench_status steps_find_wrapping(const json_t *step, struct start_tokens *start,
+                                       struct start_tokens *end, struct quench_error *error)
 {
     if (is_empty(step) || has_type(step, "ByteLevel"))
         return QUENCH_OK;
@@ -176,7 +176,7 @@ enum quench_status steps_find_start(const json_t *step, struct start_tokens *sta
         /* Each wraps the result of those before it. */
         const json_t *steps = json_object_get(step, "processors");
         for (size_t i = json_array_size(steps); i > 0; i--)
-            TRY(steps_find_start(json_array_get(steps, i - 1), start, error));
+            TRY(steps_find_wrapping(json_array_get(steps, i - 1), start, end, error));
         return QUENCH_OK;
     }
     if (!has_type(step, "TemplateProcessing"))
@@ -184,9 +184,10 @@ enum quench_status steps_find_start(const json_t *step, struct start_tokens *sta
     const json_t *items = json_object_get(step, "single");
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *special = json_object_get(json_array_get(items, i), "SpecialToken");
-        if (!special)
-            break;
-        TRY(add_start(step, steps_string(special, "id", ""), start, error));
+        if (special)
+            TRY(add_special(step, steps_string(special, "id", ""), start, error));
+        else
+            start = end;
     }
     return QUENCH_OK;
 }

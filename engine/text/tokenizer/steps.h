@@ -20,8 +20,8 @@ enum quench_status steps_add_normalizer(struct chain *chain, const json_t *step)
 /* Sets *byte_level if BPE is to see bytes rather than characters. */
 enum quench_status steps_add_pre_tokenizer(struct chain *chain, const json_t *step,
                                            bool *byte_level);
-/* What the post-processor puts before a text. What it puts after has no place in a window. */
-enum quench_status steps_find_start(const json_t *step, struct start_tokens *start,
-                                    struct quench_error *error);
+/* What the post-processor puts before and after a text. */
+enum quench_status steps_find_wrapping(const json_t *step, struct start_tokens *start,
+                                       struct start_tokens *end, struct quench_error *error);
 
 #endif
