@@ -52,7 +52,8 @@ static long promised_count(const char *name)
 static int is_shard_entry(const struct dirent *entry)
 {
     return entry->d_name[0] != '.' && string_has_extension(entry->d_name, ".safetensors") &&
-           !string_starts_with(entry->d_name, "adapter_");
+           !string_starts_with(entry->d_name, "adapter_") &&
+           !string_starts_with(entry->d_name, "optimizer");
 }
 
 static enum quench_status list_from_folder(const char *folder, struct shard_list *list,
@@ -62,14 +63,22 @@ static enum quench_status list_from_folder(const char *folder, struct shard_list
     int count = scandir(folder, &entries, is_shard_entry, alphasort);
     if (count < 0)
         return FAIL_INPUT(error, "cannot list %s: give a folder that you can read", folder);
+    int numbered = 0;
+    for (int i = 0; i < count; i++)
+        numbered += promised_count(entries[i]->d_name) > 0;
     enum quench_status status = QUENCH_OK;
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (status == QUENCH_OK && promised_count(name) > count)
+        if (status == QUENCH_OK && numbered && !promised_count(name))
+            status = FAIL_INPUT(error,
+                                "%s has numbered shards and also %s, and no index says whether "
+                                "that is part of the model: move it away, or add " SHARD_INDEX,
+                                folder, name);
+        if (status == QUENCH_OK && promised_count(name) > numbered)
             status = FAIL_INPUT(error,
                                 "shards are missing from %s: it has %d of the %ld that go with "
                                 "%s, and no index; download the rest",
-                                folder, count, promised_count(name), name);
+                                folder, numbered, promised_count(name), name);
         if (status == QUENCH_OK)
             status = add_name(list, name, error);
         free(entries[i]);

@@ -37,6 +37,12 @@ static enum quench_status read_config(struct quench_model *model, struct quench_
 static enum quench_status load_config(struct quench_model *model, struct quench_error *error)
 {
     TRY(read_config(model, error));
+    const char *named = json_string_value(json_object_get(model->config, "transformers_weights"));
+    if (named)
+        return FAIL_INPUT(error,
+                          "config.json has transformers_weights, which quench does not follow: "
+                          "remove it, and name %.200s " SINGLE_SHARD " or " SHARD_INDEX,
+                          named);
     return precision_from_config(model, error);
 }
 

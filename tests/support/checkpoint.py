@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shutil
 import struct
 from pathlib import Path
 
@@ -110,6 +111,17 @@ class Checkpoint:
         """The names of the modules that compressed-tensors stores as codes."""
         suffix = ".weight_scale"
         return {name.removesuffix(suffix) for name in self if name.endswith(suffix)}
+
+
+def renamed(source, folder, rename, shards=2):
+    """A copy of a model, in which each tensor is called rename(name)."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("model*"))
+    tensors = Checkpoint(source)
+    names = {rename(name): name for name in tensors}
+    kinds = {name: (entry["dtype"], entry["shape"]) for name, entry in tensors.entries.items()}
+    entries = {new: kinds[old] for new, old in names.items()}
+    write(folder, entries, lambda new: tensors.stored(names[new]), shards)
+    return folder
 
 
 def file_digests(folder):

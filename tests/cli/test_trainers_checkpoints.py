@@ -1,12 +1,11 @@
-"""Checkpoints saved from inside torch.compile, DDP, FSDP or PEFT have the wrapper in their names."""
+"""Checkpoints as trainers leave them: wrappers in the tensors' names, and further weight files."""
 
 import re
-import shutil
 
 import pytest
 
-from support import checkpoint, synthetic
-from support.checkpoint import Checkpoint
+from support import synthetic
+from support.checkpoint import edit_config, renamed
 
 
 def in_layers(word):
@@ -28,18 +27,6 @@ WRAPPERS = {
     ),
     "peft": peft_wrapped,
 }
-
-
-def renamed(source, folder, rename):
-    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("model*"))
-    tensors = Checkpoint(source)
-    names = {rename(name): name for name in tensors}
-    entries = {
-        new: (tensors.entries[old]["dtype"], tensors.entries[old]["shape"])
-        for new, old in names.items()
-    }
-    checkpoint.write(folder, entries, lambda new: tensors.stored(names[new]), shards=2)
-    return folder
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
@@ -68,3 +55,20 @@ def test_what_unwrapping_would_lose_is_refused(quench, tmp_path, extra, words):
     )
     assert re.search(words, quench("run", model, "-o", tmp_path / "out", code=2).stderr)
     assert not (tmp_path / "out").exists()
+
+
+def test_without_an_index_other_weight_files_are_not_taken_for_shards(quench, tmp_path):
+    model = synthetic.write(tmp_path / "model", shards=2)
+    (model / "model.safetensors.index.json").unlink()
+    count = quench.json("inspect", model)["tensor_count"]
+    other = renamed(model, tmp_path / "other", lambda name: "state." + name, shards=1)
+    (other / "model.safetensors").rename(model / "optimizer.safetensors")
+    assert quench.json("inspect", model)["tensor_count"] == count
+    (model / "optimizer.safetensors").rename(model / "consolidated.safetensors")
+    assert "consolidated.safetensors" in quench("inspect", model, code=2).stderr
+
+
+def test_a_config_that_names_its_own_weights_is_refused(quench, tmp_path):
+    model = synthetic.write(tmp_path / "model")
+    edit_config(model, transformers_weights="tuned.safetensors")
+    assert "tuned.safetensors" in quench("inspect", model, code=2).stderr
