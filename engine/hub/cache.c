@@ -30,10 +30,19 @@ bool hub_is_word(const char *text)
     return word_length(text) && !text[word_length(text)];
 }
 
+bool hub_is_revision(const char *text)
+{
+    size_t length = word_length(text);
+    return length && (text[length] == '/' ? hub_is_revision(text + length + 1) : !text[length]) &&
+           strlen(text) < HUB_WORD_ROOM;
+}
+
 bool hub_is_id(const char *text)
 {
-    size_t owner = word_length(text);
-    return owner && text[owner] == '/' && hub_is_word(text + owner + 1) && !strstr(text, "--");
+    size_t owner = word_length(text), name = text[owner] == '/' ? word_length(text + owner + 1) : 0;
+    size_t length = owner + 1 + name;
+    return owner && name && !memmem(text, length, "--", 2) &&
+           (text[length] == '@' ? hub_is_revision(text + length + 1) : !text[length]);
 }
 
 /* NULL if unset or empty. */
@@ -93,7 +102,6 @@ bool hub_is_offline(void)
 /* The text up to its first white space, or NULL if that is empty. */
 static char *first_word(const char *text)
 {
-    text += string_starts_with(text, "\xef\xbb\xbf") ? 3 : 0;
     text += strspn(text, " \t\r\n");
     return *text ? string_format("%.*s", (int)strcspn(text, " \t\r\n"), text) : NULL;
 }
@@ -102,9 +110,8 @@ static char *first_word(const char *text)
 static char *first_word_of_file(char *path)
 {
     char *text = NULL, *word = NULL;
-    int64_t length;
     struct quench_error ignored;
-    if (path && file_load(path, 16 * KIB, &text, &length, &ignored) == QUENCH_OK)
+    if (path && quench_text_load(path, 16 * KIB, &text, &ignored) == QUENCH_OK)
         word = first_word(text);
     free(text);
     free(path);
@@ -119,17 +126,22 @@ char *hub_token(void)
                  : first_word_of_file(path ? expanded(path, "") : in_hub_home("/token"));
 }
 
-static void read_commit(const char *folder, char commit[HUB_WORD_ROOM])
+/* A commit's hash stands for itself. */
+static void read_commit(const struct hub_cache *cache, char commit[HUB_WORD_ROOM])
 {
-    char *word = first_word_of_file(string_format("%s/refs/main", folder));
+    const char *revision = cache->revision;
+    char *word = strlen(revision) == 40 && strspn(revision, "0123456789abcdef") == 40
+                     ? string_copy(revision)
+                     : first_word_of_file(string_format("%s/refs/%s", cache->folder, revision));
     snprintf(commit, HUB_WORD_ROOM, "%s", word && hub_is_word(word) ? word : "");
     free(word);
 }
 
-static enum quench_status open_folder(struct hub_cache *cache, const char *prefix, const char *id,
-                                      struct quench_error *error)
+enum quench_status hub_cache_open(struct hub_cache *cache, bool is_dataset, const char *id,
+                                  const char *revision, struct quench_error *error)
 {
-    *cache = (struct hub_cache){0};
+    *cache = (struct hub_cache){.revision = revision ? revision : "main"};
+    const char *prefix = is_dataset ? "datasets--" : MODEL_PREFIX;
     int owner = (int)strcspn(id, "/");
     char *root = cache_root();
     char *name = string_format("%s%.*s--%s", prefix, owner, id, id + owner + 1);
@@ -141,20 +153,8 @@ static enum quench_status open_folder(struct hub_cache *cache, const char *prefi
     free(name);
     if (!cache->folder || !cache->locks)
         return FAIL_MEMORY(error);
-    read_commit(cache->folder, cache->commit);
+    read_commit(cache, cache->commit);
     return QUENCH_OK;
-}
-
-enum quench_status hub_cache_open(struct hub_cache *cache, const char *id,
-                                  struct quench_error *error)
-{
-    return open_folder(cache, MODEL_PREFIX, id, error);
-}
-
-enum quench_status hub_cache_open_dataset(struct hub_cache *cache, const char *id,
-                                          struct quench_error *error)
-{
-    return open_folder(cache, "datasets--", id, error);
 }
 
 void hub_cache_close(struct hub_cache *cache)
@@ -207,10 +207,12 @@ enum quench_status hub_cache_link(const struct hub_cache *cache, const char *nam
 enum quench_status hub_cache_adopt(const struct hub_cache *cache, struct quench_error *error)
 {
     char current[HUB_WORD_ROOM];
-    read_commit(cache->folder, current);
+    read_commit(cache, current);
     if (strcmp(current, cache->commit) == 0)
         return QUENCH_OK;
-    return save_in_folder(cache->folder, "refs/main", cache->commit, (int64_t)strlen(cache->commit),
+    char name[HUB_WORD_ROOM + 8];
+    snprintf(name, sizeof name, "refs/%s", cache->revision);
+    return save_in_folder(cache->folder, name, cache->commit, (int64_t)strlen(cache->commit),
                           error);
 }
 
@@ -222,7 +224,7 @@ static void visit_if_model(const char *name, void (*visit)(void *context, const 
     char *id = dashes ? string_format("%.*s/%s", (int)(dashes - owner), owner, dashes + 2) : NULL;
     struct hub_cache cache = {0};
     struct quench_error ignored;
-    if (id && hub_is_id(id) && hub_cache_open(&cache, id, &ignored) == QUENCH_OK) {
+    if (id && hub_is_id(id) && hub_cache_open(&cache, false, id, NULL, &ignored) == QUENCH_OK) {
         char *snapshot = hub_cache_snapshot(&cache);
         if (snapshot && cache.commit[0] && folder_has(snapshot, "config.json"))
             visit(context, id);

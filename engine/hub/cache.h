@@ -3,7 +3,7 @@
  *
  *   models--OWNER--NAME/blobs/TAG              a file's contents, named by its checksum
  *                       snapshots/COMMIT/FILE  a link to a blob
- *                       refs/main              the commit in use
+ *                       refs/REVISION          the commit in use
  *                       .quench/COMMIT/        the list of files, and shard headers
  */
 #ifndef QUENCH_HUB_CACHE_H
@@ -15,15 +15,16 @@ enum { HUB_WORD_ROOM = 128 };
 
 struct hub_cache {
     char *folder, *locks;
+    const char *revision;       /* a branch, a tag or a commit */
     char commit[HUB_WORD_ROOM]; /* empty if nothing is cached */
 };
 
-/* Call hub_cache_close whatever the outcome. */
-enum quench_status hub_cache_open(struct hub_cache *cache, const char *id,
-                                  struct quench_error *error);
-/* The same for a data set, whose folder is datasets--OWNER--NAME. */
-enum quench_status hub_cache_open_dataset(struct hub_cache *cache, const char *id,
-                                          struct quench_error *error);
+/*
+ * A data set's folder is datasets--OWNER--NAME. `revision` is NULL for main, and must outlive the
+ * cache. Call hub_cache_close whatever the outcome.
+ */
+enum quench_status hub_cache_open(struct hub_cache *cache, bool is_dataset, const char *id,
+                                  const char *revision, struct quench_error *error);
 void hub_cache_close(struct hub_cache *cache);
 
 /* Both give NULL when memory runs out; the caller frees. */
@@ -36,8 +37,10 @@ enum quench_status hub_cache_link(const struct hub_cache *cache, const char *nam
 /* Makes cache->commit the one in use. */
 enum quench_status hub_cache_adopt(const struct hub_cache *cache, struct quench_error *error);
 
-/* Whether the text has the form owner/name. */
+/* Whether the text has the form owner/name or owner/name@revision. */
 bool hub_is_id(const char *text);
+/* Words between slashes, such as refs/pr/1. */
+bool hub_is_revision(const char *text);
 /* Whether a commit or tag from the server is safe as a file name. */
 bool hub_is_word(const char *text);
 const char *hub_endpoint(void);

@@ -1,13 +1,17 @@
 #include "engine/hub/client.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 
 enum { ATTEMPTS = 3, PAUSE_MICROSECONDS = 300 * 1000 };
+/* As huggingface_hub: five more tries of a busy server, after 1, 2, 4, 8 and 8 seconds. */
+enum { BUSY_RETRIES = 5, LONGEST_BACKOFF = 8, MOST_PAGES = 10000 };
 static const int64_t LARGEST_DESCRIPTION = 64 * MIB;
+static const int64_t LARGEST_RANGE = 16 * GIB; /* the hub serves no more than 50 GB at once */
 
 struct transfer {
     struct hub_client *client;
@@ -79,13 +83,20 @@ static enum quench_status connect_once(struct hub_client *client, struct quench_
 }
 
 /* Without a token the hub answers 401 for private models and for ones that do not exist. */
-static enum quench_status explain(const struct hub_client *client, const char *name, int status,
-                                  struct quench_error *error)
+static enum quench_status explain(const struct hub_client *client, const char *name,
+                                  const struct http_response *response, struct quench_error *error)
 {
+    int status = response->status;
     const char *id = client->id, *hub = hub_endpoint();
     const char *noun = client->is_dataset ? "data set" : "model";
     if (status / 100 == 2)
         return QUENCH_OK;
+    if (strcmp(response->error_code, "GatedRepo") == 0)
+        return FAIL_INPUT(error,
+                          "%s is a gated %s (%d): accept its terms on its page at %s, and %s", id,
+                          noun, status, hub,
+                          client->has_token ? "use a token of that account which may read it"
+                                            : "set HF_TOKEN to a token of that account");
     if (status == 401 && client->has_token)
         return FAIL_INPUT(error,
                           "%s refused the token for %s (401): check the id, and HF_TOKEN or "
@@ -93,7 +104,7 @@ static enum quench_status explain(const struct hub_client *client, const char *n
                           hub, id);
     if (status == 401)
         return FAIL_INPUT(error,
-                          "%s is not %s, and at %s it is gated, private or misspelt "
+                          "%s is not %s, and at %s it is private or misspelt "
                           "(401): check the id, or set HF_TOKEN",
                           id, also_not(client), hub);
     if (status == 403)
@@ -104,38 +115,85 @@ static enum quench_status explain(const struct hub_client *client, const char *n
     if (status == 404 && name)
         return FAIL_INPUT(error, "%s has no %s in %s (404): the %s is incomplete", hub, name, id,
                           noun);
-    if (status == 404 && client->revision)
+    if (status == 404 && strcmp(client->cache.revision, "main") != 0)
         return FAIL_INPUT(error, "%s has no %s %s at revision %s (404): check the spelling", hub,
-                          noun, id, client->revision);
+                          noun, id, client->cache.revision);
     if (status == 404)
         return FAIL_INPUT(error, "%s is neither %s nor a %s at %s (404): check the spelling", id,
                           also_not(client), noun, hub);
     return FAIL(error, QUENCH_FAILED, "%s answered %d for %s: try again later", hub, status, id);
 }
 
-/* `name` is NULL for the description. *passing: another try may succeed. */
-static enum quench_status ask(struct transfer *transfer, const char *name, bool ranged,
+/* Of a file; or with `api`, such as "revision", of that about `name`. NULL if memory runs out. */
+static char *address_of(const struct hub_client *client, const char *api, const char *name)
+{
+    struct builder url = {0};
+    const char *hub = hub_endpoint(), *kind = client->is_dataset ? "datasets/"
+                                              : api              ? "models/"
+                                                                 : "";
+    builder_format(&url, "%s%s%s%s%s/%s/", hub, string_ends_with(hub, "/") ? "" : "/",
+                   api ? "api/" : "", kind, client->id, api ? api : "resolve");
+    if (!api)
+        builder_format(&url, "%s/", client->cache.commit);
+    http_append(&url, name, api ? "" : "/");
+    builder_format(&url, "%s", api && strcmp(api, "tree") == 0 ? "?recursive=true" : "");
+    return builder_finish(&url);
+}
+
+static enum quench_status wait_for_hub(struct hub_client *client, int64_t seconds, int status,
+                                       struct quench_error *error)
+{
+    struct hub_client waiting = *client;
+    snprintf(waiting.doing, sizeof waiting.doing, "waiting %lld s, as the hub is busy (%d)",
+             (long long)seconds, status);
+    for (int64_t tenth = 0; tenth < 10 * seconds; tenth++) {
+        if (!hub_client_report(&waiting))
+            return FAIL(error, QUENCH_STOPPED, DOWNLOAD_STOPPED);
+        usleep(100 * 1000);
+    }
+    return QUENCH_OK;
+}
+
+static enum quench_status ask_patiently(struct hub_client *client,
+                                        const struct http_request *request,
+                                        struct http_response *response, bool *passing,
+                                        struct quench_error *error)
+{
+    TRY(connect_once(client, error));
+    for (int tries = 0;; tries++) {
+        TRY(http_ask(client->http, request, response, passing, error));
+        int status = response->status;
+        if ((status != 408 && status != 429 && status < 500) || tries == BUSY_RETRIES ||
+            client->hasty)
+            return QUENCH_OK;
+        TRY(wait_for_hub(client,
+                         response->wait >= 0 ? response->wait : min64(1 << tries, LONGEST_BACKOFF),
+                         status, error));
+    }
+}
+
+/* Asks for the file `name`, or else for `url`. *passing: the connection broke, and may hold next
+ * time. */
+static enum quench_status ask(struct transfer *transfer, const char *name, const char *url,
                               struct http_response *response, bool *passing,
                               struct quench_error *error)
 {
     struct hub_client *client = transfer->client;
     *passing = transfer->started = false;
-    TRY(connect_once(client, error));
-    char *path =
-        name ? string_format("%s%s/resolve/%s/%s", client->is_dataset ? "datasets/" : "",
-                             client->id, client->cache.commit, name)
-             : string_format("api/%s/%s/revision/%s", client->is_dataset ? "datasets" : "models",
-                             client->id, client->revision ? client->revision : "main");
-    if (!path)
-        return FAIL_MEMORY(error);
-    struct http_request request = {.path = path,
-                                   .first = transfer->position,
-                                   .count = ranged ? transfer->end - transfer->position : 0,
-                                   .receive = transfer->sink ? receive : NULL,
-                                   .go_on = go_on,
-                                   .context = transfer};
-    enum quench_status status = http_ask(client->http, &request, response, passing, error);
-    free(path);
+    *response = (struct http_response){0};
+    char *address = name ? address_of(client, NULL, name) : NULL;
+    struct http_request request = {
+        .url = name ? address : url,
+        .is_file = name && transfer->sink,
+        .first = transfer->position,
+        .count = name ? min64(transfer->end - transfer->position, LARGEST_RANGE) : 0,
+        .receive = transfer->sink ? receive : NULL,
+        .go_on = go_on,
+        .context = transfer};
+    enum quench_status status = request.url
+                                    ? ask_patiently(client, &request, response, passing, error)
+                                    : FAIL_MEMORY(error);
+    free(address);
     if (*passing && name)
         error_prefix(error, "the download of %s broke off; run the command again to go on", name);
     else if (*passing)
@@ -145,8 +203,7 @@ static enum quench_status ask(struct transfer *transfer, const char *name, bool 
                      client->id, also_not(client), hub_endpoint(),
                      client->is_dataset ? "file" : "folder");
     TRY(status);
-    *passing = response->status == 429 || response->status >= 500;
-    return explain(client, name, response->status, error);
+    return explain(client, name, response, error);
 }
 
 enum quench_status hub_sink_to_builder(void *builder, int64_t position, const void *bytes,
@@ -158,16 +215,66 @@ enum quench_status hub_sink_to_builder(void *builder, int64_t position, const vo
     return text->failed ? FAIL_MEMORY(error) : QUENCH_OK;
 }
 
-/* One attempt only: this is how an absent network is noticed, and that should be quick. */
+/* One attempt to connect: this is how an absent network is noticed, and that should be quick. */
+static enum quench_status look_up(struct hub_client *client, const char *url, struct builder *text,
+                                  struct http_response *response, struct quench_error *error)
+{
+    struct transfer transfer = {client, hub_sink_to_builder, text, .end = LARGEST_DESCRIPTION};
+    snprintf(client->doing, sizeof client->doing, "looking up %s", client->id);
+    client->done = client->total = text->length = 0;
+    return ask(&transfer, NULL, url, response, &(bool){0}, error);
+}
+
 enum quench_status hub_client_describe(struct hub_client *client, struct builder *text,
                                        struct quench_error *error)
 {
-    struct transfer transfer = {client, hub_sink_to_builder, text, .end = LARGEST_DESCRIPTION};
+    char *url = address_of(client, "revision", client->cache.revision);
+    enum quench_status status = look_up(client, url, text, &(struct http_response){0}, error);
+    free(url);
+    return status;
+}
+
+static enum quench_status visit_page(const struct builder *page, name_visitor *visit, void *context,
+                                     struct quench_error *error)
+{
+    TRY(json_check_size(page->text, page->length, error));
+    json_t *entries = json_loadb(page->text, (size_t)page->length, 0, NULL);
+    enum quench_status status =
+        json_is_array(entries)
+            ? QUENCH_OK
+            : FAIL(error, QUENCH_FAILED, "%s did not answer as a hub does: check HF_ENDPOINT",
+                   hub_endpoint());
+    for (size_t i = 0; i < json_array_size(entries) && status == QUENCH_OK; i++) {
+        const json_t *entry = json_array_get(entries, i), *path = json_object_get(entry, "path");
+        if (json_says(entry, "type", "file") && json_is_string(path))
+            status = visit(context, json_string_value(path), error);
+    }
+    json_decref(entries);
+    return status;
+}
+
+enum quench_status hub_client_list(struct hub_client *client, name_visitor *visit, void *context,
+                                   struct quench_error *error)
+{
+    struct builder page = {0};
     struct http_response response;
-    bool passing;
-    snprintf(client->doing, sizeof client->doing, "looking up %s", client->id);
-    client->done = client->total = 0;
-    return ask(&transfer, NULL, false, &response, &passing, error);
+    char *url = address_of(client, "tree", client->cache.commit);
+    enum quench_status status = url ? QUENCH_OK : FAIL_MEMORY(error);
+    int count = 0;
+    while (url && status == QUENCH_OK) {
+        status = ++count > MOST_PAGES
+                     ? FAIL(error, QUENCH_FAILED, "%s lists files without end: check HF_ENDPOINT",
+                            hub_endpoint())
+                     : look_up(client, url, &page, &response, error);
+        free(url);
+        url = NULL;
+        if (status == QUENCH_OK)
+            status = visit_page(&page, visit, context, error);
+        if (status == QUENCH_OK)
+            status = http_next_page(client->http, &url, error);
+    }
+    free(page.text);
+    return count == 1 && response.status == 404 ? QUENCH_OK : status;
 }
 
 enum quench_status hub_client_examine(struct hub_client *client, const char *name,
@@ -176,7 +283,7 @@ enum quench_status hub_client_examine(struct hub_client *client, const char *nam
     struct transfer transfer = {.client = client};
     bool passing;
     for (int attempt = 1;; attempt++) {
-        enum quench_status status = ask(&transfer, name, false, facts, &passing, error);
+        enum quench_status status = ask(&transfer, name, NULL, facts, &passing, error);
         if (status == QUENCH_OK)
             break;
         if (!passing || attempt == ATTEMPTS)
@@ -199,7 +306,7 @@ enum quench_status hub_client_read(struct hub_client *client, const char *name, 
     for (int64_t attempt = 1, furthest = first; transfer.position < end; attempt++) {
         struct http_response response;
         bool passing;
-        enum quench_status status = ask(&transfer, name, true, &response, &passing, error);
+        enum quench_status status = ask(&transfer, name, NULL, &response, &passing, error);
         /* A server that ignores ranges sends the whole file, and is cut off. */
         if (transfer.overran || (transfer.position == end && (status == QUENCH_OK || passing)))
             break;

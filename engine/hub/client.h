@@ -3,7 +3,7 @@
 #ifndef QUENCH_HUB_CLIENT_H
 #define QUENCH_HUB_CLIENT_H
 
-#include "engine/base/string.h"
+#include "engine/base/folder.h"
 #include "engine/hub/cache.h"
 #include "engine/hub/http.h"
 
@@ -15,7 +15,7 @@ struct hub_client {
     const char *id;
     const struct quench_observer *observer;
     bool is_dataset;
-    const char *revision; /* to describe; NULL for main */
+    bool hasty; /* the cache will do, so a busy hub is not waited for */
     struct hub_cache cache;
     struct http *http; /* NULL until the network is needed */
     bool has_token;
@@ -31,10 +31,16 @@ void hub_client_close(struct hub_client *client);
 /* Tells the observer, and returns whether to go on. */
 bool hub_client_report(const struct hub_client *client);
 
-/* The hub's description of client->revision, in JSON. */
+/* The hub's description of client->cache.revision, in JSON. */
 enum quench_status hub_client_describe(struct hub_client *client, struct builder *text,
                                        struct quench_error *error);
-/* The rest are about a file of the commit client->cache.commit. This gives its size and tag. */
+/*
+ * The rest are about the commit client->cache.commit. This visits each of its files, since the
+ * description's list is cut short for a large repository. A mirror may have none to add.
+ */
+enum quench_status hub_client_list(struct hub_client *client, name_visitor *visit, void *context,
+                                   struct quench_error *error);
+/* A file's size and tag. */
 enum quench_status hub_client_examine(struct hub_client *client, const char *name,
                                       struct http_response *facts, struct quench_error *error);
 /* Bytes `first` to `end`, going on where a connection breaks. */

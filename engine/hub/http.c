@@ -24,7 +24,8 @@ struct http {
 struct exchange {
     const struct http_request *request;
     struct http_response *response;
-    bool linked; /* the hub described a large file that is stored elsewhere */
+    bool limited; /* RateLimit has given the wait, and goes before Retry-After */
+    bool linked;  /* the hub described a large file that is stored elsewhere */
     enum quench_status status;
     struct quench_error *error;
 };
@@ -51,7 +52,7 @@ static size_t on_header(char *bytes, size_t unit, size_t count, void *context)
     const char *value;
     snprintf(line, sizeof line, "%.*s", (int)min64((int64_t)count, sizeof line - 1), bytes);
     if (string_starts_with(line, "HTTP/")) {
-        *response = (struct http_response){.size = -1};
+        *response = (struct http_response){.size = -1, .wait = -1};
         response->status = (int)strtol(strchrnul(line, ' '), NULL, 10);
     } else if ((value = header_value(line, "x-linked-etag:"))) {
         take_tag(response, value);
@@ -64,6 +65,16 @@ static size_t on_header(char *bytes, size_t unit, size_t count, void *context)
         response->size = strtoll(value, NULL, 10);
     } else if (response->status == 206 && (value = header_value(line, "content-range: bytes"))) {
         response->first_byte = strtoll(value, NULL, 10);
+    } else if ((value = header_value(line, "x-error-code:"))) {
+        snprintf(response->error_code, sizeof response->error_code, "%.*s",
+                 (int)strcspn(value, "\r\n"), value);
+    } else if ((value = header_value(line, "retry-after:")) && isdigit((unsigned char)*value) &&
+               !exchange->limited) {
+        response->wait = min64(strtoll(value, NULL, 10), LONGEST_WAIT);
+    } else if ((value = header_value(line, "ratelimit:")) && strstr(value, "r=0") &&
+               (value = strstr(strstr(value, "r=0"), "t="))) { /* "api";r=0;t=55, rounded down */
+        response->wait = max64(min64(strtoll(value + 2, NULL, 10), LONGEST_WAIT), 0) + 1;
+        exchange->limited = true;
     }
     return unit * count;
 }
@@ -152,18 +163,32 @@ void http_close(struct http *http)
     free(http);
 }
 
-/* NULL when memory runs out. */
-static char *address_of(const struct http *http, const char *path)
+void http_append(struct builder *url, const char *text, const char *kept)
 {
-    struct builder url = {0};
-    builder_format(&url, "%s", http->endpoint);
-    for (; *path; path++) {
-        if (isalnum((unsigned char)*path) || strchr("/-_.~", *path))
-            builder_append(&url, path, 1);
+    for (; *text; text++) {
+        if (isalnum((unsigned char)*text) || strchr("-_.~", *text) || strchr(kept, *text))
+            builder_append(url, text, 1);
         else
-            builder_format(&url, "%%%02X", (unsigned char)*path);
+            builder_format(url, "%%%02X", (unsigned char)*text);
     }
-    return builder_finish(&url);
+}
+
+/* Link: <URL>; rel="next", perhaps among others */
+enum quench_status http_next_page(struct http *http, char **url, struct quench_error *error)
+{
+    struct curl_header *header;
+    *url = NULL;
+    for (size_t i = 0; !curl_easy_header(http->curl, "link", i, CURLH_HEADER, -1, &header); i++) {
+        for (const char *at = header->value; (at = strchr(at, '<')); at++) {
+            size_t length = strcspn(at + 1, ">");
+            const char *rest = at + 1 + length;
+            if (!is_web_address(at + 1) || !memmem(rest, strcspn(rest, "<"), "next", 4))
+                continue;
+            *url = string_format("%.*s", (int)length, at + 1);
+            return *url ? QUENCH_OK : FAIL_MEMORY(error);
+        }
+    }
+    return QUENCH_OK;
 }
 
 static long patience(const char *variable, long usual)
@@ -182,20 +207,19 @@ static CURLcode perform(struct http *http, const char *url, struct exchange *exc
     if (request->count)
         snprintf(range + length, sizeof range - (size_t)length, "%" PRId64,
                  request->first + request->count - 1);
-    bool is_file = request->receive && !string_starts_with(request->path, "api/");
     CURL *curl = http->curl;
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, at_hub ? http->authorization : NULL);
     curl_easy_setopt(curl, request->receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_RANGE, request->first || request->count ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
-                     is_file ? patience("HF_HUB_DOWNLOAD_TIMEOUT", STALL_SECONDS)
-                             : patience("HF_HUB_ETAG_TIMEOUT", ANSWER_SECONDS));
+                     request->is_file ? patience("HF_HUB_DOWNLOAD_TIMEOUT", STALL_SECONDS)
+                                      : patience("HF_HUB_ETAG_TIMEOUT", ANSWER_SECONDS));
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, exchange);
     http->fault[0] = '\0';
-    *exchange->response = (struct http_response){.size = -1};
+    *exchange->response = (struct http_response){.size = -1, .wait = -1};
     CURLcode code = curl_easy_perform(curl);
     exchange->response->tag_is_hubs = at_hub || exchange->linked;
     return code;
@@ -207,7 +231,7 @@ enum quench_status http_ask(struct http *http, const struct http_request *reques
                             struct quench_error *error)
 {
     *network_failed = false;
-    char *url = address_of(http, request->path);
+    char *url = string_copy(request->url);
     for (int hop = 0; url; hop++) {
         struct exchange exchange = {.request = request, .response = response, .error = error};
         CURLcode code = perform(http, url, &exchange);

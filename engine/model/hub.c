@@ -20,7 +20,7 @@ struct hub {
     struct hub_client client;
     json_t *files; /* its keys are the commit's files; NULL while unknown */
     bool fresh;    /* the hub has been asked */
-    char *snapshot, *notes;
+    char *id, *snapshot, *notes;
 };
 
 static enum quench_status locate_commit(struct hub *hub, struct quench_error *error)
@@ -48,8 +48,12 @@ enum quench_status hub_open(const char *id, const struct quench_observer *observ
     struct hub *hub = NEW(struct hub, 1);
     if (!hub)
         return FAIL_MEMORY(error);
-    hub->client = (struct hub_client){.id = id, .observer = observer};
-    enum quench_status status = hub_cache_open(&hub->client.cache, id, error);
+    const char *mark = strchrnul(id, '@');
+    hub->id = string_format("%.*s", (int)(mark - id), id);
+    hub->client = (struct hub_client){.id = hub->id, .observer = observer};
+    enum quench_status status =
+        hub->id ? hub_cache_open(&hub->client.cache, false, hub->id, *mark ? mark + 1 : NULL, error)
+                : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         status = locate_commit(hub, error);
     if (status != QUENCH_OK) {
@@ -69,6 +73,7 @@ void hub_close(struct hub *hub)
     json_decref(hub->files);
     free(hub->snapshot);
     free(hub->notes);
+    free(hub->id);
     free(hub);
 }
 
@@ -77,12 +82,17 @@ int64_t hub_resident_bytes(const struct hub *hub)
     return hub->client.http ? HUB_NETWORK_BYTES : 0;
 }
 
+static enum quench_status add_file(void *files, const char *name, struct quench_error *error)
+{
+    return json_object_set_new(files, name, json_null()) ? FAIL_MEMORY(error) : QUENCH_OK;
+}
+
 static enum quench_status take_description(struct hub *hub, const json_t *description,
                                            struct quench_error *error)
 {
     const char *commit = json_string_value(json_object_get(description, "sha"));
     const json_t *siblings = json_object_get(description, "siblings");
-    if (!commit || !hub_is_word(commit) || !json_is_array(siblings))
+    if (!commit || !hub_is_word(commit))
         return FAIL(error, QUENCH_FAILED,
                     "%s did not answer as a model hub does: check HF_ENDPOINT", hub_endpoint());
     snprintf(hub->client.cache.commit, sizeof hub->client.cache.commit, "%s", commit);
@@ -93,14 +103,15 @@ static enum quench_status take_description(struct hub *hub, const json_t *descri
     json_array_foreach(siblings, i, sibling)
     {
         const char *name = json_string_value(json_object_get(sibling, "rfilename"));
-        if (name && json_object_set_new(hub->files, name, json_null()))
-            return FAIL_MEMORY(error);
+        if (name)
+            TRY(add_file(hub->files, name, error));
     }
+    TRY(hub_client_list(&hub->client, add_file, hub->files, error));
     hub->fresh = true;
     return locate_commit(hub, error);
 }
 
-/* Moves on to the commit that the main branch now has. */
+/* Moves on to the commit that the revision now has. */
 static enum quench_status refresh(struct hub *hub, struct quench_error *error)
 {
     if (hub->fresh)
@@ -240,7 +251,9 @@ static enum quench_status complete_snapshot(struct hub *hub, enum quench_fetch f
     bool usable = has_essentials(hub, fetch);
     if (usable && (fetch == QUENCH_FETCH_CONFIG || has_side_files(hub)))
         return QUENCH_OK;
+    hub->client.hasty = usable;
     enum quench_status status = refresh(hub, error);
+    hub->client.hasty = false;
     if (status != QUENCH_OK)
         return usable && status != QUENCH_STOPPED && !hub->fresh ? QUENCH_OK : status;
     TRY(require_file(hub, "config.json", error));

@@ -80,6 +80,56 @@ def test_refusals(hub, status, code, word):
     assert not hub.home.exists()
 
 
+@pytest.mark.parametrize("token", ["", "key"])
+def test_a_gated_model_is_named_as_such(hub, token):
+    hub.status, hub.headers = 403 if token else 401, {"X-Error-Code": "GatedRepo"}
+    message = hub.inspect(code=2, HF_TOKEN=token)["error"]
+    assert "is a gated model" in message and ("set HF_TOKEN" in message) != bool(token)
+
+
+def test_a_busy_hub_is_asked_five_more_times(hub):
+    requests = [f"GET/api/models/{ID}/revision/main", "HEADconfig.json", "GET" + SHARD]
+    hub.busy = {request: [429, 503, 429, 502, 503] for request in requests}
+    hub.inspect(*WEIGHTS)
+    assert hub.cached() == hub.files and not any(hub.busy.values())
+
+
+@pytest.mark.parametrize(
+    "headers", [{}, {"Retry-After": 1}, {"RateLimit": '"api";r=0;t=0', "Retry-After": 0}]
+)
+def test_a_busy_hub_is_waited_for(hub, headers):
+    hub.busy, hub.headers = {"HEADconfig.json": [429]}, headers
+    start = time.monotonic()
+    hub.inspect()
+    assert time.monotonic() - start >= 1
+
+
+def test_a_busy_hub_is_not_waited_for_if_the_cache_will_do(hub):
+    hub.inspect(*WEIGHTS)
+    (hub.cache / ".quench" / COMMIT / "files.json").unlink()
+    hub.requests.clear()
+    hub.status = 503
+    assert hub.inspect(*WEIGHTS)["has_weights"] and len(hub.requests) == 1
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/1", COMMIT])
+def test_a_revision(quench, hub, revision):
+    hub.revision, command = revision, ["inspect", f"{ID}@{revision}", *WEIGHTS]
+    report = quench.json(*command, env=hub.env)
+    assert quench.json(*command, env=hub.env | {"HF_HUB_OFFLINE": "1"}) == report
+    options = {"revision": revision, "cache_dir": hub.home / "hub", "local_files_only": True}
+    assert needs.module("huggingface_hub").snapshot_download(ID, **options) == str(hub.snapshot)
+    assert not (hub.cache / "refs" / "main").exists()
+    assert "at revision v2" in quench.json("inspect", f"{ID}@v2", code=2, env=hub.env)["error"]
+    assert "hub id" in quench.json("inspect", f"{ID}@../x", code=2, env=hub.env)["error"]
+
+
+def test_a_long_listing_is_read_page_by_page(hub):
+    hub.page = 2
+    hub.inspect(*WEIGHTS)
+    assert hub.cached() == hub.files and len(hub.files) > 2 * hub.page
+
+
 @pytest.mark.parametrize("source", ["variable", "file"])
 def test_the_token_goes_to_the_hub_alone(hub, source):
     hub.home.mkdir()

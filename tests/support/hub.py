@@ -40,9 +40,13 @@ class Handler(BaseHTTPRequestHandler):
         name = unquote(self.path).rpartition(f"{COMMIT}/")[2]
         hub.requests.append((at_storage, self.command, name, self.headers))
         if hub.status:
-            return self.answer(hub.status)
-        if name == f"/api/models/{ID}/revision/main":
+            return self.answer(hub.status, headers=hub.headers)
+        if hub.busy.get(self.command + name):
+            return self.answer(hub.busy[self.command + name].pop(), headers=hub.headers)
+        if self.path == f"/api/models/{ID}/revision/{quote(hub.revision, safe='')}":
             return self.describe(hub.commit, hub.files)
+        if hub.page and f"/tree/{COMMIT}?recursive=true" in name:
+            return self.list_files(hub, int(name.partition("&cursor=")[2] or 0))
         if name.startswith(f"/api/datasets/{DATA_ID}/revision/"):
             commit = name.rpartition("/")[2].replace("main", hub.commit)
             return self.describe(commit, hub.files if commit == COMMIT else ["newer.jsonl"])
@@ -57,9 +61,16 @@ class Handler(BaseHTTPRequestHandler):
         return self.answer(302, headers=linked)
 
     def describe(self, commit, files):
-        siblings = [{"rfilename": name} for name in files]
+        siblings = [{"rfilename": name} for name in files][: self.server.hub.page]
         description = {"sha": commit, "cardData": self.server.hub.card, "siblings": siblings}
         self.answer(200, json.dumps(description).encode())
+
+    def list_files(self, hub, first):
+        names, end = sorted(hub.files), first + hub.page
+        entries = [{"type": "file", "path": name} for name in names[first:end]]
+        more = f"{hub.env['HF_ENDPOINT']}{self.path.partition('&')[0]}&cursor={end}"
+        link = {"Link": f'<{more}>; rel="next"'} if end < len(names) else {}
+        self.answer(200, json.dumps([{"type": "directory", "path": "x"}, *entries]).encode(), link)
 
     def send_file(self, hub, name, content, tag):
         headers, status = {"ETag": tag}, 200
@@ -80,7 +91,9 @@ class Hub:
         self.publish()
         self.requests, self.tags, self.commit = [], {}, COMMIT
         self.status, self.cut_after, self.ranges, self.stall = None, None, True, False
-        self.card, self.sent = None, 0
+        self.card, self.sent, self.revision = None, 0, "main"
+        self.busy, self.headers = {}, {"Retry-After": 0}  # statuses to answer first; their headers
+        self.page = None  # files in a page of the tree, and in the description; None for no tree
         self.closing = threading.Event()
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab")
         self.cache = home / "hub" / "models--owner--model"

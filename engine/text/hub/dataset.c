@@ -60,7 +60,7 @@ static enum quench_status parse_source(struct dataset *dataset, const char *sour
     dataset->revision = cut_at(strchr(id, '@'));
     char *slash = strchr(id, '/');
     dataset->config = cut_at(slash ? strchr(slash + 1, '/') : NULL);
-    if (!hub_is_id(id) || (dataset->revision && !hub_is_word(dataset->revision)) ||
+    if (!hub_is_id(id) || (dataset->revision && !hub_is_revision(dataset->revision)) ||
         (dataset->config && !*dataset->config) || (dataset->split && !*dataset->split))
         return FAIL_INPUT(error,
                           "'%.200s' names no data set: write hf:OWNER/NAME:SPLIT, or in full "
@@ -88,7 +88,29 @@ static enum quench_status find_commit(struct scanner *scanner, void *commit)
     return QUENCH_OK;
 }
 
-static enum quench_status keep_description(struct dataset *dataset, const struct builder *text,
+static enum quench_status add_sibling(void *text, const char *name, struct quench_error *error)
+{
+    json_t *sibling = json_pack("{ss}", "rfilename", name);
+    char *entry = json_dumps(sibling, JSON_COMPACT);
+    if (entry)
+        builder_format(text, ",%s", entry);
+    json_decref(sibling);
+    free(entry);
+    return entry ? QUENCH_OK : FAIL_MEMORY(error);
+}
+
+/* The whole list of files goes into the description as a second "siblings". */
+static enum quench_status complete_list(struct dataset *dataset, struct builder *text,
+                                        struct quench_error *error)
+{
+    text->length = (char *)memrchr(text->text, '}', (size_t)text->length) - text->text;
+    builder_format(text, ",\"siblings\":[{}");
+    TRY(hub_client_list(&dataset->client, add_sibling, text, error));
+    builder_format(text, "]}");
+    return text->failed ? FAIL_MEMORY(error) : QUENCH_OK;
+}
+
+static enum quench_status keep_description(struct dataset *dataset, struct builder *text,
                                            struct quench_error *error)
 {
     struct hub_cache *cache = &dataset->client.cache;
@@ -107,11 +129,12 @@ static enum quench_status keep_description(struct dataset *dataset, const struct
     if (status != QUENCH_OK || !cache->commit[0])
         return FAIL(error, QUENCH_FAILED, "%s did not answer as a hub does: check HF_ENDPOINT",
                     hub_endpoint());
+    TRY(complete_list(dataset, text, error));
     TRY(locate_notes(dataset, error));
     struct file lock;
     TRY(take_turn(dataset, &lock, error));
     status = save_in_folder(dataset->notes, DESCRIPTION, text->text, text->length, error);
-    if (status == QUENCH_OK && (!dataset->revision || strcmp(dataset->revision, "main") == 0))
+    if (status == QUENCH_OK)
         status = hub_cache_adopt(cache, error);
     file_close(&lock);
     return status;
@@ -121,7 +144,7 @@ static enum quench_status keep_description(struct dataset *dataset, const struct
 static enum quench_status describe(struct dataset *dataset, struct quench_error *error)
 {
     struct hub_cache *cache = &dataset->client.cache;
-    TRY(hub_cache_open_dataset(cache, dataset->id, error));
+    TRY(hub_cache_open(cache, true, dataset->id, dataset->revision, error));
     if (dataset->revision)
         snprintf(cache->commit, sizeof cache->commit, "%s", dataset->revision);
     TRY(locate_notes(dataset, error));
@@ -140,8 +163,8 @@ enum quench_status dataset_open(struct dataset *dataset, const char *source,
 {
     *dataset = (struct dataset){0};
     TRY(parse_source(dataset, source, error));
-    dataset->client = (struct hub_client){
-        .id = dataset->id, .observer = observer, .is_dataset = true, .revision = dataset->revision};
+    dataset->client =
+        (struct hub_client){.id = dataset->id, .observer = observer, .is_dataset = true};
     TRY(describe(dataset, error));
     char *path = string_format("%s/" DESCRIPTION, dataset->notes);
     if (!path)
