@@ -18,7 +18,8 @@ PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([ENGINE],
     [openblas lapacke sqlite3 jansson yaml-0.1 libpcre2-8 libutf8proc libcurl libxxhash libmd
-     snappy libzstd zlib])
+     snappy libzstd zlib libbrotlidec])
+AC_CHECK_LIB([csv], [csv_parse], [ENGINE_LIBS="$ENGINE_LIBS -lcsv"], [AC_MSG_ERROR([libcsv is needed])])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([the unit tests need cmocka])])
 

@@ -1,11 +1,12 @@
 #include "engine/text/corpus.h"
 
-#include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/model.h"
+#include "engine/text/chat/formats.h"
 #include "engine/text/default_text.h"
 #include "engine/text/input/codecs.h"
 #include "engine/text/parquet/footer.h"
@@ -90,12 +91,16 @@ static enum quench_status take_chat(void *context, json_t *row)
         return report(corpus, 16 * ROW_WORK);
     if (!row)
         return refuse_chat(corpus, "the chat is over 1 MiB");
-    char column[sizeof corpus->rows.columns.name];
-    for (size_t i = 0; (column[i] = (char)tolower((unsigned char)corpus->rows.columns.name[i]));
-         i++)
-        continue;
     struct quench_error cause;
-    enum quench_status status = chat_render(&corpus->chat, row, column, &cause);
+    enum quench_status status = corpus->joint ? chat_join(&corpus->chat, row, corpus->joint, &cause)
+                                              : chat_render(&corpus->chat, row, &cause);
+    if (status == QUENCH_BAD_INPUT && corpus->chat.fault == JINJA_UNSUPPORTED) {
+        rows_fail(&corpus->rows,
+                  "%s, so quench cannot run the model's chat template: give rows of "
+                  "input_ids, or ",
+                  cause.message);
+        return chat_ask_for_format(corpus->error);
+    }
     if (status == QUENCH_BAD_INPUT) {
         TRY(report(corpus, REPORT_WORK));
         return refuse_chat(corpus, cause.message);
@@ -111,10 +116,17 @@ static enum quench_status take_chat(void *context, json_t *row)
     return QUENCH_OK;
 }
 
+static void split_row(void *context)
+{
+    const struct corpus_reader *reader = &((struct corpus *)context)->reader;
+    reader->end(reader->context);
+}
+
 static enum quench_status read_rows(struct corpus *corpus)
 {
     const struct corpus_reader *reader = &corpus->reader;
-    struct row_sink sink = {take_text, take_id, take_chat, corpus, .enough = &corpus->enough};
+    struct row_sink sink = {take_text, take_id, split_row,
+                            take_chat, corpus,  .enough = &corpus->enough};
     while (!corpus->enough) {
         bool more;
         corpus->skipping = corpus->kind == DOCUMENT_CHAT && reader->wants_chat &&
@@ -131,9 +143,34 @@ static enum quench_status read_rows(struct corpus *corpus)
 
 /* ---- Sources ---- */
 
+/* A prompt and its answer are one text, if they were saved so or the model has no template. */
+static enum quench_status prepare_chats(struct corpus *corpus)
+{
+    const struct columns *columns = &corpus->rows.columns;
+    const char *format = corpus->chat_format;
+    const char *joint =
+        !format || strcasecmp(format, CHAT_FORMAT_AUTO) == 0 ? columns->joint : NULL;
+    bool as_text = joint && columns->prefers_text;
+    enum quench_status status = QUENCH_OK;
+    if (!as_text && !corpus->chat.usual.jinja) {
+        chat_close(&corpus->chat);
+        status = chat_open(&corpus->chat, corpus->model, format, corpus->error);
+    }
+    if (as_text || (joint && corpus->chat.has_none)) {
+        corpus->joint = joint;
+        corpus->kind = DOCUMENT_TEXT;
+        return QUENCH_OK;
+    }
+    if (status == QUENCH_BAD_INPUT)
+        error_prefix(corpus->error, "%s holds chats", corpus->name);
+    return status;
+}
+
 static enum quench_status prepare_tools(struct corpus *corpus)
 {
-    corpus->kind = corpus->rows.columns.kind;
+    enum document_kind kind = corpus->rows.columns.kind;
+    corpus->kind = kind == DOCUMENT_PLAIN && corpus->several ? DOCUMENT_TEXT : kind;
+    corpus->joint = NULL;
     corpus->start.count = 0;
     if (corpus->kind == DOCUMENT_IDS)
         return QUENCH_OK;
@@ -141,25 +178,23 @@ static enum quench_status prepare_tools(struct corpus *corpus)
         TRY(tokenizer_open(corpus->model, &corpus->tokenizer, corpus->error));
     corpus->tokenizer->chain.output = take_token;
     corpus->tokenizer->chain.context = corpus;
+    if (corpus->kind == DOCUMENT_CHAT)
+        TRY(prepare_chats(corpus));
     if (corpus->kind != DOCUMENT_CHAT) /* a template writes its own start */
         corpus->start = corpus->tokenizer->start;
     for (int i = 0; i < corpus->start.count; i++)
         TRY(check_token(corpus, corpus->start.ids[i]));
-    if (corpus->kind != DOCUMENT_CHAT || corpus->chat.template)
-        return QUENCH_OK;
-    enum quench_status status =
-        chat_open(&corpus->chat, corpus->model, corpus->chat_format, corpus->error);
-    if (status == QUENCH_BAD_INPUT)
-        error_prefix(corpus->error, "%s holds chats", corpus->name);
-    return status;
+    return QUENCH_OK;
 }
 
 static enum quench_status open_input(struct corpus *corpus, const char *source, int index)
 {
+    const struct split_files *files = &corpus->dataset.files;
     if (source && source_is_hub(source))
         return dataset_open_file(&corpus->dataset, index, &corpus->input, corpus->error);
     if (source)
-        return input_open_file(&corpus->input, source, corpus->error);
+        return input_open_file(&corpus->input, files->count ? files->names[index] : source,
+                               corpus->error);
     struct builder *text = &corpus->bundled;
     text->length = 0;
     default_text_append(text, corpus->evaluation);
@@ -172,6 +207,7 @@ static enum quench_status visit_file(struct corpus *corpus, const char *source, 
                                      bool read)
 {
     enum quench_status status = open_input(corpus, source, index);
+    corpus->input.encoding = source ? corpus->encoding : NULL;
     if (status == QUENCH_OK)
         status = rows_open(&corpus->rows, &corpus->input, corpus->column);
     if (status == QUENCH_OK)
@@ -188,12 +224,15 @@ static enum quench_status visit_source(struct corpus *corpus, const char *source
     corpus->name = source ? source : "the bundled text";
     corpus->enough = false;
     corpus->refused_count = 0;
-    if (!source || !source_is_hub(source))
-        return visit_file(corpus, source, 0, read);
-    enum quench_status status =
-        dataset_open(&corpus->dataset, source, corpus->observer, corpus->error);
+    struct split_files *files = &corpus->dataset.files;
+    enum quench_status status = QUENCH_OK;
+    if (source && source_is_hub(source))
+        status = dataset_open(&corpus->dataset, source, corpus->observer, corpus->error);
+    else if (source && path_is_folder(source))
+        status = split_files_in_folder(files, source, corpus->error);
     memory_trim();
-    int count = read ? corpus->dataset.files.count : 1;
+    corpus->several = files->count > 1;
+    int64_t count = read && corpus->several ? files->count : 1;
     for (int i = 0; i < count && status == QUENCH_OK && !corpus->enough; i++)
         status = visit_file(corpus, source, i, read);
     dataset_close(&corpus->dataset);
@@ -222,24 +261,28 @@ void corpus_close(struct corpus *corpus)
 int64_t corpus_reading_bytes(const char *source, const char *column)
 {
     const int64_t window = 9 * MIB; /* zstd's, and its buffers */
-    const int64_t parquet = PARQUET_GROUP_BYTES + window + MIB;
+    const int64_t ids = 2 * MOST_MASKED * sizeof(int32_t);
     /* The row, its messages, the template's values, and its output. */
     const int64_t chat = 2 * CONVERSATION_BYTES + JINJA_VALUE_BYTES + JINJA_LONGEST_OUTPUT;
-    if (source_is_hub(source))
-        return parquet + chat;
+    if (source_is_hub(source) || path_is_folder(source))
+        return PARQUET_ROWS.memory + chat;
     struct quench_error ignored;
     struct input input;
     struct rows rows = {0};
     int64_t bytes = 0;
     if (input_open_file(&input, source, &ignored) == QUENCH_OK) {
         enum codec codec = codec_of_file(&input);
-        bool paged = footer_is_parquet(&input), packed = codec == CODEC_ZSTD || codec == CODEC_GZIP;
-        input.size = paged ? input.size : min64(input.size, (packed ? 4 : 64) * KIB);
-        bool sure = rows_open(&rows, &input, column) == QUENCH_OK &&
-                    (rows.columns.kind != DOCUMENT_PLAIN || !rows.columns.seen[0]);
-        bool has_chats =
-            sure ? rows.columns.kind == DOCUMENT_CHAT : rows.columns.kind != DOCUMENT_IDS;
-        bytes = (paged ? parquet : codec == CODEC_ZSTD ? window : 0) + (has_chats ? chat : 0);
+        int64_t size = codec == CODEC_NONE ? input.size : INT32_MAX;
+        if (!footer_is_parquet(&input) && !rows_are_arrow(&input))
+            input.size = min64(input.size, (codec == CODEC_NONE ? 64 : 4) * KIB);
+        bool sure = rows_open(&rows, &input, column) == QUENCH_OK;
+        enum document_kind kind = rows.columns.kind;
+        bytes =
+            (rows.format == &CSV_ROWS ? min64(CSV_ROWS.memory, 2 * size) : rows.format->memory) +
+            (codec == CODEC_ZSTD ? window : 0) +
+            (kind == DOCUMENT_IDS ? min64(ids, rows.format == &PARQUET_ROWS ? ids : 4 * size)
+             : kind == DOCUMENT_CHAT || !sure ? chat
+                                              : 0);
     }
     rows_close(&rows);
     input_close(&input);

@@ -1,4 +1,4 @@
-/* Reads files, hub data sets and the bundled texts as documents of token ids. */
+/* Reads files, folders, hub data sets and the bundled texts as documents of token ids. */
 #ifndef QUENCH_TEXT_CORPUS_H
 #define QUENCH_TEXT_CORPUS_H
 
@@ -25,6 +25,7 @@ struct corpus {
     bool evaluation; /* which text is the bundled one */
     const struct quench_observer *observer;
     struct quench_error *error;
+    const char *encoding;
 
     /* Of the present source: */
     const char *name;
@@ -41,8 +42,10 @@ struct corpus {
     struct builder bundled;
     struct input input;
     struct rows rows;
-    bool skipping; /* the present chat */
-    int64_t work;  /* since the observer was last told */
+    const char *joint; /* between the parts of a row that is read as text; else NULL */
+    bool several;      /* files are in the source */
+    bool skipping;     /* the present chat */
+    int64_t work;      /* since the observer was last told */
 };
 
 /* Finds what can be found wrong with a source from its start. NULL means the bundled text. */

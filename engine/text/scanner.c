@@ -10,32 +10,57 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/text/input/codecs.h"
+#include "engine/text/input/signatures.h"
 
 enum { LONGEST_STRING = 1 << 14, LARGEST_TREE = 1 << 20, DEEPEST = 200, LONGEST_WORD = 400 };
-enum { LOOK_BACK = 64 };
+enum { LOOK_BACK = 64, CONVERTED_AT_ONCE = 1 << 14, HEAD = 1 << 13 };
 
 /* ---- Bytes and characters ---- */
 
 /* Decoded bytes cannot be sought, so going back in them means starting again. */
 static void seek(struct scanner *scanner, enum codec codec)
 {
-    int64_t first = codec == CODEC_NONE ? scanner->at.offset : 0;
+    int64_t first = codec == CODEC_NONE && !scanner->converter ? scanner->at.offset : 0;
     byte_stream_open(&scanner->stream, scanner->input, first, scanner->input->size - first, codec);
     scanner->buffer_start = scanner->buffer_end = first;
+    scanner->unconverted = 0;
+}
+
+static const char *encoding_advice(const struct scanner *scanner)
+{
+    return scanner->input == &scanner->own
+               ? "save it as UTF-8"
+               : "name its encoding with --encoding NAME, such as WINDOWS-1252, GBK or UTF-16LE";
+}
+
+static int64_t take_utf8(struct scanner *scanner, unsigned char *text, int64_t room)
+{
+    if (!scanner->converter)
+        return byte_stream_take(&scanner->stream, text, room);
+    char *bytes = (char *)scanner->buffer + SCANNER_BUFFER;
+    int64_t *count = &scanner->unconverted;
+    *count += byte_stream_take(&scanner->stream, bytes + *count, CONVERTED_AT_ONCE - *count);
+    int64_t length = unicode_convert(scanner->converter, bytes, count, (char *)text, room);
+    if (length == 0 && *count > 0)
+        input_refuse(scanner->input,
+                     "is not in the encoding that its byte order mark or --encoding names, from "
+                     "line %lld on: mend that line, or name another",
+                     (long long)scanner->at.line);
+    return length;
 }
 
 static bool fill(struct scanner *scanner)
 {
     int64_t offset = scanner->at.offset;
     enum codec codec = scanner->stream.codec;
-    if (offset < scanner->buffer_start || (codec == CODEC_NONE && offset > scanner->buffer_end))
+    if (offset < scanner->buffer_start ||
+        (codec == CODEC_NONE && !scanner->converter && offset > scanner->buffer_end))
         seek(scanner, codec);
     while (offset >= scanner->buffer_end) {
         int64_t held = scanner->buffer_end - scanner->buffer_start, kept = min64(held, LOOK_BACK);
         memmove(scanner->buffer, scanner->buffer + held - kept, (size_t)kept);
         scanner->buffer_start = scanner->buffer_end - kept;
-        int64_t count =
-            byte_stream_take(&scanner->stream, scanner->buffer + kept, SCANNER_BUFFER - kept);
+        int64_t count = take_utf8(scanner, scanner->buffer + kept, SCANNER_BUFFER - kept);
         scanner->buffer_end += count;
         if (count == 0)
             return false;
@@ -71,15 +96,29 @@ bool scanner_has_bytes(struct scanner *scanner, const char *bytes)
 static enum quench_status begin(struct scanner *scanner, struct input *input, bool unpack)
 {
     scanner->input = input;
-    scanner->buffer = NEW(unsigned char, SCANNER_BUFFER);
+    scanner->buffer = NEW(unsigned char, SCANNER_BUFFER + CONVERTED_AT_ONCE);
     if (!scanner->buffer)
         return FAIL_MEMORY(scanner->error);
-    enum codec codec = codec_of_file(input);
-    seek(scanner, unpack || (codec != CODEC_GZIP && codec != CODEC_ZSTD) ? codec : CODEC_NONE);
-    if (scanner_has_bytes(scanner, BYTE_ORDER_MARK))
-        scanner->at.offset = 3;
-    if (scanner_has_bytes(scanner, "version https://git-lfs"))
-        input_refuse(input, "is a Git LFS pointer: run git lfs pull");
+    const char *head = (char *)scanner->buffer, *what;
+    seek(scanner, unpack ? codec_of_file(input) : CODEC_NONE);
+    peek(scanner);
+    if ((what = signature_of(head, min64(scanner->buffer_end, HEAD))))
+        input_refuse(input, "is %s", what);
+    TRY(input->status);
+    TRY(unicode_open(head, scanner->buffer_end, input->encoding, &scanner->converter,
+                     scanner->error));
+    if (scanner->converter)
+        seek(scanner, scanner->stream.codec);
+    int64_t mark = scanner_has_bytes(scanner, UTF8_MARK) ? 3 : 0;
+    int64_t count = min64(scanner->buffer_end, HEAD) - mark;
+    scanner->at.offset = mark;
+    if ((what = signature_of(head + mark, count)))
+        input_refuse(input, "is %s", what);
+    if (memchr(head + mark, 0, (size_t)count))
+        input_refuse(
+            input,
+            "has zero bytes, as binary files and UTF-16 have: if it is text, remove them, or %s",
+            encoding_advice(scanner));
     return input->status;
 }
 
@@ -102,6 +141,8 @@ void scanner_close(struct scanner *scanner)
 {
     byte_stream_close(&scanner->stream);
     input_close(&scanner->own);
+    if (scanner->converter)
+        iconv_close(scanner->converter);
     free(scanner->buffer);
     free(scanner->key.text);
 }
@@ -148,22 +189,34 @@ static enum quench_status take_character(struct scanner *scanner, int first, str
         bytes[count++] = (uint8_t)take(scanner);
     int32_t code;
     if (utf8proc_iterate(bytes, count, &code) != count || (peek(scanner) & 0xc0) == 0x80)
-        return scanner_fail(scanner,
-                            "not valid UTF-8 at byte %lld: unpack the file if it is an archive, or "
-                            "convert it with iconv -t UTF-8",
-                            (long long)(scanner->at.offset - count));
+        return scanner_fail(scanner, "not valid UTF-8 at byte %lld: %s",
+                            (long long)(scanner->at.offset - count), encoding_advice(scanner));
     builder_append(text, bytes, count);
     return QUENCH_OK;
 }
 
-enum quench_status scanner_text(struct scanner *scanner, struct builder *text, int64_t limit)
+static enum quench_status take_text(struct scanner *scanner, struct builder *text, int64_t limit,
+                                    bool one_line)
 {
     while (text->length < limit && !text->failed && peek(scanner) != SCANNER_END) {
         int byte = take(scanner);
-        if (byte != '\r' || peek(scanner) != '\n')
-            TRY(take_character(scanner, byte, text));
+        if (byte == '\r' && peek(scanner) == '\n')
+            continue;
+        TRY(take_character(scanner, byte, text));
+        if (one_line && (byte == '\n' || byte == '\r'))
+            break;
     }
     return text->failed ? FAIL_MEMORY(scanner->error) : scanner->input->status;
+}
+
+enum quench_status scanner_text(struct scanner *scanner, struct builder *text, int64_t limit)
+{
+    return take_text(scanner, text, limit, false);
+}
+
+enum quench_status scanner_line(struct scanner *scanner, struct builder *text, int64_t limit)
+{
+    return take_text(scanner, text, limit, true);
 }
 
 /* ---- Strings ---- */

@@ -1,5 +1,5 @@
 /*
- * Reads text and JSON, in UTF-8 or UTF-16, through one small buffer, for files whose tree would not
+ * Reads text and JSON through one small buffer, for files whose tree would not
  * fit in memory. Errors name the file and the line.
  */
 #ifndef QUENCH_TEXT_SCANNER_H
@@ -8,9 +8,8 @@
 #include <jansson.h>
 
 #include "engine/base/string.h"
+#include "engine/base/unicode.h"
 #include "engine/text/input/stream.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum { SCANNER_END = -1, SCANNER_BUFFER = 1 << 16 };
 
@@ -29,11 +28,13 @@ struct scanner {
     struct place at; /* in the decoded bytes; it may be set to an earlier value */
     int64_t buffer_start, buffer_end;
     unsigned char *buffer;
-    struct builder key; /* of the member that scanner_next stands at */
-    const char *advice; /* ends the message about a syntax error */
+    iconv_t converter;   /* NULL for UTF-8 */
+    int64_t unconverted; /* bytes, which wait after the buffer */
+    struct builder key;  /* of the member that scanner_next stands at */
+    const char *advice;  /* ends the message about a syntax error */
 };
 
-/* Starts after a byte-order mark. Close it whatever the outcome. */
+/* Starts after a byte order mark, and refuses what is no text. Close it whatever the outcome. */
 enum quench_status scanner_open(struct scanner *scanner, const char *path, const char *advice,
                                 struct quench_error *error);
 /* The same for an input, which may also be compressed with gzip or zstd. */
@@ -50,6 +51,8 @@ int scanner_look(struct scanner *scanner);
 
 /* Appends whole characters until `text` has `limit` bytes or the file ends. CRLF becomes LF. */
 enum quench_status scanner_text(struct scanner *scanner, struct builder *text, int64_t limit);
+/* The same, but it also stops after a line's end. */
+enum quench_status scanner_line(struct scanner *scanner, struct builder *text, int64_t limit);
 
 /* Takes `byte`, which must come next. */
 enum quench_status scanner_expect(struct scanner *scanner, char byte);

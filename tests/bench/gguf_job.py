@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from support.program import Quench
 
 WINDOW, SAMPLES = 512, 32
 METHODS = ["given", "imatrix", "gptq", "best"]  # "given" is imatrix, from llama.cpp's matrix
-SOURCE_PACKAGE, RELEASE = "llama_cpp_python", "0.3.38"
 CONVERTER_NEEDS, CONVERTER_PACKAGES = "sentencepiece==0.2.3", support.BUILD / "llama.cpp" / "python"
 PROGRAMS = ("llama-imatrix", "llama-quantize", "llama-perplexity")
 PURE = ("--pure", "--token-embedding-type", "bf16")
@@ -44,18 +42,6 @@ def add_options(parser):
 
 def run(*command):
     subprocess.run([str(word) for word in command], stdout=sys.stderr, check=True)
-
-
-def fetch_tree(folder):
-    """llama.cpp and its converter, from the source package of its Python binding."""
-    name = f"{SOURCE_PACKAGE}-{RELEASE}"
-    tree = folder / name / "vendor" / "llama.cpp"
-    if not tree.exists():
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder]
-        run(*pip, "--no-binary", SOURCE_PACKAGE, f"{SOURCE_PACKAGE}=={RELEASE}")
-        with tarfile.open(folder / f"{name}.tar.gz") as archive:
-            archive.extractall(folder)
-    return tree
 
 
 def build_tree(tree):
@@ -142,7 +128,7 @@ class Bench:
 
 def prepare_tree(arguments):
     """The tests' own llama.cpp will not do: it is built for SSE3."""
-    tree = (arguments.llama_cpp or fetch_tree(support.BUILD / "llama.cpp")).resolve()
+    tree = (arguments.llama_cpp or llama_cpp.source_tree()).resolve()
     build_tree(tree)
     if not CONVERTER_PACKAGES.exists():
         run(sys.executable, "-m", "pip", "install", "--target", CONVERTER_PACKAGES, CONVERTER_NEEDS)

@@ -60,6 +60,14 @@ def test_splits_by_the_names_of_files(hub):
     assert "one of train_sft, train_gen, validation" in refusal(hub, f"{SOURCE}:test")
 
 
+def test_tables_in_a_long_listing(hub):
+    hub.page = 2
+    hub.files = {f"train-{i}.csv": texts.table([{"text": i}], "csv") for i in "abcde"}
+    hub.files |= {"train notes.txt": b"no", "test.arrow": texts.table([{"text": "t"}], "arrow")}
+    assert read(hub, "") == [*"abcde"]
+    assert read(hub, ":test") == ["t"]
+
+
 def test_configurations_and_splits_by_the_card(hub):
     hub.files = {name: rows(name) for name in ["x/1.jsonl", "x/2.jsonl", "y/deep/3.jsonl"]}
     splits = [{"split": "train", "path": "x/1*"}, {"split": "held", "path": ["x/2.jsonl"]}]
@@ -132,7 +140,7 @@ def test_names_from_the_server_stay_in_the_cache(hub, tmp_path):
     outside = tmp_path / "train.jsonl"
     outside.write_bytes(rows("private"))
     hub.files = dict.fromkeys(["../" * 5 + "train.jsonl", str(outside)], rows("served"))
-    assert "no Parquet, JSON or text files" in refusal(hub, SOURCE)
+    assert "no Parquet, JSON, Arrow, CSV or text files" in refusal(hub, SOURCE)
     hub.commit = "../../.."
     answer = hub.quench.json("tokenize", hub.folder, f"{SOURCE}@main", code=1, env=hub.env)
     assert "did not answer as a hub does" in answer["error"]

@@ -26,7 +26,8 @@ ENCODINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-16-unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "utf-16-gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "gzip-members": lambda text: b"".join(gzip.compress(t.encode()) for t in text.partition("\n")),
     "zstd": lambda text: zstd(text.encode()),
 }
@@ -102,7 +103,7 @@ def test_other_columns_and_bare_arrays(quench, model, rows):
     found = texts.read(quench, model, first, second, "--text-column", "body,chosen", *CHATML)
     assert found == ["a", "", "b", texts.chatml(texts.MESSAGES[0])]
     assert "one of text, body" in texts.refusal(quench, model, first, "--text-column", "bdy")
-    assert texts.read(quench, model, rows(["a", "b"])) == ["a", "b"]
+    assert texts.read(quench, model, rows(["a", "b"]), rows("c", "d", name="c.jsonl")) == [*"abcd"]
     assert texts.read(quench, model, rows([[97, 98], [99]])) == ["ab", "c"]
     assert texts.read(quench, model, rows(["a"], "b", name="notes.txt")) == ['["a"]\n"b"\n']
 
@@ -142,22 +143,10 @@ def test_the_built_in_formats(quench, model, rows):
         assert texts.read(quench, model, path, "--chat-format", name) == [expected]
 
 
-def test_each_family_is_recognised_by_its_markers(quench, model, rows, tmp_path):
-    path = rows({"instruction": "U"})
-    for marker in (
-        *("<|im_start|>", "[INST] <<SYS>>", "<|start_header_id|>", "[INST]", "[gMASK]<sop>"),
-        *("<start_of_turn>", "<|assistant|>", "<｜User｜>", "<|start_of_role|>"),  # noqa: RUF001
-    ):
-        template = marker + "{{ messages[0].content }}"
-        speaker = texts.with_template(model, tmp_path / "model", template)
-        assert texts.read(quench, speaker, path) == [marker + "U"]
-
-
 @pytest.mark.parametrize(
     "template, words",
     [
         (None, "no chat template: give --chat-format one of chatml, llama-2"),
-        ("### {{ messages }}", "--chat-format template, or give --chat-format one of"),
         ("[INST]\n{% include 'x' %}", "line 2: expected if, for, set or macro"),
         ("[INST]{{ messages | shuffle }}", "line 1: 'shuffle' is not supported"),
         ("[INST]{{ " + "(" * 300, "200 levels"),
@@ -187,9 +176,11 @@ def test_templates_that_cannot_be_used(quench, model, rows, tmp_path, template, 
         (b'{"instruction": "' + b"a" * (1 << 20) + b'"}', "over 1 MiB"),
         (b'{"messages": ' + b"[" * 100_000, "200 levels"),
         (gzip.compress(b'{"text": "a"}\n' * 99)[:-9], "ends too soon"),
-        ("text".encode("utf-32"), "UTF-32"),
+        ("text".encode("utf-16-le"), "--encoding NAME"),
+        ("a\nb".encode("utf-16")[:-1], "from line 2 on"),
+        (b'{"messages": [{"role": "user", "content": [{"type": "x"}]}]}', "neither text"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"\xff\xff\xff\xff\x10\x01\0\0", "Arrow"),
+        (b"\xff\xff\xff\xff\x10\x01\0\0", "incomplete"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

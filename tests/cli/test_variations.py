@@ -20,7 +20,7 @@ SAVINGS = {
     "marked": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: f"\n\n{text}\n \n".replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16, big and unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16, big": lambda text: f"\ufeff{text}".encode("utf-16-be"),
 }
 
 

@@ -11,6 +11,7 @@ from support import needs, texts
 from support.templates import LANGUAGE
 
 CALL = {"function": {"name": "f", "arguments": '{"x": 1.5}'}}
+PARTS = [{"type": "thinking", "thinking": "a"}, {"type": "tool_use", "name": "f"}, "b"]
 CHAT = [*texts.MESSAGES[1], {"role": "assistant", "content": None, "tool_calls": [CALL]}]
 
 
@@ -18,7 +19,9 @@ def test_rows_in_json(fuzz):
     shared = [{"from": "function_call", "value": '{"name": "f"}'}, {"from": "gpt", "value": "a"}]
     rows = [
         {"text": "é\n😀", "n": [1.5, None]},
-        {"input_ids": [1, 2]},
+        {"input_ids": [1, 2], "attention_mask": [0, 1]},
+        {"prompt": CHAT[:2], "chosen": [{"role": "assistant", "content": PARTS}]},
+        {"question": "a", "answer": "b", "reasoning": "c", "history": [["d", "e"]]},
         {"messages": CHAT},
         {"conversations": shared, "system": "S", "tools": '[{"name": "f"}]'},
         {"instruction": "a", "input": "b", "output": "c"},
@@ -39,6 +42,38 @@ def test_rows_in_parquet(fuzz):
             needs.module("pyarrow.parquet").write_table(arrow.table(columns), stream, **options)
             seeds.append(stream.getvalue())
     fuzz("rows", seeds, 8000)
+
+
+def test_deltas_and_lz4_in_parquet(fuzz):
+    arrow, seeds = needs.module("pyarrow"), []
+    text, ids = (
+        {"text": ["é" * 9, None, "éb"]},
+        {"input_ids": [[1, 20] * 9], "attention_mask": [[True] * 18]},
+    )
+    for columns, encoding in [
+        *((text, name) for name in ("DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY")),
+        *(
+            (ids, {"input_ids.list.element": n})
+            for n in ("DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT")
+        ),
+    ]:
+        for codec in ("none", "lz4", "brotli"):
+            stream = io.BytesIO()
+            options = {"column_encoding": encoding, "use_dictionary": False, "compression": codec}
+            options |= {"store_schema": False, "write_statistics": False}
+            needs.module("pyarrow.parquet").write_table(arrow.table(columns), stream, **options)
+            seeds.append(stream.getvalue())
+    fuzz("rows", seeds, 4000)
+
+
+@pytest.mark.parametrize("kind, target", [("arrow", "rows"), ("csv", "csv")])
+def test_rows_in_tables(fuzz, kind, target):
+    rows = [
+        {"n": 1.5, "text": 'é, "a"\nb'},
+        {"input_ids": [1, 2], "attention_mask": [False, True]},
+        {"messages": CHAT[2:], "system": None},
+    ]
+    fuzz(target, [texts.table([row, row], kind) for row in rows], 4000, words=['"', "\t", "\r"])
 
 
 def test_templates(fuzz):

@@ -1,4 +1,4 @@
-/* Targets that read text: rows in JSON and Parquet, tokenizers, templates, and data sets' cards. */
+/* Targets that read text: rows of every format, tokenizers, templates, and data sets' cards. */
 #include <string.h>
 
 #include "engine/base/file.h"
@@ -38,24 +38,32 @@ static enum quench_status take_id(void *context, int64_t id)
     return count_value(context);
 }
 
+static void split_row(void *context)
+{
+    (void)context;
+}
+
 static enum quench_status take_chat(void *context, json_t *row)
 {
     struct rows *rows = &((struct reading *)context)->rows;
     json_t *variables = json_object();
     enum quench_status status = QUENCH_OK;
     for (enum conversation_form form = 0; row && form < FORM_COUNT && status == QUENCH_OK; form++)
-        status = conversation_from_row(row, rows->columns.name, form, true, variables,
-                                       rows->input->error);
+        status = conversation_from_row(
+            row, form, (struct template_traits){true, true, form % 2, form % (REASONING_TAGS + 1)},
+            variables, rows->input->error);
     json_decref(variables);
     return status;
 }
 
-FUZZ_TARGET(rows)
+static enum quench_status read_rows(const struct fuzz_input *input, const char *name,
+                                    struct quench_error *error)
 {
     struct input source;
     struct reading reading = {0};
-    struct row_sink sink = {take_text, take_id, take_chat, &reading, 1 << 14, &reading.enough};
-    REQUIRE(input_open_memory(&source, "rows", input->bytes, input->count, error) == QUENCH_OK);
+    struct row_sink sink = {take_text, take_id, split_row,      take_chat,
+                            &reading,  1 << 14, &reading.enough};
+    REQUIRE(input_open_memory(&source, name, input->bytes, input->count, error) == QUENCH_OK);
     enum quench_status status = rows_open(&reading.rows, &source, NULL);
     for (bool more = true; more && status == QUENCH_OK;) {
         status = rows_next(&reading.rows, &sink, &more);
@@ -64,6 +72,16 @@ FUZZ_TARGET(rows)
     rows_close(&reading.rows);
     input_close(&source);
     return status;
+}
+
+FUZZ_TARGET(rows)
+{
+    return read_rows(input, "rows", error);
+}
+
+FUZZ_TARGET(csv)
+{
+    return read_rows(input, "rows.csv", error);
 }
 
 static void look_at_id(void *context, int32_t id)
@@ -100,7 +118,7 @@ FUZZ_TARGET(chat)
     enum quench_status status =
         chat_open(&chat, &(struct quench_model){.folder = (char *)input->path}, NULL, error);
     if (status == QUENCH_OK)
-        status = chat_render(&chat, row, "messages", error);
+        status = chat_render(&chat, row, error);
     chat_close(&chat);
     json_decref(row);
     return status;
@@ -118,7 +136,8 @@ FUZZ_TARGET(template)
         "{ss sn s[{ssss}{ssss}]}", "bos_token", "<s>", "tools", "messages", "role", "user",
         "content", " Gr\xc3\xb6\xc3\x9f\x65? ", "role", "assistant", "content", "a</think>\nb");
     struct builder output = {0};
-    enum quench_status status = jinja_render(template, variables, &output, error);
+    enum quench_status status =
+        jinja_render(template, variables, &output, &(enum jinja_fault){0}, error);
     REQUIRE(output.length <= JINJA_LONGEST_OUTPUT);
     free(output.text);
     json_decref(variables);

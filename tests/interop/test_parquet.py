@@ -9,12 +9,24 @@ import pytest
 from support import needs, texts
 
 CHATML = ["--chat-format", "chatml"]
+CONTENT = "messages.list.element.content"
 LAYOUTS = [
     {"compression": codec, "use_dictionary": dictionary, "data_page_version": version}
     for codec, dictionary, version in itertools.product(
         ["none", "snappy", "gzip", "zstd"], [False, True], ["1.0", "2.0"]
     )
 ]
+LAYOUTS += [
+    {"compression": codec, "use_dictionary": False, "data_page_version": version}
+    | {"column_encoding": {"input_ids.list.element": numbers, "text": strings, CONTENT: strings}}
+    for codec, version, numbers, strings in [
+        ("lz4", "1.0", "DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY"),
+        ("lz4", "2.0", "BYTE_STREAM_SPLIT", "DELTA_LENGTH_BYTE_ARRAY"),
+        ("brotli", "1.0", "BYTE_STREAM_SPLIT", "DELTA_LENGTH_BYTE_ARRAY"),
+        ("brotli", "2.0", "DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY"),
+    ]
+]
+UNPACKED = {"compression": "none", "use_dictionary": False, "write_statistics": False}
 SMALL_PARTS = {"row_group_size": 37, "data_page_size": 300, "write_batch_size": 5}
 
 
@@ -39,7 +51,9 @@ def write(arrow, tmp_path):
     return write
 
 
-@pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: "-".join(map(str, layout.values())))
+@pytest.mark.parametrize(
+    "layout", LAYOUTS, ids=lambda layout: "-".join(map(str, [*layout.values()][:3]))
+)
 def test_every_layout_gives_the_rows_back(quench, model, write, layout):
     choose, lines = random.Random(0), texts.sentences(40)
     text = [choose.choice([None, "", *lines]) for _ in range(100)] + [None] * 20
@@ -54,13 +68,43 @@ def test_every_layout_gives_the_rows_back(quench, model, write, layout):
     assert found == [texts.chatml(chat or []) for chat in chats]
 
 
-@pytest.mark.parametrize("codec", ["snappy", "gzip", "zstd"])
+@pytest.mark.parametrize("codec", ["snappy", "gzip", "zstd", "lz4", "brotli"])
 def test_strings_and_pages_larger_than_any_buffer(quench, model, write, codec):
     noise = random.Random(1).randbytes(70_000).hex()  # long literals, for snappy
     text = [texts.sentences(1, 30_000)[0], noise, "end"]
     for dictionary in (False, True):
         path = write({"text": text}, compression=codec, use_dictionary=dictionary)
         assert texts.read(quench, model, path) == text
+
+
+def test_deltas_over_many_blocks(quench, model, write):
+    text = sorted(texts.sentences(1000, 3) + ["same " * 20_000 + end for end in "ab"])
+    path = write({"text": text}, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    assert texts.read(quench, model, path) == text
+    ids = [random.Random(0).choices(range(256), k=3000)]
+    path = write({"input_ids": ids}, use_dictionary=False, column_encoding="DELTA_BINARY_PACKED")
+    assert quench.json("tokenize", model, path) == ids
+
+
+def test_lz4_in_hadoops_frames(quench, model, write, arrow):
+    """pyarrow writes no frames, so they replace a bare block, in the room of an unpacked page."""
+
+    def frame(*parts):
+        blocks = [arrow.compress(part, "lz4_raw", asbytes=True) for part in parts]
+        sized = b"".join(len(block).to_bytes(4, "big") + block for block in blocks)
+        return sum(map(len, parts)).to_bytes(4, "big") + sized
+
+    for text in ("a" * length for length in range(100, 108)):
+        page = len(text).to_bytes(4, "little") + text.encode()
+        frames = frame(page[:30], page[30:60]) + frame(page[60:])
+        if (len(page) - len(frames)) % 8 == 0:  # the rest is empty frames
+            break
+    frames, schema = frames.ljust(len(page), b"\0"), arrow.schema([("text", "string", False)])
+    path = write({"text": [text]}, schema, data_page_version="1.0", **UNPACKED)
+    content = path.read_bytes()
+    codec = b"\x04text\x15"  # in the footer, it follows the column's path
+    path.write_bytes(content.replace(page, frames).replace(codec + b"\0", codec + b"\x0a"))
+    assert len(frames) == len(page) and texts.read(quench, model, path) == [text]
 
 
 def test_other_types_of_the_same_data(quench, model, write, arrow):
@@ -113,12 +157,6 @@ def test_nested_chats_equal_the_same_rows_in_json(quench, model, write, tmp_path
         ({"input_ids": [[-100]]}, {}, "-100 is not a token id"),
         ({"input_ids": [[1, None]]}, {}, "null is not a token id"),
         ({"text": [b"a", b"\xff"]}, {}, "not UTF-8 in 'text' of row 2"),
-        ({"text": ["a"]}, {"compression": "lz4"}, "compressed with LZ4"),
-        (
-            {"text": ["a"]},
-            {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
-            "DELTA",
-        ),
         ({f"c{i}": [i] for i in range(10_001)}, {}, "over 10000 columns"),
     ],
 )
@@ -132,7 +170,7 @@ def test_a_file_that_was_cut_short(quench, model, write):
     assert "incomplete" in texts.refusal(quench, model, path)
 
 
-@pytest.mark.parametrize("codec, dictionary", [("snappy", True), ("zstd", False)])
+@pytest.mark.parametrize("codec, dictionary", [("snappy", True), ("zstd", False), ("lz4", False)])
 def test_a_page_of_100_mib_stays_within_the_plan(quench, model, write, tmp_path, codec, dictionary):
     chats = [[{"role": "user", "content": f"{i} " + "word " * 20_000}] for i in range(1000)]
     options = {"data_page_size": 1 << 30, "dictionary_pagesize_limit": 1 << 30}

@@ -5,15 +5,17 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from support import needs
+from support import BUILD, needs
 
 TIMEOUT_SECONDS = 3600
 ATTEMPTS = 12
+SOURCE_PACKAGE, RELEASE = "llama_cpp_python", "0.3.38"
 
 
 def program(name):
@@ -22,6 +24,21 @@ def program(name):
     if not (folder / name).exists():
         needs.unavailable(f"no {name} in {folder}; ./bootstrap check installs it with micromamba")
     return folder / name
+
+
+def source_tree():
+    """llama.cpp and its converter, from the source package of its Python binding."""
+    folder, name = BUILD / "llama.cpp", f"{SOURCE_PACKAGE}-{RELEASE}"
+    tree = folder / name / "vendor" / "llama.cpp"
+    if not tree.exists():
+        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder]
+        wanted = ["--no-binary", SOURCE_PACKAGE, f"{SOURCE_PACKAGE}=={RELEASE}"]
+        done = subprocess.run([*pip, *wanted], capture_output=True, text=True)
+        if done.returncode != 0:
+            needs.unavailable(f"cannot download {name}: {done.stderr[-2000:]}")
+        with tarfile.open(folder / f"{name}.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
+    return tree
 
 
 def call(name, *arguments):

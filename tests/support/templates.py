@@ -1,6 +1,6 @@
 """Chat templates that exercise the template language."""
 
-# Between them, all of the language that the templates of the known families use.
+# Between them, all of the language that quench runs.
 LANGUAGE = {
     "white space": (
         "a \n  {% if true %}  \nb\n {# note #}\n\t{%- endif -%}\n c {{- 1 }} {{ 2 -}}\r\n d\n  "
@@ -44,6 +44,35 @@ LANGUAGE = {
         "{{ c.replace('e', '33') }}|{{ m.role | capitalize }}{{ m.role.upper() }}"
         "{{ m.role.title() }}]{% endfor %}"
         "{{ strftime_now('%d %b %Y') if strftime_now is defined }}"
+    ),
+    "numbers": (
+        "{% for limit, word in {512: 'long', 8: 'short'} | dictsort %}{{ word if 100 <= limit }}"
+        "{% endfor %}{{ {1: 'a'}[1] }}{{ {1: 'a'} }}{{ {1: 'a'} | tojson }}{{ '1' in {1: 2} }}"
+        "{{ '0.5' | float }}{{ '12x' | int }}{{ 'x' | int(3) }}{{ -2 | abs }}{{ 2 ** 3 }}{{ 1e3 }}"
+        "{{ 2.567 | round(2) }}{{ 1 < 2 < 2 }}{{ 3 > 2 >= 2 }}{{ 9 is divisibleby 3 }}"
+        "{{ [0] * 2 }}{{ 2 * 'a' }}{% set a, b = 1, 2 %}{{ a + b }}"
+    ),
+    "orders": (
+        "{% set l = ['b', 'A', 'a', 'C'] %}{{ l | sort }}{{ l | sort(true, true) }}{{ l | max }}"
+        "{{ l | min }}{{ l | unique | list }}{{ [1, 2] | sum }}{{ {'a': 2, 'b': 1} | dictsort(by="
+        "'value') | map('first') | join }}{{ messages | sort(attribute='role') | join(' ', 'role') }}"
+        "{{ [{'a': {'b': 1}}, {'a': {}}] | map(attribute='a.b', default=0) | list }}"
+        "{{ dict({'a': 1, 'b': 2} | items | rejectattr('0', 'eq', 'a') | list, c=3) }}"
+        "{{ {'b': 1, 'a': [1, 2]} | tojson(sort_keys=true, separators=(',', ':')) }}"
+    ),
+    "formats": (
+        "{{ '<{}|{x}{{}}>'.format(1, x='é') }}{{ '{1}{0}'.format('a', 'b') }}{{ '%s%%' % 5 }}"
+        "{{ '%s %d' | format('a', 2) }}{{ 'a\\n\\nb\\n' | indent(2) }}{{ 'a\\nb' | indent(first=true) }}"
+        "{{ '-'.join(['a', 'b']) }}{{ 'éab'[::-1] }}{{ 'éaba'.find('a') }}{{ 'éaba'.rfind('a') }}"
+        "{{ 'aba'.count('a') }}{{ 'aba'.removeprefix('a').removesuffix('x') }}{{ ['\\u00a0é'] }}"
+        "{{ 'a\\r\\nb'.splitlines() }}{{ 'it\\'s a-b' | title }}{{ '<' + '>' | safe }}{{ '<&' | e }}"
+    ),
+    "blocks": (
+        "{% filter trim | upper %} a {% endfilter %}{% set x | trim %} b {% endset %}{{ x }}"
+        "{% raw %}\n{{ c }} {% if %} {%- endraw %}\n{% for m in messages %}{% macro f() %}"
+        "{{ m.role }}{% endmacro %}{{ f() }}{% endfor %}{% if true %}{% macro g() %}1{% endmacro %}"
+        "{% else %}{% macro g() %}2{% endmacro %}{% endif %}{{ g() }}{{ g is defined }}"
+        "{{ {'items': {}}.items is mapping }}{{ {}['keys'] is defined }}{{ namespace(items=1).items }}"
     ),
     "data": (
         "{% set d = {'b': [1, {'c': none}], 'A': true, 'é': 0.1, 'e': {}} %}{{ d | tojson }}"

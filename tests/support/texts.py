@@ -1,8 +1,12 @@
 """Texts and chats for the readers' tests. With the generated models, ids are UTF-8 bytes."""
 
+import csv
+import io
 import json
 import random
 import shutil
+
+from support import needs
 
 WORDS = [
     "the",
@@ -49,6 +53,29 @@ def jsonl(rows):
 def write_jsonl(path, rows):
     path.write_text(jsonl(rows))
     return path
+
+
+def table(rows, kind):
+    """The rows as the bytes of a jsonl, csv, parquet or arrow file."""
+    if kind == "jsonl":
+        return jsonl(rows).encode()
+    if kind == "csv":
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(rows[0])
+        for row in rows:
+            writer.writerow(
+                json.dumps(v) if isinstance(v, list | dict) else v for v in row.values()
+            )
+        return text.getvalue().encode()
+    arrow, stream = needs.module("pyarrow"), io.BytesIO()
+    whole = arrow.Table.from_pylist(rows)
+    if kind == "parquet":
+        needs.module("pyarrow.parquet").write_table(whole, stream, row_group_size=3)
+    else:
+        with arrow.ipc.new_stream(stream, whole.schema) as writer:
+            writer.write_table(whole, max_chunksize=3)
+    return stream.getvalue()
 
 
 def with_template(model, folder, template, **settings):

@@ -14,7 +14,6 @@
 #include "engine/base/file.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/base/unicode.h"
 #include "engine/recipe/recipe.h"
 
 static struct quench_error error;
@@ -176,14 +175,7 @@ static void windows_files_read_the_same(void **state)
 {
     (void)state;
     static const char marked[] = "\xef\xbb\xbf# é\r\nseed:\u00a01 # x\r\n";
-    static const char wide[] = "\xff\xfe#\0 \0\xe9\0\r\0\n\0s\0e\0e\0d\0:\0 \0001\0 \0#\0 \0x\0";
     struct quench_recipe *recipe = parse(marked);
-    assert_yaml(recipe, "# é\nseed: 1  # x\n");
-    quench_recipe_free(recipe);
-    char *text;
-    assert_ok(unicode_decode(wide, sizeof wide - 1, &text, &error));
-    recipe = parse(text);
-    free(text);
     assert_yaml(recipe, "# é\nseed: 1  # x\n");
     quench_recipe_free(recipe);
 }

@@ -185,7 +185,7 @@ static void bad_files_name_the_cause(void **state)
     static const char *const cases[][2] = {
         {"", "is empty"},
         {"a\nb\xff", "line 2: not valid UTF-8"},
-        {"\xff\xfex", "UTF-16 has half"},
+        {"\xff\xfex", "byte order mark"},
         {"{\"input_ids\": [1]}\n{\"input_ids\": [128]}", "line 2: id 128 is beyond"},
         {"{\"input_ids\": [-1]}", "line 1: -1 is not a token id"},
         {"{\"input_ids\": []}", "too few tokens"},

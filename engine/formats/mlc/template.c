@@ -21,8 +21,9 @@ static enum quench_status render(const struct chat *chat, const char *const *rol
         failed = json_array_append_new(messages,
                                        json_pack("{ssss}", "role", roles[i], "content", MESSAGE));
     struct builder output = {0};
-    enum quench_status status =
-        failed ? FAIL_MEMORY(error) : jinja_render(chat->template, chat->variables, &output, error);
+    enum quench_status status = failed ? FAIL_MEMORY(error)
+                                       : jinja_render(chat->usual.jinja, chat->variables, &output,
+                                                      &(enum jinja_fault){0}, error);
     char *at = *text = builder_finish(&output);
     TRY(status);
     if (!at)

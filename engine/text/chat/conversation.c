@@ -2,154 +2,91 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "engine/base/numbers.h"
-#include "engine/text/scanner.h"
+#include "engine/text/chat/turns.h"
 
-/* The first failure sticks. New values are passed on at once, and NULL ones then fail. */
+#define REASONING_FIELD_NAMES "reasoning_content thinking reasoning"
+
 struct talk {
+    struct cells cells;
     enum conversation_form form;
-    bool with_calls;
+    struct template_traits traits;
     json_t *messages;
     json_t *waiting_system; /* for FORM_NO_SYSTEM */
     int call_count;
-    int64_t room; /* for JSON inside strings */
-    enum quench_status status;
-    struct quench_error *error;
 };
 
-static void refuse(struct talk *talk, const char *cause)
+/* What one turn says. */
+struct content {
+    struct builder words, reasoning;
+    json_t *calls;
+};
+
+/* Takes the value over. */
+static void set(struct talk *talk, json_t *object, const char *key, json_t *value)
 {
-    if (talk->status == QUENCH_OK)
-        talk->status = FAIL_INPUT(talk->error, "%s", cause);
+    cells_check(&talk->cells, json_object_set_new_nocheck(object, key, value));
 }
 
-static void check(struct talk *talk, int failed)
+/* ---- Content ---- */
+
+static bool is_of_type(const json_t *part, const char *word)
 {
-    if (failed && talk->status == QUENCH_OK)
-        talk->status = FAIL_MEMORY(talk->error);
+    const char *type = json_string_value(json_object_get(part, "type"));
+    return type && strstr(type, word);
 }
 
-/* The first of the two members that is there and not null. */
-static json_t *member(const json_t *object, const char *key, const char *other)
+/* A language model sees no images or sounds, and nobody sees encrypted reasoning. */
+static bool is_opaque(const json_t *part)
 {
-    json_t *value = json_object_get(object, key);
-    if (!value || json_is_null(value))
-        value = other ? json_object_get(object, other) : NULL;
-    return json_is_null(value) ? NULL : value;
+    return cell_member(part, "image image_url audio video inline_data") ||
+           is_of_type(part, "image") || is_of_type(part, "audio") || is_of_type(part, "video") ||
+           is_of_type(part, "redacted") || is_of_type(part, "encrypted");
 }
 
-/* A new reference: to the list or object that a string spells, or else to the value itself. */
-static json_t *unquoted(struct talk *talk, json_t *value)
+/* A string, a part, or a list of those, in the layouts of OpenAI, Anthropic, Mistral and Gemini. */
+static void read_parts(struct talk *talk, json_t *part, struct builder *text,
+                       struct content *content)
 {
-    const char *text = json_string_value(value);
-    if (!text || !strchr("[{", text[strspn(text, " \t\r\n")]))
-        return json_incref(value);
-    struct input input;
-    struct scanner scanner = {0};
-    struct quench_error problem;
-    json_t *tree = NULL;
-    enum quench_status status =
-        input_open_memory(&input, "", text, (int64_t)json_string_length(value), &problem);
-    if (status == QUENCH_OK)
-        status = scanner_open_input(&scanner, &input, "");
-    if (status == QUENCH_OK)
-        status = scanner_tree_within(&scanner, &talk->room, &tree);
-    check(talk, status == QUENCH_FAILED);
-    if (talk->room < 0)
-        refuse(talk, "the chat is over 1 MiB");
-    scanner_close(&scanner);
-    input_close(&input);
-    return tree ? tree : json_incref(value);
-}
-
-static json_t *built(struct builder *text)
-{
-    json_t *value =
-        text->failed ? NULL
-                     : json_stringn_nocheck(text->length ? text->text : "", (size_t)text->length);
-    free(text->text);
-    return value;
-}
-
-static int append_dump(const char *bytes, size_t count, void *text)
-{
-    builder_append(text, bytes, (int64_t)count);
-    return 0;
-}
-
-/* Anything but a string goes in as JSON. `between` comes first, if there is text on both sides. */
-static void append(struct builder *text, const char *between, const json_t *value)
-{
-    if (!value || (json_is_string(value) && !json_string_length(value)))
+    for (size_t i = 0; i < json_array_size(part); i++)
+        read_parts(talk, json_array_get(part, i), text, content);
+    if (!json_is_object(part)) {
+        cell_append(text, "", json_is_array(part) || json_is_null(part) ? NULL : part);
         return;
-    builder_format(text, "%s", text->length ? between : "");
-    if (json_is_string(value))
-        builder_append(text, json_string_value(value), (int64_t)json_string_length(value));
-    else
-        text->failed |= json_dump_callback(value, append_dump, text,
-                                           JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) != 0;
-}
-
-static json_t *joined(const json_t *first, const json_t *second)
-{
-    struct builder text = {0};
-    append(&text, "", first);
-    append(&text, "\n\n", second);
-    return built(&text);
-}
-
-/* Content in parts is the text of those that have any: a language model sees no images. */
-static json_t *content_of(json_t *content)
-{
-    struct builder text = {0};
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        json_t *part = json_array_get(content, i);
-        append(&text, "", json_is_string(part) ? part : member(part, "text", NULL));
     }
-    return json_is_array(content) ? built(&text) : joined(content, NULL);
+    bool thinks = is_of_type(part, "think") || is_of_type(part, "reasoning") ||
+                  is_of_type(part, "thought") || json_is_true(json_object_get(part, "thought"));
+    json_t *inner = cell_member(part, "text thinking reasoning content summary refusal value");
+    if (is_of_type(part, "tool_use"))
+        cells_check(&talk->cells,
+                    json_array_append_new(content->calls,
+                                          json_pack("{sO*s{sO*sO*}}", "id", cell_member(part, "id"),
+                                                    "function", "name", cell_member(part, "name"),
+                                                    "arguments", cell_member(part, "input"))));
+    else if (inner)
+        read_parts(talk, inner, thinks ? &content->reasoning : text, content);
+    else if (!is_opaque(part) && !is_of_type(part, "text") && !thinks)
+        cells_refuse(&talk->cells, "a part of a message is neither text, reasoning nor an image");
 }
 
-/* Letter case and spaces around it aside. */
-static bool speaks_as(const char *speaker, const char *name)
+/* A tool's result may be any JSON. */
+static bool is_in_parts(const json_t *turn, const json_t *given)
 {
-    speaker += strspn(speaker, " ");
-    size_t length = strlen(name);
-    return strncasecmp(speaker, name, length) == 0 &&
-           !speaker[length + strspn(speaker + length, " ")];
-}
-
-static const char *role_of(const char *speaker)
-{
-    static const char *const roles[][2] = {
-        {"user", "user"},
-        {"human", "user"},
-        {"assistant", "assistant"},
-        {"gpt", "assistant"},
-        {"chatgpt", "assistant"},
-        {"bot", "assistant"},
-        {"model", "assistant"},
-        {"function_call", "assistant"},
-        {"system", "system"},
-        {"developer", "system"},
-        {"tool", "tool"},
-        {"observation", "tool"},
-        {"function_response", "tool"},
-        {"function", "tool"},
-    };
-    for (int i = 0; i < COUNT_OF(roles); i++)
-        if (speaks_as(speaker, roles[i][0]))
-            return roles[i][1];
-    return speaker;
+    const json_t *first = json_is_array(given) ? json_array_get(given, 0) : given;
+    if (cell_has_role(turn, "tool"))
+        return json_is_array(given) && (is_of_type(first, "text") || is_opaque(first));
+    return json_is_array(given) || (cell_member(first, "type") && cell_member(first, "text"));
 }
 
 /* ---- Tools ---- */
 
-/* Mistral's templates insist on nine letters and digits. */
-static json_t *call_id(const struct talk *talk)
+/* Mistral's templates insist on nine letters and digits. ShareGPT's layout has no place for ids. */
+static void give_id(struct talk *talk, json_t *object, const char *key, const json_t *turn)
 {
-    return json_sprintf("call%05d", talk->call_count);
+    if (!cell_member(object, key) &&
+        (talk->form >= FORM_CALL_IDS || !cell_member(turn, "role") ||
+         cell_speaks_as(turn, "function_call") || cell_speaks_as(turn, "observation")))
+        set(talk, object, key, json_sprintf("call%05d", talk->call_count));
 }
 
 static json_t *function_of(json_t *call)
@@ -158,49 +95,51 @@ static json_t *function_of(json_t *call)
                                                              : call;
 }
 
-static json_t *make_call(struct talk *talk, json_t *call)
+static json_t *make_call(struct talk *talk, json_t *call, const json_t *turn)
 {
-    json_t *function = json_copy(function_of(call)), *id = member(call, "id", NULL);
-    json_t *arguments = member(function, "arguments", NULL);
+    json_t *function = json_copy(function_of(call)),
+           *arguments = cell_member(function, "arguments");
     if (arguments && talk->form == FORM_OTHER_ARGUMENTS)
-        check(talk, json_object_set_new(function, "arguments",
-                                        json_is_string(arguments) ? unquoted(talk, arguments)
-                                                                  : joined(arguments, NULL)));
+        set(talk, function, "arguments",
+            json_is_string(arguments) ? cells_unquoted(&talk->cells, arguments)
+                                      : cell_joined(arguments, NULL));
+    json_t *made = json_copy(call);
+    if (!cell_member(made, "type"))
+        set(talk, made, "type", json_string("function"));
+    set(talk, made, "function", function);
     talk->call_count++;
-    return json_pack("{sssoso}", "type", "function", "function", function, "id",
-                     id ? json_incref(id) : call_id(talk));
+    give_id(talk, made, "id", turn);
+    return made;
 }
 
-/* `given` is one call or a list, perhaps as text. */
-static void add_calls(struct talk *talk, json_t *message, json_t *given)
+/* `given` is one call or a list, perhaps as text. Gives those that do not become words. */
+static json_t *make_calls(struct talk *talk, json_t *given, struct builder *words,
+                          const json_t *turn)
 {
-    json_t *calls = unquoted(talk, given), *made = json_array();
-    struct builder words = {0};
-    append(&words, "", json_object_get(message, "content"));
+    json_t *calls = cells_unquoted(&talk->cells, given), *made = json_array();
     size_t count = json_is_array(calls) ? json_array_size(calls) : 1;
     for (size_t i = 0; i < count; i++) {
         json_t *call = json_is_array(calls) ? json_array_get(calls, i) : calls;
-        if (!talk->with_calls || !json_is_object(call))
-            append(&words, "\n", function_of(call));
+        if (!talk->traits.calls || talk->form >= FORM_NO_TOOLS || !json_is_object(call))
+            cell_append(words, "\n", function_of(call));
         else
-            check(talk, json_array_append_new(made, make_call(talk, call)));
+            cells_check(&talk->cells, json_array_append_new(made, make_call(talk, call, turn)));
     }
-    check(talk, json_object_set_new(message, "content", built(&words)));
-    if (json_array_size(made) > 0)
-        check(talk, json_object_set(message, "tool_calls", made));
-    json_decref(made);
     json_decref(calls);
+    return made;
 }
 
 /* Null, or a list in OpenAI's layout. */
 static json_t *tools_of(struct talk *talk, json_t *row)
 {
-    json_t *given = unquoted(talk, member(row, "tools", NULL));
-    json_t *tools =
-        json_array_size(given) && talk->form < FORM_NO_TOOLS ? json_array() : json_null();
-    for (size_t i = 0; json_is_array(tools) && i < json_array_size(given); i++) {
-        json_t *tool = unquoted(talk, json_array_get(given, i));
-        check(talk, json_array_append_new(
+    json_t *given = cells_unquoted(&talk->cells, cell_member(row, "tools"));
+    size_t count = json_is_object(given) ? json_object_size(given) > 0 : json_array_size(given);
+    json_t *tools = count && talk->form < FORM_NO_TOOLS ? json_array() : json_null();
+    for (size_t i = 0; json_is_array(tools) && i < count; i++) {
+        json_t *tool =
+            cells_unquoted(&talk->cells, json_is_array(given) ? json_array_get(given, i) : given);
+        cells_check(&talk->cells,
+                    json_array_append_new(
                         tools, function_of(tool) != tool
                                    ? json_incref(tool)
                                    : json_pack("{sssO}", "type", "function", "function", tool)));
@@ -212,96 +151,131 @@ static json_t *tools_of(struct talk *talk, json_t *row)
 
 /* ---- Turns ---- */
 
-/* Takes the content over. Gives the message, or NULL if there is none to add to. */
-static json_t *add_message(struct talk *talk, const char *role, json_t *content)
+/* Puts the words and the reasoning where the template reads them. */
+static void put_content(struct talk *talk, json_t *message, json_t *words, json_t *reasoning,
+                        bool from_field)
 {
-    check(talk, !content);
+    enum reasoning_place place = talk->traits.reasoning;
+    if (place == REASONING_UNREAD || (!json_string_length(reasoning) && place != REASONING_FIELD))
+        place = from_field || !json_string_length(reasoning) ? REASONING_FIELDS : REASONING_TAGS;
+    if (place == REASONING_TAGS) {
+        struct builder text = {0};
+        builder_format(&text, "<think>\n");
+        cell_append(&text, "", reasoning);
+        builder_format(&text, "\n</think>\n\n");
+        cell_append(&text, "", words);
+        set(talk, message, "content", cell_built(&text));
+    } else {
+        set(talk, message, "content", json_incref(words));
+    }
+    if (place == REASONING_PART || talk->traits.parts)
+        set(talk, message, "content",
+            json_pack("[{sssO}]", "type", "text", "text", json_object_get(message, "content")));
+    if (place == REASONING_PART)
+        cells_check(&talk->cells, json_array_insert_new(json_object_get(message, "content"), 0,
+                                                        json_pack("{sssO}", "type", "thinking",
+                                                                  "thinking", reasoning)));
+    if (place > REASONING_FIELD || !(from_field || json_string_length(reasoning)))
+        return;
+    set(talk, message, "thinking", json_incref(reasoning));
+    set(talk, message, "reasoning_content", json_incref(reasoning));
+    if (place == REASONING_FIELD)
+        set(talk, message, "reasoning", json_incref(reasoning));
+}
+
+/* With the turn's other members, which some templates read. Data frames fill in nulls. */
+static json_t *start_message(struct talk *talk, json_t *turn)
+{
+    const char *role = cell_role(turn), *key;
     if (talk->form >= FORM_NO_TOOLS && strcmp(role, "tool") == 0)
         role = "user";
-    if (talk->waiting_system) {
-        json_t *whole = joined(talk->waiting_system, content);
-        json_decref(talk->waiting_system);
-        json_decref(content);
-        talk->waiting_system = NULL;
-        content = whole;
+    if (talk->traits.developer && talk->form < FORM_NO_TOOLS && cell_speaks_as(turn, "developer"))
+        role = "developer";
+    json_t *message = json_pack("{soss}", "role", json_string_nocheck(role), "content", ""), *value;
+    json_object_foreach(turn, key, value)
+    {
+        if (!json_is_null(value) && strcmp(key, "role") != 0)
+            set(talk, message, key, json_incref(value));
     }
-    if (talk->form == FORM_NO_SYSTEM && strcmp(role, "system") == 0) {
-        talk->waiting_system = content;
-        return NULL;
-    }
-    json_t *message = json_pack("{soso}", "role", json_string_nocheck(role), "content", content);
-    check(talk, json_array_append_new(talk->messages, message));
-    return talk->status == QUENCH_OK ? message : NULL;
+    for (const char *const *name =
+             (const char *[]){"from", "value", "function_call", "tool_calls", NULL};
+         *name; name++)
+        json_object_del(message, *name);
+    if (strcmp(role, "tool") == 0)
+        give_id(talk, message, "tool_call_id", turn);
+    return message;
 }
 
 static void add_turn(struct talk *talk, json_t *turn)
 {
-    static const char *const extras[][3] = {{"name", "name"},
-                                            {"tool_call_id", "tool_call_id"},
-                                            {"reasoning_content", "reasoning_content", "reasoning"},
-                                            {"reasoning_content", "reasoning_content", "thinking"}};
-    const char *speaker = json_string_value(member(turn, "role", "from"));
-    json_t *content = member(turn, "content", "value"),
-           *calls = member(turn, "tool_calls", "function_call");
-    if (!speaker ||
-        !(content || calls || json_object_get(turn, "content") || json_object_size(turn) == 1)) {
-        refuse(talk, "each message needs \"role\" and \"content\", or \"from\" and \"value\"");
+    json_t *given = cell_member(turn, "content value"),
+           *calls = cell_member(turn, "tool_calls function_call");
+    json_t *thoughts =
+        cell_member(turn, REASONING_FIELD_NAMES " thought thoughts reasoning_details");
+    if (!cell_role(turn) || !(given || calls || thoughts || json_object_get(turn, "content") ||
+                              json_object_size(turn) == 1)) {
+        cells_refuse(&talk->cells,
+                     "each message needs \"role\" and \"content\", or \"from\" and \"value\"");
         return;
     }
-    bool is_call = speaks_as(speaker, "function_call");
-    json_t *message = add_message(talk, role_of(speaker), content_of(is_call ? NULL : content));
-    if (message && (is_call ? content : calls))
-        add_calls(talk, message, is_call ? content : calls);
-    if (message && strcmp(role_of(speaker), "tool") == 0)
-        check(talk, json_object_set_new(message, "tool_call_id", call_id(talk)));
-    for (int i = 0; message && i < COUNT_OF(extras); i++)
-        if (member(turn, extras[i][1], extras[i][2]))
-            check(talk,
-                  json_object_set(message, extras[i][0], member(turn, extras[i][1], extras[i][2])));
+    struct content content = {.calls = json_array()};
+    bool in_parts = is_in_parts(turn, given);
+    if (cell_speaks_as(turn, "function_call"))
+        calls = given;
+    else if (in_parts)
+        read_parts(talk, given, &content.words, &content);
+    else
+        cell_append(&content.words, "", given);
+    if (!content.reasoning.length && !json_is_boolean(thoughts))
+        read_parts(talk, thoughts, &content.reasoning, &content);
+
+    json_t *message = start_message(talk, turn);
+    json_t *made = make_calls(talk, calls ? calls : content.calls, &content.words, turn);
+    json_t *own = cell_built(&content.words), *reasoning = cell_built(&content.reasoning);
+    json_t *words = cell_joined(talk->waiting_system, own);
+    cells_check(&talk->cells, !made || !own || !reasoning);
+    put_content(talk, message, words, reasoning,
+                json_is_string(cell_member(turn, REASONING_FIELD_NAMES)));
+    if (in_parts && talk->form == FORM_PARTS)
+        set(talk, message, "content", json_incref(given));
+    if (json_array_size(made) > 0)
+        set(talk, message, "tool_calls", json_incref(made));
+
+    json_decref(talk->waiting_system);
+    bool waits = talk->form == FORM_NO_SYSTEM && cell_has_role(turn, "system");
+    talk->waiting_system = waits ? json_incref(words) : NULL;
+    if (!waits)
+        cells_check(&talk->cells, json_array_append(talk->messages, message));
+    for (json_t **value = (json_t *[]){message, made, own, reasoning, words, content.calls},
+                **end = value + 6;
+         value < end; value++)
+        json_decref(*value);
 }
 
-static void add_turns(struct talk *talk, json_t *row, json_t *turns)
+enum quench_status conversation_from_row(json_t *row, enum conversation_form form,
+                                         struct template_traits traits, json_t *variables,
+                                         struct quench_error *error)
 {
-    json_t *system = member(row, "system", NULL);
-    if (turns && !json_is_array(turns))
-        refuse(talk, "a chat must be a list of messages");
-    for (size_t i = 0; i < json_array_size(turns) && talk->status == QUENCH_OK; i++) {
-        json_t *turn = unquoted(talk, json_array_get(turns, i));
-        const char *speaker = json_string_value(member(turn, "role", "from"));
-        if (i == 0 && json_string_length(system) && speaker &&
-            strcmp(role_of(speaker), "system") != 0)
-            add_message(talk, "system", json_incref(system));
-        add_turn(talk, turn);
-        json_decref(turn);
+    struct talk talk = {
+        {CONVERSATION_BYTES, .error = error}, form, traits, .messages = json_array()};
+    json_t *turns = turns_from_row(&talk.cells, row);
+    for (size_t i = 0; i < json_array_size(turns) && talk.cells.status == QUENCH_OK; i++)
+        add_turn(&talk, json_array_get(turns, i));
+    if (talk.waiting_system)
+        cells_refuse(&talk.cells, "the template has no system role, and no turn follows that one");
+    json_t *own = cells_unquoted(&talk.cells, cell_member(row, "chat_template_kwargs")), *value;
+    json_t *documents = cells_unquoted(&talk.cells, cell_member(row, "documents"));
+    const char *key;
+    json_object_foreach(own, key, value)
+    {
+        if (!json_is_null(value))
+            set(&talk, variables, key, json_incref(value));
     }
-}
-
-static void add_instruction(struct talk *talk, json_t *row, json_t *instruction)
-{
-    json_t *output = member(row, "output", "response");
-    if (json_string_length(member(row, "system", NULL)))
-        add_message(talk, "system", json_incref(member(row, "system", NULL)));
-    add_message(talk, "user", joined(instruction, member(row, "input", "context")));
-    if (output)
-        add_message(talk, "assistant", joined(output, NULL));
-}
-
-enum quench_status conversation_from_row(json_t *row, const char *column,
-                                         enum conversation_form form, bool with_calls,
-                                         json_t *variables, struct quench_error *error)
-{
-    struct talk talk = {form, with_calls && form < FORM_NO_TOOLS, json_array(),
-                        .room = CONVERSATION_BYTES, .error = error};
-    json_t *cell = member(row, column, NULL);
-    if (cell && strcmp(column, "instruction") == 0) {
-        add_instruction(&talk, row, cell);
-    } else {
-        json_t *turns = unquoted(&talk, cell);
-        add_turns(&talk, row, turns);
-        json_decref(turns);
-    }
+    set(&talk, variables, "messages", talk.messages);
+    set(&talk, variables, "tools", tools_of(&talk, row));
+    set(&talk, variables, "documents", documents ? documents : json_null());
+    json_decref(own);
     json_decref(talk.waiting_system);
-    check(&talk, json_object_set_new(variables, "messages", talk.messages));
-    check(&talk, json_object_set_new(variables, "tools", tools_of(&talk, row)));
-    return talk.status;
+    json_decref(turns);
+    return talk.cells.status;
 }

@@ -1,6 +1,6 @@
 #include "engine/text/chat/formats.h"
 
-#include <string.h>
+#include <stddef.h>
 #include <strings.h>
 
 #include "engine/base/numbers.h"
@@ -14,41 +14,31 @@
 
 static const struct format {
     const char *name;
-    const char *markers[2]; /* a template with either is of this family */
     const char *template;
 } formats[] = {
-    {CHAT_FORMAT_AUTO, {NULL}, NULL},
-    {CHAT_FORMAT_TEMPLATE, {NULL}, NULL},
-    {"chatml", {"<|im_start|>"}, EACH("<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n")},
-    {"llama-2",
-     {"<<SYS>>"},
-     BY_ROLE("<s>[INST] {{ '<<SYS>>\n' + m.content + '\n<</SYS>>\n\n' }}",
-             "{{ '<s>[INST] ' if loop.first or loop.previtem.role != 'system' }}"
-             "{{ m.content | trim }} [/INST]",
-             " {{ m.content | trim }} </s>")},
+    {CHAT_FORMAT_AUTO, NULL},
+    {CHAT_FORMAT_TEMPLATE, NULL},
+    {"chatml", EACH("<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n")},
+    {"llama-2", BY_ROLE("<s>[INST] {{ '<<SYS>>\n' + m.content + '\n<</SYS>>\n\n' }}",
+                        "{{ '<s>[INST] ' if loop.first or loop.previtem.role != 'system' }}"
+                        "{{ m.content | trim }} [/INST]",
+                        " {{ m.content | trim }} </s>")},
     {"llama-3",
-     {"<|start_header_id|>"},
      "<|begin_of_text|>" EACH(
          "<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n{{ m.content | trim }}<|eot_id|>")},
     {"mistral",
-     {"[INST]"},
      "<s>" BY_ROLE(NO_SYSTEM, "[INST] {{ m.content }}[/INST]", " {{ m.content | trim }}</s>")},
-    {"glm", {"[gMASK]"}, "[gMASK]<sop>" EACH("<|{{ m.role }}|>\n{{ m.content }}")},
+    {"glm", "[gMASK]<sop>" EACH("<|{{ m.role }}|>\n{{ m.content }}")},
     {"gemma",
-     {"<start_of_turn>", "<|turn>"},
      "<bos>" BY_ROLE(NO_SYSTEM, "<start_of_turn>user\n{{ m.content | trim }}<end_of_turn>\n",
                      "<start_of_turn>model\n{{ m.content | trim }}<end_of_turn>\n")},
-    {"phi-3",
-     {"<|assistant|>"},
-     EACH("<|{{ m.role }}|>\n{{ m.content }}<|end|>\n") "<|endoftext|>"},
+    {"phi-3", EACH("<|{{ m.role }}|>\n{{ m.content }}<|end|>\n") "<|endoftext|>"},
     {"deepseek",
-     {"<｜User｜>", "'User: '"},
      "<｜begin▁of▁sentence｜>" BY_ROLE("{{ m.content }}", "<｜User｜>{{ m.content }}",
                                        "<｜Assistant｜>{{ m.content }}<｜end▁of▁sentence｜>")},
     {"granite",
-     {"<|start_of_role|>"},
      EACH("<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>\n")},
-    {"plain", {NULL}, "{{ bos_token }}{{ messages | map(attribute='content') | join('\n\n') }}"},
+    {"plain", "{{ bos_token }}{{ messages | map(attribute='content') | join('\n\n') }}"},
 };
 
 const char *chat_format_name_at(int index)
@@ -62,13 +52,4 @@ const char *chat_format_template(const char *name)
         if (strcasecmp(formats[i].name, name) == 0)
             return formats[i].template;
     return NULL;
-}
-
-bool chat_format_is_known(const char *template)
-{
-    for (int i = 0; i < COUNT_OF(formats); i++)
-        for (int j = 0; j < COUNT_OF(formats[i].markers); j++)
-            if (formats[i].markers[j] && strstr(template, formats[i].markers[j]))
-                return true;
-    return false;
 }

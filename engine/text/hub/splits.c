@@ -1,17 +1,23 @@
 #include "engine/text/hub/splits.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fnmatch.h>
+#include <fts.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "engine/base/folder.h"
+#include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/text/tokenizer/steps.h"
 
-enum { NAME_ROOM = 128, MOST_SPLITS = 64 };
+#define KINDS "Parquet, JSON, Arrow, CSV or text"
+
+enum { NAME_ROOM = 128, MOST_SPLITS = 64, MOST_HUB_FILES = 1024, MOST_FOLDER_FILES = 1 << 16 };
 
 struct search {
     struct split_files *files;
@@ -69,19 +75,20 @@ static enum quench_status find_card(struct scanner *scanner, void *search)
 
 /* ---- A file's split ---- */
 
-static bool is_data(const char *name)
+/* 0 for a file that holds no rows. Of a hub split's files, only the highest rank is read. */
+static int data_rank(const char *name)
 {
-    static const char *const kinds[] = {"*.parquet",   "*.json",   "*.jsonl",
-                                        "*.ndjson",    "*.txt",    "*.json*.gz",
-                                        "*.json*.zst", "*.txt.gz", "*.txt.zst"};
-    static const char *const others[] = {".*",         "dataset_*.json",   "config.json",
-                                         "state.json", "requirements.txt", "LICENSE*"};
-    bool data = false;
-    for (int i = 0; i < COUNT_OF(kinds); i++)
-        data |= fnmatch(kinds[i], name, FNM_CASEFOLD) == 0;
-    for (int i = 0; i < COUNT_OF(others); i++)
-        data &= fnmatch(others[i], path_name(name), 0) != 0;
-    return data;
+    static const char *const kinds[] = {"*.txt *.txt.gz *.txt.zst",
+                                        "*.[ct]sv *.[ct]sv.gz *.[ct]sv.zst", "*.arrow",
+                                        "*.parquet *.json *.jsonl *.ndjson *.json*.gz *.json*.zst"};
+    int rank = COUNT_OF(kinds);
+    while (rank > 0 && !name_matches(path_name(name), kinds[rank - 1]))
+        rank--;
+    return name_matches(path_name(name),
+                        ".* dataset_*.json config.json state.json requirements.txt "
+                        "LICENSE* README* metadata.csv cache-*.arrow")
+               ? 0
+               : rank;
 }
 
 /* `patterns` is one or a list. "**" goes through any folders, or none. */
@@ -144,7 +151,7 @@ each_split(struct search *search, const char *path,
     const char *folder =
         search->config ? steps_string(search->config, "data_dir", NULL) : search->config_name;
     size_t length = folder ? strlen(folder) - string_ends_with(folder, "/") : 0;
-    if (!is_data(path) || (length && (strncmp(path, folder, length) != 0 || path[length] != '/')))
+    if (!data_rank(path) || (length && (strncmp(path, folder, length) != 0 || path[length] != '/')))
         return QUENCH_OK;
     const char *name = path + (length ? length + 1 : 0), *split;
     const json_t *entries = json_object_get(search->config, "data_files");
@@ -196,25 +203,36 @@ static enum quench_status survey(struct search *search, const char *path)
     return each_split(search, path, note_split);
 }
 
-static enum quench_status keep_file(struct search *search, const char *path, const char *split)
+/* Keeps the first `most` in order. */
+static enum quench_status insert(struct split_files *files, const char *path, int64_t most,
+                                 struct quench_error *error)
 {
-    struct split_files *files = search->files;
-    int at = files->count;
-    if (strcmp(split, search->split) != 0)
-        return QUENCH_OK;
+    int64_t at = files->count;
     while (at > 0 && strcmp(files->names[at - 1], path) > 0)
         at--;
     if (at > 0 && strcmp(files->names[at - 1], path) == 0)
         return QUENCH_OK;
-    char *copy = string_copy(path);
+    char *copy =
+        RESERVE(files->names, files->capacity, files->count + 1) ? string_copy(path) : NULL;
     if (!copy)
-        return FAIL_MEMORY(search->error);
+        return FAIL_MEMORY(error);
     memmove(files->names + at + 1, files->names + at,
             (size_t)(files->count - at) * sizeof *files->names);
     files->names[at] = copy;
-    if (++files->count > MOST_SPLIT_FILES)
+    if (++files->count > most)
         free(files->names[--files->count]);
     return QUENCH_OK;
+}
+
+static enum quench_status keep_file(struct search *search, const char *path, const char *split)
+{
+    struct split_files *files = search->files;
+    int gain = files->count ? data_rank(path) - data_rank(*files->names) : 0;
+    if (strcmp(split, search->split) != 0 || gain < 0)
+        return QUENCH_OK;
+    if (gain > 0)
+        split_files_free(files);
+    return insert(files, path, MOST_HUB_FILES, search->error);
 }
 
 static enum quench_status gather(struct search *search, const char *path)
@@ -227,8 +245,8 @@ static enum quench_status choose_split(struct search *search)
     json_t *splits = search->splits;
     if (json_object_size(splits) == 0)
         return FAIL_INPUT(search->error,
-                          "%s has no Parquet, JSON or text files%s: save its rows as one of those, "
-                          "and give that file",
+                          "%s has no " KINDS
+                          " files%s: save its rows as one of those, and give that file",
                           search->id, search->config_name ? " in that configuration" : "");
     /* Where no name tells of a split, all files are for training. */
     if (json_object_size(splits) == 1 &&
@@ -281,8 +299,94 @@ enum quench_status split_files_find(struct split_files *files, struct scanner *d
     return status;
 }
 
+/* ---- A folder ---- */
+
+static int by_name(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static enum quench_status add_entry(struct split_files *files, FTS *walk, FTSENT *entry,
+                                    struct quench_error *error)
+{
+    int kind = entry->fts_info;
+    if (entry->fts_level > 0 && name_matches(entry->fts_name, ".* __MACOSX")) {
+        fts_set(walk, entry, FTS_SKIP);
+        return QUENCH_OK;
+    }
+    if (kind == FTS_DNR || kind == FTS_ERR)
+        return FAIL_INPUT(error, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
+    /* A dangling link is kept, so that opening it says what is missing. */
+    bool is_file =
+        kind == FTS_F ? entry->fts_statp->st_size > 0 : kind == FTS_SLNONE || kind == FTS_NS;
+    if (!is_file || !data_rank(entry->fts_name))
+        return QUENCH_OK;
+    return files->count < MOST_FOLDER_FILES
+               ? insert(files, entry->fts_path, MOST_FOLDER_FILES, error)
+               : FAIL_INPUT(error, "%s is beyond %d data files: give a smaller folder",
+                            entry->fts_path, MOST_FOLDER_FILES);
+}
+
+static enum quench_status keep_training_split(struct split_files *files, const char *folder,
+                                              struct quench_error *error)
+{
+    const char *unnamed = NULL, *other = NULL, *best = NULL;
+    char room[NAME_ROOM], first[NAME_ROOM] = "";
+    size_t start = strlen(folder) + !string_ends_with(folder, "/");
+    for (int64_t i = 0; i < files->count; i++) {
+        const char *split = split_by_name(files->names[i] + start, room);
+        if (i == 0)
+            snprintf(first, sizeof first, "%s", split);
+        unnamed = *split ? unnamed : files->names[i];
+        other = strcmp(split, first) != 0 ? files->names[i] : other;
+        if (strcmp(split, "train") == 0 || (!best && strcmp(split, "train_sft") == 0))
+            best = split[5] ? "train_sft" : "train";
+    }
+    if (!other || (unnamed && !best)) /* one split, or names that only happen to have such words */
+        return QUENCH_OK;
+    if (unnamed || !best)
+        return FAIL_INPUT(error,
+                          "the names in %s do not tell which files to read, such as whether %s is "
+                          "one: give those files, or a folder of them alone",
+                          folder, unnamed ? unnamed : other);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < files->count; i++) {
+        if (strcmp(split_by_name(files->names[i] + start, room), best) == 0)
+            files->names[kept++] = files->names[i];
+        else
+            free(files->names[i]);
+    }
+    files->count = kept;
+    return QUENCH_OK;
+}
+
+enum quench_status split_files_in_folder(struct split_files *files, const char *folder,
+                                         struct quench_error *error)
+{
+    FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
+    if (!walk)
+        return FAIL_MEMORY(error);
+    enum quench_status status = QUENCH_OK;
+    for (FTSENT *entry; status == QUENCH_OK && (errno = 0, entry = fts_read(walk));)
+        status = add_entry(files, walk, entry, error);
+    if (status == QUENCH_OK && errno)
+        status = FAIL(error, QUENCH_FAILED, "cannot read %s: %s", folder, strerror(errno));
+    fts_close(walk);
+    TRY(status);
+    if (folder_has(folder, "config.json") && folder_has(folder, "tokenizer_config.json"))
+        return FAIL_INPUT(error, "%s is a model: give a file of text, or a data set's folder",
+                          folder);
+    return files->count ? keep_training_split(files, folder, error)
+                        : FAIL_INPUT(error,
+                                     "%s has no " KINDS " files under their usual extensions: "
+                                     "give the files themselves",
+                                     folder);
+}
+
 void split_files_free(struct split_files *files)
 {
     while (files->count > 0)
         free(files->names[--files->count]);
+    free(files->names);
+    *files = (struct split_files){0};
 }

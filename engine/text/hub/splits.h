@@ -1,14 +1,12 @@
-/* Which files of a hub data set make up a split: by its card, or else by their names. */
+/* Which files of a data set, on the hub or in a folder, make up a split. */
 #ifndef QUENCH_TEXT_HUB_SPLITS_H
 #define QUENCH_TEXT_HUB_SPLITS_H
 
 #include "engine/text/scanner.h"
 
-enum { MOST_SPLIT_FILES = 1024 };
-
 struct split_files {
-    char *names[MOST_SPLIT_FILES + 1]; /* the first ones, sorted */
-    int count;
+    char **names; /* sorted */
+    int64_t count, capacity;
 };
 
 /*
@@ -18,6 +16,9 @@ struct split_files {
  */
 enum quench_status split_files_find(struct split_files *files, struct scanner *description,
                                     const char *id, const char *config, const char *split);
+/* The paths of a folder's data files; of the training split alone, if their names tell several. */
+enum quench_status split_files_in_folder(struct split_files *files, const char *folder,
+                                         struct quench_error *error);
 void split_files_free(struct split_files *files);
 
 #endif

@@ -1,8 +1,8 @@
 #include "engine/text/input/codecs.h"
 
+#include <brotli/decode.h>
 #include <snappy-c.h>
 #include <string.h>
-#include <utf8proc.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -39,7 +39,7 @@ static bool top_up(struct byte_stream *stream, struct block *block, int64_t star
     return input_read(stream->input, stream->next - more, block->bytes + start + waiting, more);
 }
 
-/* ---- gzip and zstd ---- */
+/* ---- gzip, zstd and Brotli ---- */
 
 static void step_gzip(struct byte_stream *stream)
 {
@@ -91,6 +91,24 @@ static void step_zstd(struct byte_stream *stream)
         input_lacks_memory(stream->input);
     else if (ZSTD_isError(outcome))
         input_damaged(stream->input, "bad zstd data");
+}
+
+static void step_brotli(struct byte_stream *stream)
+{
+    if (!stream->library && !(stream->library = BrotliDecoderCreateInstance(NULL, NULL, NULL))) {
+        input_lacks_memory(stream->input);
+        return;
+    }
+    struct block *packed = &stream->packed;
+    size_t left = (size_t)(packed->end - packed->at), room = BLOCK;
+    BrotliDecoderResult outcome = BrotliDecoderDecompressStream(
+        stream->library, &left, &(const uint8_t *){packed->bytes + packed->at}, &room,
+        &(uint8_t *){stream->plain.bytes}, NULL);
+    packed->at = packed->end - (int64_t)left;
+    stream->plain.end = BLOCK - (int64_t)room;
+    stream->in_frame = outcome != BROTLI_DECODER_RESULT_SUCCESS;
+    if (outcome == BROTLI_DECODER_RESULT_ERROR || (!stream->in_frame && left > 0))
+        input_damaged(stream->input, "bad Brotli data");
 }
 
 static void decode_frames(struct byte_stream *stream, void (*step)(struct byte_stream *stream))
@@ -189,34 +207,90 @@ static void decode_snappy(struct byte_stream *stream)
         input_damaged(stream->input, "bad snappy data");
 }
 
-/* ---- UTF-16 ---- */
+/* ---- LZ4 ----
+ *
+ * Its library decodes only whole blocks, and a Parquet page is one. A block is a series of a token,
+ * literals, and a match in the last 64 KiB; the last has no match. Hadoop wraps blocks in frames:
+ * the decoded size, then blocks, each led by its own size.
+ */
 
-static int32_t take_unit(struct byte_stream *stream)
+struct lz4 {
+    int64_t block_left, frame_left, literals, match, offset, made;
+    int token; /* -1 once its match has been read */
+    bool framed;
+    uint8_t window[1 << 16];
+};
+
+static int64_t take_packed(struct byte_stream *stream, int size)
 {
     struct block *packed = &stream->packed;
-    if (packed->end - packed->at < 2)
-        return -1;
-    const uint8_t *bytes = packed->bytes + packed->at;
-    int high = stream->codec == CODEC_UTF16_LITTLE;
-    packed->at += 2;
-    return bytes[high] << 8 | bytes[!high];
+    int64_t number = 0; /* big-endian */
+    ((struct lz4 *)stream->library)->block_left -= size;
+    for (int i = 0; i < size; i++) {
+        if (packed->at == packed->end && top_up(stream, packed, 0, BLOCK) && !packed->end)
+            input_damaged(stream->input, "the compressed data ends too soon");
+        number = input_is_sound(stream->input) ? number << 8 | packed->bytes[packed->at++] : 0;
+    }
+    return number;
 }
 
-static void decode_utf16(struct byte_stream *stream)
+/* The four bits of a length go on in bytes, for as long as all their bits are set. */
+static int64_t take_length(struct byte_stream *stream, int64_t length)
 {
-    struct block *packed = &stream->packed, *plain = &stream->plain;
-    if (!top_up(stream, packed, 0, BLOCK + 2) || !make_room(stream, plain, 2 * BLOCK))
+    for (int64_t more = length == 15 ? 255 : 0; more == 255; length += more)
+        more = take_packed(stream, 1);
+    return length;
+}
+
+/* False at the end. */
+static bool step_lz4(struct byte_stream *stream, struct lz4 *lz4)
+{
+    if (lz4->block_left <= 0) {
+        if (!lz4->framed ||
+            (stream->packed.at == stream->packed.end && stream->next == stream->end))
+            return false;
+        lz4->frame_left = lz4->frame_left > 0 ? lz4->frame_left : take_packed(stream, 4);
+        int64_t size = take_packed(stream, 4);
+        lz4->block_left = size;
+        lz4->token = -1;
+    } else if (lz4->token < 0) {
+        lz4->token = (int)take_packed(stream, 1);
+        lz4->literals = take_length(stream, lz4->token >> 4);
+    } else {
+        lz4->offset = __builtin_bswap16((uint16_t)take_packed(stream, 2));
+        lz4->match = 4 + take_length(stream, lz4->token & 15);
+        lz4->token = -1;
+        if (lz4->offset == 0 || lz4->offset > lz4->made)
+            input_damaged(stream->input, "bad LZ4 data");
+    }
+    return true;
+}
+
+static void decode_lz4(struct byte_stream *stream)
+{
+    struct block *plain = &stream->plain, *packed = &stream->packed;
+    struct lz4 *lz4 = stream->library;
+    if (!lz4 && top_up(stream, packed, 0, BLOCK) && (lz4 = stream->library = NEW(struct lz4, 1))) {
+        /* A bare block starts with literals, and so with a byte of 16 or more. */
+        lz4->framed = packed->end > 8 && packed->bytes[0] < 16;
+        lz4->block_left = lz4->framed ? 0 : stream->end - stream->first;
+        lz4->token = -1;
+    }
+    if (!lz4)
+        input_lacks_memory(stream->input);
+    if (!make_room(stream, plain, BLOCK) || !lz4)
         return;
-    while (packed->at < min64(packed->end, BLOCK)) {
-        int32_t code = take_unit(stream);
-        int32_t low = code >= 0xd800 && code < 0xdc00 ? take_unit(stream) : 0;
-        if (low >= 0xdc00 && low < 0xe000)
-            code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
-        if (!utf8proc_codepoint_valid(code)) {
-            input_damaged(stream->input, "its UTF-16 has half a character");
-            return;
+    while (plain->end < BLOCK && input_is_sound(stream->input)) {
+        if (lz4->literals + lz4->match == 0) {
+            if (!step_lz4(stream, lz4))
+                return;
+            continue;
         }
-        plain->end += utf8proc_encode_char(code, plain->bytes + plain->end);
+        uint8_t byte = lz4->literals ? (uint8_t)take_packed(stream, 1)
+                                     : lz4->window[(uint16_t)(lz4->made - lz4->offset)];
+        --*(lz4->literals ? &lz4->literals : &lz4->match);
+        lz4->frame_left--;
+        plain->bytes[plain->end++] = lz4->window[(uint16_t)lz4->made++] = byte;
     }
 }
 
@@ -228,37 +302,30 @@ void codec_decode(struct byte_stream *stream)
         top_up(stream, &stream->plain, 0, BLOCK);
     else if (stream->codec == CODEC_SNAPPY)
         decode_snappy(stream);
-    else if (stream->codec == CODEC_GZIP || stream->codec == CODEC_ZSTD)
-        decode_frames(stream, stream->codec == CODEC_GZIP ? step_gzip : step_zstd);
+    else if (stream->codec == CODEC_LZ4)
+        decode_lz4(stream);
     else
-        decode_utf16(stream);
+        decode_frames(stream, stream->codec == CODEC_GZIP   ? step_gzip
+                              : stream->codec == CODEC_ZSTD ? step_zstd
+                                                            : step_brotli);
 }
 
 void codec_release(struct byte_stream *stream)
 {
-    if (stream->library && stream->codec == CODEC_GZIP) {
+    if (stream->library && stream->codec == CODEC_GZIP)
         inflateEnd(stream->library);
-        free(stream->library);
-    } else if (stream->library) {
+    if (stream->codec == CODEC_ZSTD)
         ZSTD_freeDCtx(stream->library);
-    }
+    else if (stream->codec == CODEC_BROTLI)
+        BrotliDecoderDestroyInstance(stream->library);
+    else
+        free(stream->library);
     stream->library = NULL;
 }
 
 enum codec codec_of_file(struct input *input)
 {
-    uint8_t start[4] = {1, 1, 1, 1};
-    input_read(input, 0, start, min64(input->size, sizeof start));
-    if (memcmp(start, "\x1f\x8b", 2) == 0)
-        return CODEC_GZIP;
-    if (memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0)
-        return CODEC_ZSTD;
-    if (memcmp(start, "\xff\xfe\0\0", 4) == 0 || memcmp(start, "\0\0\xfe\xff", 4) == 0)
-        input_refuse(input, "is UTF-32: convert it with iconv -f UTF-32 -t UTF-8");
-    /* Without a mark, UTF-16 shows by the zeros in its first two characters. */
-    if (memcmp(start, "\xff\xfe", 2) == 0 || (start[0] && !start[1] && start[2] && !start[3]))
-        return CODEC_UTF16_LITTLE;
-    if (memcmp(start, "\xfe\xff", 2) == 0 || (!start[0] && start[1] && !start[2] && start[3]))
-        return CODEC_UTF16_BIG;
-    return CODEC_NONE;
+    return input_starts_with(input, "\x1f\x8b", 2)           ? CODEC_GZIP
+           : input_starts_with(input, "\x28\xb5\x2f\xfd", 4) ? CODEC_ZSTD
+                                                             : CODEC_NONE;
 }

@@ -11,6 +11,7 @@
 struct input {
     char *name; /* for messages */
     int64_t size;
+    const char *encoding; /* of text without a byte order mark; NULL for UTF-8 */
     enum quench_status status;
     struct quench_error *error;
 

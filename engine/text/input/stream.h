@@ -9,8 +9,8 @@ enum codec {
     CODEC_SNAPPY,
     CODEC_GZIP,
     CODEC_ZSTD,
-    CODEC_UTF16_LITTLE, /* these two give UTF-8 */
-    CODEC_UTF16_BIG,
+    CODEC_BROTLI,
+    CODEC_LZ4,
 };
 
 struct block {

@@ -83,7 +83,8 @@ static struct syntax *parse_number(struct parser *parser, bool whole)
 {
     char *end;
     long long integer = strtoll(parser->at, &end, 10);
-    bool real = !whole && end[0] == '.' && isdigit((unsigned char)end[1]);
+    bool real =
+        !whole && (end[0] == '.' ? isdigit((unsigned char)end[1]) : end[0] == 'e' && end[1] != 'l');
     json_t *value = real ? json_real(fmin(strtod(parser->at, &end), 1e300)) : json_integer(integer);
     parser->at = end;
     return parser_constant(parser, value);
@@ -220,15 +221,11 @@ static bool argument_follows(struct parser *parser)
     return follows;
 }
 
-static struct syntax *parse_filtered(struct parser *parser)
+struct syntax *parse_filters(struct parser *parser, struct syntax *subject, bool bare)
 {
-    struct syntax *node;
-    if (parser_takes(parser, "-"))
-        node = join(parser, SYNTAX_OPERATOR, "-", parser_constant(parser, json_integer(0)),
-                    parse_postfix(parser));
-    else
-        node = parse_postfix(parser);
-    for (bool test; (test = parser_takes(parser, "is")) || parser_takes(parser, "|");) {
+    struct syntax *node = subject;
+    for (bool test = false;
+         bare || (test = parser_takes(parser, "is")) || parser_takes(parser, "|"); bare = false) {
         bool negated = test && parser_takes(parser, "not");
         struct syntax *call = parser_name(parser, test ? SYNTAX_TEST : SYNTAX_FILTER);
         call->parts[0] = node;
@@ -241,9 +238,20 @@ static struct syntax *parse_filtered(struct parser *parser)
     return node;
 }
 
+static struct syntax *parse_filtered(struct parser *parser)
+{
+    struct syntax *node;
+    if (parser_takes(parser, "-"))
+        node = join(parser, SYNTAX_OPERATOR, "-", parser_constant(parser, json_integer(0)),
+                    parse_postfix(parser));
+    else
+        node = parse_postfix(parser);
+    return parse_filters(parser, node, false);
+}
+
 /* ---- Operators ---- */
 
-enum level { OR, AND, NOT, COMPARISON, SUM, JOINING, PRODUCT, LEVELS };
+enum level { OR, AND, NOT, COMPARISON, SUM, JOINING, PRODUCT, POWER, LEVELS };
 
 static const char *take_operator(struct parser *parser, enum level level)
 {
@@ -253,7 +261,8 @@ static const char *take_operator(struct parser *parser, enum level level)
         [COMPARISON] = {"==", "!=", "<=", ">=", "<", ">", "in", "not"},
         [SUM] = {"+", "-"},
         [JOINING] = {"~"},
-        [PRODUCT] = {"*", "//", "/", "%"}};
+        [PRODUCT] = {"*", "//", "/", "%"},
+        [POWER] = {"**"}};
     for (const char *const *sign = operators[level]; *sign; sign++)
         if (parser_takes(parser, *sign))
             return *sign;
@@ -268,15 +277,17 @@ static struct syntax *parse_level(struct parser *parser, enum level level)
     while (level == NOT && parser_takes(parser, "not"))
         negations++;
     struct syntax *node = parse_level(parser, level + 1);
+    struct syntax *left = node;
     for (const char *sign; (sign = take_operator(parser, level));) {
         bool negated = strcmp(sign, "not") == 0;
         if (negated)
             parser_expect(parser, "in");
-        node = join(parser, SYNTAX_OPERATOR, negated ? "in" : sign, node,
-                    parse_level(parser, level + 1));
-        negations += negated;
-        if (level == COMPARISON) /* a < b < c is not (a < b) < c, so it is refused */
-            break;
+        struct syntax *right = parse_level(parser, level + 1);
+        struct syntax *step = join(parser, SYNTAX_OPERATOR, negated ? "in" : sign, left, right);
+        step = negated ? join(parser, SYNTAX_OPERATOR, "not", step, NULL) : step;
+        /* a < b < c is a < b and b < c */
+        node = left == node ? step : join(parser, SYNTAX_OPERATOR, "and", node, step);
+        left = level == COMPARISON ? right : node;
     }
     while (negations-- > 0)
         node = join(parser, SYNTAX_OPERATOR, "not", node, NULL);

@@ -17,13 +17,21 @@ enum {
 
 struct jinja;
 
+/* Why a rendering is bad input. */
+enum jinja_fault {
+    JINJA_FAILED,      /* the values do not suit the template, or take it over a limit */
+    JINJA_RAISED,      /* it called raise_exception */
+    JINJA_UNSUPPORTED, /* it needs a part of Jinja that is not here */
+};
+
 /* `source` is UTF-8. */
 enum quench_status jinja_parse(const char *source, struct jinja **result,
                                struct quench_error *error);
 void jinja_free(struct jinja *jinja);
 
-/* Replaces the builder's text. `variables` is an object. A template that raises is bad input. */
+/* Replaces the builder's text. `variables` is an object. */
 enum quench_status jinja_render(const struct jinja *jinja, json_t *variables,
-                                struct builder *output, struct quench_error *error);
+                                struct builder *output, enum jinja_fault *fault,
+                                struct quench_error *error);
 
 #endif

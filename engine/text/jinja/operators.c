@@ -68,9 +68,7 @@ json_t *value_items(struct rendering *rendering, json_t *value)
         return value_fail(rendering, "a number or none has no items");
     json_t *items = value_hold(rendering, json_array());
     for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        value_append(rendering, items,
-                     value_string(rendering, json_object_iter_key(at),
-                                  (int64_t)json_object_iter_key_len(at)));
+        value_append(rendering, items, value_of_key(rendering, at));
     for (int64_t at = 0, end; at < (int64_t)json_string_length(value); at = end) {
         end = skip_characters(value, at, 1);
         value_append(rendering, items,
@@ -91,6 +89,8 @@ json_t *value_item(struct rendering *rendering, json_t *container, json_t *key)
     if (container == rendering->undefined)
         return value_fail(rendering, "'%.40s' is asked of something undefined",
                           value_text(rendering, key).text);
+    if (json_is_object(container) && json_is_integer(key))
+        return value_borrow(rendering, json_object_get(container, value_as_key(rendering, key)));
     if (json_is_object(container) && json_is_string(key)) {
         value_spend(rendering, (int64_t)json_string_length(key) / BYTES_PER_STEP, 0);
         return value_borrow(rendering, json_object_getn(container, json_string_value(key),
@@ -126,12 +126,10 @@ json_t *value_slice(struct rendering *rendering, json_t *container, json_t *cons
     int64_t stop = slice_bound(bounds[1], length, backward, backward ? -1 : length);
     if (is_string && step == 1)
         return substring(rendering, container, start, stop - start);
-    if (is_string)
-        return value_fail(rendering, "a string's slice with a step is not supported");
-    json_t *slice = value_hold(rendering, json_array());
+    json_t *items = value_items(rendering, container), *slice = value_hold(rendering, json_array());
     for (int64_t i = start; backward ? i > stop : i < stop; i += step)
-        value_append(rendering, slice, json_array_get(container, (size_t)i));
-    return slice;
+        value_append(rendering, slice, json_array_get(items, (size_t)i));
+    return is_string ? value_join(rendering, slice, rendering->undefined) : slice;
 }
 
 /* ---- Operators ---- */
@@ -166,23 +164,34 @@ static json_t *calculate(struct rendering *rendering, const char *sign, json_t *
     if (*sign == '/' || *sign == '%')
         result = *sign == '%' ? a - b * floor(a / b) : sign[1] ? floor(a / b) : a / b;
     else
-        result = *sign == '+' ? a + b : *sign == '-' ? a - b : a * b;
-    if (!(fabs(result) < 0x1p53))
-        return value_fail(rendering, "a number is too large, or is divided by 0");
-    bool real = json_is_real(left) || json_is_real(right) || strcmp(sign, "/") == 0;
-    return real ? value_hold(rendering, json_real(result))
-                : value_integer(rendering, (int64_t)result);
+        result = *sign == '+' ? a + b : *sign == '-' ? a - b : sign[1] ? pow(a, b) : a * b;
+    bool real = json_is_real(left) || json_is_real(right) || strcmp(sign, "/") == 0 ||
+                result != floor(result);
+    if (b == 0 && (*sign == '/' || *sign == '%'))
+        return value_fail(rendering, "a number is divided by 0");
+    return real                    ? value_real(rendering, result)
+           : fabs(result) < 0x1p53 ? value_integer(rendering, (int64_t)result)
+                                   : value_lack(rendering, "an integer of over 53 bits");
 }
 
-/* `first` that many times, then `second`. */
-static json_t *joined(struct rendering *rendering, json_t *first, int64_t count, json_t *second)
+/* Strings, or else lists: `first` that many times, then `second`, which may be NULL. */
+static json_t *joined(struct rendering *rendering, bool strings, json_t *first, int64_t count,
+                      json_t *second)
 {
+    json_t *items = value_hold(rendering, json_array());
     struct builder text = {0};
-    struct span_of_text head = value_text(rendering, first), tail = value_text(rendering, second);
-    for (int64_t i = 0; i < count && value_spend(rendering, 1, i ? head.length : 0); i++)
-        builder_append(&text, head.text, head.length);
-    builder_append(&text, tail.text, tail.length);
-    return value_built(rendering, &text);
+    for (int64_t i = 0; i <= max64(count, 0); i++) {
+        json_t *part = i < count ? first : second;
+        struct span_of_text span =
+            strings && part ? value_text(rendering, part) : (struct span_of_text){"", 0};
+        if (!value_spend(rendering, 1, i > 0 && i < count ? span.length : 0))
+            break;
+        builder_append(&text, span.text, span.length);
+        for (size_t j = 0; !strings && j < json_array_size(part); j++)
+            value_append(rendering, items, json_array_get(part, j));
+    }
+    json_t *string = value_built(rendering, &text);
+    return strings ? string : items;
 }
 
 json_t *value_operate(struct rendering *rendering, const char *sign, json_t *a, json_t *b)
@@ -192,22 +201,28 @@ json_t *value_operate(struct rendering *rendering, const char *sign, json_t *a, 
         return json_boolean(value_equals(rendering, a, b) == (*sign == '='));
     if (*sign == 'i')
         return contains(rendering, b, a);
-    if (*sign == '~' || (*sign == '+' && strings))
-        return joined(rendering, a, 1, b);
+    if (*sign == '+' && strings && (value_is_marked(rendering, a) || value_is_marked(rendering, b)))
+        return value_marked(rendering, joined(rendering, true, value_escaped(rendering, a), 1,
+                                              value_escaped(rendering, b)));
+    bool lists = json_is_array(a) && json_is_array(b);
+    if (*sign == '~' || (*sign == '+' && (strings || lists)))
+        return joined(rendering, *sign == '~' || strings, a, 1, b);
     if (is_number(a) && is_number(b))
         return calculate(rendering, sign, a, b);
-    if (*sign == '*' && value_is_string(rendering, a) && json_is_integer(b))
-        return joined(rendering, a, json_integer_value(b), rendering->undefined);
+    json_t *times = json_is_integer(a) ? a : b, *repeated = times == a ? b : a;
+    if (strcmp(sign, "*") == 0 && json_is_integer(times) &&
+        (value_is_string(rendering, repeated) || json_is_array(repeated)))
+        return joined(rendering, json_is_string(repeated), repeated, json_integer_value(times),
+                      NULL);
+    if (*sign == '%' && value_is_string(rendering, a))
+        return value_format(rendering, a,
+                            json_is_array(b) ? b : value_hold(rendering, json_pack("[O]", b)), NULL,
+                            true);
     if ((*sign == '<' || *sign == '>') && strings) {
         value_spend(rendering, (int64_t)json_string_length(a) / BYTES_PER_STEP, 0);
         int order = strcmp(json_string_value(a), json_string_value(b));
         return ordered(sign, order, 0);
     }
-    if (*sign != '+' || !json_is_array(a) || !json_is_array(b))
-        return value_fail(rendering, "'%s' is used on values that do not go together", sign);
-    json_t *sum = value_hold(rendering, json_array());
-    if (value_spend(rendering, 0,
-                    2 * (int64_t)(sizeof a * (json_array_size(a) + json_array_size(b)))))
-        value_check(rendering, json_array_extend(sum, a) || json_array_extend(sum, b));
-    return sum;
+    return lists ? value_lack(rendering, "comparing or subtracting lists")
+                 : value_fail(rendering, "'%s' is used on values that do not go together", sign);
 }

@@ -14,7 +14,6 @@ struct scope {
 struct run {
     struct rendering *rendering;
     const struct jinja *jinja;
-    const struct scope *top;
     struct builder *output;
     int depth;
 };
@@ -49,21 +48,31 @@ static bool descend(struct run *run)
     return value_spend(run->rendering, 1, 0);
 }
 
+/* The innermost that has the name, or NULL. */
+static const struct scope *scope_of(const struct scope *scope, const char *name)
+{
+    while (scope && !json_object_get(scope->variables, name))
+        scope = scope->outer;
+    return scope;
+}
+
 static json_t *look_up(struct run *run, const struct scope *scope, const char *name)
 {
-    for (; scope; scope = scope->outer)
-        if (json_object_get(scope->variables, name))
-            return value_borrow(run->rendering, json_object_get(scope->variables, name));
-    /* Templates ask whether this function exists before they call it. */
-    return strcmp(name, "strftime_now") == 0 ? json_true() : run->rendering->undefined;
+    if ((scope = scope_of(scope, name)))
+        return value_borrow(run->rendering, json_object_get(scope->variables, name));
+    if (strcmp(name, "varargs") == 0 || strcmp(name, "kwargs") == 0)
+        return value_lack(run->rendering, name);
+    /* Templates ask whether a function exists before they call it. */
+    return builtin_is_function(name) ? json_true() : run->rendering->undefined;
 }
 
 /* ---- Expressions ---- */
 
-static json_t *call_macro(struct run *run, const struct syntax *macro,
+/* `outer` is the scope that the macro was defined in. */
+static json_t *call_macro(struct run *run, const struct syntax *macro, const struct scope *outer,
                           const struct invocation *call)
 {
-    struct scope scope = {value_hold(run->rendering, json_object()), run->top};
+    struct scope scope = {value_hold(run->rendering, json_object()), outer};
     size_t place = 0;
     for (const struct syntax *parameter = macro->parts[0]; parameter; parameter = parameter->next) {
         json_t *value = builtin_argument(call, place++, parameter->name);
@@ -77,7 +86,8 @@ static json_t *evaluate_call(struct run *run, const struct scope *scope, const s
 {
     struct rendering *rendering = run->rendering;
     struct invocation call = {rendering, node->name,
-                              .subject = evaluate(run, scope, node->parts[0])};
+                              .subject = evaluate(run, scope, node->parts[0]),
+                              .is_filter = node->kind == SYNTAX_FILTER};
     for (const struct syntax *argument = node->parts[1]; argument; argument = argument->next) {
         bool named = argument->kind == SYNTAX_NAMED;
         json_t **group = named ? &call.named : &call.placed;
@@ -91,12 +101,11 @@ static json_t *evaluate_call(struct run *run, const struct scope *scope, const s
     rendering->line = node->line;
     if (node->kind != SYNTAX_CALL)
         return builtin_call(node->kind, &call);
-    for (const struct syntax *macro = run->jinja->macros; macro && value_spend(rendering, 1, 0);
-         macro = macro->parts[2])
-        if (strcmp(macro->name, node->name) == 0)
-            return call_macro(run, macro, &call);
-    if (!call.named)
-        call.named = value_hold(rendering, json_object());
+    scope = scope_of(scope, node->name);
+    for (const struct syntax *macro = run->jinja->macros;
+         scope && macro && value_spend(rendering, 1, 0); macro = macro->parts[2])
+        if (macro->parts[3]->constant == json_object_get(scope->variables, node->name))
+            return call_macro(run, macro, scope, &call);
     return builtin_call(node->kind, &call);
 }
 
@@ -113,8 +122,7 @@ static json_t *evaluate_container(struct run *run, const struct scope *scope,
             continue;
         }
         item = item->next;
-        value_put(rendering, container, value_text(rendering, value).text,
-                  evaluate(run, scope, item));
+        value_put(rendering, container, value_as_key(rendering, value), evaluate(run, scope, item));
     }
     value_weight(rendering, container);
     return container;
@@ -132,11 +140,35 @@ static json_t *evaluate_operator(struct run *run, const struct scope *scope,
     return value_operate(run->rendering, node->name, left, evaluate(run, scope, node->parts[1]));
 }
 
+static bool is_namespace(struct rendering *rendering, const json_t *value)
+{
+    size_t at = json_array_size(rendering->namespaces);
+    while (at > 0 && json_array_get(rendering->namespaces, at - 1) != value &&
+           value_spend(rendering, 1, 0))
+        at--;
+    return at > 0;
+}
+
+/* In Jinja d.items is the method, and so is d['items'] if there is no such key. True stands for it.
+ */
+static bool gives_method(struct rendering *rendering, json_t *object, json_t *key, bool dotted)
+{
+    const char *name = json_string_value(key);
+    return name && json_is_object(object) && builtin_is_method(name) &&
+           (dotted || !json_object_get(object, name)) && !is_namespace(rendering, object);
+}
+
 static json_t *evaluate_item(struct run *run, const struct scope *scope, const struct syntax *node)
 {
     json_t *container = evaluate(run, scope, node->parts[0]), *keys[3];
     for (int i = 0; i < 3; i++)
         keys[i] = evaluate(run, scope, node->parts[i + 1]);
+    if (json_is_string(keys[0]) && node->parts[0]->kind == SYNTAX_VARIABLE &&
+        strcmp(node->parts[0]->name, "loop") == 0 &&
+        string_starts_with(json_string_value(keys[0]), "depth"))
+        return value_lack(run->rendering, "loop.depth");
+    if (gives_method(run->rendering, container, keys[0], *node->name))
+        return json_true();
     return node->kind == SYNTAX_ITEM ? value_item(run->rendering, container, keys[0])
                                      : value_slice(run->rendering, container, keys);
 }
@@ -219,11 +251,7 @@ static void assign(struct run *run, const struct scope *scope, const struct synt
 static void assign_member(struct run *run, json_t *space, const char *name, json_t *value)
 {
     struct rendering *rendering = run->rendering;
-    size_t at = json_array_size(rendering->namespaces);
-    while (at > 0 && json_array_get(rendering->namespaces, at - 1) != space &&
-           value_spend(rendering, 1, 0))
-        at--;
-    if (at == 0)
+    if (!is_namespace(rendering, space))
         value_fail(rendering, "only a namespace's members can be set");
     json_t *old = json_object_get(space, name);
     int64_t weight = value_weight(rendering, value);
@@ -307,6 +335,8 @@ static enum flow execute_one(struct run *run, const struct scope *scope, const s
         print(run, evaluate(run, scope, node->parts[0]));
     } else if (node->kind == SYNTAX_SET) {
         mark.bytes += execute_set(run, scope, node);
+    } else if (node->kind == SYNTAX_MACRO) {
+        value_put(run->rendering, scope->variables, node->name, node->parts[3]->constant);
     } else if (node->kind == SYNTAX_FOR) {
         flow = execute_for(run, scope, node);
     } else if (node->kind == SYNTAX_IF) {
@@ -329,19 +359,23 @@ static enum flow execute(struct run *run, const struct scope *scope, const struc
 }
 
 enum quench_status jinja_render(const struct jinja *jinja, json_t *variables,
-                                struct builder *output, struct quench_error *error)
+                                struct builder *output, enum jinja_fault *fault,
+                                struct quench_error *error)
 {
-    struct rendering rendering = {json_string(""), json_array(), json_array(), .error = error};
+    struct rendering rendering = {json_string(""), json_array(), json_array(), json_array(),
+                                  .error = error};
     struct scope given = {variables, NULL}, top = {json_object(), &given};
     output->length = 0;
     builder_append(output, "", 0);
     value_check(&rendering, !rendering.undefined || !rendering.held || !rendering.namespaces ||
-                                !top.variables || output->failed);
+                                !rendering.markup || !top.variables || output->failed);
     if (rendering.status == QUENCH_OK)
-        execute(&(struct run){&rendering, jinja, &top, output, 0}, &top, jinja->body);
+        execute(&(struct run){&rendering, jinja, output, 0}, &top, jinja->body);
     json_decref(top.variables);
     json_decref(rendering.held);
     json_decref(rendering.namespaces);
+    json_decref(rendering.markup);
     json_decref(rendering.undefined);
+    *fault = rendering.fault;
     return rendering.status;
 }

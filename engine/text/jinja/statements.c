@@ -33,10 +33,10 @@ static void skip_comment(struct parser *parser)
         end[-1] == '-' ? strspn(parser->at, SPACE) : end[-1] != '+' && *parser->at == '\n';
 }
 
-/* The text up to the next tag, less the white space that the tag takes. NULL if none is left. */
-static struct syntax *parse_text(struct parser *parser)
+/* The text up to the first tag from `tag` on, less the white space that it takes. NULL if none. */
+static struct syntax *parse_text(struct parser *parser, const char *tag)
 {
-    const char *start = parser->at, *tag = start;
+    const char *start = parser->at;
     while (*tag && !(tag[0] == '{' && tag[1] && strchr("{%#", tag[1])))
         tag++;
     const char *end = tag, *blank = !*tag ? "" : tag[2] == '-' ? SPACE : " \t";
@@ -101,12 +101,14 @@ static struct syntax *parse_for(struct parser *parser)
     return node;
 }
 
-static struct syntax *parse_capture(struct parser *parser, const char *closing)
+/* A block's output, through any filters in its opening tag. */
+static struct syntax *parse_capture(struct parser *parser, const char *closing, bool bare)
 {
     struct syntax *node = parser_make(parser, SYNTAX_CAPTURE, "");
+    struct syntax *filtered = parse_filters(parser, node, bare);
     node->parts[0] = parse_block(parser);
     parser_expect(parser, closing);
-    return node;
+    return filtered;
 }
 
 static struct syntax *parse_set(struct parser *parser)
@@ -115,8 +117,18 @@ static struct syntax *parse_set(struct parser *parser)
     struct syntax *node = parser_takes(parser, ".") ? parser_name(parser, SYNTAX_SET)
                                                     : parser_make(parser, SYNTAX_SET, "");
     node->parts[0] = targets;
-    node->parts[1] =
-        parser_takes(parser, "=") ? parse_expression(parser) : parse_capture(parser, "endset");
+    if (!parser_takes(parser, "=")) {
+        node->parts[1] = parse_capture(parser, "endset", false);
+        return node;
+    }
+    struct syntax *last = node->parts[1] = parse_expression(parser);
+    while (parser_takes(parser, ","))
+        last = last->next = parse_expression(parser);
+    if (last != node->parts[1]) {
+        struct syntax *tuple = parser_make(parser, SYNTAX_LIST, "");
+        tuple->parts[0] = node->parts[1];
+        node->parts[1] = tuple;
+    }
     return node;
 }
 
@@ -131,9 +143,25 @@ static struct syntax *parse_macro(struct parser *parser)
         end = &parameter->next;
         parser_takes(parser, ",");
     }
-    node->parts[1] = parse_capture(parser, "endmacro");
+    node->parts[1] = parse_capture(parser, "endmacro", false);
+    node->parts[3] = parser_constant(parser, json_integer(1));
     node->parts[2] = parser->jinja->macros;
     return parser->jinja->macros = node;
+}
+
+static struct syntax *parse_raw(struct parser *parser)
+{
+    bool trimmed = parser->at[strspn(parser->at, SPACE)] == '%';
+    end_tag(parser, "%}");
+    parser->at -= trimmed && parser->at[-1] == '\n'; /* trim_blocks does not act here */
+    const char *tag = parser->at;
+    for (; (tag = strstr(tag, "{%")); tag += 2)
+        if (string_starts_with(tag + 2 + strspn(tag + 2, "-+" SPACE), "endraw"))
+            break;
+    struct syntax *text = parse_text(parser, tag ? tag : strchr(parser->at, 0));
+    parser->at += strspn(parser->at, "{%-+");
+    parser_expect(parser, "endraw");
+    return text ? text : parser_make(parser, SYNTAX_PRINT, "");
 }
 
 /* NULL at a tag that starts no statement. */
@@ -147,14 +175,18 @@ static struct syntax *parse_statement(struct parser *parser)
         return parse_set(parser);
     if (parser_takes(parser, "macro"))
         return parse_macro(parser);
+    if (parser_takes(parser, "raw"))
+        return parse_raw(parser);
     if (parser_takes(parser, "break"))
         return parser_make(parser, SYNTAX_BREAK, "");
     if (parser_takes(parser, "continue"))
         return parser_make(parser, SYNTAX_CONTINUE, "");
-    if (!parser_takes(parser, "generation")) /* transformers' mark on the assistant's words */
+    bool filter = parser_takes(parser, "filter");
+    if (!filter &&
+        !parser_takes(parser, "generation")) /* transformers' mark on the assistant's words */
         return NULL;
     struct syntax *print = parser_make(parser, SYNTAX_PRINT, "");
-    print->parts[0] = parse_capture(parser, "endgeneration");
+    print->parts[0] = parse_capture(parser, filter ? "endfilter" : "endgeneration", filter);
     return print;
 }
 
@@ -163,7 +195,7 @@ static struct syntax *parse_body(struct parser *parser)
 {
     struct syntax *first = NULL, **end = &first;
     for (bool more = parser_descend(parser); more;) {
-        struct syntax *node = parse_text(parser);
+        struct syntax *node = parse_text(parser, parser->at);
         if (!node && !*parser->at)
             break;
         if (!node) {

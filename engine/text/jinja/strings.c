@@ -103,20 +103,78 @@ json_t *builtin_split(const struct invocation *call)
     return parts;
 }
 
+/* Only at line feeds. */
+json_t *builtin_split_lines(const struct invocation *call)
+{
+    struct span_of_text text = subject_of(call);
+    json_t *lines = value_hold(call->rendering, json_array());
+    for (int64_t at = 0, end; at < text.length && call->rendering->status == QUENCH_OK;
+         at = end + 1) {
+        end = find(text, at, (struct span_of_text){"\n", 1});
+        bool returns = end > at && text.text[end - 1] == '\r';
+        value_append(call->rendering, lines,
+                     value_string(call->rendering, text.text + at, end - at - returns));
+    }
+    return lines;
+}
+
+json_t *builtin_indent(const struct invocation *call)
+{
+    struct rendering *rendering = call->rendering;
+    json_t *width = builtin_argument(call, 0, "width"), *feed = value_string(rendering, "\n", 1);
+    json_t *margin = json_is_string(width)
+                         ? width
+                         : value_operate(rendering, "*", value_string(rendering, " ", 1),
+                                         width ? width : value_integer(rendering, 4));
+    json_t *lines = builtin_split_lines(&(struct invocation){
+        rendering, .subject = value_operate(rendering, "~", call->subject, feed)});
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        json_t *line = json_array_get(lines, i);
+        if (i ? json_string_length(line) || value_is_true(builtin_argument(call, 2, "blank"))
+              : value_is_true(builtin_argument(call, 1, "first")))
+            value_check(rendering,
+                        json_array_set(lines, i, value_operate(rendering, "~", margin, line)));
+    }
+    return value_join(rendering, lines, feed);
+}
+
+/* find, rfind and count */
+json_t *builtin_find(const struct invocation *call)
+{
+    struct span_of_text text = subject_of(call), part = text_argument(call, 0, "");
+    if (!part.length)
+        return value_lack(call->rendering, "finding an empty string");
+    int64_t count = 0, last = -1;
+    for (int64_t at = 0;
+         (at = find(text, at, part)) < text.length && value_spend(call->rendering, 1, 0);
+         at += call->name[0] == 'r' ? 1 : part.length) {
+        last = count == 0 || call->name[0] == 'r' ? at : last;
+        count++;
+    }
+    if (last > 0)
+        last = value_length(call->rendering, value_string(call->rendering, text.text, last));
+    return value_integer(call->rendering, call->name[0] == 'c' ? count : last);
+}
+
+/* startswith, endswith, removeprefix and removesuffix */
 json_t *builtin_has_end(const struct invocation *call)
 {
     struct span_of_text text = subject_of(call);
     json_t *ends = builtin_argument(call, 0, "");
+    bool removes = call->name[0] == 'r',
+         at_start = call->name[0] == 's' || strstr(call->name, "prefix");
     size_t count = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
     for (size_t i = 0; i < count; i++) {
         struct span_of_text end =
             value_text(call->rendering, json_is_array(ends) ? json_array_get(ends, i) : ends);
-        int64_t at = call->name[0] == 's' ? 0 : text.length - end.length;
+        int64_t at = at_start ? 0 : text.length - end.length;
         if (value_spend(call->rendering, 1 + end.length / 64, 0) && end.length <= text.length &&
             memcmp(text.text + at, end.text, (size_t)end.length) == 0)
-            return json_true();
+            return removes ? value_string(call->rendering, text.text + (at_start ? end.length : 0),
+                                          text.length - end.length)
+                           : json_true();
     }
-    return json_false();
+    return removes ? call->subject : json_false();
 }
 
 json_t *builtin_replace(const struct invocation *call)
@@ -124,7 +182,7 @@ json_t *builtin_replace(const struct invocation *call)
     struct span_of_text text = subject_of(call);
     struct span_of_text old = text_argument(call, 0, "old"), new = text_argument(call, 1, "new");
     if (!old.length || !new.text)
-        return value_fail(call->rendering, "replace needs two strings, the first not empty");
+        return value_lack(call->rendering, "replacing an empty string");
     struct builder result = {0};
     int64_t left = limit_argument(call, 2, "count");
     for (int64_t at = 0, end; at < text.length && value_spend(call->rendering, 1, new.length);
@@ -148,7 +206,9 @@ json_t *builtin_change_case(const struct invocation *call)
         uint8_t bytes[4];
         bool upper = how == 'u' || (how == 'c' && at == 0) || (how == 't' && !after_letter);
         at += take_character(text, at, &code);
-        after_letter = utf8proc_toupper(code) != utf8proc_tolower(code);
+        /* The filter's words end only at white space, a hyphen or an opening bracket. */
+        after_letter = call->is_filter ? !is_space(code) && !(code < 0x80 && strchr("-({[<", code))
+                                       : utf8proc_toupper(code) != utf8proc_tolower(code);
         builder_append(
             &result, bytes,
             utf8proc_encode_char(upper ? utf8proc_toupper(code) : utf8proc_tolower(code), bytes));

@@ -25,7 +25,7 @@ enum syntax_kind {
     SYNTAX_IF,    /* condition, statements, else */
     SYNTAX_FOR,   /* targets, items, condition, statements, else */
     SYNTAX_SET,   /* a namespace's member, or no name; targets, value */
-    SYNTAX_MACRO, /* name; parameters, statements, the macro defined before it */
+    SYNTAX_MACRO, /* name; parameters, statements, the macro before it, the value of its name */
     SYNTAX_BREAK,
     SYNTAX_CONTINUE,
 };
@@ -69,5 +69,7 @@ struct syntax *parser_name(struct parser *parser, enum syntax_kind kind);
 struct syntax *parse_expression(struct parser *parser);
 /* The same without a trailing "if". */
 struct syntax *parse_unconditional(struct parser *parser);
+/* Any filters and tests that follow. With `bare`, the first is a filter without its bar. */
+struct syntax *parse_filters(struct parser *parser, struct syntax *subject, bool bare);
 
 #endif

@@ -75,7 +75,7 @@ static size_t word_length(const char *text)
 bool parser_takes(struct parser *parser, const char *token)
 {
     /* Signs that start with another. "}}" is not one, as it may end two dictionaries. */
-    static const char *const longer[] = {"-%}", "+%}", "-}}", "%}", "==", "//", "<=", ">="};
+    static const char *const longer[] = {"-%}", "+%}", "-}}", "%}", "==", "//", "**", "<=", ">="};
     parser->at += strspn(parser->at, " \t\n");
     size_t length = strlen(token);
     if (strncmp(parser->at, token, length) != 0 || word_length(parser->at) > length)

@@ -1,5 +1,6 @@
 #include "engine/text/jinja/values.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,13 @@ json_t *value_fail(struct rendering *rendering, const char *format, ...)
         rendering->status =
             FAIL_INPUT(rendering->error, "%s (line %d of the template)", message, rendering->line);
     return rendering->undefined;
+}
+
+json_t *value_lack(struct rendering *rendering, const char *what)
+{
+    if (rendering->status == QUENCH_OK)
+        rendering->fault = JINJA_UNSUPPORTED;
+    return value_fail(rendering, "'%.60s' is not supported", what);
 }
 
 bool value_spend(struct rendering *rendering, int64_t steps, int64_t bytes)
@@ -92,6 +100,11 @@ json_t *value_integer(struct rendering *rendering, int64_t integer)
     return value_hold(rendering, json_integer(integer));
 }
 
+json_t *value_real(struct rendering *rendering, double real)
+{
+    return isfinite(real) ? value_hold(rendering, json_real(real)) : value_lack(rendering, "inf");
+}
+
 json_t *value_string(struct rendering *rendering, const char *text, int64_t length)
 {
     if (rendering->status != QUENCH_OK)
@@ -117,4 +130,24 @@ void value_put(struct rendering *rendering, json_t *object, const char *key, jso
 {
     if (value_spend(rendering, 1, TREE_VALUE_BYTES + (int64_t)strlen(key)))
         value_check(rendering, json_object_set_nocheck(object, key, item));
+}
+
+/* ---- Keys ---- An integer is its digits, after a byte that UTF-8 never has. */
+
+const char *value_as_key(struct rendering *rendering, json_t *value)
+{
+    char key[24];
+    if (json_is_string(value))
+        return json_string_value(value);
+    if (!json_is_integer(value))
+        return json_string_value(value_lack(rendering, "a key that is no string or integer"));
+    int length = snprintf(key, sizeof key, "\xff%lld", (long long)json_integer_value(value));
+    return json_string_value(value_string(rendering, key, length));
+}
+
+json_t *value_of_key(struct rendering *rendering, void *member)
+{
+    const char *key = json_object_iter_key(member);
+    return *key == '\xff' ? value_integer(rendering, strtoll(key + 1, NULL, 10))
+                          : value_string(rendering, key, (int64_t)json_object_iter_key_len(member));
 }

@@ -1,5 +1,8 @@
 #include "engine/text/parquet/column.h"
 
+#include <string.h>
+
+#include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/text/parquet/thrift.h"
 
@@ -17,7 +20,8 @@ enum {
 enum { DATA_COUNT = 1, DATA_ENCODING, DATA_DEFINITION_ENCODING, DATA_REPETITION_ENCODING };
 enum { DATA_2_ENCODING = 4, DATA_2_DEFINITION_SIZE, DATA_2_REPETITION_SIZE, DATA_2_COMPRESSED };
 enum { KIND_DATA = 0, KIND_DICTIONARY = 2, KIND_DATA_2 = 3 };
-enum { PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
+enum { PLAIN, PLAIN_DICTIONARY = 2, RLE, DELTA = 5, DELTA_LENGTH, DELTA_PREFIX, RLE_DICTIONARY };
+enum { BYTE_STREAM_SPLIT = 9 };
 
 struct page {
     int64_t kind, first, size, stored_size, count;
@@ -26,39 +30,6 @@ struct page {
         repetition_size; /* version 2 keeps its levels uncompressed, in front */
     bool compressed;
 };
-
-/* ---- Runs ---- */
-
-static void start_runs(struct runs *runs, int width)
-{
-    runs->width = width;
-    runs->left = 0;
-}
-
-/* A run starts with its length, above a bit that says whether it packs groups of eight. */
-static uint64_t next_of_runs(struct runs *runs)
-{
-    if (runs->left == 0) {
-        uint64_t header = byte_stream_varint(&runs->stream);
-        runs->packed = header & 1;
-        runs->left = (header >> 1) * (runs->packed ? 8 : 1);
-        runs->bits = runs->packed ? 0 : byte_stream_number(&runs->stream, (runs->width + 7) / 8);
-        runs->bit_count = 0;
-        if (runs->left == 0) {
-            input_damaged(runs->stream.input, "a run of values is empty");
-            return 0;
-        }
-    }
-    runs->left--;
-    if (!runs->packed)
-        return runs->bits;
-    for (; runs->bit_count < runs->width; runs->bit_count += 8)
-        runs->bits |= byte_stream_number(&runs->stream, 1) << runs->bit_count;
-    uint64_t number = runs->bits & ((UINT64_C(1) << runs->width) - 1);
-    runs->bits >>= runs->width;
-    runs->bit_count -= runs->width;
-    return number;
-}
 
 /* ---- Pages ---- */
 
@@ -111,29 +82,29 @@ static struct page read_page_header(struct column *column)
 
 static enum codec codec_of(struct column *column)
 {
-    static const struct {
-        const char *name;
-        int codec;
-    } codecs[] = {{"", CODEC_NONE}, {"", CODEC_SNAPPY}, {"", CODEC_GZIP}, {"LZO", -1},
-                  {"Brotli", -1},   {"LZ4", -1},        {"", CODEC_ZSTD}, {"LZ4", -1}};
+    static const int codecs[] = {CODEC_NONE,   CODEC_SNAPPY, CODEC_GZIP, -1 /* LZO */,
+                                 CODEC_BROTLI, CODEC_LZ4,    CODEC_ZSTD, CODEC_LZ4};
     int64_t number = column->field->chunk.codec;
-    if (number < COUNT_OF(codecs) && codecs[number].codec >= 0)
-        return (enum codec)codecs[number].codec;
-    input_refuse(column->input, "is compressed with %s: write it again with snappy, zstd or gzip",
-                 number < COUNT_OF(codecs) ? codecs[number].name : "an unknown codec");
+    if (number < COUNT_OF(codecs) && codecs[number] >= 0)
+        return (enum codec)codecs[number];
+    input_refuse(column->input, "is compressed with LZO or an unknown codec: " REWRITE);
     return CODEC_NONE;
 }
 
 static void refuse_encoding(struct column *column, int64_t encoding)
 {
-    static const char *const names[] = {[4] = "BIT_PACKED",
-                                        "DELTA_BINARY_PACKED",
-                                        "DELTA_LENGTH_BYTE_ARRAY",
-                                        "DELTA_BYTE_ARRAY",
-                                        [9] = "BYTE_STREAM_SPLIT"};
-    const char *name = encoding < COUNT_OF(names) ? names[encoding] : NULL;
-    input_refuse(column->input, "has '%s' in %s encoding, which is not supported: " REWRITE,
-                 column->field->name, name ? name : "an unknown");
+    input_refuse(column->input, "has '%s' in encoding %lld, which is not supported: " REWRITE,
+                 column->field->name, (long long)encoding);
+}
+
+/* Pays for a buffer that grows from `held` to `size` bytes, and gives whether to go on. */
+static bool afford(struct column *column, int64_t held, int64_t size)
+{
+    *column->room -= max64(size - held, 0);
+    if (*column->room < 0)
+        input_refuse(column->input, "is damaged, or has a page that needs %s of memory: " REWRITE,
+                     quench_format_size(size).text);
+    return input_is_sound(column->input);
 }
 
 /* Bytes of a value; 0 for a string. */
@@ -153,12 +124,65 @@ static void open_levels(struct column *column, struct runs *levels, int highest,
         refuse_encoding(column, encoding);
     if (size < 0)
         size = highest > 0 ? (int64_t)byte_stream_number(page, 4) : 0;
-    *column->room -= max64(size - levels->stream.plain.capacity, 0);
-    if (*column->room < 0)
-        input_refuse(column->input, "is damaged, or has a page with %s of levels: " REWRITE,
-                     quench_format_size(size).text);
-    byte_stream_open_part(&levels->stream, page, input_is_sound(column->input) ? size : 0);
-    start_runs(levels, highest > 0 ? 32 - __builtin_clz((unsigned)highest) : 0);
+    byte_stream_open_part(&levels->stream, page,
+                          afford(column, levels->stream.plain.capacity, size) ? size : 0);
+    runs_start(levels, highest > 0 ? 32 - __builtin_clz((unsigned)highest) : 0);
+}
+
+/* Grows a buffer to `size` bytes. */
+static bool reserve(struct column *column, struct block *block, int64_t size)
+{
+    if (afford(column, block->end, size) && !RESERVE(block->bytes, block->capacity, size + 1))
+        input_lacks_memory(column->input);
+    block->end = max64(block->end, size);
+    return input_is_sound(column->input);
+}
+
+/* The lengths of a page's strings, or of their shared prefixes, all come before their bytes. */
+static void read_lengths(struct column *column, struct block *lengths)
+{
+    deltas_start(&column->deltas, &column->values.stream);
+    int64_t count = column->deltas.left;
+    if (!reserve(column, lengths, 4 * count))
+        return;
+    for (int64_t i = 0; i < count; i++)
+        ((uint32_t *)lengths->bytes)[i] = (uint32_t)deltas_next(&column->deltas);
+    deltas_finish(&column->deltas);
+    column->value_count = min64(column->value_count, count);
+}
+
+/* `size` is that of the decoded values. */
+static void open_values(struct column *column, int64_t size)
+{
+    struct byte_stream *stream = &column->values.stream;
+    int64_t encoding = column->encoding, width = value_width(column->field);
+    bool is_boolean = column->field->type == PHYSICAL_BOOLEAN;
+    column->value_index = column->held = 0;
+    column->value_count = INT64_MAX;
+    if (is_boolean && (encoding == PLAIN || encoding == RLE)) {
+        runs_start(&column->values, 1);
+        byte_stream_take(stream, NULL, encoding == RLE ? 4 : 0); /* their size */
+        if (encoding == PLAIN)                                   /* one run of packed bits */
+            column->values.left = UINT64_MAX;
+    } else if (encoding == RLE_DICTIONARY && !is_boolean) {
+        uint8_t bits = 0;
+        byte_stream_take(stream, &bits, 1); /* a page of nulls may lack it */
+        if (bits > 32)
+            input_damaged(column->input, "a dictionary's indices are too wide");
+        runs_start(&column->values, (int)min64(bits, 32));
+    } else if (encoding == DELTA && width && !is_boolean) {
+        deltas_start(&column->deltas, stream);
+    } else if ((encoding == DELTA_LENGTH || encoding == DELTA_PREFIX) && !width) {
+        if (encoding == DELTA_PREFIX)
+            read_lengths(column, &column->prefixes);
+        read_lengths(column, &column->lengths);
+    } else if (encoding == BYTE_STREAM_SPLIT && width && !is_boolean && size >= 0) {
+        column->value_count = size / width;
+        if (reserve(column, &column->string, size))
+            byte_stream_read(stream, column->string.bytes, size);
+    } else if (encoding != PLAIN) {
+        refuse_encoding(column, encoding);
+    }
 }
 
 static void open_data(struct column *column, const struct page *page)
@@ -178,15 +202,8 @@ static void open_data(struct column *column, const struct page *page)
         byte_stream_open(stream, column->input, page->first + levels, page->stored_size - levels,
                          codec);
     column->page_entries_left = page->count;
-    column->by_dictionary = page->encoding == PLAIN_DICTIONARY || page->encoding == RLE_DICTIONARY;
-    if (!column->by_dictionary && page->encoding != PLAIN)
-        refuse_encoding(column, page->encoding);
-    uint8_t width = 0;
-    if (column->by_dictionary)
-        byte_stream_take(stream, &width, 1); /* a page of nulls may lack it */
-    if (width > 32)
-        input_damaged(column->input, "a dictionary's indices are too wide");
-    start_runs(&column->values, (int)min64(width, 32));
+    column->encoding = page->encoding == PLAIN_DICTIONARY ? RLE_DICTIONARY : page->encoding;
+    open_values(column, page->size - (second ? levels : byte_stream_position(stream)));
 }
 
 static void next_page(struct column *column)
@@ -211,7 +228,7 @@ static void next_page(struct column *column)
 
 static int next_level(struct runs *levels, int highest)
 {
-    uint64_t level = highest > 0 ? next_of_runs(levels) : 0;
+    uint64_t level = highest > 0 ? runs_next(levels) : 0;
     if (level > (uint64_t)highest)
         input_damaged(levels->stream.input, "a level is out of range");
     return (int)level;
@@ -252,22 +269,36 @@ void column_close(struct column *column)
     byte_stream_close(&column->definitions.stream);
     byte_stream_close(&column->values.stream);
     dictionary_free(&column->dictionary);
+    free(column->prefixes.bytes);
+    free(column->lengths.bytes);
+    free(column->string.bytes);
 }
+
+/* ---- Values ---- */
 
 void column_bytes(struct column *column, void *bytes, int64_t count)
 {
-    if (!column->by_dictionary)
-        byte_stream_read(&column->values.stream, bytes, count);
-    else if (bytes)
-        dictionary_read(&column->dictionary, column->place, bytes, count);
+    int64_t place = column->place;
     column->place += count;
+    if (column->encoding == RLE_DICTIONARY) {
+        if (bytes)
+            dictionary_read(&column->dictionary, place, bytes, count);
+        return;
+    }
+    int64_t held = column->encoding == DELTA_PREFIX ? min64(column->held - place, count) : 0;
+    if (held > 0 && bytes)
+        memcpy(bytes, column->string.bytes + place, (size_t)held);
+    held = max64(held, 0);
+    byte_stream_read(&column->values.stream, bytes ? (uint8_t *)bytes + held : NULL, count - held);
 }
 
-static void start_value(struct column *column, void *bytes, int count)
+/* Steps to a value of a page that was read ahead, and gives whether it is there. */
+static bool next_index(struct column *column, int64_t *index)
 {
-    if (column->by_dictionary)
-        column->place = dictionary_find(&column->dictionary, next_of_runs(&column->values));
-    column_bytes(column, bytes, count);
+    *index = column->value_index++;
+    if (*index >= column->value_count)
+        input_damaged(column->input, "a page has too few values");
+    return input_is_sound(column->input);
 }
 
 union value {
@@ -276,25 +307,61 @@ union value {
     uint32_t length;
     float single;
     double real;
+    uint8_t bytes[8];
 };
+
+static union value next_value(struct column *column, int width)
+{
+    union value value = {.wide = 0};
+    int64_t index;
+    if (column->encoding == DELTA) {
+        value.wide = (int64_t)deltas_next(&column->deltas);
+    } else if (column->encoding == BYTE_STREAM_SPLIT) { /* all first bytes, then all second ones */
+        for (int i = next_index(column, &index) ? 0 : width; i < width; i++)
+            value.bytes[i] = column->string.bytes[i * column->value_count + index];
+    } else {
+        if (column->encoding == RLE_DICTIONARY)
+            column->place = dictionary_find(&column->dictionary, runs_next(&column->values));
+        column_bytes(column, &value, width);
+    }
+    return value;
+}
 
 int64_t column_integer(struct column *column)
 {
-    union value value = {.wide = 0};
-    start_value(column, &value, value_width(column->field));
+    if (column->field->type == PHYSICAL_BOOLEAN)
+        return (int64_t)runs_next(&column->values);
+    union value value = next_value(column, value_width(column->field));
     return column->field->type == PHYSICAL_INT32 ? value.narrow : value.wide;
 }
 
 double column_real(struct column *column)
 {
-    union value value = {.wide = 0};
-    start_value(column, &value, value_width(column->field));
+    union value value = next_value(column, value_width(column->field));
     return column->field->type == PHYSICAL_FLOAT ? value.single : value.real;
 }
 
 int64_t column_string_length(struct column *column)
 {
-    union value value = {.wide = 0};
-    start_value(column, &value, sizeof value.length);
-    return value.length;
+    int64_t index;
+    if (column->encoding != DELTA_LENGTH && column->encoding != DELTA_PREFIX)
+        return next_value(column, sizeof(uint32_t)).length;
+    if (!next_index(column, &index))
+        return 0;
+    int64_t length = ((uint32_t *)column->lengths.bytes)[index];
+    if (column->encoding == DELTA_LENGTH)
+        return length;
+    /* Only as much of a string is held as it shares with the one before or after it. */
+    const uint32_t *prefixes = (uint32_t *)column->prefixes.bytes;
+    int64_t prefix = prefixes[index],
+            next = index + 1 < column->value_count ? prefixes[index + 1] : 0;
+    int64_t held = max64(prefix, next);
+    if ((index == 0 && prefix > 0) || next > prefix + length)
+        input_damaged(column->input, "a prefix is longer than its string");
+    if (!reserve(column, &column->string, held))
+        return 0;
+    byte_stream_read(&column->values.stream, column->string.bytes + prefix, held - prefix);
+    column->held = held;
+    column->place = 0;
+    return prefix + length;
 }

@@ -8,14 +8,7 @@
 
 #include "engine/text/parquet/dictionary.h"
 #include "engine/text/parquet/footer.h"
-
-/* Small numbers, in runs that either repeat one or pack several. */
-struct runs {
-    struct byte_stream stream;
-    int width, bit_count;
-    uint64_t left, bits;
-    bool packed;
-};
+#include "engine/text/parquet/integers.h"
 
 /* {0} is closed. Failures are the input's, and after one all reads give zeros. */
 struct column {
@@ -28,11 +21,16 @@ struct column {
     int64_t next_page, entries_left, page_entries_left;
     struct runs repetitions, definitions, values;
     struct dictionary dictionary;
-    bool by_dictionary;
-    int64_t place; /* of the present value, in the dictionary */
+    int64_t encoding; /* of the page's values */
+    struct deltas deltas;
+    struct block prefixes, lengths; /* uint32_t, of the page's strings */
+    struct block string; /* the first `held` bytes of the present one; or a page of split numbers */
+    int64_t held, value_index, value_count;
+    int64_t place; /* in the dictionary, or in the present string */
 };
 
-/* Stands at the first entry of field->chunk. Dictionaries and levels are paid for from *room. */
+/* Stands at the first entry of field->chunk. Dictionaries, levels and lengths are paid for from
+ * *room. */
 void column_open(struct column *column, struct input *input, const struct schema_field *field,
                  int64_t *room);
 void column_close(struct column *column);

@@ -20,7 +20,7 @@ enum {
 };
 enum { OPTIONAL = 1, REPEATED = 2 };
 enum { CONVERTED_TEXT = 0, CONVERTED_LIST = 3, CONVERTED_ENUM = 4, CONVERTED_JSON = 19 };
-enum { LOGICAL_TEXT = 1, LOGICAL_LIST = 3, LOGICAL_JSON = 12 };
+enum { LOGICAL_TEXT = 1, LOGICAL_LIST = 3, LOGICAL_NULL = 11, LOGICAL_JSON = 12 };
 enum { GROUP_COLUMNS = 1, GROUP_ROWS = 3, COLUMN_DESCRIPTION = 3 };
 enum { CHUNK_CODEC = 4, CHUNK_VALUES, CHUNK_SIZE = 7, CHUNK_DATA = 9, CHUNK_DICTIONARY = 11 };
 
@@ -48,6 +48,7 @@ static void read_field(struct byte_stream *stream, struct schema_field *field)
         } else if (at.id == FIELD_LOGICAL) {
             for (struct thrift kind = thrift_struct(&at); thrift_next(&kind);) {
                 field->is_text |= kind.id == LOGICAL_TEXT || kind.id == LOGICAL_JSON;
+                field->is_null |= kind.id == LOGICAL_NULL;
                 field->is_wrapper |= kind.id == LOGICAL_LIST;
             }
         }

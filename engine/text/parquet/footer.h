@@ -7,6 +7,7 @@
 /* As the file numbers them. */
 enum physical_type {
     PHYSICAL_GROUP = -1,
+    PHYSICAL_BOOLEAN = 0,
     PHYSICAL_INT32 = 1,
     PHYSICAL_INT64 = 2,
     PHYSICAL_FLOAT = 4,
@@ -24,8 +25,8 @@ struct schema_field {
     char name[128];
     int64_t type, child_count;
     bool optional, repeated;
-    bool is_text;
-    bool is_wrapper; /* a level of a list's layout, which stands for its only child */
+    bool is_text, is_null; /* a column of nulls alone has a type of its own */
+    bool is_wrapper;       /* a level of a list's layout, which stands for its only child */
     int end;
     /* How many fields on the path to here are not required, and how many are repeated. */
     int definition, repetition;

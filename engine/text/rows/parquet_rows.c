@@ -1,32 +1,30 @@
 /* Rows put together again from the leaves of a Parquet file. */
-#include <ctype.h>
 #include <math.h>
-#include <string.h>
-#include <utf8proc.h>
 
-#include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/text/parquet/column.h"
 #include "engine/text/rows/rows.h"
-#include "engine/text/scanner.h"
 
-enum { MOST_LEAVES = 32, TEXT_PART = 1 << 16 };
+enum {
+    MOST_LEAVES = 64,
+    GROUP_BYTES = 4 << 20, /* for the dictionaries and levels of one row group */
+    CODEC_BYTES = 10 << 20,
+};
 
 struct parquet_rows {
     struct rows *rows;
     struct footer footer;
-    int chosen;              /* the field */
-    int leaves[MOST_LEAVES]; /* the fields that are read, in order */
+    int leaves[MOST_LEAVES];       /* the fields that are read, in order */
+    const char *keys[MOST_LEAVES]; /* of the table's column that each is in */
     struct column columns[MOST_LEAVES];
     int leaf_count;
-    int64_t rows_left, group_room, row_room;
-    char *text;
-    int64_t text_capacity;
+    int64_t rows_left, group_room;
 };
 
 static bool is_integer(const struct schema_field *field)
 {
-    return field->type == PHYSICAL_INT32 || field->type == PHYSICAL_INT64;
+    return field->type == PHYSICAL_INT32 || field->type == PHYSICAL_INT64 ||
+           field->type == PHYSICAL_BOOLEAN;
 }
 
 static bool is_real(const struct schema_field *field)
@@ -41,130 +39,92 @@ static enum cell cell_of(const struct schema_field *field)
     while (field->is_wrapper)
         field++;
     if (field->repetition == 0)
-        return field->type == PHYSICAL_BYTES ? CELL_STRING : CELL_OTHER;
+        return field->type == PHYSICAL_BYTES ? CELL_STRING
+               : field->is_null              ? CELL_EMPTY
+                                             : CELL_OTHER;
     if (field->repetition > 1)
         return CELL_OTHER;
     /* Messages of several shapes are stored as JSON text. */
     bool objects = field->type == PHYSICAL_GROUP || field->type == PHYSICAL_BYTES;
-    return objects ? CELL_OBJECTS : is_integer(field) ? CELL_NUMBERS : CELL_OTHER;
+    return objects ? CELL_OBJECTS : is_integer(field) || is_real(field) ? CELL_NUMBERS : CELL_OTHER;
 }
 
-/* Inside a message, what is neither text nor a number (an image, a flag) is left out. */
-static void choose_leaves(struct parquet_rows *state, int top)
+/* Inside a message, what is neither text nor a number, such as an image, is left out. */
+static void choose_leaves(struct parquet_rows *state, int top, const char *key)
 {
     const struct schema_field *fields = state->footer.fields;
+    for (int i = 0; i < state->leaf_count; i++)
+        if (state->keys[i] == key) /* a name that differs only in letter case */
+            return;
+    rows_check_type(state->rows, fields[top].name, key, cell_of(&fields[top]));
     for (int i = top; i < fields[top].end; i++) {
         bool text = fields[i].type == PHYSICAL_BYTES && (fields[i].is_text || i == top);
         if (!text && !is_integer(&fields[i]) && !is_real(&fields[i]))
             continue;
-        if (state->leaf_count < MOST_LEAVES)
-            state->leaves[state->leaf_count++] = i;
-        else
+        if (state->leaf_count == MOST_LEAVES) {
             input_refuse(state->rows->input, "has chats of over %d fields: save it as JSONL",
                          MOST_LEAVES);
+            return;
+        }
+        state->keys[state->leaf_count] = key;
+        state->leaves[state->leaf_count++] = i;
     }
 }
 
 static enum quench_status open_rows(struct rows *rows)
 {
     struct parquet_rows *state = rows->state;
+    if (!footer_is_parquet(rows->input))
+        return QUENCH_OK;
     state->rows = rows;
-    rows->unit = "row";
     footer_open(&state->footer, rows->input);
     TRY(rows->input->status);
-    struct schema_field *fields = state->footer.fields;
+    const struct schema_field *fields = state->footer.fields;
     for (int i = 1; i < fields->end; i = fields[i].end)
-        if (columns_offer(&rows->columns, fields[i].name, cell_of(&fields[i])))
-            state->chosen = i;
+        columns_offer(&rows->columns, fields[i].name, cell_of(&fields[i]));
+    columns_choose(&rows->columns);
     TRY(columns_check(&rows->columns, rows->input));
-    enum document_kind kind = rows->columns.kind;
-    enum cell cell = cell_of(&fields[state->chosen]);
-    if (kind == DOCUMENT_IDS
-            ? cell != CELL_NUMBERS
-            : cell != CELL_STRING && (kind != DOCUMENT_CHAT || cell != CELL_OBJECTS))
-        input_refuse(rows->input, "has no %s in '%s': give --text-column another of %s",
-                     kind == DOCUMENT_IDS    ? "lists of integers"
-                     : kind == DOCUMENT_CHAT ? "lists of messages"
-                                             : "strings",
-                     rows->columns.name, rows->columns.seen);
-    for (int i = 1; i < fields->end; i = fields[i].end) {
-        if (i == state->chosen || (kind == DOCUMENT_CHAT && columns_is_companion(fields[i].name)))
-            choose_leaves(state, i);
-        for (char *at = fields[i].name; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
-    }
+    for (int i = 1; i < fields->end; i = fields[i].end)
+        if (columns_key(&rows->columns, fields[i].name))
+            choose_leaves(state, i, columns_key(&rows->columns, fields[i].name));
     if (state->leaf_count == 0)
         input_refuse(rows->input, "has no text in '%s': give --text-column another",
                      rows->columns.name);
-    return rows->input->status;
+    return QUENCH_OK;
 }
 
-/* ---- Strings ---- */
+/* ---- Text and ids ---- */
 
-/* The length of the whole, valid characters that start the text. */
-static int64_t valid_length(const char *text, int64_t length)
+static void read_bytes(void *column, void *bytes, int64_t count)
 {
-    int64_t at = 0;
-    for (int32_t code; at < length;) {
-        int64_t size =
-            text[at] & 0x80 ? utf8proc_iterate((const uint8_t *)text + at, length - at, &code) : 1;
-        if (size <= 0)
-            break;
-        at += size;
-    }
-    return at;
+    column_bytes(column, bytes, count);
 }
 
-static void refuse_bytes(struct parquet_rows *state, const struct column *column)
+static struct stored_string next_string(struct column *column)
 {
-    input_refuse(state->rows->input,
-                 "has bytes that are not UTF-8 in '%s' of row %lld: mend or drop that row",
-                 column->field->name, (long long)state->rows->place);
+    return (struct stored_string){column->field->name, column_string_length(column), read_bytes,
+                                  column};
 }
 
-static bool reserve_text(struct parquet_rows *state, int64_t count)
+static enum quench_status read_text(struct rows *rows, struct column *column)
 {
-    if (!RESERVE(state->text, state->text_capacity, count + 1))
-        input_lacks_memory(state->rows->input);
-    return input_is_sound(state->rows->input);
-}
-
-static enum quench_status read_text(struct parquet_rows *state, const struct row_sink *sink)
-{
-    struct column *column = state->columns;
-    bool present = column->definition == column->field->definition;
-    int64_t left = present ? column_string_length(column) : 0, held = 0;
-    while (left > 0 && !*sink->enough && reserve_text(state, TEXT_PART)) {
-        int64_t count = min64(left, TEXT_PART - held);
-        column_bytes(column, state->text + held, count);
-        left -= count;
-        int64_t whole = valid_length(state->text, held + count);
-        held += count - whole;
-        if (held > (left > 0 ? 3 : 0))
-            refuse_bytes(state, column);
-        TRY(state->rows->input->status);
-        TRY(sink->text(sink->context, state->text, whole, left == 0));
-        memmove(state->text, state->text + whole, (size_t)held);
-    }
-    if (!*sink->enough)
+    if (column->definition == column->field->definition)
+        TRY(rows_text(rows, next_string(column)));
+    if (!*rows->sink->enough)
         column_advance(column);
     return QUENCH_OK;
 }
 
-/* ---- Ids ---- */
-
-static enum quench_status read_ids(struct parquet_rows *state, const struct row_sink *sink)
+static enum quench_status read_numbers(struct rows *rows, struct column *column, const char *key)
 {
-    struct column *column = state->columns;
     const struct schema_field *field = column->field;
     do {
-        if (column->definition == field->definition) {
-            int64_t id = column_integer(column);
-            TRY(state->rows->input->status);
-            TRY(sink->id(sink->context, id));
-        } else if (field->optional && column->definition == field->definition - 1) {
-            return rows_fail(state->rows, "null is not a token id: ids are whole numbers from 0");
-        }
+        if (column->definition == field->definition)
+            TRY(rows_number(rows, key,
+                            is_real(field) ? column_real(column) : (double)column_integer(column)));
+        else if (field->repetition && field->optional &&
+                 column->definition == field->definition - 1)
+            TRY(rows_number(rows, key, NAN));
         column_advance(column);
     } while (column->repetition > 0);
     return QUENCH_OK;
@@ -172,35 +132,16 @@ static enum quench_status read_ids(struct parquet_rows *state, const struct row_
 
 /* ---- Chats ---- Each function gives NULL for null, and for anything once the room is used up. */
 
-static bool afford(struct parquet_rows *state, int64_t bytes)
+static json_t *read_leaf(struct rows *rows, struct column *column)
 {
-    state->row_room = max64(state->row_room - TREE_VALUE_BYTES - bytes, -1);
-    return state->row_room >= 0 && input_is_sound(state->rows->input);
-}
-
-static json_t *checked(struct parquet_rows *state, json_t *value)
-{
-    if (!value)
-        input_lacks_memory(state->rows->input);
-    return value;
-}
-
-static json_t *read_leaf(struct parquet_rows *state, struct column *column)
-{
-    if (is_integer(column->field)) {
-        int64_t integer = column_integer(column);
-        return afford(state, 0) ? checked(state, json_integer(integer)) : NULL;
-    }
-    if (is_real(column->field)) {
-        double real = column_real(column);
-        return afford(state, 0) && isfinite(real) ? checked(state, json_real(real)) : NULL;
-    }
-    int64_t length = column_string_length(column);
-    bool kept = afford(state, length) && reserve_text(state, length);
-    column_bytes(column, kept ? state->text : NULL, length);
-    if (kept && valid_length(state->text, length) < length)
-        refuse_bytes(state, column);
-    return kept ? checked(state, json_stringn_nocheck(state->text, (size_t)length)) : NULL;
+    if (column->field->type == PHYSICAL_BOOLEAN)
+        return json_boolean(column_integer(column));
+    if (is_integer(column->field))
+        return rows_value(rows, json_integer(column_integer(column)));
+    if (!is_real(column->field))
+        return rows_string(rows, next_string(column));
+    double real = column_real(column);
+    return isfinite(real) ? rows_value(rows, json_real(real)) : NULL;
 }
 
 /* The first column that is read under a field, or NULL. Its levels tell the field's shape. */
@@ -219,13 +160,13 @@ static json_t *read_group(struct parquet_rows *state, int index)
     const struct schema_field *fields = state->footer.fields;
     if (fields[index].is_wrapper)
         return read_field(state, index + 1);
-    json_t *object = afford(state, TREE_OBJECT_BYTES) ? checked(state, json_object()) : NULL;
+    json_t *object = rows_value(state->rows, json_object());
     for (int i = index + 1; i < fields[index].end; i = fields[i].end) {
         json_t *value = read_field(state, i);
-        if (!value || !afford(state, (int64_t)strlen(fields[i].name)))
-            json_decref(value);
-        else if (json_object_set_new_nocheck(object, fields[i].name, value))
-            input_lacks_memory(state->rows->input);
+        bool is_column = value && index == 0;
+        rows_put(state->rows, object,
+                 is_column ? state->keys[guide_of(state, i) - state->columns] : fields[i].name,
+                 value);
     }
     return object;
 }
@@ -235,7 +176,7 @@ static json_t *read_value(struct parquet_rows *state, int index, struct column *
 {
     if (state->footer.fields[index].type == PHYSICAL_GROUP)
         return read_group(state, index);
-    json_t *value = read_leaf(state, guide);
+    json_t *value = read_leaf(state->rows, guide);
     column_advance(guide);
     return value;
 }
@@ -254,26 +195,11 @@ static json_t *read_field(struct parquet_rows *state, int index)
     }
     if (!field->repeated)
         return read_value(state, index, guide);
-    json_t *list = afford(state, TREE_OBJECT_BYTES) ? checked(state, json_array()) : NULL;
-    do {
-        json_t *item = read_value(state, index, guide);
-        if (!item || !afford(state, 0))
-            json_decref(item);
-        else if (json_array_append_new(list, item))
-            input_lacks_memory(state->rows->input);
-    } while (guide->repetition == field->repetition);
+    json_t *list = rows_value(state->rows, json_array());
+    do
+        rows_put(state->rows, list, NULL, read_value(state, index, guide));
+    while (guide->repetition == field->repetition);
     return list;
-}
-
-static enum quench_status read_chat(struct parquet_rows *state, const struct row_sink *sink)
-{
-    state->row_room = sink->room;
-    json_t *row = read_group(state, 0);
-    enum quench_status status = state->rows->input->status;
-    if (status == QUENCH_OK)
-        status = sink->chat(sink->context, state->row_room < 0 ? NULL : row);
-    json_decref(row);
-    return status;
 }
 
 /* ---- Rows ---- */
@@ -288,13 +214,13 @@ static void next_group(struct parquet_rows *state)
 {
     close_columns(state);
     state->rows_left = footer_next_group(&state->footer);
-    state->group_room = PARQUET_GROUP_BYTES;
+    state->group_room = GROUP_BYTES;
     for (int i = 0; i < state->leaf_count; i++)
         column_open(&state->columns[i], state->rows->input, &state->footer.fields[state->leaves[i]],
                     &state->group_room);
 }
 
-static enum quench_status next_row(struct rows *rows, const struct row_sink *sink, bool *more)
+static enum quench_status next_row(struct rows *rows, bool *more)
 {
     struct parquet_rows *state = rows->state;
     const struct footer *footer = &state->footer;
@@ -310,9 +236,13 @@ static enum quench_status next_row(struct rows *rows, const struct row_sink *sin
     state->rows_left--;
     rows->place++;
     rows->done = state->columns->values.stream.next;
-    return rows->columns.kind == DOCUMENT_TEXT  ? read_text(state, sink)
-           : rows->columns.kind == DOCUMENT_IDS ? read_ids(state, sink)
-                                                : read_chat(state, sink);
+    if (rows->columns.kind == DOCUMENT_CHAT)
+        return rows_chat(rows, read_group(state, 0));
+    if (rows->columns.kind == DOCUMENT_TEXT)
+        return read_text(rows, state->columns);
+    for (int i = 0; i < state->leaf_count; i++)
+        TRY(read_numbers(rows, &state->columns[i], state->keys[i]));
+    return QUENCH_OK;
 }
 
 static void close_rows(void *context)
@@ -320,8 +250,7 @@ static void close_rows(void *context)
     struct parquet_rows *state = context;
     close_columns(state);
     footer_close(&state->footer);
-    free(state->text);
 }
 
-const struct row_format PARQUET_ROWS = {sizeof(struct parquet_rows), open_rows, next_row,
-                                        close_rows};
+const struct row_format PARQUET_ROWS = {sizeof(struct parquet_rows), GROUP_BYTES + CODEC_BYTES,
+                                        open_rows, next_row, close_rows};

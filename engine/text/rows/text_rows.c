@@ -1,7 +1,7 @@
 /* Plain text, JSONL and JSON arrays. The first row decides which, and names the column. */
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
@@ -10,21 +10,20 @@
 
 #define ADVICE "each line must be a row like {\"text\": \"...\"} or {\"messages\": [...]}"
 
-enum { TEXT_PART = 1 << 16 };
+enum { LONGEST_MESSAGE = 200 };
 
 struct text_rows {
     struct rows *rows;
     struct scanner scanner;
     struct builder text;
     bool in_array;
-    bool bare; /* the array's items are the documents themselves */
+    bool bare; /* the items are the documents themselves */
     int64_t index;
 
     /* The row being read: */
-    const struct row_sink *sink;
+    const char *key;        /* of the present member */
     bool has_column, found; /* found: and it is not null */
     json_t *chat;
-    int64_t room;
     struct columns others;
 };
 
@@ -58,48 +57,45 @@ static enum quench_status offer_member(struct scanner *scanner, void *columns)
     return scanner_skip(scanner);
 }
 
-/* Also before .gz and the like. */
-static bool has_extension(const char *path, const char *extension)
+static bool is_named_json(const struct rows *rows)
 {
-    const char *at = strcasestr(path_name(path), extension);
-    return at && (!at[strlen(extension)] || at[strlen(extension)] == '.');
+    return rows_are_named(rows, ".jsonl") || rows_are_named(rows, ".json") ||
+           rows_are_named(rows, ".ndjson");
 }
 
-static bool is_named_json(const char *path)
-{
-    return has_extension(path, ".jsonl") || has_extension(path, ".json") ||
-           has_extension(path, ".ndjson");
-}
-
-/* Rows below a comment or a code fence, or a table, would otherwise pass for plain text. */
+/* Rows below a comment or a code fence, or a server's answer, would otherwise pass for prose. */
 static enum quench_status check_plain(struct text_rows *state)
 {
     struct scanner *scanner = &state->scanner;
-    const char *name = scanner->input->name;
-    if (state->rows->columns.wanted && (has_extension(name, ".csv") || has_extension(name, ".tsv")))
-        input_refuse(scanner->input,
-                     "is not a table that quench reads: save it as JSONL or Parquet");
-    if (!is_named_json(name))
-        return scanner->input->status;
+    const struct rows *rows = state->rows;
+    if (rows_are_named(rows, ".parquet") || rows_are_named(rows, ".arrow"))
+        input_refuse(scanner->input, "is plain text, and not what its name says: fetch it again");
     struct place start = scanner->at;
     struct builder *text = &state->text;
     TRY(scanner_text(scanner, text, 4 * KIB));
-    bool rows = text->text && (memmem(text->text, (size_t)text->length, "\n{\"", 3) ||
-                               memmem(text->text, (size_t)text->length, "\n[\n", 3) ||
-                               memmem(text->text, (size_t)text->length, "\n[{", 3));
+    size_t length = (size_t)text->length;
     text->length = 0;
     scanner->at = start;
-    return rows ? scanner_fail(scanner, "remove what comes before the first row") : QUENCH_OK;
+    if (memmem(text->text, length, "'}\n{'", 5) || (length > 2 && !memcmp(text->text, "[{'", 3)))
+        return scanner_fail(scanner, "the rows are Python's, not JSON: write them with json.dumps");
+    if (!is_named_json(rows))
+        return QUENCH_OK;
+    if (memmem(text->text, length, "\n{\"", 3) || memmem(text->text, length, "\n[\n", 3) ||
+        memmem(text->text, length, "\n[{", 3))
+        return scanner_fail(scanner, "remove what comes before the first row");
+    return length < LONGEST_MESSAGE
+               ? scanner_fail(scanner, "this is no JSON, and may be a failed download; " ADVICE)
+               : QUENCH_OK;
 }
 
-/* An array of strings, of lists of ids, or of lists of messages. */
+/* An array of strings, of lists of ids or of lists of messages; or a string on each line. */
 static enum quench_status find_bare_rows(struct text_rows *state)
 {
     struct scanner *scanner = &state->scanner;
     enum cell cell = cell_ahead(scanner);
     TRY(scanner_skip(scanner));
     int after = scanner_look(scanner);
-    state->bare = cell != CELL_OTHER && (after == ',' || after == ']');
+    state->bare = cell != CELL_OTHER && (after == ',' || after == ']' || !state->in_array);
     if (after == ']') {
         scanner->at.offset++;
         state->bare &= scanner_look(scanner) == SCANNER_END;
@@ -114,7 +110,7 @@ static enum quench_status find_bare_rows(struct text_rows *state)
     return QUENCH_OK;
 }
 
-/* A file that merely starts with a bracket is text, unless it is named as JSON. */
+/* A file that merely starts with a bracket is text, unless a member's name or its own says JSON. */
 static enum quench_status open_rows(struct rows *rows)
 {
     struct text_rows *state = rows->state;
@@ -129,18 +125,18 @@ static enum quench_status open_rows(struct rows *rows)
     state->in_array = scanner_look(scanner) == '[';
     scanner->at.offset += state->in_array;
     int first = scanner_look(scanner);
-    int64_t line = scanner->at.line;
+    bool named = is_named_json(rows);
     enum quench_status status = QUENCH_OK;
     if (first == '{')
         status = scanner_each(scanner, '{', offer_member, &rows->columns);
-    else if (state->in_array && (first == '"' || first == '['))
+    else if ((first == '"' && (state->in_array || named)) || (first == '[' && state->in_array))
         status = find_bare_rows(state);
-    bool one_line = scanner->at.line == line, named = is_named_json(input->name);
+    columns_choose(&rows->columns);
     scanner->at = start;
     TRY(input->status);
-    if (rows->columns.merit > 0 || status == QUENCH_FAILED || (status != QUENCH_OK && named))
+    if (status == QUENCH_FAILED || (status != QUENCH_OK && (named || *rows->columns.seen)))
         return status;
-    if (status == QUENCH_OK && first == '{' && (one_line || named || state->in_array))
+    if (status == QUENCH_OK && (first == '{' || state->bare))
         return columns_check(&rows->columns, input);
     if (state->in_array && named)
         return scanner_fail(scanner, "the array has no rows; " ADVICE);
@@ -158,7 +154,7 @@ static void note_progress(struct text_rows *state)
 static enum quench_status read_text(struct text_rows *state, bool plain)
 {
     struct builder *text = &state->text;
-    const struct row_sink *sink = state->sink;
+    const struct row_sink *sink = state->rows->sink;
     for (bool last = false; !last && !*sink->enough; text->length = 0) {
         TRY(plain ? scanner_text(&state->scanner, text, TEXT_PART)
                   : scanner_string_part(&state->scanner, text, TEXT_PART, &last));
@@ -169,39 +165,41 @@ static enum quench_status read_text(struct text_rows *state, bool plain)
     return *sink->enough ? QUENCH_STOPPED : QUENCH_OK;
 }
 
-static enum quench_status read_id(struct scanner *scanner, void *context)
+static enum quench_status read_number(struct scanner *scanner, void *context)
 {
     struct text_rows *state = context;
-    int32_t id = 0;
-    TRY(scanner_id(scanner, &id));
-    return state->sink->id(state->sink->context, id);
+    json_t *item;
+    TRY(scanner_tree(scanner, &item));
+    bool sound = json_is_number(item) || json_is_null(item) ||
+                 (json_is_boolean(item) && state->key == MASK_COLUMN);
+    double number = json_is_null(item) ? NAN : json_number_value(item) + json_is_true(item);
+    json_decref(item);
+    return sound ? rows_number(state->rows, state->key, number)
+                 : scanner_fail(scanner, "%s must be a flat list of numbers", state->key);
 }
 
-static enum quench_status keep_for_chat(struct text_rows *state, const char *name)
-{
-    char key[sizeof state->others.name];
-    for (size_t i = 0; (key[i] = (char)tolower((unsigned char)name[i])); i++)
-        continue;
-    json_t *value;
-    TRY(scanner_tree_within(&state->scanner, &state->room, &value));
-    return value && json_object_set_new_nocheck(state->chat, key, value)
-               ? FAIL_MEMORY(state->scanner.error)
-               : QUENCH_OK;
-}
-
-static enum quench_status read_cell(struct text_rows *state)
+static enum quench_status read_cell(struct text_rows *state, const char *key)
 {
     struct scanner *scanner = &state->scanner;
     const struct columns *columns = &state->rows->columns;
     int first = scanner_look(scanner);
-    if (columns->kind == DOCUMENT_CHAT)
-        return keep_for_chat(state, columns->name);
-    if (first == 'n' || first == 'N') /* as data frames write an empty cell */
-        return scanner_skip(scanner);
+    bool main = key != MASK_COLUMN && (columns->kind != DOCUMENT_CHAT || columns->in_parts ||
+                                       key == *COLUMN_NAMES[COLUMN_MESSAGES]);
+    state->key = key;
+    state->has_column |= main;
+    if (first == 'n' || first == 'N' || (main && state->found && !state->chat))
+        return scanner_skip(scanner); /* data frames write an empty cell as null or NaN */
+    state->found |= main;
+    if (state->chat) {
+        json_t *value;
+        TRY(scanner_tree_within(scanner, &state->rows->room, &value));
+        rows_put(state->rows, state->chat, key, value);
+        return QUENCH_OK;
+    }
     if (columns->kind == DOCUMENT_IDS)
-        return first == '['
-                   ? scanner_each(scanner, '[', read_id, state)
-                   : scanner_fail(scanner, "\"%s\" must be a list of numbers", columns->name);
+        return first == '[' ? scanner_each(scanner, '[', read_number, state)
+                            : scanner_fail(scanner, "\"%s\" must be a list of numbers",
+                                           main ? columns->name : key);
     if (first != '"')
         return scanner_fail(scanner, "\"%s\" must be a string", columns->name);
     scanner->at.offset++;
@@ -211,24 +209,16 @@ static enum quench_status read_cell(struct text_rows *state)
 static enum quench_status read_member(struct scanner *scanner, void *context)
 {
     struct text_rows *state = context;
-    const char *key = key_of(scanner);
-    if (!state->found && strcasecmp(key, state->rows->columns.name) == 0) {
-        int first = scanner_look(scanner);
-        TRY(read_cell(state));
-        state->found = first != 'n' && first != 'N';
-        state->has_column = true;
-        return QUENCH_OK;
-    }
-    if (state->chat && columns_is_companion(key))
-        return keep_for_chat(state, key);
-    return state->found ? scanner_skip(scanner) : offer_member(scanner, &state->others);
+    const char *name = key_of(scanner), *key = columns_key(&state->rows->columns, name);
+    if (!state->found)
+        columns_offer(&state->others, name, cell_ahead(scanner));
+    return key ? read_cell(state, key) : scanner_skip(scanner);
 }
 
 static enum quench_status read_object(struct text_rows *state)
 {
     struct rows *rows = state->rows;
     struct scanner *scanner = &state->scanner;
-    state->found = state->has_column = false;
     state->others = (struct columns){.wanted = rows->columns.wanted};
     enum quench_status status = scanner_each(scanner, '{', read_member, state);
     if (status == QUENCH_BAD_INPUT && scanner->at.line > rows->place) {
@@ -238,7 +228,7 @@ static enum quench_status read_object(struct text_rows *state)
     }
     if (status != QUENCH_OK || state->found)
         return status;
-    if (columns_have_contents(&state->others))
+    if (columns_choose(&state->others))
         return rows_fail(rows,
                          "rows of %s and of %s are mixed: put each kind in a file of its own, "
                          "and give them all",
@@ -250,15 +240,17 @@ static enum quench_status read_object(struct text_rows *state)
 
 static enum quench_status read_row(struct text_rows *state)
 {
-    const struct row_sink *sink = state->sink;
-    if (state->rows->columns.kind == DOCUMENT_CHAT && !(state->chat = json_object()))
+    struct rows *rows = state->rows;
+    bool is_chat = rows->columns.kind == DOCUMENT_CHAT;
+    if (is_chat && !(state->chat = json_object()))
         return FAIL_MEMORY(state->scanner.error);
-    state->room = sink->room;
-    enum quench_status status = state->bare ? read_cell(state) : read_object(state);
-    if (status == QUENCH_OK && state->chat)
-        status = sink->chat(sink->context, state->room < 0 ? NULL : state->chat);
+    state->found = state->has_column = false;
+    enum quench_status status =
+        state->bare ? read_cell(state, columns_key(&rows->columns, rows->columns.name))
+                    : read_object(state);
+    if (status == QUENCH_OK && is_chat)
+        return rows_chat(rows, state->chat);
     json_decref(state->chat);
-    state->chat = NULL;
     return status;
 }
 
@@ -271,7 +263,7 @@ static enum quench_status step_to_row(struct text_rows *state, bool *more)
             return scanner_fail(scanner, "there is more after the array of rows; " ADVICE);
     } else {
         /* Files that were joined keep their marks. */
-        while (scanner_look(scanner) != '{' && scanner_has_bytes(scanner, BYTE_ORDER_MARK))
+        while (scanner_look(scanner) != '{' && scanner_has_bytes(scanner, UTF8_MARK))
             scanner->at.offset += 3;
         *more = scanner_look(scanner) != SCANNER_END;
     }
@@ -279,7 +271,7 @@ static enum quench_status step_to_row(struct text_rows *state, bool *more)
     return QUENCH_OK;
 }
 
-static enum quench_status next_row(struct rows *rows, const struct row_sink *sink, bool *more)
+static enum quench_status next_row(struct rows *rows, bool *more)
 {
     struct text_rows *state = rows->state;
     bool plain = rows->columns.kind == DOCUMENT_PLAIN;
@@ -289,12 +281,11 @@ static enum quench_status next_row(struct rows *rows, const struct row_sink *sin
     if (!*more)
         return QUENCH_OK;
     state->index++;
-    state->sink = sink;
     rows->place = state->scanner.at.line;
     enum quench_status status = plain ? read_text(state, true) : read_row(state);
     note_progress(state);
     /* read_text leaves a row that is no longer needed as a stop does. */
-    return status == QUENCH_STOPPED && *sink->enough ? QUENCH_OK : status;
+    return status == QUENCH_STOPPED && *rows->sink->enough ? QUENCH_OK : status;
 }
 
 static void close_rows(void *context)
@@ -304,4 +295,4 @@ static void close_rows(void *context)
     free(state->text.text);
 }
 
-const struct row_format TEXT_ROWS = {sizeof(struct text_rows), open_rows, next_row, close_rows};
+const struct row_format TEXT_ROWS = {sizeof(struct text_rows), 0, open_rows, next_row, close_rows};
