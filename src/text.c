@@ -134,7 +134,7 @@ void text_field(const char *label, const char *format, ...)
     va_start(values, format);
     line_add_list(&value, format, values);
     va_end(values);
-    printf("  %s%-*s%s", style.dim, LABEL_WIDTH, label, style.plain);
+    printf("  %s%-*s%s ", style.dim, LABEL_WIDTH - 1, label, style.plain);
     if (isatty(STDOUT_FILENO))
         text_wrapped(LABEL_WIDTH + 2, SAFE(value.text));
     else

@@ -144,8 +144,9 @@ char *card_finish(struct card *card, bool embedded)
         put_errors(&text, card);
     builder_format(&text,
                    "\n## Checking it\n\n`%s` holds the recipe, and `%s` the checksums that\n"
-                   "`quench verify` checks. Perplexity and KL divergence are not measured "
-                   "here:\n`quench eval` does that.\n",
+                   "`quench verify` checks. This card is sealed with the weights, so it holds no\n"
+                   "later results: `quench eval` measures perplexity and KL divergence, and\n"
+                   "`quench show` lists all that have been measured.\n",
                    names[PAPER_RECIPE], names[PAPER_MANIFEST]);
     free(card->tallies);
     card->tallies = NULL;

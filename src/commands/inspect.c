@@ -88,7 +88,7 @@ static enum quench_status print_model(struct call *call)
     if (!info->has_weights)
         text_field("weights", "not here; these figures come from config.json");
     if (info->no_forward)
-        text_field("no calibration", "%s", info->no_forward);
+        text_field("calibration", "not possible: %s", info->no_forward);
     TRY(print_groups(call));
     return call_switch(call, "tensors")
                ? tensors_print(call, tensor_at, call->model, info->tensor_count)
