@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support import MIB, synthetic
-from support.checkpoint import Checkpoint
+from support.checkpoint import Checkpoint, encode
 
 RTN = ["--method", "rtn", "--threads", 1]
 SEEDS = [seed if seed < 12 else pytest.param(seed, marks=pytest.mark.long) for seed in range(96)]
@@ -72,6 +72,35 @@ def roughen(model, seed):
         stored[name] = values
 
 
+def one_bit_error(weights, scheme):
+    """Each weight goes to the nearer extreme of its group, which can be further off than zero."""
+    size, weights = int(scheme.split("-")[1].removeprefix("g")), weights.astype(np.float64)
+    groups = weights.reshape(size, -1) if "axis0" in scheme else weights.reshape(-1, size).T
+    gaps = np.minimum(groups - groups.min(axis=0), groups.max(axis=0) - groups)
+    return np.sum(gaps**2) / np.sum(groups**2)
+
+
+def assert_errors_are_bounded(report, model):
+    source = Checkpoint(model)
+    for module in report["modules"]:
+        if module["scheme"].startswith("W1A"):
+            expected = one_bit_error(source[f"{module['name']}.weight"], module["scheme"])
+            assert module["error"] == pytest.approx(expected, 0.01)  # rounded scales and zeros
+        else:
+            assert 0 < module["error"] < 1
+
+
+def second_rounding(container, scheme, model):
+    """How far a file's error may be from the run's, which is that of codes times scales."""
+    if container == "qqq" and "g128" in scheme:  # to whole bytes
+        return {"rel": 0.05}
+    if container == "dense" and Checkpoint(model).config["torch_dtype"] == "bfloat16":
+        return {"rel": 0.03, "abs": 2e-6}  # test_integer_codes_are_the_nearest checks each value
+    if container == "dense":
+        return {"rel": 0.003, "abs": 2e-7}
+    return {"rel": 1e-5}
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_is_packed_reads_back_and_was_planned(quench, tmp_path, seed):
     draw = random.Random(seed)
@@ -83,14 +112,21 @@ def test_what_is_packed_reads_back_and_was_planned(quench, tmp_path, seed):
     plan, report = quench.json("plan", model, *options), quench.convert(model, output, *options)
     changes = quench.json("diff", model, output, "--all")["tensors"]
     found = {change["name"]: change["error"] for change in changes}
-    slack = 0.05 if container in ("dense", "qqq") else 0.02  # these round a second time
+    assert_errors_are_bounded(report, model)
     for module in report["modules"]:
-        # One bit leaves only a group's two extremes, which can be further off than zero is.
-        assert 0 < module["error"] < (math.inf if module["scheme"].startswith("W1A") else 1)
-        assert found[f"{module['name']}.weight"] == pytest.approx(module["error"], slack, 1e-5)
+        slack = second_rounding(container, module["scheme"], model)
+        assert found[f"{module['name']}.weight"] == pytest.approx(module["error"], **slack)
     assert quench.json("verify", output)["tensor_count"] == plan["tensor_count"]
     if container not in ("gguf", "mlc"):
         assert Checkpoint(output).data_bytes == plan["output_bytes"]
+
+
+@pytest.mark.parametrize("scheme", ["W1A16-g32-axis0", "W1A16-g8-axis1"])
+def test_one_bit_keeps_each_groups_extremes(quench, tmp_path, scheme):
+    model = synthetic.write(tmp_path / "model", num_hidden_layers=1)
+    roughen(model, 0)
+    report = quench.convert(model, tmp_path / "out", *RTN, "--format", "hqq", "--scheme", scheme)
+    assert_errors_are_bounded(report, model)
 
 
 def unpack(words, bits, count):
@@ -104,6 +140,8 @@ def test_integer_codes_are_the_nearest(quench, tmp_path, seed):
     model, scheme = random_model(tmp_path / "model", draw, 24), integers(draw, (8, 12, 24))
     roughen(model, seed)
     quench.convert(model, tmp_path / "out", *RTN, "--scheme", scheme)
+    quench.convert(model, tmp_path / "dense", *RTN, "--scheme", scheme, "--format", "dense")
+    dense = Checkpoint(tmp_path / "dense")
     source, output, bits = Checkpoint(model), Checkpoint(tmp_path / "out"), int(scheme[1])
     for name in output.quantized:
         weights = source[f"{name}.weight"].astype(np.float64)
@@ -121,6 +159,8 @@ def test_integer_codes_are_the_nearest(quench, tmp_path, seed):
         largest = np.abs(weights).max(axis=-1, keepdims=True)
         assert (gaps <= 0.51 * np.abs(scales) + largest * 2.0**-7).all()
         assert not gaps[weights == 0].any()
+        decoded = encode((codes - zeros) * scales, dense.entries[f"{name}.weight"]["dtype"])
+        assert np.array_equal(dense.stored(f"{name}.weight").ravel(), decoded.ravel())
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
