@@ -10,14 +10,17 @@ from support import BUILD, ROOT, builds
 pytestmark = [pytest.mark.long, pytest.mark.rebuild]
 
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
-# Where threads meet: the pool, the engine thread and its events, signals, the workbench's tasks.
+# Where threads meet: the pool, a team, the engine thread, signals, the workbench's tasks.
 THREADED_TESTS = [
     "cli/test_same_bytes.py::test_any_thread_count",
+    "cli/test_workers.py::test_a_failed_read_anywhere_stops_every_thread[10]",
     "cli/test_resume.py::test_a_signal_stops_resumably",
     "cli/test_commands.py::test_a_detached_run_is_paused_and_cancelled",
     "ui/test_editing.py::test_the_picker_opens_typed_recent_and_cached_models",
-    # The other tests of this file wait for runs that take many minutes under ThreadSanitizer.
+    # Not the tests that wait for all 24 layers, which take minutes under ThreadSanitizer.
     "ui/test_running.py::test_edit_run_compare",
+    "ui/test_running.py::test_a_run_left_going_is_paused_resumed_and_cancelled_later",
+    "ui/test_running.py::test_ctrl_c_pauses_the_run",
     "ui/test_running.py::test_a_hub_model_is_planned_at_once_and_fetched_for_the_run",
 ]
 
@@ -51,7 +54,8 @@ def assert_clean(folder, reports, *command):
     }
     try:
         # Some kernels place mappings more randomly than GCC 12's sanitizers can bear.
-        builds.succeed("setarch", os.uname().machine, "-R", *command, cwd=ROOT / "tests", env=env)
+        fixed = "setarch", os.uname().machine, "-R"
+        return builds.succeed(*fixed, *command, cwd=ROOT / "tests", env=env)
     finally:
         found = [path.read_text()[:3000] for path in reports.glob("report.*")]
         assert not found, f"{len(found)} reports in {reports}:\n" + "\n".join(found[:3])
@@ -73,4 +77,5 @@ def test_the_program_keeps_to_its_memory(addresses, tmp_path, tests):
 
 def test_threads_do_not_race(tmp_path):
     folder = build("thread", ["all", "tests/tools/faults.so"])
-    assert_clean(folder, tmp_path, sys.executable, "run.py", *THREADED_TESTS)
+    printed = assert_clean(folder, tmp_path, sys.executable, "run.py", *THREADED_TESTS)
+    assert printed.endswith(" 0 skipped\n"), printed[-2000:]
