@@ -450,7 +450,7 @@ struct quench_run {
     const char *message; /* why it stopped or failed */
     const char *phase;   /* what it is doing */
     int64_t created;     /* Unix time */
-    uint64_t source_fingerprint, token_fingerprint;
+    uint64_t source_fingerprint, token_fingerprint, output_fingerprint; /* 0 while unknown */
     int64_t calibration_tokens;
     int layer_count, layers_done, layers_reused;
     double fraction; /* of the work, 0 to 1 */
@@ -567,11 +567,12 @@ enum quench_status quench_comparison_save(const struct quench_comparison *compar
 /* ---- Runs and jobs ---- */
 
 /*
- * Checks the plan, the output and the disk, and records a queued run. Converts nothing: a job
- * does that, in this process or another.
+ * Checks the plan, the output and the disk, and records a run, or takes up the same one in the
+ * output's partial folder. Converts nothing: a job does that, later if it is `queued`, else at
+ * once.
  */
 enum quench_status quench_run_create(struct quench_store *store, const struct quench_plan *plan,
-                                     int64_t *run, struct quench_error *error);
+                                     bool queued, int64_t *run, struct quench_error *error);
 /* Asks whichever process has the run to stop resumably. Returns at once. */
 enum quench_status quench_run_pause(struct quench_store *store, int64_t run,
                                     struct quench_error *error);
@@ -584,7 +585,8 @@ enum quench_status quench_run_delete(struct quench_store *store, int64_t run,
 
 struct quench_eval_request {
     const char *quantized; /* a finished output, or any checkpoint in a format that quench reads */
-    const char *reference; /* a folder or a hub id */
+    int64_t run;           /* optional: fail unless `quantized` is still what this run wrote */
+    const char *reference; /* a folder or a hub id; NULL for the run's, which must be unchanged */
     const char *text;      /* one source on each line; NULL for the bundled evaluation text */
     const char *text_column, *chat_format; /* optional, as the recipe's keys */
     int64_t samples, seq_len, score_from;  /* 0 for the defaults */
@@ -621,8 +623,8 @@ enum quench_status quench_job_run(const struct quench_store *store, int64_t run,
                                   const struct quench_resources *resources,
                                   struct quench_job **result, struct quench_error *error);
 /*
- * If `store` is not NULL and one of its runs wrote the output, the figures are kept with it. A GGUF
- * file that none wrote gets a finished run of the method "external".
+ * If a run in `store` made the output from the reference, the figures are kept with it. A GGUF file
+ * that none wrote gets a finished run of the method "external". Without a run, `store` may be NULL.
  */
 enum quench_status quench_job_eval(const struct quench_store *store,
                                    const struct quench_eval_request *request,
@@ -660,17 +662,19 @@ struct quench_probe_info {
     int64_t tokens_offered; /* by --samples and --seq-len, as far as a probe has use for them */
 };
 
-/* Probes the model on the recipe's calibration set, and stores the result in the database. */
+/* Probes the model on the recipe's calibration set, unless a stored probe serves, and stores it. */
 enum quench_status quench_job_probe(const struct quench_store *store, const char *model,
                                     const struct quench_recipe *recipe,
                                     const struct quench_resources *resources,
                                     struct quench_job **result, struct quench_error *error);
-/* Tells probes apart without reading text or weights. 0 if the model cannot have one yet. */
-uint64_t quench_probe_key(const struct quench_model *model, const struct quench_recipe *recipe);
-/* *result is NULL if none is stored under the key. */
-enum quench_status quench_probe_load(struct quench_store *store, const struct quench_model *model,
-                                     uint64_t key, struct quench_probe **result,
-                                     struct quench_error *error);
+/*
+ * The stored probe for these weights, this tokenizer and this text, or NULL. Files whose hashes are
+ * not remembered are read if there is an observer for that `reading`; else it answers at once.
+ */
+enum quench_status quench_probe_find(struct quench_store *store, const struct quench_model *model,
+                                     const struct quench_recipe *recipe,
+                                     const struct quench_observer *reading,
+                                     struct quench_probe **probe, struct quench_error *error);
 void quench_probe_free(struct quench_probe *probe);
 const struct quench_probe_info *quench_probe_info(const struct quench_probe *probe);
 /* False for NULL, and if the recipe offers more tokens than the probe was offered. */

@@ -4,9 +4,9 @@
 
 #include "src/command.h"
 
-/* Sets call->probe to the stored one, or to NULL. */
+/* Sets call->probe to the stored one, if it can be confirmed at once, or to NULL. */
 enum quench_status sensitivity_recall(struct call *call);
-/* The same, probing first if none suffices. It may open call->model anew, with its weights. */
+/* The same, hashing or probing as needed. It may open call->model anew, with its weights. */
 enum quench_status sensitivity_obtain(struct call *call, bool *probed);
 
 #endif

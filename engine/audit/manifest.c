@@ -6,11 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/audit/file_set.h"
 #include "engine/audit/listing.h"
 #include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/emitted.h"
+#include "engine/model/fingerprint.h"
 
 enum { FLUSH_BYTES = 1 << 16 };
 
@@ -99,6 +101,12 @@ static void put_pair(struct manifest *manifest, const char *key, const char *val
     put_text(manifest, value);
 }
 
+static void put_hash(struct manifest *manifest, const char *key, uint64_t hash)
+{
+    put_key(manifest, key);
+    builder_format(&manifest->waiting, "\"%016" PRIx64 "\"", hash);
+}
+
 static void next_section(struct manifest *manifest, const char *name)
 {
     builder_format(&manifest->waiting, "\n},\n\"%s\": {", name);
@@ -182,7 +190,8 @@ static void put_tensor(void *context, const struct quench_tensor *tensor)
 }
 
 void manifest_begin(struct manifest *manifest, const char *path, const struct output *output,
-                    const struct dossier *dossier, struct quench_error *error)
+                    const struct dossier *dossier, struct source_hashes source,
+                    struct quench_error *error)
 {
     const struct quench_model *model = output->blueprint->model;
     *manifest = (struct manifest){output, .first = true, .error = error};
@@ -192,6 +201,12 @@ void manifest_begin(struct manifest *manifest, const char *path, const struct ou
     put_pair(manifest, "method", dossier->summary->method);
     put_pair(manifest, "format", dossier->summary->format);
     put_pair(manifest, "scheme", dossier->summary->scheme);
+    uint64_t config = 0;
+    STEP(manifest, config_hash(model->config, false, &config, error));
+    next_section(manifest, "source");
+    put_hash(manifest, "weights", source.weights);
+    put_hash(manifest, "config", config);
+    put_hash(manifest, "tokenizer", source.tokenizer);
     next_section(manifest, "source_files");
     if (!manifest->paper.embedded)
         STEP(manifest, listing_visit_side_files(model->folder, put_side_file, manifest, error));
@@ -235,6 +250,7 @@ static void put_checksum(struct manifest *manifest, const char *name, const stru
     int64_t bytes = file_size(file);
     STEP(manifest, checksum_of_file(file, (struct piece){0, bytes}, hole, &manifest->reading,
                                     &checksum, manifest->error));
+    manifest->fingerprint += output_fingerprint_part(name, checksum);
     put_key(manifest, name);
     builder_format(&manifest->waiting, "{\"bytes\": %" PRId64 ", \"checksum\": \"%016" PRIx64 "\"}",
                    bytes, checksum);

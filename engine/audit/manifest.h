@@ -27,6 +27,7 @@ struct manifest {
     struct builder waiting;
     bool first; /* of the members of an object */
     struct reading reading;
+    uint64_t fingerprint;      /* of the output, once finished: as file_set_add_output gives it */
     enum quench_status status; /* the first failure sticks */
     struct quench_error *error;
 };
@@ -34,9 +35,15 @@ struct manifest {
 /* No manifest for a GGUF file of this blueprint is longer. */
 int64_t manifest_room(const struct blueprint *blueprint, int64_t tensor_count);
 
+/* What `verify --reference` compares. They are of the source without any adapter. */
+struct source_hashes {
+    uint64_t weights, tokenizer;
+};
+
 /* `path` is the output as paper_open takes it. Its other papers must be written already. */
 void manifest_begin(struct manifest *manifest, const char *path, const struct output *output,
-                    const struct dossier *dossier, struct quench_error *error);
+                    const struct dossier *dossier, struct source_hashes source,
+                    struct quench_error *error);
 void manifest_add_module(struct manifest *manifest, int module,
                          const struct quench_module_result *result, uint64_t checksum);
 /* Reads every file of the output, and closes the manifest. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/file.h"
 
@@ -69,4 +70,21 @@ enum quench_status paper_save(const char *output, enum paper_kind kind, const ch
         status = paper_finish(&paper, error);
     file_close(&paper.file);
     return status;
+}
+
+bool paper_names_adapter(const char *output)
+{
+    struct paper paper;
+    struct quench_error ignored;
+    char *yaml = paper_open(&paper, output, PAPER_RECIPE, FILE_READ, &ignored) == QUENCH_OK &&
+                         paper.room.bytes < 16 * MIB
+                     ? NEW(char, paper.room.bytes + 1)
+                     : NULL;
+    bool named =
+        yaml &&
+        file_read(&paper.file, paper.room.offset, yaml, paper.room.bytes, &ignored) == QUENCH_OK &&
+        (string_starts_with(yaml, "adapter:") || strstr(yaml, "\nadapter:"));
+    file_close(&paper.file);
+    free(yaml);
+    return named;
 }

@@ -31,5 +31,7 @@ enum quench_status paper_finish(const struct paper *paper, struct quench_error *
 /* A whole paper. A NULL text stands for a lack of memory. */
 enum quench_status paper_save(const char *output, enum paper_kind kind, const char *text,
                               struct quench_error *error);
+/* Whether the output's own recipe says that an adapter was merged. */
+bool paper_names_adapter(const char *output);
 
 #endif

@@ -12,12 +12,13 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/file.h"
 #include "engine/formats/gguf/parts.h"
+#include "engine/recipe/import/requantized.h"
 
 static const int64_t LARGEST_MANIFEST = 256 * MIB;
 
 /* ---- The manifest ---- */
 
-static bool checksum_is(const json_t *owner, const char *key, uint64_t checksum)
+bool checksum_is(const json_t *owner, const char *key, uint64_t checksum)
 {
     char text[17];
     const char *stored = json_string_value(json_object_get(owner, key));
@@ -245,15 +246,24 @@ static enum quench_status verify_files(struct checking *checking, struct quench_
 
 static enum quench_status verify_all(struct verifying *verifying, struct quench_error *error)
 {
+    if (!path_is_folder(verifying->path))
+        TRY(output_is_requantized(verifying->path, &verifying->requantized, error));
     TRY(load_manifest(verifying, error));
+    bool has_checksums = verifying->manifest && !verifying->requantized;
+    if (verifying->manifest && !has_checksums)
+        notes_add(&verifying->notes, QUENCH_WARNING,
+                  "another tool has requantized it, so quench's checksums do not apply, and only "
+                  "its tensors' values are checked");
     struct checking checking = {
         verifying, {verifying->observer, .what = "checking checksums"}, .listed = json_object()};
-    enum quench_status status = !checking.listed      ? FAIL_MEMORY(error)
-                                : verifying->manifest ? verify_files(&checking, error)
-                                                      : QUENCH_OK;
+    enum quench_status status = !checking.listed ? FAIL_MEMORY(error)
+                                : has_checksums  ? verify_files(&checking, error)
+                                                 : QUENCH_OK;
     json_decref(checking.listed);
     TRY(status);
     TRY(verify_tensors(verifying, error));
+    if (verifying->source && verifying->manifest)
+        TRY(verify_source(verifying, error));
     return verifying->notes.failed ? FAIL_MEMORY(error) : QUENCH_OK;
 }
 

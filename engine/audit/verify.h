@@ -10,6 +10,7 @@ struct verifying {
     const struct quench_observer *observer;
     struct paper paper;
     json_t *manifest; /* NULL if there is no usable one */
+    bool requantized; /* so the manifest tells only where the weights came from */
     struct notes notes;
     struct quench_verdict *verdict;
 };
@@ -25,5 +26,18 @@ enum quench_status verify_visit(const struct verifying *verifying, const char *s
                                 member_visitor *visit, void *context, struct quench_error *error);
 /* That they are all there, finite, and account for the source's. */
 enum quench_status verify_tensors(struct verifying *verifying, struct quench_error *error);
+enum quench_status verify_source(struct verifying *verifying, struct quench_error *error);
+/* Whether the member is that checksum, in hexadecimal. */
+bool checksum_is(const json_t *owner, const char *key, uint64_t checksum);
+
+struct disagreement {
+    int count;
+    char first[LONGEST_TENSOR_NAME];
+};
+
+/* Decodes an output, and counts the tensors that cannot have been rounded from the model's. */
+enum quench_status verify_values(const char *path, const struct quench_model *model,
+                                 const struct quench_observer *observer, struct disagreement *found,
+                                 struct quench_error *error);
 
 #endif

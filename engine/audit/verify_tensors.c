@@ -127,7 +127,7 @@ enum quench_status verify_tensors(struct verifying *verifying, struct quench_err
     enum quench_status status = census.listed && census.accounted && values
                                     ? check_finite(&census, values, error)
                                     : FAIL_MEMORY(error);
-    if (status == QUENCH_OK && verifying->manifest)
+    if (status == QUENCH_OK && verifying->manifest && !verifying->requantized)
         status = account(&census, error);
     free(values);
     free(census.listed);

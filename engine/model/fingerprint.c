@@ -24,42 +24,52 @@ enum quench_status checkpoint_hash_begin(const struct checkpoint *checkpoint,
     return hash->blocks ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-/* `bytes` start at the tensor's first block that is not in the sum. */
-static void add_blocks(const struct checkpoint *checkpoint, int tensor, const char *bytes,
-                       int64_t count)
+/* The tensor's bytes that are in the sum, rounded up to a block. */
+static int64_t hashed_bytes(struct running_hash *hash, int tensor)
+{
+    pthread_mutex_lock(&hash->lock);
+    int64_t blocks = hash->blocks[tensor];
+    pthread_mutex_unlock(&hash->lock);
+    return blocks * BLOCK;
+}
+
+/* Threads hash side by side. Of two that took the same blocks, the first counts. */
+static void add_blocks(const struct checkpoint *checkpoint, int tensor, int64_t offset,
+                       const char *bytes, int64_t count)
 {
     struct running_hash *hash = checkpoint->hash;
-    uint64_t key = tensor_key(&checkpoint->tensors[tensor]);
+    uint64_t key = tensor_key(&checkpoint->tensors[tensor]), sum = 0;
+    uint32_t first = (uint32_t)(offset / BLOCK), block = first;
     for (int64_t at = 0; at < count; at += BLOCK)
-        hash->sum += hash_number(hash_bytes(0, bytes + at, min64(BLOCK, count - at)),
-                                 key + hash->blocks[tensor]++);
+        sum += hash_number(hash_bytes(0, bytes + at, min64(BLOCK, count - at)), key + block++);
+    pthread_mutex_lock(&hash->lock);
+    if (hash->blocks[tensor] == first) {
+        hash->blocks[tensor] = block;
+        hash->sum += sum;
+    }
+    pthread_mutex_unlock(&hash->lock);
 }
 
 enum quench_status checkpoint_hash_add(const struct checkpoint *checkpoint, int tensor,
                                        int64_t offset, const void *bytes, int64_t count,
                                        struct quench_error *error)
 {
-    struct running_hash *hash = checkpoint->hash;
-    if (!hash || !hash->blocks)
+    if (!checkpoint->hash || !checkpoint->hash->blocks)
         return QUENCH_OK;
     const struct tensor *about = &checkpoint->tensors[tensor];
     int64_t end = offset + count, whole_end = end == about->bytes ? end : end / BLOCK * BLOCK;
-    enum quench_status status = QUENCH_OK;
-    pthread_mutex_lock(&hash->lock);
-    for (int64_t at; status == QUENCH_OK && (at = (int64_t)hash->blocks[tensor] * BLOCK) < end;) {
+    for (int64_t at; (at = hashed_bytes(checkpoint->hash, tensor)) < end;) {
         if (at >= offset && at < whole_end) {
-            add_blocks(checkpoint, tensor, (const char *)bytes + (at - offset), whole_end - at);
+            add_blocks(checkpoint, tensor, at, (const char *)bytes + (at - offset), whole_end - at);
             continue;
         }
         char more[4 * BLOCK]; /* a gap, or a block that was read only in part */
         int64_t wanted = min64(round_up(max64(offset - at, 1), BLOCK), sizeof more);
         int64_t size = min64(wanted, about->bytes - at);
-        status =
-            file_read(&checkpoint->shards[about->shard], about->offset + at, more, size, error);
-        add_blocks(checkpoint, tensor, more, status == QUENCH_OK ? size : 0);
+        TRY(file_read(&checkpoint->shards[about->shard], about->offset + at, more, size, error));
+        add_blocks(checkpoint, tensor, at, more, size);
     }
-    pthread_mutex_unlock(&hash->lock);
-    return status;
+    return QUENCH_OK;
 }
 
 enum quench_status checkpoint_hash_extend(const struct checkpoint *checkpoint,

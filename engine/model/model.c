@@ -1,10 +1,7 @@
 #include "engine/model/model.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "engine/base/hash.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
@@ -209,42 +206,4 @@ struct quench_tensor quench_model_tensor(const struct quench_model *model, int i
                                   .rank = tensor->rank,
                                   .shape = tensor->shape,
                                   .bytes = tensor->bytes};
-}
-
-static enum quench_status fold_in(const json_t *settings, size_t key_order,
-                                  const struct checkpoint *checkpoint, uint64_t *fingerprint,
-                                  struct quench_error *error)
-{
-    char *config = json_dumps(settings, JSON_COMPACT | key_order);
-    if (!config)
-        return FAIL_MEMORY(error);
-    uint64_t hash = hash_string(*fingerprint, config);
-    free(config);
-    for (int i = 0; i < checkpoint->tensor_count; i++) {
-        const struct tensor *tensor = &checkpoint->tensors[i];
-        const int64_t facts[] = {tensor->type, tensor->shard, tensor->offset};
-        hash = hash_bytes(hash_string(hash, tensor->name), facts, sizeof facts);
-        hash = hash_bytes(hash, tensor->shape, tensor->rank * (int64_t)sizeof *tensor->shape);
-    }
-    for (int i = 0; i < checkpoint->shard_count; i++) {
-        struct stat file;
-        if (fstat(checkpoint->shards[i].descriptor, &file))
-            return FAIL(error, QUENCH_FAILED, "cannot examine %s: %s", checkpoint->shards[i].path,
-                        strerror(errno));
-        const int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-        hash = hash_bytes(hash, facts, sizeof facts);
-    }
-    *fingerprint = hash;
-    return QUENCH_OK;
-}
-
-enum quench_status model_fingerprint(const struct quench_model *model, uint64_t *fingerprint,
-                                     struct quench_error *error)
-{
-    const struct adapter *adapter = model->adapter;
-    *fingerprint = 0;
-    TRY(fold_in(model->config, JSON_SORT_KEYS, &model->checkpoint, fingerprint, error));
-    /* The order of an adapter's patterns matters. */
-    return adapter ? fold_in(adapter->config, 0, &adapter->checkpoint, fingerprint, error)
-                   : QUENCH_OK;
 }

@@ -61,11 +61,4 @@ void model_read_ahead(const struct quench_model *model, int module);
 enum quench_status model_open_outline(const char *folder, struct quench_model **result,
                                       struct quench_error *error);
 
-/*
- * Changes when the config, the weights or the adapter do. It hashes config, headers, each shard's
- * size and time of change, and so reads no weights.
- */
-enum quench_status model_fingerprint(const struct quench_model *model, uint64_t *fingerprint,
-                                     struct quench_error *error);
-
 #endif

@@ -25,6 +25,20 @@ static void describe_peak(struct quench_plan *plan)
     }
 }
 
+/* Each rank but 0 keeps its last few modules in scratch files. */
+static int64_t mirror_bytes(const struct quench_plan *plan)
+{
+    int64_t largest = 0, in_layers = 0, outside = 0;
+    for (int i = 0; i < plan->model->info.module_count; i++) {
+        struct quench_module_plan module = quench_plan_module(plan, i);
+        int64_t bytes = module.scheme ? module.bytes : 0;
+        bool in_layer = plan->model->modules[i].about.layer != NONE;
+        *(in_layer ? &in_layers : &outside) += bytes;
+        largest = max64(largest, in_layer ? bytes : 0);
+    }
+    return min64(MIRROR_SLOTS * largest, in_layers) + outside;
+}
+
 void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers)
 {
     const struct allotment *allotment = &plan->allotment;
@@ -46,6 +60,8 @@ void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, in
     summary->vram_peak_bytes = fit->vram_bytes;
     summary->hessian_peak_bytes = fit->demand.hessian_bytes;
     summary->scratch_bytes = fit->demand.scratch_bytes * setup.workers;
+    if (setup.ranked)
+        summary->scratch_bytes += (setup.workers - 1) * mirror_bytes(plan);
     /* A snapshot is written beside the one that it replaces. */
     summary->disk_bytes = plan->totals.tensor_bytes + plan->totals.other_bytes +
                           summary->scratch_bytes + 2 * fit->demand.snapshot_bytes;

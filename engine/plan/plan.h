@@ -7,6 +7,9 @@
 #include "engine/plan/resources.h"
 #include "engine/recipe/resolve.h"
 
+/* Modules in a rank's mirror of the output: one batch being written, and two just written. */
+enum { MIRROR_SLOTS = 3 * MOST_BATCHED };
+
 struct quench_plan {
     const struct quench_model *model; /* with the recipe's adapter merged */
     struct quench_model *merged;      /* that model, if there is an adapter */

@@ -25,7 +25,7 @@ struct heading {
     bool dismissed;
     int threads;
     int64_t run, max_ram, max_vram, sample_count, longest, openers;
-    uint64_t source_fingerprint;
+    uint64_t source_fingerprint, token_fingerprint, source_stamp;
     struct waypoint start;
     int64_t bytes[BRIEFING_ITEMS];
 };
@@ -69,6 +69,8 @@ void briefing_give(const struct sitting *sitting)
                               .longest = samples->longest,
                               .openers = samples->openers,
                               .source_fingerprint = run->source_fingerprint,
+                              .token_fingerprint = run->token_fingerprint,
+                              .source_stamp = sitting->identity.stamp.files,
                               .start = conversion->start};
     for (enum item text = MODEL; text <= FOLDER; text++)
         heading.bytes[text] = items[text] ? (int64_t)strlen(items[text]) + 1 : 0;
@@ -107,7 +109,9 @@ bool briefing_take(struct briefing *briefing)
                 .output = items[OUTPUT],
                 .recipe = items[RECIPE],
                 .method = items[METHOD],
-                .source_fingerprint = heading.source_fingerprint},
+                .source_fingerprint = heading.source_fingerprint,
+                .token_fingerprint = heading.token_fingerprint},
+        .source_stamp = heading.source_stamp,
         .resources = {.device = items[DEVICE],
                       .max_ram = heading.max_ram,
                       .max_vram = heading.max_vram,

@@ -8,7 +8,8 @@ enum { BRIEFING_ITEMS = 11 };
 
 /* All that is pointed to lies in `items`. */
 struct briefing {
-    struct quench_run run; /* its id, model, output, recipe, method and source_fingerprint */
+    struct quench_run run; /* its id, model, output, recipe, method and inputs' fingerprints */
+    uint64_t source_stamp; /* without the devices */
     struct quench_resources resources;
     const char *partial_folder;
     struct samples samples;

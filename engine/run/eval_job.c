@@ -8,10 +8,9 @@
 #include "engine/eval/evaluation.h"
 #include "engine/model/adapter.h"
 #include "engine/plan/resources.h"
-#include "engine/run/foreign.h"
 #include "engine/run/overlap.h"
+#include "engine/run/provenance.h"
 #include "engine/run/solo.h"
-#include "engine/store/store.h"
 
 enum { DEFAULT_SAMPLES = 128, DEFAULT_LENGTH = 2048, BUNDLED_TEXT_LENGTH = 512 };
 
@@ -19,7 +18,7 @@ struct eval_order {
     char *database, *quantized, *reference, *text;
     char *text_column, *chat_format;
     char *adapter, *reference_adapter;
-    int64_t samples, seq_len, score_from;
+    int64_t run, samples, seq_len, score_from;
     struct quench_resources resources;
 };
 
@@ -27,6 +26,9 @@ struct examination {
     const struct eval_order *order;
     struct solo solo;
     struct quench_model *base; /* if the model is a merge */
+    struct provenance output;
+    struct identity source;
+    int64_t keeper; /* the run that the figures belong to, or 0 */
     struct reader *reader;
     struct samples samples;
 };
@@ -67,9 +69,9 @@ static enum quench_status load_samples(struct examination *examination,
                                  "more, and fewer than 2^31 tokens in all");
     TRY(samples_load(examination->solo.model, request, observer, &examination->samples,
                      &examination->solo.notes, error));
-    if (order->database)
-        TRY(overlap_check(order->database, order->quantized, &examination->samples,
-                          &examination->solo.notes, error));
+    if (examination->output.stored)
+        TRY(overlap_check(examination->output.store, &examination->output.stored->run,
+                          &examination->samples, &examination->solo.notes, error));
     /* A shortfall, the only mere note, is news only to one who asked for a number of samples. */
     solo_post_notes(&examination->solo, order->samples != 0);
     if (examination->samples.longest <= order->score_from)
@@ -80,90 +82,136 @@ static enum quench_status load_samples(struct examination *examination,
     return QUENCH_OK;
 }
 
-static enum quench_status keep(const struct eval_order *order, const struct quench_model *model,
-                               const struct quench_evaluation *result, struct quench_error *error)
-{
-    struct quench_store *store;
-    TRY(quench_store_open(order->database, &store, error));
-    enum quench_status status =
-        quench_is_gguf(order->quantized)
-            ? foreign_put_evaluation(store, order->quantized, model, result, error)
-            : store_put_evaluation(store, order->quantized, result, error);
-    quench_store_close(store);
-    return status;
-}
-
-/* The recipe of the newest run that wrote the output, if it did so from this reference. */
-static enum quench_status recall_recipe(const struct examination *examination,
-                                        struct quench_recipe **recipe, struct quench_error *error)
+static enum quench_status find_run(struct examination *examination,
+                                   const struct quench_observer *observer,
+                                   struct quench_error *error)
 {
     const struct eval_order *order = examination->order;
-    struct quench_store *store;
-    struct quench_run_list *list = NULL;
-    TRY(quench_store_open(order->database, &store, error));
-    enum quench_status status = quench_store_runs(store, &list, error);
-    for (int i = 0; status == QUENCH_OK && i < list->count; i++) {
-        const struct quench_run *run = &list->runs[i];
-        if (run->status != QUENCH_RUN_DONE || strcmp(run->output, order->quantized) != 0)
-            continue;
-        if (strcmp(run->model, examination->solo.model->info.source) == 0)
-            status = quench_recipe_parse(run->recipe, recipe, error);
-        break;
-    }
-    quench_run_list_free(list);
-    quench_store_close(store);
-    return status;
+    struct provenance *output = &examination->output;
+    if (!path_is_folder(order->quantized) && !quench_is_gguf(order->quantized))
+        return order->run ? FAIL_INPUT(error,
+                                       "%s, the output of run %" PRId64 ", is gone: if it has "
+                                       "moved, give its new path and a --reference",
+                                       order->quantized, order->run)
+                          : QUENCH_OK; /* the reader says what is wrong */
+    output->path = order->quantized;
+    TRY(quench_store_open(order->database, &output->store, error));
+    return provenance_find(output, order->run, observer, error);
 }
 
-static void warn_of_merged_adapter(struct examination *examination)
+/* Merges the adapter, if there is one, and finds out whether the result is the run's source. */
+static enum quench_status try_reference(struct examination *examination, const char *adapter,
+                                        const struct quench_observer *observer,
+                                        enum source_verdict *verdict, struct quench_error *error)
 {
-    struct quench_recipe *recipe;
-    struct quench_error ignored;
-    char *path = string_format("%s/%s", examination->order->quantized, PAPER_FILES[PAPER_RECIPE]);
-    if (path && quench_recipe_load(path, &recipe, &ignored) == QUENCH_OK) {
-        if (quench_recipe_get(recipe, "adapter"))
-            progress_post(
-                &examination->solo.progress, QUENCH_EVENT_WARNING,
-                "the output holds a merged adapter: unless the reference has it too, give "
-                "its folder as --reference-adapter");
-        quench_recipe_free(recipe);
+    struct solo *solo = &examination->solo;
+    if (adapter) {
+        examination->base = solo->model;
+        TRY(model_merge(examination->base, adapter, &solo->model, error));
     }
-    free(path);
+    examination->source = (struct identity){examination->output.store, .model = solo->model};
+    TRY(identity_open(&examination->source, observer, error));
+    return examination->output.stored
+               ? provenance_check_source(&examination->output, &examination->source, observer,
+                                         verdict, error)
+               : QUENCH_OK;
 }
 
-static enum quench_status merge_reference(struct examination *examination,
-                                          struct quench_error *error)
+/* The run's own adapter goes with its base, wherever that is now, and with no other reference. */
+static enum quench_status choose_reference(struct examination *examination,
+                                           const struct quench_run *run,
+                                           const struct quench_observer *observer,
+                                           enum source_verdict *verdict, struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
+    const char *given = examination->order->reference_adapter;
     struct quench_recipe *recipe = NULL;
-    if (!order->reference_adapter && order->database)
-        TRY(recall_recipe(examination, &recipe, error));
-    const char *folder = recipe ? quench_recipe_get(recipe, "adapter") : order->reference_adapter;
-    enum quench_status status = QUENCH_OK;
-    if (folder) {
-        examination->base = examination->solo.model;
-        status = model_merge(examination->base, folder, &examination->solo.model, error);
-    } else {
-        warn_of_merged_adapter(examination);
-    }
-    if (status != QUENCH_OK && recipe)
+    if (run && !given)
+        TRY(quench_recipe_parse(run->recipe, &recipe, error));
+    const char *own = recipe ? quench_recipe_get(recipe, "adapter") : NULL;
+    bool same_path = own && strcmp(run->model, examination->solo.model->info.source) == 0;
+    enum quench_status status =
+        try_reference(examination, own ? own : given, observer, verdict, error);
+    quench_recipe_free(recipe);
+    if (status == QUENCH_BAD_INPUT && same_path)
         error_prefix(
             error,
             "the output holds a merged adapter, so give its present folder as --reference-adapter");
-    quench_recipe_free(recipe);
-    return status;
+    if (!own || same_path ||
+        (status == QUENCH_OK ? *verdict == SOURCE_SAME : status != QUENCH_BAD_INPUT))
+        return status;
+    quench_model_close(examination->solo.model);
+    examination->solo.model = examination->base;
+    examination->base = NULL;
+    return try_reference(examination, NULL, observer, verdict, error);
+}
+
+static enum quench_status open_reference(struct examination *examination,
+                                         const struct quench_observer *observer,
+                                         struct quench_error *error)
+{
+    const struct eval_order *order = examination->order;
+    struct solo *solo = &examination->solo;
+    const struct quench_run *run =
+        examination->output.stored ? &examination->output.stored->run : NULL;
+    if (!order->reference && !run)
+        return FAIL_INPUT(error, "name the model to measure against: --reference MODEL");
+    const char *reference = order->reference ? order->reference : run->model;
+    enum source_verdict verdict = SOURCE_UNKNOWN;
+    TRY(quench_model_open(reference, QUENCH_FETCH_WEIGHTS, observer, &solo->model, error));
+    if (!solo->model->decoder)
+        return FAIL_INPUT(error, "cannot evaluate %s: %s", reference, solo->model->info.no_forward);
+    TRY(choose_reference(examination, run, observer, &verdict, error));
+    if (!solo->model->adapter && paper_names_adapter(order->quantized))
+        notes_add(&solo->notes, QUENCH_WARNING,
+                  "the output holds a merged adapter: unless the reference has it too, give its "
+                  "folder as --reference-adapter");
+    if (!run)
+        return QUENCH_OK;
+    if (verdict == SOURCE_SAME)
+        examination->keeper = run->id;
+    else if (verdict == SOURCE_DIFFERS && !order->reference && !order->reference_adapter)
+        return FAIL_INPUT(error,
+                          "%s%s has changed since run %" PRId64 " read it: give the model that "
+                          "the run was made from as --reference",
+                          reference, solo->model->adapter ? " or its adapter" : "", run->id);
+    else if (strcmp(run->method, METHOD_EXTERNAL) != 0)
+        notes_add(&solo->notes, QUENCH_WARNING,
+                  "the reference %s the model that run %" PRId64
+                  " was made from, so the figures are not kept with the run",
+                  verdict == SOURCE_DIFFERS ? "is not" : "has other file times than", run->id);
+    return QUENCH_OK;
+}
+
+static enum quench_status keep(struct examination *examination,
+                               const struct quench_observer *observer,
+                               const struct quench_evaluation *result, struct quench_error *error)
+{
+    const struct provenance *output = &examination->output;
+    bool is_external =
+        output->store && !examination->keeper && quench_is_gguf(output->path) &&
+        (!output->stored || strcmp(output->stored->run.method, METHOD_EXTERNAL) == 0);
+    if (is_external)
+        TRY(identity_complete(&examination->source, observer, error));
+    if (!identity_is_current(&examination->source))
+        return FAIL_INPUT(error, "the reference changed while it was being read: try again");
+    if (output->store)
+        TRY(provenance_check_current(output, error));
+    if (examination->order->adapter)
+        return QUENCH_OK;
+    if (is_external)
+        TRY(provenance_add_external(output, &examination->source, &examination->keeper, error));
+    return examination->keeper
+               ? store_put_evaluation(output->store, examination->keeper, result, error)
+               : QUENCH_OK;
 }
 
 static enum quench_status examine(struct examination *examination, struct quench_error *error)
 {
     const struct eval_order *order = examination->order;
     struct quench_observer observer = solo_observer(&examination->solo);
-    TRY(quench_model_open(order->reference, QUENCH_FETCH_WEIGHTS, &observer,
-                          &examination->solo.model, error));
-    if (!examination->solo.model->decoder)
-        return FAIL_INPUT(error, "cannot evaluate %s: %s", order->reference,
-                          examination->solo.model->info.no_forward);
-    TRY(merge_reference(examination, error));
+    if (order->database)
+        TRY(find_run(examination, &observer, error));
+    TRY(open_reference(examination, &observer, error));
     TRY(reader_open(order->quantized, examination->solo.model, &examination->reader, error));
     if (order->adapter)
         TRY(reader_adapt(examination->reader, order->adapter, error));
@@ -172,9 +220,7 @@ static enum quench_status examine(struct examination *examination, struct quench
     TRY(solo_run(&examination->solo, evaluation_task(&evaluation), &examination->samples,
                  reader_table_bytes(examination->reader), error));
     job_set_evaluation(examination->solo.progress.job, &evaluation.result);
-    return order->database && !order->adapter
-               ? keep(order, examination->solo.model, &evaluation.result, error)
-               : QUENCH_OK;
+    return keep(examination, &observer, &evaluation.result, error);
 }
 
 static enum quench_status work(struct quench_job *job, void *context, struct quench_error *error)
@@ -190,6 +236,8 @@ static enum quench_status work(struct quench_job *job, void *context, struct que
     reader_close(examination.reader);
     solo_close(&examination.solo);
     quench_model_close(examination.base);
+    store_run_free(examination.output.stored);
+    quench_store_close(examination.output.store);
     return status;
 }
 
@@ -204,20 +252,21 @@ enum quench_status quench_job_eval(const struct quench_store *store,
     *order = (struct eval_order){
         .database = store ? string_copy(quench_store_path(store)) : NULL,
         .quantized = path_absolute(request->quantized),
-        .reference = string_copy(request->reference),
+        .reference = request->reference ? string_copy(request->reference) : NULL,
         .text = request->text ? string_copy(request->text) : NULL,
         .text_column = request->text_column ? string_copy(request->text_column) : NULL,
         .chat_format = request->chat_format ? string_copy(request->chat_format) : NULL,
         .adapter = request->adapter ? string_copy(request->adapter) : NULL,
         .reference_adapter =
             request->reference_adapter ? string_copy(request->reference_adapter) : NULL,
+        .run = request->run,
         .samples = request->samples,
         .seq_len = request->seq_len,
         .score_from = max64(request->score_from, 1),
     };
     if (!resources_copy(&order->resources, resources) || (store && !order->database) ||
-        !order->quantized || !order->reference || (request->text && !order->text) ||
-        (request->text_column && !order->text_column) ||
+        !order->quantized || (request->reference && !order->reference) ||
+        (request->text && !order->text) || (request->text_column && !order->text_column) ||
         (request->chat_format && !order->chat_format) || (request->adapter && !order->adapter) ||
         (request->reference_adapter && !order->reference_adapter)) {
         free_order(order);

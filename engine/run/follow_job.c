@@ -17,6 +17,7 @@ struct follower {
     struct team team;
     struct quench_model *model;
     struct quench_plan *plan;
+    struct identity identity;
     struct conversion conversion;
     struct mirror mirror;
     struct desk desk;
@@ -31,11 +32,19 @@ static enum quench_status reach(void *context, int module, bool writing, struct 
     return blank && !writing ? desk_fetch(&follower->desk, module, error) : QUENCH_OK;
 }
 
+static enum quench_status check_current(const struct follower *follower, struct quench_error *error)
+{
+    return identity_is_current(&follower->identity)
+               ? QUENCH_OK
+               : FAIL_INPUT(error, "the source's files changed while they were being read");
+}
+
 static enum quench_status record(void *context, int module,
                                  const struct quench_module_result *result,
                                  struct quench_error *error)
 {
     struct follower *follower = context;
+    TRY(check_current(follower, error));
     TRY(reach(follower, module, true, error));
     return desk_hand_in(&follower->desk, module, result, error);
 }
@@ -55,6 +64,7 @@ static enum quench_status step(void *context, const struct position *position,
                     follower->briefing.run.id);
     if (system_seconds() - follower->asked_at < SECONDS_BETWEEN_QUESTIONS)
         return QUENCH_OK;
+    TRY(check_current(follower, error));
     enum quench_status status = desk_ask(error);
     follower->asked_at = system_seconds();
     if (status != QUENCH_OK)
@@ -65,6 +75,28 @@ static enum quench_status step(void *context, const struct position *position,
 static const char *scratch_folder(const struct briefing *briefing)
 {
     return briefing->resources.scratch ? briefing->resources.scratch : briefing->partial_folder;
+}
+
+/* Equal stamps show that the files are rank 0's own. Copies have to be read. */
+static enum quench_status check_inputs(struct follower *follower, struct quench_error *error)
+{
+    const struct quench_run *run = &follower->briefing.run;
+    struct identity *identity = &follower->identity;
+    uint64_t calibration = run->token_fingerprint;
+    *identity = plan_identity(follower->plan, NULL);
+    TRY(identity_open(identity, NULL, error));
+    if (identity->stamp.files == follower->briefing.source_stamp)
+        return QUENCH_OK;
+    TRY(identity_complete(identity, NULL, error));
+    if (identity->imatrix)
+        TRY(imatrix_scan(&follower->plan->imatrix, &calibration, error));
+    if (identity_fingerprint(identity) == run->source_fingerprint &&
+        calibration == run->token_fingerprint)
+        return QUENCH_OK;
+    return FAIL_INPUT(error,
+                      "the files of %s are not those that rank 0 has: put the model on a file "
+                      "system that all ranks share",
+                      run->model);
 }
 
 /* The plan is this rank's own, for the memory and the device that it has. */
@@ -79,13 +111,7 @@ static enum quench_status draw_plan(struct follower *follower, struct quench_err
     devices_forget();
     TRY(sitting_plan(&briefing->run, &briefing->resources, NULL, &follower->model, &follower->plan,
                      error));
-    uint64_t source;
-    TRY(model_fingerprint(follower->plan->model, &source, error));
-    if (source != briefing->run.source_fingerprint)
-        return FAIL_INPUT(error,
-                          "the files of %s are not those that rank 0 has: put the model on a file "
-                          "system that all ranks share",
-                          briefing->run.model);
+    TRY(check_inputs(follower, error));
     if (samples->count)
         plan_forecast_for(follower->plan, samples);
     return QUENCH_OK;

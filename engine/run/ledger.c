@@ -101,7 +101,13 @@ static enum quench_status put_record(struct sitting *sitting, const struct waiti
 static enum quench_status write_results(struct sitting *sitting, struct quench_error *error)
 {
     struct quench_run *run = &sitting->run;
-    for (int i = 0; i < sitting->waiting_count; i++)
+    if (sitting->inputs_checked && !sitting->inputs_touched) {
+        bool current;
+        TRY(identity_save(&sitting->identity, run->id, &current, error));
+        sitting->inputs_touched = !current;
+        run->source_fingerprint = current ? identity_fingerprint(&sitting->identity) : 0;
+    }
+    for (int i = 0; i < sitting->waiting_count && !sitting->inputs_touched; i++)
         TRY(put_record(sitting, &sitting->waiting[i], error));
     for (int i = 0; i < SITTING_MAX_PHASES && sitting->timings[i].phase; i++)
         TRY(store_add_timing(sitting->store, run->id, sitting->timings[i].phase,
@@ -157,6 +163,16 @@ enum quench_status ledger_add(struct sitting *sitting, int module,
     return QUENCH_OK;
 }
 
+enum quench_status ledger_check_inputs(const struct sitting *sitting, struct quench_error *error)
+{
+    if (!sitting->inputs_touched)
+        return QUENCH_OK;
+    return FAIL_INPUT(error,
+                      "the source's files changed while run %" PRId64
+                      " was reading them: let whatever writes to them finish",
+                      sitting->run.id);
+}
+
 enum quench_status ledger_tick(struct sitting *sitting, const char *phase,
                                struct quench_error *error)
 {
@@ -171,7 +187,7 @@ enum quench_status ledger_tick(struct sitting *sitting, const char *phase,
     }
     if (sitting->request != REQUEST_NONE || job_is_stopping(sitting->progress.job))
         return FAIL(error, QUENCH_STOPPED, "run %" PRId64 " was paused", sitting->run.id);
-    return QUENCH_OK;
+    return ledger_check_inputs(sitting, error);
 }
 
 enum quench_status ledger_warn(struct sitting *sitting, const char *text,

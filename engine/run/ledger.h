@@ -1,6 +1,8 @@
 /*
  * What a sitting has done, on its way into the database. A commit syncs the output's data and then
- * records, in one transaction, the modules finished since the last one.
+ * records, in one transaction, the modules finished since the last one, with the hash of the
+ * weights that have been read. If the source's files were touched meanwhile, it drops those
+ * modules.
  */
 #ifndef QUENCH_RUN_LEDGER_H
 #define QUENCH_RUN_LEDGER_H
@@ -13,6 +15,8 @@ enum quench_status ledger_add(struct sitting *sitting, int module,
                               const struct quench_module_result *result, uint64_t checksum,
                               struct quench_error *error);
 enum quench_status ledger_commit(struct sitting *sitting, struct quench_error *error);
+/* Fails if a commit has found that. */
+enum quench_status ledger_check_inputs(const struct sitting *sitting, struct quench_error *error);
 /*
  * To be called at every step of any work, with a lasting name for its phase. Keeps the time,
  * commits if that is due, and gives QUENCH_STOPPED if anyone has asked the run to stop.

@@ -5,11 +5,7 @@
 #ifndef QUENCH_RUN_MIRROR_H
 #define QUENCH_RUN_MIRROR_H
 
-#include "engine/convert/conversion.h"
-
-/* MOST_BATCHED modules are written at once. The rest spare fetching those that were just written.
- */
-enum { MIRROR_SLOTS = 3 * MOST_BATCHED };
+#include "engine/plan/plan.h"
 
 /* {0} is a closed one. */
 struct mirror {

@@ -7,8 +7,8 @@
 /* Keeps a sketch of a run's samples in the database. */
 enum quench_status overlap_remember(struct quench_store *store, const struct samples *samples,
                                     struct quench_error *error);
-/* Adds a warning if much of the samples calibrated the newest run that wrote `output`. */
-enum quench_status overlap_check(const char *database, const char *output,
+/* Adds a warning if much of the samples calibrated the run. */
+enum quench_status overlap_check(struct quench_store *store, const struct quench_run *run,
                                  const struct samples *samples, struct notes *notes,
                                  struct quench_error *error);
 

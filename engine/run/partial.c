@@ -114,14 +114,21 @@ void partial_close(struct partial *partial)
     *partial = (struct partial){0};
 }
 
-int64_t partial_owner(const struct partial *partial)
-{
-    return partial->owner;
-}
-
 bool partial_belongs_to(const struct partial *partial, const struct quench_run *run)
 {
     return partial->owner == run->id && partial->owner_created == run->created;
+}
+
+bool partial_is_copy(const struct partial *partial, const struct quench_run *run)
+{
+    char *output = path_absolute(run->output); /* the old path may now be a link to the new */
+    struct partial original = {.folder = string_format("%s" PARTIAL_SUFFIX, run->output)};
+    bool is_copy = output && original.folder && strcmp(output, partial->output) != 0 &&
+                   read_marks(&original, &(struct quench_error){0}) == QUENCH_OK &&
+                   partial_belongs_to(&original, run);
+    free(output);
+    free(original.folder);
+    return is_copy;
 }
 
 static enum quench_status save(const struct partial *partial, const char *name, const char *text,
@@ -139,7 +146,7 @@ enum quench_status partial_claim(struct partial *partial, const struct quench_ru
 {
     if (partial_belongs_to(partial, run))
         return QUENCH_OK;
-    if (partial_owner(partial))
+    if (partial->owner)
         return FAIL_INPUT(error,
                           "%s now holds the work of another run: finish or cancel that one first",
                           partial->folder);
@@ -235,6 +242,32 @@ bool partial_is_published(const struct partial *partial)
     return partial_is_whole(partial) && !path_exists(partial->data) && path_exists(partial->output);
 }
 
+typedef bool path_filter(const void *context, const char *path);
+
+static enum quench_status remove_all_but(const char *folder, path_filter *wanted,
+                                         const void *context, struct quench_error *error)
+{
+    enum quench_status status = QUENCH_OK;
+    DIR *listing = opendir(folder);
+    for (struct dirent *entry; listing && status == QUENCH_OK && (entry = readdir(listing));) {
+        char *path = string_format("%s/%s", folder, entry->d_name);
+        if (!path)
+            status = FAIL_MEMORY(error);
+        else if (is_not_dots(entry) && !wanted(context, path))
+            status = path_remove(path, error);
+        free(path);
+    }
+    if (listing)
+        closedir(listing);
+    return status;
+}
+
+enum quench_status partial_prune(const struct partial *partial, path_filter *wanted,
+                                 const void *context, struct quench_error *error)
+{
+    return remove_all_but(partial->data, wanted, context, error);
+}
+
 static enum quench_status remove_entry(const struct partial *partial, const char *name,
                                        struct quench_error *error)
 {
@@ -244,19 +277,34 @@ static enum quench_status remove_entry(const struct partial *partial, const char
     return status;
 }
 
-/*
- * The mark goes first, lest half-removed data pass for whole. The lock file goes last: a folder
- * that has lost it, and is not empty, counts as a stranger's.
- */
-enum quench_status partial_remove(const struct partial *partial, struct quench_error *error)
+enum quench_status partial_reopen(struct partial *partial, struct quench_error *error)
 {
-    TRY(remove_entry(partial, PUBLISHING, error));
-    enum quench_status status = QUENCH_OK;
-    DIR *listing = opendir(partial->folder);
-    for (struct dirent *entry; listing && status == QUENCH_OK && (entry = readdir(listing));)
-        if (entry->d_name[0] != '.' && strcmp(entry->d_name, PARTIAL_LOCK) != 0)
-            status = remove_entry(partial, entry->d_name, error);
-    if (listing)
-        closedir(listing);
-    return status == QUENCH_OK ? path_remove(partial->folder, error) : status;
+    partial->was_whole = false;
+    return remove_entry(partial, PUBLISHING, error);
+}
+
+/* NFS keeps a removed file that is still open under a hidden name. */
+static bool is_mark(const void *unused, const char *path)
+{
+    (void)unused;
+    const char *name = path_name(path);
+    return name[0] == '.' || strcmp(name, PARTIAL_LOCK) == 0 || strcmp(name, OWNER) == 0;
+}
+
+/* First the mark, lest half-removed data pass for whole; the owner last, so that it is found. */
+enum quench_status partial_clear(struct partial *partial, bool disown, struct quench_error *error)
+{
+    TRY(partial_reopen(partial, error));
+    TRY(remove_all_but(partial->folder, is_mark, NULL, error));
+    if (!disown)
+        return QUENCH_OK;
+    partial->owner = 0;
+    return remove_entry(partial, OWNER, error);
+}
+
+/* A folder that has lost its lock file, and is not empty, counts as a stranger's. */
+enum quench_status partial_remove(struct partial *partial, struct quench_error *error)
+{
+    TRY(partial_clear(partial, true, error));
+    return path_remove(partial->folder, error);
 }

@@ -16,8 +16,8 @@
 struct partial {
     char *output, *folder, *data;
     struct file lock;
-    int64_t owner, owner_created;
-    bool was_whole; /* when it was opened */
+    int64_t owner, owner_created; /* the run that it belongs to, or 0 */
+    bool was_whole;               /* when it was opened */
 };
 
 /* Makes the folder if need be, and takes it. Fails if another process or job works in it. */
@@ -27,10 +27,11 @@ void partial_close(struct partial *partial);
 /* NULL when memory runs out; the caller frees. */
 char *partial_path(const struct partial *partial, const char *name);
 
-/* The id of the run that owns the folder, or 0. */
-int64_t partial_owner(const struct partial *partial);
 /* Ids alone do not tell, since another database has the same ones. */
 bool partial_belongs_to(const struct partial *partial, const struct quench_run *run);
+/* Of a folder that belongs to the run: whether the one at the run's own output is another of its.
+ */
+bool partial_is_copy(const struct partial *partial, const struct quench_run *run);
 /* Makes the folder the run's, unless it is another run's. */
 enum quench_status partial_claim(struct partial *partial, const struct quench_run *run,
                                  struct quench_error *error);
@@ -46,6 +47,14 @@ enum quench_status partial_publish_files(const struct partial *partial, struct q
 bool partial_is_whole(const struct partial *partial);
 /* Whether an earlier job got as far as the rename. */
 bool partial_is_published(const struct partial *partial);
-enum quench_status partial_remove(const struct partial *partial, struct quench_error *error);
+/* Takes back that the data is whole. */
+enum quench_status partial_reopen(struct partial *partial, struct quench_error *error);
+/* Empties the folder, but for the lock and, unless it is to `disown`, the owner. */
+enum quench_status partial_clear(struct partial *partial, bool disown, struct quench_error *error);
+/* Removes from data/ all that `wanted` refuses, given its path. */
+enum quench_status partial_prune(const struct partial *partial,
+                                 bool (*wanted)(const void *context, const char *path),
+                                 const void *context, struct quench_error *error);
+enum quench_status partial_remove(struct partial *partial, struct quench_error *error);
 
 #endif

@@ -3,16 +3,19 @@
 #include "engine/base/string.h"
 #include "engine/base/system.h"
 #include "engine/eval/probe.h"
+#include "engine/model/adapter.h"
 #include "engine/plan/resources.h"
 #include "engine/recipe/recipe.h"
+#include "engine/run/probe_key.h"
 #include "engine/run/solo.h"
-#include "engine/store/store.h"
 
 struct inquiry {
     char *database, *source;
     struct quench_recipe *recipe;
     struct quench_resources resources;
 
+    struct quench_store *store;
+    struct quench_model *base; /* if the model is a merge */
     struct solo solo;
     struct probe_order order;
 };
@@ -59,11 +62,25 @@ static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *
     const struct quench_model *model = inquiry->solo.model;
     if (!model->decoder)
         return FAIL_INPUT(error, "cannot probe %s: %s", inquiry->source, model->info.no_forward);
+    TRY(quench_store_open(inquiry->database, &inquiry->store, error));
+    if (!inquiry->resources.no_reuse)
+        TRY(quench_probe_find(inquiry->store, model, inquiry->recipe, &observer,
+                              &inquiry->order.probe, error));
+    if (quench_probe_suffices(inquiry->order.probe, inquiry->recipe))
+        return QUENCH_OK;
+    quench_probe_free(inquiry->order.probe);
+    inquiry->order.probe = NULL;
     double began = system_seconds();
-    uint64_t key = quench_probe_key(model, inquiry->recipe);
+    struct probe_key key;
+    TRY(probe_key_open(&key, inquiry->store, model, inquiry->recipe, &observer, error));
+    const char *adapter = recipe_text(inquiry->recipe, KEY_ADAPTER);
+    if (adapter) {
+        inquiry->base = inquiry->solo.model;
+        TRY(model_merge(model, adapter, &inquiry->solo.model, error));
+    }
     TRY(cut_replicas(inquiry, &observer, error));
     struct quench_probe *probe = inquiry->order.probe = sensitivity_new(model);
-    if (!probe || !key)
+    if (!probe)
         return FAIL_MEMORY(error);
     TRY(solo_run(&inquiry->solo, probe_task(&inquiry->order), &inquiry->order.replicas.samples,
                  replicas_bytes() + 2 * sensitivity_bytes(model), error));
@@ -74,11 +91,9 @@ static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *
         (struct quench_probe_info){.seconds = system_seconds() - began,
                                    .tokens = inquiry->order.replicas.tokens,
                                    .tokens_offered = sensitivity_tokens_offered(inquiry->recipe)};
-    struct quench_store *store;
-    TRY(quench_store_open(inquiry->database, &store, error));
-    enum quench_status status = store_put_probe(store, key, model->info.source, probe, error);
-    quench_store_close(store);
-    return status;
+    uint64_t value;
+    TRY(probe_key_finish(&key, &observer, &value, error));
+    return store_put_probe(inquiry->store, value, model->info.source, probe, error);
 }
 
 static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
@@ -92,6 +107,8 @@ static enum quench_status work(struct quench_job *job, void *order, struct quenc
     samples_free(&inquiry->order.replicas.samples);
     quench_probe_free(inquiry->order.probe);
     solo_close(&inquiry->solo);
+    quench_model_close(inquiry->base);
+    quench_store_close(inquiry->store);
     return status;
 }
 

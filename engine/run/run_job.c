@@ -33,14 +33,6 @@ static struct quench_resources merged(struct quench_resources own, struct quench
     };
 }
 
-static enum quench_status note_result(void *context, const struct module_record *record,
-                                      const char *output, struct quench_error *error)
-{
-    (void)record, (void)output, (void)error;
-    ((struct sitting *)context)->has_results = true;
-    return QUENCH_OK;
-}
-
 /* Until a run is live, a cancellation only sets its status, and leaves its folder to the job. */
 static enum quench_status notice_cancellation(struct sitting *sitting, struct quench_error *error)
 {
@@ -61,7 +53,7 @@ static enum quench_status begin(struct sitting *sitting, struct quench_error *er
     struct quench_run *run = &sitting->run;
     TRY(partial_claim(&sitting->partial, run, error));
     TRY(ledger_open(sitting, error));
-    TRY(store_visit_modules(sitting->store, run->id, note_result, sitting, error));
+    TRY(store_has_modules(sitting->store, run->id, &sitting->has_results, error));
     TRY(store_set_request(sitting->store, run->id, REQUEST_NONE, error));
     partial_go_live(&sitting->partial, run->id);
     TRY(notice_cancellation(sitting, error));
@@ -93,9 +85,20 @@ static enum quench_status conclude_early(struct sitting *sitting, enum quench_st
     bool refused_resume = sitting->has_results && !sitting->conversion.finished;
     if (cancelled)
         status = FAIL(error, QUENCH_FAILED, "run %" PRId64 " was cancelled", run->id);
-    run->status = cancelled                                    ? QUENCH_RUN_CANCELLED
-                  : status == QUENCH_STOPPED || refused_resume ? QUENCH_RUN_INTERRUPTED
-                                                               : QUENCH_RUN_FAILED;
+    if (status == QUENCH_BAD_INPUT && !sitting->identity.model && refused_resume) {
+        struct quench_error cause = *error;
+        error_set(
+            error, status,
+            "%s. If the run's inputs have moved, repeat its `quench run` with their new paths",
+            cause.message);
+    }
+    if (status != QUENCH_STOPPED)
+        store_settle_move(sitting->store, run->id, false, &ignored);
+    ledger_commit(sitting, &ignored); /* which tells whether a change of the source is the cause */
+    run->status = cancelled ? QUENCH_RUN_CANCELLED
+                  : status == QUENCH_STOPPED || refused_resume || sitting->inputs_touched
+                      ? QUENCH_RUN_INTERRUPTED
+                      : QUENCH_RUN_FAILED;
     run->message = error->message;
     if (ledger_commit(sitting, &ignored) != QUENCH_OK) {
         sitting->waiting_count = 0;
@@ -128,13 +131,19 @@ static enum quench_status convert_and_publish(struct sitting *sitting,
                                                                              error);
 }
 
+static bool has_ended(const struct quench_run *run)
+{
+    return run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED;
+}
+
 static enum quench_status sit(struct sitting *sitting, const struct quench_resources *resources,
                               struct quench_error *error)
 {
     struct quench_run *run = &sitting->run;
-    if (run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED) {
-        if (!partial_owner(&sitting->partial) || partial_belongs_to(&sitting->partial, run))
-            TRY(partial_remove(&sitting->partial, error));
+    struct partial *partial = &sitting->partial;
+    if (has_ended(run)) {
+        if (partial->folder && (!partial->owner || partial_belongs_to(partial, run)))
+            TRY(partial_remove(partial, error));
         if (run->status == QUENCH_RUN_DONE)
             return QUENCH_OK;
         return FAIL_INPUT(error, "run %" PRId64 " was cancelled: start a new run", run->id);
@@ -152,32 +161,57 @@ static enum quench_status take_run(struct sitting *sitting, int64_t id, struct s
     TRY(store_load_run(sitting->store, id, stored, error));
     const struct quench_run *run = &(*stored)->run;
     char *folder = string_format("%s" PARTIAL_SUFFIX, run->output);
-    bool needless = folder && run->status == QUENCH_RUN_DONE && !path_exists(folder);
+    char *parent = path_parent(run->output);
+    bool has_folder = !folder || path_exists(folder), has_parent = !parent || path_exists(parent);
     free(folder);
-    if (needless)
+    free(parent);
+    if (!has_folder && has_ended(run))
         return QUENCH_OK;
+    if (!has_parent && (run->seconds > 0 || run->status == QUENCH_RUN_QUEUED))
+        return FAIL_INPUT(error,
+                          "the folder of %s is gone: if it has moved, repeat run %" PRId64
+                          "'s `quench run` with the new -o; else make the folder again",
+                          run->output, id);
     TRY(partial_open(&sitting->partial, run->output, error));
     store_run_free(*stored);
     *stored = NULL;
     return store_load_run(sitting->store, id, stored, error);
 }
 
-static enum quench_status work(struct quench_job *job, void *context, struct quench_error *error)
+static enum quench_status attempt(struct quench_job *job, const struct run_order *order,
+                                  bool *again, struct quench_error *error)
 {
-    const struct run_order *order = context;
     struct sitting sitting = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct stored_run *stored = NULL;
     TRY(quench_store_open(order->database, &sitting.store, error));
     enum quench_status status = take_run(&sitting, order->run, &stored, error);
-    if (status == QUENCH_OK && sitting.partial.folder) {
+    if (status == QUENCH_OK) {
         struct quench_resources resources = merged(stored->resources, order->resources);
         sitting.run = stored->run;
         status = sit(&sitting, &resources, error);
     }
+    *again &= sitting.inputs_touched && sitting.request == REQUEST_NONE && !job_is_stopping(job);
+    if (*again)
+        ledger_warn(&sitting,
+                    "the source's files were touched during the run, so what it had read from them "
+                    "was checked again",
+                    &(struct quench_error){0});
     sitting_release(&sitting);
     store_run_free(stored);
     quench_store_close(sitting.store);
     return status;
+}
+
+/* chmod, a new hard link or touch must not end a long run, so it resumes by itself. */
+static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
+{
+    enum { MOST_ATTEMPTS = 8 };
+    for (int attempts = 1;; attempts++) {
+        bool again = attempts < MOST_ATTEMPTS;
+        enum quench_status status = attempt(job, order, &again, error);
+        if (status == QUENCH_OK || !again)
+            return status;
+    }
 }
 
 enum quench_status quench_job_run(const struct quench_store *store, int64_t run,

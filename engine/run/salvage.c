@@ -20,13 +20,14 @@ static uint64_t hash_scheme(uint64_t hash, const struct blueprint *blueprint, in
 
 /*
  * A calibrated module's key covers the schemes of all layers up to its own, unless it is weighed by
- * the original model's activations. Any other's covers its own scheme only.
+ * the original model's activations. Any other's covers its own scheme only. The weights' hash may
+ * not be known yet, so it is no part of a key, and is compared beside it.
  */
 void salvage_make_keys(struct sitting *sitting)
 {
     const struct conversion *conversion = &sitting->conversion;
     const struct quench_model *model = sitting->model;
-    uint64_t base = hash_number(sitting->run.source_fingerprint, NUMERICS_VERSION);
+    uint64_t base = hash_number(sitting->identity.outline, NUMERICS_VERSION);
     base =
         hash_string(hash_string(base, conversion->method->name), sitting->output.container->name);
     if (conversion->method->edition)
@@ -158,6 +159,9 @@ static enum quench_status try_earlier(void *context, const struct module_record 
     struct search *search = context;
     if (search->sound)
         return QUENCH_OK;
+    TRY(sitting_hash_source(search->sitting, error));
+    if (record->source != identity_fingerprint(&search->sitting->identity))
+        return QUENCH_OK;
     char *path =
         search->sitting->output.container->bare_files
             ? string_format("%.*s%s", (int)(path_name(output) - output), output, record->file)
@@ -213,11 +217,12 @@ enum quench_status salvage_earlier(struct sitting *sitting, struct quench_error 
 enum quench_status salvage_similarities(struct sitting *sitting, bool reuse,
                                         struct quench_error *error)
 {
+    uint64_t source = reuse ? identity_fingerprint(&sitting->identity) : 0;
     TRY(store_begin(sitting->store, error));
     enum quench_status status = QUENCH_OK;
     for (int layer = 0; layer < sitting->model->info.layer_count && status == QUENCH_OK; layer++)
         status = store_claim_similarity(sitting->store, sitting->run.id, layer,
-                                        sitting->layer_keys[layer], reuse,
+                                        sitting->layer_keys[layer], source,
                                         &sitting->conversion.compared[layer], error);
     return store_end(sitting->store, status, error);
 }

@@ -8,10 +8,10 @@
 void salvage_make_keys(struct sitting *sitting);
 /* Marks as finished the recorded modules whose bytes are in the output, unharmed. */
 enum quench_status salvage_own(struct sitting *sitting, struct quench_error *error);
-/* Copies modules with the same key from the outputs of finished runs. */
+/* Copies modules with the same key and source from the outputs of finished runs. */
 enum quench_status salvage_earlier(struct sitting *sitting, struct quench_error *error);
 
-/* Marks as compared the layers whose similarity this run has or, with `reuse`, any run. */
+/* Marks as compared the layers whose similarity this run has or, with `reuse`, a finished one. */
 enum quench_status salvage_similarities(struct sitting *sitting, bool reuse,
                                         struct quench_error *error);
 

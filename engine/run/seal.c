@@ -94,9 +94,12 @@ enum quench_status seal_output(struct sitting *sitting, const struct quench_obse
     struct dossier dossier = {output->blueprint, sitting->plan->recipe, &sitting->plan->summary};
     struct sealing sealing = {.sitting = sitting};
     TRY(save_texts(&sealing, path, &dossier, error));
-    manifest_begin(&sealing.manifest, path, output, &dossier, error);
+    manifest_begin(&sealing.manifest, path, output, &dossier,
+                   (struct source_hashes){sitting->identity.weights, sitting->tokenizer}, error);
     if (sealing.manifest.status == QUENCH_OK)
         sealing.manifest.status =
             store_visit_modules(sitting->store, sitting->run.id, add_to_manifest, &sealing, error);
-    return manifest_finish(&sealing.manifest, observer);
+    TRY(manifest_finish(&sealing.manifest, observer));
+    sitting->run.output_fingerprint = sealing.manifest.fingerprint;
+    return QUENCH_OK;
 }

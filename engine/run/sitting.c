@@ -4,7 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/audit/file_set.h"
 #include "engine/base/memory.h"
+#include "engine/base/string.h"
+#include "engine/model/adapter.h"
 #include "engine/run/advice.h"
 #include "engine/run/briefing.h"
 #include "engine/run/desk.h"
@@ -60,18 +63,6 @@ enum quench_status sitting_plan(const struct quench_run *run,
     return quench_plan_check(*plan, error);
 }
 
-static enum quench_status open_and_plan(struct sitting *sitting,
-                                        const struct quench_resources *resources,
-                                        struct quench_error *error)
-{
-    struct errand errand = {.sitting = sitting, .phase = "preparing"};
-    struct quench_observer observer = {observe, &errand};
-    return errand_outcome(
-        &errand,
-        sitting_plan(&sitting->run, resources, &observer, &sitting->model, &sitting->plan, error),
-        error);
-}
-
 static enum quench_status load_samples(struct sitting *sitting, struct quench_error *error)
 {
     struct errand errand = {.sitting = sitting, .phase = "tokenizing"};
@@ -96,24 +87,65 @@ static enum quench_status load_samples(struct sitting *sitting, struct quench_er
     return QUENCH_OK;
 }
 
-static enum quench_status check_fingerprints(struct sitting *sitting, struct quench_error *error)
+struct identity plan_identity(const struct quench_plan *plan, struct quench_store *store)
+{
+    return (struct identity){store, plan->model,
+                             .imatrix = plan->resolution.imatrix_path ? &plan->imatrix.file : NULL};
+}
+
+enum quench_status sitting_hash_source(struct sitting *sitting, struct quench_error *error)
+{
+    struct errand errand = {.sitting = sitting, .phase = "hashing"};
+    struct quench_observer observer = {observe, &errand};
+    return errand_outcome(&errand, identity_complete(&sitting->identity, &observer, error), error);
+}
+
+/* With nothing to show what a run's modules were made from, it starts over. */
+static enum quench_status start_over(struct sitting *sitting, struct quench_error *error)
+{
+    if (sitting->has_results)
+        TRY(ledger_warn(sitting,
+                        "the finished modules came from another version of quench, which did not "
+                        "hash its source, and are made again",
+                        error));
+    sitting->has_results = false;
+    sitting->run.layers_reused = 0;
+    TRY(store_forget_results(sitting->store, sitting->run.id, error));
+    return partial_clear(&sitting->partial, false, error);
+}
+
+static enum quench_status check_inputs(struct sitting *sitting,
+                                       const struct quench_observer *observer,
+                                       struct quench_error *error)
 {
     struct quench_run *run = &sitting->run;
-    const char *imatrix = sitting->plan->resolution.imatrix_path;
-    uint64_t source, calibration = sitting->samples.fingerprint;
-    TRY(model_fingerprint(sitting->plan->model, &source, error));
-    if (imatrix)
+    struct identity *identity = &sitting->identity;
+    uint64_t calibration = sitting->samples.fingerprint;
+    enum identity_match match = IDENTITY_UNRECORDED;
+    *identity = plan_identity(sitting->plan, sitting->store);
+    TRY(identity_open(identity, observer, error));
+    if (identity->imatrix)
         TRY(imatrix_scan(&sitting->plan->imatrix, &calibration, error));
-    const char *changed = imatrix ? "the importance matrix has" : "the calibration tokens have";
-    bool source_changed = source != run->source_fingerprint;
-    if (sitting->has_results && (source_changed || calibration != run->token_fingerprint))
-        return FAIL_INPUT(
-            error,
-            "%s changed since run %" PRId64 " began, so its finished layers would not "
-            "match the rest: undo the change, or 'quench cancel %" PRId64 "' and start again",
-            source_changed ? "the source model or its adapter has" : changed, run->id, run->id);
-    run->source_fingerprint = source;
+    if (sitting->has_results)
+        TRY(identity_resume(identity, run->id, observer, &match, error));
+    const char *changed = match == IDENTITY_DIFFERS ? "the source model or its adapter has"
+                          : identity->imatrix       ? "the importance matrix has"
+                                                    : "the calibration tokens have";
+    if (match == IDENTITY_UNRECORDED)
+        TRY(start_over(sitting, error));
+    else if (match == IDENTITY_DIFFERS || calibration != run->token_fingerprint)
+        return FAIL_INPUT(error,
+                          "%s changed since run %" PRId64 " began, so its finished layers would "
+                          "not match the rest: undo the change, or 'quench cancel %" PRId64
+                          "' and start again",
+                          changed, run->id, run->id);
     run->token_fingerprint = calibration;
+    TRY(store_settle_move(sitting->store, run->id, true, error));
+    /* Rank 0 does not see what the others read. Beside calibration, a small model costs nothing. */
+    if (sitting->plan->fit.setup.ranked ||
+        (sitting->plan->conversion.calibrated && sitting->model->info.bytes <= GIB))
+        TRY(identity_complete(identity, observer, error));
+    sitting->inputs_checked = true;
     return QUENCH_OK;
 }
 
@@ -156,8 +188,10 @@ static enum quench_status record_similarity(void *context,
 {
     struct sitting *sitting = context;
     pthread_mutex_lock(&sitting->lock);
-    enum quench_status status = store_put_similarity(
-        sitting->store, sitting->run.id, sitting->layer_keys[similarity->layer], similarity, error);
+    enum quench_status status = ledger_commit(sitting, error); /* of the weights that it rests on */
+    if (status == QUENCH_OK && !sitting->inputs_touched)
+        status = store_put_similarity(sitting->store, sitting->run.id,
+                                      sitting->layer_keys[similarity->layer], similarity, error);
     pthread_mutex_unlock(&sitting->lock);
     return status;
 }
@@ -167,17 +201,43 @@ static void restore(void *context, const struct snapshot *snapshot)
     state_file_restore(((struct sitting *)context)->partial.folder, snapshot);
 }
 
+static bool lies_at(const struct file *file, const char *path)
+{
+    size_t length = strlen(path);
+    return file->path && string_starts_with(file->path, path) && strchr("/", file->path[length]);
+}
+
+static bool holds_weights(const void *context, const char *path)
+{
+    const struct sitting *sitting = context;
+    for (int i = 0; i < sitting->output.layout.file_count; i++)
+        if (lies_at(&sitting->output.files[i], path))
+            return true;
+    return lies_at(&sitting->emitted.file, path);
+}
+
+static enum quench_status open_output(struct sitting *sitting, struct quench_error *error)
+{
+    const struct resolution *resolution = &sitting->plan->resolution;
+    TRY(plan_check_disk(sitting->plan, partial_used_bytes(&sitting->partial), error));
+    TRY(seal_reserve(sitting->plan, error));
+    TRY(output_open(&sitting->output, resolution->container, &resolution->blueprint,
+                    sitting->partial.data, error));
+    TRY(emitted_open(&sitting->emitted, &sitting->output, error));
+    if (!sitting->has_results)
+        return QUENCH_OK;
+    /* Since the last job, the source may have lost side files, or the output changed its name. */
+    TRY(partial_prune(&sitting->partial, holds_weights, sitting, error));
+    return resolution->container->bare_files
+               ? QUENCH_OK
+               : resolution->container->write_frame(&sitting->output, error);
+}
+
 static enum quench_status open_conversion(struct sitting *sitting, struct quench_error *error)
 {
     const struct quench_plan *plan = sitting->plan;
     struct conversion *conversion = &sitting->conversion;
     int count = sitting->model->info.module_count;
-    TRY(plan_check_disk(plan, partial_used_bytes(&sitting->partial), error));
-    TRY(path_make_folders(sitting->partial.data, error));
-    TRY(seal_reserve(sitting->plan, error));
-    TRY(output_open(&sitting->output, plan->resolution.container, &plan->resolution.blueprint,
-                    sitting->partial.data, error));
-    TRY(emitted_open(&sitting->emitted, &sitting->output, error));
     bool *finished = NEW(bool, count);
     sitting->keys = NEW(uint64_t, count);
     sitting->layer_keys = NEW(uint64_t, sitting->model->info.layer_count);
@@ -265,20 +325,6 @@ static enum quench_status quantize(struct sitting *sitting, struct quench_error 
     return status;
 }
 
-static enum quench_status check_source_stayed(const struct sitting *sitting,
-                                              struct quench_error *error)
-{
-    uint64_t source;
-    int64_t id = sitting->run.id;
-    TRY(model_fingerprint(sitting->plan->model, &source, error));
-    if (source == sitting->run.source_fingerprint)
-        return QUENCH_OK;
-    return FAIL_INPUT(error,
-                      "the source model changed while run %" PRId64 " was going, so the output may "
-                      "mix two models: 'quench cancel %" PRId64 "' and start again",
-                      id, id);
-}
-
 static enum quench_status finish_output(struct sitting *sitting, struct quench_error *error)
 {
     const struct output *output = &sitting->output;
@@ -288,23 +334,58 @@ static enum quench_status finish_output(struct sitting *sitting, struct quench_e
         TRY(errand_outcome(&errand, output->container->write_rest(output, &observer, error),
                            error));
     TRY(output_sync(output, error));
+    TRY(sitting_hash_source(sitting, error));
     TRY(ledger_commit(sitting, error));
-    TRY(check_source_stayed(sitting, error));
+    TRY(ledger_check_inputs(sitting, error));
+    sitting->inputs_checked = false; /* nothing more is read from them */
     errand.phase = "sealing";
     TRY(errand_outcome(&errand, seal_output(sitting, &observer, error), error));
+    TRY(ledger_commit(sitting, error));
     return advice_give(sitting, error);
+}
+
+/* The base's own hash is kept for the manifest. */
+static enum quench_status hash_tokenizers(struct sitting *sitting, uint64_t *hash,
+                                          struct quench_error *error)
+{
+    const struct quench_model *model = sitting->plan->model;
+    struct file_set files = {.reads = true};
+    TRY(file_set_add_tokenizer(&files, model->folder, error));
+    sitting->tokenizer = files.hash;
+    if (model->adapter)
+        TRY(file_set_add_tokenizer(&files, model->adapter->folder, error));
+    *hash = files.hash;
+    return QUENCH_OK;
+}
+
+/* The tokenizer is read for the samples, and again for the output. */
+static enum quench_status prepare(struct sitting *sitting, const struct quench_resources *resources,
+                                  struct quench_error *error)
+{
+    struct errand errand = {.sitting = sitting, .phase = "preparing"};
+    struct quench_observer observer = {observe, &errand};
+    uint64_t tokenizer, again;
+    TRY(errand_outcome(
+        &errand,
+        sitting_plan(&sitting->run, resources, &observer, &sitting->model, &sitting->plan, error),
+        error));
+    TRY(store_set_resources(sitting->store, sitting->run.id, resources, error));
+    TRY(hash_tokenizers(sitting, &tokenizer, error));
+    if (sitting->plan->conversion.calibrated)
+        TRY(load_samples(sitting, error));
+    TRY(errand_outcome(&errand, check_inputs(sitting, &observer, error), error));
+    TRY(describe_run(sitting, error));
+    TRY(open_output(sitting, error));
+    TRY(hash_tokenizers(sitting, &again, error));
+    sitting->inputs_touched |= again != tokenizer;
+    return ledger_check_inputs(sitting, error);
 }
 
 enum quench_status sitting_convert(struct sitting *sitting,
                                    const struct quench_resources *resources,
                                    struct quench_error *error)
 {
-    TRY(open_and_plan(sitting, resources, error));
-    TRY(store_set_resources(sitting->store, sitting->run.id, resources, error));
-    if (sitting->plan->conversion.calibrated)
-        TRY(load_samples(sitting, error));
-    TRY(check_fingerprints(sitting, error));
-    TRY(describe_run(sitting, error));
+    TRY(prepare(sitting, resources, error));
     TRY(open_conversion(sitting, error));
     TRY(quantize(sitting, error));
     return finish_output(sitting, error);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "engine/plan/plan.h"
+#include "engine/run/identity.h"
 #include "engine/run/partial.h"
 #include "engine/run/progress.h"
 #include "engine/store/store.h"
@@ -30,11 +31,15 @@ struct sitting {
 
     struct quench_model *model;
     struct quench_plan *plan;
+    struct identity identity;
+    bool inputs_checked; /* against those of the finished modules; each commit then records them */
+    bool inputs_touched; /* while it worked, so nothing since the last commit counts */
+    uint64_t tokenizer;  /* the hash of the source's tokenizer files */
     struct samples samples;
     struct output output;
     struct emitted emitted;
     struct conversion conversion;
-    uint64_t *keys;       /* of each quantized module: equal keys mean equal bytes */
+    uint64_t *keys; /* of each quantized module: with one source, equal keys mean equal bytes */
     uint64_t *layer_keys; /* of each layer's activations */
     uint64_t key;         /* of the whole conversion */
     char *transfer;       /* CHECKSUM_RUN bytes, for checksums and copies */
@@ -56,6 +61,10 @@ enum quench_status sitting_plan(const struct quench_run *run,
                                 const struct quench_resources *resources,
                                 const struct quench_observer *observer, struct quench_model **model,
                                 struct quench_plan **plan, struct quench_error *error);
+/* Of all that the plan reads as it goes. Not yet open. */
+struct identity plan_identity(const struct quench_plan *plan, struct quench_store *store);
+/* Completes the identity, while no worker is reading. */
+enum quench_status sitting_hash_source(struct sitting *sitting, struct quench_error *error);
 /* Converts what is left of the run, as far as the whole output in the partial folder. */
 enum quench_status sitting_convert(struct sitting *sitting,
                                    const struct quench_resources *resources,

@@ -155,6 +155,13 @@ static uint64_t source_of(const struct quench_run *run)
     return run->source_fingerprint;
 }
 
+/* quench 0.1.0's fingerprints do not compare with hashes, which leaves the models' names. */
+static bool may_match(const struct quench_run *a, const struct quench_run *b)
+{
+    return a->status == QUENCH_RUN_DONE && b->status == QUENCH_RUN_DONE &&
+           !a->output_fingerprint != !b->output_fingerprint && strcmp(a->model, b->model) == 0;
+}
+
 static uint64_t evaluation_tokens_of(const struct quench_run *run)
 {
     return run->evaluation.tokens > 0 ? run->evaluation.fingerprint : 0;
@@ -198,7 +205,8 @@ static const char *check_basis(const struct quench_comparison *comparison, struc
             continue;
         if (!first)
             first = run;
-        if (basis->of(run) != basis->of(first))
+        if (basis->of(run) != basis->of(first) &&
+            !(basis->of == source_of && may_match(run, first)))
             return region_format(region, "runs %" PRId64 " and %" PRId64 " %s", first->id, run->id,
                                  basis->otherwise);
     }

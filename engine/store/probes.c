@@ -45,9 +45,24 @@ static bool read_probe(void *context, sqlite3_stmt *row)
     return true;
 }
 
-enum quench_status quench_probe_load(struct quench_store *store, const struct quench_model *model,
-                                     uint64_t key, struct quench_probe **result,
-                                     struct quench_error *error)
+enum quench_status store_has_probe_like(struct quench_store *store,
+                                        const struct quench_model *model, bool *has,
+                                        struct quench_error *error)
+{
+    struct quench_probe *blank = sensitivity_new(model);
+    if (!blank)
+        return FAIL_MEMORY(error);
+    int64_t bytes = blank->figure_count * (int64_t)sizeof(float), count = 0;
+    quench_probe_free(blank);
+    TRY(database_number(store, "SELECT count(*) FROM probes WHERE length(figures) = ?",
+                        VALUES(INTEGER(bytes)), &count, error));
+    *has = count > 0;
+    return QUENCH_OK;
+}
+
+enum quench_status store_get_probe(struct quench_store *store, const struct quench_model *model,
+                                   uint64_t key, struct quench_probe **probe,
+                                   struct quench_error *error)
 {
     struct finding finding = {model, NULL};
     enum quench_status status = database_read(
@@ -55,6 +70,6 @@ enum quench_status quench_probe_load(struct quench_store *store, const struct qu
         VALUES(INTEGER(key)), read_probe, &finding, error);
     if (status != QUENCH_OK)
         quench_probe_free(finding.probe);
-    *result = status == QUENCH_OK ? finding.probe : NULL;
+    *probe = status == QUENCH_OK ? finding.probe : NULL;
     return status;
 }

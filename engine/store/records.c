@@ -30,6 +30,25 @@ enum quench_status store_put_module(struct quench_store *store, int64_t run,
         error);
 }
 
+enum quench_status store_has_modules(struct quench_store *store, int64_t run, bool *has,
+                                     struct quench_error *error)
+{
+    int64_t found = 0;
+    TRY(database_number(store, "SELECT 1 FROM modules WHERE run = ? LIMIT 1", VALUES(INTEGER(run)),
+                        &found, error));
+    *has = found;
+    return QUENCH_OK;
+}
+
+enum quench_status store_forget_results(struct quench_store *store, int64_t run,
+                                        struct quench_error *error)
+{
+    const struct value *id = VALUES(INTEGER(run));
+    TRY(database_write(store, "DELETE FROM modules WHERE run = ?", id, error));
+    TRY(database_write(store, "DELETE FROM similarities WHERE run = ?", id, error));
+    return database_write(store, "DELETE FROM sources WHERE run = ?", id, error);
+}
+
 enum quench_status store_add_warning(struct quench_store *store, int64_t run, const char *text,
                                      struct quench_error *error)
 {
@@ -51,7 +70,7 @@ enum quench_status store_add_timing(struct quench_store *store, int64_t run, con
  * or write, without holding up anyone. ?1 chooses the records; they follow run ?2, position ?3.
  */
 #define SELECT_PAGE(condition)                                                                     \
-    "SELECT " RESULT_COLUMNS ", key, checksum, file, pieces, run, output"                          \
+    "SELECT " RESULT_COLUMNS ", key, checksum, file, pieces, run, output, source_fingerprint"      \
     " FROM modules CROSS JOIN runs ON id = run WHERE " condition                                   \
     " ORDER BY run DESC, position LIMIT ?4"
 
@@ -79,7 +98,7 @@ static struct placement read_placement(sqlite3_stmt *row, int column)
 
 static bool read_record(void *context, sqlite3_stmt *row)
 {
-    enum { KEY = RESULT_COLUMN_COUNT, CHECKSUM, FILE_NAME, PIECES, RUN, OUTPUT };
+    enum { KEY = RESULT_COLUMN_COUNT, CHECKSUM, FILE_NAME, PIECES, RUN, OUTPUT, SOURCE };
     struct page *page = context;
     page->last_run = sqlite3_column_int64(row, RUN);
     page->last_position = sqlite3_column_int64(row, 0);
@@ -91,6 +110,7 @@ static bool read_record(void *context, sqlite3_stmt *row)
         .checksum = (uint64_t)sqlite3_column_int64(row, CHECKSUM),
         .file = region_text(&page->region, row_text(row, FILE_NAME)),
         .placement = read_placement(row, PIECES),
+        .source = (uint64_t)sqlite3_column_int64(row, SOURCE),
     };
     return !page->region.failed;
 }

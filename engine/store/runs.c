@@ -44,6 +44,7 @@ static const struct column columns[] = {
     {RUN(phase), AS_TEXT, PROGRESS},
     {RUN(source_fingerprint), AS_INT64, PROGRESS},
     {RUN(token_fingerprint), AS_INT64, PROGRESS},
+    {RUN(output_fingerprint), AS_INT64, PROGRESS},
     {RUN(calibration_tokens), AS_INT64, PROGRESS},
     {RUN(layer_count), AS_INT, PROGRESS},
     {RUN(layers_done), AS_INT, PROGRESS},
@@ -230,27 +231,46 @@ enum quench_status store_set_resources(struct quench_store *store, int64_t run,
                   error);
 }
 
-enum quench_status store_find_output(struct quench_store *store, const char *output, int64_t *run,
-                                     struct quench_error *error)
+enum quench_status store_move_run(struct quench_store *store, int64_t run, const char *model,
+                                  const char *output, const char *recipe,
+                                  struct quench_error *error)
 {
-    char *absolute = path_absolute(output);
-    *run = 0;
-    if (!absolute)
-        return FAIL_MEMORY(error);
-    enum quench_status status = database_number(
-        store, "SELECT max(id) FROM runs WHERE status = 'done' AND output IN (?, ?)",
-        VALUES(TEXT(output), TEXT(absolute)), run, error);
-    free(absolute);
-    return status;
+    return database_write(store,
+                          "UPDATE runs SET former_model = coalesce(former_model, model),"
+                          " former_recipe = coalesce(former_recipe, recipe),"
+                          " model = ?, output = ?, recipe = ? WHERE id = ?",
+                          VALUES(TEXT(model), TEXT(output), TEXT(recipe), INTEGER(run)), error);
 }
 
-enum quench_status store_put_evaluation(struct quench_store *store, const char *output,
+enum quench_status store_settle_move(struct quench_store *store, int64_t run, bool same,
+                                     struct quench_error *error)
+{
+    return database_write(store,
+                          "UPDATE runs SET model = iif(?2, model, former_model),"
+                          " recipe = iif(?2, recipe, former_recipe), former_model = NULL,"
+                          " former_recipe = NULL WHERE id = ?1 AND former_model IS NOT NULL",
+                          VALUES(INTEGER(run), INTEGER(same)), error);
+}
+
+enum quench_status store_find_output(struct quench_store *store, const char *output,
+                                     uint64_t fingerprint, int64_t *run, struct quench_error *error)
+{
+    *run = 0;
+    return database_number(
+        store,
+        "WITH there AS (SELECT * FROM runs WHERE status = 'done' AND output = ?1)"
+        " SELECT id FROM there WHERE ?2 IN (0, output_fingerprint)"
+        " OR (output_fingerprint = 0 AND id = (SELECT max(id) FROM there))"
+        " ORDER BY output_fingerprint = ?2 DESC, id DESC LIMIT 1",
+        VALUES(TEXT(output), INTEGER(fingerprint)), run, error);
+}
+
+enum quench_status store_put_evaluation(struct quench_store *store, int64_t run,
                                         const struct quench_evaluation *evaluation,
                                         struct quench_error *error)
 {
-    struct stored_run row = {.run.evaluation = *evaluation};
-    TRY(store_find_output(store, output, &row.run.id, error));
-    return row.run.id ? update(store, &row, EVALUATION, error) : QUENCH_OK;
+    return update(store, &(struct stored_run){.run = {.id = run, .evaluation = *evaluation}},
+                  EVALUATION, error);
 }
 
 enum quench_status quench_store_label(struct quench_store *store, int64_t run, const char *name,
@@ -267,6 +287,15 @@ enum quench_status store_delete_run(struct quench_store *store, int64_t run,
 {
     TRY(database_write(store, "DELETE FROM runs WHERE id = ?", VALUES(INTEGER(run)), error));
     return check_changed(store, run, error);
+}
+
+enum quench_status store_delete_unbegun(struct quench_store *store, const char *output, int64_t run,
+                                        struct quench_error *error)
+{
+    return database_write(
+        store,
+        "DELETE FROM runs WHERE output = ? AND id != ? AND status = 'running' AND seconds = 0",
+        VALUES(TEXT(output), INTEGER(run)), error);
 }
 
 enum quench_status store_set_request(struct quench_store *store, int64_t run,

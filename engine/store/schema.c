@@ -54,6 +54,15 @@ static const char *const migrations[] = {
     "  key INTEGER PRIMARY KEY, created INTEGER NOT NULL, model TEXT, seconds REAL,"
     "  tokens INTEGER, tokens_offered INTEGER, figures BLOB NOT NULL);"
     "ALTER TABLE similarities ADD COLUMN peak REAL;",
+
+    /* See struct source_record, and store_move_run. */
+    "CREATE TABLE hashes (stamp INTEGER PRIMARY KEY, hash INTEGER NOT NULL);"
+    "CREATE TABLE sources ("
+    "  run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
+    "  outline INTEGER, stamp INTEGER, sum INTEGER, blocks BLOB);"
+    "ALTER TABLE runs ADD COLUMN output_fingerprint INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE runs ADD COLUMN former_model TEXT;"
+    "ALTER TABLE runs ADD COLUMN former_recipe TEXT;",
 };
 
 struct header {

@@ -15,21 +15,22 @@ enum quench_status store_put_similarity(struct quench_store *store, int64_t run,
 }
 
 enum quench_status store_claim_similarity(struct quench_store *store, int64_t run, int layer,
-                                          uint64_t key, bool borrow, bool *has,
+                                          uint64_t key, uint64_t source, bool *has,
                                           struct quench_error *error)
 {
-    const struct value *values = VALUES(INTEGER(run), INTEGER(layer), INTEGER(key));
-    if (borrow)
+    if (source)
         TRY(database_write(store,
                            "REPLACE INTO similarities"
                            " SELECT ?1, layer, key, whole, attention, feed_forward, peak"
-                           " FROM similarities WHERE key = ?3 AND layer = ?2"
+                           " FROM similarities JOIN runs ON id = run WHERE key = ?3 AND layer = ?2"
+                           " AND (run = ?1 OR (status = 'done' AND source_fingerprint = ?4))"
                            " ORDER BY run = ?1 DESC, run DESC LIMIT 1",
-                           values, error));
+                           VALUES(INTEGER(run), INTEGER(layer), INTEGER(key), INTEGER(source)),
+                           error));
     int64_t count = 0;
     TRY(database_number(
         store, "SELECT count(*) FROM similarities WHERE run = ?1 AND layer = ?2 AND key = ?3",
-        values, &count, error));
+        VALUES(INTEGER(run), INTEGER(layer), INTEGER(key)), &count, error));
     *has = count > 0;
     return QUENCH_OK;
 }

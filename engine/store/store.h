@@ -24,6 +24,7 @@ struct module_record {
     uint64_t key, checksum;
     const char *file;
     struct placement placement; /* its `file` number is not kept */
+    uint64_t source;            /* when read: its run's source_fingerprint */
 };
 
 /* Writes between these two land together, and durably. store_end rolls back unless given OK. */
@@ -36,13 +37,23 @@ enum quench_status store_add_run(struct quench_store *store, const struct quench
                                  const struct quench_resources *resources, int64_t *id,
                                  struct quench_error *error);
 /*
- * Rewrites what a job changes: status, kernels, message, phase, both fingerprints, tokens, layer
+ * Rewrites what a job changes: status, kernels, message, phase, the fingerprints, tokens, layer
  * counts, fraction, times, memory, output size and bits per weight.
  */
 enum quench_status store_update_run(struct quench_store *store, const struct quench_run *run,
                                     struct quench_error *error);
 enum quench_status store_delete_run(struct quench_store *store, int64_t run,
                                     struct quench_error *error);
+/* Deletes the other runs for that output whose process ended before they began. */
+enum quench_status store_delete_unbegun(struct quench_store *store, const char *output, int64_t run,
+                                        struct quench_error *error);
+/* Gives a run new paths. Its former model and recipe are kept until the move is settled. */
+enum quench_status store_move_run(struct quench_store *store, int64_t run, const char *model,
+                                  const char *output, const char *recipe,
+                                  struct quench_error *error);
+/* Unless the new paths hold the `same` inputs, the former ones come back. */
+enum quench_status store_settle_move(struct quench_store *store, int64_t run, bool same,
+                                     struct quench_error *error);
 
 /* A run without its modules. Free with store_run_free. */
 struct stored_run {
@@ -65,13 +76,18 @@ enum quench_status store_get_request(struct quench_store *store, int64_t run,
 /* Replaces the run's record of that module, if it has one. */
 enum quench_status store_put_module(struct quench_store *store, int64_t run,
                                     const struct module_record *record, struct quench_error *error);
-/* Layers with equal keys have equal similarities. */
+enum quench_status store_has_modules(struct quench_store *store, int64_t run, bool *has,
+                                     struct quench_error *error);
+/* Deletes the run's modules, similarities and source record. */
+enum quench_status store_forget_results(struct quench_store *store, int64_t run,
+                                        struct quench_error *error);
+/* Layers with equal keys and sources have equal similarities. */
 enum quench_status store_put_similarity(struct quench_store *store, int64_t run, uint64_t key,
                                         const struct quench_similarity *similarity,
                                         struct quench_error *error);
-/* Whether the run has the layer's under that key. With `borrow`, it takes another run's. */
+/* Whether the run has the layer's under that key. It takes that of a finished run of `source`. */
 enum quench_status store_claim_similarity(struct quench_store *store, int64_t run, int layer,
-                                          uint64_t key, bool borrow, bool *has,
+                                          uint64_t key, uint64_t source, bool *has,
                                           struct quench_error *error);
 /* A warning that the run already has is not added again. */
 enum quench_status store_add_warning(struct quench_store *store, int64_t run, const char *text,
@@ -79,14 +95,45 @@ enum quench_status store_add_warning(struct quench_store *store, int64_t run, co
 /* Adds to the run's time in that phase. */
 enum quench_status store_add_timing(struct quench_store *store, int64_t run, const char *phase,
                                     double seconds, struct quench_error *error);
-/* The newest finished run that wrote `output`, or 0. */
-enum quench_status store_find_output(struct quench_store *store, const char *output, int64_t *run,
+/*
+ * The newest finished run that wrote an output with that fingerprint at that absolute path; else
+ * the newest there, if it recorded no fingerprint; else 0. A fingerprint of 0 matches any.
+ */
+enum quench_status store_find_output(struct quench_store *store, const char *output,
+                                     uint64_t fingerprint, int64_t *run,
                                      struct quench_error *error);
-/* Keeps the figures with the newest finished run that wrote `output`, if there is one. */
-enum quench_status store_put_evaluation(struct quench_store *store, const char *output,
+enum quench_status store_put_evaluation(struct quench_store *store, int64_t run,
                                         const struct quench_evaluation *evaluation,
                                         struct quench_error *error);
 
+/* The hash of some files' contents, under that of their stamp. 0 if none is remembered. */
+enum quench_status store_remember_hash(struct quench_store *store, uint64_t stamp, uint64_t hash,
+                                       struct quench_error *error);
+enum quench_status store_recall_hash(struct quench_store *store, uint64_t stamp, uint64_t *hash,
+                                     struct quench_error *error);
+
+/* All that a run's committed results were made from: see struct identity and struct running_hash.
+ */
+struct source_record {
+    uint64_t outline, stamp, sum;
+    uint32_t *blocks;
+    int count; /* of `blocks`; 0 once `sum` covers all weights */
+};
+
+enum quench_status store_put_source(struct quench_store *store, int64_t run,
+                                    const struct source_record *record, struct quench_error *error);
+/* `record` comes with room for its blocks, and is left alone if the run has none. */
+enum quench_status store_get_source(struct quench_store *store, int64_t run,
+                                    struct source_record *record, struct quench_error *error);
+
+/* *probe is NULL if none is stored under the key. */
+enum quench_status store_get_probe(struct quench_store *store, const struct quench_model *model,
+                                   uint64_t key, struct quench_probe **probe,
+                                   struct quench_error *error);
+/* Whether any stored probe is of a model of this shape. */
+enum quench_status store_has_probe_like(struct quench_store *store,
+                                        const struct quench_model *model, bool *has,
+                                        struct quench_error *error);
 /* Replaces any probe under that key; `created` is set here. */
 enum quench_status store_put_probe(struct quench_store *store, uint64_t key, const char *model,
                                    const struct quench_probe *probe, struct quench_error *error);

@@ -7,20 +7,22 @@
 #include "src/signals.h"
 #include "src/text.h"
 
-static enum quench_status choose_models(struct call *call, struct quench_eval_request *request)
+static enum quench_status choose_models(struct call *call, struct quench_eval_request *request,
+                                        const char **reference)
 {
     request->quantized = call->operands[0];
-    request->reference = call_value(call, "reference");
-    if (is_integer(request->quantized) && access(request->quantized, F_OK) != 0) {
+    request->reference = *reference = call_value(call, "reference");
+    if (is_integer(request->quantized) && (!*reference || access(request->quantized, F_OK) != 0)) {
         const struct quench_run *run;
         TRY(call_find_run(call, request->quantized, &run));
         if (run->status != QUENCH_RUN_DONE)
             return FAIL_USAGE(call, "run %" PRId64 " is %s: only a finished run can be evaluated",
                               run->id, quench_run_status_name(run->status));
         request->quantized = run->output;
-        request->reference = request->reference ? request->reference : run->model;
+        request->run = run->id;
+        *reference = *reference ? *reference : run->model;
     }
-    if (!request->reference)
+    if (!*reference)
         return FAIL_USAGE(call, "name the model to measure against: --reference MODEL");
     return QUENCH_OK;
 }
@@ -38,7 +40,8 @@ static enum quench_status eval(struct call *call)
     TRY(call_number(call, "seq-len", 2, INT32_MAX, &request.seq_len));
     TRY(call_number(call, "score-from", 0, INT32_MAX, &request.score_from));
     TRY(settings_resources(call, &resources));
-    TRY(choose_models(call, &request));
+    const char *reference;
+    TRY(choose_models(call, &request, &reference));
     if (call_open_store(call) != QUENCH_OK)
         progress_warn(call->error.message); /* the figures are then only printed */
 
@@ -52,7 +55,7 @@ static enum quench_status eval(struct call *call)
         return quench_evaluation_json(&evaluation, stdout, &call->error);
     }
     text_title("%s", request.quantized);
-    text_field("reference", "%s", request.reference);
+    text_field("reference", "%s", reference);
     if (request.adapter)
         text_field("adapter", "%s", request.adapter);
     evaluation_print(&evaluation);
@@ -63,8 +66,9 @@ const struct command eval_command = {
     .name = "eval",
     .operands = "QUANTIZED|RUN",
     .summary = "perplexity and KL divergence against the original",
-    .details = "Measures perplexity and KL divergence against a reference model, streaming both "
-               "layer by layer. The figures are kept with the run that wrote the output.",
+    .details =
+        "Measures perplexity and KL divergence against a reference model, streaming both "
+        "layer by layer. The figures are kept with the run that made the output from that model.",
     .least_operands = 1,
     .most_operands = 1,
     .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET,

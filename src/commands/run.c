@@ -38,7 +38,7 @@ static enum quench_status record_run(struct call *call, int64_t *id)
     for (int i = 0; quench_plan_note(call->plan, i); i++)
         if (quench_plan_note(call->plan, i)->severity == QUENCH_WARNING)
             progress_warn(quench_plan_note(call->plan, i)->text);
-    TRY(quench_run_create(call->store, call->plan, id, &call->error));
+    TRY(quench_run_create(call->store, call->plan, call_switch(call, "queue"), id, &call->error));
     return quench_store_label(call->store, *id, call_value(call, "name"), call_value(call, "note"),
                               &call->error);
 }

@@ -32,10 +32,12 @@ static json_t *verdict_value(const struct quench_verdict *verdict, const char *f
 static void print_verdict(const char *path, const struct quench_verdict *verdict)
 {
     text_title("%s %s", SAFE(path), verdict->fault_count ? "has faults" : "is sound");
-    text_field("files", "%s, of %s", COUNT(verdict->file_count), SIZE(verdict->bytes));
+    if (verdict->file_count)
+        text_field("files", "%s, of %s", COUNT(verdict->file_count), SIZE(verdict->bytes));
     text_field("tensors", "%s", COUNT(verdict->tensor_count));
-    text_field("source", "%s tensors, of which %s were dropped",
-               COUNT(verdict->source_tensor_count), COUNT(verdict->dropped_count));
+    if (verdict->source_tensor_count)
+        text_field("source", "%s tensors, of which %s were dropped",
+                   COUNT(verdict->source_tensor_count), COUNT(verdict->dropped_count));
     for (int64_t i = 0; i < verdict->note_count; i++)
         text_field(verdict->notes[i].severity == QUENCH_REFUSAL ? "fault" : "warning", "%s",
                    verdict->notes[i].text);
@@ -82,7 +84,7 @@ const struct command verify_command = {
     .groups = TAKES_DATABASE | TAKES_JSON | TAKES_QUIET,
     .options =
         (const struct cli_option[]){
-            {"reference", "MODEL", "also check the manifest against this source", NULL},
+            {"reference", "MODEL", "also check that the output was made from this model", NULL},
             {0},
         },
     .run = verify,

@@ -1,9 +1,11 @@
 """The database and the interrupted run of every release so far are still good."""
 
+import shutil
+
 import pytest
 
 from support import faults, releases
-from support.checkpoint import digests
+from support.checkpoint import Checkpoint, digests
 from support.releases import INTERRUPTED_RUN, RECIPE
 
 pytestmark = pytest.mark.parametrize(
@@ -45,12 +47,33 @@ def test_the_interrupted_run_resumes(quench, release, tmp_path):
         assert len(logs[0].read_text().splitlines()) < len(logs[1].read_text().splitlines())
 
 
+def test_an_output_is_not_credited_to_another_model(quench, release, tmp_path):
+    place = tmp_path / "place"
+    releases.restore(release, place, quench.database)
+    output, model = place / "done", place / "model"
+    evaluate = ["eval", 1, "--text", place / "ids.jsonl", "--samples", 2, "--seq-len", 32]
+    quench("verify", output, "--reference", model)
+    measured = quench.json(*evaluate)
+    assert quench.json("show", 1)["evaluation"] == measured
+
+    original = shutil.copytree(model, place / "original")
+    for name, factor in (("model.norm.weight", 1.02), ("model.layers.1.mlp.up_proj.weight", -1)):
+        Checkpoint(model)[name] = factor * Checkpoint(model)[name]
+        releases.set_dates(model)
+        quench("verify", output, "--reference", model, code=1)
+        assert "changed" in quench(*evaluate, code=2).stderr
+        shutil.copytree(original, model, dirs_exist_ok=True)
+    Checkpoint(output).stored("model.layers.1.mlp.up_proj.weight_packed", "r+")[0, 0] ^= 1
+    assert "changed or replaced" in quench(*evaluate, code=2).stderr
+
+
 def test_other_numerics_are_not_mixed_in(quench, release, tmp_path):
     """Another damping stands for a new numerics version: both change the keys and the bytes."""
     place = tmp_path / "place"
     releases.restore(
         release, place, quench.database, lambda sql: sql.replace("damp: 0.05", "damp: 0.5")
     )
+    (place / "out.partial/data/.env").write_text("copied by that release")
     resumed = quench.json("resume", INTERRUPTED_RUN)
     assert any("another version" in warning for warning in resumed["warnings"])
     quench.convert("model", "fresh", *RECIPE, "--damp", 0.5, cwd=place)

@@ -140,6 +140,7 @@ def test_the_plan_predicts_a_teams_ram(quench, synthetic_model, calibration, tmp
 def test_ranks_share_the_machine(quench, synthetic_model):
     job = ["plan", synthetic_model(), "--device", "cpu"]
     alone, shared = quench.json(*job), quench.json(*job, launcher=ranks.launcher(2))
+    assert alone["scratch_bytes"] == 0 < shared["scratch_bytes"] < shared["output_bytes"]
     assert shared["threads"] == max(alone["threads"] // 2, 1)
     assert shared["ram_budget"] == pytest.approx(alone["ram_budget"] / 2, rel=0.25)
 

@@ -23,7 +23,7 @@ RECIPE += ["--seq-len", 32, "--threads", 1]
 
 
 def set_dates(model):
-    """A source's fingerprint covers them, and git does not keep them."""
+    """0.1.0's fingerprint of a source covers them, and git does not keep them."""
     for path in model.iterdir():
         os.utime(path, (10**9, 10**9))
 
@@ -45,7 +45,6 @@ def make_history(quench, place):
     quench(*run, "done", "--bits", 8, "--name", "naïve", "--note", "it's done", cwd=place)
     text = ["--text", "ids.jsonl", "--samples", 4, "--seq-len", 32]
     quench("eval", "done", "--reference", "model", *text, cwd=place)
-    shutil.rmtree(place / "done")
     quench(*run, "cancelled", "--queue", cwd=place)
     quench("cancel", 2)
     kill = faults.signal_at("rename */state.new", 3, signal.SIGKILL)

@@ -17,7 +17,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
-#include "engine/model/model.h"
+#include "engine/model/fingerprint.h"
 
 #define LAYER "model.layers.0."
 
@@ -351,31 +351,38 @@ static void memory_figures_are_upper_bounds(void **state)
     assert_memory_is_bounded();
 }
 
-static uint64_t fingerprint(void)
+/* After reading a stretch from the middle of a tensor, and one from its start. */
+static uint64_t weights_hash(int64_t count)
 {
     uint64_t value;
+    static char bytes[20000];
     struct quench_model *model = open_model();
-    assert_int_equal(model_fingerprint(model, &value, &error), QUENCH_OK);
+    const struct checkpoint *checkpoint = &model->checkpoint;
+    assert_int_equal(checkpoint_hash_begin(checkpoint, &error), QUENCH_OK);
+    assert_int_equal(checkpoint_read(checkpoint, 0, 2 * count, bytes, count, &error), QUENCH_OK);
+    assert_int_equal(checkpoint_read(checkpoint, 0, 0, bytes, count, &error), QUENCH_OK);
+    assert_int_equal(checkpoint_hash_finish(checkpoint, NULL, &value, &error), QUENCH_OK);
     quench_model_close(model);
     return value;
 }
 
-static void the_fingerprint_follows_config_and_weights(void **state)
+static void the_hash_follows_the_weights_and_not_the_reads(void **state)
 {
     (void)state;
-    const struct entry entry = {LAYER "mlp.up_proj.weight", TENSOR_BF16, {2, 2}};
+    const struct entry entry = {LAYER "mlp.up_proj.weight", TENSOR_BF16, {300, 100}};
     write_shard("model.safetensors", &entry, 1);
-    write_json("config.json", "{'model_type': 'novel', 'rope_theta': 1}");
-    uint64_t first = fingerprint();
-    write_json("config.json", "{'rope_theta':1,'model_type':'novel'}");
-    assert_int_equal(fingerprint(), first);
-    write_json("config.json", "{'model_type': 'novel', 'rope_theta': 2}");
-    uint64_t second = fingerprint();
-    assert_int_not_equal(second, first);
+    write_json("config.json", "{'model_type': 'novel'}");
+    uint64_t first = weights_hash(0);
+    const int64_t counts[] = {1, 4096, 5000, 20000};
+    for (int i = 0; i < COUNT_OF(counts); i++)
+        assert_int_equal(weights_hash(counts[i]), first);
     char path[128];
+    struct file file;
     snprintf(path, sizeof path, "%s/model.safetensors", folder);
-    assert_int_equal(utimensat(0, path, (struct timespec[2]){{1, 0}, {1, 0}}, 0), 0);
-    assert_int_not_equal(fingerprint(), second);
+    assert_int_equal(file_open(&file, path, FILE_UPDATE, &error), QUENCH_OK);
+    assert_int_equal(file_write(&file, file_size(&file) - 30000, "new", 3, &error), QUENCH_OK);
+    file_close(&file);
+    assert_int_not_equal(weights_hash(5000), first);
 }
 
 static void note_id(void *list, const char *id)
@@ -410,7 +417,7 @@ int main(void)
         IN_FOLDER(damaged_shards_are_refused_or_readable),
         IN_FOLDER(old_and_new_spellings_give_the_same_decoder),
         IN_FOLDER(memory_figures_are_upper_bounds),
-        IN_FOLDER(the_fingerprint_follows_config_and_weights),
+        IN_FOLDER(the_hash_follows_the_weights_and_not_the_reads),
         IN_FOLDER(the_cache_lists_models_that_have_a_config),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -115,7 +115,7 @@ static void file_is_stamped_and_durable(void **state)
 {
     (void)state;
     assert_int_equal(number_of("PRAGMA application_id"), 0x514e4348);
-    assert_int_equal(number_of("PRAGMA user_version"), 2);
+    assert_int_equal(number_of("PRAGMA user_version"), 3);
     assert_true(number_of("PRAGMA synchronous") >= 2);
     assert_int_equal(number_of("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 }
@@ -355,7 +355,7 @@ static int64_t add_scored(const char *output, const char *recipe, int64_t bytes,
     int64_t id = add(run);
     struct quench_evaluation scores = {.tokens = 10, .fingerprint = tokens, .kl_mean = kl};
     if (!isnan(kl))
-        assert_ok(store_put_evaluation(store, output, &scores, &error));
+        assert_ok(store_put_evaluation(store, id, &scores, &error));
     return id;
 }
 

@@ -5,8 +5,9 @@
 static char *calibration_of(const struct setup *setup)
 {
     const char *text = setup_get(setup, "calib"), *column = setup_get(setup, "text-column");
-    return must_format("%s\n\n%s\n\n%s", text ? text : "", column ? column : "",
-                       setup_get(setup, "chat-format"));
+    const char *adapter = setup_get(setup, "adapter");
+    return must_format("%s\n\n%s\n\n%s\n\n%s", text ? text : "", column ? column : "",
+                       setup_get(setup, "chat-format"), adapter ? adapter : "");
 }
 
 void prober_recall(struct app *app, bool afresh)
@@ -20,10 +21,9 @@ void prober_recall(struct app *app, bool afresh)
         return;
     struct quench_probe *probe = NULL;
     struct quench_error error;
-    uint64_t key = quench_probe_key(app->loader.model, setup->recipe);
-    if (key)
-        app_check(app, quench_probe_load(app->store, app->loader.model, key, &probe, &error),
-                  &error);
+    app_check(app,
+              quench_probe_find(app->store, app->loader.model, setup->recipe, NULL, &probe, &error),
+              &error);
     draft_set_probe(&app->draft, probe);
 }
 
@@ -34,6 +34,7 @@ static enum quench_status launch(void *data, const struct quench_observer *obser
     struct app *app = data;
     const struct setup *setup = draft_setup(&app->draft);
     struct quench_resources resources = setup_resources(setup);
+    resources.no_reuse |= app->draft.probe != NULL;
     task_yield_to_screen();
     return quench_job_probe(app->store, app->loader.name, setup->recipe, &resources,
                             &app->prober.job, error);

@@ -81,7 +81,7 @@ static void create(struct app *app, const struct setup *setup)
     enum quench_status status =
         quench_plan_make(app->loader.model, setup->recipe, &resources, output, &plan, &error);
     if (status == QUENCH_OK)
-        status = quench_run_create(app->store, plan, &run, &error);
+        status = quench_run_create(app->store, plan, app->runner.job != NULL, &run, &error);
     quench_plan_free(plan);
     if (!app_check(app, status, &error))
         return;
@@ -201,19 +201,21 @@ void runner_stop(struct runner *runner)
     quench_job_stop(runner->job);
 }
 
-static enum quench_status finish(struct app *app, struct quench_error *error)
+static enum quench_status finish(struct app *app, struct quench_evaluation *evaluation,
+                                 struct quench_error *error)
 {
-    enum quench_status status = quench_job_finish(app->runner.job, NULL, error);
+    enum quench_status status = quench_job_finish(app->runner.job, evaluation, error);
     app->runner.job = NULL;
     history_refresh(app);
     return status;
 }
 
-static void report_success(struct app *app, const struct quench_run *run)
+static void report_success(struct app *app, const struct quench_run *run,
+                           const struct quench_evaluation *evaluation)
 {
     if (app->runner.current.evaluation)
         app_say(app, STYLE_GOOD, "✓ Run %" PRId64 " is evaluated: KL %s, perplexity %.3f.", run->id,
-                words_figure(run->evaluation.kl_mean).text, run->evaluation.perplexity);
+                words_figure(evaluation->kl_mean).text, evaluation->perplexity);
     else if (run->layers_reused)
         app_say(app, STYLE_GOOD, "✓ Run %" PRId64 " is done in %s, with %d of %d layers reused.",
                 run->id, words_duration(run->seconds).text, run->layers_reused, run->layer_count);
@@ -226,14 +228,15 @@ static void conclude(struct app *app)
 {
     struct runner *runner = &app->runner;
     struct quench_error error;
-    enum quench_status status = finish(app, &error);
+    struct quench_evaluation evaluation;
+    enum quench_status status = finish(app, &evaluation, &error);
     int64_t id = runner->current.run;
     const struct quench_run *run = history_find(&app->history, id);
     bool cancelled = !run || run->status == QUENCH_RUN_CANCELLED;
     if (cancelled)
         app_say(app, STYLE_WARNING, "Run %" PRId64 " is cancelled.", id);
     else if (status == QUENCH_OK)
-        report_success(app, run);
+        report_success(app, run, &evaluation);
     else if (status != QUENCH_STOPPED)
         app_check(app, status, &error);
     else if (runner->current.evaluation)
@@ -277,7 +280,7 @@ static bool stop_and_wait(struct app *app)
     if (!app->runner.job)
         return false;
     runner_stop(&app->runner);
-    finish(app, &error);
+    finish(app, NULL, &error);
     const struct quench_run *run = history_find(&app->history, app->runner.current.run);
     return run && (run->status == QUENCH_RUN_INTERRUPTED || run->status == QUENCH_RUN_QUEUED);
 }

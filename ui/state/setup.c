@@ -145,7 +145,7 @@ struct quench_eval_request setup_eval_request(const struct setup *setup,
 {
     return (struct quench_eval_request){
         .quantized = run->output,
-        .reference = run->model,
+        .run = run->id,
         .text = setup->settings[SETTING_EVAL_TEXT],
         .samples = count_in(setup->settings[SETTING_EVAL_SAMPLES]),
         .seq_len = count_in(setup->settings[SETTING_EVAL_SEQ_LEN]),

@@ -6,6 +6,7 @@
 #include "engine/formats/mlc/container.h"
 #include "engine/formats/mlc/mode.h"
 #include "engine/model/settings.h"
+#include "engine/recipe/import/requantized.h"
 #include "engine/recipe/import/sources.h"
 
 /* It names its files without their folders, so they cannot be found again. */
@@ -83,7 +84,11 @@ static json_t *load_config(struct translation *translation, const char *folder)
 
 void translate_folder(struct translation *translation, const char *folder)
 {
-    if (folder_has(folder, PAPER_FILES[PAPER_RECIPE])) {
+    bool requantized;
+    translation->status = output_is_requantized(folder, &requantized, translation->error);
+    if (translation->status != QUENCH_OK)
+        return;
+    if (folder_has(folder, PAPER_FILES[PAPER_RECIPE]) && !requantized) {
         read_own(translation, folder);
         return;
     }

@@ -8,6 +8,7 @@
 #include "engine/formats/gguf/names.h"
 #include "engine/recipe/encoding.h"
 #include "engine/recipe/import/name_sets.h"
+#include "engine/recipe/import/requantized.h"
 #include "engine/recipe/import/sources.h"
 #include "engine/recipe/pattern.h"
 
@@ -82,11 +83,14 @@ static void translate_tensors(struct translation *translation, const struct gguf
 void translate_gguf(struct translation *translation, const char *path)
 {
     struct gguf gguf;
-    translation->status = gguf_open(&gguf, path, translation->error);
+    bool requantized;
+    translation->status = output_is_requantized(path, &requantized, translation->error);
+    if (translation->status == QUENCH_OK)
+        translation->status = gguf_open(&gguf, path, translation->error);
     if (translation->status != QUENCH_OK)
         return;
     const struct gguf_key *own = gguf_key(&gguf, PAPER_KEYS[PAPER_RECIPE]);
-    if (own && own->text)
+    if (own && own->text && !requantized)
         read_own(translation, &gguf, own);
     else
         translate_tensors(translation, &gguf);
