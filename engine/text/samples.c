@@ -45,7 +45,8 @@ static void add_id(void *context, int32_t id)
         cutter->corpus.enough = true;
         return;
     }
-    while (picker->filling.length < start->count)
+    /* Text that went through a chat template has its start tokens already. */
+    while (picker->filling.length < start->count && start->ids[picker->filling.length] != id)
         picker_append(picker, start->ids[picker->filling.length]);
     if (picker->filling.length < picker->length)
         picker_append(picker, id);

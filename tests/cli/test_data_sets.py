@@ -185,6 +185,7 @@ def test_tables_as_spreadsheets_save_them(quench, model, tmp_path):
     [
         ("a.csv", "id,body\n1,a\n", "--text-column one of id, body"),
         ("a.txt", "id\tbody\n1\ta b\n", "--text-column one of id, body"),
+        ("a.txt", "id,text\n1,a, b\n", "line 2: the row has 3 cells"),
         ("a.csv", "id,text\n1,a\n2,b, c\n", "line 3: the row has 3 cells, and the header 2"),
         ("a.tsv", "id\ttext\n1\ta\nb\n", "line 3: the row has 1 cells"),
         ("a.csv", 'id,text\n1,a\n\n2,"b\n3,c\n', "line 4: a quote is out of place"),
@@ -198,6 +199,16 @@ def test_tables_as_spreadsheets_save_them(quench, model, tmp_path):
 def test_tables_that_cannot_be_read(quench, model, tmp_path, name, content, words):
     (tmp_path / name).write_text(content)
     assert words in texts.refusal(quench, model, tmp_path / name, *CHATML)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["csv", "arrow"])
+def test_the_largest_rows_stay_within_the_plan(quench, model, table, tmp_path, kind):
+    path = table([{"text": "word " * 800_000}] * 3, kind)
+    recipe = ["--method", "gptq", "--calib", path, "--samples", 2, "--seq-len", 16, "--threads", 1]
+    predicted = quench.json("plan", model, *recipe)["ram_peak_bytes"]
+    peak = quench.measure("run", model, "-o", tmp_path / "out", *recipe)[1]
+    assert peak <= predicted <= 1.1 * peak + (32 << 20)
 
 
 def test_folders_that_datasets_saves(quench, model, tmp_path):

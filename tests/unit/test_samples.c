@@ -95,6 +95,7 @@ static void windows_and_rows(void **state)
     expect("{ int x; }", two, "{ i|nt |", 0);
     write_tokenizer(START_TOKEN, 0);
     expect("abcdefg", two, "^ab|^cd|", 0);
+    expect("^abcdefg", two, "^ab|^cd|", 0);
     expect("{\"text\": \"abc\"}\r\n\r\n{\"n\": [1], \"text\": \"d\"}", many, "^ab|^c|^d|", 1);
     expect("[{\"text\": \"ab\"},\n {\"text\": \"cd\"}]", two, "^ab|^cd|", 0);
     expect("{\"input_ids\": [97, 98, 99, 100]}\n{\"input_ids\": [101, 102]}", two, "abc|ef|", 1);

@@ -67,7 +67,10 @@ static enum quench_status read_cells(struct rows *rows, int64_t limit)
             csv_set_opts(parser, 0);
         }
         line->length = 0;
-        TRY(scanner_line(&state->scanner, line, TEXT_PART));
+        enum quench_status status = scanner_line(&state->scanner, line, TEXT_PART);
+        if (line->failed)
+            input_lacks_memory(rows->input);
+        TRY(status);
         size_t length = (size_t)line->length;
         /* Where no cell starts with a quote, quotes are text, as TSV files have them. */
         if (length && (*line->text == '"' || memmem(line->text, length, opening, 2)))
@@ -179,15 +182,18 @@ static void try_header(struct rows *rows, struct place start)
         input_lacks_memory(rows->input);
 }
 
-/* Under another name, a table shows by a header of names, and a row with as many cells. */
-static bool is_table(struct rows *rows)
+/* Under another name, a table shows two of: bare names, usual names, and a row of as many cells. */
+static bool is_table(struct rows *rows, enum quench_status *status)
 {
     struct csv_rows *state = rows->state;
     size_t count = json_array_size(state->header);
-    bool names = count >= 2;
-    for (size_t i = 0; i < count && !*rows->columns.name; i++)
-        names &= !strpbrk(text_at(state->header, i), " ()=") && (!i || *text_at(state->header, i));
-    return names && read_row(rows) == QUENCH_OK && json_array_size(state->cells) == count;
+    bool bare = state->parser.is_space != NULL, usual = *rows->columns.name;
+    for (size_t i = 0; i < count; i++)
+        bare &= !strpbrk(text_at(state->header, i), " ()=") && (!i || *text_at(state->header, i));
+    if (count < 2 || !(bare || usual))
+        return false;
+    *status = read_row(rows);
+    return (bare && usual) || (*status == QUENCH_OK && json_array_size(state->cells) == count);
 }
 
 static enum quench_status open_rows(struct rows *rows)
@@ -207,13 +213,12 @@ static enum quench_status open_rows(struct rows *rows)
     /* A title, or Excel's "sep=;", may stand above it. */
     for (int i = 0; named && !*rows->columns.name && i <= MOST_TITLE_LINES; i++)
         try_header(rows, i < MOST_TITLE_LINES ? scanner->at : start);
-    if (named) {
-        TRY(read_row(rows));
-    } else if (!is_table(rows)) {
+    enum quench_status status = named ? read_row(rows) : QUENCH_OK;
+    if (!named && !is_table(rows, &status)) {
         rows->columns.kind = DOCUMENT_PLAIN;
         return QUENCH_OK;
     }
-    TRY(rows->input->status);
+    TRY(status);
     state->waiting = true;
     choose(rows, state->header, state->cells);
     return columns_check(&rows->columns, rows->input);
