@@ -1,4 +1,4 @@
-"""Data sets as they are really saved: the same rows in every format, folders, and what is no text."""
+"""Data sets as they are saved: the same rows in every format, folders, and what is no text."""
 
 import bz2
 import csv

@@ -8,6 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/usage.h"
+#include "engine/hub/cache.h"
 #include "engine/model/settings.h"
 #include "engine/text/generation.h"
 
@@ -119,6 +120,9 @@ static void find_name(const char *source, char *name, size_t room)
     int length = start ? (int)strcspn(start + 2, "/") : 0;
     if (start && string_starts_with(start + 2 + length, "/snapshots/"))
         snprintf(name, room, "%.*s", length, start + 2);
+    else if (hub_is_id(source)) /* without the owner and the revision */
+        snprintf(name, room, "%.*s", (int)strcspn(strchr(source, '/') + 1, "@"),
+                 strchr(source, '/') + 1);
     else
         snprintf(name, room, "%s", path_name(source));
 }
