@@ -138,9 +138,9 @@ static enum quench_status assign_content(void *context, const struct content *co
     if (type != wanted)
         remark_fallback(assigning, first, wanted);
     check_stack(assigning, content, type);
-    struct assignment assignment = {QUENCH_QUANTIZE, scheme_index(blueprint, type)};
     for (int i = 0; wish.mix && i < count; i++)
-        blueprint->modules[first + i * content->stride] = assignment;
+        blueprint->modules[first + i * content->stride] =
+            (struct assignment){QUENCH_QUANTIZE, scheme_index(blueprint, type)};
     return QUENCH_OK;
 }
 
