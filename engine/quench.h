@@ -366,14 +366,16 @@ struct quench_module_plan {
     enum quench_action action;
     const char *scheme; /* NULL unless quantized */
     int bits;           /* of a code; of a weight when kept */
-    int rule;           /* the winner, or -1 for the format's default */
+    int rule;           /* the winner, whose scheme it gets; or -1 */
+    int first_rule;     /* the first to match it, even if that is overruled; or -1 */
     int64_t bytes;
     int64_t hessian_bytes; /* of its input, shared with the others of its stage */
 };
 
 struct quench_rule_plan {
-    int matches; /* modules that the pattern matches */
-    int wins;    /* those of them that no earlier rule took */
+    int matches;   /* modules that the pattern matches */
+    int wins;      /* those of them that no earlier rule took, and that get what it asks for */
+    int overruled; /* those that do not: routers, fallbacks, what the format leaves out */
 };
 
 enum quench_severity { QUENCH_NOTE, QUENCH_WARNING, QUENCH_REFUSAL };

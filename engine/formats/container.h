@@ -30,7 +30,9 @@ struct container {
     const char *name;
     const char *default_scheme;
     const char *const *usual_schemes; /* fewest bits first; ends with NULL */
-    bool bare_files; /* the output is its files, beside each other, and not a folder of them */
+    bool bare_files;   /* the output is its files, beside each other, and not a folder of them */
+    bool decoder_only; /* extras are dropped, and the embedding and head take the base scheme */
+    bool decoded;      /* rounded weights are stored as floats, so no scheme changes the size */
 
     /* Any letter case. May leave the group GROUP_AUTOMATIC. */
     enum quench_status (*parse_scheme)(const struct quench_model *model, const char *text,
@@ -41,13 +43,23 @@ struct container {
     enum quench_status (*accepts)(const struct quench_model *model, int module,
                                   const struct scheme *scheme, struct quench_error *error);
 
+    /* These three are for a format whose schemes are fixed types, and mixes of them. */
+    /* Makes a parsed base scheme the mix of that name, or if `pure` the mix's main type. */
+    void (*choose_mix)(struct scheme *base, bool pure);
+    /* The type that a mix gives a module. `informed` says that the rounding knows activations. */
+    struct scheme (*mix_type)(const struct quench_model *model, int module,
+                              const struct scheme *mix, bool informed);
+    /* The type that stands in for one that is not accepted. */
+    struct scheme (*fallback)(const struct quench_model *model, int module,
+                              const struct scheme *type);
+
     /* Optional. Whether the modules, each of which is accepted, can be stored together. */
     enum quench_status (*accepts_all)(const struct blueprint *blueprint,
                                       struct quench_error *error);
     /* Optional. Differs between blueprints in which one scheme gives a module different bytes. */
     uint64_t (*edition)(const struct blueprint *blueprint);
-    /* Optional. Whether a module that no rule names is quantized, where most formats keep it. */
-    bool (*takes_unasked)(const struct quench_model *model, int module);
+    /* Optional. Whether the model's head is stored as its embedding, whatever the schemes are. */
+    bool (*ties_head)(const struct quench_model *model);
     /* Optional. Adds what the user should know of the blueprint as a whole, refusals included. */
     void (*review)(const struct blueprint *blueprint, struct notes *notes);
 

@@ -108,6 +108,7 @@ const struct container dense_container = {
     .name = "dense",
     .default_scheme = "W4A16",
     .usual_schemes = integer_usual_schemes,
+    .decoded = true,
     .parse_scheme = integer_parse_scheme,
     .name_scheme = integer_name_scheme,
     .accepts = integer_accepts,

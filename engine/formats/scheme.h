@@ -13,6 +13,7 @@ struct scheme {
     char name[40]; /* complete and canonical: "W4A16-g64-asym" */
     struct grid grid;
     bool floats; /* no grid: the container itself converts the weights to grid.scale_type */
+    bool mix;    /* it stands for other schemes, module by module: see struct container */
     int code;    /* the container's own number for it, if it has one */
     struct input_grid inputs; /* to which the server is told to round them */
     bool packed;              /* into words, where the container would give each code a byte */

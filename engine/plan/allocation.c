@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "engine/formats/dense.h"
 #include "engine/recipe/recipe.h"
 
 /* A fit lands if it reaches this share of its target. */
@@ -170,7 +169,7 @@ static enum quench_status fit_pinned(const struct fitting_order *order, struct q
 {
     const struct quench_plan *plan = order->plan;
     const struct container *container = plan->resolution.container;
-    if (container->accepts_all || container == &dense_container)
+    if (container->accepts_all || container->decoded)
         return FAIL_INPUT(error,
                           "the %s format has one size for all modules, so there is nothing to fit: "
                           "use --format compressed-tensors, gguf, gptq or hqq",

@@ -5,7 +5,6 @@
 #include <limits.h>
 
 #include "engine/base/memory.h"
-#include "engine/formats/gguf/gguf.h"
 #include "engine/plan/allocation.h"
 #include "engine/recipe/recipe.h"
 
@@ -27,26 +26,12 @@ static const struct quench_module *module_at(const struct bundling *bundling, in
     return &bundling->model->modules[index].about;
 }
 
-/* In GGUF a tied head is the embedding, and two options beat any rule. */
-static bool is_pinned(const struct bundling *bundling, int index)
-{
-    const struct decoder *decoder = bundling->model->decoder;
-    const struct quench_recipe *recipe = bundling->allocation->plan->recipe;
-    const int *winners = bundling->resolution->winners;
-    bool embedding = index == decoder->embedding;
-    bool head = index == decoder->head || (embedding && module_at(bundling, decoder->head)->tied);
-    if (winners[index] != NONE || bundling->resolution->container != &gguf_container)
-        return winners[index] != NONE;
-    return (embedding && recipe_text(recipe, KEY_TOKEN_EMBEDDING_TYPE)) ||
-           (head &&
-            (winners[decoder->head] != NONE || recipe_text(recipe, KEY_OUTPUT_TENSOR_TYPE)));
-}
-
 /* Few loaders take a quantized embedding, so it is left to the formats that always have one. */
 static bool is_free(const struct bundling *bundling, int index)
 {
     const struct quench_module *module = module_at(bundling, index);
-    if (module->extra || module->tied || module_is_router(module) || is_pinned(bundling, index))
+    if (module->extra || module->tied || module_is_router(module) ||
+        bundling->resolution->pinned[index])
         return false;
     return module->role != QUENCH_ROLE_EMBEDDING ||
            blueprint_storage(&bundling->resolution->blueprint, index);

@@ -7,7 +7,6 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
-#include "engine/formats/gguf/gguf.h"
 #include "engine/plan/allocation.h"
 #include "engine/recipe/recipe.h"
 
@@ -279,7 +278,7 @@ static enum quench_status write_sheet(struct sheet *sheet, const struct allocati
         if (sheet->clauses[i].column)
             TRY(write_clause(sheet, &sheet->clauses[i], recipe, error));
     TRY(recipe_set(recipe, KEY_BITS, NULL, error));
-    if (allocation->plan->resolution.container == &gguf_container)
+    if (allocation->plan->resolution.container->choose_mix)
         TRY(recipe_set(recipe, KEY_PURE, "true", error));
     return recipe_set(recipe, KEY_SCHEME, sheet->base, error);
 }

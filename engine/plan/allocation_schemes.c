@@ -1,8 +1,6 @@
 /* The schemes that a fit may choose from. */
 #include <string.h>
 
-#include "engine/formats/gguf/gguf.h"
-#include "engine/formats/gguf/types.h"
 #include "engine/plan/allocation.h"
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/serving.h"
@@ -49,13 +47,11 @@ void allocation_list_schemes(struct allocation *allocation)
     for (const char *const *name = container->usual_schemes; *name; name++) {
         struct scheme scheme;
         struct quench_error refused;
-        enum gguf_type type;
         if (container->parse_scheme(model, *name, &scheme, &refused) != QUENCH_OK ||
             scheme.inputs.kind != base->inputs.kind)
             continue;
-        if (container == &gguf_container) {
-            if (gguf_type_find(*name, &type) &&
-                (!scheme.floats || scheme.grid.scale_type == model->float_type))
+        if (container->choose_mix) {
+            if (!scheme.mix && (!scheme.floats || scheme.grid.scale_type == model->float_type))
                 offer(allocation, *name);
         } else if (scheme.grid.kind == GRID_INTEGER) {
             int bits = scheme.grid.bits;

@@ -229,8 +229,10 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
     const struct quench_module *about = &plan->model->modules[module].about;
     const struct scheme *scheme = blueprint_storage(&resolution->blueprint, module);
     const struct conversion *conversion = &plan->conversion;
-    struct quench_module_plan result = {.action = resolution->blueprint.modules[module].action,
-                                        .rule = resolution->winners[module]};
+    struct quench_module_plan result = {
+        .action = resolution->blueprint.modules[module].action,
+        .rule = resolution->overruled[module] ? NONE : resolution->winners[module],
+        .first_rule = resolution->winners[module]};
     if (result.action == QUENCH_DROP)
         return result;
     result.bytes = module_bytes(plan, module);

@@ -1,21 +1,8 @@
 /* A plan's KL divergence, as a probe predicts it. */
 #include "engine/eval/sensitivity.h"
-#include "engine/formats/gguf/gguf.h"
-#include "engine/formats/mlc/container.h"
 #include "engine/plan/plan.h"
 
 enum { REMEMBERED_SCHEMES = 64 };
-
-/* GGUF and MLC store a tied head as the embedding. The others untie it to quantize either. */
-static const struct scheme *scheme_in_effect(const struct resolution *resolution, int module)
-{
-    const struct quench_model *model = resolution->blueprint.model;
-    const struct scheme *own = blueprint_scheme(&resolution->blueprint, module);
-    bool shared =
-        !own && model->modules[module].about.tied &&
-        (resolution->container == &gguf_container || resolution->container == &mlc_container);
-    return shared ? blueprint_scheme(&resolution->blueprint, model->decoder->embedding) : own;
-}
 
 double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe *probe,
                       double *parts)
@@ -27,7 +14,8 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
     } known[REMEMBERED_SCHEMES] = {0}, *slot;
     double sum = 0;
     for (int i = 0; i < plan->model->info.module_count; i++) {
-        const struct scheme *scheme = scheme_in_effect(&plan->resolution, i);
+        int owner = i == plan->resolution.shared_head ? plan->model->decoder->embedding : i;
+        const struct scheme *scheme = blueprint_scheme(blueprint, owner);
         double part = 0;
         if (scheme && !plan->conversion.writes_squares) {
             slot = &known[(scheme - blueprint->schemes) % REMEMBERED_SCHEMES];

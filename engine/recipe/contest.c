@@ -4,7 +4,6 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
-#include "engine/formats/gguf/gguf.h"
 #include "engine/recipe/faults.h"
 #include "engine/recipe/hints.h"
 #include "engine/recipe/pattern.h"
@@ -18,17 +17,6 @@ struct contest {
     int *selected;
     struct faults unmatched, doubtful;
 };
-
-static bool wins_only_routers(const struct contest *contest, int index, int count)
-{
-    for (int i = 0; i < count; i++) {
-        int module = contest->selected[i];
-        if (contest->resolution->winners[module] == index &&
-            !module_is_router(&contest->names.model->modules[module].about))
-            return false;
-    }
-    return true;
-}
 
 /* Lists of rules for llama.cpp often name a norm, which does no harm. */
 static void remark_no_tensor(struct contest *contest, int index)
@@ -55,7 +43,7 @@ static void remark_unmatched(struct contest *contest, int index)
 {
     const char *pattern = contest->recipe->rules[index].pattern;
     if (pattern_kind(pattern) == PATTERN_TENSOR ||
-        (contest->resolution->container == &gguf_container && tensor_pattern_meant(pattern))) {
+        (contest->resolution->container->bare_files && tensor_pattern_meant(pattern))) {
         remark_no_tensor(contest, index);
         return;
     }
@@ -79,15 +67,6 @@ static void remark_shadowed(struct contest *contest, int index)
                   !rule->scheme     ? "remove it"
                   : earlier->scheme ? "move it up or remove it"
                                     : "ignores come first, so narrow the ignore");
-}
-
-static void remark_routers(struct contest *contest, int index)
-{
-    struct quench_error *fault = faults_add(&contest->doubtful, (uint64_t)index);
-    if (fault)
-        error_set(fault, QUENCH_BAD_INPUT,
-                  "the rule '%.300s' has no effect, since routers are never quantized: remove it",
-                  contest->recipe->rules[index].pattern);
 }
 
 /* "re:.*mlp.gate" is a common way to write the router, and takes far more. */
@@ -143,15 +122,13 @@ static enum quench_status enter_rule(struct contest *contest, int index, struct 
             wins++;
         }
     }
-    contest->resolution->rules[index] = (struct quench_rule_plan){count, wins};
+    contest->resolution->rules[index] = (struct quench_rule_plan){.matches = count, .wins = wins};
     if (rule->optional)
         return QUENCH_OK;
     if (!count)
         remark_unmatched(contest, index);
     else if (!wins)
         remark_shadowed(contest, index);
-    else if (rule->scheme && wins_only_routers(contest, index, count))
-        remark_routers(contest, index);
     else
         remark_open_gate(contest, index, count);
     return QUENCH_OK;

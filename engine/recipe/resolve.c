@@ -7,14 +7,11 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/formats/dense.h"
-#include "engine/formats/gguf/gguf.h"
 #include "engine/model/adapter.h"
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
 #include "engine/recipe/contest.h"
 #include "engine/recipe/faults.h"
-#include "engine/recipe/gguf_types.h"
 #include "engine/recipe/import/import.h"
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/serving.h"
@@ -22,19 +19,26 @@
 
 enum { LARGEST_GROUP = 128, SMALLEST_GROUP = 32 };
 
-/* What a rule asks for, or the base scheme. */
+/* Why a module does not get what its rule asks for. The greatest that applies to a rule is told. */
+enum overruling { OBEYED, BY_ROUTER, BY_OPTION, BY_DROPPING, BY_TYING, BY_FALLBACK };
+
+/* What the base scheme, a rule or an option asks for. */
 struct wish {
     enum quench_action action;
     struct scheme scheme;
-    int index; /* of the scheme in the blueprint, once a module has taken it */
+    enum overruling overruling;
 };
+
+/* As in llama-quantize, these options give the embedding and the head a type, and beat any rule. */
+static const enum key TYPE_OPTIONS[] = {KEY_TOKEN_EMBEDDING_TYPE, KEY_OUTPUT_TENSOR_TYPE};
 
 struct resolving {
     const struct quench_recipe *recipe;
     const struct quench_model *model;
     struct resolution *resolution;
     struct notes *notes;
-    struct wish *wishes; /* the base, then one for each rule */
+    struct wish *wishes;                         /* the base, then one for each rule */
+    struct wish options[COUNT_OF(TYPE_OPTIONS)]; /* QUENCH_KEEP if not given */
 };
 
 /* ---- The method ---- */
@@ -176,8 +180,7 @@ static void read_rule_wishes(const struct resolving *resolving)
     for (int i = 0; i < resolving->recipe->rule_count; i++) {
         const struct rule *rule = &resolving->recipe->rules[i];
         struct wish *wish = &resolving->wishes[i + 1];
-        *wish =
-            (struct wish){scheme_is_drop(rule->scheme) ? QUENCH_DROP : QUENCH_KEEP, .index = NONE};
+        wish->action = scheme_is_drop(rule->scheme) ? QUENCH_DROP : QUENCH_KEEP;
         if (!rule->scheme || wish->action == QUENCH_DROP)
             continue;
         struct quench_error cause;
@@ -194,20 +197,64 @@ static void read_rule_wishes(const struct resolving *resolving)
     faults_report(&faults, QUENCH_REFUSAL, "rules", resolving->notes);
 }
 
-/* NULL for a module that is kept whatever the schemes are. */
-static struct wish *wish_for(const struct resolving *resolving, int index)
+/* The options of a format with mixes, which the others refuse. */
+static enum quench_status read_mix_options(struct resolving *resolving, struct quench_error *error)
 {
+    static const enum key keys[] = {KEY_PURE, KEY_TOKEN_EMBEDDING_TYPE, KEY_OUTPUT_TENSOR_TYPE,
+                                    KEY_SPLIT_MAX_SIZE};
+    const struct quench_recipe *recipe = resolving->recipe;
+    const struct container *container = resolving->resolution->container;
+    for (int i = 0; !container->choose_mix && i < COUNT_OF(keys); i++)
+        if (recipe->entries[keys[i]].value && strcmp(recipe->entries[keys[i]].value, "false") != 0)
+            notes_add(resolving->notes, QUENCH_REFUSAL,
+                      "--%s is for GGUF: add --format gguf, or leave it out", key_name(keys[i]));
+    if (!container->choose_mix)
+        return QUENCH_OK;
+    container->choose_mix(&resolving->wishes[0].scheme, recipe_switch(recipe, KEY_PURE));
+    for (int i = 0; i < COUNT_OF(TYPE_OPTIONS); i++) {
+        const char *type = recipe_text(recipe, TYPE_OPTIONS[i]);
+        resolving->options[i].action = type ? QUENCH_QUANTIZE : QUENCH_KEEP;
+        if (type)
+            TRY(container->parse_scheme(resolving->model, type, &resolving->options[i].scheme,
+                                        error));
+    }
+    const char *limit = recipe_text(recipe, KEY_SPLIT_MAX_SIZE);
+    return limit ? quench_parse_size(limit, &resolving->resolution->blueprint.split_bytes, error)
+                 : QUENCH_OK;
+}
+
+/* An embedding that is the head too takes the head's wish, unless it has one of its own. */
+static const struct wish *wish_asked(const struct resolving *resolving, int index)
+{
+    const struct resolution *resolution = resolving->resolution;
     const struct quench_module *module = &resolving->model->modules[index].about;
-    int winner = resolving->resolution->winners[index];
-    struct wish *wish = &resolving->wishes[winner + 1];
+    bool embedding = module->role == QUENCH_ROLE_EMBEDDING && !module->extra;
+    bool shared = embedding && resolution->shared_head != NONE;
+    bool head = shared || (module->role == QUENCH_ROLE_HEAD && !module->extra);
+    for (int i = 0; i < COUNT_OF(TYPE_OPTIONS); i++)
+        if ((i ? head : embedding) && resolving->options[i].action == QUENCH_QUANTIZE)
+            return &resolving->options[i];
+    int winner = resolution->winners[index];
+    return &resolving->wishes[1 + (winner == NONE && shared
+                                       ? resolution->winners[resolution->shared_head]
+                                       : winner)];
+}
+
+/* NULL for a module that is kept whatever the schemes are. */
+static const struct wish *wish_for(const struct resolving *resolving, int index)
+{
+    static const struct wish drop = {.action = QUENCH_DROP};
+    const struct quench_module *module = &resolving->model->modules[index].about;
+    const struct wish *wish = wish_asked(resolving, index);
+    bool decoder_only = resolving->resolution->container->decoder_only;
     bool needs_rule =
         module->extra || module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
-    const struct container *container = resolving->resolution->container;
-    if (needs_rule && container->takes_unasked)
-        needs_rule = !container->takes_unasked(resolving->model, index);
-    if (wish->action == QUENCH_KEEP || (winner == NONE && needs_rule))
+    if (module->extra && decoder_only)
+        return &drop;
+    if (wish->action == QUENCH_KEEP || (wish == resolving->wishes && needs_rule && !decoder_only))
         return NULL;
-    return wish->action == QUENCH_QUANTIZE && module_is_router(module) ? NULL : wish;
+    bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head;
+    return wish->action == QUENCH_QUANTIZE && schemeless ? NULL : wish;
 }
 
 static enum quench_status settle_groups(const struct resolving *resolving,
@@ -229,16 +276,13 @@ static enum quench_status settle_groups(const struct resolving *resolving,
 
 /* ---- Modules ---- */
 
-static int blueprint_index(struct blueprint *blueprint, struct wish *wish)
+static int blueprint_index(struct blueprint *blueprint, const struct scheme *scheme)
 {
-    for (int i = 0; wish->index == NONE && i < blueprint->scheme_count; i++)
-        if (strcmp(blueprint->schemes[i].name, wish->scheme.name) == 0)
-            wish->index = i;
-    if (wish->index == NONE) {
-        wish->index = blueprint->scheme_count++;
-        blueprint->schemes[wish->index] = wish->scheme;
-    }
-    return wish->index;
+    for (int i = 0; i < blueprint->scheme_count; i++)
+        if (strcmp(blueprint->schemes[i].name, scheme->name) == 0)
+            return i;
+    blueprint->schemes[blueprint->scheme_count] = *scheme;
+    return blueprint->scheme_count++;
 }
 
 /* `scheme` is NULL to drop the module. */
@@ -261,7 +305,8 @@ static enum quench_status check_module(const struct resolution *resolution, int 
 struct verdict {
     const struct quench_module *module;
     const struct wish *wish;
-    bool allowed;
+    struct assignment assignment; /* QUENCH_KEEP if it is refused */
+    bool falls_back;
     uint64_t cause;
 };
 
@@ -274,48 +319,138 @@ static bool verdict_applies(const struct verdict *verdict, const struct quench_m
            module->columns == judged->columns;
 }
 
-static struct verdict judge(const struct resolution *resolution, int index, const struct wish *wish,
+static struct verdict judge(struct resolution *resolution, int index, const struct wish *wish,
                             struct quench_error *reason)
 {
-    const struct quench_module *module = &resolution->blueprint.model->modules[index].about;
-    const struct scheme *scheme = wish->action == QUENCH_QUANTIZE ? &wish->scheme : NULL;
-    struct verdict verdict = {module, wish, .allowed = true};
-    if (check_module(resolution, index, scheme, reason) == QUENCH_OK)
-        return verdict;
-    verdict.allowed = false;
-    if (scheme)
-        verdict.cause = hash_number(hash_string(module->tied, scheme->name), module->columns);
+    const struct container *container = resolution->container;
+    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_module *module = &model->modules[index].about;
+    bool quantized = wish->action == QUENCH_QUANTIZE;
+    bool informed = resolution->method->statistic != STATISTIC_NONE;
+    struct scheme scheme = wish->scheme.mix
+                               ? container->mix_type(model, index, &wish->scheme, informed)
+                               : wish->scheme;
+    struct verdict verdict = {.module = module, .wish = wish};
+    if (check_module(resolution, index, quantized ? &scheme : NULL, reason) != QUENCH_OK) {
+        bool latent = module->role == QUENCH_ROLE_KV_B;
+        verdict.falls_back = quantized && container->fallback;
+        if (quantized && !(verdict.falls_back && latent))
+            verdict.cause = hash_number(hash_string(module->tied, scheme.name), module->columns);
+        if (!verdict.falls_back)
+            return verdict;
+        scheme = container->fallback(model, index, &scheme);
+    }
+    verdict.assignment = (struct assignment){
+        wish->action, quantized ? blueprint_index(&resolution->blueprint, &scheme) : 0};
     return verdict;
+}
+
+/* Whether the module is the shared head, and the embedding is asked to be something else. */
+static bool loses_to_embedding(const struct resolving *resolving, int index)
+{
+    if (index != resolving->resolution->shared_head)
+        return false;
+    const struct wish *own = wish_asked(resolving, index);
+    const struct wish *other = wish_asked(resolving, resolving->model->decoder->embedding);
+    return own != resolving->wishes &&
+           (own->action != other->action || strcmp(own->scheme.name, other->scheme.name) != 0);
+}
+
+/* A rule is shown to win only the modules that get what it asks for. A mix asks for its fallbacks.
+ */
+static void count_win(const struct resolving *resolving, int index, bool falls_back)
+{
+    struct resolution *resolution = resolving->resolution;
+    const struct quench_module *module = &resolving->model->modules[index].about;
+    const struct wish *asked = wish_asked(resolving, index);
+    int rule = resolution->winners[index];
+    struct wish *own = &resolving->wishes[rule + 1];
+    bool dropped = module->extra && resolution->container->decoder_only;
+    enum overruling why = asked != own                                                 ? BY_OPTION
+                          : loses_to_embedding(resolving, index)                       ? BY_TYING
+                          : dropped && own->action != QUENCH_DROP                      ? BY_DROPPING
+                          : falls_back && !own->scheme.mix                             ? BY_FALLBACK
+                          : module_is_router(module) && own->action == QUENCH_QUANTIZE ? BY_ROUTER
+                                                                                       : OBEYED;
+    resolution->pinned[index] = asked != resolving->wishes;
+    if (rule == NONE || why == OBEYED)
+        return;
+    own->overruling = why > own->overruling ? why : own->overruling;
+    resolution->overruled[index] = true;
+    resolution->rules[rule].wins--;
+    resolution->rules[rule].overruled++;
+}
+
+/* Of the rules that are left without a win. Fallbacks have their own warnings. */
+static void remark_overruled(const struct resolving *resolving)
+{
+    static const char *const reasons[] = {
+        [BY_ROUTER] = "routers are never quantized: remove it",
+        [BY_OPTION] = "--token-embedding-type and --output-tensor-type beat any rule: remove one",
+        [BY_DROPPING] = "the format holds only the decoder: remove it, or make it a drop",
+        [BY_TYING] = "the head is tied to the embedding: give only one of them a type"};
+    struct faults faults[2] = {0};
+    for (int i = 0; i < resolving->recipe->rule_count; i++) {
+        const struct rule *rule = &resolving->recipe->rules[i];
+        enum overruling why = resolving->wishes[i + 1].overruling;
+        if (rule->optional || resolving->resolution->rules[i].wins || !why || why == BY_FALLBACK)
+            continue;
+        bool refused =
+            why == BY_DROPPING || (why == BY_TYING && resolving->options[0].action == QUENCH_KEEP);
+        struct quench_error *fault = faults_add(&faults[refused], (uint64_t)i);
+        if (fault)
+            error_set(fault, QUENCH_BAD_INPUT, "the rule '%.300s' has no effect, since %s",
+                      rule->pattern, reasons[why]);
+    }
+    faults_report(&faults[true], QUENCH_REFUSAL, "rules", resolving->notes);
+    faults_report(&faults[false], QUENCH_WARNING, "rules", resolving->notes);
+    if (resolving->options[1].action == QUENCH_QUANTIZE &&
+        resolving->resolution->shared_head != NONE &&
+        loses_to_embedding(resolving, resolving->resolution->shared_head))
+        notes_add(resolving->notes, QUENCH_WARNING, "--output-tensor-type has no effect, since %s",
+                  reasons[BY_TYING]);
 }
 
 static void assign_modules(const struct resolving *resolving)
 {
-    struct blueprint *blueprint = &resolving->resolution->blueprint;
+    struct resolution *resolution = resolving->resolution;
+    const struct container *container = resolution->container;
     struct verdict verdicts[QUENCH_ROLE_COUNT] = {0};
-    struct faults faults = {0};
+    struct faults refusals = {0}, fallbacks = {0}, dropped = {0};
     struct quench_error reason = {0};
-    bool wanted = false;
+    bool wanted = container->decoder_only || /* it has a use as a mere conversion or merge */
+                  (container->decoded && recipe_text(resolving->recipe, KEY_ADAPTER));
     for (int i = 0; i < resolving->model->info.module_count; i++) {
-        struct wish *wish = wish_for(resolving, i);
-        if (!wish)
-            continue;
+        const struct wish *wish = wish_for(resolving, i);
         const struct quench_module *module = &resolving->model->modules[i].about;
         struct verdict *verdict = &verdicts[module->role];
-        if (!verdict_applies(verdict, module, wish))
-            *verdict = judge(resolving->resolution, i, wish, &reason);
-        bool quantized = wish->action == QUENCH_QUANTIZE;
-        wanted |= quantized;
-        struct quench_error *fault = verdict->allowed ? NULL : faults_add(&faults, verdict->cause);
+        if (wish && !verdict_applies(verdict, module, wish))
+            *verdict = judge(resolution, i, wish, &reason);
+        count_win(resolving, i,
+                  i == resolution->shared_head ? verdicts[QUENCH_ROLE_EMBEDDING].falls_back
+                                               : wish && verdict->falls_back);
+        if (!wish)
+            continue;
+        wanted |= wish->action == QUENCH_QUANTIZE;
+        resolution->blueprint.modules[i] = verdict->assignment;
+        struct quench_error *fault =
+            verdict->assignment.action == QUENCH_KEEP    ? faults_add(&refusals, verdict->cause)
+            : verdict->falls_back && module->expert <= 0 ? faults_add(&fallbacks, verdict->cause)
+                                                         : NULL;
         if (fault)
             *fault = reason;
-        if (verdict->allowed)
-            blueprint->modules[i] =
-                (struct assignment){wish->action, quantized ? blueprint_index(blueprint, wish) : 0};
+        if (wish->action != wish_asked(resolving, i)->action && (fault = faults_add(&dropped, 0)))
+            error_set(
+                fault, QUENCH_BAD_INPUT,
+                "the format holds only the decoder, so what lies outside it is left out, such "
+                "as %s; a rule that drops it silences this",
+                module->name);
     }
-    faults_report(&faults, QUENCH_REFUSAL, "modules", resolving->notes);
-    bool only_merges = resolving->resolution->container == &dense_container &&
-                       recipe_text(resolving->recipe, KEY_ADAPTER);
-    if (!wanted && !only_merges)
+    faults_report(&refusals, QUENCH_REFUSAL, "modules", resolving->notes);
+    remark_overruled(resolving);
+    faults_report(&dropped, QUENCH_WARNING, "modules", resolving->notes);
+    faults_report(&fallbacks, QUENCH_WARNING, "tensors", resolving->notes);
+    if (!wanted)
         notes_add(resolving->notes, QUENCH_REFUSAL, "the recipe quantizes nothing: %s",
                   resolving->model->info.expert_count
                       ? "it ignores every module, so remove an ignore"
@@ -332,31 +467,20 @@ static void check_together(const struct resolving *resolving)
         notes_add(resolving->notes, QUENCH_REFUSAL, "%s", reason.message);
 }
 
-static enum quench_status assign_schemes(const struct resolving *resolving,
-                                         struct quench_error *error)
-{
-    struct resolution *resolution = resolving->resolution;
-    resolution->base = resolving->wishes[0].scheme;
-    if (resolution->container == &gguf_container)
-        return gguf_types_assign(resolving->recipe, resolution, resolving->notes, error);
-    gguf_options_refuse(resolving->recipe, resolving->notes);
-    read_rule_wishes(resolving);
-    TRY(settle_groups(resolving, error));
-    resolution->base = resolving->wishes[0].scheme;
-    assign_modules(resolving);
-    return QUENCH_OK;
-}
-
 static enum quench_status resolve(struct resolving *resolving, struct quench_error *error)
 {
     const struct quench_recipe *recipe = resolving->recipe;
     struct resolution *resolution = resolving->resolution;
     struct wish *base = &resolving->wishes[0];
-    *base = (struct wish){QUENCH_QUANTIZE, .index = NONE};
+    base->action = QUENCH_QUANTIZE;
     TRY(read_base(resolving, &base->scheme, error));
     choose_method(resolving);
     TRY(contest_hold(recipe, resolution, resolving->notes, error));
-    TRY(assign_schemes(resolving, error));
+    TRY(read_mix_options(resolving, error));
+    read_rule_wishes(resolving);
+    TRY(settle_groups(resolving, error));
+    resolution->base = base->scheme;
+    assign_modules(resolving);
     import_review(recipe, resolution, resolving->notes);
     check_together(resolving);
     method_check(resolution, resolving->notes);
@@ -411,25 +535,35 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
                                   const struct quench_model *model, struct resolution *resolution,
                                   struct notes *notes, struct quench_error *error)
 {
+    const struct container *container = container_find(recipe_text(recipe, KEY_FORMAT));
+    int most_schemes = recipe->rule_count + 1; /* and the types that mixes and fallbacks bring */
+    for (const char *const *name = container->usual_schemes; *name; name++)
+        most_schemes++;
     *resolution = (struct resolution){
-        .container = container_find(recipe_text(recipe, KEY_FORMAT)),
+        .container = container,
+        .shared_head =
+            container->ties_head && container->ties_head(model) ? model->decoder->head : NONE,
         .automatic_group = LARGEST_GROUP,
         .damp = strtod(recipe_text(recipe, KEY_DAMP), NULL),
         .calibration = recipe_calibration(recipe),
         .blueprint = {.model = model,
-                      .schemes = NEW(struct scheme, recipe->rule_count + 1),
+                      .schemes = NEW(struct scheme, most_schemes),
                       .modules = NEW(struct assignment, model->info.module_count),
                       .adapter_rank = recipe_integer(recipe, KEY_EMIT_ADAPTER),
                       .adapter_dora = recipe_switch(recipe, KEY_DORA),
+                      .base_name = recipe_text(recipe, KEY_SCHEME),
                       .added_files = recipe_text(recipe, KEY_ADD_FILE),
                       .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},
         .winners = NEW(int, model->info.module_count),
+        .overruled = NEW(bool, model->info.module_count),
+        .pinned = NEW(bool, model->info.module_count),
         .rules = NEW(struct quench_rule_plan, recipe->rule_count),
     };
     struct resolving resolving = {recipe, model, resolution, notes,
-                                  NEW(struct wish, recipe->rule_count + 1)};
+                                  .wishes = NEW(struct wish, recipe->rule_count + 1)};
     bool allocated = resolution->blueprint.schemes && resolution->blueprint.modules &&
-                     resolution->winners && resolution->rules && resolving.wishes;
+                     resolution->winners && resolution->overruled && resolution->pinned &&
+                     resolution->rules && resolving.wishes;
     enum quench_status status = allocated ? resolve(&resolving, error) : FAIL_MEMORY(error);
     free(resolving.wishes);
     resolution->serve_context = choose_context(recipe, model, notes);
@@ -448,6 +582,8 @@ void resolution_free(struct resolution *resolution)
     free(resolution->blueprint.schemes);
     free(resolution->blueprint.modules);
     free(resolution->winners);
+    free(resolution->overruled);
+    free(resolution->pinned);
     free(resolution->rules);
     *resolution = (struct resolution){0};
 }

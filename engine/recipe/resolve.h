@@ -16,7 +16,10 @@ struct resolution {
     const char *imatrix_path;          /* the recipe's string, if the method reads such a file */
     struct sample_request calibration; /* its strings are the recipe's */
     struct blueprint blueprint;        /* a module that cannot take its scheme is kept */
-    int *winners;                      /* for each module, its rule or -1 */
+    int *winners;                      /* for each module, the first rule to match it, or -1 */
+    bool *overruled;                   /* for each module: it does not get what that rule asks */
+    bool *pinned;                      /* for each module: a rule or an option decides it */
+    int shared_head;                   /* the head, if it is stored as the embedding; or -1 */
     struct quench_rule_plan *rules;
     int64_t serve_context, serve_cache_bytes;
 };

@@ -93,6 +93,7 @@ static json_t *rules_value(const struct call *call)
         JSON_ADD(object, &rule, pattern, json_text);
         JSON_ADD(object, &outcome, matches, json_integer);
         JSON_ADD(object, &outcome, wins, json_integer);
+        JSON_ADD(object, &outcome, overruled, json_integer);
         JSON_ADD(object, &rule, scheme, json_text);
         JSON_ADD(object, &rule, optional, json_boolean);
         json_append(&rules, object);
@@ -248,13 +249,13 @@ static enum quench_status print_peak(struct call *call, const struct quench_plan
 static enum quench_status print_rules(struct call *call)
 {
     text_heading("Rules");
-    struct table table = {.alignment = "rrrl"};
-    table_add(&table, "rule\tmatches\twins\tscheme\tpattern\n");
+    struct table table = {.alignment = "rrrrl"};
+    table_add(&table, "rule\tmatches\twins\toverruled\tscheme\tpattern\n");
     for (int i = 0; i < quench_recipe_rule_count(call->recipe); i++) {
         struct quench_rule rule = quench_recipe_rule(call->recipe, i);
         struct quench_rule_plan outcome = quench_plan_rule(call->plan, i);
-        table_add(&table, "%d\t%s\t%s\t%s\t%s\n", i + 1, COUNT(outcome.matches),
-                  COUNT(outcome.wins), SAFE(rule.scheme ? rule.scheme : "ignore"),
+        table_add(&table, "%d\t%s\t%s\t%s\t%s\t%s\n", i + 1, COUNT(outcome.matches),
+                  COUNT(outcome.wins), COUNT(outcome.overruled), SAFE(rule.scheme ? rule.scheme : "ignore"),
                   SAFE(rule.pattern));
     }
     return table_print(call, &table);

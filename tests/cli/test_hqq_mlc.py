@@ -136,7 +136,7 @@ def test_full_size_mixtral_layer_in_256m(quench, tmp_path):
         ("llama", {}, [*MLC, "--set", "*.1.mlp.*=q3f16_1"], "one mode for the whole model"),
         ("llama", {}, [*MLC, "--bits", 3], "q3f16_1"),
         ("llama", {}, [*MLC, "--conv-template", "llama3"], "did you mean 'llama-3'"),
-        ("llama", {"tie_word_embeddings": True}, [*MLC, "--set", "lm_head=q4f16_1"], "embedding"),
+        ("llama", {"tie_word_embeddings": True}, [*MLC, "--ignore", "lm_head"], "one mode"),
         ("llama", {"attention_bias": True}, MLC, "no biases"),
         ("qwen2", tiny.rope("linear", factor=2.0), MLC, "RoPE scaling"),
         ("gemma3", {}, MLC, "llama, mistral, mixtral, qwen2 and qwen3"),

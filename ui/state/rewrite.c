@@ -168,7 +168,8 @@ static void decide_fates(struct surgery *surgery)
     const struct rewrite *rewrite = surgery->rewrite;
     for (int i = 0; i < surgery->modules; i++) {
         bool counts = rewrite_can_change(quench_model_module(rewrite->model, i));
-        int rule = surgery->winners[i] = counts ? quench_plan_module(rewrite->plan, i).rule : -1;
+        int rule = surgery->winners[i] =
+            counts ? quench_plan_module(rewrite->plan, i).first_rule : -1;
         if (rule >= 0 && rewrite->batches[i])
             surgery->fates[rule].wins_inside++;
         else if (rule >= 0)
@@ -178,8 +179,8 @@ static void decide_fates(struct surgery *surgery)
         struct fate *fate = &surgery->fates[rule];
         struct quench_rule own = quench_recipe_rule(surgery->before, rule);
         struct quench_rule_plan counts = quench_plan_rule(rewrite->plan, rule);
-        fate->touches = fate->wins_inside ||
-                        (counts.matches > counts.wins && matches_inside(surgery, own.pattern));
+        fate->touches = fate->wins_inside || (counts.matches > counts.wins + counts.overruled &&
+                                              matches_inside(surgery, own.pattern));
         /* Ignores beat every other rule, so one in the way must be cut down. */
         bool in_the_way = !own.scheme && fate->touches && rewrite->schemes[0].text[0];
         fate->goes = in_the_way || (fate->wins_inside && !fate->wins_outside);
@@ -291,8 +292,8 @@ static int rule_to_keep(const struct surgery *surgery)
     for (int rule = 0; surgery->rewrite->batch_count == 1 && rule < surgery->rules; rule++) {
         struct quench_rule_plan counts = quench_plan_rule(surgery->rewrite->plan, rule);
         const struct fate *fate = &surgery->fates[rule];
-        if (fate->wins_inside == size && !fate->wins_outside && counts.matches == counts.wins &&
-            !is_generated(surgery, rule))
+        if (fate->wins_inside == size && !fate->wins_outside &&
+            counts.matches == counts.wins + counts.overruled && !is_generated(surgery, rule))
             return rule;
     }
     return -1;

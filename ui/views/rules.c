@@ -44,9 +44,10 @@ static void fill(const struct app *app, int index, int column, struct table_cell
     } else if (plan && column != REMARK) {
         SET_TEXT(cell->text, "%d", column == MATCHES ? counts.matches : counts.wins);
     } else if (plan && !counts.wins) {
-        SET_TEXT(cell->text, counts.matches  ? "! shadowed"
-                             : rule.optional ? "unused"
-                                             : "✗ no match");
+        SET_TEXT(cell->text, counts.overruled ? "! overruled"
+                             : counts.matches ? "! shadowed"
+                             : rule.optional  ? "unused"
+                                              : "✗ no match");
         cell->style = counts.matches ? STYLE_WARNING : rule.optional ? STYLE_FAINT : STYLE_BAD;
     }
 }

@@ -6,6 +6,7 @@
 #include "engine/formats/gguf/floats.h"
 #include "engine/formats/gguf/layout.h"
 #include "engine/formats/gguf/matrix.h"
+#include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
 
 static const char *const USUAL_SCHEMES[] = {
@@ -27,9 +28,36 @@ static enum quench_status parse_scheme(const struct quench_model *model, const c
                           text);
     enum gguf_type type;
     *scheme = gguf_scheme(mix->type);
-    if (!gguf_type_find(text, &type))
+    if (!gguf_type_find(text, &type)) {
         snprintf(scheme->name, sizeof scheme->name, "%s", mix->name);
+        scheme->mix = true;
+    }
     return QUENCH_OK;
+}
+
+static void choose_mix(struct scheme *base, bool pure)
+{
+    const struct mix *mix = mix_find(base->name);
+    snprintf(base->name, sizeof base->name, "%s", pure ? gguf_traits(mix->type)->name : mix->name);
+    base->mix = !pure;
+}
+
+static struct scheme type_in_mix(const struct quench_model *model, int module,
+                                 const struct scheme *scheme, bool informed)
+{
+    const struct mix *mix = mix_find(scheme->name);
+    return gguf_scheme(gguf_family_of(model) ? mix_type(mix, model, module, informed) : mix->type);
+}
+
+static struct scheme fallback(const struct quench_model *model, int module,
+                              const struct scheme *type)
+{
+    return gguf_scheme(gguf_fallback((enum gguf_type)type->code, model, module));
+}
+
+static bool ties_head(const struct quench_model *model)
+{
+    return model->decoder && model->modules[model->decoder->head].about.tied;
 }
 
 static enum quench_status name_scheme(struct scheme *scheme, struct quench_error *error)
@@ -59,6 +87,34 @@ static enum quench_status accepts(const struct quench_model *model, int module,
                       about->name, about->columns, gguf_traits(type)->name,
                       gguf_traits(type)->block, gguf_traits(stored)->name,
                       8.0 * gguf_traits(stored)->bytes / gguf_traits(stored)->block);
+}
+
+static enum quench_status check_stack(void *context, const struct content *content,
+                                      struct quench_error *error)
+{
+    const struct blueprint *blueprint = context;
+    const struct quench_model *model = blueprint->model;
+    for (int i = 1, first = content->module; i < content_module_count(content); i++) {
+        int other = first + i * content->stride;
+        enum gguf_type type = gguf_module_type(model, first, blueprint_storage(blueprint, first));
+        enum gguf_type own = gguf_module_type(model, other, blueprint_storage(blueprint, other));
+        if (own != type)
+            return FAIL_INPUT(error,
+                              "%s is %s but %s is %s, and GGUF stacks them in one tensor of one "
+                              "type: write the rule for all of %s",
+                              model->modules[first].about.name, gguf_traits(type)->name,
+                              model->modules[other].about.name, gguf_traits(own)->name,
+                              content->tensor.name);
+    }
+    return QUENCH_OK;
+}
+
+static void review(const struct blueprint *blueprint, struct notes *notes)
+{
+    struct quench_error reason;
+    gguf_check_model(blueprint->model, notes);
+    if (contents_visit(blueprint->model, check_stack, (void *)blueprint, &reason) != QUENCH_OK)
+        notes_add(notes, QUENCH_REFUSAL, "%s", reason.message);
 }
 
 static int64_t module_bytes(const struct quench_model *model, int module,
@@ -101,9 +157,15 @@ const struct container gguf_container = {
     .default_scheme = "Q4_K_M",
     .usual_schemes = USUAL_SCHEMES,
     .bare_files = true,
+    .decoder_only = true,
     .parse_scheme = parse_scheme,
     .name_scheme = name_scheme,
     .accepts = accepts,
+    .choose_mix = choose_mix,
+    .mix_type = type_in_mix,
+    .fallback = fallback,
+    .ties_head = ties_head,
+    .review = review,
     .module_bytes = module_bytes,
     .measure = gguf_measure,
     .lay_out = gguf_lay_out,

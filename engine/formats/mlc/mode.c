@@ -63,12 +63,6 @@ enum quench_status mlc_accepts(const struct quench_model *model, int module,
     return QUENCH_OK;
 }
 
-bool mlc_takes_unasked(const struct quench_model *model, int module)
-{
-    const struct quench_module *about = &model->modules[module].about;
-    return !about->extra && !(about->tied && mlc_ties_head(model));
-}
-
 static enum quench_status check_model(const struct quench_model *model, struct quench_error *error)
 {
     const struct mlc_family *family = mlc_family_of(model);
@@ -136,7 +130,8 @@ void mlc_review(const struct blueprint *blueprint, struct notes *notes)
     }
     int left = 0, first = NONE;
     for (int i = 0; stored && mlc_family_of(model) && i < model->checkpoint.tensor_count; i++)
-        if (!stored[i] && !model->uses[i].is_block_scales && left++ == 0)
+        if (!stored[i] && !model->uses[i].is_block_scales &&
+            !(model->uses[i].extra && model->uses[i].module_count) && left++ == 0)
             first = i;
     if (left)
         notes_add(notes, QUENCH_WARNING,

@@ -18,7 +18,6 @@ enum quench_status mlc_name_scheme(struct scheme *scheme, struct quench_error *e
 enum quench_status mlc_accepts(const struct quench_model *model, int module,
                                const struct scheme *scheme, struct quench_error *error);
 enum quench_status mlc_accepts_all(const struct blueprint *blueprint, struct quench_error *error);
-bool mlc_takes_unasked(const struct quench_model *model, int module);
 void mlc_review(const struct blueprint *blueprint, struct notes *notes);
 
 #endif
