@@ -12,6 +12,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/emitted.h"
+#include "engine/model/files.h"
 #include "engine/model/fingerprint.h"
 
 enum { FLUSH_BYTES = 1 << 16 };
@@ -170,7 +171,12 @@ static enum quench_status put_side_file(void *context, const char *name, struct 
 {
     (void)error;
     struct manifest *manifest = context;
-    bool rewritten = strcmp(name, "config.json") == 0;
+    const struct quench_model *model = manifest->output->blueprint->model;
+    struct quench_model output = {.folder = manifest->output->folder};
+    bool rewritten = strcmp(name, "config.json") == 0 ||
+                     model_file_folder(model, name) != model->folder || /* it is the adapter's */
+                     (string_ends_with(name, ".json") &&
+                      model_file_bytes(&output, name) != model_file_bytes(model, name));
     for (int i = 0; i < PAPER_COUNT; i++)
         rewritten |= strcmp(name, PAPER_FILES[i]) == 0;
     put_pair(manifest, name,

@@ -70,8 +70,9 @@ static enum quench_status load_samples(struct sitting *sitting, struct quench_er
     struct samples *samples = &sitting->samples;
     struct notes notes = {0};
     memory_trim();
-    enum quench_status status = samples_load(sitting->model, &sitting->plan->resolution.calibration,
-                                             &observer, samples, &notes, error);
+    enum quench_status status =
+        samples_load(sitting->plan->model, &sitting->plan->resolution.calibration, &observer,
+                     samples, &notes, error);
     status = errand_outcome(&errand, status, error);
     for (int64_t i = 0; i < notes.count && status == QUENCH_OK; i++)
         status = ledger_warn(sitting, notes.items[i].text, error);

@@ -255,8 +255,8 @@ static enum quench_status print_rules(struct call *call)
         struct quench_rule rule = quench_recipe_rule(call->recipe, i);
         struct quench_rule_plan outcome = quench_plan_rule(call->plan, i);
         table_add(&table, "%d\t%s\t%s\t%s\t%s\t%s\n", i + 1, COUNT(outcome.matches),
-                  COUNT(outcome.wins), COUNT(outcome.overruled), SAFE(rule.scheme ? rule.scheme : "ignore"),
-                  SAFE(rule.pattern));
+                  COUNT(outcome.wins), COUNT(outcome.overruled),
+                  SAFE(rule.scheme ? rule.scheme : "ignore"), SAFE(rule.pattern));
     }
     return table_print(call, &table);
 }

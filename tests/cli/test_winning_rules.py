@@ -50,5 +50,7 @@ def test_a_rule_that_gguf_cannot_obey_is_refused(quench, synthetic_model):
         ("only the decoder", "experts and MTP", "--ignore", "model.layers.2.*"),
         ("tied", "tied", "--set", "lm_head=Q8_0", "--set", "model.embed_tokens=Q4_0"),
     ):
-        plan = plans.make(quench, synthetic_model(**MODELS[kind]), "--format", "gguf", *rules, code=2)
+        plan = plans.make(
+            quench, synthetic_model(**MODELS[kind]), "--format", "gguf", *rules, code=2
+        )
         assert words in plans.notes(plan, "refusal")[0]

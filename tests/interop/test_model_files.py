@@ -169,6 +169,17 @@ def test_an_adapters_tokenizer_in_gguf_and_mlc(quench, model, adapter, tmp_path)
     )
 
 
+def test_an_adapters_tokenizer_calibrates(quench, model, adapter, tmp_path):
+    ids = tokenizer_of(adapter).apply_chat_template(CHAT, return_dict=False)
+    options = ["--method", "gptq", "--adapter", adapter, "--samples", 1, "--seq-len", len(ids)]
+    for name, row in (("chat", {"messages": CHAT}), ("ids", {"input_ids": ids})):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row) + "\n")
+        calib = ["--calib", tmp_path / f"{name}.jsonl", "--chat-format", "template"]
+        quench.convert(model, tmp_path / name, *options, *calib)
+    weights = [checkpoint.digests(tmp_path / name)["model.safetensors"] for name in ("chat", "ids")]
+    assert weights[0] == weights[1]
+
+
 @pytest.mark.parametrize("options", [RTN, GGUF, MLC])
 def test_an_end_token_without_a_row_is_refused(quench, model, adapter, tmp_path, options):
     edit_tokenizer(adapter, added_tokens=[added("<|done|>", 272)])
@@ -257,6 +268,11 @@ def test_attention_in_both_directions_is_not_run_as_causal(quench, model):
     checkpoint.edit_config(model, is_causal=False)
     for options in (GGUF, MLC, ["--method", "gptq"]):
         assert "is_causal" in quench("plan", model, *options, code=2).stdout
+
+
+def test_the_context_ends_where_an_ignored_window_would_matter(quench, model):
+    checkpoint.edit_config(model, model_type="mistral", sliding_window=300)
+    assert llama_cpp.File(gguf_of(quench, model)).key("llama.context_length") == 300
 
 
 def test_sampling_defaults_and_the_name(quench, model, tmp_path):

@@ -70,20 +70,6 @@ static const char *objection(const struct quench_model *model, const struct gguf
     return lack ? lack : expert_objection(decoder, family);
 }
 
-static void check_windows(const struct decoder *decoder, struct notes *notes)
-{
-    for (int i = 0; i < decoder->layer_count; i++) {
-        int64_t window = decoder_attention(decoder, i)->window;
-        if (window && window < decoder->max_positions) {
-            notes_add(notes, QUENCH_WARNING,
-                      "llama.cpp ignores this model's sliding window, so its results differ from "
-                      "the original's beyond %" PRId64 " tokens: keep its context within that",
-                      window);
-            return;
-        }
-    }
-}
-
 static void check_tokenizer_file(const struct quench_model *model, struct notes *notes)
 {
     if (model->info.has_weights && !model_file_folder(model, "tokenizer.json"))
@@ -109,8 +95,13 @@ void gguf_check_model(const struct quench_model *model, struct notes *notes)
                   "llama.cpp's %s architecture does not support %s, so it would not run this "
                   "model as it is: choose another format",
                   family->architecture, lack);
-    if (!family->gemma)
-        check_windows(model->decoder, notes);
+    if (gguf_context_length(model) < model->decoder->max_positions)
+        notes_add(notes, QUENCH_WARNING,
+                  "llama.cpp ignores this model's sliding window, so the file's context ends at "
+                  "%" PRId64
+                  " tokens, beyond which results would differ; llama.cpp's --override-kv "
+                  "%s.context_length=int:N lifts that",
+                  gguf_context_length(model), family->architecture);
     check_tokenizer_file(model, notes);
     gguf_check_usage(model, notes);
 }

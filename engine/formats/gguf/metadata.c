@@ -7,6 +7,16 @@
 
 enum { QUANTIZATION_VERSION = 2, GATING_SIGMOID = 2 };
 
+int64_t gguf_context_length(const struct quench_model *model)
+{
+    int64_t length = model->decoder->max_positions;
+    for (int i = 0; !gguf_family_of(model)->gemma && i < model->decoder->layer_count; i++) {
+        int64_t window = decoder_attention(model->decoder, i)->window;
+        length = window && window < length ? window : length;
+    }
+    return length;
+}
+
 int gguf_window_period(const struct decoder *decoder)
 {
     int period = 1;
@@ -146,7 +156,7 @@ void gguf_put_metadata(struct gguf_writer *writer, const struct blueprint *bluep
 
     writer->prefix = family->architecture;
     gguf_put_u32(writer, "block_count", decoder->layer_count);
-    gguf_put_u32(writer, "context_length", decoder->max_positions);
+    gguf_put_u32(writer, "context_length", gguf_context_length(model));
     gguf_put_u32(writer, "embedding_length", decoder->hidden_size);
     gguf_put_u32(writer, "vocab_size", decoder->vocabulary_size);
     gguf_put_u32(writer, "feed_forward_length", inputs_of(model, 0, first_mlp, QUENCH_ROLE_DOWN));

@@ -12,6 +12,8 @@ void gguf_check_model(const struct quench_model *model, struct notes *notes);
 /* Under "general." and the architecture's name. */
 void gguf_put_metadata(struct gguf_writer *writer, const struct blueprint *blueprint);
 
+/* The model's, but no longer than a sliding window that llama.cpp would ignore. */
+int64_t gguf_context_length(const struct quench_model *model);
 /* N if every layer but each Nth has a sliding window, and else 0. */
 int gguf_window_period(const struct decoder *decoder);
 int gguf_leading_dense_layers(const struct decoder *decoder);
