@@ -98,6 +98,7 @@ REFUSALS = {
     "peft_type is 'IA3'": ({"peft_type": "IA3"}, None),
     "target_parameters": ({"target_parameters": ["mlp.experts.down_proj"]}, None),
     "init_lora_weights is pissa_niter_4": ({"init_lora_weights": "pissa_niter_4"}, None),
+    "with novel_config": ({"eva_config": {"rho": 2}, "novel_config": {}}, None),
     "check r": ({"r": 5}, None),
     "number, without quotes": ({"lora_alpha": "16"}, None),
     "true or false": ({"use_rslora": "true"}, None),
@@ -129,6 +130,8 @@ def test_missing_files_and_tied_weights(quench, synthetic_model, model, tmp_path
     tied = synthetic_model("llama", tie_word_embeddings=True)
     adapter = adapters.write(tmp_path / "head", adapters.random_factors(model, 8, suffix="lm_head"))
     assert "tied" in quench("plan", tied, "--adapter", adapter, code=2).stderr
+    (adapter / "non_lora_trainables.bin").touch()
+    assert "non_lora_trainables" in quench("plan", model, "--adapter", adapter, code=2).stderr
     (adapter / adapters.WEIGHTS).rename(adapter / "adapter_model.bin")
     assert "safe_serialization" in quench("plan", model, "--adapter", adapter, code=2).stderr
 

@@ -38,6 +38,7 @@ def test_the_python_client_reads_our_cache(hub):
     client = needs.module("huggingface_hub")
     hub.files["additional_chat_templates/tool use.jinja"] = b"{{ tools }}"
     hub.files["empty.txt"] = b""
+    hub.files["1_Pooling/config.json"] = b"{ }"
     wanted = dict(hub.files)
     hub.files |= {"pytorch_model.bin": b"x", "onnx/config.json": b"{}", "other.safetensors": b"x"}
     assert hub.inspect(*WEIGHTS)["has_weights"]

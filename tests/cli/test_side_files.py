@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 
-from support import adapters, checkpoint, plans
+from support import MIB, adapters, checkpoint, faults, plans
 
 RTN = ["--method", "rtn"]
 SECRET = "hf_do_not_upload"
@@ -144,3 +145,26 @@ def test_an_adapter_in_the_models_folder_is_not_passed_over(quench, model, tmp_p
     assert "--adapter" in quench.convert(model, tmp_path / "out", *RTN, code=2)["error"]
     quench.convert(model, tmp_path / "out", *RTN, "--adapter", ".", cwd=model)
     assert not list((tmp_path / "out").glob("adapter*"))
+
+
+def test_a_resumed_output_loses_what_was_copied_before(quench, model, tmp_path):
+    stop = faults.signal_at(faults.WEIGHT_WRITES, 6, signal.SIGINT)
+    report = quench.convert(model, tmp_path / "out", *RTN, env=stop, code=None)
+    write(tmp_path / "out.partial/data", {".env": SECRET, "wandb/log": SECRET})
+    quench("resume", report["id"])
+    assert not [
+        name for name, data in contents(tmp_path / "out").items() if SECRET.encode() in data
+    ]
+
+
+@pytest.mark.parametrize("format", ["compressed-tensors", "mlc", "gguf"])
+def test_many_added_tokens_fit_the_planned_memory(quench, synthetic_model, tmp_path, format):
+    count = 30_000
+    base = synthetic_model(vocab_size=256 + count, hidden_size=32)
+    model = shutil.copytree(base, tmp_path / "model")
+    flags = dict.fromkeys(("lstrip", "normalized", "rstrip", "single_word", "special"), False)
+    tokens = {256 + i: {"content": f"<{i}>", **flags} for i in range(count)}
+    write(model, {"tokenizer_config.json": json.dumps({"added_tokens_decoder": tokens})})
+    job = [model, *RTN, "--format", format]
+    _, peak = quench.measure("run", *job, "-o", tmp_path / "out")
+    assert peak <= quench.json("plan", *job)["ram_peak_bytes"] <= 1.1 * peak + 32 * MIB
