@@ -246,6 +246,16 @@ def test_folders_of_shards(quench, model, tmp_path):
     assert "has no Parquet" in texts.refusal(quench, model, folder("d", {"a.pdf": "%PDF-"}))
 
 
+def test_a_folders_probe_is_kept_by_its_contents(quench, model, tmp_path):
+    (tmp_path / "data").mkdir()
+    options = ["--calib", tmp_path / "data", "--samples", 2, "--seq-len", 32, "--threads", 1]
+    probed = []
+    for line in (LINES[0], LINES[0], LINES[1]):
+        (tmp_path / "data" / "a.txt").write_text(line)
+        probed.append(quench.json("probe", model, *options)["probed"])
+    assert probed == [True, False, True]
+
+
 def test_arrow_that_cannot_be_read(quench, model, table, tmp_path):
     arrow, path = needs.module("pyarrow"), table([{"text": line} for line in LINES], "arrow")
     path.write_bytes(path.read_bytes()[:-30])
