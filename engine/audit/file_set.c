@@ -12,7 +12,7 @@
 #include "engine/formats/gguf/file.h"
 #include "engine/model/files.h"
 
-static bool is_tokenizer_file(const char *name)
+bool is_tokenizer_file(const char *name)
 {
     enum model_file kind = model_file_kind(name);
     return kind == MODEL_FILE_VOCABULARY || kind == MODEL_FILE_TOKENIZER_CONFIG ||

@@ -15,7 +15,9 @@ struct file_set {
 /* A file, or all in a folder. Anything else adds nothing, and is left for its reader to refuse. */
 enum quench_status file_set_add(struct file_set *set, const char *path, const char *label,
                                 struct quench_error *error);
-/* A model's vocabulary and chat templates. Line endings and JSON's layout do not count. */
+/* Whether it holds a model's vocabulary, tokenizer config or chat template. */
+bool is_tokenizer_file(const char *name);
+/* Those files of a folder. Line endings and JSON's white space do not count. */
 enum quench_status file_set_add_tokenizer(struct file_set *set, const char *folder,
                                           struct quench_error *error);
 /* The weights and config of a folder or a GGUF file. The hash is then the output's fingerprint. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/audit/file_set.h"
 #include "engine/audit/listing.h"
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
@@ -12,6 +13,7 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/file.h"
 #include "engine/formats/gguf/parts.h"
+#include "engine/model/adapter.h"
 #include "engine/recipe/import/requantized.h"
 
 static const int64_t LARGEST_MANIFEST = 256 * MIB;
@@ -212,8 +214,12 @@ static enum quench_status note_stranger(void *context, const char *name, struct 
 {
     (void)error;
     struct checking *checking = context;
-    if (name[0] != '.' && !json_object_get(checking->listed, name) &&
-        strcmp(name, PAPER_FILES[PAPER_MANIFEST]) != 0)
+    if (name[0] == '.' || json_object_get(checking->listed, name) ||
+        strcmp(name, PAPER_FILES[PAPER_MANIFEST]) == 0)
+        return QUENCH_OK;
+    if (is_tokenizer_file(name) || strcmp(name, ADAPTER_CONFIG) == 0)
+        FAULT(checking->verifying, "%s was added later, and changes what a loader reads", name);
+    else
         notes_add(&checking->verifying->notes, QUENCH_WARNING,
                   "%s was added later, and is not checked", name);
     return QUENCH_OK;

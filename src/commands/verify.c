@@ -48,8 +48,9 @@ static enum quench_status report(struct call *call, const struct quench_verdict 
     const char *path = call->operands[0];
     if (verdict->fault_count)
         call_set_error(call, QUENCH_FAILED,
-                       "%s has %" PRId64 " fault%s: copy it again, or convert it again", path,
-                       verdict->fault_count, verdict->fault_count == 1 ? "" : "s");
+                       "%s has %" PRId64 " fault%s: %scopy it again, or convert it again", path,
+                       verdict->fault_count, verdict->fault_count == 1 ? "" : "s",
+                       call->model ? "check the reference, " : "");
     if (call->json)
         TRY(json_report(call, verdict_value(verdict, call->error.message)));
     else

@@ -312,6 +312,14 @@ def test_verify_knows_the_source(quench, model, twin, tmp_path, form):
     assert "config.json" in fault()
 
 
+def test_verify_minds_an_added_file_that_loaders_obey(quench, model, tmp_path):
+    quench.convert(model, tmp_path / "out", *RTN)
+    for name in ("adapter_config.json", "chat_template.jinja", "notes.txt"):
+        (tmp_path / "out" / name).write_text("{}")
+    verdict = quench.json("verify", tmp_path / "out", code=1)
+    assert (len(verdict["faults"]), len(verdict["warnings"])) == (2, 1)
+
+
 # ---- Probes ----
 
 
