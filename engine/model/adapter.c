@@ -144,7 +144,8 @@ static enum quench_status bind_update(struct binding *binding, const char *stem,
     struct update update = {.magnitude = NONE,
                             .transposed = embedding ||
                                           (adapter_config_flag(adapter->config, "fan_in_fan_out") &&
-                                           !source_family(adapter->model))};
+                                           !source_family(adapter->model) &&
+                                           !adapter->model->modules[module].transposed)};
     int64_t inputs = update.transposed ? about->rows : about->columns;
     int64_t outputs = update.transposed ? about->columns : about->rows;
     TRY(adapter_config_scale(adapter->config, stem, &update, error));
@@ -195,6 +196,11 @@ static enum quench_status bind_replacement(const struct binding *binding, int in
         return FAIL_INPUT(error,
                           "it replaces %s by a tensor of another shape or kind, as after resizing "
                           "the vocabulary: merge it with PEFT, and convert the result",
+                          original->name);
+    int module = adapter->model->uses[tensor].first_module;
+    if (module != NONE && adapter->model->modules[module].transposed)
+        return FAIL_INPUT(error,
+                          "it replaces the Conv1D %s: merge it with PEFT, and convert the result",
                           original->name);
     adapter->changes[tensor].replacement = index;
     return QUENCH_OK;

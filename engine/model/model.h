@@ -13,6 +13,7 @@ struct module {
     int tensor;        /* a tied head has the embedding's */
     int64_t first_row; /* in the tensor seen as [all its rows, columns] */
     bool transposed;   /* stored [.., columns, rows]; first_row still counts the module's rows */
+    bool sensitive;    /* in a layer, and yet kept unless a rule of the user's names it */
     int bias;          /* tensor, or NONE */
 };
 

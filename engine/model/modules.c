@@ -25,6 +25,9 @@ struct drafting {
     int64_t count, capacity;
     int embedding, head; /* tensors */
     bool transposed;     /* experts in 3-D are stored [E, in, out] */
+    bool conv1d;         /* the layers' matrices are stored [in, out], as GPT-2's are */
+    bool *delta;         /* for each layer: it has Kimi's delta attention (KDA) */
+    bool any_delta;
 };
 
 /* Sorts into running order: section, layer, block, expert, role. */
@@ -97,6 +100,10 @@ static void settle_module(struct drafting *drafting, int index)
     }
     if (place->extra)
         return;
+    drafting->conv1d |= string_ends_with(tensor->name, ".c_attn" WEIGHT) &&
+                        tensor->shape[1] == 3 * tensor->shape[0];
+    if (place->layer >= 0 && string_ends_with(tensor->name, ".f_a_proj" WEIGHT))
+        drafting->delta[place->layer] = drafting->any_delta = true;
     int *single = place->role == QUENCH_ROLE_EMBEDDING ? &drafting->embedding
                   : place->role == QUENCH_ROLE_HEAD    ? &drafting->head
                                                        : NULL;
@@ -198,6 +205,15 @@ static void cut_from_stack(const struct drafting *drafting, struct module *modul
         stpcpy(stpcpy(end, quench_role_name(about->role)), "_proj");
 }
 
+/* vLLM joins KDA's gates with its q, k and v. Its publishers keep all of it, and kv_b_proj. */
+static bool is_sensitive(const struct drafting *drafting, const struct place *place)
+{
+    if (place->extra || place->layer < 0)
+        return false;
+    return place->sensitive || (drafting->any_delta && place->role == QUENCH_ROLE_KV_B) ||
+           (drafting->delta[place->layer] && place->block == QUENCH_BLOCK_ATTENTION);
+}
+
 static struct module make_module(const struct drafting *drafting, const struct draft *draft,
                                  struct builder *names)
 {
@@ -206,8 +222,10 @@ static struct module make_module(const struct drafting *drafting, const struct d
     struct module module = {describe(drafting, draft), .tensor = draft->tensor, .bias = NONE};
     char name[LONGEST_TENSOR_NAME + 64];
     char *end = stpcpy(name, tensor->name);
-    module.about.rows = tensor->shape[0];
-    module.about.columns = tensor->shape[1];
+    module.sensitive = is_sensitive(drafting, &drafting->places[draft->tensor]);
+    module.transposed = drafting->conv1d && module.about.layer >= 0 && !module.about.extra;
+    module.about.rows = tensor->shape[module.transposed];
+    module.about.columns = tensor->shape[!module.transposed];
     module.about.tied = draft->role == QUENCH_ROLE_HEAD && draft->tensor == drafting->embedding;
     if (tensor->rank == 3) {
         cut_from_stack(drafting, &module, name);
@@ -288,13 +306,15 @@ enum quench_status modules_make(struct quench_model *model, const struct module_
     struct drafting drafting = {.model = model,
                                 .rules = rules,
                                 .places = NEW(struct place, tensors),
+                                .delta = NEW(bool, model->info.layer_count + 1),
                                 .embedding = NONE,
                                 .head = NONE};
     enum quench_status status =
-        drafting.places ? draft_modules(&drafting, error) : FAIL_MEMORY(error);
+        drafting.places && drafting.delta ? draft_modules(&drafting, error) : FAIL_MEMORY(error);
     model->opening_bytes += tensors * (int64_t)sizeof(struct place) +
                             2 * drafting.count * (int64_t)sizeof(struct draft);
     free(drafting.places);
+    free(drafting.delta);
     free(drafting.drafts);
     return status;
 }

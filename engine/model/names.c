@@ -45,6 +45,8 @@ static const struct role_word ATTENTION_ROLES[] = {
     {WORD("in_proj_z"), QUENCH_ROLE_OTHER, FUSION_QKVZ},
     {WORD("in_proj_b"), QUENCH_ROLE_OTHER, FUSION_BA},
     {WORD("in_proj_a"), QUENCH_ROLE_OTHER, FUSION_BA},
+    {WORD("index_q_proj"), QUENCH_ROLE_OTHER, FUSION_QKV},
+    {WORD("index_k_proj"), QUENCH_ROLE_OTHER, FUSION_QKV},
     {WORD(""), QUENCH_ROLE_OTHER, FUSION_NONE},
 };
 
@@ -62,8 +64,6 @@ static const struct role_word MLP_ROLES[] = {
     {WORD("fc2"), QUENCH_ROLE_DOWN, FUSION_NONE},
     {WORD("dense_h_to_4h"), QUENCH_ROLE_UP, FUSION_NONE},
     {WORD("dense_4h_to_h"), QUENCH_ROLE_DOWN, FUSION_NONE},
-    {WORD("gate"), QUENCH_ROLE_ROUTER, FUSION_NONE},
-    {WORD("router"), QUENCH_ROLE_ROUTER, FUSION_NONE},
     {WORD("shared_expert_gate"), QUENCH_ROLE_SHARED_GATE, FUSION_NONE},
     {WORD(""), QUENCH_ROLE_OTHER, FUSION_NONE},
 };
@@ -104,7 +104,15 @@ static const struct {
     {WORD("shared_mlp"), QUENCH_BLOCK_SHARED_EXPERT},
 };
 
-static const char *const TOWERS[] = {"vision", "visual", "audio", "image", "speech", "projector"};
+static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     "video",
+                                     "speech", "vqmodel", "vit.",  "projector", NULL};
+
+/* Gates of linear attention, indexers, latent projections, mixers of streams, and tables. */
+static const char *const SENSITIVE[] = {
+    ".in_proj_a.", ".in_proj_b.", ".in_proj_ba.", ".a_proj.",
+    ".b_proj.",    ".indexer.",   "latent_proj.", "hyper_connection",
+    ".hc_",        ".altup.",     "layernorm.",   "embedding",
+    NULL};
 
 const char *quench_role_name(enum quench_role role)
 {
@@ -165,13 +173,16 @@ static struct word layer_word(const char *name)
     return word;
 }
 
-static bool is_tower(const char *name)
+int name_stack_length(const char *name)
 {
-    for (int i = 0; i < COUNT_OF(TOWERS); i++) {
-        if (strstr(name, TOWERS[i]))
-            return true;
-    }
-    return false;
+    return (int)(layer_word(name).text - name);
+}
+
+static bool has_any(const char *name, const char *const *parts)
+{
+    while (*parts && !strstr(name, *parts))
+        parts++;
+    return *parts != NULL;
 }
 
 static bool is_prediction(const char *name)
@@ -185,7 +196,7 @@ void stack_find(const struct checkpoint *checkpoint, struct stack *stack)
     *stack = (struct stack){0};
     for (int first = 0, end, most = 0; first < checkpoint->tensor_count; first = end) {
         const char *name = checkpoint->tensors[first].name;
-        size_t length = (size_t)(layer_word(name).text - name);
+        size_t length = (size_t)name_stack_length(name);
         int layers = 0;
         for (end = first; end < checkpoint->tensor_count; end++) {
             const char *other = checkpoint->tensors[end].name;
@@ -196,7 +207,7 @@ void stack_find(const struct checkpoint *checkpoint, struct stack *stack)
                 break;
             layers = (int)max64(layers, layer + 1);
         }
-        if (end - first > most && length && !is_tower(name) && !is_prediction(name)) {
+        if (end - first > most && length && !has_any(name, TOWERS) && !is_prediction(name)) {
             most = end - first;
             *stack = (struct stack){.layer_count = layers};
             memcpy(stack->prefix, name, length);
@@ -217,8 +228,10 @@ static const struct role_word *find_role(const struct role_word *roles, struct w
 /* Reads block, expert and role from `word` on. */
 static void place_within(struct place *place, const char *name, struct word word)
 {
-    const struct word weight = WORD("weight"), router = WORD("router");
+    const struct word weight = WORD("weight"), gate = WORD("gate");
+    const char *within = word.text;
     struct word leaf = word;
+    bool router = false; /* or a part of one: router.proj, gate.wg */
     for (; *word.text && !same_word(word, weight); word = word_after(word)) {
         if (place->block == QUENCH_BLOCK_EXPERTS && place->expert < 0)
             place->expert = word_number(word, MOST_EXPERTS);
@@ -228,16 +241,23 @@ static void place_within(struct place *place, const char *name, struct word word
                 break;
             }
         }
-        if (!same_word(leaf, router)) /* as in router.layer */
-            leaf = word;
+        router |= memmem(word.text, word.length, "router", strlen("router")) ||
+                  (same_word(word, gate) && place->block != QUENCH_BLOCK_ATTENTION);
+        leaf = word;
     }
+    router &= place->layer >= 0;
+    /* Nemotron calls every kind of block a mixer. */
+    if (place->block == QUENCH_BLOCK_NONE && (router || string_starts_with(within, "mixer.")))
+        place->block = router || find_role(MLP_ROLES, leaf)->word.length ? QUENCH_BLOCK_MLP
+                                                                         : QUENCH_BLOCK_ATTENTION;
     const struct role_word *role =
         find_role(place->block == QUENCH_BLOCK_NONE        ? OUTER_ROLES
                   : place->block == QUENCH_BLOCK_ATTENTION ? ATTENTION_ROLES
                                                            : MLP_ROLES,
                   leaf);
-    place->role = role->role;
-    place->fusion = role->fusion;
+    place->role = router ? QUENCH_ROLE_ROUTER : role->role;
+    place->fusion = router ? FUSION_NONE : role->fusion;
+    place->sensitive = place->layer >= 0 && place->expert < 0 && has_any(within - 1, SENSITIVE);
     place->leaf = (int)(leaf.text - name);
 }
 
@@ -254,7 +274,7 @@ struct place name_place(const char *name, const struct stack *stack, int layer_c
         struct word number = layer_word(name);
         place.layer = layer_count + (int)max64(word_number(number, MOST_LAYERS), 0);
         place_within(&place, name, number.length ? word_after(number) : word_at(name));
-    } else if (!is_tower(name) && !layer_word(name).length) {
+    } else if (!has_any(name, TOWERS) && !layer_word(name).length) {
         place.extra = false;
         place_within(&place, name, word_at(name));
     }

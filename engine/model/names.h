@@ -28,13 +28,17 @@ struct place {
     enum quench_role role; /* if the tensor is a matrix */
     enum fusion fusion;
     bool extra;
-    int leaf; /* where the module's own word starts in the name */
+    bool sensitive; /* publishers keep it in 16 bits */
+    int leaf;       /* where the module's own word starts in the name */
 };
 
 /* Picks out the decoder's layers from those of vision towers and the like. */
 void stack_find(const struct checkpoint *checkpoint, struct stack *stack);
 /* Layers from `layer_count` on are for prediction (MTP). */
 struct place name_place(const char *name, const struct stack *stack, int layer_count);
+
+/* The length of what comes before the first number in the name: of "model.layers.". */
+int name_stack_length(const char *name);
 
 /* Writes "N." at `end` and returns the new end. */
 char *name_add_number(char *end, int number);

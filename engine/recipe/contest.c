@@ -117,7 +117,10 @@ static enum quench_status enter_rule(struct contest *contest, int index, struct 
     if (scheme_is_drop(rule->scheme))
         free_extras(contest, count);
     for (int i = 0; i < count; i++) {
-        if (winners[contest->selected[i]] == NONE) {
+        /* A preset's rules for attention are not meant for its gates and indexers. */
+        bool spared = rule->optional && rule->scheme &&
+                      contest->names.model->modules[contest->selected[i]].sensitive;
+        if (winners[contest->selected[i]] == NONE && !spared) {
             winners[contest->selected[i]] = index;
             wins++;
         }
