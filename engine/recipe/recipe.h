@@ -12,6 +12,7 @@ enum key {
     KEY_BITS,
     KEY_GROUP_SIZE,
     KEY_ASYM,
+    KEY_POSITIVE_SCALES,
     KEY_AXIS,
     KEY_QUANT_SCALE,
     KEY_QUANT_ZERO,

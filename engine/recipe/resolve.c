@@ -458,6 +458,17 @@ static void assign_modules(const struct resolving *resolving)
                         "an ignore or choose another preset");
 }
 
+/* GGUF's types are defined with signed scales, and its kernels read them so. */
+static void keep_scales_positive(const struct resolving *resolving)
+{
+    struct blueprint *blueprint = &resolving->resolution->blueprint;
+    if (resolving->resolution->container->choose_mix)
+        notes_add(resolving->notes, QUENCH_REFUSAL,
+                  "GGUF's types have signed scales: leave out --positive-scales");
+    for (int i = 0; i < blueprint->scheme_count; i++)
+        blueprint->schemes[i].grid.signed_scales = false;
+}
+
 static void check_together(const struct resolving *resolving)
 {
     const struct resolution *resolution = resolving->resolution;
@@ -481,6 +492,8 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     TRY(settle_groups(resolving, error));
     resolution->base = base->scheme;
     assign_modules(resolving);
+    if (recipe_switch(recipe, KEY_POSITIVE_SCALES))
+        keep_scales_positive(resolving);
     import_review(recipe, resolution, resolving->notes);
     check_together(resolving);
     method_check(resolution, resolving->notes);

@@ -7,6 +7,7 @@
 #include "engine/audit/checksum.h"
 #include "engine/base/hash.h"
 #include "engine/base/string.h"
+#include "engine/recipe/recipe.h"
 #include "engine/run/ledger.h"
 
 /* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
@@ -36,6 +37,8 @@ void salvage_make_keys(struct sitting *sitting)
         base = hash_number(base, sitting->output.container->edition(conversion->blueprint));
     if (conversion->blueprint->adapter_rank) /* its checksums cover the adapter too */
         base = hash_string(base, EMITTED_FOLDER);
+    if (recipe_switch(sitting->plan->recipe, KEY_POSITIVE_SCALES)) /* no scheme's name says it */
+        base = hash_string(base, "positive scales");
     bool weighs = conversion_weighs(conversion);
     uint64_t chain = hash_number(base, sitting->run.token_fingerprint);
     if (weighs)
