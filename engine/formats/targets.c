@@ -1,7 +1,7 @@
 /*
- * Modules go by their exact names, which every consumer matches alike, but for two kinds. Routed
- * experts would make the list megabytes long. Consumers nest the parts of a multimodal model
- * otherwise than its files do. These become patterns, merged over experts and then over layers.
+ * A module goes by its exact name where every loader uses that name. The others become patterns,
+ * merged over experts and then over layers: routed experts, which would make the list megabytes
+ * long, modules that servers fuse, and models that a loader nests otherwise than their files do.
  */
 #include "engine/formats/targets.h"
 
@@ -15,6 +15,24 @@
 /* In a pattern being built, these stand for its numbers. Names have them escaped. */
 #define LAYER_MARK "\1"
 #define EXPERT_MARK "\2"
+
+#define NESTED_HEAD "(model\\.)?(language_model\\.)?lm_head$"
+
+/* The last part of a name, and what vLLM and SGLang look up for the module that it leads. */
+static const struct {
+    const char *stored, *served;
+} FUSED_NAMES[] = {
+    {"q_proj", "qkv_proj"},
+    {"q_a_proj", "fused_qkv_a_proj|fused_qkv_a_proj_with_mqa"},
+    {"gate_proj", "gate_up_proj"},
+    {"w1", "gate_up_proj"},
+    {"in_proj_qkv", "in_proj_qkvz"},
+    {"in_proj_b", "in_proj_ba"},
+    {"gate_up_proj", "gate_proj|up_proj"}, /* vLLM's GLM-4 asks for the halves */
+};
+
+/* The families whose layers SGLang names without "model.". */
+static const char *const ROOTLESS[] = {"mixtral"};
 
 struct collector {
     const struct quench_model *model;
@@ -39,6 +57,31 @@ const char *expert_part_alias(const char *part)
 static bool is_multimodal(const struct quench_model *model)
 {
     return model->config != model->text_config;
+}
+
+static bool is_rootless(const struct quench_model *model)
+{
+    for (int i = 0; i < COUNT_OF(ROOTLESS); i++)
+        if (strcmp(model->info.architecture, ROOTLESS[i]) == 0)
+            return true;
+    return is_multimodal(model);
+}
+
+/* NULL if the modules are not stored alike: a server that finds no scheme for them stops. */
+static const char *fused_names(const struct blueprint *blueprint, int index)
+{
+    const struct quench_model *model = blueprint->model;
+    const struct quench_module *module = &model->modules[index].about;
+    const char *dot = strrchr(module->name, '.');
+    if (!dot || module->fused != index || module->expert >= 0)
+        return NULL;
+    for (int i = index; i < min64(index + FUSED_REACH, model->info.module_count); i++)
+        if (model->modules[i].about.fused == index && !stored_alike(blueprint, i, index))
+            return NULL;
+    for (int i = 0; i < COUNT_OF(FUSED_NAMES); i++)
+        if (strcmp(dot + 1, FUSED_NAMES[i].stored) == 0)
+            return FUSED_NAMES[i].served;
+    return NULL;
 }
 
 /* The number that a part of a name spells, or NONE. */
@@ -77,10 +120,10 @@ static const char *expert_part(const struct quench_module *module)
 
 /* The module's pattern with marks, and in *layer the number behind LAYER_MARK. */
 static char *marked_pattern(const struct collector *collector, const struct quench_module *module,
-                            long *layer)
+                            const char *alias, long *layer)
 {
     const char *expert = expert_part(module), *part = module->name;
-    bool nested = is_multimodal(collector->model);
+    bool nested = is_rootless(collector->model);
     struct builder pattern = {0};
     builder_format(&pattern, "%s%s", collector->bare ? "" : "re:", nested ? "(model\\.)?" : "");
     *layer = NONE;
@@ -101,8 +144,7 @@ static char *marked_pattern(const struct collector *collector, const struct quen
             builder_format(&pattern, "\\.");
         }
     }
-    /* vLLM looks up a layer's scheme under the alias. */
-    const char *alias = expert ? expert_part_alias(part) : NULL;
+    alias = expert ? expert_part_alias(part) : alias;
     if (alias)
         builder_format(&pattern, "(%s|%s)", part, alias);
     else
@@ -166,17 +208,23 @@ static void merge_layers(struct collector *collector)
     }
 }
 
-static void collect(struct collector *collector, const struct quench_module *module)
+/* `alias` is as from fused_names. */
+static void collect(struct collector *collector, const struct quench_module *module,
+                    const char *alias)
 {
-    bool nested = is_multimodal(collector->model);
-    if (nested && module->role == QUENCH_ROLE_HEAD && !module->extra)
-        add_target(collector, collector->bare ? "lm_head$" : "lm_head");
-    if (module->expert < 0 && !nested && !collector->bare) {
+    if (is_multimodal(collector->model) && module->role == QUENCH_ROLE_HEAD && !module->extra) {
+        add_target(collector, collector->bare ? NESTED_HEAD : "re:" NESTED_HEAD);
+        if (string_ends_with(module->name, "lm_head"))
+            return;
+    }
+    bool renamed =
+        module->layer < 0 ? is_multimodal(collector->model) : is_rootless(collector->model);
+    if (module->expert < 0 && !alias && !renamed && !collector->bare) {
         add_target(collector, module->name);
         return;
     }
     long layer;
-    char *pattern = marked_pattern(collector, module, &layer);
+    char *pattern = marked_pattern(collector, module, alias, &layer);
     if (layer != collector->layer)
         merge_experts(collector);
     collector->layer = layer;
@@ -190,20 +238,52 @@ static int block_name_length(const struct quench_module *module)
     return expert && expert > module->name ? (int)(expert - module->name) - 1 : 0;
 }
 
-/* `first` leads the modules that vLLM joins. */
-static void collect_joined(struct collector *collector, const struct quench_module *first)
+/* GPTQ's rules are matched against the name of a layer's experts together. */
+static void collect_block(struct collector *collector, const struct quench_module *first)
 {
-    static const char *const names[QUENCH_ROLE_COUNT] = {[QUENCH_ROLE_Q] = ".qkv_proj",
-                                                         [QUENCH_ROLE_Q_A] = ".fused_qkv_a_proj",
-                                                         [QUENCH_ROLE_GATE] = ".gate_up_proj"};
-    const char *dot = strrchr(first->name, '.'),
-               *last = first->expert < 0 ? names[first->role] : "";
-    int length = first->expert < 0 && dot ? (int)(dot - first->name) : block_name_length(first);
-    if (!last || length == 0)
-        return;
     char name[2 * LONGEST_TENSOR_NAME];
-    snprintf(name, sizeof name, "%.*s%s", length, first->name, last);
-    collect(collector, &(struct quench_module){.name = name, .role = first->role, .expert = NONE});
+    snprintf(name, sizeof name, "%.*s", block_name_length(first), first->name);
+    collect(collector, &(struct quench_module){.name = name, .layer = first->layer, .expert = NONE},
+            NULL);
+}
+
+/* A part of a multimodal model outside its decoder: "vision_tower", and modules up to `end`. */
+struct tower {
+    const char *name;
+    int length, end;
+};
+
+/* The tower that starts at `first`, if nothing in it is quantized. Else `end` is `first`. */
+static struct tower kept_tower(const struct blueprint *blueprint, int first)
+{
+    const struct quench_model *model = blueprint->model;
+    const struct quench_module *module = &model->modules[first].about;
+    const char *name = module->name + (string_starts_with(module->name, "model.") ? 6 : 0);
+    struct tower tower = {name, (int)strcspn(name, "."), first}, none = tower;
+    size_t prefix = (size_t)(name - module->name + tower.length + 1);
+    if (!is_multimodal(model) || !module->extra || module->layer >= 0 || !name[tower.length] ||
+        (first && strncmp(model->modules[first - 1].about.name, module->name, prefix) == 0))
+        return none;
+    for (int i = 0; i < model->info.module_count; i++) {
+        if (strncmp(model->modules[i].about.name, module->name, prefix) != 0)
+            continue;
+        if (blueprint_scheme(blueprint, i))
+            return none;
+        tower.end += i == tower.end;
+    }
+    return tower;
+}
+
+/* Servers rename the modules inside a tower, so it goes by its prefix. */
+static void collect_tower(struct collector *collector, struct tower tower)
+{
+    struct builder pattern = {0};
+    builder_format(&pattern, "%s(model\\.)?", collector->bare ? "" : "re:");
+    append_escaped(&pattern, tower.name, (size_t)tower.length);
+    builder_format(&pattern, "\\.");
+    char *text = builder_finish(&pattern);
+    add_target(collector, text);
+    free(text);
 }
 
 static bool is_listed(const struct blueprint *blueprint, int module, int scheme)
@@ -226,9 +306,16 @@ static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bar
         const struct quench_module *module = &model->modules[i].about;
         if (!is_listed(blueprint, i, scheme))
             continue;
-        if (bare && module->fused == i)
-            collect_joined(&collector, module);
-        collect(&collector, module);
+        struct tower tower = kept_tower(blueprint, i);
+        if (tower.end > i) {
+            collect_tower(&collector, tower);
+            i = tower.end - 1;
+            continue;
+        }
+        if (bare && module->fused == i && block_name_length(module))
+            collect_block(&collector, module);
+        /* In an ignore list, the servers find the parts of a fused module by themselves. */
+        collect(&collector, module, bare || scheme != NONE ? fused_names(blueprint, i) : NULL);
     }
     merge_experts(&collector);
     merge_layers(&collector);
@@ -262,21 +349,34 @@ static int skip_kept_experts(const struct blueprint *blueprint, int first)
     return end;
 }
 
+const char *targets_name_ending(const struct quench_model *model, const char *name)
+{
+    const char *layers = strstr(name, ".layers.");
+    return layers && is_rootless(model) ? layers + 1 : name;
+}
+
 json_t *targets_kept_names(const struct blueprint *blueprint)
 {
     json_t *list = json_array();
-    for (int i = 0, next; list && i < blueprint->model->info.module_count; i = next) {
+    bool made = list != NULL;
+    for (int i = 0, next; made && i < blueprint->model->info.module_count; i = next) {
         const struct quench_module *module = &blueprint->model->modules[i].about;
         int block = block_name_length(module), end = block ? skip_kept_experts(blueprint, i) : i;
-        size_t length = end > i ? (size_t)block : strlen(module->name);
-        next = end > i ? end : i + 1;
-        if (is_listed(blueprint, i, NONE) &&
-            json_array_append_new(list, json_stringn(module->name, length)) != 0) {
-            json_decref(list);
-            list = NULL;
-        }
+        struct tower tower = kept_tower(blueprint, i);
+        const char *name = targets_name_ending(blueprint->model, module->name);
+        size_t length = end > i ? (size_t)max64(module->name + block - name, 0) : strlen(name);
+        next = (int)max64(max64(end, tower.end), i + 1);
+        if (tower.end > i) /* transformers matches the start of a name, or its end */
+            made =
+                !json_array_append_new(list, json_stringn(tower.name, (size_t)tower.length)) &&
+                !json_array_append_new(list, json_sprintf("model.%.*s", tower.length, tower.name));
+        else if (is_listed(blueprint, i, NONE))
+            made = !json_array_append_new(list, json_stringn(name, length));
     }
-    return list;
+    if (made)
+        return list;
+    json_decref(list);
+    return NULL;
 }
 
 int leading_scheme(const struct blueprint *blueprint)

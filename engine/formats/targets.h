@@ -4,6 +4,15 @@
 
 #include "engine/formats/scheme.h"
 
+/* Routed experts aside, the modules that a server fuses lie within this many places. */
+enum { FUSED_REACH = 8 };
+
+static inline bool stored_alike(const struct blueprint *blueprint, int a, int b)
+{
+    return blueprint->modules[a].action == blueprint->modules[b].action &&
+           blueprint_scheme(blueprint, a) == blueprint_scheme(blueprint, b);
+}
+
 /*
  * Names and anchored "re:" patterns that match the modules of a scheme and no others. With NONE,
  * the unquantized ones, the embedding aside. NULL when memory runs out.
@@ -14,6 +23,8 @@ json_t *targets_patterns(const struct blueprint *blueprint, int scheme);
 /* The unquantized modules for a match by substring. A layer's experts, if all kept, are one name.
  */
 json_t *targets_kept_names(const struct blueprint *blueprint);
+/* The end of a module's name that all loaders share, however they nest the model. */
+const char *targets_name_ending(const struct quench_model *model, const char *name);
 
 /* The scheme of the first routed expert, else of the first module that has one, else NONE. */
 int leading_scheme(const struct blueprint *blueprint);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/base/notes.h"
-#include "engine/formats/scheme.h"
+#include "engine/formats/targets.h"
 
 struct serving {
     const struct blueprint *blueprint;
@@ -41,12 +41,6 @@ static inline const char *storage_name(const struct blueprint *blueprint, int mo
     if (scheme)
         return scheme->name;
     return blueprint->modules[module].action == QUENCH_DROP ? "dropped" : "not quantized";
-}
-
-static inline bool stored_alike(const struct blueprint *blueprint, int a, int b)
-{
-    return blueprint->modules[a].action == blueprint->modules[b].action &&
-           blueprint_scheme(blueprint, a) == blueprint_scheme(blueprint, b);
 }
 
 #endif

@@ -62,18 +62,21 @@ static json_t *with_group(json_t *groups, const struct scheme *scheme, json_t *t
 struct census {
     bool uniform;  /* there is one scheme, and only modules known to be linears have it */
     bool one_form; /* of codes */
+    bool packed_experts;
 };
 
 static struct census take_census(const struct blueprint *blueprint, const struct scheme *leading)
 {
-    struct census census = {true, true};
+    struct census census = {true, true, false};
     for (int i = 0; i < blueprint->model->info.module_count; i++) {
         enum quench_role role = blueprint->model->modules[i].about.role;
         const struct scheme *scheme = blueprint_scheme(blueprint, i);
         if (!scheme)
             continue;
-        census.uniform &=
-            scheme == leading && role != QUENCH_ROLE_EMBEDDING && role != QUENCH_ROLE_OTHER;
+        census.uniform &= scheme == leading && role != QUENCH_ROLE_EMBEDDING &&
+                          role != QUENCH_ROLE_OTHER && role != QUENCH_ROLE_HEAD;
+        census.packed_experts |= blueprint->model->modules[i].about.expert >= 0 &&
+                                 compressed_form(scheme) == CODES_PACKED;
         census.one_form &= compressed_form(scheme) == compressed_form(leading);
     }
     return census;
@@ -81,21 +84,24 @@ static struct census take_census(const struct blueprint *blueprint, const struct
 
 /*
  * transformers decodes every routed expert by the first group that mentions experts, so theirs
- * leads. vLLM lets a class name override the names of fused parts, so mixed schemes use none.
+ * leads. vLLM lets a class name override the names of fused parts, so mixed schemes use none. To
+ * the servers a head is no Linear.
  */
 json_t *compressed_config(const struct output *output, int leading)
 {
     const struct blueprint *blueprint = output->blueprint;
     const struct scheme *first = &blueprint->schemes[leading];
     struct census census = take_census(blueprint, first);
-    json_t *groups =
-        with_group(json_object(), first,
-                   census.uniform ? json_pack("[s]", "Linear") : targets_list(blueprint, leading));
+    json_t *targets =
+        census.uniform ? json_pack("[s]", "Linear") : targets_list(blueprint, leading);
+    json_t *groups = with_group(json_object(), first, targets);
     for (int i = 0; !census.uniform && i < blueprint->scheme_count; i++)
         if (i != leading)
             groups = with_group(groups, &blueprint->schemes[i], targets_list(blueprint, i));
-    const char *format =
-        census.one_form ? compressed_form_name(compressed_form(first)) : "mixed-precision";
+    /* Each group has its own format, but for experts SGLang reads this one. */
+    const char *format = census.packed_experts ? compressed_form_name(CODES_PACKED)
+                         : census.one_form     ? compressed_form_name(compressed_form(first))
+                                               : "mixed-precision";
     return json_pack("{s:s, s:s, s:s, s:o, s:o, s:n}", "quant_method", "compressed-tensors",
                      "format", format, "quantization_status", "compressed", "config_groups", groups,
                      "ignore", targets_list(blueprint, NONE), "kv_cache_scheme");

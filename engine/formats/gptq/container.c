@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/base/string.h"
 #include "engine/formats/dynamic.h"
 #include "engine/formats/integer_scheme.h"
 #include "engine/formats/qweight.h"
 #include "engine/formats/sharding.h"
+#include "engine/formats/targets.h"
 
 enum { LARGEST_GROUP = 1024 };
 
@@ -76,6 +78,46 @@ static int packing(const struct quench_module *module, const struct scheme *sche
 
 DEFINE_SHARDED_LAYOUT(packing)
 
+static bool list_module(json_t *names, const char *name)
+{
+    static const char whole[] = "gate_up_proj";
+    int stem = (int)(strlen(name) - strlen(whole));
+    return json_array_append_new(names, json_string(name)) == 0 &&
+           (!string_ends_with(name, whole) ||
+            (json_array_append_new(names, json_sprintf("%.*sgate_proj", stem, name)) == 0 &&
+             json_array_append_new(names, json_sprintf("%.*sup_proj", stem, name)) == 0));
+}
+
+/*
+ * transformers learns of kept linears only from this list, and vLLM looks in it for the halves of
+ * a gate_up_proj. Takes the config, and gives NULL when memory runs out.
+ */
+static json_t *list_modules(json_t *config, const struct blueprint *blueprint)
+{
+    const struct quench_model *model = blueprint->model;
+    json_t *names = json_array();
+    bool made = config && names, halves = false, kept = false, experts = false;
+    for (int i = 0; made && i < model->info.module_count; i++) {
+        const struct quench_module *module = &model->modules[i].about;
+        if (!blueprint_scheme(blueprint, i)) {
+            kept |= module->layer >= 0 && !module->extra;
+        } else if (module->expert >= 0) {
+            experts = true;
+        } else {
+            halves |= module->role == QUENCH_ROLE_GATE_UP;
+            made = list_module(names, targets_name_ending(model, module->name));
+        }
+    }
+    if (made && (halves || (kept && !experts)))
+        made = json_object_set_new(config, "modules_in_block_to_quantize",
+                                   json_pack("[O]", names)) == 0;
+    json_decref(names);
+    if (made)
+        return config;
+    json_decref(config);
+    return NULL;
+}
+
 static json_t *make_config(const struct output *output, int leading)
 {
     const struct blueprint *blueprint = output->blueprint;
@@ -86,7 +128,7 @@ static json_t *make_config(const struct output *output, int leading)
                   "group_size", dynamic_group_size(grid), "sym", grid->symmetric, "desc_act", false,
                   "checkpoint_format", style_of(output) == &version_1 ? "gptq" : "gptq_v2",
                   "lm_head", blueprint_unties_head(blueprint));
-    return dynamic_add(config, blueprint, leading);
+    return dynamic_add(list_modules(config, blueprint), blueprint, leading);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)
