@@ -2,7 +2,8 @@
 # usage: make-environment.sh FOLDER [PEER]
 # Brings the Python environment in FOLDER up to requirements.txt. Does nothing if it is there.
 # A PEER, whose requirements clash with the rest, gets FOLDER-PEER from requirements-PEER.txt. That
-# sees FOLDER's packages too, so PyTorch is installed once.
+# sees FOLDER's packages too, so PyTorch is installed once. If that file begins "# --no-deps", only
+# what it lists is installed.
 # With micromamba, llama.cpp goes into FOLDER-llama.cpp.
 set -euo pipefail
 
@@ -42,5 +43,7 @@ elif command -v micromamba >/dev/null && [[ ! -f $folder/pyvenv.cfg ]]; then
 elif [[ ! -x $folder/bin/pip ]]; then
     python3 -m venv "$folder"
 fi
-PIP_ROOT_USER_ACTION=ignore "$folder/bin/python" -m pip install --quiet --requirement "$pins"
+options=(--quiet --requirement "$pins")
+[[ $(<"$pins") == "# --no-deps"* ]] && options+=(--no-deps --no-compile)
+PIP_ROOT_USER_ACTION=ignore "$folder/bin/python" -m pip install "${options[@]}"
 echo "$wanted" >"$stamp"

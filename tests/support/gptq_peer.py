@@ -15,6 +15,12 @@ from pathlib import Path
 import numpy as np
 
 BACKENDS = {"gptq": "gptq_torch", "awq": "awq_torch", "qqq": "qqq_torch"}
+SETTINGS = {
+    "GPTQMODEL_CPU_WORKERS": "2",
+    "TORCHDYNAMO_DISABLE": "1",
+    "HF_HUB_OFFLINE": "1",
+    "GPTQMODEL_DISABLE_PACK_EXT": "1",
+}
 
 
 class GPTQModel:
@@ -42,18 +48,12 @@ class GPTQModel:
 
 @contextlib.contextmanager
 def running(python, folder):
-    settings = {
-        "GPTQMODEL_CPU_WORKERS": "2",
-        "TORCHDYNAMO_DISABLE": "1",
-        "HF_HUB_OFFLINE": "1",
-        "GPTQMODEL_DISABLE_PACK_EXT": "1",
-    }
     with (
         open(folder / "log", "w") as log,
         subprocess.Popen(
             [python, "-P", __file__],
             cwd=folder,
-            env={**os.environ, **settings},
+            env={**os.environ, **SETTINGS},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

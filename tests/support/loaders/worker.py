@@ -1,0 +1,153 @@
+"""What the three loader processes share: stand-ins for absent packages, and the verdict."""
+
+import contextlib
+import importlib.abc
+import importlib.machinery
+import json
+import os
+import re
+import sys
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from unittest.mock import MagicMock, patch
+
+import torch
+from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+MARKER, RUN = 0x5B, 16  # no tensor of a checkpoint has RUN such bytes in a row
+
+REPLIES = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)  # the servers log to standard output
+
+
+class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, packages):
+        self.prefixes = tuple(f"{package}." for package in packages)
+
+    def find_spec(self, name, path, target=None):
+        if f"{name}.".startswith(self.prefixes):
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)
+        return None
+
+    def create_module(self, spec):
+        return MagicMock(__path__=[], __spec__=spec, __version__="99.0")
+
+    def exec_module(self, module):
+        pass
+
+
+def stand_in_for(packages):
+    """Makes the packages importable, as mocks. PyTorch and transformers still find them absent."""
+    import torch._dynamo
+    import torch._inductor.runtime.triton_compat  # noqa: F401
+    from transformers import AutoProcessor, PreTrainedModel  # noqa: F401
+    from transformers.utils import import_utils
+
+    for name, probe in list(vars(import_utils).items()):
+        if re.fullmatch(r"is_\w+_available", name) and hasattr(probe, "cache_info"):
+            with contextlib.suppress(TypeError):  # it needs an argument
+                probe()
+    sys.meta_path.insert(0, StandIns(packages.split()))
+
+
+def address(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+class Provenance(TorchDispatchMode):
+    """Follows each tensor of a checkpoint through PyTorch's operations to where it ends."""
+
+    def __init__(self, tensors):
+        super().__init__()
+        self.sources = {address(tensor): {name} for name, tensor in tensors.items()}
+        self.alive = []  # so that no address is used twice
+        self.recast = set()  # codes copied into floats, or floats into codes
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **(keywords or {}))
+        inputs = [each for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)]
+        if operation is torch.ops.aten.copy_.default:
+            target, *inputs = inputs
+            if holds_floats(target) != holds_floats(inputs[0]):
+                self.recast |= self.sources.get(address(inputs[0]), set())
+        names = set().union(*(self.sources.get(address(each), ()) for each in inputs))
+        for output in tree_leaves(result):
+            if names and isinstance(output, torch.Tensor):
+                self.sources.setdefault(address(output), set()).update(names)
+                self.alive.append(output)
+        return result
+
+
+def holds_floats(tensor):
+    return tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def raw(parameter):
+    return torch.empty(0, dtype=torch.uint8).set_(parameter.untyped_storage())
+
+
+def is_marked(parameter):
+    marked = raw(parameter) == MARKER
+    return len(marked) > 0 and bool(marked.unfold(0, min(RUN, len(marked)), 1).all(1).any())
+
+
+def read_checkpoint(folder):
+    files = sorted(Path(folder).glob("*.safetensors"))
+    return {name: each.clone() for file in files for name, each in load_file(file).items()}
+
+
+def run_at_once(_pool, function, *arguments, **keywords):
+    """In place of ThreadPoolExecutor.submit: a dispatch mode sees only its own thread."""
+    future = Future()
+    future.set_result(function(*arguments, **keywords))
+    return future
+
+
+def is_needed(name, tensors, layer_count):
+    """No server reads GPTQ's g_idx, nor its zero points, which it takes only if symmetric. A
+    prediction layer is for a draft model."""
+    layer = re.search(r"^model\.layers\.(\d+)\.", name)
+    in_decoder = not layer or int(layer[1]) < layer_count
+    stem, _, part = name.rpartition(".")
+    return in_decoder and not (part in ("g_idx", "qzeros") and f"{stem}.g_idx" in tensors)
+
+
+def load_and_inspect(model, folder, layer_count, unread):
+    """What is amiss after model.load_weights. No part of a parameter may be left as it was, so no
+    expert and no shard of a fused module, unless its name matches `unread`. And every tensor must
+    arrive in a parameter of its own kind."""
+    tensors = read_checkpoint(folder)
+    for parameter in model.parameters():
+        raw(parameter).fill_(MARKER)
+    with Provenance(tensors) as flow, patch.object(ThreadPoolExecutor, "submit", run_at_once):
+        model.load_weights(iter(tensors.items()))
+    held = [*model.parameters(), *model.buffers()]
+    used = set().union(*(flow.sources.get(address(each), ()) for each in held))
+    unloaded = [name for name, parameter in model.named_parameters() if is_marked(parameter)]
+    needed = [name for name in tensors if is_needed(name, tensors, layer_count)]
+    return [
+        *(f"{name} is not loaded" for name in unloaded if not re.search(unread, name)),
+        *(f"{name} is not used" for name in needed if name not in used),
+        *(
+            f"{name} changes type"
+            for name in needed
+            if name in flow.recast and "_shape" not in name
+        ),
+    ]
+
+
+def serve(load):
+    """Answers each line of JSON, the keywords of `load`, which returns a list of faults."""
+    for line in sys.stdin:
+        try:
+            faults = load(**json.loads(line))
+            reply = {"outcome": "wrong" if faults else "whole", "detail": "; ".join(faults[:4])}
+        except Exception as error:
+            traceback.print_exc()
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            detail = f"{Path(place.filename).name}:{place.lineno}: {error!r:.300}"
+            reply = {"outcome": "stops", "detail": detail}
+        print(json.dumps(reply), file=REPLIES, flush=True)
