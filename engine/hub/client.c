@@ -274,7 +274,8 @@ enum quench_status hub_client_list(struct hub_client *client, name_visitor *visi
             status = http_next_page(client->http, &url, error);
     }
     free(page.text);
-    return count == 1 && response.status == 404 ? QUENCH_OK : status;
+    bool has_no_tree = count == 1 && response.status >= 400 && response.status <= 405;
+    return has_no_tree ? QUENCH_OK : status;
 }
 
 enum quench_status hub_client_examine(struct hub_client *client, const char *name,

@@ -36,14 +36,7 @@ static enum quench_status add_text(struct file_set *files, char **source,
     if (at_hub && files->reads)
         TRY(dataset_pin_all(source, error));
     files->hash = hash_string(files->hash, at_hub ? *source : extension ? extension : "");
-    if (at_hub || !path_is_folder(*source))
-        return at_hub ? QUENCH_OK : file_set_add(files, *source, "", error);
-    struct split_files shards = {0};
-    enum quench_status status = split_files_in_folder(&shards, *source, error);
-    for (int64_t i = 0; i < shards.count && status == QUENCH_OK; i++)
-        status = add_text(files, &shards.names[i], error);
-    split_files_free(&shards);
-    return status;
+    return at_hub ? QUENCH_OK : file_set_add(files, *source, "", error);
 }
 
 static enum quench_status add_files(struct file_set *files, const struct quench_model *model,

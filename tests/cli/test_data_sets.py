@@ -142,6 +142,8 @@ def test_two_columns_as_one_text(quench, model, speaker, table):
     chat = texts.chatml(turns(("user", "The sky is"), ("assistant", " blue.")))
     assert texts.read(quench, speaker, cut, "--chat-format", "template") == [chat]
     assert texts.read(quench, model, table([{"question": "Q", "answer": "A"}])) == ["Q\n\nA"]
+    answered, labelled = ({"text": "Q", name: "A"} for name in ("response", "target"))
+    assert texts.read(quench, speaker, table([answered]), table([labelled])) == ["Q\n\nA", "Q"]
     own = table([{"reply": "A", "instruction": "Q"}])
     assert "--text-column instruction+reply" in texts.refusal(quench, speaker, own)
     assert texts.read(quench, speaker, own, "--text-column", "instruction+reply") == ["Q\n\nA"]

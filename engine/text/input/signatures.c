@@ -45,9 +45,9 @@ static const struct {
 };
 
 /* These come after any white space, in any letter case. */
-static const char *const pages[] = {"<!doctype", "<html",   "<head>",  "<body",
-                                    "<title>",   "<h1>",    "<meta ",  "<?xml ",
-                                    "<error>",   "<script", "http/1.", "http/2 "};
+static const char *const pages[] = {"<!doctype", "<html",   "<head>", "<body",   "<title>",
+                                    "<h1>",      "<meta ",  "<?xml ", "<error>", "<script",
+                                    "<div ",     "http/1.", "http/2 "};
 static const char *const messages[] = {"400: ",
                                        "401: ",
                                        "403: ",

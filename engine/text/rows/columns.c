@@ -22,7 +22,7 @@ const char *const COLUMN_NAMES[COLUMN_ROLES][NAMES_PER_ROLE] = {
     [COLUMN_VARIABLES] = {"tools", "documents", "chat_template_kwargs"},
 };
 
-enum { MOST_NAMES = 1000 };
+enum { MOST_NAMES = 1000, PROSE_ANSWERS = 6 };
 
 /* COLUMN_ROLES if it has none. */
 static enum column_role role_of(const char *name, int *index)
@@ -142,13 +142,27 @@ static bool take_parts(struct columns *columns, const char *prompt, const char *
     return take(columns, prompt ? prompt : answer, CELL_OBJECTS);
 }
 
+static bool join_as_text(struct columns *columns)
+{
+    columns->joint = "\n\n";
+    columns->kind = DOCUMENT_CHAT;
+    return columns->in_parts = columns->prefers_text = true;
+}
+
 static bool choose_usual(struct columns *columns, enum cell least)
 {
-    for (enum column_role role = COLUMN_IDS; role <= COLUMN_TEXT && !columns->wanted; role++)
-        if (first_of(columns, role, least))
-            return take(columns, first_of(columns, role, least), columns->cells[role][0]);
     const char *prompt = first_of(columns, COLUMN_PROMPT, least);
     const char *answer = first_of(columns, COLUMN_ANSWER, CELL_EMPTY);
+    for (enum column_role role = COLUMN_IDS; role <= COLUMN_TEXT && !columns->wanted; role++) {
+        if (!first_of(columns, role, least))
+            continue;
+        take(columns, first_of(columns, role, least), columns->cells[role][0]);
+        /* `text` beside an answer is its prompt, unless there is another. A target is a label. */
+        for (int i = 0; columns->kind == DOCUMENT_TEXT && !prompt && i < PROSE_ANSWERS; i++)
+            if (columns->cells[COLUMN_ANSWER][i] == CELL_STRING)
+                return join_as_text(columns);
+        return true;
+    }
     if (!prompt && answer)
         prompt = first_of(columns, COLUMN_CONTEXT, least);
     return (prompt || is(first_of(columns, COLUMN_ANSWER, least), "chosen")) &&
@@ -157,7 +171,7 @@ static bool choose_usual(struct columns *columns, enum cell least)
 
 static bool choose_joined(struct columns *columns, int count)
 {
-    columns->joint = "\n\n";
+    join_as_text(columns);
     for (int i = 0; i < count; i++) {
         if (i == MOST_JOINED || columns->joined[i] == CELL_ABSENT) {
             columns->name[0] = '\0';
@@ -166,8 +180,7 @@ static bool choose_joined(struct columns *columns, int count)
         if (columns->joined[i] == CELL_OBJECTS)
             columns->joint = NULL;
     }
-    columns->kind = DOCUMENT_CHAT;
-    return columns->in_parts = columns->prefers_text = true;
+    return true;
 }
 
 bool columns_choose(struct columns *columns)
@@ -236,6 +249,8 @@ const char *columns_key(const struct columns *columns, const char *name)
     if (kind != DOCUMENT_CHAT)
         return kind == DOCUMENT_IDS && is_mask(columns->name, name) ? MASK_COLUMN : NULL;
     enum column_role role = role_of(name, &index);
+    if (role == COLUMN_TEXT && strcmp(columns->name, *COLUMN_NAMES[role]) == 0 && !count)
+        return *COLUMN_NAMES[COLUMN_PROMPT];
     enum column_role first = columns->in_parts && !count ? COLUMN_PROMPT
                              : columns->wanted           ? COLUMN_SYSTEM
                                                          : COLUMN_ANSWER;
