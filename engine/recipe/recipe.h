@@ -30,6 +30,7 @@ enum key {
     KEY_DORA,
     KEY_ADD_FILE,
     KEY_SERVE,
+    KEY_UNVERIFIED,
     KEY_TENSOR_PARALLEL,
     KEY_CONTEXT,
     KEY_PURE,

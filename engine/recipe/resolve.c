@@ -10,6 +10,7 @@
 #include "engine/model/adapter.h"
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
+#include "engine/recipe/check_verified.h"
 #include "engine/recipe/contest.h"
 #include "engine/recipe/faults.h"
 #include "engine/recipe/import/import.h"
@@ -247,8 +248,8 @@ static const struct wish *wish_for(const struct resolving *resolving, int index)
     const struct quench_module *module = &resolving->model->modules[index].about;
     const struct wish *wish = wish_asked(resolving, index);
     bool decoder_only = resolving->resolution->container->decoder_only;
-    bool needs_rule =
-        module->extra || module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
+    bool needs_rule = module->extra || resolving->model->modules[index].sensitive ||
+                      module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
     if (module->extra && decoder_only)
         return &drop;
     if (wish->action == QUENCH_KEEP || (wish == resolving->wishes && needs_rule && !decoder_only))
@@ -499,6 +500,8 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     method_check(resolution, resolving->notes);
     if (resolution->container->review)
         resolution->container->review(&resolution->blueprint, resolving->notes);
+    resolution->allows_unverified = recipe_switch(recipe, KEY_UNVERIFIED);
+    verified_check(resolution, resolving->notes);
     serving_check(resolution, recipe_text(recipe, KEY_SERVE),
                   recipe_integer(recipe, KEY_TENSOR_PARALLEL), resolving->notes);
     return QUENCH_OK;

@@ -21,6 +21,8 @@ struct resolution {
     bool *pinned;                      /* for each module: a rule or an option decides it */
     int shared_head;                   /* the head, if it is stored as the embedding; or -1 */
     struct quench_rule_plan *rules;
+    const char *unverified; /* the note that says why the output may not load, or NULL */
+    bool allows_unverified;
     int64_t serve_context, serve_cache_bytes;
 };
 

@@ -1,4 +1,4 @@
-# 8 bits, rounded to nearest. It needs no calibration, so it works on any architecture.
+# 8 bits, rounded to nearest. It needs no calibration, and so no forward pass.
 
 method: rtn
 scheme: W8A16

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "engine/formats/compressed_tensors/renamed.h"
 #include "engine/formats/compressed_tensors/schemes.h"
-#include "engine/formats/targets.h"
 
 static json_t *arguments(int bits, bool floating, bool symmetric, const char *strategy,
                          int64_t group, bool dynamic)
@@ -93,16 +93,16 @@ json_t *compressed_config(const struct output *output, int leading)
     const struct scheme *first = &blueprint->schemes[leading];
     struct census census = take_census(blueprint, first);
     json_t *targets =
-        census.uniform ? json_pack("[s]", "Linear") : targets_list(blueprint, leading);
+        census.uniform ? json_pack("[s]", "Linear") : targets_with_renamed(blueprint, leading);
     json_t *groups = with_group(json_object(), first, targets);
     for (int i = 0; !census.uniform && i < blueprint->scheme_count; i++)
         if (i != leading)
-            groups = with_group(groups, &blueprint->schemes[i], targets_list(blueprint, i));
+            groups = with_group(groups, &blueprint->schemes[i], targets_with_renamed(blueprint, i));
     /* Each group has its own format, but for experts SGLang reads this one. */
     const char *format = census.packed_experts ? compressed_form_name(CODES_PACKED)
                          : census.one_form     ? compressed_form_name(compressed_form(first))
                                                : "mixed-precision";
     return json_pack("{s:s, s:s, s:s, s:o, s:o, s:n}", "quant_method", "compressed-tensors",
                      "format", format, "quantization_status", "compressed", "config_groups", groups,
-                     "ignore", targets_list(blueprint, NONE), "kv_cache_scheme");
+                     "ignore", targets_with_renamed(blueprint, NONE), "kv_cache_scheme");
 }
