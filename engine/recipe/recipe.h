@@ -21,6 +21,7 @@ enum key {
     KEY_CALIB,
     KEY_TEXT_COLUMN,
     KEY_CHAT_FORMAT,
+    KEY_ENCODING,
     KEY_SAMPLES,
     KEY_SEQ_LEN,
     KEY_SEED,

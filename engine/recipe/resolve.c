@@ -527,6 +527,7 @@ static struct sample_request recipe_calibration(const struct quench_recipe *reci
     return (struct sample_request){.path = recipe_text(recipe, KEY_CALIB),
                                    .column = recipe_text(recipe, KEY_TEXT_COLUMN),
                                    .chat_format = recipe_text(recipe, KEY_CHAT_FORMAT),
+                                   .encoding = recipe_text(recipe, KEY_ENCODING),
                                    .count = recipe_integer(recipe, KEY_SAMPLES),
                                    .length = recipe_integer(recipe, KEY_SEQ_LEN),
                                    .seed = (uint64_t)recipe_integer(recipe, KEY_SEED)};

@@ -41,6 +41,7 @@ static enum quench_status cut_replicas(struct inquiry *inquiry,
         (struct sample_request){.path = recipe_text(recipe, KEY_CALIB),
                                 .column = recipe_text(recipe, KEY_TEXT_COLUMN),
                                 .chat_format = recipe_text(recipe, KEY_CHAT_FORMAT),
+                                .encoding = recipe_text(recipe, KEY_ENCODING),
                                 .count = min64(recipe_integer(recipe, KEY_SAMPLES), enough),
                                 .length = length,
                                 .seed = (uint64_t)recipe_integer(recipe, KEY_SEED)};

@@ -47,6 +47,8 @@ static enum quench_status add_files(struct file_set *files, const struct quench_
     TRY(file_set_add_tokenizer(files, model->folder, error));
     files->hash = hash_number(hash_string(files->hash, column ? column : ""), PROBE_VERSION);
     files->hash = hash_string(files->hash, recipe_text(recipe, KEY_CHAT_FORMAT));
+    if (recipe_text(recipe, KEY_ENCODING))
+        files->hash = hash_string(files->hash, recipe_text(recipe, KEY_ENCODING));
     if (adapter && path_is_folder(adapter))
         TRY(add_adapter(files, adapter, error));
     for (const char *list = recipe_text(recipe, KEY_CALIB); list;) {

@@ -169,7 +169,7 @@ enum quench_status samples_load(const struct quench_model *model,
         return FAIL_INPUT(error, "--samples and --seq-len must be from 1 to %d", INT32_MAX);
     struct cutter cutter = {request,
                             {model, request->column, request->chat_format, request->evaluation,
-                             observer, .error = error},
+                             observer, .error = error, .encoding = request->encoding},
                             .notes = notes};
     int source_count = sources_count(request->path);
     enum quench_status status = picker_open(&cutter.picker, request, source_count)

@@ -5,8 +5,8 @@
 #include "engine/base/notes.h"
 
 struct sample_request {
-    const char *path;                 /* a list of sources; NULL for the bundled text */
-    const char *column, *chat_format; /* NULL to find them out */
+    const char *path;                            /* a list of sources; NULL for the bundled text */
+    const char *column, *chat_format, *encoding; /* NULL to find them out */
     int64_t count, length;
     uint64_t seed;
     bool evaluation; /* takes the first windows, and the bundled evaluation text */

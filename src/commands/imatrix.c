@@ -47,6 +47,7 @@ const struct command imatrix_command = {
             {"calib", "FILE", "text, JSON, Parquet or hf:OWNER/NAME:SPLIT; may be repeated", NULL},
             {"text-column", "NAME", "the column of the rows to read", NULL},
             {"chat-format", "NAME", "how chat rows are written out (default: auto)", NULL},
+            {"encoding", "NAME", "of text without a byte order mark (default: UTF-8)", NULL},
             {"samples", "N", "calibration samples (default: 128)", NULL},
             {"seq-len", "N", "tokens in each sample (default: 2048)", NULL},
             {"seed", "N", "picks the calibration windows (default: 0)", NULL},
