@@ -232,6 +232,19 @@ enum quench_status quench_preview_make(const struct quench_model *model,
                                        struct quench_preview **result, struct quench_error *error);
 void quench_preview_free(struct quench_preview *preview);
 
+/* How a number of calibration tokens is known. */
+enum quench_basis {
+    QUENCH_AT_MOST,   /* samples x seq-len: the text was not read */
+    QUENCH_ESTIMATED, /* from its first rows, or without a tokenizer from its size */
+    QUENCH_COUNTED,
+};
+
+/* {0} knows nothing. */
+struct quench_token_count {
+    enum quench_basis basis;
+    int64_t tokens, longest;
+};
+
 /* ---- Recipes ---- */
 
 /* A recipe key, which is also a command-line option. */
@@ -313,6 +326,9 @@ struct quench_resources {
     bool no_reuse;
 };
 
+/* RAM that the front end holds for itself. Every later plan and job of this process counts it. */
+void quench_reserve_ram(int64_t bytes);
+
 enum quench_use {
     QUENCH_USE_WEIGHTS,
     QUENCH_USE_HESSIANS,
@@ -330,21 +346,25 @@ struct quench_memory {
 
 struct quench_plan_summary {
     const char *method, *format, *scheme; /* in force, with defaults and group size resolved */
+    const char *scheme_label; /* that scheme, unless rules change it: theirs, or "mixed" */
     const char *device;
     bool calibrated;
-    bool fits;
+    bool fits, disk_fits;    /* the first is of RAM and VRAM */
     int card_count, threads; /* of this process */
     int worker_count, rank_count;
     int64_t calibration_tokens;
+    enum quench_basis token_basis; /* unless counted, memory and disk allow for tokens_asked */
+    int64_t tokens_asked;
     int64_t ram_budget, vram_budget;
     int64_t min_ram_bytes, ram_peak_bytes, vram_peak_bytes;
     int64_t team_ram_bytes; /* of all ranks together */
     int64_t hessian_peak_bytes;
-    int64_t hessian_per_module_bytes; /* with one Hessian for each module of a layer, all alive */
-    int64_t scratch_bytes;            /* spilled activations */
-    int64_t disk_bytes;               /* output, scratch and checkpoints together */
-    int64_t disk_free_bytes;          /* -1 if unknown */
-    int64_t output_bytes, tensor_count;
+    int64_t hessian_per_module_bytes;   /* with one Hessian for each module of a layer, all alive */
+    int64_t scratch_bytes;              /* spilled activations */
+    int64_t disk_bytes;                 /* output, scratch and checkpoints together */
+    int64_t output_disk_bytes;          /* the same without scratch that goes to another disk */
+    int64_t disk_free_bytes;            /* on the output's disk; -1 if unknown */
+    int64_t output_bytes, tensor_count; /* 0 if a refusal leaves no layout */
     int64_t side_file_bytes; /* tokenizer, templates and the like, besides output_bytes */
     int64_t adapter_bytes;   /* tensor data of the emitted adapter, besides output_bytes */
     double bits_per_weight;
@@ -364,10 +384,11 @@ enum quench_action { QUENCH_KEEP, QUENCH_QUANTIZE, QUENCH_DROP };
 
 struct quench_module_plan {
     enum quench_action action;
-    const char *scheme; /* NULL unless quantized */
-    int bits;           /* of a code; of a weight when kept */
-    int rule;           /* the winner, whose scheme it gets; or -1 */
-    int first_rule;     /* the first to match it, even if that is overruled; or -1 */
+    const char *scheme;      /* NULL unless quantized */
+    const char *tied_scheme; /* the embedding's, for a head that is stored as that */
+    int bits;                /* of a code; of a weight when kept */
+    int rule;                /* the winner, whose scheme it gets; or -1 */
+    int first_rule;          /* the first to match it, even if that is overruled; or -1 */
     int64_t bytes;
     int64_t hessian_bytes; /* of its input, shared with the others of its stage */
 };
@@ -392,6 +413,19 @@ struct quench_plan;
  * run comes back with refusals among its notes. `output` may be NULL. The model must outlive the
  * plan; the recipe and resources are copied.
  */
+enum quench_status
+quench_plan_make_for(const struct quench_model *model, const struct quench_recipe *recipe,
+                     struct quench_token_count count, const struct quench_resources *resources,
+                     const char *output, struct quench_plan **result, struct quench_error *error);
+/*
+ * Tokenizes about as much as the recipe asks for, which can take a second, and predicts again.
+ * It downloads nothing. The count serves later plans with the same text, adapter and model.
+ */
+enum quench_status quench_plan_count_tokens(struct quench_plan *plan,
+                                            const struct quench_observer *observer,
+                                            struct quench_token_count *count,
+                                            struct quench_error *error);
+/* A plan for a run: it counts the tokens itself, if samples x seq-len would not fit. */
 enum quench_status quench_plan_make(const struct quench_model *model,
                                     const struct quench_recipe *recipe,
                                     const struct quench_resources *resources, const char *output,
@@ -438,6 +472,8 @@ struct quench_evaluation {
     double perplexity, reference_perplexity;
     double kl_mean, kl_error, kl_median, kl_p99;
     double top1_agreement;
+    char text[128]; /* "wiki.test.raw, 128 x 2048" */
+    bool overlaps;  /* with the run's calibration text */
 };
 
 /* No string is NULL. */
@@ -448,10 +484,11 @@ struct quench_run {
     const char *model, *output;
     const char *recipe; /* YAML */
     const char *method, *format, *scheme;
-    const char *kernels; /* the device and its variant */
-    const char *message; /* why it stopped or failed */
-    const char *phase;   /* what it is doing */
-    int64_t created;     /* Unix time */
+    const char *scheme_label; /* as in its plan */
+    const char *kernels;      /* the device and its variant */
+    const char *message;      /* why it stopped or failed */
+    const char *phase;        /* what it is doing */
+    int64_t created;          /* Unix time */
     uint64_t source_fingerprint, token_fingerprint, output_fingerprint; /* 0 while unknown */
     int64_t calibration_tokens;
     int layer_count, layers_done, layers_reused;
@@ -461,7 +498,13 @@ struct quench_run {
     int64_t output_bytes;
     double bits_per_weight;
     struct quench_evaluation evaluation; /* the latest */
+    int evaluation_count;
+    const struct quench_evaluation *evaluations; /* one for each text, the latest first */
 };
+
+/* NULL if the run was not evaluated on those tokens. */
+const struct quench_evaluation *quench_run_evaluation(const struct quench_run *run,
+                                                      uint64_t fingerprint);
 
 struct quench_module_result {
     const char *name, *scheme;
@@ -492,6 +535,10 @@ struct quench_run_detail {
     struct quench_run run;
     int module_count, warning_count, timing_count, similarity_count;
     const struct quench_module_result *modules; /* in running order */
+    /* "output" if any module's is, else "weight"; NULL without errors. Means are of that kind. */
+    const char *error_kind;
+    double mean_error;
+    const double *layer_errors; /* [run.layer_count] means, or NaN */
     const char *const *warnings;
     const struct quench_timing *timings;
     const struct quench_similarity *similarities; /* by layer; only a calibrated run has any */
@@ -535,10 +582,20 @@ enum quench_status quench_store_recall(struct quench_store *store, const char *k
 
 /* ---- Comparing runs ---- */
 
+/* Whether the recipe, under that method, gives a module of one scheme about the run's error. */
+bool quench_run_rounds_like(const struct quench_run *run, const struct quench_recipe *recipe,
+                            const char *method);
+
 struct quench_compared_module {
     const char *name;
     int layer;
-    const double *errors; /* one for each run; NaN where that run did not quantize it */
+    const double *errors;           /* one for each run; NaN where that run has none */
+    const char *const *error_kinds; /* likewise, or NULL */
+    /*
+     * The largest ratio of a later run's error to the first run's, where a module that was left
+     * unquantized has 0. NaN if no two are of one kind.
+     */
+    double change;
 };
 
 struct quench_difference {
@@ -550,9 +607,15 @@ struct quench_comparison {
     int run_count, module_count, layer_count, difference_count, warning_count;
     const struct quench_run_detail *const *runs;
     const struct quench_compared_module *modules; /* in running order */
+    const int *by_change;                         /* their indices, the most worsened first */
     const double *layer_errors;                   /* [run_count, layer_count] means, or NaN */
-    const bool *on_front;                         /* no run is both smaller and lower in KL */
-    const struct quench_difference *differences;  /* between the recipes */
+    /* An evaluation for each text. The first is on the text that most runs share, and so is each
+     * run's `evaluation` here if it has one on that. */
+    int text_count;
+    const struct quench_evaluation *texts;
+    bool one_source;      /* else perplexity and KL divergence rank no run above another */
+    const bool *on_front; /* on that text, none of its model is smaller and better */
+    const struct quench_difference *differences; /* between the recipes */
     const char *const *warnings;
 };
 

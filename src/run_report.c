@@ -10,6 +10,8 @@ enum { WORST_SHOWN = 5, FALLBACKS_SHOWN = 10, BAR_WIDTH = 24 };
 
 void evaluation_print(const struct quench_evaluation *evaluation)
 {
+    text_field("evaluated on", "%s%s", evaluation->text,
+               evaluation->overlaps ? ", which overlaps the calibration text" : "");
     text_field("KL divergence", "%s +/- %s nats (median %s, 99th percentile %s)",
                FIGURE(evaluation->kl_mean), FIGURE(evaluation->kl_error),
                FIGURE(evaluation->kl_median), FIGURE(evaluation->kl_p99));
@@ -47,7 +49,7 @@ static void print_summary(const struct quench_run *run)
     if (*run->note)
         text_field("note", "%s", run->note);
     text_field("model", "%s", run->model);
-    text_field("recipe", "%s, %s, %s", run->method, run->scheme, run->format);
+    text_field("recipe", "%s, %s, %s", run->method, run->scheme_label, run->format);
     if (run->calibration_tokens)
         text_field("calibration", "%s tokens", COUNT(run->calibration_tokens));
     text_field("output", "%s", run->output);
@@ -59,20 +61,24 @@ static void print_summary(const struct quench_run *run)
     print_progress(run);
     if (run->status == QUENCH_RUN_QUEUED)
         return;
-    text_field("time", "%s (predicted %s)%s%s", DURATION(run->seconds),
-               DURATION(run->predicted_seconds), *run->kernels ? " on " : "", run->kernels);
-    text_field("peak RAM", "%s (predicted %s)", SIZE(run->ram_peak_bytes),
-               SIZE(run->predicted_ram_bytes));
-    if (run->evaluation.tokens > 0)
-        evaluation_print(&run->evaluation);
+    if (run->ram_peak_bytes) { /* nothing was measured of another tool's run */
+        text_field("time", "%s (predicted %s)%s%s", DURATION(run->seconds),
+                   DURATION(run->predicted_seconds), *run->kernels ? " on " : "", run->kernels);
+        text_field("peak RAM", "%s (predicted %s)", SIZE(run->ram_peak_bytes),
+                   SIZE(run->predicted_ram_bytes));
+    }
+    for (int i = 0; i < run->evaluation_count; i++)
+        evaluation_print(&run->evaluations[i]);
 }
 
-/* Largest error first; NULL where there are too few modules. */
+/* Largest error first, of the run's own kind; NULL where there are too few modules. */
 static void find_worst(const struct quench_run_detail *detail,
                        const struct quench_module_result *worst[WORST_SHOWN])
 {
     for (int i = 0; i < detail->module_count; i++) {
         const struct quench_module_result *module = &detail->modules[i];
+        if (!detail->error_kind || strcmp(module->error_kind, detail->error_kind) != 0)
+            continue;
         for (int at = 0; module && at < WORST_SHOWN; at++) {
             const struct quench_module_result *held = worst[at];
             if (!held || module->error > held->error) {
@@ -81,14 +87,6 @@ static void find_worst(const struct quench_run_detail *detail,
             }
         }
     }
-}
-
-double run_mean_error(const struct quench_run_detail *detail)
-{
-    double sum = 0;
-    for (int i = 0; i < detail->module_count; i++)
-        sum += detail->modules[i].error;
-    return detail->module_count ? sum / detail->module_count : NAN;
 }
 
 /* Over the modules that have one; 0 if none does. */
@@ -116,9 +114,9 @@ static enum quench_status print_modules(struct call *call, const struct quench_r
 {
     const struct quench_module_result *worst[WORST_SHOWN] = {0};
     find_worst(detail, worst);
-    text_field("modules", "%s quantized, %s with a fallback; mean error %s",
+    text_field("modules", "%s quantized, %s with a fallback; mean %s error %s",
                COUNT(detail->module_count), COUNT(count_fallbacks(detail)),
-               FIGURE(run_mean_error(detail)));
+               detail->error_kind ? detail->error_kind : "module", FIGURE(detail->mean_error));
     double lp_error = mean_lp_error(detail);
     if (lp_error > 0)
         text_field("L0.7 error", "%s in the mean", FIGURE(lp_error));
@@ -126,7 +124,7 @@ static enum quench_status print_modules(struct call *call, const struct quench_r
     struct table table = {.alignment = lp_error > 0 ? "llrrlrl" : "llrlrl"};
     table_add(&table, "module\tscheme\t%serror\tof\ttokens\t%s\n", lp_error > 0 ? "L0.7\t" : "",
               all ? "fallback" : "");
-    for (int i = 0; i < detail->module_count && (all || i < WORST_SHOWN); i++) {
+    for (int i = 0; i < detail->module_count && (all || (i < WORST_SHOWN && worst[i])); i++) {
         const struct quench_module_result *module = all ? &detail->modules[i] : worst[i];
         table_add(&table, "%s\t%s\t", SAFE(module->name), SAFE(module->scheme));
         if (lp_error > 0)

@@ -8,8 +8,6 @@
 enum report_depth { REPORT_BRIEF, REPORT_FULL, REPORT_EVERY_MODULE };
 
 enum quench_status run_report(struct call *call, int64_t run, enum report_depth depth);
-/* Over its modules; NaN if there are none. */
-double run_mean_error(const struct quench_run_detail *detail);
 void evaluation_print(const struct quench_evaluation *evaluation);
 
 #endif

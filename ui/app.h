@@ -3,6 +3,7 @@
 #define QUENCH_UI_APP_H
 
 #include "ui/dialog.h"
+#include "ui/state/counter.h"
 #include "ui/state/draft.h"
 #include "ui/state/history.h"
 #include "ui/state/loader.h"
@@ -26,6 +27,7 @@ struct app {
     struct loader loader;
     struct draft draft;
     struct setup defaults; /* what the settings would be if nobody had chosen */
+    struct counter counter;
     struct outline outline;
     struct history history;
     struct runner runner;

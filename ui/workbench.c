@@ -32,6 +32,15 @@ static void handle_signals(struct app *app)
     }
 }
 
+/* A job has the whole budget, so no tokenizer is loaded beside it. */
+static void count_tokens(struct app *app)
+{
+    struct draft *draft = &app->draft;
+    if (counter_collect(&app->counter, draft, !app->runner.job && !app->prober.job) &&
+        draft->text_fault)
+        app_say(app, STYLE_WARNING, "! %s", draft->text_fault);
+}
+
 static void collect(struct app *app)
 {
     handle_signals(app);
@@ -39,6 +48,7 @@ static void collect(struct app *app)
     runner_collect(app);
     prober_collect(app);
     fitting_go_on(app);
+    count_tokens(app);
     history_collect(app);
     app_offer_edits(app);
 }
@@ -52,6 +62,8 @@ static bool handle_keys(struct app *app)
         action_handle_key(app, &key);
         loader_collect(app);
         fitting_go_on(app);
+        count_tokens(app);
+        history_follow_draft(app);
         app_offer_edits(app);
         frame_draw(app);
         if (clock_seconds() >= deadline)
@@ -121,6 +133,7 @@ static void release(struct app *app)
 {
     dialog_close(&app->dialog);
     free(app->dialog.context);
+    counter_stop(&app->counter);
     history_free(&app->history);
     preview_close(&app->preview);
     runner_free(&app->runner);

@@ -27,15 +27,15 @@ static enum quench_status plan_of(const struct quench_model *model,
                                   const struct quench_recipe *recipe, struct quench_plan **plan,
                                   struct quench_error *error)
 {
-    return quench_plan_make(model, recipe, &(struct quench_resources){.device = "cpu"}, NULL, plan,
-                            error);
+    return quench_plan_make_for(model, recipe, (struct quench_token_count){0},
+                                &(struct quench_resources){.device = "cpu"}, NULL, plan, error);
 }
 
 /* ---- Targets ---- */
 
 static int64_t bytes_beside_weights(const struct quench_plan *plan)
 {
-    return plan->summary.serve_cache_bytes +
+    return plan->summary.serve_cache_bytes + plan->summary.adapter_bytes +
            recipe_integer(plan->recipe, KEY_TENSOR_PARALLEL) * CARD_WORKING_BYTES;
 }
 

@@ -1,5 +1,10 @@
 /* The figures of a plan that depend on the budget and on the number of tokens. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "engine/plan/plan.h"
+#include "engine/text/openers.h"
 
 static const double COPIED_BYTES_PER_SECOND = 5e8;
 
@@ -39,7 +44,34 @@ static int64_t mirror_bytes(const struct quench_plan *plan)
     return min64(MIRROR_SLOTS * largest, in_layers) + outside;
 }
 
-void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers)
+/* That holds, or would hold, the path. */
+static dev_t disk_of(const char *path)
+{
+    struct stat facts = {0};
+    char *parent = stat(path, &facts) != 0 && strcmp(path, ".") != 0 ? path_parent(path) : NULL;
+    dev_t disk = parent ? disk_of(parent) : facts.st_dev;
+    free(parent);
+    return disk;
+}
+
+static void describe_disk(struct quench_plan *plan)
+{
+    struct quench_plan_summary *summary = &plan->summary;
+    const char *output = plan->output ? plan->output : ".", *scratch = plan->resources.scratch;
+    summary->scratch_bytes = plan->fit.demand.scratch_bytes * summary->worker_count;
+    if (summary->rank_count > 1)
+        summary->scratch_bytes += (summary->rank_count - 1) * mirror_bytes(plan);
+    /* A snapshot is written beside the one that it replaces. */
+    summary->disk_bytes = plan->totals.tensor_bytes + plan->totals.other_bytes +
+                          summary->scratch_bytes + 2 * plan->fit.demand.snapshot_bytes;
+    bool apart = scratch && disk_of(scratch) != disk_of(output);
+    summary->output_disk_bytes = summary->disk_bytes - (apart ? summary->scratch_bytes : 0);
+    summary->disk_free_bytes = path_free_bytes(output);
+    summary->disk_fits = plan_check_disk(plan, 0, &plan->disk_fault) == QUENCH_OK;
+    plan->disk_note = (struct quench_note){QUENCH_WARNING, plan->disk_fault.message};
+}
+
+static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers)
 {
     const struct allotment *allotment = &plan->allotment;
     struct setup setup = allotment_team_setup(allotment, plan->model, tokens + openers, longest);
@@ -59,21 +91,45 @@ void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, in
     summary->team_ram_bytes = fit->ram_bytes * summary->rank_count;
     summary->vram_peak_bytes = fit->vram_bytes;
     summary->hessian_peak_bytes = fit->demand.hessian_bytes;
-    summary->scratch_bytes = fit->demand.scratch_bytes * setup.workers;
-    if (setup.ranked)
-        summary->scratch_bytes += (setup.workers - 1) * mirror_bytes(plan);
-    /* A snapshot is written beside the one that it replaces. */
-    summary->disk_bytes = plan->totals.tensor_bytes + plan->totals.other_bytes +
-                          summary->scratch_bytes + 2 * fit->demand.snapshot_bytes;
     summary->seconds = fit->demand.seconds + plan_copying_seconds(plan);
     summary->strategy = strategy_in_words(&fit->setup);
     describe_peak(plan);
+    describe_disk(plan);
+}
+
+static int64_t most_openers(const struct quench_plan *plan, int64_t tokens)
+{
+    return plan->resolution.method->adds_openers ? openers_for(tokens) : 0;
+}
+
+/* An estimate changes only the time, since memory and disk must hold whatever the text gives. */
+void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
+{
+    struct quench_plan_summary *summary = &plan->summary;
+    if (!plan->conversion.calibrated)
+        count = (struct quench_token_count){.basis = QUENCH_COUNTED};
+    bool counted = count.basis == QUENCH_COUNTED;
+    int64_t tokens = counted ? count.tokens : summary->tokens_asked;
+    summary->token_basis = count.basis;
+    forecast(plan, tokens, counted ? count.longest : plan->resolution.calibration.length,
+             most_openers(plan, tokens));
+    if (count.basis != QUENCH_ESTIMATED)
+        return;
+    struct setup setup = plan->fit.setup;
+    struct conversion conversion = plan->conversion;
+    setup.openers = most_openers(plan, count.tokens);
+    setup.tokens = count.tokens + setup.openers;
+    setup.longest = count.longest;
+    summary->calibration_tokens = count.tokens;
+    summary->seconds = pipeline_count(&setup, conversion_task(&conversion), NULL).seconds +
+                       plan_copying_seconds(plan);
 }
 
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples)
 {
-    plan_forecast(plan, samples->starts[samples->count] - samples->openers, samples->longest,
-                  samples->openers);
+    plan->summary.token_basis = QUENCH_COUNTED;
+    forecast(plan, samples->starts[samples->count] - samples->openers, samples->longest,
+             samples->openers);
 }
 
 struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int index)
@@ -86,27 +142,27 @@ struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int ind
     return card;
 }
 
-static enum quench_status check_room(const char *path, int64_t needed, const char *way_out,
+static enum quench_status check_room(const struct quench_plan *plan, const char *path,
+                                     int64_t needed, const char *way_out,
                                      struct quench_error *error)
 {
     int64_t free_bytes = path_free_bytes(path);
     if (free_bytes < 0 || needed <= free_bytes)
         return QUENCH_OK;
-    return FAIL(error, QUENCH_NO_FIT, "the disk of %s has %s free, and the run needs %s there: %s",
-                path, quench_format_size(free_bytes).text, quench_format_size(needed).text,
-                way_out);
+    return FAIL(error, QUENCH_NO_FIT,
+                "the disk of %s has %s free, and the run needs %s%s there: %s",
+                strcmp(path, ".") == 0 ? "this folder" : path, quench_format_size(free_bytes).text,
+                plan->summary.token_basis == QUENCH_COUNTED ? "" : "up to ",
+                quench_format_size(needed).text, way_out);
 }
 
 enum quench_status plan_check_disk(const struct quench_plan *plan, int64_t written,
                                    struct quench_error *error)
 {
     const struct quench_plan_summary *summary = &plan->summary;
-    int64_t needed = summary->disk_bytes - written;
-    if (plan->resources.scratch) {
-        TRY(check_room(plan->resources.scratch, summary->scratch_bytes,
+    if (summary->output_disk_bytes < summary->disk_bytes)
+        TRY(check_room(plan, plan->resources.scratch, summary->scratch_bytes,
                        "make room, choose another --scratch, or use fewer --samples", error));
-        needed -= summary->scratch_bytes;
-    }
-    return check_room(plan->output ? plan->output : ".", needed,
+    return check_room(plan, plan->output ? plan->output : ".", summary->output_disk_bytes - written,
                       "make room, or put the output or --scratch on another disk", error);
 }

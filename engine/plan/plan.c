@@ -1,6 +1,7 @@
 #include "engine/plan/plan.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
@@ -71,6 +72,23 @@ static void open_imatrix(struct quench_plan *plan)
     plan->allotment.budget.held_bytes += imatrix->capacity * (int64_t)sizeof *imatrix->entries;
 }
 
+/* A name such as Q4_K_M covers the types that its own mix chooses, but not those of rules. */
+static const char *scheme_label(const struct resolution *resolution)
+{
+    const struct scheme *first = NULL;
+    bool changed = false, several = false;
+    for (int i = 0; i < resolution->blueprint.model->info.module_count; i++) {
+        const struct scheme *scheme = blueprint_storage(&resolution->blueprint, i);
+        if (!scheme)
+            continue;
+        first = first ? first : scheme;
+        several = several || (scheme != first && strcmp(scheme->name, first->name) != 0);
+        changed = changed || (resolution->winners[i] >= 0 && !resolution->overruled[i] &&
+                              strcmp(scheme->name, resolution->base.name) != 0);
+    }
+    return !changed ? resolution->base.name : several ? "mixed" : first->name;
+}
+
 static void summarise(struct quench_plan *plan)
 {
     const struct resolution *resolution = &plan->resolution;
@@ -80,17 +98,17 @@ static void summarise(struct quench_plan *plan)
     summary->method = resolution->method->name;
     summary->format = resolution->container->name;
     summary->scheme = resolution->base.name;
+    summary->scheme_label = scheme_label(resolution);
     summary->device = allotment->devices.name;
     summary->calibrated = plan->conversion.calibrated;
     summary->card_count = allotment->backend->uses_ram ? 0 : allotment->devices.count;
     summary->ram_budget = allotment->budget.ram;
     summary->vram_budget = allotment->budget.vram;
-    summary->disk_free_bytes = path_free_bytes(plan->output ? plan->output : ".");
     summary->output_bytes = totals->tensor_bytes;
     summary->tensor_count = totals->tensor_count;
     summary->bits_per_weight =
         8 * (double)totals->tensor_bytes / (double)max64(totals->parameters, 1);
-    summary->serve_weight_bytes = totals->tensor_bytes;
+    summary->serve_weight_bytes = totals->tensor_bytes + summary->adapter_bytes;
     summary->serve_cache_bytes = resolution->serve_cache_bytes;
     summary->serve_context = resolution->serve_context;
 }
@@ -120,7 +138,8 @@ static void merge_adapter(struct quench_plan *plan)
     plan->model = plan->merged ? plan->merged : plan->model;
 }
 
-static enum quench_status draw(struct quench_plan *plan, struct quench_error *error)
+static enum quench_status draw(struct quench_plan *plan, struct quench_token_count count,
+                               struct quench_error *error)
 {
     merge_adapter(plan);
     const struct quench_model *model = plan->model;
@@ -143,40 +162,31 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_error *er
     if (plan->totals.frame_bytes)
         raise_to(&budget->preparing_bytes, plan->totals.table_bytes + plan->totals.frame_bytes);
     summarise(plan);
-    if (!plan->conversion.calibrated) {
-        plan_forecast(plan, 0, 0, 0);
-    } else if (samples->count > INT32_MAX / samples->length) {
-        return FAIL_INPUT(error,
-                          "%" PRId64 " samples of %" PRId64 " tokens are over 2^31 tokens: lower "
-                          "--samples or --seq-len",
-                          samples->count, samples->length);
-    } else {
+    if (plan->conversion.calibrated) {
+        if (samples->count > INT32_MAX / samples->length)
+            return FAIL_INPUT(error,
+                              "%" PRId64 " samples of %" PRId64 " tokens are over 2^31 tokens: "
+                              "lower --samples or --seq-len",
+                              samples->count, samples->length);
         allotment_add_samples(&plan->allotment, model, samples);
-        int64_t tokens = samples->count * samples->length;
-        int64_t openers = resolution->method->adds_openers ? openers_for(tokens) : 0;
-        budget->held_bytes += openers * OPENER_BYTES;
-        plan_forecast(plan, tokens, samples->length, openers);
+        plan->summary.tokens_asked = samples->count * samples->length;
+        if (resolution->method->adds_openers)
+            budget->held_bytes += openers_for(plan->summary.tokens_asked) * OPENER_BYTES;
     }
-    uint64_t on_host = plan->fit.demand.ran_on_host;
-    for (const char *name; (name = op_name_needing(&on_host));)
-        notes_add(&plan->notes, QUENCH_NOTE, "%s has no kernel for %s, so that runs on the CPU",
-                  plan->fit.setup.backend->name, name);
+    plan_forecast(plan, count);
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
         !resolution->container->bare_files)
         notes_add(&plan->notes, QUENCH_WARNING,
                   "the output is named like a GGUF file, but will be a folder in the %s format: "
                   "add --format gguf if you meant that",
                   resolution->container->name);
-    struct quench_error shortage;
-    if (plan_check_disk(plan, 0, &shortage) != QUENCH_OK)
-        notes_add(&plan->notes, QUENCH_WARNING, "%s", shortage.message);
     return plan->notes.failed ? FAIL_MEMORY(error) : QUENCH_OK;
 }
 
-enum quench_status quench_plan_make(const struct quench_model *model,
-                                    const struct quench_recipe *recipe,
-                                    const struct quench_resources *resources, const char *output,
-                                    struct quench_plan **result, struct quench_error *error)
+enum quench_status
+quench_plan_make_for(const struct quench_model *model, const struct quench_recipe *recipe,
+                     struct quench_token_count count, const struct quench_resources *resources,
+                     const char *output, struct quench_plan **result, struct quench_error *error)
 {
     struct quench_plan *plan = NEW(struct quench_plan, 1);
     if (!plan)
@@ -187,12 +197,26 @@ enum quench_status quench_plan_make(const struct quench_model *model,
     plan->layers = NEW(struct quench_memory, model->info.layer_count);
     bool complete = resources_copy(&plan->resources, resources) && plan->recipe && plan->layers &&
                     (plan->output || !output);
-    enum quench_status status = complete ? draw(plan, error) : FAIL_MEMORY(error);
+    enum quench_status status = complete ? draw(plan, count, error) : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         *result = plan;
     else
         quench_plan_free(plan);
     return status;
+}
+
+enum quench_status quench_plan_make(const struct quench_model *model,
+                                    const struct quench_recipe *recipe,
+                                    const struct quench_resources *resources, const char *output,
+                                    struct quench_plan **result, struct quench_error *error)
+{
+    struct quench_token_count count = {.basis = QUENCH_AT_MOST};
+    struct quench_error unread; /* the run meets the same fault, and reports it */
+    TRY(quench_plan_make_for(model, recipe, count, resources, output, result, error));
+    const struct quench_plan_summary *summary = &(*result)->summary;
+    if (!summary->fits || !summary->disk_fits)
+        (void)quench_plan_count_tokens(*result, NULL, &count, &unread);
+    return QUENCH_OK;
 }
 
 void quench_plan_free(struct quench_plan *plan)
@@ -236,6 +260,15 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
     if (result.action == QUENCH_DROP)
         return result;
     result.bytes = module_bytes(plan, module);
+    const struct scheme *tied =
+        module == resolution->shared_head
+            ? blueprint_storage(&resolution->blueprint, plan->model->decoder->embedding)
+            : NULL;
+    if (tied) {
+        result.tied_scheme = tied->name;
+        result.bits = tied->grid.bits;
+        return result;
+    }
     if (!scheme) {
         result.bits = (int)(8 * (result.bytes ? result.bytes / (about->rows * about->columns)
                                               : element_bytes(plan->model->float_type)));
@@ -261,7 +294,12 @@ const struct quench_memory *quench_plan_layer(const struct quench_plan *plan, in
 
 const struct quench_note *quench_plan_note(const struct quench_plan *plan, int index)
 {
-    return index < plan->notes.count ? &plan->notes.items[index] : NULL;
+    struct quench_error refusal;
+    if (index < plan->notes.count)
+        return &plan->notes.items[index];
+    bool warns = index == plan->notes.count && !plan->summary.disk_fits &&
+                 quench_plan_check(plan, &refusal) != QUENCH_BAD_INPUT;
+    return warns ? &plan->disk_note : NULL;
 }
 
 void quench_plan_tensors(const struct quench_plan *plan, quench_tensor_visitor *visit,

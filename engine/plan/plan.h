@@ -27,12 +27,14 @@ struct quench_plan {
 
     struct allotment allotment;
     struct fit fit;
+    struct quench_error disk_fault; /* the last of the notes, while the disk is too small */
+    struct quench_note disk_note;
     struct quench_memory *layers;
     struct quench_plan_summary summary;
 };
 
-/* Predicts again, for samples of these sizes. They are no larger than those planned for. */
-void plan_forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers);
+/* These predict memory, disk and time again, for what is known of the samples. */
+void plan_forecast(struct quench_plan *plan, struct quench_token_count count);
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples);
 /* Predicted for the copying that follows the conversion. */
 double plan_copying_seconds(const struct quench_plan *plan);

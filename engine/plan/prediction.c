@@ -1,4 +1,6 @@
 /* A plan's KL divergence, as a probe predicts it. */
+#include <math.h>
+
 #include "engine/eval/sensitivity.h"
 #include "engine/plan/plan.h"
 
@@ -17,7 +19,7 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
         int owner = i == plan->resolution.shared_head ? plan->model->decoder->embedding : i;
         const struct scheme *scheme = blueprint_scheme(blueprint, owner);
         double part = 0;
-        if (scheme && !plan->conversion.writes_squares) {
+        if (scheme) {
             slot = &known[(scheme - blueprint->schemes) % REMEMBERED_SCHEMES];
             if (slot->scheme != scheme)
                 slot->treatment = treatment_of(scheme, plan->resolution.method);
@@ -28,7 +30,7 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
         if (parts)
             parts[i] = part;
     }
-    return sum;
+    return plan->conversion.writes_squares ? NAN : sum;
 }
 
 double quench_plan_sensitivity(const struct quench_plan *plan, const struct quench_probe *probe,

@@ -1,5 +1,6 @@
 #include "engine/plan/resources.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +17,13 @@ static const double DEFAULT_SHARE = 0.9;
 static const int64_t RANK_BYTES = 16 * MIB, NEIGHBOUR_BYTES = 4 * MIB;
 enum { MOST_THREADS = 1024 };
 
+static _Atomic int64_t front_end_bytes;
+
+void quench_reserve_ram(int64_t bytes)
+{
+    front_end_bytes = bytes;
+}
+
 enum quench_status allotment_of(const struct quench_resources *resources,
                                 const struct quench_model *model, struct allotment *allotment,
                                 struct notes *notes, struct quench_error *error)
@@ -28,7 +36,8 @@ enum quench_status allotment_of(const struct quench_resources *resources,
         .threads = resources->threads ? resources->threads : cores,
         .budget = {.ram = resources->max_ram,
                    .threads_fixed = resources->threads > 0,
-                   .held_bytes = PROGRAM_BYTES + STORE_WORKING_BYTES + model->table_bytes,
+                   .held_bytes =
+                       PROGRAM_BYTES + STORE_WORKING_BYTES + front_end_bytes + model->table_bytes,
                    .preparing_bytes = model->opening_bytes},
     };
     if (!resources->max_ram)

@@ -11,6 +11,7 @@
 #include "engine/run/overlap.h"
 #include "engine/run/provenance.h"
 #include "engine/run/solo.h"
+#include "engine/text/sources.h"
 
 enum { DEFAULT_SAMPLES = 128, DEFAULT_LENGTH = 2048, BUNDLED_TEXT_LENGTH = 512 };
 
@@ -31,6 +32,7 @@ struct examination {
     int64_t keeper; /* the run that the figures belong to, or 0 */
     struct reader *reader;
     struct samples samples;
+    bool overlaps;
 };
 
 static void free_order(void *context)
@@ -69,9 +71,11 @@ static enum quench_status load_samples(struct examination *examination,
                                  "more, and fewer than 2^31 tokens in all");
     TRY(samples_load(examination->solo.model, request, observer, &examination->samples,
                      &examination->solo.notes, error));
+    int64_t notes = examination->solo.notes.count;
     if (examination->output.stored)
         TRY(overlap_check(examination->output.store, &examination->output.stored->run,
                           &examination->samples, &examination->solo.notes, error));
+    examination->overlaps = examination->solo.notes.count > notes;
     /* A shortfall, the only mere note, is news only to one who asked for a number of samples. */
     solo_post_notes(&examination->solo, order->samples != 0);
     if (examination->samples.longest <= order->score_from)
@@ -205,6 +209,23 @@ static enum quench_status keep(struct examination *examination,
                : QUENCH_OK;
 }
 
+static enum quench_status name_text(const struct examination *examination,
+                                    struct quench_evaluation *result, struct quench_error *error)
+{
+    const struct eval_order *order = examination->order;
+    char *names = sources_names(order->text ? order->text : "the bundled text", true),
+         from[40] = "";
+    if (!names)
+        return FAIL_MEMORY(error);
+    if (order->score_from > 1)
+        snprintf(from, sizeof from, ", from %" PRId64, order->score_from);
+    snprintf(result->text, sizeof result->text, "%.72s, %d x %d%.20s", names,
+             (int)examination->samples.count, (int)examination->samples.longest, from);
+    result->overlaps = examination->overlaps;
+    free(names);
+    return QUENCH_OK;
+}
+
 static enum quench_status examine(struct examination *examination, struct quench_error *error)
 {
     const struct eval_order *order = examination->order;
@@ -219,6 +240,7 @@ static enum quench_status examine(struct examination *examination, struct quench
     struct evaluation evaluation = {examination->reader, .score_from = order->score_from};
     TRY(solo_run(&examination->solo, evaluation_task(&evaluation), &examination->samples,
                  reader_table_bytes(examination->reader), error));
+    TRY(name_text(examination, &evaluation.result, error));
     job_set_evaluation(examination->solo.progress.job, &evaluation.result);
     return keep(examination, &observer, &evaluation.result, error);
 }

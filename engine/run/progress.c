@@ -27,7 +27,8 @@ void progress_post(struct progress *progress, enum quench_event_kind kind, const
 {
     progress->latest.ram_bytes = system_resident_bytes();
     progress->latest.ram_peak_bytes = system_peak_bytes();
-    progress->posted_at = system_seconds();
+    if (kind == QUENCH_EVENT_PROGRESS) /* else frequent commits would freeze the figures */
+        progress->posted_at = system_seconds();
     struct quench_event event = progress->latest;
     event.kind = kind;
     if (text)

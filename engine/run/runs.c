@@ -72,6 +72,7 @@ static enum quench_status add_run(struct quench_store *store, const struct quenc
         .method = summary->method,
         .format = summary->format,
         .scheme = summary->scheme,
+        .scheme_label = summary->scheme_label,
         .layer_count = plan->model->info.layer_count,
         .seconds_left = summary->seconds,
         .predicted_seconds = summary->seconds,

@@ -1,9 +1,14 @@
-/* The part of a comparison that reads recipes. */
+/* What the parts of a comparison and its exports share. */
 #ifndef QUENCH_STORE_COMPARE_H
 #define QUENCH_STORE_COMPARE_H
 
 #include "engine/store/region.h"
 
+/* The value of a difference for a run that has none. */
+#define ABSENT "-"
+
+/* On the comparison's first text; NaN if the run was not evaluated on that. */
+double comparison_kl(const struct quench_comparison *comparison, int run);
 /* Sets the differences of a comparison that has its runs. */
 enum quench_status differences_find(struct quench_comparison *comparison, struct region *region,
                                     struct quench_error *error);

@@ -1,9 +1,13 @@
 #include "engine/store/detail.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/numbers.h"
 #include "engine/store/runs.h"
+
+enum { MOST_LAYERS = 1 << 16 };
 
 struct owned_detail {
     struct quench_run_detail detail;
@@ -87,6 +91,33 @@ static bool read_similarity(void *context, sqlite3_stmt *row)
     return true;
 }
 
+/* An embedding has only a weight error, and that is in no mean with errors of outputs. */
+static void average_errors(struct quench_run_detail *detail, struct region *region)
+{
+    int layers = detail->run.layer_count = (int)min64(detail->run.layer_count, MOST_LAYERS);
+    double *means = REGION_NEW(region, double, layers), sum = 0;
+    int *counts = REGION_NEW(region, int, layers), count = 0;
+    bool quantizes = strcmp(detail->run.format, "imatrix") != 0;
+    for (int i = 0; quantizes && i < detail->module_count; i++)
+        if (!detail->error_kind || strcmp(detail->modules[i].error_kind, "output") == 0)
+            detail->error_kind = detail->modules[i].error_kind;
+    for (int i = 0; means && counts && detail->error_kind && i < detail->module_count; i++) {
+        const struct quench_module_result *module = &detail->modules[i];
+        if (!isfinite(module->error) || strcmp(module->error_kind, detail->error_kind) != 0)
+            continue;
+        sum += module->error;
+        count++;
+        if (module->layer >= 0 && module->layer < layers) {
+            means[module->layer] += module->error;
+            counts[module->layer]++;
+        }
+    }
+    for (int i = 0; means && counts && i < layers; i++)
+        means[i] = counts[i] ? means[i] / counts[i] : NAN;
+    detail->layer_errors = means;
+    detail->mean_error = count ? sum / count : NAN;
+}
+
 static enum quench_status read_detail(struct quench_store *store, int64_t run,
                                       struct owned_detail *owned, struct quench_error *error)
 {
@@ -109,6 +140,7 @@ static enum quench_status read_detail(struct quench_store *store, int64_t run,
     owned->detail.modules = owned->modules;
     owned->detail.warnings = owned->warnings;
     owned->detail.timings = owned->timings;
+    average_errors(&owned->detail, &owned->region);
     return region_status(&owned->region, error);
 }
 

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+#include "engine/recipe/recipe.h"
 #include "engine/store/compare.h"
-
-#define ABSENT "-"
 
 struct search {
     struct quench_comparison *comparison;
@@ -28,6 +28,20 @@ static void keep_if_different(struct search *search, const char *key)
     search->found[search->comparison->difference_count++] = (struct quench_difference){key, values};
 }
 
+/* A recipe has a value for every key, but a run without calibration uses none of these. */
+static bool uses(const struct quench_run *run, const struct quench_recipe *recipe, const char *key)
+{
+    static const enum key calibration[] = {
+        KEY_CALIB, KEY_TEXT_COLUMN, KEY_CHAT_FORMAT, KEY_SAMPLES, KEY_SEQ_LEN, KEY_SEED, KEY_DAMP};
+    bool calibrates =
+        run->calibration_tokens > 0 || (run->layers_done == 0 && !recipe_text(recipe, KEY_IMATRIX));
+    for (int i = 0; i < COUNT_OF(calibration); i++)
+        if (strcmp(key, key_name(calibration[i])) == 0)
+            return calibrates &&
+                   (calibration[i] != KEY_DAMP || strcmp(run->method, "imatrix") != 0);
+    return strcmp(run->method, "external") != 0;
+}
+
 /* The run knows what "best" and a default group size came to; its recipe does not. */
 static const char *option_value(const struct quench_run *run, const struct quench_recipe *recipe,
                                 const char *key)
@@ -36,8 +50,40 @@ static const char *option_value(const struct quench_run *run, const struct quenc
                         : strcmp(key, "method") == 0 ? run->method
                         : strcmp(key, "format") == 0 ? run->format
                         : strcmp(key, "scheme") == 0 ? run->scheme
-                                                     : quench_recipe_get(recipe, key);
+                        : uses(run, recipe, key)     ? quench_recipe_get(recipe, key)
+                                                     : NULL;
     return value ? value : ABSENT;
+}
+
+/* A run has tied each hub data set to a commit, as hf:NAME@COMMIT:SPLIT, where its recipe had none.
+ */
+static bool is_pinned_form(const char *pinned, const char *typed)
+{
+    for (; *typed || *pinned; typed++, pinned++) {
+        if (*pinned == '@' && *typed != '@' && strchr(":\n", *typed))
+            pinned += strcspn(pinned, ":\n");
+        if (*pinned != *typed || !*typed)
+            return *pinned == *typed;
+    }
+    return true;
+}
+
+bool quench_run_rounds_like(const struct quench_run *run, const struct quench_recipe *recipe,
+                            const char *method)
+{
+    static const char *const keys[] = {"adapter", "imatrix", "calib", "text-column", "chat-format",
+                                       "samples", "seq-len", "seed",  "damp"};
+    struct quench_error ignored;
+    struct quench_recipe *own = NULL, *other = quench_recipe_copy(recipe);
+    bool alike = other && strcmp(run->method, method) == 0 &&
+                 strcmp(run->format, recipe_text(recipe, KEY_FORMAT)) == 0 &&
+                 recipe_pin_paths(other, false, &ignored) == QUENCH_OK &&
+                 quench_recipe_parse(run->recipe, &own, &ignored) == QUENCH_OK;
+    for (int i = 0; alike && i < COUNT_OF(keys); i++)
+        alike = is_pinned_form(option_value(run, own, keys[i]), option_value(run, other, keys[i]));
+    quench_recipe_free(own);
+    quench_recipe_free(other);
+    return alike;
 }
 
 static void compare_option(struct search *search, const char *key)

@@ -3,12 +3,14 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
 #include "engine/base/replace.h"
 #include "engine/base/string.h"
+#include "engine/store/compare.h"
 
 enum { LARGEST_EXPORT = 64 * MIB };
 
@@ -40,22 +42,47 @@ static void write_number(FILE *stream, double number)
         fprintf(stream, "%.15g", number);
 }
 
-static const char *const figure_names[] = {
-    "output_bytes", "bits_per_weight", "seconds",   "ram_peak_bytes", "perplexity",
-    "kl_mean",      "kl_error",        "kl_median", "kl_p99",         "top1_agreement",
+#define SCORE(member)                                                                              \
+    {                                                                                              \
+#member, offsetof(struct quench_evaluation, member)                                        \
+    }
+
+static const struct {
+    const char *name;
+    size_t offset; /* of a double */
+} scores[] = {
+    SCORE(perplexity), SCORE(kl_mean), SCORE(kl_error),
+    SCORE(kl_median),  SCORE(kl_p99),  SCORE(top1_agreement),
 };
 
-static double figure(const struct quench_run *run, int index)
+/* Rows of the kind "run" for the first text, and "evaluation" for each other. */
+static void write_scores(const struct quench_comparison *comparison, int text, FILE *stream)
 {
-    const struct quench_evaluation *scores = &run->evaluation;
-    double known = scores->tokens > 0 ? 1 : NAN;
-    const double figures[COUNT_OF(figure_names)] = {
-        (double)run->output_bytes,      run->bits_per_weight,       run->seconds,
-        (double)run->ram_peak_bytes,    known * scores->perplexity, known * scores->kl_mean,
-        known * scores->kl_error,       known * scores->kl_median,  known * scores->kl_p99,
-        known * scores->top1_agreement,
-    };
-    return figures[index];
+    const struct quench_evaluation *on =
+        text < comparison->text_count ? &comparison->texts[text] : NULL;
+    for (int i = -1; i < COUNT_OF(scores); i++) {
+        fprintf(stream, "\n%s,%s,", text ? "evaluation" : "run", i < 0 ? "text" : scores[i].name);
+        for (int run = 0; run < comparison->run_count; run++) {
+            const struct quench_evaluation *own =
+                on ? quench_run_evaluation(&comparison->runs[run]->run, on->fingerprint) : NULL;
+            if (own && i >= 0) {
+                write_number(stream, *(const double *)((const char *)own + scores[i].offset));
+            } else {
+                fputc(',', stream);
+                write_field(stream, own ? own->text : "");
+            }
+        }
+    }
+}
+
+static const char *const cost_names[] = {"output_bytes", "bits_per_weight", "seconds",
+                                         "ram_peak_bytes"};
+
+static double cost(const struct quench_run *run, int index)
+{
+    double measured = run->ram_peak_bytes ? 1 : NAN;
+    return (double[]){(double)run->output_bytes, run->bits_per_weight, measured * run->seconds,
+                      measured * (double)run->ram_peak_bytes}[index];
 }
 
 static void write_run_rows(const struct quench_comparison *comparison, FILE *stream)
@@ -65,23 +92,30 @@ static void write_run_rows(const struct quench_comparison *comparison, FILE *str
         fputc(',', stream);
         write_field(stream, comparison->runs[run]->run.name);
     }
-    for (int i = 0; i < COUNT_OF(figure_names); i++) {
-        fprintf(stream, "\nrun,%s,", figure_names[i]);
+    for (int i = 0; i < COUNT_OF(cost_names); i++) {
+        fprintf(stream, "\nrun,%s,", cost_names[i]);
         for (int run = 0; run < comparison->run_count; run++)
-            write_number(stream, figure(&comparison->runs[run]->run, i));
+            write_number(stream, cost(&comparison->runs[run]->run, i));
     }
+    for (int text = 0; text == 0 || text < comparison->text_count; text++)
+        write_scores(comparison, text, stream);
+    fputs("\nrun,error_kind,", stream);
+    for (int run = 0; run < comparison->run_count; run++)
+        fprintf(stream, ",%s",
+                comparison->runs[run]->error_kind ? comparison->runs[run]->error_kind : "");
     for (int i = 0; i < comparison->difference_count; i++) {
         fputs("\nrecipe,", stream);
         write_field(stream, comparison->differences[i].key);
         fputc(',', stream);
         for (int run = 0; run < comparison->run_count; run++) {
+            const char *value = comparison->differences[i].values[run];
             fputc(',', stream);
-            write_field(stream, comparison->differences[i].values[run]);
+            write_field(stream, strcmp(value, ABSENT) == 0 ? "" : value);
         }
     }
 }
 
-/* One table with a column for each run. `kind` tells its four sorts of row apart. */
+/* One table with a column for each run. `kind` tells its sorts of row apart. */
 static bool export_csv(const struct quench_comparison *comparison, FILE *stream)
 {
     fputs("kind,name,layer", stream);

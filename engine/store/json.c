@@ -55,6 +55,8 @@ static json_t *evaluation_value(const struct quench_evaluation *evaluation)
     ADD(object, evaluation, kl_p99, real_value);
     ADD(object, evaluation, top1_agreement, real_value);
     ADD(object, evaluation, fingerprint, fingerprint_value);
+    ADD(object, evaluation, text, text_value);
+    ADD(object, evaluation, overlaps, json_boolean);
     return object;
 }
 
@@ -71,6 +73,7 @@ static json_t *run_value(const struct quench_run *run)
     ADD(object, run, method, text_value);
     ADD(object, run, format, text_value);
     ADD(object, run, scheme, text_value);
+    ADD(object, run, scheme_label, text_value);
     ADD(object, run, kernels, text_value);
     ADD(object, run, message, text_value);
     ADD(object, run, phase, text_value);
@@ -91,6 +94,10 @@ static json_t *run_value(const struct quench_run *run)
     ADD(object, run, bits_per_weight, real_value);
     add(&object, "evaluation",
         run->evaluation.tokens > 0 ? evaluation_value(&run->evaluation) : json_null());
+    json_t *evaluations = json_array();
+    for (int i = 0; i < run->evaluation_count; i++)
+        append(&evaluations, evaluation_value(&run->evaluations[i]));
+    add(&object, "evaluations", evaluations);
     return object;
 }
 
@@ -220,6 +227,7 @@ static json_t *compared_module(const void *source, int index)
     ADD(object, module, name, text_value);
     ADD(object, module, layer, json_integer);
     add(&object, "errors", reals_value(module->errors, comparison->run_count));
+    add(&object, "error_kinds", texts_value(module->error_kinds, comparison->run_count));
     return object;
 }
 
@@ -229,6 +237,7 @@ bool export_json(const struct quench_comparison *comparison, FILE *stream)
     for (int i = 0; i < comparison->run_count; i++) {
         json_t *run = run_value(&comparison->runs[i]->run);
         add(&run, "on_front", json_boolean(comparison->on_front[i]));
+        ADD(run, comparison->runs[i], error_kind, text_value);
         add(&run, "layer_errors",
             reals_value(comparison->layer_errors + (int64_t)i * comparison->layer_count,
                         comparison->layer_count));

@@ -15,7 +15,7 @@
 enum column_type { AS_STATUS, AS_TEXT, AS_OPTIONAL_TEXT, AS_BOOL, AS_INT, AS_INT64, AS_REAL };
 
 /* Columns that are written together. */
-enum column_group { FIXED = 1, PROGRESS = 2, RESOURCES = 4, EVALUATION = 8, ALL_GROUPS = 15 };
+enum column_group { FIXED = 1, PROGRESS = 2, RESOURCES = 4, ALL_GROUPS = 7 };
 
 struct column {
     const char *name;
@@ -26,7 +26,6 @@ struct column {
 
 #define RUN(member) #member, offsetof(struct stored_run, run.member)
 #define RESOURCE(member) #member, offsetof(struct stored_run, resources.member)
-#define FIGURE(prefix, member) prefix #member, offsetof(struct stored_run, run.evaluation.member)
 
 static const struct column columns[] = {
     {RUN(created), AS_INT64, FIXED},
@@ -38,6 +37,7 @@ static const struct column columns[] = {
     {RUN(method), AS_TEXT, FIXED},
     {RUN(format), AS_TEXT, FIXED},
     {RUN(scheme), AS_TEXT, FIXED},
+    {RUN(scheme_label), AS_TEXT, FIXED},
     {RUN(status), AS_STATUS, PROGRESS},
     {RUN(kernels), AS_TEXT, PROGRESS},
     {RUN(message), AS_TEXT, PROGRESS},
@@ -63,15 +63,6 @@ static const struct column columns[] = {
     {RESOURCE(threads), AS_INT, RESOURCES},
     {RESOURCE(scratch), AS_OPTIONAL_TEXT, RESOURCES},
     {RESOURCE(no_reuse), AS_BOOL, RESOURCES},
-    {FIGURE("eval_", tokens), AS_INT64, EVALUATION},
-    {FIGURE("eval_", fingerprint), AS_INT64, EVALUATION},
-    {FIGURE("", perplexity), AS_REAL, EVALUATION},
-    {FIGURE("", reference_perplexity), AS_REAL, EVALUATION},
-    {FIGURE("", kl_mean), AS_REAL, EVALUATION},
-    {FIGURE("", kl_error), AS_REAL, EVALUATION},
-    {FIGURE("", kl_median), AS_REAL, EVALUATION},
-    {FIGURE("", kl_p99), AS_REAL, EVALUATION},
-    {FIGURE("", top1_agreement), AS_REAL, EVALUATION},
 };
 
 static const char *const status_names[] = {
@@ -265,14 +256,6 @@ enum quench_status store_find_output(struct quench_store *store, const char *out
         VALUES(TEXT(output), INTEGER(fingerprint)), run, error);
 }
 
-enum quench_status store_put_evaluation(struct quench_store *store, int64_t run,
-                                        const struct quench_evaluation *evaluation,
-                                        struct quench_error *error)
-{
-    return update(store, &(struct stored_run){.run = {.id = run, .evaluation = *evaluation}},
-                  EVALUATION, error);
-}
-
 enum quench_status quench_store_label(struct quench_store *store, int64_t run, const char *name,
                                       const char *note, struct quench_error *error)
 {
@@ -348,6 +331,8 @@ static bool read_run(void *context, sqlite3_stmt *row)
     *reading->run = (struct stored_run){.run.id = sqlite3_column_int64(row, 0)};
     for (int i = 0; i < COUNT_OF(columns); i++)
         column_read(&columns[i], row, i + 1, reading->region, reading->run);
+    if (!*reading->run->run.scheme_label)
+        reading->run->run.scheme_label = reading->run->run.scheme;
     return !reading->region->failed;
 }
 
@@ -356,10 +341,13 @@ static bool seems_dead(const struct quench_run *run)
     return run->status == QUENCH_RUN_RUNNING && !store_run_is_live(run->output, run->id);
 }
 
-/* A run that seems dead may only have ended since it was read, so it is read once more. */
-static enum quench_status settle_status(struct quench_store *store, struct region *region,
-                                        struct quench_run *run, struct quench_error *error)
+/* Reads a finished run's evaluations. A run that seems dead may only have ended since it was read,
+ * so it is read once more. */
+static enum quench_status complete_run(struct quench_store *store, struct region *region,
+                                       struct quench_run *run, struct quench_error *error)
 {
+    if (run->status == QUENCH_RUN_DONE)
+        return evaluations_read(store, region, run, error);
     if (!seems_dead(run))
         return QUENCH_OK;
     struct stored_run again = {.run = *run};
@@ -378,7 +366,7 @@ enum quench_status runs_read_one(struct quench_store *store, int64_t id, struct 
 {
     *run = (struct stored_run){0};
     TRY(select_runs(store, id, id, read_run, &(struct run_reading){region, run}, error));
-    return run->run.id ? settle_status(store, region, &run->run, error)
+    return run->run.id ? complete_run(store, region, &run->run, error)
                        : no_such_run(store, id, error);
 }
 
@@ -437,7 +425,7 @@ enum quench_status quench_store_runs(struct quench_store *store, struct quench_r
         return FAIL_MEMORY(error);
     enum quench_status status = select_runs(store, 1, INT64_MAX, read_listed_run, owned, error);
     for (int i = 0; status == QUENCH_OK && i < owned->list.count; i++)
-        status = settle_status(store, &owned->region, &owned->runs[i], error);
+        status = complete_run(store, &owned->region, &owned->runs[i], error);
     owned->list.runs = owned->runs;
     if (status == QUENCH_OK)
         *result = &owned->list;

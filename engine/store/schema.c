@@ -63,6 +63,21 @@ static const char *const migrations[] = {
     "ALTER TABLE runs ADD COLUMN output_fingerprint INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE runs ADD COLUMN former_model TEXT;"
     "ALTER TABLE runs ADD COLUMN former_recipe TEXT;",
+
+    /* The evaluation columns of `runs` stay, unused: a run of the last release may still be going.
+     */
+    "CREATE TABLE evaluations ("
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL REFERENCES runs ON DELETE "
+    "CASCADE,"
+    "  tokens INTEGER, fingerprint INTEGER, perplexity REAL, reference_perplexity REAL,"
+    "  kl_mean REAL, kl_error REAL, kl_median REAL, kl_p99 REAL, top1_agreement REAL,"
+    "  text TEXT, overlaps INTEGER, UNIQUE (run, fingerprint));"
+    "INSERT INTO evaluations SELECT NULL, id, eval_tokens, eval_fingerprint, perplexity,"
+    "  reference_perplexity, kl_mean, kl_error, kl_median, kl_p99, top1_agreement,"
+    "  'an unnamed text of ' || eval_tokens || ' tokens', 0 FROM runs WHERE eval_tokens > 0;"
+    "ALTER TABLE runs ADD COLUMN scheme_label TEXT;"
+    "UPDATE runs SET scheme_label = (SELECT iif(count(DISTINCT scheme) > 1, 'mixed', min(scheme))"
+    "  FROM modules WHERE run = runs.id) WHERE recipe LIKE '%match:%' AND status = 'done';",
 };
 
 struct header {

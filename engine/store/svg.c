@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/base/numbers.h"
+#include "engine/store/compare.h"
 #include "engine/store/export.h"
 
 enum {
@@ -210,21 +211,16 @@ static void plot_layers(const struct quench_comparison *comparison, FILE *stream
         write_curve(stream, run, comparison->layer_errors + (int64_t)run * layers, layers, &x, &y);
 }
 
-static double kl_of(const struct quench_run *run)
+/* The smallest run of the front that is larger than run `after`, or -1. */
+static int next_on_front(const struct quench_comparison *comparison, int after)
 {
-    return run->evaluation.tokens > 0 ? run->evaluation.kl_mean : NAN;
-}
-
-/* The smallest run of the front that is larger than `bytes`, or NULL. */
-static const struct quench_run *next_on_front(const struct quench_comparison *comparison,
-                                              int64_t bytes)
-{
-    const struct quench_run *next = NULL;
-    for (int i = 0; i < comparison->run_count; i++) {
-        const struct quench_run *run = &comparison->runs[i]->run;
-        if (comparison->on_front[i] && run->output_bytes > bytes &&
-            (!next || run->output_bytes < next->output_bytes))
-            next = run;
+    int next = -1;
+    for (int i = 0; comparison->one_source && i < comparison->run_count; i++) {
+        int64_t bytes = comparison->runs[i]->run.output_bytes;
+        if (comparison->on_front[i] &&
+            (after < 0 || bytes > comparison->runs[after]->run.output_bytes) &&
+            (next < 0 || bytes < comparison->runs[next]->run.output_bytes))
+            next = i;
     }
     return next;
 }
@@ -233,14 +229,13 @@ static void write_points(const struct quench_comparison *comparison, FILE *strea
                          const struct axis *x, const struct axis *y, double unit)
 {
     fputs("<polyline fill='none' stroke='#98a2b3' stroke-dasharray='4 4' points='", stream);
-    for (const struct quench_run *run = next_on_front(comparison, -1); run;
-         run = next_on_front(comparison, run->output_bytes))
-        fprintf(stream, "%.1f,%.1f ", axis_place(x, run->output_bytes / unit),
-                axis_place(y, kl_of(run)));
+    for (int i = next_on_front(comparison, -1); i >= 0; i = next_on_front(comparison, i))
+        fprintf(stream, "%.1f,%.1f ", axis_place(x, comparison->runs[i]->run.output_bytes / unit),
+                axis_place(y, comparison_kl(comparison, i)));
     fputs("'/>\n", stream);
     for (int i = 0; i < comparison->run_count; i++) {
         const struct quench_run *run = &comparison->runs[i]->run;
-        double kl = kl_of(run), spread = run->evaluation.kl_error;
+        double kl = comparison_kl(comparison, i), spread = run->evaluation.kl_error;
         if (!isfinite(kl))
             continue;
         double across = axis_place(x, run->output_bytes / unit), down = axis_place(y, kl);
@@ -260,10 +255,10 @@ static void plot_sizes(const struct quench_comparison *comparison, FILE *stream)
     struct axis y = axis_between(PLOT_BOTTOM, PLOT_TOP);
     for (int i = 0; i < comparison->run_count; i++) {
         const struct quench_run *run = &comparison->runs[i]->run;
-        if (isfinite(kl_of(run))) {
+        if (isfinite(comparison_kl(comparison, i))) {
             axis_include(&x, (double)run->output_bytes);
-            axis_include(&y, kl_of(run));
-            axis_include(&y, kl_of(run) + run->evaluation.kl_error);
+            axis_include(&y, comparison_kl(comparison, i));
+            axis_include(&y, comparison_kl(comparison, i) + run->evaluation.kl_error);
         }
     }
     write_heading(stream, SIZES_LEFT, "Size against KL divergence",
@@ -278,26 +273,35 @@ static void plot_sizes(const struct quench_comparison *comparison, FILE *stream)
     x.high /= unit;
     axis_round(&x, 0.08);
     axis_round_errors(&y);
-    write_axes(stream, &x, &y, large ? "output size (GiB)" : "output size (MiB)");
+    char label[128];
+    snprintf(label, sizeof label, "output size (%s); KL on %.60s", large ? "GiB" : "MiB",
+             comparison->texts->text);
+    write_axes(stream, &x, &y, label);
     write_points(comparison, stream, &x, &y, unit);
 }
 
-static void write_legend_line(FILE *stream, int index, const struct quench_run *run)
+static void write_legend_line(FILE *stream, const struct quench_comparison *comparison, int i)
 {
-    int y = LEGEND_TOP + index * LINE_HEIGHT;
+    const struct quench_run_detail *detail = comparison->runs[i];
+    const struct quench_run *run = &detail->run;
+    int y = LEGEND_TOP + i * LINE_HEIGHT;
     char text[256];
-    begin_curve(stream, index);
+    begin_curve(stream, i);
     fprintf(stream, "M%d %dh24'/>\n", LAYERS_LEFT, y - 4);
     snprintf(text, sizeof text, "run %" PRId64 ", %.40s%s%s %s", run->id, run->name,
-             *run->name ? ": " : "", run->method, run->scheme);
+             *run->name ? ": " : "", run->method, run->scheme_label);
     write_text(stream, "", LAYERS_LEFT + 34, y, text);
+    if (detail->error_kind) {
+        snprintf(text, sizeof text, "%.8s error", detail->error_kind);
+        write_text(stream, MUTED "text-anchor='end'", SIZES_LEFT - 30, y, text);
+    }
     write_text(stream, MUTED, SIZES_LEFT, y, quench_format_size(run->output_bytes).text);
     if (isfinite(run->bits_per_weight)) {
         snprintf(text, sizeof text, "%.2f bits per weight", run->bits_per_weight);
         write_text(stream, MUTED, SIZES_LEFT + 100, y, text);
     }
-    if (isfinite(kl_of(run))) {
-        snprintf(text, sizeof text, "KL %.4g", kl_of(run));
+    if (isfinite(comparison_kl(comparison, i))) {
+        snprintf(text, sizeof text, "KL %.4g", comparison_kl(comparison, i));
         write_text(stream, MUTED, SIZES_LEFT + 260, y, text);
     }
 }
@@ -314,7 +318,7 @@ bool export_svg(const struct quench_comparison *comparison, FILE *stream)
     plot_layers(comparison, stream);
     plot_sizes(comparison, stream);
     for (int i = 0; i < comparison->run_count; i++)
-        write_legend_line(stream, i, &comparison->runs[i]->run);
+        write_legend_line(stream, comparison, i);
     for (int i = 0; i < comparison->warning_count; i++)
         write_text(stream, "fill='#b54708'", LAYERS_LEFT,
                    LEGEND_TOP + (comparison->run_count + i) * LINE_HEIGHT + 4,

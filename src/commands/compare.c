@@ -15,7 +15,9 @@ enum figure {
     FIGURE_BITS,
     FIGURE_TIME,
     FIGURE_RAM,
-    FIGURE_ERROR,
+    FIGURE_CALIBRATION,
+    FIGURE_OUTPUT_ERROR,
+    FIGURE_WEIGHT_ERROR,
     FIGURE_PERPLEXITY, /* from here on, only for runs that were evaluated */
     FIGURE_KL,
     FIGURE_KL_ERROR,
@@ -31,7 +33,9 @@ static const char *const figure_names[FIGURE_COUNT] = {
     "bits per weight",
     "time",
     "peak RAM",
-    "mean module error",
+    "calibration tokens",
+    "mean output error",
+    "mean weight error",
     "perplexity",
     "KL mean",
     "KL mean's error",
@@ -41,51 +45,52 @@ static const char *const figure_names[FIGURE_COUNT] = {
     "on the Pareto front",
 };
 
-static void add_figure(struct table *table, const struct quench_comparison *comparison, int index,
-                       enum figure figure)
+/* "-" where the run has no such figure. */
+static struct words figure_of(const struct quench_comparison *comparison, int index,
+                              enum figure figure, int text)
 {
-    const struct quench_run *run = &comparison->runs[index]->run;
-    const struct quench_evaluation *scores = &run->evaluation;
-    switch (figure >= FIGURE_PERPLEXITY && !scores->tokens ? FIGURE_COUNT : figure) {
+    const struct quench_run_detail *detail = comparison->runs[index];
+    const struct quench_run *run = &detail->run;
+    const struct quench_evaluation *scores =
+        figure < FIGURE_PERPLEXITY
+            ? NULL
+            : quench_run_evaluation(run, comparison->texts[text].fingerprint);
+    const char *kind = figure == FIGURE_OUTPUT_ERROR ? "output" : "weight";
+    if ((figure >= FIGURE_PERPLEXITY && !scores) || (figure == FIGURE_FRONT && text > 0) ||
+        ((figure == FIGURE_TIME || figure == FIGURE_RAM) && !run->ram_peak_bytes))
+        return words_of("-");
+    switch (figure) {
     case FIGURE_SIZE:
-        table_add(table, "\t%s", SIZE(run->output_bytes));
-        break;
+        return words_of("%s", SIZE(run->output_bytes));
     case FIGURE_BITS:
-        table_add(table, "\t%s", FIXED(run->bits_per_weight, 2, ""));
-        break;
+        return text_fixed(strcmp(run->format, "imatrix") ? run->bits_per_weight : NAN, 2, "");
     case FIGURE_TIME:
-        table_add(table, "\t%s", DURATION(run->seconds));
-        break;
+        return run->layers_reused ? words_of("%s, %d of %d layers reused", DURATION(run->seconds),
+                                             run->layers_reused, run->layer_count)
+                                  : words_duration(run->seconds);
     case FIGURE_RAM:
-        table_add(table, "\t%s", SIZE(run->ram_peak_bytes));
-        break;
-    case FIGURE_ERROR:
-        table_add(table, "\t%s", FIGURE(run_mean_error(comparison->runs[index])));
-        break;
+        return words_of("%s", SIZE(run->ram_peak_bytes));
+    case FIGURE_CALIBRATION:
+        return run->calibration_tokens ? words_exact(run->calibration_tokens) : words_of("-");
+    case FIGURE_OUTPUT_ERROR:
+    case FIGURE_WEIGHT_ERROR:
+        return text_figure(
+            detail->error_kind && strcmp(detail->error_kind, kind) == 0 ? detail->mean_error : NAN);
     case FIGURE_PERPLEXITY:
-        table_add(table, "\t%s", FIXED(scores->perplexity, 4, ""));
-        break;
+        return text_fixed(scores->perplexity, 4, "");
     case FIGURE_KL:
-        table_add(table, "\t%s", FIGURE(scores->kl_mean));
-        break;
+        return words_of("%s%s", scores->overlaps ? "(calibrated on it) " : "",
+                        FIGURE(scores->kl_mean));
     case FIGURE_KL_ERROR:
-        table_add(table, "\t%s", FIGURE(scores->kl_error));
-        break;
+        return text_figure(scores->kl_error);
     case FIGURE_KL_MEDIAN:
-        table_add(table, "\t%s", FIGURE(scores->kl_median));
-        break;
+        return text_figure(scores->kl_median);
     case FIGURE_KL_P99:
-        table_add(table, "\t%s", FIGURE(scores->kl_p99));
-        break;
+        return text_figure(scores->kl_p99);
     case FIGURE_TOP_TOKEN:
-        table_add(table, "\t%s", FIXED(100 * scores->top1_agreement, 2, "%"));
-        break;
-    case FIGURE_FRONT:
-        table_add(table, "\t%s", comparison->on_front[index] ? "yes" : "no");
-        break;
-    case FIGURE_COUNT:
-        table_add(table, "\t-");
-        break;
+        return text_fixed(100 * scores->top1_agreement, 2, "%");
+    default:
+        return words_of("%s", comparison->on_front[index] ? "yes" : "no");
     }
 }
 
@@ -99,26 +104,39 @@ static void add_header(struct table *table, const struct quench_comparison *comp
         table_add(table, "\trun %" PRId64, comparison->runs[i]->run.id);
 }
 
+/* Those that any run has. */
+static void add_figures(struct table *table, const struct quench_comparison *comparison,
+                        enum figure first, enum figure end, int text)
+{
+    for (enum figure figure = first; figure < end && figure < FIGURE_COUNT; figure++) {
+        bool any = false;
+        for (int i = 0; i < comparison->run_count; i++)
+            any |= strcmp(figure_of(comparison, i, figure, text).text, "-") != 0;
+        if (any)
+            table_add(table, "\n%s", figure_names[figure]);
+        for (int i = 0; any && i < comparison->run_count; i++)
+            table_add(table, "\t%s", figure_of(comparison, i, figure, text).text);
+    }
+}
+
 static enum quench_status print_figures(struct call *call,
                                         const struct quench_comparison *comparison)
 {
-    bool evaluated = false, named = false;
-    for (int i = 0; i < comparison->run_count; i++) {
-        evaluated |= comparison->runs[i]->run.evaluation.tokens > 0;
+    bool named = false;
+    for (int i = 0; i < comparison->run_count; i++)
         named |= *comparison->runs[i]->run.name != '\0';
-    }
     text_title("Results");
     struct table table = {0};
     add_header(&table, comparison, "");
     for (int i = 0; named && i < comparison->run_count; i++)
         table_add(&table, "%s\t%s", i ? "" : "\nname", SAFE(comparison->runs[i]->run.name));
-    for (int figure = 0; figure < (evaluated ? FIGURE_COUNT : FIGURE_PERPLEXITY); figure++) {
-        table_add(&table, "\n%s", figure_names[figure]);
-        for (int i = 0; i < comparison->run_count; i++)
-            add_figure(&table, comparison, i, (enum figure)figure);
+    add_figures(&table, comparison, 0, FIGURE_PERPLEXITY, 0);
+    for (int text = 0; text < comparison->text_count; text++) {
+        table_add(&table, "\n\non %s:", SAFE(comparison->texts[text].text));
+        add_figures(&table, comparison, FIGURE_PERPLEXITY, FIGURE_COUNT, text);
     }
     TRY(table_print(call, &table));
-    if (!evaluated)
+    if (!comparison->text_count)
         puts("  `quench eval RUN` adds perplexity and KL divergence.");
     return QUENCH_OK;
 }
@@ -146,6 +164,10 @@ static enum quench_status print_layers(struct call *call,
     text_heading("Mean error by layer");
     struct table table = {0};
     add_header(&table, comparison, "layer");
+    for (int run = 0; run < comparison->run_count; run++)
+        table_add(&table, "%s\t%s", run ? "" : "\nerror of",
+                  comparison->runs[run]->error_kind ? SAFE(comparison->runs[run]->error_kind)
+                                                    : "-");
     for (int layer = 0; layer < comparison->layer_count; layer++) {
         table_add(&table, "\n%d", layer);
         for (int run = 0; run < comparison->run_count; run++)
@@ -155,43 +177,28 @@ static enum quench_status print_layers(struct call *call,
     return table_print(call, &table);
 }
 
-struct change {
-    const struct quench_compared_module *module;
-    double growth; /* the largest rise over the first run; an unquantized module has no error */
-};
-
-static int by_growth(const void *left, const void *right)
-{
-    const struct change *a = left, *b = right;
-    if (a->growth != b->growth)
-        return a->growth > b->growth ? -1 : 1;
-    return (a->module > b->module) - (a->module < b->module);
-}
-
 static enum quench_status print_changes(struct call *call,
                                         const struct quench_comparison *comparison)
 {
-    int count = comparison->module_count;
-    struct change *changes = calloc((size_t)count, sizeof *changes);
-    if (!changes)
-        return FAIL_MEMORY(call);
-    for (int i = 0; i < count; i++) {
-        const double *errors = comparison->modules[i].errors;
-        changes[i] = (struct change){&comparison->modules[i], -INFINITY};
-        for (int run = 1; run < comparison->run_count; run++)
-            changes[i].growth = fmax(changes[i].growth, fmax(errors[run], 0) - fmax(errors[0], 0));
-    }
-    qsort(changes, (size_t)count, sizeof *changes, by_growth);
-    text_heading("Module errors, from the most worsened since run %" PRId64,
+    bool all = call_switch(call, "modules");
+    bool ranked = !isnan(comparison->modules[comparison->by_change[0]].change);
+    if (!ranked && !all)
+        return QUENCH_OK;
+    text_heading(ranked ? "Module errors, from the most worsened since run %" PRId64
+                        : "Module errors, none of which compares with run %" PRId64 "'s",
                  comparison->runs[0]->run.id);
     struct table table = {0};
     add_header(&table, comparison, "module");
-    for (int i = 0; i < count && (i < CHANGES_SHOWN || call_switch(call, "modules")); i++) {
-        table_add(&table, "\n%s", SAFE(changes[i].module->name));
+    for (int i = 0; i < comparison->module_count; i++) {
+        const struct quench_compared_module *module =
+            &comparison->modules[comparison->by_change[i]];
+        if (!all && (i == CHANGES_SHOWN || isnan(module->change)))
+            break;
+        table_add(&table, "\n%s", SAFE(module->name));
         for (int run = 0; run < comparison->run_count; run++)
-            table_add(&table, "\t%s", FIGURE(changes[i].module->errors[run]));
+            table_add(&table, "\t%s %-6s", FIGURE(module->errors[run]),
+                      module->error_kinds[run] ? SAFE(module->error_kinds[run]) : "");
     }
-    free(changes);
     return table_print(call, &table);
 }
 

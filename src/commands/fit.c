@@ -38,8 +38,9 @@ static enum quench_status try_fit(struct call *call, struct quench_target target
 static enum quench_status warn_of_result(struct call *call, struct quench_target target,
                                          const struct quench_fit *fit)
 {
-    TRY(quench_plan_make(call->model, call->recipe, &(struct quench_resources){.device = "cpu"},
-                         NULL, &call->plan, &call->error));
+    TRY(quench_plan_make_for(call->model, call->recipe, (struct quench_token_count){0},
+                             &(struct quench_resources){.device = "cpu"}, NULL, &call->plan,
+                             &call->error));
     for (int i = 0; quench_plan_note(call->plan, i); i++)
         if (quench_plan_note(call->plan, i)->severity == QUENCH_WARNING)
             progress_warn(quench_plan_note(call->plan, i)->text);
@@ -71,7 +72,7 @@ static void report_text(const struct call *call, const struct quench_fit *fit, c
     const struct quench_plan_summary *summary = quench_plan_summary(call->plan);
     int rules = quench_recipe_rule_count(call->recipe);
     text_title("%s", path);
-    text_field("recipe", "%s, %s, %s, with %d rule%s", summary->method, summary->scheme,
+    text_field("recipe", "%s, %s, %s, with %d rule%s", summary->method, summary->scheme_label,
                summary->format, rules, rules == 1 ? "" : "s");
     text_field("output", "%s of %s, %s bits per weight", SIZE(fit->output_bytes),
                SIZE(fit->target_bytes), FIXED(fit->bits_per_weight, 2, ""));

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "src/json.h"
 #include "src/progress.h"
@@ -18,6 +19,9 @@ static const char *const severity_names[] = {
 static const char *const action_names[] = {
     [QUENCH_KEEP] = "keep", [QUENCH_QUANTIZE] = "quantize", [QUENCH_DROP] = "drop"};
 
+static const char *const basis_names[] = {
+    [QUENCH_AT_MOST] = "at most", [QUENCH_ESTIMATED] = "estimated", [QUENCH_COUNTED] = "counted"};
+
 static json_t *memory_value(const struct quench_memory *memory)
 {
     json_t *object = json_object();
@@ -28,13 +32,15 @@ static json_t *memory_value(const struct quench_memory *memory)
     return object;
 }
 
-static json_t *summary_value(const struct quench_plan_summary *summary)
+static json_t *summary_value(const struct quench_plan_summary *summary, bool fits)
 {
     json_t *object = json_object();
-    JSON_ADD(object, summary, fits, json_boolean);
+    json_add(&object, "fits", json_boolean(fits));
+    JSON_ADD(object, summary, disk_fits, json_boolean);
     JSON_ADD(object, summary, method, json_text);
     JSON_ADD(object, summary, format, json_text);
     JSON_ADD(object, summary, scheme, json_text);
+    JSON_ADD(object, summary, scheme_label, json_text);
     JSON_ADD(object, summary, device, json_text);
     JSON_ADD(object, summary, card_count, json_integer);
     JSON_ADD(object, summary, worker_count, json_integer);
@@ -42,6 +48,8 @@ static json_t *summary_value(const struct quench_plan_summary *summary)
     JSON_ADD(object, summary, threads, json_integer);
     JSON_ADD(object, summary, calibrated, json_boolean);
     JSON_ADD(object, summary, calibration_tokens, json_integer);
+    json_add(&object, "token_basis", json_text(basis_names[summary->token_basis]));
+    JSON_ADD(object, summary, tokens_asked, json_integer);
     JSON_ADD(object, summary, ram_budget, json_integer);
     JSON_ADD(object, summary, vram_budget, json_integer);
     JSON_ADD(object, summary, min_ram_bytes, json_integer);
@@ -66,6 +74,10 @@ static json_t *summary_value(const struct quench_plan_summary *summary)
     JSON_ADD(object, summary, serve_weight_bytes, json_integer);
     JSON_ADD(object, summary, serve_cache_bytes, json_integer);
     JSON_ADD(object, summary, serve_context, json_integer);
+    static const char *const sizes[] = {"output_bytes", "tensor_count", "bits_per_weight",
+                                        "disk_bytes", "serve_weight_bytes"};
+    for (int i = 0; !summary->output_bytes && i < COUNT_OF(sizes); i++)
+        json_add(&object, sizes[i], json_null());
     return object;
 }
 
@@ -126,6 +138,7 @@ static json_t *modules_value(const struct call *call)
         JSON_ADD(object, module, columns, json_integer);
         json_add(&object, "action", json_text(action_names[fate.action]));
         JSON_ADD(object, &fate, scheme, json_text);
+        JSON_ADD(object, &fate, tied_scheme, json_text);
         JSON_ADD(object, &fate, bits, json_integer);
         json_add(&object, "rule", fate.rule < 0 ? json_null() : json_integer(fate.rule));
         JSON_ADD(object, &fate, bytes, json_integer);
@@ -147,9 +160,12 @@ static void add_tensor(void *tensors, const struct quench_tensor *tensor)
     json_append(tensors, object);
 }
 
-static json_t *plan_value(const struct call *call)
+static json_t *plan_value(const struct call *call, enum quench_status verdict)
 {
-    json_t *object = summary_value(quench_plan_summary(call->plan));
+    const struct quench_plan_summary *summary = quench_plan_summary(call->plan);
+    /* Without --output the disk is only a guess at where a run would write. */
+    json_t *object = summary_value(
+        summary, verdict == QUENCH_OK && (summary->disk_fits || !call_value(call, "output")));
     json_add(&object, "predicted_kl",
              call->probe ? json_figure(quench_plan_kl(call->plan, call->probe, NULL))
                          : json_null());
@@ -172,23 +188,42 @@ static json_t *plan_value(const struct call *call)
     return object;
 }
 
+static void print_calibration(const struct quench_plan_summary *summary)
+{
+    int64_t tokens = summary->calibration_tokens;
+    struct line line = {0};
+    line_add(&line, "%s%s tokens",
+             summary->token_basis == QUENCH_COUNTED   ? ""
+             : summary->token_basis == QUENCH_AT_MOST ? "at most "
+                                                      : "about ",
+             COUNT(tokens));
+    if (summary->token_basis == QUENCH_AT_MOST)
+        line_add(&line, "; a run counts what the text gives");
+    else if (tokens < summary->tokens_asked)
+        line_add(&line, ", of %s asked for%s", COUNT(summary->tokens_asked),
+                 summary->token_basis == QUENCH_COUNTED ? ""
+                                                        : "; memory and disk allow for all those");
+    text_field("calibration", "%s", line.text);
+}
+
 static void print_result(const struct call *call, const struct quench_plan_summary *summary)
 {
     const struct quench_model_info *info = quench_model_info(call->model);
     int quantized = 0;
     for (int i = 0; i < info->module_count; i++)
         quantized += quench_plan_module(call->plan, i).action == QUENCH_QUANTIZE;
-    text_title("%s", info->source);
-    text_field("model", "%s, %s parameters, %s", info->architecture, AMOUNT(info->parameters),
-               SIZE(info->bytes));
-    text_field("recipe", "%s, %s, %s", summary->method, summary->scheme, summary->format);
     if (summary->calibrated)
-        text_field("calibration", "%s tokens", COUNT(summary->calibration_tokens));
+        print_calibration(summary);
+    if (strcmp(summary->format, "imatrix") == 0) {
+        text_field("output", "%s, for %s modules", SIZE(summary->output_bytes), COUNT(quantized));
+        return;
+    }
     text_field("quantized", "%s of %s modules", COUNT(quantized), COUNT(info->module_count));
     text_field("output", "%s in %s tensors, %s bits per weight", SIZE(summary->output_bytes),
                COUNT(summary->tensor_count), FIXED(summary->bits_per_weight, 2, ""));
     if (call->probe)
-        text_field("predicted KL", "%s", FIGURE(quench_plan_kl(call->plan, call->probe, NULL)));
+        text_field("predicted KL", "%s%s", FIGURE(quench_plan_kl(call->plan, call->probe, NULL)),
+                   summary->adapter_bytes ? ", before the adapter's correction" : "");
     if (summary->side_file_bytes)
         text_field("side files", "%s more", SIZE(summary->side_file_bytes));
     if (summary->adapter_bytes)
@@ -201,7 +236,9 @@ static void print_result(const struct call *call, const struct quench_plan_summa
 static void print_cost(const struct quench_plan *plan)
 {
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
-    text_heading(summary->fits ? "It fits" : "It does not fit");
+    text_heading(!summary->fits       ? "It does not fit"
+                 : summary->disk_fits ? "It fits"
+                                      : "The disk is too small");
     text_field("RAM", "%s of %s; the least budget is %s", SIZE(summary->ram_peak_bytes),
                SIZE(summary->ram_budget), SIZE(summary->min_ram_bytes));
     if (summary->rank_count > 1)
@@ -216,15 +253,19 @@ static void print_cost(const struct quench_plan *plan)
         text_field("Hessians", "%s; one for each module would take %s",
                    SIZE(summary->hessian_peak_bytes), SIZE(summary->hessian_per_module_bytes));
     struct line disk = {0};
-    line_add(&disk, "%s", SIZE(summary->disk_bytes));
+    line_add(&disk, "%s", SIZE(summary->output_disk_bytes));
     if (summary->disk_free_bytes >= 0)
         line_add(&disk, " of %s free", SIZE(summary->disk_free_bytes));
     if (summary->scratch_bytes)
-        line_add(&disk, ", with %s of scratch", SIZE(summary->scratch_bytes));
+        line_add(&disk,
+                 summary->output_disk_bytes < summary->disk_bytes ? ", and %s of scratch elsewhere"
+                                                                  : ", with %s of scratch",
+                 SIZE(summary->scratch_bytes));
     text_field("disk", "%s", disk.text);
-    text_field("time", "about %s on %s with %d thread%s%s", DURATION(summary->seconds),
-               summary->device, summary->threads, summary->threads == 1 ? "" : "s",
-               summary->rank_count > 1 ? " in each rank" : "");
+    text_field("time", "%s %s on %s with %d thread%s%s",
+               summary->token_basis == QUENCH_AT_MOST ? "up to about" : "about",
+               DURATION(summary->seconds), summary->device, summary->threads,
+               summary->threads == 1 ? "" : "s", summary->rank_count > 1 ? " in each rank" : "");
     if (summary->strategy)
         text_field("strategy", "%s", summary->strategy);
 }
@@ -288,7 +329,10 @@ static enum quench_status print_modules(struct call *call)
         struct quench_module_plan fate = quench_plan_module(call->plan, i);
         table_add(&table, "%s\t%" PRId64 " x %" PRId64 "\t%s\t%s\t%s\t%s\n", SAFE(module->name),
                   module->rows, module->columns,
-                  fate.scheme ? fate.scheme : action_names[fate.action], SIZE(fate.bytes),
+                  fate.scheme        ? fate.scheme
+                  : fate.tied_scheme ? fate.tied_scheme
+                                     : action_names[fate.action],
+                  module->tied && !fate.bytes ? "tied" : SIZE(fate.bytes),
                   fate.hessian_bytes ? SIZE(fate.hessian_bytes) : "",
                   fate.rule < 0 ? "" : COUNT(fate.rule + 1));
     }
@@ -312,12 +356,20 @@ static enum quench_status print_tensors(struct call *call)
     return table_print(call, &table);
 }
 
-static enum quench_status print_plan(struct call *call)
+/* The figures of a refused recipe would be those of some other one. */
+static enum quench_status print_plan(struct call *call, bool refused)
 {
     const struct quench_plan_summary *summary = quench_plan_summary(call->plan);
-    print_result(call, summary);
-    print_cost(call->plan);
-    TRY(print_peak(call, summary));
+    const struct quench_model_info *info = quench_model_info(call->model);
+    text_title("%s", info->source);
+    text_field("model", "%s, %s parameters, %s", info->architecture, AMOUNT(info->parameters),
+               SIZE(info->bytes));
+    text_field("recipe", "%s, %s, %s", summary->method, summary->scheme_label, summary->format);
+    if (!refused) {
+        print_result(call, summary);
+        print_cost(call->plan);
+        TRY(print_peak(call, summary));
+    }
     if (quench_recipe_rule_count(call->recipe))
         TRY(print_rules(call));
     if (call_switch(call, "layers"))
@@ -327,11 +379,26 @@ static enum quench_status print_plan(struct call *call)
     if (call_switch(call, "tensors"))
         TRY(print_tensors(call));
     if (quench_plan_note(call->plan, 0))
-        text_heading("Notes");
+        text_heading(refused ? "It cannot run" : "Notes");
     for (int i = 0; quench_plan_note(call->plan, i); i++) {
         const struct quench_note *note = quench_plan_note(call->plan, i);
         text_field(severity_names[note->severity], "%s", note->text);
     }
+    return QUENCH_OK;
+}
+
+static enum quench_status make_plan(struct call *call, const struct quench_resources *resources)
+{
+    struct quench_token_count count = {.basis = QUENCH_AT_MOST};
+    const char *output = call_value(call, "output");
+    TRY(quench_plan_make_for(call->model, call->recipe, count, resources, output, &call->plan,
+                             &call->error));
+    enum quench_status status = quench_plan_count_tokens(call->plan, NULL, &count, &call->error);
+    if (status != QUENCH_BAD_INPUT)
+        return status;
+    /* A plan may be for another machine, which has the text. */
+    call_set_error(call, status, "a run here would fail: %s", call->error.message);
+    progress_warn(call->error.message);
     return QUENCH_OK;
 }
 
@@ -341,19 +408,18 @@ static enum quench_status plan(struct call *call)
     TRY(settings_recipe(call));
     TRY(settings_resources(call, &resources));
     TRY(call_open_model(call, call->operands[0], QUENCH_FETCH_CONFIG));
-    TRY(quench_plan_make(call->model, call->recipe, &resources, call_value(call, "output"),
-                         &call->plan, &call->error));
+    TRY(make_plan(call, &resources));
     /* A plan needs no database, so it makes none, and does without one that it cannot read. */
     if (quench_store_exists(call_value(call, "db")) && sensitivity_recall(call) != QUENCH_OK)
         progress_warn(call->error.message);
     enum quench_status verdict = quench_plan_check(call->plan, &call->error);
     if (call->json) {
-        json_t *object = plan_value(call);
+        json_t *object = plan_value(call, verdict);
         if (verdict == QUENCH_BAD_INPUT)
             json_add(&object, "error", json_text(call->error.message));
         TRY(json_report(call, object));
     } else {
-        TRY(print_plan(call));
+        TRY(print_plan(call, verdict == QUENCH_BAD_INPUT));
     }
     return verdict;
 }

@@ -16,9 +16,11 @@ static void add_run(struct table *table, const struct quench_run *run)
         table_add(table, " %s", FIXED(100 * run->fraction, 0, "%"));
     const char *slash = strrchr(run->model, '/');
     table_add(table, "\t%s\t", SAFE(slash ? slash + 1 : run->model));
-    table_add(table, "%s %s\t", SAFE(run->method), SAFE(run->scheme));
-    table_add(table, "%s\t%s\t%s\t%s\n", SIZE(run->output_bytes), DURATION(run->seconds),
-              run->evaluation.tokens > 0 ? FIGURE(run->evaluation.kl_mean) : "-", SAFE(run->name));
+    table_add(table, "%s %s\t", SAFE(run->method), SAFE(run->scheme_label));
+    table_add(table, "%s\t%s\t%s\t%s\t%s\n", SIZE(run->output_bytes),
+              run->ram_peak_bytes ? DURATION(run->seconds) : "-",
+              run->evaluation.tokens > 0 ? FIGURE(run->evaluation.kl_mean) : "-",
+              SAFE(run->evaluation.text), SAFE(run->name));
 }
 
 static enum quench_status runs(struct call *call)
@@ -33,7 +35,7 @@ static enum quench_status runs(struct call *call)
         return QUENCH_OK;
     }
     struct table table = {.alignment = "rllllrrrl"};
-    table_add(&table, "run\tcreated\tstatus\tmodel\trecipe\tsize\ttime\tKL\tname\n");
+    table_add(&table, "run\tcreated\tstatus\tmodel\trecipe\tsize\ttime\tKL\ton\tname\n");
     for (int i = 0; i < call->runs->count; i++)
         add_run(&table, &call->runs->runs[i]);
     return table_print(call, &table);

@@ -1,6 +1,7 @@
 """Plans of models that are only a config.json, for tests of recipes."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,13 @@ def config_only(parent, family="llama", **changes):
     config = {"model_type": model_type, **tiny.COMMON, **tiny.FAMILIES[family], **changes}
     (folder / "config.json").write_text(json.dumps({"torch_dtype": "bfloat16", **config}))
     return folder
+
+
+def too_large_for_the_disk(parent):
+    """At 4 bits, each layer takes 12 GiB."""
+    layers = 1 + shutil.disk_usage(parent).free // (8 << 30)
+    shape = {"hidden_size": 1 << 15, "intermediate_size": 1 << 18, "num_hidden_layers": layers}
+    return config_only(parent, **shape)
 
 
 def with_unknown_architecture(folder, **changes):

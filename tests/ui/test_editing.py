@@ -136,7 +136,7 @@ def test_rules_are_previewed_reordered_and_deleted(terminal, dense):
     terminal.enter("typo")
     terminal.expect("✗ no match", "✗ cannot run")
     terminal.type("r")
-    terminal.expect("'typo' matches no module", "RAM by layer")
+    terminal.expect("'typo' matches no module", "cannot run", absent=["RAM by layer"])
 
 
 def test_the_memory_view_names_a_budget_that_fits(terminal, dense):

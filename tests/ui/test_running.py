@@ -68,7 +68,7 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
     )
     assert f"{scores['perplexity']:.3f}" in screen
     for page in (
-        ["Mean error by layer", "┤.*▲"],
+        ["Mean output error by layer", "┤.*▲"],
         [r"Run 2 *\n.*layers\.2\..*\d× worse"],
         ["Tokens per expert in run 1", "layer 2 +[✗░▒▓█]{24} "],
         ["Pareto front", "1 ✓ ●", "▲ 2 ✓"],
@@ -86,7 +86,7 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
     terminal.type("6Ge")
     terminal.expect("Run 1 is evaluated")
     terminal.type("cl")
-    terminal.expect("! .*different")
+    terminal.expect("On the bundled text, 2 x 64", "On the bundled text, 3 x 64")
     terminal.type("6tkeep this\rf")
     terminal.expect("Forked run 1", "layer 2 .*W4A16")
     terminal.type("6gdy")

@@ -30,7 +30,7 @@ def tour(terminal):
         ("5", "Run 2"),
         ("6", "Status"),
         ("7", "Peak RAM"),
-        ("l", "Mean error"),
+        ("l", "Mean output error"),
         ("l", "worse|better"),
         ("l", "Tokens per"),
         ("l", "KL against"),
@@ -42,7 +42,7 @@ def tour(terminal):
 
 
 def test_resizing_keeps_the_selection_and_the_typed_text(terminal, moe, compared):
-    terminal.start(moe, until="e-0")
+    terminal.start(moe, "--samples", 4, "--seq-len", 32, until="e-0")
     terminal.type("Gka*.q_pr")
     before = terminal.expect(r"Rule: \*\.q_pr$")
     terminal.resize(40, 10)

@@ -115,7 +115,7 @@ static void file_is_stamped_and_durable(void **state)
 {
     (void)state;
     assert_int_equal(number_of("PRAGMA application_id"), 0x514e4348);
-    assert_int_equal(number_of("PRAGMA user_version"), 3);
+    assert_int_equal(number_of("PRAGMA user_version"), 4);
     assert_true(number_of("PRAGMA synchronous") >= 2);
     assert_int_equal(number_of("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 }
@@ -415,6 +415,8 @@ static void module_errors_of_best_are_not_set_against_others(void **state)
     runs[0] = add(finished("a"));
     runs[1] = add(best);
     runs[2] = add(again);
+    for (int i = 0; i < COUNT_OF(runs); i++)
+        put(runs[i], 0, 0, 0.25, 1);
     struct quench_comparison *comparison;
     assert_ok(quench_compare(store, runs, 2, &comparison, &error));
     assert_int_equal(comparison->warning_count, 1);
@@ -449,7 +451,8 @@ static void exports_survive_gaps_and_odd_names(void **state)
 
     text = exported(comparison, "c.csv");
     assert_contains(text, "\nrun,name,,\"<a, \"\"b\"\">");
-    assert_contains(text, "\nrun,kl_mean,,0.3,0.1,0.2,\n");
+    assert_contains(text, "\nrun,kl_mean,,0.3,0.1,,\n");
+    assert_contains(text, "\nevaluation,kl_mean,,,,0.2,\n");
     assert_contains(text, ".experts.2.down_proj,0,,0.5,,\n");
     free(text);
 

@@ -21,11 +21,13 @@ const struct quench_recipe *draft_shown_recipe(const struct draft *draft)
 
 struct cost draft_cost(const struct draft *draft, const struct quench_plan *plan)
 {
-    if (!plan)
-        return (struct cost){0};
+    struct quench_error refusal;
+    if (!plan || quench_plan_check(plan, &refusal) == QUENCH_BAD_INPUT)
+        return (struct cost){.kl = NAN};
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
     return (struct cost){
         .known = true,
+        .token_basis = summary->token_basis,
         .output_bytes = summary->output_bytes,
         .ram_bytes = summary->ram_peak_bytes,
         .vram_bytes = summary->vram_peak_bytes,
@@ -42,8 +44,8 @@ static struct quench_plan *plan_of(const struct draft *draft, const struct setup
     struct quench_resources resources = setup_resources(setup);
     /* The name is settled when the run starts; until then it only says which disk is meant. */
     const char *output = setup->settings[SETTING_OUTPUT];
-    if (!draft->model || quench_plan_make(draft->model, setup->recipe, &resources, output, &plan,
-                                          error) != QUENCH_OK)
+    if (!draft->model || quench_plan_make_for(draft->model, setup->recipe, draft->tokens,
+                                              &resources, output, &plan, error) != QUENCH_OK)
         return NULL;
     return plan;
 }
@@ -60,14 +62,30 @@ static bool has_note(const struct quench_plan *plan, const char *text)
 static const char *first_new_warning(const struct quench_plan *old, const struct quench_plan *plan)
 {
     const struct quench_note *note;
-    for (int i = 0; plan && (note = quench_plan_note(plan, i)); i++)
+    struct quench_error problem;
+    if (!plan || quench_plan_check(plan, &problem) != QUENCH_OK)
+        return NULL; /* what stops the run comes first */
+    for (int i = 0; (note = quench_plan_note(plan, i)); i++)
         if (note->severity == QUENCH_WARNING && !has_note(old, note->text))
             return note->text;
     return NULL;
 }
 
+static void follow_text(struct draft *draft)
+{
+    char *settings = setup_text_settings(draft_setup(draft));
+    draft->counted = draft->counted && strcmp(settings, draft->text_settings) == 0;
+    free(draft->text_settings);
+    draft->text_settings = settings;
+    if (!draft->counted) {
+        draft->tokens = (struct quench_token_count){0};
+        text_replace(&draft->text_fault, NULL);
+    }
+}
+
 static void replan(struct draft *draft)
 {
+    follow_text(draft);
     draft_end_trial(draft);
     draft->before = draft_cost(draft, draft->plan);
     struct quench_plan *old = draft->plan;
@@ -100,6 +118,7 @@ void draft_start(struct draft *draft, struct setup setup, const char *path)
 {
     *draft = (struct draft){0};
     add_revision(draft, setup, "");
+    follow_text(draft);
     draft_mark_saved(draft, path);
 }
 
@@ -134,8 +153,22 @@ void draft_free(struct draft *draft)
     quench_probe_free(draft->probe);
     free(draft->revisions);
     free(draft->change);
+    free(draft->text_settings);
+    free(draft->text_fault);
     free(draft->path);
     free(draft->saved_yaml);
+}
+
+void draft_set_count(struct draft *draft, struct quench_token_count count, const char *fault)
+{
+    draft->counted = true;
+    draft->tokens = count;
+    text_replace(&draft->text_fault, fault);
+    draft->new_warning = NULL;
+    quench_plan_free(draft->plan);
+    draft->plan = plan_of(draft, draft_setup(draft), &draft->problem);
+    if (draft->trial_plan)
+        draft_try(draft, setup_copy(&draft->trial));
 }
 
 void draft_set_probe(struct draft *draft, struct quench_probe *probe)
@@ -148,6 +181,7 @@ void draft_set_probe(struct draft *draft, struct quench_probe *probe)
 void draft_set_model(struct draft *draft, const struct quench_model *model)
 {
     draft->model = model;
+    draft->counted = false;
     draft_set_probe(draft, NULL);
     text_replace(&draft->change, NULL);
     replan(draft);

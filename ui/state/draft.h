@@ -11,7 +11,8 @@ struct revision {
 
 /* The figures by which an edit is judged. */
 struct cost {
-    bool known;
+    bool known; /* not without a plan, nor of a refused one */
+    enum quench_basis token_basis;
     int64_t output_bytes, ram_bytes, vram_bytes;
     double bits_per_weight, seconds;
     double kl; /* NaN without a probe */
@@ -23,6 +24,10 @@ struct draft {
     int count, current;
     struct quench_plan *plan; /* NULL without a model, or because of `problem` */
     struct quench_error problem;
+    char *text_settings; /* of the current revision */
+    bool counted;        /* for those */
+    struct quench_token_count tokens;
+    char *text_fault;           /* why counting failed, or NULL */
     struct quench_probe *probe; /* of the model, on the calibration set; NULL if none is stored */
     struct setup trial;         /* shown in place of the current revision while a rule is typed */
     struct quench_plan *trial_plan;
@@ -43,6 +48,8 @@ void draft_end_trial(struct draft *draft);
 void draft_free(struct draft *draft);
 /* The old model must still be open. */
 void draft_set_model(struct draft *draft, const struct quench_model *model);
+/* Plans again, for the tokens that the text gives. `fault` may be NULL. */
+void draft_set_count(struct draft *draft, struct quench_token_count count, const char *fault);
 /* Takes the probe over. It may be NULL. */
 void draft_set_probe(struct draft *draft, struct quench_probe *probe);
 /* -1 undoes and 1 redoes. False if there is nothing that way. */

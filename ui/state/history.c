@@ -32,23 +32,53 @@ static int compare_results(const void *left, const void *right)
                   ((const struct quench_module_result *)right)->name);
 }
 
-static double *errors_by_module(const struct quench_model *model,
-                                const struct quench_run_detail *detail)
+static const char *intern(struct text_list *list, const char *text)
+{
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return list->items[i];
+    text_list_add(list, must(strdup(text)));
+    return list->items[list->count - 1];
+}
+
+static struct module_errors errors_by_module(const struct quench_model *model,
+                                             const struct quench_run_detail *detail)
 {
     int modules = quench_model_info(model)->module_count, count = detail->module_count;
     struct quench_module_result *sorted = ALLOCATE(struct quench_module_result, count);
     for (int i = 0; i < count; i++)
         sorted[i] = detail->modules[i];
     qsort(sorted, count, sizeof *sorted, compare_results);
-    double *errors = ALLOCATE(double, modules);
-    for (int i = 0; i < modules; i++) {
+    struct module_errors errors = {.modules = ALLOCATE(struct module_error, modules)};
+    for (int i = 0; detail->error_kind && i < modules; i++) {
         struct quench_module_result key = {.name = quench_model_module(model, i)->name};
         const struct quench_module_result *found =
             bsearch(&key, sorted, count, sizeof *sorted, compare_results);
-        errors[i] = found ? found->error : NAN;
+        if (found && strcmp(found->error_kind, detail->error_kind) == 0)
+            errors.modules[i] =
+                (struct module_error){found->error, intern(&errors.schemes, found->scheme)};
     }
     free(sorted);
     return errors;
+}
+
+/* The latest of each that has finished a layer. For errors, one of the same base scheme is best. */
+static void choose_sources(struct results *results, const struct quench_run_list *list)
+{
+    bool same_scheme = false;
+    for (int i = 0; i < list->count; i++) {
+        const struct quench_run *run = &list->runs[i];
+        if (!run->layers_done || strcmp(run->model, quench_model_info(results->model)->source) != 0)
+            continue;
+        if (!results->calibrated && run->calibration_tokens > 0)
+            results->calibrated = run->id;
+        bool alike = strcmp(run->scheme, results->scheme.text) == 0;
+        if (results->recipe && (!results->measured || (alike && !same_scheme)) &&
+            quench_run_rounds_like(run, results->recipe, results->method.text)) {
+            results->measured = run->id;
+            same_scheme = alike;
+        }
+    }
 }
 
 static enum quench_status load_results(void *data, const struct quench_observer *observer,
@@ -58,7 +88,13 @@ static enum quench_status load_results(void *data, const struct quench_observer 
     struct results *results = data;
     struct quench_store *store = NULL;
     struct quench_run_detail *other = NULL;
+    struct quench_run_list *list = NULL;
     enum quench_status status = quench_store_open(results->database, &store, error);
+    if (status == QUENCH_OK && results->model)
+        status = quench_store_runs(store, &list, error);
+    if (list)
+        choose_sources(results, list);
+    quench_run_list_free(list);
     if (status == QUENCH_OK && results->watched)
         status = quench_store_run(store, results->watched, &results->detail, error);
     if (status == QUENCH_OK && results->measured && results->measured != results->watched)
@@ -77,29 +113,9 @@ static void drop_results(struct results *results)
     task_wait(&results->task);
     quench_run_detail_free(results->detail);
     quench_run_detail_free(results->similar);
-    free(results->errors);
+    quench_recipe_free(results->recipe);
+    module_errors_free(&results->errors);
     *results = (struct results){0};
-}
-
-static bool has_errors(const struct quench_run *run)
-{
-    return strcmp(run->format, "imatrix") != 0;
-}
-
-static bool has_similarities(const struct quench_run *run)
-{
-    return run->calibration_tokens > 0;
-}
-
-/* Of the open model's runs that have finished a layer. */
-static int64_t latest_that(const struct app *app, bool (*suits)(const struct quench_run *run))
-{
-    const struct quench_run_list *list = app->history.list;
-    for (int i = 0; app->loader.model && i < list->count; i++)
-        if (list->runs[i].layers_done > 0 && suits(&list->runs[i]) &&
-            strcmp(list->runs[i].model, quench_model_info(app->loader.model)->source) == 0)
-            return list->runs[i].id;
-    return 0;
 }
 
 static void take_results(struct app *app)
@@ -111,10 +127,10 @@ static void take_results(struct app *app)
         struct quench_run_detail *old = history->detail;
         history->detail = results->detail;
         results->detail = old;
-        history->measured = results->measured;
-        if (results->model) {
+        if (results->model && !results->task.cancelled) {
             bool is_watched = results->calibrated && !results->similar;
-            outline_set_errors(&app->outline, results->errors);
+            history->measured = results->measured;
+            outline_swap_errors(&app->outline, &results->errors);
             outline_set_similarities(&app->outline,
                                      is_watched ? history->detail : results->similar);
         }
@@ -122,6 +138,26 @@ static void take_results(struct app *app)
         app_check(app, results->task.status, &results->task.error);
     }
     drop_results(results);
+}
+
+void history_follow_draft(struct app *app)
+{
+    struct history *history = &app->history;
+    if (!app->draft.plan)
+        return;
+    const struct setup *setup = draft_setup(&app->draft);
+    const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
+    const char *imatrix = setup_get(setup, "imatrix");
+    char *rounding =
+        must_format("%s %s %s %s %s%s", plan->method, plan->format, plan->scheme,
+                    setup_get(setup, "damp"), imatrix ? imatrix : "", app->draft.text_settings);
+    if (!history->rounding || strcmp(rounding, history->rounding) != 0) {
+        module_errors_free(&app->outline.errors);
+        task_cancel(&history->results.task);
+        history->results_stale = true;
+    }
+    free(history->rounding);
+    history->rounding = rounding;
 }
 
 void history_forget_errors(struct app *app)
@@ -188,6 +224,7 @@ void history_collect(struct app *app)
         history->next_poll = 0;
         history->results_stale |= read_list(app);
     }
+    history_follow_draft(app);
     if (task_collect(&history->results.task))
         take_results(app);
     if (!history->results_stale || history->results.task.active)
@@ -197,9 +234,13 @@ void history_collect(struct app *app)
         .database = quench_store_path(app->store),
         .model = app->loader.model,
         .watched = history->watched,
-        .measured = latest_that(app, has_errors),
-        .calibrated = latest_that(app, has_similarities),
     };
+    if (app->draft.plan) {
+        const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
+        history->results.recipe = must(quench_recipe_copy(draft_setup(&app->draft)->recipe));
+        history->results.method = words_of("%s", plan->method);
+        history->results.scheme = words_of("%s", plan->scheme);
+    }
     task_start(&history->results.task, load_results, &history->results);
 }
 
@@ -241,32 +282,10 @@ void history_toggle_mark(struct history *history, int64_t run)
 
 /* ---- Comparing ---- */
 
-double history_worsening(const struct quench_comparison *comparison, int module)
-{
-    const double *errors = comparison->modules[module].errors;
-    double worst = NAN;
-    for (int run = 1; run < comparison->run_count; run++) {
-        /* A module that a run left alone has no error in it. */
-        double before = isnan(errors[0]) ? 0 : errors[0];
-        worst = fmax(worst, (isnan(errors[run]) ? 0 : errors[run]) / before);
-    }
-    return worst;
-}
-
-static int compare_worsening(const void *left, const void *right, void *comparison)
-{
-    int a = *(const int *)left, b = *(const int *)right;
-    double of_a = fmax(history_worsening(comparison, a), -1);
-    double of_b = fmax(history_worsening(comparison, b), -1);
-    return of_a != of_b ? (of_a < of_b) - (of_a > of_b) : a - b;
-}
-
 static void drop_comparison(struct history *history)
 {
     quench_comparison_free(history->comparison);
-    free(history->worsened);
     history->comparison = NULL;
-    history->worsened = NULL;
 }
 
 /* Oldest first, so that the first is the one the others are judged against. */
@@ -276,7 +295,8 @@ static int choose_runs(const struct history *history, int64_t *runs)
     int count = 0, wanted = larger(2, history->mark_count), unmarked = wanted - history->mark_count;
     for (int i = 0; i < list->count; i++) {
         if (history_is_marked(history, list->runs[i].id) ||
-            (list->runs[i].status == QUENCH_RUN_DONE && unmarked-- > 0))
+            (list->runs[i].status == QUENCH_RUN_DONE &&
+             strcmp(list->runs[i].format, "imatrix") != 0 && unmarked-- > 0))
             runs[wanted - ++count] = list->runs[i].id;
     }
     return count;
@@ -285,20 +305,13 @@ static int choose_runs(const struct history *history, int64_t *runs)
 void history_compare(struct app *app)
 {
     struct history *history = &app->history;
-    struct quench_comparison *comparison;
     struct quench_error error;
     drop_comparison(history);
     int64_t *runs = ALLOCATE(int64_t, history->mark_count + 2);
     int count = choose_runs(history, runs);
-    if (count >= 2 &&
-        app_check(app, quench_compare(app->store, runs, count, &comparison, &error), &error)) {
-        history->comparison = comparison;
-        history->worsened = ALLOCATE(int, comparison->module_count);
-        for (int i = 0; i < comparison->module_count; i++)
-            history->worsened[i] = i;
-        qsort_r(history->worsened, comparison->module_count, sizeof(int), compare_worsening,
-                comparison);
-    }
+    if (count >= 2)
+        app_check(app, quench_compare(app->store, runs, count, &history->comparison, &error),
+                  &error);
     free(runs);
 }
 
@@ -309,4 +322,5 @@ void history_free(struct history *history)
     quench_run_detail_free(history->detail);
     quench_run_list_free(history->list);
     free(history->marks);
+    free(history->rounding);
 }

@@ -2,19 +2,22 @@
 #ifndef QUENCH_UI_HISTORY_H
 #define QUENCH_UI_HISTORY_H
 
+#include "ui/state/outline.h"
 #include "ui/state/task.h"
 
 struct app;
 
-/* One loading of results: the watched run's, and the open model's latest errors and cosines. */
+/* One loading of results: the watched run's, and the open model's errors and cosines. */
 struct results {
     struct task task;
     const char *database;
     const struct quench_model *model;
+    struct quench_recipe *recipe;          /* the draft's; NULL without a plan */
+    struct words method, scheme;           /* of its plan */
     int64_t watched, measured, calibrated; /* runs; 0 for none */
     struct quench_run_detail *detail;
     struct quench_run_detail *similar; /* the calibrated run's, unless that is the watched one */
-    double *errors;                    /* for each module of the model */
+    struct module_errors errors;
 };
 
 struct history {
@@ -25,18 +28,20 @@ struct history {
     int64_t watched;                  /* in the Run view */
     struct quench_run_detail *detail; /* may still be of the run watched before */
     int64_t measured;                 /* the run that the outline's errors come from */
+    char *rounding;                   /* the settings for which that run was chosen */
     struct results results;
     bool results_stale;
     double next_poll; /* 0 while no other process has a live run */
     int spare_polls;
     struct quench_comparison *comparison; /* NULL with too few runs */
-    int *worsened;                        /* its modules, most worsened first */
 };
 
 /* Reads the run list now, and the results soon. */
 void history_refresh(struct app *app);
 /* Takes in loaded results, and polls if that is due. */
 void history_collect(struct app *app);
+/* Drops the errors in the tree, if the draft now rounds otherwise than their run. */
+void history_follow_draft(struct app *app);
 /* Must come before the open model is closed. */
 void history_forget_errors(struct app *app);
 void history_free(struct history *history);
@@ -53,7 +58,5 @@ void history_toggle_mark(struct history *history, int64_t run);
 
 /* Compares the marked runs or, with fewer than two marks, the latest finished ones. */
 void history_compare(struct app *app);
-/* The largest ratio of a later run's error to the first run's; NaN if there is none. */
-double history_worsening(const struct quench_comparison *comparison, int module);
 
 #endif

@@ -77,12 +77,22 @@ static void drop_model(struct loader *loader)
     quench_model_close(loader->model);
 }
 
+/* Measured: curses, threads and databases; then the model's tables, plans, the tree and results. */
+static void reserve_ram(const struct quench_model_info *info)
+{
+    enum { OWN_BYTES = 8 << 20, BYTES_PER_TENSOR = 256, BYTES_PER_MODULE = 768 };
+    quench_reserve_ram(OWN_BYTES + (int64_t)BYTES_PER_TENSOR * info->tensor_count +
+                       (int64_t)BYTES_PER_MODULE * info->module_count);
+}
+
 static void adopt(struct app *app)
 {
     struct loader *loader = &app->loader;
     struct opening *opening = &loader->opening;
     app_record_edits(app);
     history_forget_errors(app);
+    counter_stop(&app->counter);
+    reserve_ram(quench_model_info(opening->model));
     draft_set_model(&app->draft, opening->model);
     outline_close(&app->outline);
     drop_model(loader);

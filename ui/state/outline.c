@@ -151,10 +151,8 @@ void outline_open(struct outline *outline, const struct quench_model *model)
         .passes = memset(ALLOCATE(bool, count), true, count),
         .marked = ALLOCATE(bool, count),
         .lit = ALLOCATE(bool, count),
-        .errors = ALLOCATE(double, count),
         .kl_parts = ALLOCATE(double, count),
     };
-    outline_set_errors(outline, NULL);
     outline_regroup(outline, false);
     /* The first layer starts open, to show how the tree is built. */
     for (int i = 1; i < outline->group_count; i++) {
@@ -174,7 +172,7 @@ void outline_close(struct outline *outline)
     free(outline->marked);
     free(outline->lit);
     free(outline->light);
-    free(outline->errors);
+    module_errors_free(&outline->errors);
     free(outline->kl_parts);
     free(outline->similarities);
     *outline = (struct outline){0};
@@ -253,14 +251,18 @@ void outline_light(struct outline *outline, const char *text, bool is_rule)
 
 /* ---- Totals ---- */
 
-void outline_set_errors(struct outline *outline, const double *errors)
+void module_errors_free(struct module_errors *errors)
 {
-    outline->largest_error = 0;
-    for (int i = 0; i < outline->module_count; i++) {
-        outline->errors[i] = errors ? errors[i] : NAN;
-        if (outline->errors[i] > outline->largest_error)
-            outline->largest_error = outline->errors[i];
-    }
+    free(errors->modules);
+    text_list_free(&errors->schemes);
+    errors->modules = NULL;
+}
+
+void outline_swap_errors(struct outline *outline, struct module_errors *errors)
+{
+    struct module_errors old = outline->errors;
+    outline->errors = *errors;
+    *errors = old;
 }
 
 void outline_set_similarities(struct outline *outline, const struct quench_run_detail *detail)
@@ -294,7 +296,10 @@ static struct totals module_totals(const struct outline *outline, int index)
     struct quench_module_plan plan = {.scheme = "", .rule = -1};
     if (outline->plan)
         plan = quench_plan_module(outline->plan, index);
-    bool measured = !isnan(outline->errors[index]);
+    struct module_error error = {0};
+    if (outline->errors.modules)
+        error = outline->errors.modules[index];
+    bool measured = error.scheme && plan.scheme && strcmp(error.scheme, plan.scheme) == 0;
     double sensitivity =
         outline->probe ? quench_plan_sensitivity(outline->plan, outline->probe, index) : 0;
     return (struct totals){
@@ -304,13 +309,14 @@ static struct totals module_totals(const struct outline *outline, int index)
         .parameters = module->rows * module->columns,
         .bytes = plan.bytes,
         .hessian_bytes = plan.hessian_bytes,
-        .error_sum = measured ? outline->errors[index] : 0,
+        .error_sum = measured ? error.error : 0,
         .error_count = measured,
         .kl = outline->probe ? outline->kl_parts[index] : 0,
         .sensitivity = sensitivity,
         .probed_parameters = sensitivity > 0 ? module->rows * module->columns : 0,
         .changeable = rewrite_can_change(module),
         .scheme = plan.scheme                  ? plan.scheme
+                  : plan.tied_scheme           ? plan.tied_scheme
                   : plan.action == QUENCH_DROP ? "dropped"
                   : plan.rule >= 0             ? "ignored"
                                                : "kept",
@@ -388,8 +394,11 @@ void outline_tally(struct outline *outline, const struct quench_plan *plan,
         predict(outline);
     for (int i = 0; i < outline->group_count; i++)
         outline->groups[i].totals = (struct totals){0};
+    outline->largest_error = 0;
     for (int i = 0; i < outline->module_count; i++) {
         struct totals own = module_totals(outline, i);
+        if (own.error_sum > outline->largest_error)
+            outline->largest_error = own.error_sum;
         add_totals(&outline_group(outline, outline->nodes[i].parent)->totals, &own);
     }
     for (int i = outline->group_count - 1; i > 0; i--)

@@ -25,6 +25,19 @@ struct totals {
     int rule;
 };
 
+struct module_error {
+    double error;
+    const char *scheme; /* under which it was measured; NULL if it was not */
+};
+
+/* {0} has none. */
+struct module_errors {
+    struct module_error *modules;
+    struct text_list schemes;
+};
+
+void module_errors_free(struct module_errors *errors);
+
 struct node {
     int parent, next, depth;
 };
@@ -49,8 +62,8 @@ struct outline {
     bool *passes, *marked, *lit; /* for each module */
     char *light;                 /* the text that `lit` stands for */
     bool light_is_rule;
-    double *errors; /* for each module; NaN where there is none */
-    double largest_error;
+    struct module_errors errors;
+    double largest_error;                   /* of those that the plan's schemes would give again */
     struct quench_similarity *similarities; /* by layer, from the first */
     int similarity_count;
     const struct quench_plan *plan;
@@ -73,8 +86,8 @@ void outline_filter(struct outline *outline, const char *text);
 /* Lights up the matches of a rule's pattern, or of a search. */
 void outline_light(struct outline *outline, const char *text, bool is_rule);
 
-/* One for each module, or NULL for none. */
-void outline_set_errors(struct outline *outline, const double *errors);
+/* Takes the errors over, and leaves the old ones in their place. */
+void outline_swap_errors(struct outline *outline, struct module_errors *errors);
 /* Copies the run's layer similarities; NULL for none. */
 void outline_set_similarities(struct outline *outline, const struct quench_run_detail *detail);
 /* A layer's cosine, or that of the half that the node lies in. NaN if there is none. */

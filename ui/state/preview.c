@@ -17,26 +17,12 @@ static enum quench_status read_samples(void *data, const struct quench_observer 
     return status;
 }
 
-static char *subject_of(const char *model, const struct quench_recipe *recipe)
-{
-    static const char *const keys[] = {"calib",   "text-column", "chat-format", "samples",
-                                       "seq-len", "seed",        "adapter"};
-    char *subject = must(strdup(model));
-    for (int i = 0; i < LENGTH(keys); i++) {
-        const char *value = quench_recipe_get(recipe, keys[i]);
-        char *shorter = subject;
-        subject = must_format("%s\t%s", shorter, value ? value : "");
-        free(shorter);
-    }
-    return subject;
-}
-
 void preview_refresh(struct app *app)
 {
     struct preview *preview = &app->preview;
     const struct quench_recipe *recipe = draft_setup(&app->draft)->recipe;
     const char *model = quench_model_info(app->loader.model)->source;
-    char *subject = subject_of(model, recipe);
+    char *subject = must_format("%s%s", model, app->draft.text_settings);
     bool stale = !preview->subject || strcmp(subject, preview->subject) != 0;
     task_collect(&preview->task);
     if (stale && preview->task.active) {

@@ -48,6 +48,7 @@ bool prober_start(struct app *app)
                 "pause the run with p.");
         return false;
     }
+    counter_stop(&app->counter);
     struct task task;
     task_start(&task, launch, app);
     task_wait(&task);

@@ -47,14 +47,23 @@ static bool is_taken(const struct app *app, const char *path)
     return lstat(path, &status) == 0 || quench_is_gguf(path);
 }
 
+/* "W4A16", "Q4_K_M", or for a mix "5.50bpw". */
+static struct words name_ending(const struct quench_plan *plan)
+{
+    const struct quench_plan_summary *summary = plan ? quench_plan_summary(plan) : NULL;
+    const char *label = summary ? summary->scheme_label : "out";
+    return summary && strcmp(label, "mixed") == 0
+               ? words_of("%.2fbpw", summary->bits_per_weight)
+               : words_of("%.*s", (int)strcspn(label, "-"), label);
+}
+
 char *runner_next_output(const struct app *app)
 {
     const char *given = draft_setup(&app->draft)->settings[SETTING_OUTPUT];
     const char *model = quench_model_info(app->loader.model)->source;
-    const char *scheme = app->draft.plan ? quench_plan_summary(app->draft.plan)->scheme : "out";
     char *stem = given ? must(strdup(given))
-                       : must_format("%s-%.*s", text_after_last(model, '/'),
-                                     (int)strcspn(scheme, "-"), scheme);
+                       : must_format("%s-%s", text_after_last(model, '/'),
+                                     name_ending(app->draft.plan).text);
     for (size_t length = strlen(stem); length > 1 && stem[length - 1] == '/';)
         stem[--length] = '\0';
     bool gguf = strcmp(setup_get(draft_setup(&app->draft), "format"), "gguf") == 0;
@@ -150,6 +159,7 @@ static void start(struct app *app, struct errand errand)
     const struct setup *setup = draft_setup(&app->draft);
     struct launch launch = {app->store, errand, setup_resources(setup),
                             setup_eval_request(setup, run), NULL};
+    counter_stop(&app->counter);
     struct task task;
     task_start(&task, launch_job, &launch);
     task_wait(&task);
@@ -259,7 +269,7 @@ void runner_collect(struct app *app)
     struct quench_event event;
     bool changed = false;
     while (runner->job && quench_job_next_event(runner->job, &event)) {
-        if (event.kind == QUENCH_EVENT_PROGRESS)
+        if (event.kind == QUENCH_EVENT_PROGRESS || event.kind == QUENCH_EVENT_COMMIT)
             runner->progress = event;
         else if (event.kind == QUENCH_EVENT_WARNING)
             app_say(app, STYLE_WARNING, "! %s", event.text);

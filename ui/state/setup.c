@@ -83,6 +83,20 @@ const char *setup_get(const struct setup *setup, const char *key)
     return setting < 0 ? quench_recipe_get(setup->recipe, key) : setup->settings[setting];
 }
 
+char *setup_text_settings(const struct setup *setup)
+{
+    static const char *const keys[] = {"calib",   "text-column", "chat-format", "samples",
+                                       "seq-len", "seed",        "adapter"};
+    char *settings = must(strdup(""));
+    for (int i = 0; i < LENGTH(keys); i++) {
+        const char *value = setup_get(setup, keys[i]);
+        char *shorter = settings;
+        settings = must_format("%s\t%s", shorter, value ? value : "");
+        free(shorter);
+    }
+    return settings;
+}
+
 /* 0 unless the text is a count. */
 static int count_in(const char *text)
 {

@@ -31,6 +31,8 @@ void setup_free(struct setup *setup);
 /* The recipe's options and then the settings; NULL past the last. */
 const struct quench_option *setup_option_at(int index);
 const char *setup_get(const struct setup *setup, const char *key);
+/* The settings that decide the calibration tokens, as one string to compare. The caller frees. */
+char *setup_text_settings(const struct setup *setup);
 /* A NULL value restores the default. */
 enum quench_status setup_set(struct setup *setup, const char *key, const char *value,
                              struct quench_error *error);

@@ -19,27 +19,42 @@ static const char *const MEASURE_NAMES[MEASURES] = {
     "KL mean", "KL median", "KL 99th percentile", "Same top token",
 };
 
-/* Lower is better; NaN when the run has no such figure. */
-static double measure_of(const struct quench_run *run, enum measure measure)
+/* One figure of one run. `score` is NULL if it was not evaluated on the text in hand. */
+struct figure {
+    const struct quench_run *run;
+    const struct quench_evaluation *score;
+    double value; /* lower is better; NaN when the run has no such figure */
+    bool contends;
+};
+
+static struct figure figure_of(const struct quench_comparison *comparison, int index,
+                               enum measure measure, int text)
 {
-    const struct quench_evaluation *score = &run->evaluation;
-    double values[MEASURES] = {
-        (double)run->output_bytes,
-        run->seconds,
-        (double)run->ram_peak_bytes,
-        score->perplexity,
-        score->kl_mean,
-        score->kl_median,
-        score->kl_p99,
-        -score->top1_agreement,
-    };
-    return measure >= PERPLEXITY && !score->tokens ? NAN : values[measure];
+    const struct quench_run *run = &comparison->runs[index]->run;
+    const struct quench_evaluation *score =
+        text < comparison->text_count
+            ? quench_run_evaluation(run, comparison->texts[text].fingerprint)
+            : NULL;
+    struct figure figure = {run, score, NAN, false};
+    if (measure == SIZE) {
+        figure.value = (double)run->output_bytes;
+        figure.contends = comparison->one_source;
+    } else if (measure < PERPLEXITY && run->ram_peak_bytes) {
+        figure.value = measure == TIME ? run->seconds : (double)run->ram_peak_bytes;
+        figure.contends = run->status == QUENCH_RUN_DONE && !run->layers_reused;
+    } else if (measure >= PERPLEXITY && score) {
+        figure.value = (double[]){score->perplexity, score->kl_mean, score->kl_median,
+                                  score->kl_p99, -score->top1_agreement}[measure - PERPLEXITY];
+        figure.contends = comparison->one_source && !score->overlaps;
+    }
+    return figure;
 }
 
-static struct words measure_words(const struct quench_run *run, enum measure measure)
+static struct words measure_words(struct figure figure, enum measure measure)
 {
-    double value = measure_of(run, measure);
-    if (isnan(value))
+    const struct quench_run *run = figure.run;
+    double value = figure.value;
+    if (isnan(value) || (measure >= PERPLEXITY && !figure.score))
         return words_of(measure == PERPLEXITY ? "e evaluates" : "–");
     switch (measure) {
     case SIZE:
@@ -52,10 +67,11 @@ static struct words measure_words(const struct quench_run *run, enum measure mea
         return words_size(value);
     case PERPLEXITY:
         return words_of("%.3f (%+.1f%%)", value,
-                        100 * (value / run->evaluation.reference_perplexity - 1));
+                        100 * (value / figure.score->reference_perplexity - 1));
     case KL_MEAN:
-        return words_of("%s ±%s", words_figure(value).text,
-                        words_figure(run->evaluation.kl_error).text);
+        return words_of("%s ±%s%s", words_figure(value).text,
+                        words_figure(figure.score->kl_error).text,
+                        figure.score->overlaps ? ", calibrated on it" : "");
     case AGREEMENT:
         return words_of("%.1f%%", -100 * value);
     default:
@@ -70,24 +86,24 @@ static struct canvas run_column(struct canvas page, int run, int runs, int y)
 }
 
 static void draw_measure(struct canvas page, int y, const struct quench_comparison *comparison,
-                         enum measure measure)
+                         enum measure measure, int text)
 {
     int runs = comparison->run_count;
     double best = NAN, worst = NAN;
     for (int i = 0; i < runs; i++) {
-        best = fmin(best, measure_of(&comparison->runs[i]->run, measure));
-        worst = fmax(worst, measure_of(&comparison->runs[i]->run, measure));
+        struct figure figure = figure_of(comparison, i, measure, text);
+        best = figure.contends ? fmin(best, figure.value) : best;
+        worst = figure.contends ? fmax(worst, figure.value) : worst;
     }
     canvas_put(page, 0, y, STYLE_FAINT, MEASURE_NAMES[measure]);
     for (int i = 0; i < runs; i++) {
-        const struct quench_run *run = &comparison->runs[i]->run;
-        double value = measure_of(run, measure);
-        bool wins = value == best && best < worst;
+        struct figure figure = figure_of(comparison, i, measure, text);
+        bool wins = figure.contends && figure.value == best && best < worst;
         canvas_print(run_column(page, i, runs, y), 0, 0,
-                     wins           ? STYLE_GOOD
-                     : isnan(value) ? STYLE_FAINT
-                                    : STYLE_PLAIN,
-                     "%s %s", wins ? "✓" : " ", measure_words(run, measure).text);
+                     wins                  ? STYLE_GOOD
+                     : isnan(figure.value) ? STYLE_FAINT
+                                           : STYLE_PLAIN,
+                     "%s %s", wins ? "✓" : " ", measure_words(figure, measure).text);
     }
 }
 
@@ -118,8 +134,14 @@ static int draw_summary(struct canvas page, int room, const struct quench_compar
     for (int i = 0; i < runs; i++)
         canvas_print(run_column(page, i, runs, y), 0, 0, theme_series_style(i), "%s %s",
                      theme_series_marker(i), run_view_name(&comparison->runs[i]->run).text);
-    for (int measure = 0; measure < MEASURES; measure++)
-        draw_measure(page, ++y, comparison, measure);
+    for (int measure = 0; measure < PERPLEXITY; measure++)
+        draw_measure(page, ++y, comparison, measure, 0);
+    for (int text = 0; text < larger(1, comparison->text_count); text++) {
+        if (comparison->text_count)
+            canvas_print(page, 0, ++y, STYLE_STRONG, "On %s", comparison->texts[text].text);
+        for (int measure = PERPLEXITY; measure < MEASURES; measure++)
+            draw_measure(page, ++y, comparison, measure, text);
+    }
     y = draw_differences(page, y + 1 + (room >= 30), comparison);
     if (room - y < 16 || width < 120)
         return y;
@@ -134,22 +156,26 @@ static int draw_summary(struct canvas page, int room, const struct quench_compar
 static void fill_module(const struct app *app, int item, int column, struct table_cell *cell)
 {
     const struct quench_comparison *comparison = app->history.comparison;
-    int index = app->history.worsened[item];
+    int index = comparison->by_change[item];
     if (column == 0) {
         SET_TEXT(cell->text, "%s", comparison->modules[index].name);
         cell->is_path = true;
     } else if (column == 1) {
-        double ratio = cell->key = history_worsening(comparison, index);
+        double ratio = cell->key = comparison->modules[index].change;
         SET_TEXT(cell->text, "%s",
-                 isinf(ratio)    ? "from none"
-                 : ratio > 1.005 ? words_of("%.2f× worse", ratio).text
+                 isnan(ratio)    ? "not comparable"
+                 : isinf(ratio)  ? "from none"
+                 : ratio > 1.005 ? words_of("%s× worse", words_figure(ratio).text).text
                  : ratio == 0    ? "to none"
-                 : ratio < 0.995 ? words_of("%.2f× better", 1 / ratio).text
+                 : ratio < 0.995 ? words_of("%s× better", words_figure(1 / ratio).text).text
                                  : "same");
         cell->style = ratio > 1.005 ? STYLE_WARNING : ratio < 0.995 ? STYLE_GOOD : STYLE_FAINT;
     } else {
         cell->key = comparison->modules[index].errors[column - 2];
-        SET_TEXT(cell->text, "%s", words_figure(cell->key).text);
+        const char *kind = comparison->modules[index].error_kinds[column - 2];
+        bool marked = kind && isnan(comparison->modules[index].change);
+        SET_TEXT(cell->text, "%s%s%s", marked ? kind : "", marked ? " " : "",
+                 words_figure(cell->key).text);
     }
 }
 
@@ -160,13 +186,14 @@ static void draw_modules(struct app *app, struct canvas canvas)
                                                      {"Error", 15, 0, 0, true}};
     static struct table table = {columns, 0, 1, false, fill_module};
     const struct quench_comparison *comparison = app->history.comparison;
-    int runs = smaller(comparison->run_count, MODULE_RUNS);
+    int runs = smaller(comparison->run_count, MODULE_RUNS), count = comparison->module_count;
+    bool any_unlike = count && isnan(comparison->modules[comparison->by_change[count - 1]].change);
     for (int i = 0; i < runs; i++) {
         titles[i] = words_of("Run %" PRId64, comparison->runs[i]->run.id);
-        columns[i + 2] = (struct column){titles[i].text, 9, 2, i + 1, true};
+        columns[i + 2] = (struct column){titles[i].text, 9, any_unlike ? 7 : 2, i + 1, true};
     }
     table.column_count = runs + 2;
-    table_arrange(app, &table, comparison->module_count);
+    table_arrange(app, &table, count);
     table_draw(app, canvas);
 }
 

@@ -18,8 +18,26 @@ static struct canvas begin_plot(struct canvas canvas, const char *title,
 
 void compare_plot_layers(struct canvas canvas, const struct quench_comparison *comparison)
 {
-    plot_lines(begin_plot(canvas, "Mean error by layer", comparison), comparison->layer_errors,
-               comparison->run_count, comparison->layer_count, "layer");
+    const char *kind = NULL;
+    int layers = comparison->layer_count, left_out = 0;
+    double *errors = ALLOCATE(double, (int64_t)comparison->run_count *layers);
+    for (int run = 0; run < comparison->run_count; run++) {
+        const char *own = comparison->runs[run]->error_kind;
+        kind = kind ? kind : own;
+        bool alike = !own || strcmp(own, kind) == 0;
+        left_out += !alike;
+        for (int i = run * layers; i < (run + 1) * layers; i++)
+            errors[i] = alike ? comparison->layer_errors[i] : NAN;
+    }
+    char *title = must_format(
+        "Mean %s error by layer%s", kind ? kind : "module",
+        left_out
+            ? words_of(" · %s of another kind left out", words_plural(left_out, "run").text).text
+            : "");
+    plot_lines(begin_plot(canvas, title, comparison), errors, comparison->run_count, layers,
+               "layer");
+    free(title);
+    free(errors);
 }
 
 void compare_plot_front(struct canvas canvas, const struct quench_comparison *comparison)
@@ -28,12 +46,18 @@ void compare_plot_front(struct canvas canvas, const struct quench_comparison *co
     int count = 0;
     for (int i = 0; i < comparison->run_count; i++) {
         const struct quench_run *run = &comparison->runs[i]->run;
-        if (run->evaluation.tokens && isfinite(run->evaluation.kl_mean))
+        if (run->evaluation.tokens &&
+            run->evaluation.fingerprint == comparison->texts->fingerprint &&
+            isfinite(run->evaluation.kl_mean))
             points[count++] = (struct plot_point){
-                (double)run->output_bytes, run->evaluation.kl_mean, i, comparison->on_front[i],
+                (double)run->output_bytes, run->evaluation.kl_mean, i,
+                comparison->on_front[i] && comparison->one_source,
                 words_of("%" PRId64 "%s", run->id, comparison->on_front[i] ? " ✓" : "")};
     }
-    canvas = begin_plot(canvas, "KL against size · ✓ is on the Pareto front", comparison);
+    char *title = must_format("KL against size · ✓ is on the Pareto front%s%s", count ? " · " : "",
+                              count ? comparison->texts->text : "");
+    canvas = begin_plot(canvas, title, comparison);
+    free(title);
     if (count)
         plot_scatter(canvas, points, count, words_size);
     else

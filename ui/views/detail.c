@@ -47,8 +47,13 @@ static int draw_facts(const struct app *app, struct canvas canvas, int node)
     }
     if (outline->plan) {
         y = canvas_fact(canvas, y, "Scheme", "%s", totals.scheme ? totals.scheme : "mixed");
-        y = canvas_fact(canvas, y, "Size", "%s, %.2f bits/weight", words_size(totals.bytes).text,
-                        totals.parameters ? 8.0 * totals.bytes / totals.parameters : 0);
+        if (!totals.bytes && !outline_group(outline, node) &&
+            quench_model_module(outline->model, node)->tied)
+            y = canvas_fact(canvas, y, "Size", "none: tied to the embedding");
+        else
+            y = canvas_fact(canvas, y, "Size", "%s, %.2f bits/weight",
+                            words_size(totals.bytes).text,
+                            totals.parameters ? 8.0 * totals.bytes / totals.parameters : 0);
         y = draw_rule(app, canvas, y, totals.rule);
     }
     if (totals.probed_parameters)

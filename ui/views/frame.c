@@ -24,7 +24,7 @@ static void draw_title(const struct app *app, struct canvas line)
     if (!plan)
         return;
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
-    x = canvas_print(line, x, 0, STYLE_PLAIN, "→ %s %s", summary->method, summary->scheme);
+    x = canvas_print(line, x, 0, STYLE_PLAIN, "→ %s %s", summary->method, summary->scheme_label);
     if (x + 1 + canvas_text_width(summary->format) <= line.area.width)
         canvas_put(line, x + 1, 0, STYLE_FAINT, summary->format);
 }
@@ -91,11 +91,12 @@ static void draw_command(struct canvas line, const char *command)
 }
 
 /* In order of urgency: news, a download, a probe, what is wrong with the plan, the last command. */
-static void draw_message(const struct app *app, struct canvas line)
+static void draw_message(const struct app *app, struct canvas line, bool gauges_tell_why)
 {
     const struct view_state *state = &app->views[app->view];
     const struct quench_plan *plan = app->draft.plan;
     struct quench_error problem;
+    enum quench_status status = plan ? quench_plan_check(plan, &problem) : QUENCH_OK;
     const char *last = app->log.count ? app->log.items[app->log.count - 1] : "";
     line = canvas_inset(line, 1);
     if (state->filter[0]) {
@@ -108,7 +109,8 @@ static void draw_message(const struct app *app, struct canvas line)
         draw_fetching(&app->loader.opening, line);
     else if (app->prober.job)
         draw_probing(&app->prober.progress, line);
-    else if (plan && app->view <= VIEW_SETTINGS && quench_plan_check(plan, &problem) != QUENCH_OK)
+    else if (app->view <= VIEW_SETTINGS &&
+             (gauges_tell_why ? status == QUENCH_NO_FIT : status != QUENCH_OK))
         canvas_print(line, 0, 0, STYLE_BAD, "✗ %s", problem.message);
     else if (last[0] == '$')
         draw_command(line, last);
@@ -187,7 +189,7 @@ void frame_draw(struct app *app)
     view_draw(app, canvas_of(layout.body));
     gauges_draw(app, canvas_of(layout.gauges));
     if (app->dialog.kind != DIALOG_PROMPT)
-        draw_message(app, canvas_of(layout.message));
+        draw_message(app, canvas_of(layout.message), layout.gauges.height > 1);
     draw_footer(app, canvas_of(layout.footer));
     dialog_draw(app, &layout);
 }

@@ -40,7 +40,7 @@ static void draw_gauges(struct canvas canvas, const struct quench_plan_summary *
         {words_of("Hessians"), plan->hessian_peak_bytes,
          cards ? plan->vram_budget : plan->ram_budget,
          plan->hessian_peak_bytes ? NULL : "none are needed"},
-        {words_of("Disk"), plan->disk_bytes, plan->disk_free_bytes, NULL},
+        {words_of("Disk"), plan->output_disk_bytes, plan->disk_free_bytes, NULL},
     };
     int across = LENGTH(gauges) / canvas.area.height, pitch = (canvas.area.width + 1) / across;
     for (int i = 0; i < LENGTH(gauges); i++)
@@ -50,8 +50,6 @@ static void draw_gauges(struct canvas canvas, const struct quench_plan_summary *
 static void draw_totals(struct canvas line, const struct quench_plan *plan, double kl, bool alone)
 {
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
-    struct quench_error error;
-    enum quench_status status = quench_plan_check(plan, &error);
     const struct quench_note *note;
     int warnings = 0;
     for (int i = 0; (note = quench_plan_note(plan, i)); i++)
@@ -61,10 +59,10 @@ static void draw_totals(struct canvas line, const struct quench_plan *plan, doub
             line, 0, STYLE_WARNING,
             words_of(" ! %s in Memory ", words_plural(warnings, "warning").text).text);
     bool brief = line.area.width < (isnan(kl) ? 72 : 86);
-    int x = canvas_put(line, 1, 0, status == QUENCH_OK ? STYLE_GOOD : STYLE_BAD,
-                       status == QUENCH_OK       ? " ✓ fits "
-                       : status == QUENCH_NO_FIT ? " ✗ does not fit "
-                                                 : " ✗ cannot run ");
+    int x = canvas_put(line, 1, 0, summary->fits && summary->disk_fits ? STYLE_GOOD : STYLE_BAD,
+                       !summary->fits       ? " ✗ does not fit "
+                       : summary->disk_fits ? " ✓ fits "
+                                            : " ✗ disk too small ");
     if (alone)
         x = canvas_print(line, x, 0, STYLE_PLAIN, "RAM %s ",
                          words_size(summary->ram_peak_bytes).text);
@@ -75,7 +73,10 @@ static void draw_totals(struct canvas line, const struct quench_plan *plan, doub
                        words_figure(kl).text);
     if (line.area.width >= 52)
         x = canvas_print(line, x, 0, STYLE_PLAIN, " · %.2f bits%s · %s%s", summary->bits_per_weight,
-                         brief ? "" : "/weight", brief ? "" : "about ",
+                         brief ? "" : "/weight",
+                         summary->token_basis == QUENCH_AT_MOST ? "up to "
+                         : brief                                ? ""
+                                                                : "about ",
                          words_duration(fmax(summary->seconds, 1)).text);
     canvas_fill(line, x, 0, 1, STYLE_PLAIN, " ");
 }
@@ -98,19 +99,24 @@ static void draw_change(struct canvas line, const struct draft *draft)
         canvas_put(line, LABEL_WIDTH, 0, STYLE_FAINT, "none yet; what each one costs shows here");
         return;
     }
+    struct quench_error refusal;
+    if (trial && quench_plan_check(draft->trial_plan, &refusal) == QUENCH_BAD_INPUT)
+        canvas_put(line, LABEL_WIDTH, 0, STYLE_FAINT, refusal.message);
     int x = LABEL_WIDTH;
-    if (before.known) {
-        double slower = now.seconds - before.seconds;
+    if (before.known && now.known) {
+        /* A count of the tokens that came meanwhile is no cost of the edit. */
+        bool alike = before.token_basis == now.token_basis;
+        double slower = alike ? now.seconds - before.seconds : 0;
         x = draw_size_change(line, x, "output", now.output_bytes - before.output_bytes);
         if (before.kl > 0 && fabs(now.kl / before.kl - 1) >= 0.0005)
             x = canvas_print(line, x, 0, now.kl > before.kl ? STYLE_WARNING : STYLE_GOOD,
                              "KL %+.1f%%  ", 100 * (now.kl / before.kl - 1));
-        x = draw_size_change(line, x, "RAM", now.ram_bytes - before.ram_bytes);
-        x = draw_size_change(line, x, "VRAM", now.vram_bytes - before.vram_bytes);
+        x = draw_size_change(line, x, "RAM", alike ? now.ram_bytes - before.ram_bytes : 0);
+        x = draw_size_change(line, x, "VRAM", alike ? now.vram_bytes - before.vram_bytes : 0);
         if (fabs(slower) >= fmax(1, before.seconds / 100))
             x = canvas_print(line, x, 0, slower > 0 ? STYLE_WARNING : STYLE_GOOD, "time %c%s  ",
                              slower > 0 ? '+' : '-', words_duration(fabs(slower)).text);
-        if (x == LABEL_WIDTH)
+        if (x == LABEL_WIDTH && alike)
             x = canvas_put(line, x, 0, STYLE_PLAIN, "costs the same  ");
     }
     if (!trial)
@@ -119,7 +125,9 @@ static void draw_change(struct canvas line, const struct draft *draft)
 
 void gauges_draw(struct app *app, struct canvas canvas)
 {
-    const struct quench_plan *plan = draft_shown_plan(&app->draft);
+    /* A rule that is half typed is mostly refused, and then the recipe's own figures stay. */
+    bool tried = draft_cost(&app->draft, app->draft.trial_plan).known;
+    const struct quench_plan *plan = tried ? app->draft.trial_plan : app->draft.plan;
     int height = canvas.area.height;
     canvas_fill(canvas, 0, 0, canvas.area.width, STYLE_FAINT, "─");
     struct canvas below = canvas_part(canvas, 1, 1, canvas.area.width - 2, height - 1);
@@ -130,9 +138,19 @@ void gauges_draw(struct app *app, struct canvas canvas)
         }
         return;
     }
-    draw_totals(canvas, plan, draft_cost(&app->draft, plan).kl, height == 1);
+    /* The figures of a refused recipe would be those of some other one. */
+    struct quench_error refusal;
+    struct canvas middle = canvas_part(below, 0, 0, below.area.width, height - 2);
+    bool refused = quench_plan_check(plan, &refusal) == QUENCH_BAD_INPUT;
+    if (refused)
+        canvas_put(canvas, 1, 0, STYLE_BAD, " ✗ cannot run; Memory (4) has all causes ");
+    else
+        draw_totals(canvas, plan, draft_cost(&app->draft, plan).kl, height == 1);
     if (height == 1)
         return;
-    draw_gauges(canvas_part(below, 0, 0, below.area.width, height - 2), quench_plan_summary(plan));
+    if (refused)
+        canvas_wrap(middle, 0, 0, STYLE_BAD, refusal.message);
+    else
+        draw_gauges(middle, quench_plan_summary(plan));
     draw_change(canvas_part(below, 0, height - 2, below.area.width, 1), &app->draft);
 }

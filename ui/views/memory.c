@@ -121,6 +121,12 @@ static int draw_worst(struct canvas page, int y, const struct quench_plan_summar
 static int draw_facts(struct canvas page, int y, const struct quench_plan_summary *plan)
 {
     y = canvas_heading(page, y, "The plan");
+    if (plan->calibrated)
+        y = canvas_fact(page, y, "Tokens", "%s%" PRId64 " of the %" PRId64 " asked for",
+                        plan->token_basis == QUENCH_COUNTED   ? ""
+                        : plan->token_basis == QUENCH_AT_MOST ? "at most "
+                                                              : "about ",
+                        plan->calibration_tokens, plan->tokens_asked);
     y = canvas_fact(page, y, "Strategy", "%s", plan->strategy);
     y = canvas_fact(page, y, "Least RAM", "%s; a smaller budget is slower, with the same result",
                     words_size(plan->min_ram_bytes).text);
@@ -146,6 +152,14 @@ static void draw(struct app *app, struct canvas canvas)
     struct canvas page = page_begin(app, canvas);
     int roomy = canvas.area.height >= 30;
     int y = draw_problems(page, plan);
+    if (app->draft.text_fault) {
+        canvas_put(page, 0, y, STYLE_WARNING, "!");
+        y = canvas_wrap(page, 2, y, STYLE_WARNING, app->draft.text_fault);
+    }
+    if (!draft_cost(&app->draft, plan).known) {
+        page_end(app, canvas, y);
+        return;
+    }
     int height = clamp(canvas.area.height - y - (roomy ? 18 : 10), 5, 24);
     y = draw_plot(app, page, y, height);
     if (quench_plan_summary(plan)->card_count > 1)

@@ -40,6 +40,20 @@ struct words run_view_name(const struct quench_run *run)
                     run->name[0] ? run->name : text_after_last(run->output, '/'));
 }
 
+int run_view_evaluations(struct canvas page, int y, const struct quench_run *run)
+{
+    for (int i = 0; i < run->evaluation_count; i++) {
+        const struct quench_evaluation *score = &run->evaluations[i];
+        y = canvas_fact(page, y, i ? "" : "Quality",
+                        "KL %s ±%s, perplexity %.2f from %.2f, top token %.1f%%, on %s%s",
+                        words_figure(score->kl_mean).text, words_figure(score->kl_error).text,
+                        score->perplexity, score->reference_perplexity, 100 * score->top1_agreement,
+                        score->text,
+                        score->overlaps ? ", which overlaps the calibration text" : "");
+    }
+    return y;
+}
+
 static int draw_progress(struct canvas page, int y, const char *label, enum style style,
                          double fraction, double seconds_left)
 {
@@ -57,7 +71,7 @@ static int draw_status(const struct app *app, struct canvas page, const struct q
 {
     bool running = run->status == QUENCH_RUN_RUNNING;
     char *title =
-        must_format("Run %s · %s %s%s", run_view_name(run).text, run->method, run->scheme,
+        must_format("Run %s · %s %s%s", run_view_name(run).text, run->method, run->scheme_label,
                     running && !runner_holds(app, run->id) ? " · in another process" : "");
     int y = canvas_heading(page, 0, title);
     free(title);
@@ -73,6 +87,10 @@ static int draw_status(const struct app *app, struct canvas page, const struct q
         x = canvas_print(page, x, y, STYLE_GOOD, ", %d reused", run->layers_reused);
     if (running)
         canvas_print(page, x, y, STYLE_FAINT, " · %s", run->phase);
+    if (!run->ram_peak_bytes) /* not yet begun, or another tool's */
+        return run->predicted_seconds > 0 ? canvas_fact(page, y + 1, "Time", "up to %s",
+                                                        words_duration(run->predicted_seconds).text)
+                                          : y + 1;
     int converted = run->layers_done - run->layers_reused;
     struct words rate = {""};
     if (converted > 0)
@@ -88,8 +106,9 @@ static int draw_memory(const struct app *app, struct canvas page, int y,
     if (runner_holds(app, run->id) && app->runner.progress.ram_bytes)
         now = words_of(", now %s", words_size(app->runner.progress.ram_bytes).text);
     if (!run->ram_peak_bytes)
-        return canvas_fact(page, y, "RAM", "predicted %s",
-                           words_size(run->predicted_ram_bytes).text);
+        return run->predicted_ram_bytes ? canvas_fact(page, y, "RAM", "up to %s",
+                                                      words_size(run->predicted_ram_bytes).text)
+                                        : y;
     return canvas_fact(page, y, "RAM", "peak %s%s; predicted %s",
                        words_size(run->ram_peak_bytes).text, now.text,
                        words_size(run->predicted_ram_bytes).text);
@@ -99,19 +118,16 @@ static int draw_outcome(const struct app *app, struct canvas page, int y,
                         const struct quench_run *run)
 {
     const struct runner *runner = &app->runner;
-    const struct quench_evaluation *score = &run->evaluation;
     canvas_put(page, 0, y, STYLE_FAINT, "Output");
-    int x = canvas_print(page, VALUE_X, y, STYLE_PLAIN, "%s, %.2f bits/weight · ",
-                         words_size(run->output_bytes).text, run->bits_per_weight);
+    int x = canvas_print(
+        page, VALUE_X, y, STYLE_PLAIN, "%s%s · ", words_size(run->output_bytes).text,
+        strcmp(run->format, "imatrix") ? words_of(", %.2f bits/weight", run->bits_per_weight).text
+                                       : "");
     canvas_put_end(page, x, y++, STYLE_PLAIN, run->output);
     if (runner->job && runner->current.evaluation && runner->current.run == run->id)
         y = draw_progress(page, y, "evaluating", STYLE_ACCENT, runner->progress.fraction,
                           runner->progress.seconds_left);
-    else if (score->tokens)
-        y = canvas_fact(
-            page, y, "Quality", "KL %s ±%s, perplexity %.2f from %.2f, top token %.1f%%",
-            words_figure(score->kl_mean).text, words_figure(score->kl_error).text,
-            score->perplexity, score->reference_perplexity, 100 * score->top1_agreement);
+    y = run_view_evaluations(page, y, run);
     if (run->note[0])
         y = canvas_fact(page, y, "Note", "%s", run->note);
     if (!runner->queued)
@@ -129,29 +145,19 @@ static int draw_errors(struct canvas page, int y, int height,
                        const struct quench_run_detail *detail)
 {
     int layers = detail->run.layer_count, worst = -1;
-    double *means = ALLOCATE(double, layers);
-    int *counts = ALLOCATE(int, layers);
-    for (int i = 0; i < detail->module_count; i++) {
-        const struct quench_module_result *module = &detail->modules[i];
-        if (module->layer >= 0 && module->layer < layers)
-            means[module->layer] +=
-                (module->error - means[module->layer]) / ++counts[module->layer];
-    }
+    const double *means = detail->layer_errors;
     for (int layer = 0; layer < layers; layer++)
         if (means[layer] > (worst < 0 ? 0 : means[worst]))
             worst = layer;
     struct words last = words_of("%d", layers - 1);
     struct bar_plot plot = {means, layers, words_figure, "layer 0", last.text, worst, 0};
     if (worst >= 0) {
-        y = canvas_heading(page, y,
-                           words_of("Mean %s error by layer · worst in layer %d",
-                                    detail->modules[0].error_kind, worst)
-                               .text);
+        y = canvas_heading(
+            page, y,
+            words_of("Mean %s error by layer · worst in layer %d", detail->error_kind, worst).text);
         plot_bars(canvas_part(page, 0, y, page.area.width, height), &plot);
         y += height;
     }
-    free(counts);
-    free(means);
     return y;
 }
 

@@ -37,14 +37,29 @@ static void fill_figure(const struct quench_run *run, int column, struct table_c
     if (column == SIZE)
         words = words_size(cell->key = (double)run->output_bytes);
     else if (column == BITS)
-        words = words_of("%.2f", cell->key = run->bits_per_weight);
+        words = strcmp(run->format, "imatrix") ? words_of("%.2f", cell->key = run->bits_per_weight)
+                                               : words_figure(NAN);
     else if (column == TIME)
-        words = words_duration(cell->key = run->seconds);
-    else if (column == KL)
-        words = words_figure(cell->key = run->evaluation.tokens ? run->evaluation.kl_mean : NAN);
+        words = words_duration(cell->key = run->ram_peak_bytes ? run->seconds : NAN);
     else
         words = date_of((int64_t)(cell->key = (double)run->created));
     SET_TEXT(cell->text, "%s", words.text);
+}
+
+/* The column is of one text: the last that the newest evaluated run was measured on. */
+static void fill_kl(const struct quench_run_list *list, const struct quench_run *run,
+                    struct table_cell *cell)
+{
+    const struct quench_evaluation *score = NULL;
+    for (int i = 0; i < list->count; i++) {
+        if (list->runs[i].evaluation_count) {
+            score = quench_run_evaluation(run, list->runs[i].evaluation.fingerprint);
+            break;
+        }
+    }
+    cell->key = score ? score->kl_mean : NAN;
+    SET_TEXT(cell->text, "%s",
+             score || !run->evaluation_count ? words_figure(cell->key).text : "other");
 }
 
 static void fill(const struct app *app, int index, int column, struct table_cell *cell)
@@ -63,9 +78,11 @@ static void fill(const struct app *app, int index, int column, struct table_cell
             SET_TEXT(cell->text, "running %.0f%%", fmin(99, floor(100 * run.fraction)));
         cell->style = run_view_style(run.status);
     } else if (column == RECIPE) {
-        SET_TEXT(cell->text, "%s %s", run.method, run.scheme);
+        SET_TEXT(cell->text, "%s %s", run.method, run.scheme_label);
     } else if (column == MODEL || column == NOTE) {
         SET_TEXT(cell->text, "%s", column == NOTE ? run.note : text_after_last(run.model, '/'));
+    } else if (column == KL) {
+        fill_kl(app->history.list, &run, cell);
     } else {
         fill_figure(&run, column, cell);
     }
@@ -80,6 +97,7 @@ static void draw_detail(struct canvas canvas, const struct quench_run *run)
         y = canvas_fact(canvas, y, "Note", "%s", run->note);
     if (run->message[0] && run->status != QUENCH_RUN_DONE)
         y = canvas_fact(canvas, y, "Why", "%s", run->message);
+    y = run_view_evaluations(canvas, y, run);
     const char *const paths[][2] = {{"Model", run->model}, {"Output", run->output}};
     for (int i = 0; i < LENGTH(paths); i++, y++) {
         canvas_put(canvas, 0, y, STYLE_FAINT, paths[i][0]);

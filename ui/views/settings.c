@@ -15,6 +15,9 @@ static struct words resolved(const struct app *app, const char *key)
     if (!app->draft.plan)
         return words_of("%s", "");
     const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
+    if (!plan->calibrated &&
+        text_has_word("calib text-column chat-format samples seq-len seed damp", key))
+        return words_of("unused");
     if (strcmp(key, "max-ram") == 0)
         return words_size(plan->ram_budget);
     if (strcmp(key, "max-vram") == 0 && plan->card_count)

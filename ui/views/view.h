@@ -82,6 +82,8 @@ void detail_draw(struct app *app, const struct split_layout *split);
 
 /* A run as it is now: this process knows more of its own than the database does. */
 struct quench_run run_view_live(const struct app *app, const struct quench_run *run);
+/* Returns the row after them. */
+int run_view_evaluations(struct canvas page, int y, const struct quench_run *run);
 enum style run_view_style(enum quench_run_status status);
 struct words run_view_name(const struct quench_run *run);
 
