@@ -97,13 +97,14 @@ static void average_errors(struct quench_run_detail *detail, struct region *regi
     int layers = detail->run.layer_count = (int)min64(detail->run.layer_count, MOST_LAYERS);
     double *means = REGION_NEW(region, double, layers), sum = 0;
     int *counts = REGION_NEW(region, int, layers), count = 0;
-    bool quantizes = strcmp(detail->run.format, "imatrix") != 0;
-    for (int i = 0; quantizes && i < detail->module_count; i++)
-        if (!detail->error_kind || strcmp(detail->modules[i].error_kind, "output") == 0)
-            detail->error_kind = detail->modules[i].error_kind;
+    const char *kind = "weight";
+    for (int i = 0; i < detail->module_count; i++)
+        kind = strcmp(detail->modules[i].error_kind, "output") == 0 ? "output" : kind;
+    if (detail->module_count && strcmp(detail->run.format, "imatrix") != 0)
+        detail->error_kind = kind;
     for (int i = 0; means && counts && detail->error_kind && i < detail->module_count; i++) {
         const struct quench_module_result *module = &detail->modules[i];
-        if (!isfinite(module->error) || strcmp(module->error_kind, detail->error_kind) != 0)
+        if (!isfinite(module->error) || strcmp(module->error_kind, kind) != 0)
             continue;
         sum += module->error;
         count++;
