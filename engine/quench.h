@@ -189,10 +189,11 @@ struct quench_tensor quench_gguf_tensor(const struct quench_gguf *file, int inde
 
 /* ---- Text ---- */
 
-/* As the recipe's keys calib, text-column and chat-format. The last two may be NULL. */
+/* As the recipe's keys calib, text-column, chat-format and encoding. All but the first may be NULL.
+ */
 struct quench_text {
     const char *sources; /* files and hub data sets, one on each line */
-    const char *column, *chat_format;
+    const char *column, *chat_format, *encoding;
 };
 
 typedef void quench_row_visitor(void *context, const int32_t *ids, int64_t count);
@@ -653,8 +654,8 @@ struct quench_eval_request {
     int64_t run;           /* optional: fail unless `quantized` is still what this run wrote */
     const char *reference; /* a folder or a hub id; NULL for the run's, which must be unchanged */
     const char *text;      /* one source on each line; NULL for the bundled evaluation text */
-    const char *text_column, *chat_format; /* optional, as the recipe's keys */
-    int64_t samples, seq_len, score_from;  /* 0 for the defaults */
+    const char *text_column, *chat_format, *encoding; /* optional, as the recipe's keys */
+    int64_t samples, seq_len, score_from;             /* 0 for the defaults */
     const char
         *adapter; /* optional: applied to the quantized model; the figures are then not kept */
     /* Merged into the reference. If NULL, the one that a run merged into it to write the output. */

@@ -17,7 +17,7 @@ enum { DEFAULT_SAMPLES = 128, DEFAULT_LENGTH = 2048, BUNDLED_TEXT_LENGTH = 512 }
 
 struct eval_order {
     char *database, *quantized, *reference, *text;
-    char *text_column, *chat_format;
+    char *text_column, *chat_format, *encoding;
     char *adapter, *reference_adapter;
     int64_t run, samples, seq_len, score_from;
     struct quench_resources resources;
@@ -45,6 +45,7 @@ static void free_order(void *context)
     free(order->text);
     free(order->text_column);
     free(order->chat_format);
+    free(order->encoding);
     free(order->adapter);
     free(order->reference_adapter);
     free(order);
@@ -62,6 +63,7 @@ static enum quench_status load_samples(struct examination *examination,
         .path = order->text,
         .column = order->text_column,
         .chat_format = order->chat_format,
+        .encoding = order->encoding,
         .count = order->samples ? order->samples : DEFAULT_SAMPLES,
         .length = order->seq_len ? order->seq_len : min64(length, positions ? positions : length),
         .evaluation = true,
@@ -278,6 +280,7 @@ enum quench_status quench_job_eval(const struct quench_store *store,
         .text = request->text ? string_copy(request->text) : NULL,
         .text_column = request->text_column ? string_copy(request->text_column) : NULL,
         .chat_format = request->chat_format ? string_copy(request->chat_format) : NULL,
+        .encoding = request->encoding ? string_copy(request->encoding) : NULL,
         .adapter = request->adapter ? string_copy(request->adapter) : NULL,
         .reference_adapter =
             request->reference_adapter ? string_copy(request->reference_adapter) : NULL,
@@ -289,7 +292,8 @@ enum quench_status quench_job_eval(const struct quench_store *store,
     if (!resources_copy(&order->resources, resources) || (store && !order->database) ||
         !order->quantized || (request->reference && !order->reference) ||
         (request->text && !order->text) || (request->text_column && !order->text_column) ||
-        (request->chat_format && !order->chat_format) || (request->adapter && !order->adapter) ||
+        (request->chat_format && !order->chat_format) || (request->encoding && !order->encoding) ||
+        (request->adapter && !order->adapter) ||
         (request->reference_adapter && !order->reference_adapter)) {
         free_order(order);
         return FAIL_MEMORY(error);

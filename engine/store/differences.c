@@ -31,8 +31,9 @@ static void keep_if_different(struct search *search, const char *key)
 /* A recipe has a value for every key, but a run without calibration uses none of these. */
 static bool uses(const struct quench_run *run, const struct quench_recipe *recipe, const char *key)
 {
-    static const enum key calibration[] = {
-        KEY_CALIB, KEY_TEXT_COLUMN, KEY_CHAT_FORMAT, KEY_SAMPLES, KEY_SEQ_LEN, KEY_SEED, KEY_DAMP};
+    static const enum key calibration[] = {KEY_CALIB,    KEY_TEXT_COLUMN, KEY_CHAT_FORMAT,
+                                           KEY_ENCODING, KEY_SAMPLES,     KEY_SEQ_LEN,
+                                           KEY_SEED,     KEY_DAMP};
     bool calibrates =
         run->calibration_tokens > 0 || (run->layers_done == 0 && !recipe_text(recipe, KEY_IMATRIX));
     for (int i = 0; i < COUNT_OF(calibration); i++)

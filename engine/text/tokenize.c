@@ -34,10 +34,10 @@ enum quench_status quench_tokenize_text(const struct quench_model *model,
                                         quench_row_visitor *row, void *context,
                                         struct quench_error *error)
 {
-    struct listing listing = {
-        {model, text->column, text->chat_format, .observer = observer, .error = error},
-        .row = row,
-        .context = context};
+    struct listing listing = {{model, text->column, text->chat_format, .observer = observer,
+                               .error = error, .encoding = text->encoding},
+                              .row = row,
+                              .context = context};
     struct corpus_reader reader = {add_id, end_row, NULL, &listing};
     enum quench_status status = QUENCH_OK;
     for (const char *rest = text->sources; rest && status == QUENCH_OK && !listing.failed;) {

@@ -31,6 +31,7 @@ static enum quench_status eval(struct call *call)
 {
     struct quench_eval_request request = {.text_column = call_value(call, "text-column"),
                                           .chat_format = call_value(call, "chat-format"),
+                                          .encoding = call_value(call, "encoding"),
                                           .adapter = call_value(call, "adapter"),
                                           .reference_adapter =
                                               call_value(call, "reference-adapter")};
@@ -81,6 +82,7 @@ const struct command eval_command = {
             {"text", "FILE", "as run's --calib (default: the bundled evaluation text)", NULL},
             {"text-column", "NAME", "the column of the rows to read", NULL},
             {"chat-format", "NAME", "how chat rows are written out (default: auto)", NULL},
+            {"encoding", "NAME", "of text without a byte order mark (default: UTF-8)", NULL},
             {"samples", "N", "how many windows to take, from the start (default: 128)", NULL},
             {"seq-len", "N", "tokens in each window (default: 2048; 512 for the bundled text)",
              NULL},

@@ -25,7 +25,8 @@ static void list_row(void *context, const int32_t *ids, int64_t count)
 static enum quench_status list_rows(struct call *call, struct listing *listing)
 {
     struct quench_text text = {.column = call_value(call, "text-column"),
-                               .chat_format = call_value(call, "chat-format")};
+                               .chat_format = call_value(call, "chat-format"),
+                               .encoding = call_value(call, "encoding")};
     enum quench_status status = QUENCH_OK;
     for (int i = 1; i < call->operand_count && status == QUENCH_OK; i++) {
         text.sources = call->operands[i];
@@ -79,6 +80,7 @@ const struct command tokenize_command = {
         (const struct cli_option[]){
             {"text-column", "NAME", "the column of the rows to read", NULL},
             {"chat-format", "NAME", "how chat rows are written out (default: auto)", NULL},
+            {"encoding", "NAME", "of text without a byte order mark (default: UTF-8)", NULL},
             {0},
         },
     .run = tokenize,

@@ -60,6 +60,33 @@ def test_encodings_give_the_same_documents(quench, model, tmp_path, encoding):
         assert texts.read(quench, model, tmp_path / name) == expected
 
 
+@pytest.mark.parametrize(
+    "name, text",
+    [("windows-1252", "“Größe” €"), ("GBK", "量化" * 9000), ("UTF-16BE", "😀 é")],
+    ids=lambda v: v[:12],
+)
+def test_a_named_encoding(quench, model, tmp_path, name, text):
+    files = {"a.txt": text, "a.csv": f"n,text\n1,{text}", "a.jsonl": texts.jsonl([{"text": text}])}
+    for file, content in files.items():
+        (tmp_path / file).write_bytes(content.encode(name))
+        assert "--encoding NAME" in texts.refusal(quench, model, tmp_path / file)
+    (tmp_path / "marked.txt").write_bytes(text.encode("utf-8-sig"))
+    paths = [tmp_path / file for file in [*files, "marked.txt"]]
+    assert texts.read(quench, model, *paths, "--encoding", name) == [text] * 4
+    assert "no encoding 'x'" in texts.refusal(quench, model, paths[0], "--encoding", "x")
+
+
+def test_every_command_takes_the_encoding(quench, model, tmp_path):
+    path, output = tmp_path / "a.txt", tmp_path / "out"
+    path.write_bytes("é".encode("latin1") * 20)
+    options = ["--calib", path, "--encoding", "latin1"]
+    assert calibrate(quench, model, output, *options)["calibration_tokens"] == 40
+    quench("imatrix", model, "-o", tmp_path / "imatrix.gguf", *options)
+    assert quench.json("probe", model, *options)["probed"]
+    assert quench.json("probe", model, *options[:3], "KOI8-R")["probed"]
+    assert quench.json("eval", output, "--reference", model, "--text", *options[1:])["tokens"] == 39
+
+
 @pytest.mark.parametrize("encoding", ["mark", "crlf", "utf-16"])
 def test_encodings_of_the_tokenizers_files(quench, model, rows, tmp_path, encoding):
     model = texts.with_template(model, tmp_path / "model", "the file wins")

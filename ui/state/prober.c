@@ -5,9 +5,10 @@
 static char *calibration_of(const struct setup *setup)
 {
     const char *text = setup_get(setup, "calib"), *column = setup_get(setup, "text-column");
-    const char *adapter = setup_get(setup, "adapter");
-    return must_format("%s\n\n%s\n\n%s\n\n%s", text ? text : "", column ? column : "",
-                       setup_get(setup, "chat-format"), adapter ? adapter : "");
+    const char *adapter = setup_get(setup, "adapter"), *encoding = setup_get(setup, "encoding");
+    return must_format("%s\n\n%s\n\n%s\n\n%s\n\n%s", text ? text : "", column ? column : "",
+                       setup_get(setup, "chat-format"), adapter ? adapter : "",
+                       encoding ? encoding : "");
 }
 
 void prober_recall(struct app *app, bool afresh)

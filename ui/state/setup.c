@@ -85,8 +85,8 @@ const char *setup_get(const struct setup *setup, const char *key)
 
 char *setup_text_settings(const struct setup *setup)
 {
-    static const char *const keys[] = {"calib",   "text-column", "chat-format", "samples",
-                                       "seq-len", "seed",        "adapter"};
+    static const char *const keys[] = {"calib",   "text-column", "chat-format", "encoding",
+                                       "samples", "seq-len",     "seed",        "adapter"};
     char *settings = must(strdup(""));
     for (int i = 0; i < LENGTH(keys); i++) {
         const char *value = setup_get(setup, keys[i]);
