@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "src/json.h"
+#include "src/table.h"
 #include "src/tensor_report.h"
-#include "src/text.h"
 
 enum { MOST_TYPES = 64 };
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "src/text.h"
+#include "src/table.h"
 
 enum { WORST_SHOWN = 5, FALLBACKS_SHOWN = 10, BAR_WIDTH = 24 };
 

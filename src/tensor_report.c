@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "src/json.h"
-#include "src/text.h"
+#include "src/table.h"
 
 enum quench_status tensors_print(struct call *call, tensor_getter *get, const void *owner,
                                  int count)

@@ -12,10 +12,7 @@
 
 enum { LABEL_WIDTH = 14, WIDEST_PROSE = 100, NARROWEST_PROSE = 60 };
 
-static struct {
-    const char *bold, *dim, *plain;
-    const char *block;
-} style = {"", "", "", "#"};
+struct text_style text_style = {"", "", "", "#"};
 
 void text_start(void)
 {
@@ -23,13 +20,13 @@ void text_start(void)
         return;
     const char *refused = getenv("NO_COLOR"), *terminal = getenv("TERM");
     if (!(refused && *refused) && terminal && strcmp(terminal, "dumb") != 0) {
-        style.bold = "\033[1m";
-        style.dim = "\033[2m";
-        style.plain = "\033[0m";
+        text_style.bold = "\033[1m";
+        text_style.dim = "\033[2m";
+        text_style.plain = "\033[0m";
     }
     locale_t locale = newlocale(LC_CTYPE_MASK, "", NULL);
     if (locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0)
-        style.block = "\u25a0";
+        text_style.block = "\u25a0";
     if (locale)
         freelocale(locale);
 }
@@ -53,9 +50,9 @@ struct words text_fixed(double number, int decimals, const char *unit)
 struct words text_bar(double fraction, int width)
 {
     struct words bar = {""};
-    char *end = bar.text, *limit = bar.text + sizeof bar.text - strlen(style.block);
+    char *end = bar.text, *limit = bar.text + sizeof bar.text - strlen(text_style.block);
     for (int i = 0; i < width && i + 0.5 < fraction * width && end < limit; i++)
-        end = stpcpy(end, style.block);
+        end = stpcpy(end, text_style.block);
     return bar;
 }
 
@@ -77,7 +74,7 @@ PRINTF_LIKE(1, 0) static void print_title(const char *format, va_list values)
 {
     struct line title = {0};
     line_add_list(&title, format, values);
-    printf("%s%s%s\n", style.bold, SAFE(title.text), style.plain);
+    printf("%s%s%s\n", text_style.bold, SAFE(title.text), text_style.plain);
 }
 
 void text_title(const char *format, ...)
@@ -97,7 +94,7 @@ void text_heading(const char *format, ...)
     va_end(values);
 }
 
-static int display_width(const char *text, size_t length)
+int text_width(const char *text, size_t length)
 {
     int width = 0;
     for (const char *end = text + length; text < end;) {
@@ -115,7 +112,7 @@ void text_wrapped(int indent, const char *text)
     int limit = (int)fmax(NARROWEST_PROSE, fmin(text_columns(STDOUT_FILENO), WIDEST_PROSE));
     for (int column = indent; *text; text += strspn(text, " ")) {
         size_t length = strcspn(text, " ");
-        int width = display_width(text, length);
+        int width = text_width(text, length);
         if (column > indent && column + 1 + width > limit)
             column = printf("\n%*s", indent, "") - 1;
         else if (column > indent)
@@ -134,84 +131,9 @@ void text_field(const char *label, const char *format, ...)
     va_start(values, format);
     line_add_list(&value, format, values);
     va_end(values);
-    printf("  %s%-*s%s ", style.dim, LABEL_WIDTH - 1, label, style.plain);
+    printf("  %s%-*s%s ", text_style.dim, LABEL_WIDTH - 1, label, text_style.plain);
     if (isatty(STDOUT_FILENO))
         text_wrapped(LABEL_WIDTH + 2, SAFE(value.text));
     else
         puts(SAFE(value.text)); /* one line, for grep */
-}
-
-void table_add(struct table *table, const char *format, ...)
-{
-    if (!table->stream && !table->failed)
-        table->stream = open_memstream(&table->cells, &table->length);
-    va_list values;
-    va_start(values, format);
-    table->failed |= !table->stream || vfprintf(table->stream, format, values) < 0;
-    va_end(values);
-}
-
-struct cell {
-    const char *text;
-    size_t length;
-    int row, column;
-};
-
-static bool next_cell(struct cell *cell, const char *cells)
-{
-    if (!cell->text) {
-        cell->text = cells;
-    } else {
-        char separator = cell->text[cell->length];
-        cell->text += cell->length + (separator != '\0');
-        cell->row += separator == '\n';
-        cell->column = separator == '\n' ? 0 : cell->column + 1;
-    }
-    cell->length = strcspn(cell->text, "\t\n");
-    return *cell->text != '\0';
-}
-
-static void print_cells(const struct table *table, const int *widths)
-{
-    int last_letter = (int)strlen(table->alignment) - 1, owed = 0; /* spaces, held back at ends */
-    for (struct cell cell = {0}; next_cell(&cell, table->cells);) {
-        int padding = widths[cell.column] - display_width(cell.text, cell.length);
-        bool right = table->alignment[cell.column < last_letter ? cell.column : last_letter] == 'r';
-        owed += 2 + (right ? padding : 0);
-        if (cell.length) {
-            printf("%*s%s%.*s%s", owed, "", cell.row ? "" : style.dim, (int)cell.length, cell.text,
-                   cell.row ? "" : style.plain);
-            owed = 0;
-        }
-        owed += right ? 0 : padding;
-        if (cell.text[cell.length] != '\t') {
-            putchar('\n');
-            owed = 0;
-        }
-    }
-}
-
-static bool align_and_print(const struct table *table)
-{
-    int columns = 1;
-    for (struct cell cell = {0}; next_cell(&cell, table->cells);)
-        columns = cell.column < columns ? columns : cell.column + 1;
-    int *widths = calloc((size_t)columns, sizeof *widths);
-    if (!widths)
-        return false;
-    for (struct cell cell = {0}; next_cell(&cell, table->cells);) {
-        int width = display_width(cell.text, cell.length);
-        widths[cell.column] = width > widths[cell.column] ? width : widths[cell.column];
-    }
-    print_cells(table, widths);
-    free(widths);
-    return true;
-}
-
-enum quench_status table_print(struct call *call, struct table *table)
-{
-    bool printed = table->stream && fclose(table->stream) == 0 && !table->failed && table->cells &&
-                   align_and_print(table);
-    free(table->cells);
-    return printed ? QUENCH_OK : FAIL_MEMORY(call);
 }

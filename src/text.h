@@ -1,4 +1,4 @@
-/* Text reports on standard output: headings, fields, tables and figures. */
+/* Text reports on standard output: headings, fields and figures. */
 #ifndef QUENCH_SRC_TEXT_H
 #define QUENCH_SRC_TEXT_H
 
@@ -28,8 +28,15 @@ struct line {
 
 void line_add(struct line *line, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Chooses emphasis and glyphs to suit standard output. */
+extern struct text_style {
+    const char *bold, *dim, *plain;
+    const char *block;
+} text_style;
+
+/* Chooses that emphasis and glyph to suit standard output. */
 void text_start(void);
+/* In columns. */
+int text_width(const char *text, size_t length);
 /* Of the terminal behind a descriptor; 80 if there is none. */
 int text_columns(int descriptor);
 
@@ -40,19 +47,5 @@ void text_heading(const char *format, ...) PRINTF_LIKE(1, 2);
 void text_field(const char *label, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Goes on from column `indent`, and ends the line. */
 void text_wrapped(int indent, const char *text);
-
-/* Aligned columns under a header. Start from {.alignment = "lrr"}; its last letter repeats. */
-struct table {
-    const char *alignment;
-    FILE *stream;
-    char *cells;
-    size_t length;
-    bool failed;
-};
-
-/* Tabs part the cells and newlines end the rows, so foreign text must be made SAFE. */
-void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Prints and frees. */
-enum quench_status table_print(struct call *call, struct table *table);
 
 #endif

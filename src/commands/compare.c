@@ -6,7 +6,7 @@
 
 #include "src/progress.h"
 #include "src/run_report.h"
-#include "src/text.h"
+#include "src/table.h"
 
 enum { CHANGES_SHOWN = 8 };
 

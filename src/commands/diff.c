@@ -2,7 +2,7 @@
 
 #include "src/json.h"
 #include "src/progress.h"
-#include "src/text.h"
+#include "src/table.h"
 
 static const char *const KINDS[QUENCH_CHANGE_KINDS] = {[QUENCH_SAME] = "same",
                                                        [QUENCH_CHANGED] = "changed",

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "src/json.h"
-#include "src/text.h"
+#include "src/table.h"
 
 /* The CPU, or a card. */
 struct examined {

@@ -5,8 +5,8 @@
 #include "src/inspect_gguf.h"
 #include "src/json.h"
 #include "src/progress.h"
+#include "src/table.h"
 #include "src/tensor_report.h"
-#include "src/text.h"
 
 enum { BLOCK_COUNT = QUENCH_BLOCK_SHARED_EXPERT + 1, HISTOGRAM_ROWS = 16, BAR_WIDTH = 24 };
 

@@ -3,7 +3,7 @@
 #include "src/json.h"
 #include "src/sensitivity.h"
 #include "src/settings.h"
-#include "src/text.h"
+#include "src/table.h"
 
 enum { BAR_WIDTH = 24, BLOCK_COUNT = QUENCH_BLOCK_SHARED_EXPERT + 1 };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "src/text.h"
+#include "src/table.h"
 
 static void add_run(struct table *table, const struct quench_run *run)
 {

@@ -23,7 +23,7 @@ static const char *const MEASURE_NAMES[MEASURES] = {
 struct figure {
     const struct quench_run *run;
     const struct quench_evaluation *score;
-    double value; /* lower is better; NaN when the run has no such figure */
+    double value; /* lower is better, so of a perplexity its gap to the reference's; or NaN */
     bool contends;
 };
 
@@ -43,8 +43,9 @@ static struct figure figure_of(const struct quench_comparison *comparison, int i
         figure.value = measure == TIME ? run->seconds : (double)run->ram_peak_bytes;
         figure.contends = run->status == QUENCH_RUN_DONE && !run->layers_reused;
     } else if (measure >= PERPLEXITY && score) {
-        figure.value = (double[]){score->perplexity, score->kl_mean, score->kl_median,
-                                  score->kl_p99, -score->top1_agreement}[measure - PERPLEXITY];
+        figure.value = (double[]){fabs(log(score->perplexity / score->reference_perplexity)),
+                                  score->kl_mean, score->kl_median, score->kl_p99,
+                                  -score->top1_agreement}[measure - PERPLEXITY];
         figure.contends = comparison->one_source && !score->overlaps;
     }
     return figure;
@@ -66,8 +67,8 @@ static struct words measure_words(struct figure figure, enum measure measure)
     case RAM:
         return words_size(value);
     case PERPLEXITY:
-        return words_of("%.3f (%+.1f%%)", value,
-                        100 * (value / figure.score->reference_perplexity - 1));
+        return words_of("%.3f (%+.1f%%)", figure.score->perplexity,
+                        100 * (figure.score->perplexity / figure.score->reference_perplexity - 1));
     case KL_MEAN:
         return words_of("%s ±%s%s", words_figure(value).text,
                         words_figure(figure.score->kl_error).text,
