@@ -106,7 +106,29 @@ struct attention_op {
     float scale;
 };
 
-enum activation { ACTIVATION_SILU, ACTIVATION_GELU_TANH };
+/* out[t] = silu(sum over i of kernel[i] * in[t + 1 - taps + i]), by channel, inside each sample. */
+struct convolve_op {
+    struct matrix out, in;   /* f32 [T, C]; not the same matrix */
+    struct matrix kernel;    /* f32 [taps, C] */
+    struct buffer positions; /* i32 [T]: each token's place in its sample */
+};
+
+/*
+ * The gated delta rule. Each value head has a state S [d, dv], which is 0 at a sample's start, and
+ * reads key head h / (heads / key_heads). With q and k of length 1, for each token:
+ *   S = exp(-exp(log_rate) softplus(a + bias)) S;  S += sigmoid(b) k' (v - k S);  out = q S /
+ * sqrt(d)
+ */
+struct delta_rule_op {
+    struct matrix out, v;            /* f32 [T, heads * dv] */
+    struct matrix q, k;              /* f32 [T, key_heads * d], of any length */
+    struct matrix a, b;              /* f32 [T, heads] */
+    struct buffer log_rates, biases; /* f32 [heads] */
+    struct buffer starts;            /* as of attention_op */
+    int64_t samples, key_heads;
+};
+
+enum activation { ACTIVATION_SILU, ACTIVATION_GELU_TANH, ACTIVATION_SIGMOID };
 
 /* out = row_scale * activation(gate) * up */
 struct gated_op {
@@ -270,7 +292,7 @@ struct half_quadratic_op {
     struct buffer norms;                /* out: struct row_norms [N] */
 };
 
-#define DEVICE_OPERATIONS(X)                                                                       \
+#define CARD_OPERATIONS(X)                                                                         \
     X(convert)                                                                                     \
     X(matmul)                                                                                      \
     X(round_inputs)                                                                                \
@@ -293,6 +315,9 @@ struct half_quadratic_op {
     X(weigh)                                                                                       \
     X(energy)
 
+/* The CPU has them all. */
+#define DEVICE_OPERATIONS(X) CARD_OPERATIONS(X) X(convolve) X(delta_rule)
+
 #define DECLARE_NUMBER(name) OPERATION_##name,
 enum device_operation { DEVICE_OPERATIONS(DECLARE_NUMBER) OPERATION_COUNT };
 #undef DECLARE_NUMBER
@@ -305,6 +330,8 @@ struct workload {
     int64_t tokens;         /* rows of one call */
     int64_t longest_sample; /* attention */
     int64_t head_size, value_size;
+    int64_t key_size,
+        state_width;        /* the delta rule: d, and heads / key_heads * dv rounded up to 64 */
     int64_t product_width;  /* K of matmul */
     int64_t hessian_width;  /* K of gram, factor, energy and the sweep */
     int64_t crossed_width;  /* M + N of cross */

@@ -213,14 +213,39 @@ void VARIANT(cpu_rope)(struct device *device, const struct rope_op *op)
     VARIANT(for_each_row)(device, op->heads, rope_row, op);
 }
 
-/* Both are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
+/* SiLU and GELU are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
 static ALWAYS_INLINE vector activate(enum activation activation, vector x)
 {
     const float twice_root = 1.59576912F; /* 2 sqrt(2 / pi) */
     vector y = x;
     if (activation == ACTIVATION_GELU_TANH)
         y *= (x * x * 0.044715F + 1) * twice_root;
-    return x / (1 + vector_exp(-y));
+    return (activation == ACTIVATION_SIGMOID ? vector_of(1.0F) : x) / (1 + vector_exp(-y));
+}
+
+static void convolve_row(const void *context, int64_t row)
+{
+    const struct convolve_op *op = context;
+    int64_t taps = op->kernel.rows, position = ((const int32_t *)cpu_pointer(op->positions))[row];
+    _Alignas(64) float values[RUN];
+    for (int64_t first = 0; first < op->out.columns; first += RUN) {
+        int64_t count = min64(RUN, op->out.columns - first);
+        memset(values, 0, sizeof values);
+        for (int64_t back = min64(position, taps - 1); back >= 0; back--) {
+            const float *in = matrix_at(op->in, row - back, first),
+                        *weights = matrix_at(op->kernel, taps - 1 - back, first);
+            for (int64_t i = 0; i < count; i++)
+                values[i] += weights[i] * in[i];
+        }
+        for (int64_t i = 0; i < count; i += VECTOR_LANES)
+            *(vector *)(values + i) = activate(ACTIVATION_SILU, *(vector *)(values + i));
+        memcpy(matrix_at(op->out, row, first), values, (size_t)count * sizeof *values);
+    }
+}
+
+void VARIANT(cpu_convolve)(struct device *device, const struct convolve_op *op)
+{
+    VARIANT(for_each_row)(device, op->out, convolve_row, op);
 }
 
 static void gated_row(const void *context, int64_t row)

@@ -10,6 +10,8 @@ void VARIANT(cpu_round_inputs)(struct device *device, const struct round_inputs_
 void VARIANT(cpu_norm)(struct device *device, const struct norm_op *op);
 void VARIANT(cpu_rope)(struct device *device, const struct rope_op *op);
 void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op);
+void VARIANT(cpu_convolve)(struct device *device, const struct convolve_op *op);
+void VARIANT(cpu_delta_rule)(struct device *device, const struct delta_rule_op *op);
 void VARIANT(cpu_gated)(struct device *device, const struct gated_op *op);
 void VARIANT(cpu_gather)(struct device *device, const struct gather_op *op);
 void VARIANT(cpu_combine)(struct device *device, const struct combine_op *op);
@@ -24,6 +26,7 @@ void VARIANT(cpu_energy)(struct device *device, const struct energy_op *op);
 /* In bytes. The others take none. */
 int64_t VARIANT(matmul_workspace)(int threads);
 int64_t VARIANT(attention_workspace)(int64_t head_size, int64_t value_size, int threads);
+int64_t VARIANT(delta_rule_workspace)(int64_t key_size, int64_t state_width, int threads);
 int64_t VARIANT(gram_workspace)(int64_t width);
 int64_t VARIANT(energy_workspace)(int64_t width);
 int64_t VARIANT(cross_workspace)(int64_t both_widths);

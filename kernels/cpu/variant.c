@@ -18,6 +18,9 @@ static int64_t workspace_bytes(const struct workload *workload, int threads)
         workload->head_size
             ? VARIANT(attention_workspace)(workload->head_size, workload->value_size, threads)
             : 0,
+        workload->key_size
+            ? VARIANT(delta_rule_workspace)(workload->key_size, workload->state_width, threads)
+            : 0,
     };
     int64_t most = 0;
     for (int i = 0; i < COUNT_OF(needs); i++)

@@ -127,7 +127,7 @@ void card_clear(struct card *card, struct buffer buffer, int64_t bytes);
 /* ---- Operations ---- */
 
 #define DECLARE_OPERATION(name) void cuda_##name(struct card *card, const struct name##_op *op);
-DEVICE_OPERATIONS(DECLARE_OPERATION)
+CARD_OPERATIONS(DECLARE_OPERATION)
 #undef DECLARE_OPERATION
 
 void cuda_quantize_batch(struct card *card, const struct quantize_op *ops, int count);

@@ -201,7 +201,7 @@ static enum quench_status finish(struct device *device, struct quench_error *err
     {                                                                                              \
         cuda_##name(card_enter(device, "running '" #name "'"), op);                                \
     }
-DEVICE_OPERATIONS(DEFINE_OPERATION)
+CARD_OPERATIONS(DEFINE_OPERATION)
 
 static void quantize_batch(struct device *device, const struct quantize_op *ops, int count)
 {
@@ -331,7 +331,7 @@ enum quench_status cuda_open(int index, int threads, struct device **result,
                                    .clear = clear,
                                    .finish = finish,
                                    .quantize_batch = quantize_batch,
-                                   DEVICE_OPERATIONS(LIST_OPERATION)};
+                                   CARD_OPERATIONS(LIST_OPERATION)};
     card->index = index;
     card->operation = "opening";
     open_card(card);

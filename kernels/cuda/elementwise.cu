@@ -65,12 +65,12 @@ KERNEL(difference, op)
     }
 }
 
-/* Both are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
+/* SiLU and GELU are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
 DEVICE float activate(activation kind, float x)
 {
     const float twice_root = 1.59576912F; /* 2 sqrt(2 / pi) */
     float y = kind == ACTIVATION_GELU_TANH ? x * ((x * x * 0.044715F + 1) * twice_root) : x;
-    return x / (1 + expf(-y));
+    return (kind == ACTIVATION_SIGMOID ? 1 : x) / (1 + expf(-y));
 }
 
 KERNEL(gated, op)

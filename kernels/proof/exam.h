@@ -102,7 +102,7 @@ void exam_mismatch(struct exam *exam, const char *format, ...) PRINTF_LIKE(2, 3)
 /* ---- The checks: one for each operation ---- */
 
 #define DECLARE_CHECK(name) void check_##name(struct exam *exam);
-DEVICE_OPERATIONS(DECLARE_CHECK)
+CARD_OPERATIONS(DECLARE_CHECK)
 DECLARE_CHECK(transfers)
 DECLARE_CHECK(quantize_batch)
 #undef DECLARE_CHECK

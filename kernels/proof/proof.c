@@ -16,7 +16,7 @@
 static const struct check {
     const char *operation;
     void (*run)(struct exam *exam);
-} checks[] = {CHECK_ROW(transfers) DEVICE_OPERATIONS(CHECK_ROW) CHECK_ROW(quantize_batch)};
+} checks[] = {CHECK_ROW(transfers) CARD_OPERATIONS(CHECK_ROW) CHECK_ROW(quantize_batch)};
 
 static enum quench_status compare(struct exam *cpu, struct exam *card, const struct check *check,
                                   struct quench_error *error)

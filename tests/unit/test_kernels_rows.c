@@ -165,15 +165,17 @@ static void try_gated(struct trial *trial, const void *width)
     const double extremes[] = {0, 87, -87, 88.6, -88.6, 200, -200, 1e30, -1e30};
     for (int i = 0; i < COUNT_OF(extremes); i++)
         set(gate, 4 + i, 0, extremes[i]);
-    for (int gelu = 0; gelu < 2; gelu++) {
+    for (enum activation kind = ACTIVATION_SILU; kind <= ACTIVATION_SIGMOID; kind++) {
+        bool gelu = kind == ACTIVATION_GELU_TANH;
         struct matrix out = new_matrix(trial, ELEMENT_BF16, ROWS, gate.columns, NAN);
         DEVICE_RUN(trial->device, gated, out, gate, up, gelu ? (struct buffer){0} : scales.data,
-                   gelu ? ACTIVATION_GELU_TANH : ACTIVATION_SILU);
+                   kind);
         for (int64_t row = 0; trial->judged && row < ROWS; row++) {
             for (int64_t i = 0; i < gate.columns; i++) {
                 double x = get(gate, row, i);
-                double y = gelu ? x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)))
-                                : x / (1 + exp(-x)) * get(scales, 0, row);
+                double y =
+                    gelu ? x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)))
+                         : (kind == ACTIVATION_SILU ? x : 1) / (1 + exp(-x)) * get(scales, 0, row);
                 y *= get(up, row, i);
                 assert_near(get(out, row, i), y, (0x1p-8 + 1e-5) * fabs(y) + 1e-14);
             }
@@ -181,7 +183,7 @@ static void try_gated(struct trial *trial, const void *width)
     }
 }
 
-static void gated_applies_silu_and_gelu(void **state)
+static void gated_applies_each_activation(void **state)
 {
     (void)state;
     try_widths(try_gated);
@@ -377,7 +379,7 @@ int main(void)
         cmocka_unit_test(convert_scales_limits_and_rounds),
         cmocka_unit_test(norm_divides_by_the_root_mean_square),
         cmocka_unit_test(rope_rotates_its_channels_only),
-        cmocka_unit_test(gated_applies_silu_and_gelu),
+        cmocka_unit_test(gated_applies_each_activation),
         cmocka_unit_test(gather_and_combine_move_scaled_rows),
         cmocka_unit_test(difference_subtracts_in_place),
         cmocka_unit_test(row_dot_sums_products),
