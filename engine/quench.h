@@ -61,6 +61,8 @@ struct quench_model;
 
 enum quench_role {
     QUENCH_ROLE_EMBEDDING,
+    QUENCH_ROLE_LAYER_EMBEDDING, /* Gemma's inputs for each layer: a table, and a projection */
+    QUENCH_ROLE_LAYER_PROJECTION,
     QUENCH_ROLE_Q,
     QUENCH_ROLE_K,
     QUENCH_ROLE_V,
@@ -69,6 +71,9 @@ enum quench_role {
     QUENCH_ROLE_Q_B,
     QUENCH_ROLE_KV_A,
     QUENCH_ROLE_KV_B,
+    QUENCH_ROLE_ATTENTION_GATE,
+    QUENCH_ROLE_BETA, /* linear attention: how much a token writes, and how much the state decays */
+    QUENCH_ROLE_ALPHA,
     QUENCH_ROLE_O,
     QUENCH_ROLE_GATE,
     QUENCH_ROLE_UP,
@@ -87,7 +92,15 @@ enum quench_block {
     QUENCH_BLOCK_MLP, /* a dense feed-forward block, and routers */
     QUENCH_BLOCK_EXPERTS,
     QUENCH_BLOCK_SHARED_EXPERT,
+    QUENCH_BLOCK_LAYER_INPUT,
+    QUENCH_BLOCK_COUNT
 };
+
+/* Its rows are looked up, not multiplied. */
+static inline bool quench_role_is_table(enum quench_role role)
+{
+    return role == QUENCH_ROLE_EMBEDDING || role == QUENCH_ROLE_LAYER_EMBEDDING;
+}
 
 const char *quench_role_name(enum quench_role role);
 const char *quench_block_name(enum quench_block block);

@@ -59,7 +59,8 @@ static inline bool conversion_calibrates(const struct conversion *conversion, in
     const struct quench_model *model = conversion->blueprint->model;
     const struct quench_module *about = &model->modules[module].about;
     return conversion->method->streams > 0 && model->decoder && !about->extra &&
-           about->role != QUENCH_ROLE_EMBEDDING && about->role != QUENCH_ROLE_OTHER;
+           (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD
+                                 : about->role != QUENCH_ROLE_OTHER);
 }
 
 /* The waypoint at which a calibrated module is quantized. */

@@ -10,7 +10,7 @@ static bool needs_rules(const struct blueprint *blueprint, int leading)
     for (int i = 0; i < blueprint->model->info.module_count; i++) {
         const struct quench_module *module = &blueprint->model->modules[i].about;
         const struct assignment *assignment = &blueprint->modules[i];
-        bool usually_kept = module->role == QUENCH_ROLE_EMBEDDING ||
+        bool usually_kept = quench_role_is_table(module->role) ||
                             module->role == QUENCH_ROLE_HEAD || module_is_router(module);
         if (assignment->action == QUENCH_QUANTIZE ? assignment->scheme != leading : !usually_kept)
             return true;

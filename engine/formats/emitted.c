@@ -17,7 +17,7 @@ bool emitted_covers(const struct blueprint *blueprint, int module)
 {
     const struct quench_module *about = &blueprint->model->modules[module].about;
     return blueprint->adapter_rank && blueprint_scheme(blueprint, module) && !about->extra &&
-           about->expert < 0 && about->role != QUENCH_ROLE_EMBEDDING &&
+           about->expert < 0 && !quench_role_is_table(about->role) &&
            about->role != QUENCH_ROLE_ROUTER;
 }
 

@@ -290,7 +290,7 @@ static bool is_listed(const struct blueprint *blueprint, int module, int scheme)
 {
     if (blueprint->modules[module].action == QUENCH_QUANTIZE)
         return blueprint->modules[module].scheme == scheme;
-    return scheme == NONE && blueprint->model->modules[module].about.role != QUENCH_ROLE_EMBEDDING;
+    return scheme == NONE && !quench_role_is_table(blueprint->model->modules[module].about.role);
 }
 
 static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bare)

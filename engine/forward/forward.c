@@ -1,5 +1,6 @@
 #include "engine/forward/forward.h"
 
+#include <assert.h>
 #include <math.h>
 
 struct matrix forward_buffer(const struct forward *forward, struct arenas *arenas,
@@ -9,45 +10,60 @@ struct matrix forward_buffer(const struct forward *forward, struct arenas *arena
     return arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, type, forward->capacity, columns);
 }
 
-struct buffer forward_vector(const struct forward *forward, struct arenas *arenas, int tensor,
-                             float offset)
+float *forward_read_tensor(const struct forward *forward, struct worker *worker, int tensor)
 {
-    struct worker *worker = arenas->worker;
     const struct tensor *about = &forward->source.model->checkpoint.tensors[tensor];
-    int64_t count = tensor_elements(about), bytes = count * (int64_t)sizeof(float);
-    struct buffer buffer = arenas_buffer(arenas, QUENCH_USE_WEIGHTS, bytes);
-    if (!worker_ready(worker))
-        return buffer;
     float *values = worker->host_staging;
-    worker->status = weights_read_tensor(&forward->source, tensor, values, worker->error);
-    for (int64_t i = 0; i < count; i++) {
+    assert(tensor_elements(about) * (int64_t)sizeof *values <= worker->staging_bytes);
+    if (worker_ready(worker))
+        worker->status = weights_read_tensor(&forward->source, tensor, values, worker->error);
+    for (int64_t i = 0, count = tensor_elements(about); i < count && worker_ready(worker); i++)
         if (!isfinite(values[i]))
             WORKER_FAIL(worker, QUENCH_BAD_INPUT,
                         "%s holds NaN or infinity: the checkpoint is damaged, so fetch it again",
                         about->name);
-        values[i] += offset;
-    }
-    worker->device->upload(worker->device, buffer, values, bytes);
+    return worker_ready(worker) ? values : NULL;
+}
+
+struct buffer forward_vector(const struct forward *forward, struct arenas *arenas, int tensor,
+                             int64_t count, float offset)
+{
+    struct worker *worker = arenas->worker;
+    struct buffer buffer =
+        arenas_buffer(arenas, QUENCH_USE_WEIGHTS, count * (int64_t)sizeof(float));
+    float *values = worker->host_staging;
+    if (!worker_ready(worker) || (tensor != NONE && !forward_read_tensor(forward, worker, tensor)))
+        return buffer;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = tensor == NONE ? offset : values[i] + offset;
+    worker->device->upload(worker->device, buffer, values, count * (int64_t)sizeof *values);
     return buffer;
 }
 
 struct linear linear_open(const struct forward *forward, struct arenas *arenas, int module,
                           enum element type)
 {
+    return linear_open_rows(forward, arenas, module, type, 0,
+                            forward->source.model->modules[module].about.rows);
+}
+
+struct linear linear_open_rows(const struct forward *forward, struct arenas *arenas, int module,
+                               enum element type, int64_t first_row, int64_t rows)
+{
     const struct module *matrix = &forward->source.model->modules[module];
-    int64_t rows = matrix->about.rows, columns = matrix->about.columns;
+    int64_t columns = matrix->about.columns;
     /* Held product, the head could be larger than any layer. */
     bool streamed = forward->stream_weights || matrix->about.role == QUENCH_ROLE_HEAD;
     int64_t held = streamed ? min64(rows, WEIGHT_TILE_ROWS) : rows;
-    struct linear linear = {forward, module, rows,
+    struct linear linear = {forward, module, first_row, rows,
                             .inputs = weights_input_grid(&forward->source, module)};
     linear.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, held, columns);
     if (matrix->bias != NONE)
-        linear.bias = forward_vector(forward, arenas, matrix->bias, 0);
+        linear.bias = forward_vector(forward, arenas, matrix->bias, rows, 0);
     if (linear.inputs.kind != INPUTS_KEPT)
         linear.rounded = forward_buffer(forward, arenas, type, columns);
     if (held == rows)
-        worker_load_rows(forward->worker, &forward->source, module, 0, linear.weights);
+        worker_load_rows(forward->worker, &forward->source, module, first_row, linear.weights);
 
     struct token_cost *cost = &forward->worker->cost;
     *(held == rows ? &cost->weights_once : &cost->weights_per_batch) += (double)(rows * columns);
@@ -62,7 +78,8 @@ static struct matrix linear_tile(const struct linear *linear, int64_t first_row,
         return matrix_rows(linear->weights, first_row, rows);
     const struct forward *forward = linear->forward;
     struct matrix tile = matrix_rows(linear->weights, 0, rows);
-    worker_load_rows(forward->worker, &forward->source, linear->module, first_row, tile);
+    worker_load_rows(forward->worker, &forward->source, linear->module,
+                     linear->first_row + first_row, tile);
     return tile;
 }
 

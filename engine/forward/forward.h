@@ -41,23 +41,27 @@ struct batch {
 /* For one batch's activations. */
 struct matrix forward_buffer(const struct forward *forward, struct arenas *arenas,
                              enum element type, int64_t columns);
-/* A small tensor plus `offset`, as f32. */
+/* A small tensor, checked, in the host's staging area. NULL unless the worker is ready. */
+float *forward_read_tensor(const struct forward *forward, struct worker *worker, int tensor);
+/* That tensor plus `offset`, as f32; or if it is NONE, `count` times the offset. */
 struct buffer forward_vector(const struct forward *forward, struct arenas *arenas, int tensor,
-                             float offset);
+                             int64_t count, float offset);
 
 struct linear {
     const struct forward *forward;
     int module;
-    int64_t rows;
+    int64_t first_row, rows;
     struct matrix weights; /* all rows, or one tile */
     struct buffer bias;
     struct input_grid inputs;
     struct matrix rounded; /* the inputs on that grid, unless they are kept */
 };
 
-/* `type` is that of its inputs. */
+/* `type` is that of its inputs. The second takes only some rows, of a module without a bias. */
 struct linear linear_open(const struct forward *forward, struct arenas *arenas, int module,
                           enum element type);
+struct linear linear_open_rows(const struct forward *forward, struct arenas *arenas, int module,
+                               enum element type, int64_t first_row, int64_t rows);
 /* `product` without its weights and bias, which are the out.columns rows from `first_row` on. */
 void linear_apply(const struct linear *linear, int64_t first_row, struct matmul_op product);
 

@@ -1,7 +1,7 @@
 #include "engine/forward/ops.h"
 
 #include <assert.h>
-#include <stddef.h>
+#include <string.h>
 
 static int weight_of(const struct op_instance *self, int index)
 {
@@ -15,14 +15,15 @@ static bool accumulates(const struct op *op)
 
 static void embed_open(struct op_instance *self, struct arenas *arenas)
 {
-    arenas->worker->cost.disk_bytes_per_token += 2 * (double)self->op->width;
+    arenas->worker->cost.disk_bytes_per_token += 2 * (double)self->op->weights[0].columns;
 }
 
 static void embed_apply(const struct op_instance *self, const struct operands *operands)
 {
     struct worker *worker = self->worker;
     struct matrix out = operands->out;
-    int64_t step = worker->staging_bytes / (out.columns * (int64_t)sizeof(float));
+    int64_t others = self->op->weights[0].columns - out.columns; /* each row is read whole */
+    int64_t step = (worker->staging_bytes / (int64_t)sizeof(float) - others) / out.columns;
     for (int64_t first = 0; first < out.rows; first += step) {
         struct matrix part = matrix_rows(out, first, min64(step, out.rows - first));
         enum element type = ELEMENT_F32;
@@ -31,6 +32,8 @@ static void embed_apply(const struct op_instance *self, const struct operands *o
             WORKER_DO(worker, weights_read_rows(&self->forward->source, weight_of(self, 0),
                                                 operands->batch->ids[first + row], 1, values, &type,
                                                 worker->error));
+            memmove(values, values + self->op->first * element_bytes(type),
+                    (size_t)(out.columns * element_bytes(type)));
         }
         worker_upload_staged(worker, type, self->op->scale, part);
     }
@@ -38,9 +41,12 @@ static void embed_apply(const struct op_instance *self, const struct operands *o
 
 static void linears_open(struct op_instance *self, struct arenas *arenas)
 {
-    enum element type = self->sublayer->ops[self->op->in[0]].type;
+    const struct op *op = self->op;
+    enum element type = self->sublayer->ops[op->in[0]].type;
     for (int i = 0; i < OP_MAX_WEIGHTS && weight_of(self, i) != NONE; i++)
-        self->linears[i] = linear_open(self->forward, arenas, weight_of(self, i), type);
+        self->linears[i] =
+            linear_open_rows(self->forward, arenas, weight_of(self, i), type, op->first,
+                             op->kind == OP_LINEAR ? op->width : op->weights[i].rows);
 }
 
 static void linear_op_apply(const struct op_instance *self, const struct operands *operands)
@@ -78,24 +84,44 @@ static void gated_apply(const struct op_instance *self, const struct operands *o
     }
 }
 
+static void gate_apply(const struct op_instance *self, const struct operands *operands)
+{
+    DEVICE_RUN(self->worker->device, gated, .out = operands->out, .gate = operands->in[0],
+               .up = operands->in[1], .activation = self->op->activation);
+}
+
+static void add_apply(const struct op_instance *self, const struct operands *operands)
+{
+    DEVICE_RUN(self->worker->device, combine, .out = operands->out, .in = operands->in[0]);
+}
+
 static void norm_open(struct op_instance *self, struct arenas *arenas)
 {
-    self->buffers[0] =
-        forward_vector(self->forward, arenas, self->op->weights[0].index, self->op->norm.offset);
+    self->buffers[0] = forward_vector(self->forward, arenas, weight_of(self, 0),
+                                      self->op->norm.width, self->op->norm.offset);
 }
 
 static void norm_apply(const struct op_instance *self, const struct operands *operands)
 {
     const struct op *op = self->op;
     DEVICE_RUN(self->worker->device, norm, .out = operands->out, .in = operands->in[0],
-               .gain = self->buffers[0], .width = op->weights[0].rows, .epsilon = op->norm.epsilon,
+               .gain = self->buffers[0], .width = op->norm.width, .epsilon = op->norm.epsilon,
                .accumulate = accumulates(op));
+}
+
+static void convert_open(struct op_instance *self, struct arenas *arenas)
+{
+    const float *factor =
+        weight_of(self, 0) == NONE
+            ? NULL
+            : forward_read_tensor(self->forward, arenas->worker, weight_of(self, 0));
+    self->scale = self->op->scale * (factor ? *factor : 1);
 }
 
 static void convert_apply(const struct op_instance *self, const struct operands *operands)
 {
     DEVICE_RUN(self->worker->device, convert, .out = operands->out, .in = operands->in[0],
-               .scale = self->op->scale, .limit = self->op->limit);
+               .scale = self->scale, .limit = self->op->limit);
 }
 
 static void heads_apply(const struct op_instance *self, const struct operands *operands)
@@ -104,9 +130,8 @@ static void heads_apply(const struct op_instance *self, const struct operands *o
     struct matrix in = operands->in[0], shared = operands->in[1];
     int64_t heads = self->op->heads.count, size = self->op->heads.size;
     for (int64_t head = 0, to = 0; head < heads; head++, to += size + shared.columns) {
-        DEVICE_RUN(
-            device, convert, .out = matrix_columns(operands->out, to, size), .scale = 1,
-            .in = matrix_columns(in, head * (in.columns / heads) + self->op->heads.first, size));
+        DEVICE_RUN(device, convert, .out = matrix_columns(operands->out, to, size), .scale = 1,
+                   .in = matrix_columns(in, head * (in.columns / heads) + self->op->first, size));
         if (shared.columns)
             DEVICE_RUN(device, convert,
                        .out = matrix_columns(operands->out, to + size, shared.columns),
@@ -114,15 +139,29 @@ static void heads_apply(const struct op_instance *self, const struct operands *o
     }
 }
 
+static void join_apply(const struct op_instance *self, const struct operands *operands)
+{
+    for (int64_t i = 0, to = 0; i < OP_MAX_INPUTS && self->op->in[i];
+         to += operands->in[i++].columns)
+        DEVICE_RUN(self->worker->device, convert,
+                   .out = matrix_columns(operands->out, to, operands->in[i].columns),
+                   .in = operands->in[i], .scale = 1);
+}
+
 static const struct op_class *const CLASSES[OP_KIND_COUNT] = {
     [OP_EMBED] = &(const struct op_class){embed_open, .apply = embed_apply},
     [OP_LINEAR] = &(const struct op_class){linears_open, .apply = linear_op_apply},
     [OP_GATED] = &(const struct op_class){gated_open, .apply = gated_apply},
     [OP_NORM] = &(const struct op_class){norm_open, norm_apply, OPERATION_BIT(norm), "RMS norm"},
-    [OP_CONVERT] = &(const struct op_class){.apply = convert_apply},
+    [OP_GATE] = &(const struct op_class){.apply = gate_apply},
+    [OP_ADD] = &(const struct op_class){.apply = add_apply},
+    [OP_CONVERT] = &(const struct op_class){convert_open, .apply = convert_apply},
+    [OP_JOIN] = &(const struct op_class){.apply = join_apply},
     [OP_HEADS] = &(const struct op_class){.apply = heads_apply},
     [OP_ROPE] = &rope_class,
     [OP_ATTENTION] = &attention_class,
+    [OP_CONVOLVE] = &convolve_class,
+    [OP_DELTA_RULE] = &delta_rule_class,
 };
 
 /* ---- What a backend lacks, the CPU does, in buffers of the host's arena. ---- */

@@ -11,7 +11,8 @@ struct op_instance {
     const struct forward *forward;
     struct worker *worker; /* the forward's, or its host's if the backend lacks the operation */
     struct linear linears[OP_MAX_WEIGHTS];
-    struct buffer buffers[2];
+    float scale;
+    struct buffer buffers[3];
     struct matrix matrices[2];
     struct buffer on_host[OP_MAX_INPUTS + 1]; /* copies of its inputs and its result */
 };
@@ -32,7 +33,7 @@ struct op_class {
     const char *name;
 };
 
-extern const struct op_class rope_class, attention_class;
+extern const struct op_class rope_class, attention_class, convolve_class, delta_rule_class;
 
 void op_open(struct op_instance *self, const struct forward *forward,
              const struct sublayer *sublayer, int value, struct arenas *arenas);

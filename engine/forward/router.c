@@ -1,7 +1,6 @@
 #include "engine/forward/router.h"
 
 #include <math.h>
-#include <string.h>
 
 struct router router_open(const struct forward *forward, struct arenas *arenas, const struct op *op)
 {
@@ -10,13 +9,19 @@ struct router router_open(const struct forward *forward, struct arenas *arenas, 
     int64_t experts = router.routing->expert_count;
     router.scores = ARENAS_HOST(arenas, float, experts * forward->capacity);
     router.correction = ARENAS_HOST(arenas, float, experts);
+    router.factors = ARENAS_HOST(arenas, float, experts);
     router.ranks = ARENAS_HOST(arenas, float, 2 * experts);
     if (!worker_ready(worker))
         return router;
-    memset(router.correction, 0, (size_t)experts * sizeof(float));
-    if (op->weights[0].name)
-        worker->status = weights_read_tensor(&forward->source, op->weights[0].index,
-                                             router.correction, worker->error);
+    for (int64_t i = 0; i < experts; i++) {
+        router.correction[i] = 0;
+        router.factors[i] = 1;
+    }
+    const struct weight *weight = op->weights;
+    if (weight->name)
+        worker->status = weights_read_tensor(
+            &forward->source, weight->index,
+            weight->role == ROLE_ROUTER_BIAS ? router.correction : router.factors, worker->error);
     return router;
 }
 
@@ -79,7 +84,7 @@ static bool choose(const struct router *router, const struct routing *routing, f
         if (!isfinite(ranks[i]))
             return false;
     }
-    if (routing->kind == ROUTING_SIGMOID && routing->kept_groups < routing->group_count)
+    if (routing->kept_groups < routing->group_count)
         drop_groups(routing, ranks);
     float sum = 0;
     for (int i = 0; i < routing->active_count; i++) {
@@ -90,7 +95,7 @@ static bool choose(const struct router *router, const struct routing *routing, f
     }
     float factor = routing->scale / (routing->renormalise ? sum + 1e-20F : 1);
     for (int i = 0; i < routing->active_count; i++)
-        choices[i].gate *= factor;
+        choices[i].gate *= factor * router->factors[choices[i].expert];
     return true;
 }
 

@@ -12,12 +12,12 @@ struct choice {
 struct router {
     const struct routing *routing;
     struct worker *worker;
-    float *scores;     /* [a batch's tokens, experts] */
-    float *correction; /* [experts]; zeros if the model has none */
-    float *ranks;      /* [experts], then [groups] */
+    float *scores;               /* [a batch's tokens, experts] */
+    float *correction, *factors; /* [experts]: added for choosing, and multiplying the gates */
+    float *ranks;                /* [experts], then [groups] */
 };
 
-/* `op` is of the kind OP_EXPERTS. */
+/* `op` is OP_EXPERTS. By its role, its weight is the correction or the factors. */
 struct router router_open(const struct forward *forward, struct arenas *arenas,
                           const struct op *op);
 /*

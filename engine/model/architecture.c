@@ -10,11 +10,12 @@
 
 enum { MOST_SUBLAYERS_IN_LAYER = 3 };
 
-static float rounded_to(enum element type, float value)
+float architecture_root_of(const struct architecture *architecture, int64_t size)
 {
-    if (type == ELEMENT_BF16)
-        return bf16_to_float(float_to_bf16(value));
-    return type == ELEMENT_F16 ? f16_to_float(float_to_f16(value)) : value;
+    float root = sqrtf((float)size);
+    if (architecture->float_type == ELEMENT_BF16)
+        return bf16_to_float(float_to_bf16(root));
+    return architecture->float_type == ELEMENT_F16 ? f16_to_float(float_to_f16(root)) : root;
 }
 
 static void build_embedding(struct architecture *architecture)
@@ -22,51 +23,15 @@ static void build_embedding(struct architecture *architecture)
     struct sublayer_builder b;
     builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
     int64_t hidden = b.decoder->hidden_size;
-
     struct weight table = {"embed_tokens", QUENCH_ROLE_EMBEDDING, b.decoder->vocabulary_size,
                            .columns = hidden};
-    op_store(&b, STATE_RESIDUAL,
-             op_add(&b, (struct op){OP_EMBED, .width = hidden, ELEMENT_F32,
-                                    .scale = b.decoder->embedding_scale, .weights = {table}}));
-    builder_end(&b);
-}
-
-/* residual += output_norm(block(input_norm(residual))), where the output norm is optional */
-static void build_sublayer(struct architecture *architecture, int layer, enum quench_block kind,
-                           block_builder *block, const struct norm_names *norms)
-{
-    struct sublayer_builder b;
-    builder_begin(&b, architecture, layer, kind);
-    int residual = op_load(&b, STATE_RESIDUAL);
-    int x = block(&b, op_norm(&b, residual, norms->input, ROLE_INPUT_NORM, ELEMENT_BF16));
-    b.parent = NULL;
-    if (norms->output)
-        x = op_norm(&b, x, norms->output, ROLE_OUTPUT_NORM, ELEMENT_F32);
-    else
-        b.ops[x].scale = b.decoder->residual_scale;
-    b.ops[x].into = residual;
+    int x = op_append(&b, (struct op){OP_EMBED, .width = hidden, ELEMENT_F32,
+                                      .scale = b.decoder->embedding_scale, .weights = {table}});
+    x = b.family->normed_embedding ? op_norm_plain(&b, x, hidden, 1) : x;
     op_store(&b, STATE_RESIDUAL, x);
+    if (settings_count(b.settings, "hidden_size_per_layer_input", 0))
+        op_store(&b, builder_state(&b, &architecture->embedding_state, ELEMENT_BF16, hidden), x);
     builder_end(&b);
-}
-
-static void build_experts(struct architecture *architecture, int layer, const char *norm)
-{
-    struct sublayer_builder b;
-    builder_begin(&b, architecture, layer, QUENCH_BLOCK_MLP);
-    experts_block(&b, op_norm(&b, op_load(&b, STATE_RESIDUAL), norm, ROLE_INPUT_NORM, ELEMENT_F32),
-                  STATE_RESIDUAL);
-    builder_end(&b);
-}
-
-static void build_layer(struct architecture *architecture, int layer)
-{
-    const struct family *family = architecture->family;
-    build_sublayer(architecture, layer, QUENCH_BLOCK_ATTENTION,
-                   family->attention ? family->attention : attention_block, &family->norms[0]);
-    if (experts_in_layer(architecture, layer))
-        build_experts(architecture, layer, family->norms[1].input);
-    else
-        build_sublayer(architecture, layer, QUENCH_BLOCK_MLP, mlp_block, &family->norms[1]);
 }
 
 static void build_head(struct architecture *architecture)
@@ -74,6 +39,7 @@ static void build_head(struct architecture *architecture)
     struct sublayer_builder b;
     builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
     int x = op_norm(&b, op_load(&b, STATE_RESIDUAL), "norm", ROLE_INPUT_NORM, ELEMENT_BF16);
+    b.ops[x].norm.offset *= !b.family->plain_final_norm;
     op_linear(&b, x, "lm_head", QUENCH_ROLE_HEAD, b.decoder->vocabulary_size);
     builder_end(&b);
 }
@@ -105,14 +71,13 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     decoder->states[decoder->state_count++] =
         (struct state_shape){ELEMENT_F32, decoder->hidden_size};
     decoder->activation = read_activation(settings);
-    decoder->embedding_scale =
-        architecture->family->scaled_embedding
-            ? rounded_to(model->float_type, sqrtf((float)decoder->hidden_size))
-            : settings_scalar(settings, "embedding_multiplier", 1);
+    decoder->embedding_scale = architecture->family->scaled_embedding
+                                   ? architecture_root_of(architecture, decoder->hidden_size)
+                                   : settings_scalar(settings, "embedding_multiplier", 1);
     decoder->residual_scale = settings_scalar(settings, "residual_multiplier", 1);
-    decoder->logit_scale = 1 / settings_scalar(settings, "logits_scaling", 1);
-    /* A multimodal wrapper has its own head, which is never capped. */
-    if (model->text_config == model->config)
+    decoder->logit_scale = settings_scalar(settings, "output_multiplier", 1) /
+                           settings_scalar(settings, "logits_scaling", 1);
+    if (model->text_config == model->config || !architecture->family->uncapped_in_wrapper)
         decoder->logit_soft_cap = settings_scalar(settings, "final_logit_softcapping", 0);
     const json_t *outer = json_object_get(model->config, "tie_word_embeddings");
     architecture->tied = json_is_boolean(outer)
@@ -123,29 +88,31 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
 enum quench_status architecture_open(struct architecture *architecture, const struct family *family,
                                      const struct quench_model *model, struct quench_error *error)
 {
-    *architecture = (struct architecture){family, .decoder = NEW(struct decoder, 1)};
+    *architecture = (struct architecture){family, .decoder = NEW(struct decoder, 1),
+                                          .float_type = model->float_type};
     struct decoder *decoder = architecture->decoder;
     struct settings *settings = &architecture->settings;
     if (!decoder)
         return FAIL_MEMORY(error);
-    TRY(settings_open(settings, family, model->text_config, error));
+    TRY(settings_open(settings, family, model->text_config, model->text_config != model->config,
+                      error));
     read_sizes(architecture, model);
-    int64_t head_size = attention_head_size(settings, decoder->hidden_size);
-    if (family->experts)
+    decoder->family = family;
+    if (family->experts && settings_flag(settings, "enable_moe_block", true))
         decoder->routing = experts_routing(architecture);
+    attention_prepare(architecture);
     TRY(settings->status);
-    ropes_make(architecture, head_size);
 
     architecture->sublayer_capacity = MOST_SUBLAYERS_IN_LAYER * decoder->layer_count + 2;
     decoder->sublayers = NEW(struct sublayer, architecture->sublayer_capacity);
     decoder->layer_starts = NEW(int, decoder->layer_count + 1);
     if (!decoder->sublayers || !decoder->layer_starts)
         return FAIL_MEMORY(error);
-    architecture->decoder_bytes = (int64_t)sizeof *decoder + 8 * head_size + KIB;
+    architecture->decoder_bytes = (int64_t)sizeof *decoder + 8 * decoder->ropes[0].width + KIB;
     build_embedding(architecture);
     for (int layer = 0; layer < decoder->layer_count; layer++) {
         decoder->layer_starts[layer] = decoder->sublayer_count;
-        build_layer(architecture, layer);
+        (family->layer ? family->layer : usual_layer)(architecture, layer);
     }
     decoder->layer_starts[decoder->layer_count] = decoder->sublayer_count;
     build_head(architecture);
@@ -162,7 +129,7 @@ void architecture_close(struct architecture *architecture)
 char *weight_name(const struct weight *weight, const char *root, int layer, int expert,
                   char name[WEIGHT_NAME_SIZE])
 {
-    if (layer == NONE)
+    if (layer == NONE || weight->common)
         return stpcpy(stpcpy(name, weight->role == QUENCH_ROLE_HEAD ? "" : root), weight->name);
     char *end = name_add_number(stpcpy(stpcpy(name, root), "layers."), layer);
     if (weight->parent)

@@ -13,14 +13,21 @@ struct architecture {
     struct decoder *decoder;
     int64_t decoder_bytes, sublayer_capacity;
 
+    enum element float_type;
     bool tied;
     int prediction_layers;
+
+    /* Numbers of states, once a block has asked for them. Keys and values: [windowed][k, v]. */
+    int embedding_state, expert_sums_state, shared_states[2][2];
 };
 
 /* Call architecture_close whatever the outcome. */
 enum quench_status architecture_open(struct architecture *architecture, const struct family *family,
                                      const struct quench_model *model, struct quench_error *error);
 void architecture_close(struct architecture *architecture);
+
+/* As transformers scales embeddings: the square root, rounded to the model's type. */
+float architecture_root_of(const struct architecture *architecture, int64_t size);
 
 /* Fills model->checkpoint with the tensors that a checkpoint of this config would have. */
 enum quench_status architecture_derive(const struct architecture *architecture,

@@ -48,14 +48,25 @@ static enum quench_status bind_tensor(const struct binding *binding, struct weig
     weight->index = checkpoint_find(&binding->model->checkpoint, name);
     if (weight->index == NONE)
         return fail_missing(binding, weight, layer, NONE, suffix);
-    return check_vector(binding, weight->index, weight->rows);
+    const struct tensor *about = &binding->model->checkpoint.tensors[weight->index];
+    if (!weight->taps)
+        return check_vector(binding, weight->index, weight->rows);
+    if (about->shape[0] != weight->rows || tensor_elements(about) != weight->rows * weight->taps ||
+        !tensor_type_is_float(about->type))
+        return FAIL_INPUT(binding->error,
+                          "%s is not the kernel of %" PRId64 " x %" PRId64
+                          " floats that config.json calls for: " MISMATCH,
+                          about->name, weight->rows, weight->taps);
+    return QUENCH_OK;
 }
 
 static enum quench_status bind_module(const struct binding *binding, struct weight *weight,
                                       int layer, int expert)
 {
-    const struct quench_module wanted = {
-        .layer = layer, .block = weight->block, .expert = expert, .role = weight->role};
+    const struct quench_module wanted = {.layer = weight->common ? NONE : layer,
+                                         .block = weight->block,
+                                         .expert = expert,
+                                         .role = weight->role};
     int index = modules_find(binding->model, &wanted);
     if (index == NONE)
         return fail_missing(binding, weight, layer, expert, ".weight");

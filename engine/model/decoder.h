@@ -20,17 +20,29 @@ enum {
     ROLE_Q_A_NORM,
     ROLE_KV_A_NORM,
     ROLE_ROUTER_BIAS,
+    ROLE_ROUTER_NORM,
+    ROLE_EXPERT_SCALES,
+    ROLE_CONVOLUTION, /* of linear attention, with the next three */
+    ROLE_LOG_RATES,
+    ROLE_STEP_BIASES,
+    ROLE_STATE_NORM,
+    ROLE_DENSE_OUTPUT_NORM, /* where an MLP and experts work side by side */
+    ROLE_EXPERTS_INPUT_NORM,
+    ROLE_EXPERTS_OUTPUT_NORM,
+    ROLE_LAYER_SCALE,
+    ROLE_LAYER_PROJECTION_NORM,
 };
 
-/* A matrix [rows, columns], which is a module of the model; or a vector [rows], which is a tensor.
+/* A matrix [rows, columns], which is a module of the model; or a tensor [rows] or [rows, 1, taps].
  */
 struct weight {
-    const char
-        *name; /* below `parent`, without ".weight"; NULL if the operation has no such weight */
+    const char *name; /* below `parent`, without ".weight"; NULL if there is no such weight */
     int role;
-    int64_t rows, columns;
+    int64_t rows, columns, taps;
     bool bias;
-    bool bare;          /* in float32, and its name has no ".weight" */
+    bool bare;          /* its name has no ".weight" */
+    bool f32;           /* whatever the model's type is */
+    bool common;        /* to all layers, and so named outside them */
     const char *parent; /* below the layer; optional */
     enum quench_block block;
     int index; /* of the module or the tensor, once bound to a checkpoint */
@@ -39,20 +51,25 @@ struct weight {
 /* Each gives a matrix with a row for each token. x, y and z are its inputs. */
 enum op_kind {
     OP_NOTHING,
-    /* The layer loop carries out these three: */
+    /* The layer loop carries out these three. The weights of OP_EXPERTS: see forward/router.h. */
     OP_LOAD,    /* the state */
     OP_STORE,   /* state = x */
     OP_EXPERTS, /* state += experts(x), routed by the logits y; sigmoid(z) gates a shared expert */
 
-    OP_EMBED,     /* scale * the weight's row for the token's id */
-    OP_LINEAR,    /* scale * (x W' + bias) */
-    OP_GATED,     /* activation(x Gate') * (x Up'); a single weight holds Gate above Up */
-    OP_NORM,      /* RMS norm of each run of the weight's width; the gain is offset + weight */
-    OP_CONVERT,   /* scale * x in the operation's type, clamped to the limit unless that is 0 */
-    OP_SLICE,     /* columns of x from `first` on, where they lie */
-    OP_HEADS,     /* of each head of x, `size` channels from `first` on, and then all of y */
-    OP_ROPE,      /* rotates each head of x, from channel `first` on */
-    OP_ATTENTION, /* causal, of queries x, keys y and values z */
+    OP_EMBED,      /* scale * the weight's row for the token's id, from column `first` on */
+    OP_LINEAR,     /* scale * (x W' + bias), for the rows of W from `first` on */
+    OP_GATED,      /* activation(x Gate') * (x Up'); a single weight holds Gate above Up */
+    OP_GATE,       /* activation(x) * y */
+    OP_ADD,        /* x, added to `into` */
+    OP_NORM,       /* RMS norm of each run of norm.width; the gain is offset + any weight */
+    OP_CONVERT,    /* scale * any weight [1] * x in the operation's type, within any limit */
+    OP_SLICE,      /* columns of x from `first` on, where they lie */
+    OP_HEADS,      /* of each head of x, `size` channels from `first` on, and then all of y */
+    OP_JOIN,       /* x, y and z side by side */
+    OP_ROPE,       /* rotates each head of x, from channel `first` on */
+    OP_ATTENTION,  /* causal, of queries x, keys y and values z */
+    OP_CONVOLVE,   /* causal, by channel, and then SiLU */
+    OP_DELTA_RULE, /* of x, which is all q, all k and all v; y and z give decays and betas */
     OP_KIND_COUNT
 };
 
@@ -75,20 +92,23 @@ struct op {
     enum element type;
     int into; /* optional: the value that it overwrites, if that is in[0], or else is added to */
     float scale;
+    int64_t first;
     struct weight weights[OP_MAX_WEIGHTS];
     union {
         int state;
         float limit;
         enum activation activation;
         struct {
+            int64_t width;
             float epsilon, offset;
         } norm;
         struct {
-            int64_t first, size, count;
-        } heads;
+            int64_t size, count;
+        } heads; /* of the delta rule: its keys' */
         struct {
             const struct rope *table;
-            int64_t first, head_size;
+            int64_t head_size;
+            bool query;
             bool adjacent; /* pairs channel 2i with 2i + 1, instead of i with i + r/2 */
         } rope;
         struct attention attention;
@@ -142,6 +162,7 @@ struct state_shape {
 enum { STATE_RESIDUAL, DECODER_MAX_STATES = 8 };
 
 struct decoder {
+    const struct family *family;
     int layer_count, sublayer_count, state_count;
     struct sublayer *sublayers;
     int *layer_starts; /* [layer_count + 1]: each layer's first sublayer, then the head's */

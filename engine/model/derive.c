@@ -45,7 +45,7 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
                        int expert, int64_t experts)
 {
     const struct quench_model *model = derivation->model;
-    enum tensor_type plain = weight->bare ? TENSOR_F32 : element_tensor_type(model->float_type);
+    enum tensor_type plain = weight->f32 ? TENSOR_F32 : element_tensor_type(model->float_type);
     char *end = weight_name(weight, derivation->root, layer + derivation->layers_ahead, expert,
                             derivation->name);
     bool fp8 = is_fp8(derivation, weight);
@@ -54,7 +54,10 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
         add(derivation, plain, 0, weight->rows, 0);
     }
     end = stpcpy(end, weight->bare ? "" : ".weight");
-    add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, weight->rows, weight->columns);
+    if (weight->taps)
+        add(derivation, plain, weight->rows, 1, weight->taps);
+    else
+        add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, weight->rows, weight->columns);
     if (fp8) {
         stpcpy(end, BLOCK_SCALES_SUFFIX);
         add(derivation, TENSOR_F32, experts, divide_up(weight->rows, model->block_rows),
@@ -67,7 +70,7 @@ static void derive_weight(void *context, struct weight *weight, int layer, int e
     struct derivation *derivation = context;
     const struct architecture *architecture = derivation->architecture;
     const struct expert_names *names = architecture->family->experts;
-    if (weight->role == QUENCH_ROLE_HEAD && architecture->tied)
+    if ((weight->role == QUENCH_ROLE_HEAD && architecture->tied) || (weight->common && layer > 0))
         return;
     if (expert == NONE || !names->stacked_down) {
         add_weight(derivation, weight, layer, expert, 0);
@@ -75,6 +78,7 @@ static void derive_weight(void *context, struct weight *weight, int layer, int e
         bool down = weight->role == QUENCH_ROLE_DOWN;
         struct weight stacked = *weight;
         stacked.parent = NULL;
+        stacked.bare = names->stacked_bare;
         stacked.name = down ? names->stacked_down : names->stacked_gate_up;
         stacked.rows *= down ? 1 : 2;
         add_weight(derivation, &stacked, layer, NONE, architecture->decoder->routing.expert_count);
@@ -123,7 +127,9 @@ enum quench_status architecture_derive(const struct architecture *architecture,
     struct derivation derivation = {
         .architecture = architecture,
         .model = model,
-        .root = model->text_config == model->config ? "model." : "language_model.model.",
+        .root = model->text_config == model->config  ? "model."
+                : architecture->family->wrapped_root ? architecture->family->wrapped_root
+                                                     : "language_model.model.",
         .unquantized = unquantized_set(model),
     };
     if (!derivation.unquantized)

@@ -7,12 +7,17 @@
 /* Which layers have a sliding window, where config.json has no `layer_types`. */
 enum window_rule {
     WINDOW_ALL,
-    WINDOW_LATE,       /* from max_window_layers on */
-    WINDOW_EARLY_EVEN, /* even layers below max_window_layers */
-    WINDOW_PATTERN,    /* all but the last of every sliding_window_pattern */
+    WINDOW_LATE,          /* from max_window_layers on */
+    WINDOW_EARLY_EVEN,    /* even layers below max_window_layers */
+    WINDOW_PATTERN,       /* all but the last of every sliding_window_pattern */
+    WINDOW_THREE_IN_FOUR, /* counted from the last layer, which is full */
 };
 
-enum qk_norm { QK_NORM_NONE, QK_NORM_HEAD, QK_NORM_WHOLE };
+/* The last is by head too, but has no weights. */
+enum qk_norm { QK_NORM_NONE, QK_NORM_HEAD, QK_NORM_WHOLE, QK_NORM_PLAIN };
+/* Its sigmoid multiplies attention's result: the second half of each head of q_proj, or gate_proj.
+ */
+enum output_gate { GATE_NONE, GATE_IN_QUERY, GATE_PROJECTION };
 
 /* Around one block. The second is optional. */
 struct norm_names {
@@ -28,35 +33,50 @@ extern const struct mlp_names PROJECTION_NAMES;
 struct sublayer_builder;
 /* Appends a block's operations on the value x, and returns its output: see blocks/builder.h. */
 typedef int block_builder(struct sublayer_builder *b, int x);
+struct architecture;
+/* Appends a layer's sublayers to the decoder. */
+typedef void layer_builder(struct architecture *architecture, int layer);
 
 /* As the family's own checkpoints spell them. Other spellings are recognised too. */
 struct expert_names {
     const char *router, *experts;
     const struct mlp_names *mlp;                /* of a routed expert; NULL for the usual ones */
     const char *stacked_gate_up, *stacked_down; /* set if experts are published in 3-D */
+    bool stacked_bare;                          /* those two names have no ".weight" */
     const char *shared, *shared_gate;
 };
 
 struct family {
-    const char *type, *wrapper_type; /* model_type; that of a multimodal model around it */
+    const char *type, *other_type; /* its model_type; optionally one more, such as its wrapper's */
     /*
      * JSON objects, with ' for ". `keys` adds to COMMON_KEYS: together they are all the keys that
      * the family reads, with transformers' defaults. The forward pass knows only one value, given
      * in `only`, for each key there.
      */
     const char *keys, *only;
+    const char *wrapped_keys; /* more defaults inside a wrapper, whose config may leave sizes out */
+    const char *wrapped_root; /* as published there; NULL for "language_model.model." */
     const struct norm_names *norms;     /* of attention, then of the MLP */
+    layer_builder *layer;               /* NULL for usual_layer */
     block_builder *attention;           /* NULL for attention_block */
+    block_builder *linear_attention;    /* for the layers of that type, if it has any */
     const struct expert_names *experts; /* NULL in a dense family */
     enum window_rule windows;
+    bool last_layer_full; /* whatever layer_types says */
     enum qk_norm qk_norm;
+    enum output_gate output_gate;
+    bool normed_values, unscaled_scores;
+    bool growing_queries;        /* by llama_4_scaling_beta */
     bool qkv_bias, never_o_bias; /* whatever attention_bias says */
-    bool fused_qkv, fused_gate_up;
+    bool fused_qkv, fused_qkvz, fused_gate_up;
 
     bool adjacent_rope, local_rope; /* the latter: windowed layers have a RoPE of their own */
     bool yarn_is_longrope;
     bool gain_offset, scaled_embedding; /* gains are 1 + w; embeddings are times sqrt(H) */
+    bool plain_final_norm, normed_embedding;
+    bool uncapped_in_wrapper; /* which has a head of its own */
     bool sigmoid_routing, always_renormalise;
+    bool listed_only;         /* its safetensors outputs are held to share/architectures.jsonl */
     bool prediction_has_head; /* an MTP layer has its own embedding and head */
 };
 

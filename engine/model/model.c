@@ -73,7 +73,7 @@ static enum quench_status open_known(struct quench_model *model, struct architec
     struct module_rules rules = {.stack = &stack,
                                  .tied = architecture->tied,
                                  .stored_head_is_copy = architecture->tied,
-                                 .known = true};
+                                 .decoder = architecture->decoder};
     TRY(index_tensors(model, &rules, error));
     TRY(architecture_bind(architecture, model, stack.root, error));
     model->table_bytes += architecture->decoder_bytes;

@@ -33,10 +33,10 @@ struct drafting {
 /* Sorts into running order: section, layer, block, expert, role. */
 static uint64_t running_order(const struct quench_module *module)
 {
-    uint64_t section = module->extra                           ? 3 + (module->layer < 0)
-                       : module->layer >= 0                    ? 1
-                       : module->role == QUENCH_ROLE_EMBEDDING ? 0
-                                                               : 2;
+    uint64_t section = module->extra                                  ? 3 + (module->layer < 0)
+                       : module->layer >= 0                           ? 1
+                       : module->role <= QUENCH_ROLE_LAYER_PROJECTION ? 0
+                                                                      : 2;
     uint64_t block = module->block == QUENCH_BLOCK_NONE ? 0xff : module->block;
     uint64_t role = module->role == QUENCH_ROLE_O ? QUENCH_ROLE_COUNT : module->role;
     return section << 56 | (uint64_t)(module->layer + 1) << 40 | block << 32 |
@@ -95,9 +95,13 @@ static void settle_module(struct drafting *drafting, int index)
     struct place *place = &drafting->places[index];
     if (tensor->rank == 3) {
         place->block = QUENCH_BLOCK_EXPERTS;
-        drafting->transposed |=
-            !drafting->rules->known && looks_transposed(drafting->model, tensor, place->role);
+        drafting->transposed |= looks_transposed(drafting->model, tensor, place->role);
     }
+    /* Publishers store keys and values even for layers that read an earlier layer's. */
+    place->extra |= (place->role == QUENCH_ROLE_K || place->role == QUENCH_ROLE_V) &&
+                    drafting->rules->decoder &&
+                    decoder_op(drafting->rules->decoder, place->layer, OP_ATTENTION)->kind &&
+                    !decoder_attention(drafting->rules->decoder, place->layer)->cached;
     if (place->extra)
         return;
     drafting->conv1d |= string_ends_with(tensor->name, ".c_attn" WEIGHT) &&
@@ -111,7 +115,8 @@ static void settle_module(struct drafting *drafting, int index)
         *single = index;
     else if (single)
         place->role = QUENCH_ROLE_OTHER;
-    place->extra = place->role == QUENCH_ROLE_OTHER && (place->layer < 0 || drafting->rules->known);
+    place->extra =
+        place->role == QUENCH_ROLE_OTHER && (place->layer < 0 || drafting->rules->decoder);
 }
 
 static void place_tensors(struct drafting *drafting)
@@ -153,7 +158,7 @@ static enum quench_status add_draft(struct drafting *drafting, int tensor, int e
     return QUENCH_OK;
 }
 
-/* Transposed gate and up stay one module, since gpt_oss interleaves them. */
+/* In an unknown family, transposed gate and up stay one module: gpt_oss interleaves them. */
 static enum quench_status draft_tensor(struct drafting *drafting, int index,
                                        struct quench_error *error)
 {
@@ -161,8 +166,9 @@ static enum quench_status draft_tensor(struct drafting *drafting, int index,
     const struct place *place = &drafting->places[index];
     if (tensor->rank == 2)
         return add_draft(drafting, index, place->expert, place->role, error);
-    bool split =
-        place->role == QUENCH_ROLE_GATE_UP && !drafting->transposed && tensor->shape[1] % 2 == 0;
+    bool split = place->role == QUENCH_ROLE_GATE_UP &&
+                 (!drafting->transposed || drafting->rules->decoder) &&
+                 tensor->shape[drafting->transposed ? 2 : 1] % 2 == 0;
     for (int expert = 0; expert < tensor->shape[0]; expert++) {
         TRY(add_draft(drafting, index, expert, split ? QUENCH_ROLE_GATE : place->role, error));
         if (split)
@@ -209,7 +215,8 @@ static void cut_from_stack(const struct drafting *drafting, struct module *modul
 static bool is_sensitive(const struct drafting *drafting, const struct place *place)
 {
     if (place->extra || place->layer < 0)
-        return false;
+        return place->role == QUENCH_ROLE_LAYER_EMBEDDING ||
+               place->role == QUENCH_ROLE_LAYER_PROJECTION;
     return place->sensitive || (drafting->any_delta && place->role == QUENCH_ROLE_KV_B) ||
            (drafting->delta[place->layer] && place->block == QUENCH_BLOCK_ATTENTION);
 }

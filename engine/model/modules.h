@@ -7,9 +7,9 @@
 
 struct module_rules {
     const struct stack *stack;
-    bool tied;                /* the embedding serves as head, unless one is stored */
-    bool stored_head_is_copy; /* and so adds no parameters */
-    bool known; /* the family is known, so a matrix without a role is outside the decoder */
+    bool tied;                     /* the embedding serves as head, unless one is stored */
+    bool stored_head_is_copy;      /* and so adds no parameters */
+    const struct decoder *decoder; /* unbound; NULL in an unknown family */
 };
 
 /* Needs info's layer_count and hidden_size. Fills modules, names, and the rest of `uses`. */

@@ -42,9 +42,11 @@ static const struct role_word ATTENTION_ROLES[] = {
     {WORD("wo"), QUENCH_ROLE_O, FUSION_NONE},
     {WORD("in_proj_qkvz"), QUENCH_ROLE_QKV, FUSION_NONE},
     {WORD("in_proj_qkv"), QUENCH_ROLE_QKV, FUSION_QKVZ},
-    {WORD("in_proj_z"), QUENCH_ROLE_OTHER, FUSION_QKVZ},
-    {WORD("in_proj_b"), QUENCH_ROLE_OTHER, FUSION_BA},
-    {WORD("in_proj_a"), QUENCH_ROLE_OTHER, FUSION_BA},
+    {WORD("in_proj_z"), QUENCH_ROLE_ATTENTION_GATE, FUSION_QKVZ},
+    {WORD("in_proj_b"), QUENCH_ROLE_BETA, FUSION_BA},
+    {WORD("in_proj_a"), QUENCH_ROLE_ALPHA, FUSION_BA},
+    {WORD("in_proj_ba"), QUENCH_ROLE_BETA, FUSION_NONE},
+    {WORD("gate_proj"), QUENCH_ROLE_ATTENTION_GATE, FUSION_NONE},
     {WORD("index_q_proj"), QUENCH_ROLE_OTHER, FUSION_QKV},
     {WORD("index_k_proj"), QUENCH_ROLE_OTHER, FUSION_QKV},
     {WORD(""), QUENCH_ROLE_OTHER, FUSION_NONE},
@@ -60,6 +62,8 @@ static const struct role_word MLP_ROLES[] = {
     {WORD("gate_up_proj"), QUENCH_ROLE_GATE_UP, FUSION_NONE},
     {WORD("input_linear"), QUENCH_ROLE_GATE_UP, FUSION_NONE},
     {WORD("output_linear"), QUENCH_ROLE_DOWN, FUSION_NONE},
+    {WORD("per_layer_input_gate"), QUENCH_ROLE_GATE, FUSION_NONE},
+    {WORD("per_layer_projection"), QUENCH_ROLE_DOWN, FUSION_NONE},
     {WORD("fc1"), QUENCH_ROLE_UP, FUSION_NONE},
     {WORD("fc2"), QUENCH_ROLE_DOWN, FUSION_NONE},
     {WORD("dense_h_to_4h"), QUENCH_ROLE_UP, FUSION_NONE},
@@ -75,6 +79,8 @@ static const struct role_word OUTER_ROLES[] = {
     {WORD("tok_embeddings"), QUENCH_ROLE_EMBEDDING, FUSION_NONE},
     {WORD("word_embeddings"), QUENCH_ROLE_EMBEDDING, FUSION_NONE},
     {WORD("wte"), QUENCH_ROLE_EMBEDDING, FUSION_NONE},
+    {WORD("embed_tokens_per_layer"), QUENCH_ROLE_LAYER_EMBEDDING, FUSION_NONE},
+    {WORD("per_layer_model_projection"), QUENCH_ROLE_LAYER_PROJECTION, FUSION_NONE},
     {WORD("lm_head"), QUENCH_ROLE_HEAD, FUSION_NONE},
     {WORD("embed_out"), QUENCH_ROLE_HEAD, FUSION_NONE},
     {WORD("head"), QUENCH_ROLE_HEAD, FUSION_NONE},
@@ -102,6 +108,8 @@ static const struct {
     {WORD("shared_experts"), QUENCH_BLOCK_SHARED_EXPERT},
     {WORD("shared_expert_gate"), QUENCH_BLOCK_SHARED_EXPERT},
     {WORD("shared_mlp"), QUENCH_BLOCK_SHARED_EXPERT},
+    {WORD("per_layer_input_gate"), QUENCH_BLOCK_LAYER_INPUT},
+    {WORD("per_layer_projection"), QUENCH_BLOCK_LAYER_INPUT},
 };
 
 static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     "video",
@@ -109,22 +117,42 @@ static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     
 
 /* Gates of linear attention, indexers, latent projections, mixers of streams, and tables. */
 static const char *const SENSITIVE[] = {
-    ".in_proj_a.", ".in_proj_b.", ".in_proj_ba.", ".a_proj.",
-    ".b_proj.",    ".indexer.",   "latent_proj.", "hyper_connection",
-    ".hc_",        ".altup.",     "layernorm.",   "embedding",
-    NULL};
+    ".in_proj_a.", ".in_proj_b.",  ".in_proj_ba.",     ".a_proj.", ".b_proj.",
+    ".indexer.",   "latent_proj.", "hyper_connection", ".hc_",     ".altup.",
+    "layernorm.",  "embedding",    ".per_layer_",      NULL};
 
 const char *quench_role_name(enum quench_role role)
 {
-    static const char *const names[QUENCH_ROLE_COUNT] = {
-        "embedding", "q",    "k",  "v",       "qkv",  "q_a",    "q_b",         "kv_a", "kv_b",
-        "o",         "gate", "up", "gate_up", "down", "router", "shared_gate", "head", "other"};
+    static const char *const names[QUENCH_ROLE_COUNT] = {"embedding",
+                                                         "layer_embedding",
+                                                         "layer_projection",
+                                                         "q",
+                                                         "k",
+                                                         "v",
+                                                         "qkv",
+                                                         "q_a",
+                                                         "q_b",
+                                                         "kv_a",
+                                                         "kv_b",
+                                                         "attn_gate",
+                                                         "beta",
+                                                         "alpha",
+                                                         "o",
+                                                         "gate",
+                                                         "up",
+                                                         "gate_up",
+                                                         "down",
+                                                         "router",
+                                                         "shared_gate",
+                                                         "head",
+                                                         "other"};
     return names[role];
 }
 
 const char *quench_block_name(enum quench_block block)
 {
-    static const char *const names[] = {"none", "attention", "mlp", "experts", "shared_expert"};
+    static const char *const names[] = {"none",    "attention",     "mlp",
+                                        "experts", "shared_expert", "layer_input"};
     return names[block];
 }
 

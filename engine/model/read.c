@@ -88,7 +88,10 @@ static enum quench_status read_transposed(const struct weight_source *source,
                                           int64_t rows, enum element type, void *values,
                                           struct quench_error *error)
 {
-    int64_t columns = module->about.columns, start = module->first_row * columns + first_row;
+    int64_t columns = module->about.columns,
+            stored = source->model->checkpoint.tensors[module->tensor].shape[2];
+    int64_t within = module->first_row % stored,
+            start = (module->first_row - within) * columns + within + first_row;
     union {
         float floats[RUN_LENGTH];
         uint16_t halves[RUN_LENGTH];
@@ -96,8 +99,8 @@ static enum quench_status read_transposed(const struct weight_source *source,
     for (int64_t row = 0; row < rows; row += RUN_LENGTH) {
         int64_t count = min64(RUN_LENGTH, rows - row);
         for (int64_t column = 0; column < columns; column++) {
-            TRY(read_elements(source, module->tensor, start + column * module->about.rows + row,
-                              type, &run, count, error));
+            TRY(read_elements(source, module->tensor, start + column * stored + row, type, &run,
+                              count, error));
             for (int64_t i = 0, to = row * columns + column; i < count; i++, to += columns) {
                 if (type == ELEMENT_F32)
                     ((float *)values)[to] = run.floats[i];

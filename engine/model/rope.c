@@ -123,6 +123,17 @@ static void scale_longrope(const struct scaling *scaling)
     rope->magnitude = (float)parameter(scaling, "attention_factor", magnitude);
 }
 
+/* Gemma 4 pairs channels across the whole head, but turns only the first pairs. */
+static void scale_proportional(const struct scaling *scaling)
+{
+    struct rope *rope = scaling->rope;
+    int64_t turning =
+        (int64_t)(parameter(scaling, "partial_rotary_factor", 1) * (double)rope->width / 2);
+    double factor = parameter(scaling, "factor", 1);
+    for (int64_t i = 0; i < rope->width / 2; i++)
+        rope->frequencies[i] = i < turning ? (float)(rope->frequencies[i] / factor) : 0;
+}
+
 static const struct {
     const char *type;
     void (*apply)(const struct scaling *scaling);
@@ -130,7 +141,7 @@ static const struct {
 } SCALINGS[] = {
     {"linear", scale_linear, ROPE_LINEAR}, {"llama3", scale_llama3, ROPE_LLAMA3},
     {"yarn", scale_yarn, ROPE_YARN},       {"longrope", scale_longrope, ROPE_LONG},
-    {"su", scale_longrope, ROPE_LONG},
+    {"su", scale_longrope, ROPE_LONG},     {"proportional", scale_proportional, ROPE_PROPORTIONAL},
 };
 
 static void apply_scaling(struct architecture *architecture, struct scaling *scaling)
@@ -149,6 +160,8 @@ static void apply_scaling(struct architecture *architecture, struct scaling *sca
     scaling->stretch = most / scaling->trained;
     double magnitude = yarn_magnitude(parameter(scaling, "factor", scaling->stretch),
                                       optional(scaling, "mscale_all_dim", 0));
+    if (architecture->family->growing_queries)
+        scaling->rope->query_growth = (float)optional(scaling, "llama_4_scaling_beta", 0);
     scaling->rope->score_scale = (float)(magnitude * magnitude);
     for (int i = 0; i < COUNT_OF(SCALINGS); i++) {
         if (strcmp(type, SCALINGS[i].type) == 0) {
@@ -167,7 +180,10 @@ static int64_t rotated_width(struct architecture *architecture, const struct sca
 {
     struct settings *settings = scaling->settings;
     const char *key = "partial_rotary_factor";
-    double share = parameter(scaling, key, settings_positive(settings, settings->values, key, 1));
+    const char *type = settings_text(settings, scaling->parameters, "rope_type type", "");
+    bool whole = strcmp(type, "proportional") == 0 || settings_has(settings, "qk_rope_head_dim");
+    double share =
+        whole ? 1 : parameter(scaling, key, settings_positive(settings, settings->values, key, 1));
     if (share != 1 && !settings_has(settings, key))
         settings_lack(settings, "%s with a %s", architecture->family->type, key);
     settings_require(settings, share <= 1, "%s is over 1", key);
@@ -200,7 +216,7 @@ static void add_rope(struct architecture *architecture, const json_t *parameters
     apply_scaling(architecture, &scaling);
 }
 
-void ropes_make(struct architecture *architecture, int64_t head_size)
+void ropes_make(struct architecture *architecture, int64_t head_size, int64_t windowed_size)
 {
     json_t *old = config_first(architecture->settings.values, "rope_scaling");
     const json_t *new = config_first(architecture->settings.values, "rope_parameters");
@@ -221,5 +237,5 @@ void ropes_make(struct architecture *architecture, int64_t head_size)
     add_rope(architecture, full, "rope_theta", head_size);
     json_decref(full);
     add_rope(architecture, config_first(new, "sliding_attention"), "rope_local_base_freq",
-             head_size);
+             windowed_size);
 }

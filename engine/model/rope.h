@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONG };
+enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONG, ROPE_PROPORTIONAL };
 
 /* Scaling is already applied: channel pair i turns by position * frequencies[i]. */
 struct rope {
@@ -14,8 +14,9 @@ struct rope {
     float *frequencies;      /* [r/2] */
     float *long_frequencies; /* optional: for samples longer than `long_after` */
     int64_t long_after;
-    float magnitude;   /* multiplies cosine and sine */
-    float score_scale; /* multiplies the scores of latent attention */
+    float magnitude;    /* multiplies cosine and sine */
+    float query_growth; /* queries are times 1 + this * ln(1 + position / trained_positions) */
+    float score_scale;  /* multiplies the scores of latent attention */
 
     /* Where the frequencies came from, for formats that store that: */
     enum rope_scaling scaling;
@@ -31,7 +32,8 @@ static inline float rope_plain_frequency(const struct rope *rope, int64_t pair)
 
 struct architecture;
 
-/* Fills the decoder's ropes, for heads of that size. Failures stick to the settings. */
-void ropes_make(struct architecture *architecture, int64_t head_size);
+/* Fills the decoder's ropes, for full and windowed layers' heads. Failures stick to the settings.
+ */
+void ropes_make(struct architecture *architecture, int64_t head_size, int64_t windowed_size);
 
 #endif

@@ -49,12 +49,13 @@ static bool take_values(json_t *values, const json_t *config)
 }
 
 enum quench_status settings_open(struct settings *settings, const struct family *family,
-                                 const json_t *config, struct quench_error *error)
+                                 const json_t *config, bool wrapped, struct quench_error *error)
 {
     *settings = (struct settings){.values = parse_table_entry(COMMON_KEYS), .error = error};
     json_t *own = parse_table_entry(family->keys), *only = parse_table_entry(family->only), *known;
+    json_t *sizes = parse_table_entry(wrapped ? family->wrapped_keys : NULL);
     if (!only || json_object_update(settings->values, own) ||
-        !take_values(settings->values, config))
+        json_object_update(settings->values, sizes) || !take_values(settings->values, config))
         settings->status = FAIL_MEMORY(error);
     const char *key;
     json_object_foreach(only, key, known)
@@ -66,6 +67,7 @@ enum quench_status settings_open(struct settings *settings, const struct family 
     if (json_is_false(json_object_get(config, "is_causal")))
         settings_lack(settings, "attention in both directions (is_causal is false)");
     json_decref(own);
+    json_decref(sizes);
     json_decref(only);
     return settings->status;
 }

@@ -18,7 +18,7 @@ struct settings {
 
 /* Call settings_close whatever the outcome. */
 enum quench_status settings_open(struct settings *settings, const struct family *family,
-                                 const json_t *config, struct quench_error *error);
+                                 const json_t *config, bool wrapped, struct quench_error *error);
 void settings_close(struct settings *settings);
 
 /* The value of the first of `keys` (separated by spaces) that is there and not null, or NULL. */

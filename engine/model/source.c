@@ -55,15 +55,23 @@ static const char *foreign_class(const struct quench_model *model)
                                                                                           : NULL;
 }
 
+/* Under its own name, or inside a wrapper for images or sound. */
+static const struct family *find_family(const struct quench_model *model)
+{
+    const struct family *family = family_find(model->info.architecture);
+    const char *inner = json_string_value(json_object_get(model->text_config, "model_type"));
+    return family || !inner ? family : family_find(inner);
+}
+
 const struct family *source_family(const struct quench_model *model)
 {
-    return foreign_class(model) ? NULL : family_find(model->info.architecture);
+    return foreign_class(model) ? NULL : find_family(model);
 }
 
 const char *source_kind(const struct quench_model *model)
 {
     const char *type = model->info.architecture;
-    return family_find(type) && foreign_class(model) ? foreign_class(model) : type;
+    return find_family(model) && foreign_class(model) ? foreign_class(model) : type;
 }
 
 /* Weights that are partly here are an error, unless a download can bring the rest. */

@@ -44,23 +44,23 @@ static void add_to_moments(struct sums *sums, const float *values, int64_t count
     }
 }
 
-/* Transposed or not, a module's elements lie together. */
-static enum quench_status sweep(const struct quench_model *model, const struct module *module,
+static enum quench_status sweep(const struct quench_model *model, int module,
                                 const struct quench_observer *observer, float *chunk,
                                 struct sums *sums, struct quench_error *error)
 {
+    const struct quench_module *about = &model->modules[module].about;
     struct quench_weight_stats *stats = sums->stats;
-    int64_t start = module->first_row * module->about.columns, count = stats->count;
+    int64_t step = divide_up(CHUNK, about->columns);
     for (int pass = 0; pass < 2; pass++) {
-        for (int64_t done = 0; done < count; done += CHUNK) {
-            if (observer_tell(observer, module->about.name, pass * count + done, 2 * count, error))
-                return FAIL(error, QUENCH_STOPPED, "stopped while reading %s", module->about.name);
-            int64_t part = min64(CHUNK, count - done);
-            TRY(weights_read_floats(&model->weights, module->tensor, start + done, chunk, part,
-                                    error));
-            (pass == 0 ? add_to_range : add_to_moments)(sums, chunk, part);
+        for (int64_t row = 0; row < about->rows; row += step) {
+            if (observer_tell(observer, about->name, pass * about->rows + row, 2 * about->rows,
+                              error))
+                return FAIL(error, QUENCH_STOPPED, "stopped while reading %s", about->name);
+            int64_t rows = min64(step, about->rows - row);
+            TRY(weights_read_f32_rows(&model->weights, module, row, rows, chunk, error));
+            (pass == 0 ? add_to_range : add_to_moments)(sums, chunk, rows * about->columns);
         }
-        stats->mean = sums->values / (double)max64(count - stats->non_finite, 1);
+        stats->mean = sums->values / (double)max64(stats->count - stats->non_finite, 1);
     }
     return QUENCH_OK;
 }
@@ -73,9 +73,9 @@ enum quench_status quench_model_stats(const struct quench_model *model, int modu
     *stats = (struct quench_weight_stats){
         .count = matrix->about.rows * matrix->about.columns, .min = INFINITY, .max = -INFINITY};
     struct sums sums = {.stats = stats};
-    float *chunk = NEW(float, CHUNK);
+    float *chunk = NEW(float, CHUNK + matrix->about.columns);
     enum quench_status status =
-        chunk ? sweep(model, matrix, observer, chunk, &sums, error) : FAIL_MEMORY(error);
+        chunk ? sweep(model, module, observer, chunk, &sums, error) : FAIL_MEMORY(error);
     free(chunk);
     double finite = (double)(stats->count - stats->non_finite);
     if (stats->min > stats->max)

@@ -6,7 +6,9 @@
 
 #include "engine/base/bundled.h"
 #include "engine/base/json.h"
+#include "engine/model/family.h"
 #include "engine/model/names.h"
+#include "engine/model/source.h"
 
 json_t *verified_lines(const struct quench_model *model)
 {
@@ -64,4 +66,10 @@ struct short_name name_within_layer(const struct quench_module *module)
              (int)(experts ? (size_t)(number - name) : strlen(name)), name, experts ? "#" : "",
              number + strspn(number, "0123456789"));
     return within;
+}
+
+bool verified_as_family(const struct quench_model *model)
+{
+    const struct family *family = source_family(model);
+    return family && !family->listed_only && family == family_find(model->info.architecture);
 }

@@ -10,6 +10,9 @@
 /* An array of the lines for the model's model_type. NULL when memory runs out. */
 json_t *verified_lines(const struct quench_model *model);
 
+/* Whether the tests of its family vouch for its outputs, in place of the list. */
+bool verified_as_family(const struct quench_model *model);
+
 /* The first of config.json's architectures, or NULL. */
 const char *model_class(const struct quench_model *model);
 /* Whether the line is for the model's class, and for what its layers' names start with. */

@@ -166,7 +166,7 @@ static void run_op(struct runner *runner, int value)
     } else if (op->kind == OP_STORE) {
         store(runner, op);
     } else if (op->kind == OP_SLICE) {
-        *out = matrix_columns(runner->values[op->in[0]], op->heads.first, op->width);
+        *out = matrix_columns(runner->values[op->in[0]], op->first, op->width);
     } else {
         struct operands operands = {runner->batch, .out = *out};
         for (int i = 0; i < OP_MAX_INPUTS; i++)

@@ -10,7 +10,8 @@
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
 enum { BATCH_TOKENS = 2048 };
 
-/* Room in f32 for any one row or bias of the model, and for a word for each token of a batch. */
+/* Room in f32 for any one row, bias or gain of the model, for a kernel twice, and for a word for
+ * each token of a batch. */
 static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
 {
     int64_t widest = capacity + 1;
@@ -18,6 +19,13 @@ static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
         const struct module *module = &model->modules[i];
         raise_to(&widest, module->about.columns);
         raise_to(&widest, module->bias == NONE ? 0 : module->about.rows);
+    }
+    for (int i = 0; model->decoder && i < model->decoder->sublayer_count; i++) {
+        const struct sublayer *sublayer = &model->decoder->sublayers[i];
+        for (const struct op *op = sublayer->ops; op < sublayer->ops + sublayer->op_count; op++)
+            raise_to(&widest, op->weights[0].taps   ? 2 * op->weights[0].taps * op->width
+                              : op->kind == OP_NORM ? op->norm.width
+                                                    : 0);
     }
     return max64(MIB, widest * (int64_t)sizeof(float));
 }

@@ -33,7 +33,7 @@ static bool is_free(const struct bundling *bundling, int index)
     if (module->extra || module->tied || module_is_router(module) ||
         bundling->resolution->pinned[index])
         return false;
-    return module->role != QUENCH_ROLE_EMBEDDING ||
+    return !quench_role_is_table(module->role) ||
            blueprint_storage(&bundling->resolution->blueprint, index);
 }
 

@@ -223,7 +223,7 @@ void check_kernels(const struct serving *serving)
     for (int i = 0; i < blueprint->model->info.module_count; i++) {
         const struct quench_module *module = &blueprint->model->modules[i].about;
         const struct scheme *scheme = blueprint_scheme(blueprint, i);
-        if (!scheme || !is_checked(module) || module->role == QUENCH_ROLE_EMBEDDING)
+        if (!scheme || !is_checked(module) || quench_role_is_table(module->role))
             continue;
         if (scheme->grid.scaling == SCALING_BLOCK)
             check_blocks(serving, i, &faults);

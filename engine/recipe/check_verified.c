@@ -122,7 +122,10 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
     const char *type = model->info.architecture, *format = resolution->container->name;
     struct finding finding = consult(resolution, lines);
     struct short_name stack = model_stack(model);
-    bool family = source_family(model), known = json_array_size(lines);
+    bool renames = strcmp(format, "gguf") == 0 || strcmp(format, "mlc") == 0 ||
+                   resolution->container->write_squares;
+    bool family = renames ? source_family(model) != NULL : verified_as_family(model),
+         known = json_array_size(lines);
     bool covered = finding.uncovered == model->info.module_count;
     /* Code of its own under another class's name may do anything with a family's tensors. */
     if (known && !finding.of_class &&
@@ -131,8 +134,6 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
                   model_class(model) ? model_class(model) : "that holds this decoder");
         return family ? "" : "use --format dense, or ";
     }
-    bool renames = strcmp(format, "gguf") == 0 || strcmp(format, "mlc") == 0 ||
-                   resolution->container->write_squares;
     bool plain = model->config == model->text_config &&
                  (strcmp(stack.text, "model.layers.") == 0 || strcmp(stack.text, "layers.") == 0);
     if (known && !renames && !finding.of_stack && (family ? !plain : finding.of_class)) {

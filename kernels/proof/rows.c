@@ -143,7 +143,7 @@ void check_gated(struct exam *exam)
         exam_set(exam, gate, 2, 1, 100);
         struct matrix out = exam_blank(exam, ELEMENT_BF16, up.rows, width);
         EXAM_RUN(exam, gated, out, gate, up, i / 2 ? exam_vector(exam, up.rows, 0, 2).data : none,
-                 i % 2 ? ACTIVATION_GELU_TANH : ACTIVATION_SILU);
+                 (enum activation)(i % (ACTIVATION_SIGMOID + 1)));
         exam_expect(exam, out, TOLERANCE_F32);
     }
 }

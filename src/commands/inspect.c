@@ -8,7 +8,7 @@
 #include "src/table.h"
 #include "src/tensor_report.h"
 
-enum { BLOCK_COUNT = QUENCH_BLOCK_SHARED_EXPERT + 1, HISTOGRAM_ROWS = 16, BAR_WIDTH = 24 };
+enum { HISTOGRAM_ROWS = 16, BAR_WIDTH = 24 };
 
 /* The modules of one block and role, over all layers. */
 struct group {
@@ -19,7 +19,7 @@ struct group {
 };
 
 /* One for each block and role, and one for all that lies outside the decoder. */
-enum { GROUP_COUNT = BLOCK_COUNT * QUENCH_ROLE_COUNT + 1 };
+enum { GROUP_COUNT = QUENCH_BLOCK_COUNT * QUENCH_ROLE_COUNT + 1 };
 
 /* Groups in the order of their first modules. Returns how many there are. */
 static int find_groups(const struct quench_model *model, struct group groups[GROUP_COUNT])

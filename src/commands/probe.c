@@ -5,7 +5,7 @@
 #include "src/settings.h"
 #include "src/table.h"
 
-enum { BAR_WIDTH = 24, BLOCK_COUNT = QUENCH_BLOCK_SHARED_EXPERT + 1 };
+enum { BAR_WIDTH = 24 };
 
 struct share {
     double divergence, weights;
@@ -38,7 +38,7 @@ static enum quench_status report_json(struct call *call, bool probed)
 
 static enum quench_status print_roles(struct call *call)
 {
-    struct share roles[BLOCK_COUNT][QUENCH_ROLE_COUNT] = {0}, all = {0};
+    struct share roles[QUENCH_BLOCK_COUNT][QUENCH_ROLE_COUNT] = {0}, all = {0};
     for (int i = 0; i < quench_model_info(call->model)->module_count; i++) {
         const struct quench_module *module = quench_model_module(call->model, i);
         struct share *sums[] = {&roles[module->block][module->role], &all};
@@ -50,7 +50,7 @@ static enum quench_status print_roles(struct call *call)
     text_heading("At 4 bits, by %s", quench_plan_summary(call->plan)->method);
     struct table table = {.alignment = "lrrrl"};
     table_add(&table, "role\tweights\tper weight\tKL\t\n");
-    for (int i = 0; i < BLOCK_COUNT * QUENCH_ROLE_COUNT; i++) {
+    for (int i = 0; i < QUENCH_BLOCK_COUNT * QUENCH_ROLE_COUNT; i++) {
         enum quench_block block = i / QUENCH_ROLE_COUNT;
         enum quench_role role = i % QUENCH_ROLE_COUNT;
         struct share share = roles[block][role];

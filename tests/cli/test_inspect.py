@@ -40,7 +40,7 @@ def stored_shapes(folder):
     return {name: entry["shape"] for name, entry in Checkpoint(folder).entries.items()}
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.DENSE, *tiny.MOE, *tiny.DATA_FREE])
 def test_family(quench, tiny_model, tmp_path, family):
     folder = tiny_model(family)
     stored = stored_shapes(folder)

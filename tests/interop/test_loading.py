@@ -136,7 +136,7 @@ def test_reported_errors_are_those_of_the_stored_weights(
         assert module["error"] == pytest.approx(error, rel=0.03), name
 
 
-def test_unknown_architecture_loads_after_rounding(quench, tiny_model, tmp_path):
+def test_linear_attention_loads_after_rounding(quench, tiny_model, tmp_path):
     model, output = tiny_model("qwen3_next"), tmp_path / "out"
     quench.convert(model, output, "--method", "rtn", "--bits", 8)
     assert any(".experts." in name for name in Checkpoint(output).quantized)

@@ -47,6 +47,9 @@ VARIANTS = {
     "glm4_moe-fused": ("glm4_moe", {"fused": True, "n_shared_experts": 2, "use_qk_norm": False}),
     "deepseek_v3-yarn": ("deepseek_v3", tiny.rope("yarn", **YARN, mscale=1.0, mscale_all_dim=1.0)),
     "deepseek_v3-plain-q": ("deepseek_v3", {"q_lora_rank": None, "rope_interleave": False}),
+    "qwen3_5-uneven-heads": ("qwen3_5", {"linear_num_value_heads": 6, "linear_value_head_dim": 20}),
+    "in-llava": ("llama", {"wrapper": "llava"}),
+    "in-smolvlm": ("llama", {"wrapper": "smolvlm"}),
 }
 
 
@@ -60,12 +63,12 @@ def assert_as_close_as_bf16(model, rows):
     ours = token_errors(program.logits(model, rows), exact)
     # Rounding sends a few tokens to other experts, by chance and on either side. Their errors are
     # large, so a routed model is judged without its worst tenth.
-    routed = any("experts" in key for key in checkpoint.Checkpoint(model).config)
+    routed = any(".experts." in name or "_moe." in name for name in checkpoint.Checkpoint(model))
     for share in (0.5, 0.9 if routed else 1.0):
         assert np.quantile(ours, share) <= np.quantile(theirs, share)
 
 
-@pytest.mark.parametrize("family", [*tiny.DENSE, *tiny.MOE])
+@pytest.mark.parametrize("family", [*tiny.DENSE, *tiny.MOE, *tiny.RECENT])
 def test_family(tiny_model, family):
     assert_as_close_as_bf16(tiny_model(family), ROWS)
 

@@ -15,7 +15,11 @@ LOADING_FAULTS = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_m
 def load(folder, dtype="float32"):
     """Fails where transformers would fill in random weights and carry on."""
     torch, transformers = needs.module("torch"), needs.module("transformers")
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    wrapped = "text_config" in json.loads((Path(folder) / "config.json").read_text())
+    kind = (
+        transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
+    )
+    model, report = kind.from_pretrained(
         folder, dtype=getattr(torch, dtype), output_loading_info=True
     )
     faults = {kind: report[kind] for kind in LOADING_FAULTS if report[kind]}

@@ -13,7 +13,7 @@ WIDE = {"hidden_size": 512, "intermediate_size": 1024}
 
 def config_only(parent, family="llama", **changes):
     folder = Path(tempfile.mkdtemp(dir=parent))
-    model_type = "gemma3_text" if family == "gemma3" else family
+    model_type = tiny.model_type(family)
     config = {"model_type": model_type, **tiny.COMMON, **tiny.FAMILIES[family], **changes}
     (folder / "config.json").write_text(json.dumps({"torch_dtype": "bfloat16", **config}))
     return folder

@@ -1,6 +1,7 @@
 /* The causal convolution and the delta rule, against their definitions in double precision. */
-#include <stdlib.h>
+#include <math.h>
 
+#include "engine/base/numbers.h"
 #include "tests/unit/kernel_harness.h"
 
 /* Lengths of 1, within a chunk, of exactly one, and across several. */

@@ -223,8 +223,8 @@ static bool is_default(const struct surgery *surgery, int batch)
             return false;
     for (int i = 0; i < surgery->modules; i++) {
         const struct quench_module *module = quench_model_module(rewrite->model, i);
-        bool kept = module->extra || module->role == QUENCH_ROLE_EMBEDDING ||
-                    module->role == QUENCH_ROLE_HEAD;
+        bool kept =
+            module->extra || quench_role_is_table(module->role) || module->role == QUENCH_ROLE_HEAD;
         if (rewrite->batches[i] == batch + 1 && kept != !*scheme)
             return false;
     }

@@ -73,7 +73,7 @@ static struct census take_census(const struct blueprint *blueprint, const struct
         const struct scheme *scheme = blueprint_scheme(blueprint, i);
         if (!scheme)
             continue;
-        census.uniform &= scheme == leading && role != QUENCH_ROLE_EMBEDDING &&
+        census.uniform &= scheme == leading && !quench_role_is_table(role) &&
                           role != QUENCH_ROLE_OTHER && role != QUENCH_ROLE_HEAD;
         census.packed_experts |= blueprint->model->modules[i].about.expert >= 0 &&
                                  compressed_form(scheme) == CODES_PACKED;

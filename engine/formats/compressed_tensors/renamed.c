@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/formats/targets.h"
-#include "engine/model/source.h"
+
 #include "engine/model/verified.h"
 
 struct renaming {
@@ -66,7 +66,7 @@ json_t *targets_with_renamed(const struct blueprint *blueprint, int scheme)
     const struct quench_model *model = blueprint->model;
     json_t *list = targets_list(blueprint, scheme), *line;
     json_t *lines =
-        source_family(model) ? json_loads(FAMILY_LINES, 0, NULL) : verified_lines(model);
+        verified_as_family(model) ? json_loads(FAMILY_LINES, 0, NULL) : verified_lines(model);
     struct renaming renaming = {.names = json_object()};
     size_t i;
     json_array_foreach(lines, i, line)

@@ -70,7 +70,7 @@ enum quench_status compressed_accepts(const struct quench_model *model, int modu
                                       const struct scheme *scheme, struct quench_error *error)
 {
     const struct quench_module *about = &model->modules[module].about;
-    if (about->role == QUENCH_ROLE_EMBEDDING && compressed_form(scheme) != CODES_PACKED)
+    if (quench_role_is_table(about->role) && compressed_form(scheme) != CODES_PACKED)
         return FAIL_INPUT(error, "an embedding cannot be %s: give %s W8A16, or ignore it",
                           scheme->name, about->name);
     if (scheme->grid.kind == GRID_INTEGER)

@@ -30,7 +30,7 @@ static const struct gguf_family FAMILIES[] = {
 
 const struct gguf_family *gguf_family_of(const struct quench_model *model)
 {
-    const struct family *family = model->decoder ? family_find(model->info.architecture) : NULL;
+    const struct family *family = model->decoder ? model->decoder->family : NULL;
     for (int i = 0; family && i < COUNT_OF(FAMILIES); i++)
         if (strcmp(FAMILIES[i].type, family->type) == 0)
             return &FAMILIES[i];

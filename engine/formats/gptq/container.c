@@ -42,7 +42,7 @@ static enum quench_status accepts(const struct quench_model *model, int module,
 {
     const struct quench_module *about = &model->modules[module].about;
     int bits = scheme->grid.bits, unit = bits == 3 ? 32 : 32 / bits;
-    if (about->role == QUENCH_ROLE_EMBEDDING)
+    if (quench_role_is_table(about->role))
         return FAIL_INPUT(error, "the gptq format cannot quantize an embedding: ignore %s",
                           about->name);
     if (about->rows % unit != 0 || about->columns % unit != 0)

@@ -48,7 +48,7 @@ static bool add_quantized(const struct blueprint *blueprint, json_t *by_tag)
 static bool is_skipped(const struct blueprint *blueprint, int module)
 {
     return blueprint->modules[module].action == QUENCH_KEEP &&
-           blueprint->model->modules[module].about.role != QUENCH_ROLE_EMBEDDING;
+           !quench_role_is_table(blueprint->model->modules[module].about.role);
 }
 
 /* By tag, unless other modules of the tag are quantized. */

@@ -95,7 +95,7 @@ enum quench_status hqq_accepts(const struct quench_model *model, int module,
                                const struct scheme *scheme, struct quench_error *error)
 {
     const struct quench_module *about = &model->modules[module].about;
-    if (about->role == QUENCH_ROLE_EMBEDDING)
+    if (quench_role_is_table(about->role))
         return FAIL_INPUT(error, "%s is an embedding, and hqq has only linear layers: ignore it",
                           about->name);
     struct slab_matrix matrix = hqq_matrix(about, scheme);

@@ -42,7 +42,7 @@ static enum quench_status accepts(const struct quench_model *model, int module,
 {
     (void)scheme;
     const struct quench_module *about = &model->modules[module].about;
-    if (gguf_module_stem(about) && about->role != QUENCH_ROLE_EMBEDDING)
+    if (gguf_module_stem(about) && !quench_role_is_table(about->role))
         return QUENCH_OK;
     return FAIL_INPUT(error, "%s has no inputs that calibration reaches: ignore it", about->name);
 }

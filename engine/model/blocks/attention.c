@@ -1,70 +1,127 @@
 /* Softmax attention: with grouped queries, and DeepSeek's latent form. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/json.h"
 #include "engine/base/numbers.h"
 #include "engine/model/blocks/builder.h"
 
 enum { LARGEST_HEAD = 1 << 14, MOST_HEADS = 1 << 14 };
 
-static struct attention read_heads(struct settings *settings, int64_t hidden_size)
+/* NULL if config.json has no such list. */
+static const char *layer_type(struct settings *settings, int layer)
 {
-    struct attention shape = {.heads = settings_size(settings, "num_attention_heads", 0)};
-    shape.kv_heads = settings_size(settings, "num_key_value_heads", shape.heads);
-    bool latent = settings_has(settings, "kv_lora_rank");
-    shape.head_size = latent ? settings_size(settings, "qk_nope_head_dim", 0) +
-                                   settings_size(settings, "qk_rope_head_dim", 0)
-                             : settings_size(settings, "head_dim", hidden_size / shape.heads);
-    shape.value_size = latent ? settings_size(settings, "v_head_dim", 0) : shape.head_size;
-    if (latent && shape.kv_heads != shape.heads)
-        settings_lack(settings, "latent attention with shared key and value heads");
-    settings_require(settings, latent || shape.heads % shape.kv_heads == 0,
-                     "num_key_value_heads must divide num_attention_heads");
-    settings_require(settings,
-                     shape.heads <= MOST_HEADS &&
-                         max64(shape.head_size, shape.value_size) <= LARGEST_HEAD,
-                     "there can be at most %d heads, of %d channels", MOST_HEADS, LARGEST_HEAD);
-    return shape;
-}
-
-int64_t attention_head_size(struct settings *settings, int64_t hidden_size)
-{
-    int64_t size = read_heads(settings, hidden_size).head_size;
-    return settings_count(settings, "qk_rope_head_dim", size);
-}
-
-static bool is_windowed(const struct sublayer_builder *b)
-{
-    struct settings *settings = b->settings;
-    int layer = b->sublayer.layer;
     const json_t *types = config_first(settings->values, "layer_types");
-    if (types) {
-        const char *type = json_string_value(json_array_get(types, (size_t)layer));
-        settings_require(settings, type, "layer_types must name a type for every layer");
-        bool windowed = type && strcmp(type, "sliding_attention") == 0;
-        if (type && !windowed && strcmp(type, "full_attention") != 0)
-            settings_lack(settings, "layers of type %s", type);
-        return windowed;
-    }
-    switch (b->family->windows) {
+    const char *type = json_string_value(json_array_get(types, (size_t)layer));
+    settings_require(settings, !types || type, "layer_types must name a type for every layer");
+    return type;
+}
+
+bool attention_is_linear(struct architecture *architecture, int layer)
+{
+    struct settings *settings = &architecture->settings;
+    const char *type = layer_type(settings, layer);
+    return architecture->family->linear_attention &&
+           (type ? strcmp(type, "linear_attention") == 0
+                 : (layer + 1) % settings_size(settings, "full_attention_interval", 0) != 0);
+}
+
+static bool is_windowed(struct architecture *architecture, int layer)
+{
+    struct settings *settings = &architecture->settings;
+    const char *type = layer_type(settings, layer);
+    int from_last = architecture->decoder->layer_count - 1 - layer;
+    if (attention_is_linear(architecture, layer) ||
+        (architecture->family->last_layer_full && !from_last))
+        return false;
+    if (type && strcmp(type, "sliding_attention") != 0 && strcmp(type, "full_attention") != 0)
+        settings_lack(settings, "layers of type %s", type);
+    if (type)
+        return strcmp(type, "sliding_attention") == 0;
+    switch (architecture->family->windows) {
     case WINDOW_LATE:
         return layer >= settings_count(settings, "max_window_layers", 0);
     case WINDOW_EARLY_EVEN:
         return layer % 2 == 0 && layer < settings_count(settings, "max_window_layers", 0);
     case WINDOW_PATTERN:
-        return (layer + 1) % settings_size(settings, "sliding_window_pattern", 0) != 0;
+        return (layer + 1) % settings_size(settings, "sliding_window_pattern", 6) != 0;
+    case WINDOW_THREE_IN_FOUR:
+        return from_last % 4 != 0;
     default:
         return true;
     }
+}
+
+/* Gemma 4's full layers have heads of their own. transformers saves them again by layer. */
+static void read_layer_heads(struct architecture *architecture, int layer, struct attention *shape)
+{
+    struct settings *settings = &architecture->settings;
+    json_t *by_layer = config_first(settings->values, "per_layer_config"), *own;
+    const char *number;
+    json_object_foreach(by_layer, number, own)
+    {
+        if (strtol(number, NULL, 10) != layer)
+            continue;
+        shape->head_size = max64(json_whole(own, "head_dim", shape->head_size), 1);
+        shape->kv_heads = max64(json_whole(own, "num_key_value_heads", shape->kv_heads), 1);
+    }
+    if (by_layer || is_windowed(architecture, layer))
+        return;
+    shape->head_size = settings_size(settings, "global_head_dim", shape->head_size);
+    if (settings_flag(settings, "attention_k_eq_v", false))
+        shape->kv_heads = settings_size(settings, "num_global_key_value_heads", shape->kv_heads);
+}
+
+/* `layer` is NONE for the heads that config.json gives all layers. */
+static struct attention read_heads(struct architecture *architecture, int layer)
+{
+    struct settings *settings = &architecture->settings;
+    struct attention shape = {.heads = settings_size(settings, "num_attention_heads", 0)};
+    shape.kv_heads = settings_size(settings, "num_key_value_heads", shape.heads);
+    bool latent = settings_has(settings, "kv_lora_rank");
+    shape.head_size = latent ? settings_size(settings, "qk_nope_head_dim", 0) +
+                                   settings_size(settings, "qk_rope_head_dim", 0)
+                             : settings_size(settings, "head_dim",
+                                             architecture->decoder->hidden_size / shape.heads);
+    if (layer != NONE)
+        read_layer_heads(architecture, layer, &shape);
+    shape.value_size = latent ? settings_size(settings, "v_head_dim", 0) : shape.head_size;
+    if (latent && shape.kv_heads != shape.heads)
+        settings_lack(settings, "latent attention with shared key and value heads");
+    bool sound = max64(shape.heads, shape.kv_heads) <= MOST_HEADS &&
+                 max64(shape.head_size, shape.value_size) <= LARGEST_HEAD;
+    settings_require(settings, latent || shape.heads % shape.kv_heads == 0,
+                     "num_key_value_heads must divide num_attention_heads");
+    settings_require(settings, sound, "there can be at most %d heads, of %d channels", MOST_HEADS,
+                     LARGEST_HEAD);
+    return sound ? shape : (struct attention){1, 1, 1, .value_size = 1};
+}
+
+void attention_prepare(struct architecture *architecture)
+{
+    int64_t usual = read_heads(architecture, NONE).head_size;
+    int64_t last = read_heads(architecture, architecture->decoder->layer_count - 1).head_size;
+    if (architecture->settings.status == QUENCH_OK)
+        ropes_make(architecture, settings_count(&architecture->settings, "qk_rope_head_dim", last),
+                   usual);
+}
+
+int attention_first_sharing_layer(struct architecture *architecture)
+{
+    int64_t sharing = settings_count(&architecture->settings, "num_kv_shared_layers", 0);
+    return (int)max64(architecture->decoder->layer_count - sharing, 0);
 }
 
 /* Also names the weights that follow. */
 static struct attention begin_attention(struct sublayer_builder *b)
 {
     struct settings *settings = b->settings;
-    struct attention shape = read_heads(settings, b->decoder->hidden_size);
-    if (is_windowed(b) && settings_flag(settings, "use_sliding_window", true))
+    struct attention shape = read_heads(b->architecture, b->sublayer.layer);
+    if (is_windowed(b->architecture, b->sublayer.layer) &&
+        settings_flag(settings, "use_sliding_window", true))
         shape.window = settings_count(settings, "sliding_window", 0);
-    float divisor = settings_scalar(settings, "query_pre_attn_scalar", (double)shape.head_size);
+    float divisor = settings_scalar(settings, "query_pre_attn_scalar",
+                                    b->family->unscaled_scores ? 1 : (double)shape.head_size);
     shape.scale = settings_scalar(settings, "attention_multiplier", 1 / sqrt((double)divisor));
     shape.cached = shape.kv_heads * (shape.head_size + shape.value_size);
     b->parent = "self_attn";
@@ -73,21 +130,38 @@ static struct attention begin_attention(struct sublayer_builder *b)
     return shape;
 }
 
-static int rotate(struct sublayer_builder *b, int x, int64_t first, int64_t head_size)
+static bool has_rope(const struct sublayer_builder *b)
 {
-    const struct rope *table = &b->decoder->ropes[b->family->local_rope && is_windowed(b)];
+    const json_t *thetas = config_first(b->settings->values, "layer_rope_theta");
+    if (thetas)
+        return json_number_value(json_array_get(thetas, (size_t)b->sublayer.layer)) != 0;
+    return !settings_has(b->settings, "layer_rope_theta") ||
+           (b->decoder->layer_count - 1 - b->sublayer.layer) % 4 != 0;
+}
+
+static int rotate(struct sublayer_builder *b, int x, int64_t first, int64_t head_size, bool query)
+{
+    const struct rope *table =
+        &b->decoder
+             ->ropes[b->family->local_rope && is_windowed(b->architecture, b->sublayer.layer)];
     bool adjacent = settings_flag(b->settings, "rope_interleave", b->family->adjacent_rope);
-    return op_add(
-        b, (struct op){OP_ROPE, {x}, .into = x, .rope = {table, first, head_size, adjacent}});
+    if (b->family->local_rope && table->width != head_size)
+        settings_lack(b->settings, "layers of one type with heads of two sizes");
+    return has_rope(b) ? op_append(b, (struct op){OP_ROPE,
+                                                  {x},
+                                                  .into = x,
+                                                  .first = first,
+                                                  .rope = {table, head_size, query, adjacent}})
+                       : x;
 }
 
 static int attend(struct sublayer_builder *b, struct attention shape, int q, int k, int v)
 {
-    return op_add(b, (struct op){OP_ATTENTION,
-                                 {q, k, v},
-                                 shape.heads * shape.value_size,
-                                 ELEMENT_BF16,
-                                 .attention = shape});
+    return op_append(b, (struct op){OP_ATTENTION,
+                                    {q, k, v},
+                                    shape.heads * shape.value_size,
+                                    ELEMENT_BF16,
+                                    .attention = shape});
 }
 
 static int project_out(struct sublayer_builder *b, int x)
@@ -99,28 +173,84 @@ static int project_out(struct sublayer_builder *b, int x)
 static int clamp(struct sublayer_builder *b, int x)
 {
     float limit = settings_scalar(b->settings, "clip_qkv", 0);
-    return limit > 0 ? op_add(b, (struct op){OP_CONVERT, {x}, .into = x, .limit = limit}) : x;
+    return limit > 0 ? op_append(b, (struct op){OP_CONVERT, {x}, .into = x, .limit = limit}) : x;
+}
+
+/* From a projection to what attention reads: the queries, or else the keys. */
+static int norm_and_rotate(struct sublayer_builder *b, int x, int64_t size, bool query)
+{
+    enum qk_norm norm =
+        settings_flag(b->settings, "use_qk_norm", false) ? QK_NORM_HEAD : b->family->qk_norm;
+    if (norm == QK_NORM_PLAIN)
+        x = op_norm_plain(b, x, size,
+                          query ? settings_scalar(b->settings, "qk_scale_factor", 1) : 1);
+    else if (norm != QK_NORM_NONE)
+        x = op_norm_heads(b, x, query ? "q_norm" : "k_norm", query ? ROLE_Q_NORM : ROLE_K_NORM,
+                          norm == QK_NORM_WHOLE ? b->ops[x].width : size);
+    return rotate(b, clamp(b, x), 0, size, query);
+}
+
+/* Whether layers that share keys and values will read this one's: it is the last of its type. */
+static bool lends_keys(const struct sublayer_builder *b)
+{
+    int layer = b->sublayer.layer, first = attention_first_sharing_layer(b->architecture),
+        next = layer + 1;
+    bool windowed = is_windowed(b->architecture, layer);
+    while (next < b->decoder->layer_count && is_windowed(b->architecture, next) != windowed)
+        next++;
+    return next >= first && next < b->decoder->layer_count;
+}
+
+/* Fills in kv[0] and kv[1]. `qkv` is the fused projection, or 0. */
+static void keys_and_values(struct sublayer_builder *b, int x, int qkv, struct attention *shape,
+                            int kv[2])
+{
+    bool windowed = is_windowed(b->architecture, b->sublayer.layer);
+    int *states = b->architecture->shared_states[windowed];
+    int64_t size = shape->head_size, width = shape->kv_heads * size, queries = shape->heads * size;
+    if (b->sublayer.layer >= attention_first_sharing_layer(b->architecture)) {
+        if (!states[0] || b->decoder->states[states[0]].width != width)
+            settings_lack(b->settings, "layers that share keys which no earlier layer has");
+        for (int i = 0; i < 2; i++)
+            kv[i] = op_load(b, states[i]);
+        shape->cached = 0;
+        return;
+    }
+    int k =
+        qkv ? op_slice(b, qkv, queries, width) : op_linear(b, x, "k_proj", QUENCH_ROLE_K, width);
+    int v = qkv ? op_slice(b, qkv, queries + width, width)
+            : !windowed && settings_flag(b->settings, "attention_k_eq_v", false)
+                ? k
+                : op_linear(b, x, "v_proj", QUENCH_ROLE_V, width);
+    kv[1] = clamp(b, b->family->normed_values ? op_norm_plain(b, v, size, 1) : v);
+    kv[0] = norm_and_rotate(b, k, size, false);
+    for (int i = 0; i < 2 && lends_keys(b); i++)
+        op_store(b, builder_state(b, &states[i], ELEMENT_F32, width), kv[i]);
 }
 
 int attention_block(struct sublayer_builder *b, int x)
 {
     struct attention shape = begin_attention(b);
-    int64_t size = shape.head_size, queries = shape.heads * size, keys = shape.kv_heads * size;
-    int qkv =
-        b->family->fused_qkv ? op_linear(b, x, "qkv_proj", QUENCH_ROLE_QKV, queries + 2 * keys) : 0;
-    int q = qkv ? op_slice(b, qkv, 0, queries) : op_linear(b, x, "q_proj", QUENCH_ROLE_Q, queries);
-    int k = qkv ? op_slice(b, qkv, queries, keys) : op_linear(b, x, "k_proj", QUENCH_ROLE_K, keys);
-    int v = qkv ? op_slice(b, qkv, queries + keys, keys)
-                : op_linear(b, x, "v_proj", QUENCH_ROLE_V, keys);
-    enum qk_norm norm =
-        settings_flag(b->settings, "use_qk_norm", false) ? QK_NORM_HEAD : b->family->qk_norm;
-    if (norm != QK_NORM_NONE) {
-        q = op_norm_heads(b, q, "q_norm", ROLE_Q_NORM, norm == QK_NORM_WHOLE ? queries : size);
-        k = op_norm_heads(b, k, "k_norm", ROLE_K_NORM, norm == QK_NORM_WHOLE ? keys : size);
+    enum output_gate gating = b->family->output_gate;
+    int64_t size = shape.head_size, queries = shape.heads * size;
+    int qkv = b->family->fused_qkv ? op_linear(b, x, "qkv_proj", QUENCH_ROLE_QKV,
+                                               queries + 2 * shape.kv_heads * size)
+                                   : 0;
+    int q =
+        qkv ? op_slice(b, qkv, 0, queries)
+            : op_linear(b, x, "q_proj", QUENCH_ROLE_Q, queries * (gating == GATE_IN_QUERY ? 2 : 1));
+    int gate = 0, kv[2];
+    if (gating == GATE_IN_QUERY) {
+        gate = op_heads(b, q, shape.heads, size, size, 0);
+        q = op_heads(b, q, shape.heads, 0, size, 0);
     }
-    q = rotate(b, clamp(b, q), 0, size);
-    k = rotate(b, clamp(b, k), 0, size);
-    return project_out(b, attend(b, shape, q, k, clamp(b, v)));
+    q = norm_and_rotate(b, q, size, true);
+    keys_and_values(b, x, qkv, &shape, kv);
+    b->bias = false;
+    if (gating == GATE_PROJECTION)
+        gate = op_linear(b, x, "gate_proj", QUENCH_ROLE_ATTENTION_GATE, queries);
+    int out = attend(b, shape, q, kv[0], kv[1]);
+    return project_out(b, gate ? op_gate(b, gate, out, ACTIVATION_SIGMOID) : out);
 }
 
 /* transformers gives these norms its default epsilon, not the config's. */
@@ -152,7 +282,7 @@ int latent_attention_block(struct sublayer_builder *b, int x)
                        shape.heads * (plain + shape.value_size));
     int k = op_heads(b, kv, shape.heads, 0, plain, op_slice(b, latent, kv_rank, rotated));
     int v = op_heads(b, kv, shape.heads, plain, shape.value_size, 0);
-    q = rotate(b, q, plain, shape.head_size);
-    k = rotate(b, k, plain, shape.head_size);
+    q = rotate(b, q, plain, shape.head_size, true);
+    k = rotate(b, k, plain, shape.head_size, false);
     return project_out(b, attend(b, shape, q, k, v));
 }

@@ -39,7 +39,7 @@ struct sublayer *builder_end_expert(struct sublayer_builder *b)
     return expert;
 }
 
-int op_add(struct sublayer_builder *b, struct op op)
+int op_append(struct sublayer_builder *b, struct op op)
 {
     int value = b->sublayer.op_count++;
     assert(value < SUBLAYER_MAX_OPS);
@@ -52,7 +52,7 @@ int op_add(struct sublayer_builder *b, struct op op)
     for (struct weight *weight = op.weights; weight < op.weights + OP_MAX_WEIGHTS && weight->name;
          weight++) {
         weight->parent = weight->parent ? weight->parent : b->parent;
-        weight->block = b->block;
+        weight->block = weight->common ? QUENCH_BLOCK_NONE : b->block;
         weight->bias = b->bias && weight->columns;
         weight->index = NONE;
     }
@@ -60,21 +60,31 @@ int op_add(struct sublayer_builder *b, struct op op)
     return value;
 }
 
+int builder_state(struct sublayer_builder *b, int *number, enum element type, int64_t width)
+{
+    if (!*number) {
+        assert(b->decoder->state_count < DECODER_MAX_STATES);
+        b->decoder->states[ *number = b->decoder->state_count++] =
+            (struct state_shape){type, width};
+    }
+    return *number;
+}
+
 int op_load(struct sublayer_builder *b, int state)
 {
     struct state_shape shape = b->decoder->states[state];
-    return op_add(b, (struct op){OP_LOAD, .width = shape.width, shape.type, .state = state});
+    return op_append(b, (struct op){OP_LOAD, .width = shape.width, shape.type, .state = state});
 }
 
 void op_store(struct sublayer_builder *b, int state, int x)
 {
-    op_add(b, (struct op){OP_STORE, {x}, .state = state});
+    op_append(b, (struct op){OP_STORE, {x}, .state = state});
 }
 
 int op_linear(struct sublayer_builder *b, int x, const char *name, enum quench_role role,
               int64_t rows)
 {
-    return op_add(
+    return op_append(
         b,
         (struct op){
             OP_LINEAR, {x}, rows, ELEMENT_F32, .weights = {{name, role, rows, b->ops[x].width}}});
@@ -84,7 +94,8 @@ static int add_norm(struct sublayer_builder *b, struct op op)
 {
     op.norm.epsilon = settings_scalar(b->settings, "rms_norm_eps", 1e-6);
     op.norm.offset = b->family->gain_offset ? 1 : 0;
-    return op_add(b, op);
+    op.norm.width = op.weights[0].rows;
+    return op_append(b, op);
 }
 
 int op_norm(struct sublayer_builder *b, int x, const char *name, int role, enum element type)
@@ -98,22 +109,52 @@ int op_norm_heads(struct sublayer_builder *b, int x, const char *name, int role,
     return add_norm(b, (struct op){OP_NORM, {x}, .into = x, .weights = {{name, role, width}}});
 }
 
+int op_norm_plain(struct sublayer_builder *b, int x, int64_t width, float gain)
+{
+    int normed = add_norm(b, (struct op){OP_NORM, {x}, .type = ELEMENT_F32});
+    b->ops[normed].norm.width = width;
+    b->ops[normed].norm.offset = gain;
+    return normed;
+}
+
+int op_gate(struct sublayer_builder *b, int gate, int x, enum activation activation)
+{
+    x = b->ops[x].type == ELEMENT_F32 ? x : op_convert(b, x, ELEMENT_F32);
+    return op_append(
+        b, (struct op){OP_GATE, {gate, x}, .type = ELEMENT_BF16, .activation = activation});
+}
+
 int op_convert(struct sublayer_builder *b, int x, enum element type)
 {
-    return op_add(b, (struct op){OP_CONVERT, {x}, .type = type});
+    return op_append(b, (struct op){OP_CONVERT, {x}, .type = type});
 }
 
 int op_slice(struct sublayer_builder *b, int x, int64_t first, int64_t width)
 {
-    return op_add(b, (struct op){OP_SLICE, {x}, width, b->ops[x].type, .heads.first = first});
+    return op_append(b, (struct op){OP_SLICE, {x}, width, b->ops[x].type, .first = first});
 }
 
 int op_heads(struct sublayer_builder *b, int x, int64_t heads, int64_t first, int64_t size,
              int shared)
 {
-    return op_add(b, (struct op){OP_HEADS,
-                                 {x, shared},
-                                 heads * (size + b->ops[shared].width),
-                                 ELEMENT_F32,
-                                 .heads = {first, size, heads}});
+    return op_append(b, (struct op){OP_HEADS,
+                                    {x, shared},
+                                    heads * (size + b->ops[shared].width),
+                                    ELEMENT_F32,
+                                    .first = first,
+                                    .heads = {size, heads}});
+}
+
+int op_add_residual(struct sublayer_builder *b, int residual, int x, const char *norm)
+{
+    b->parent = NULL;
+    if (norm) {
+        x = op_norm(b, x, norm, ROLE_OUTPUT_NORM, ELEMENT_F32);
+        b->ops[x].norm.epsilon =
+            settings_scalar(b->settings, "post_norm_eps", b->ops[x].norm.epsilon);
+    } else {
+        b->ops[x].scale = b->decoder->residual_scale;
+    }
+    b->ops[x].into = residual;
+    return x;
 }

@@ -1,0 +1,84 @@
+"""Linear attention, three sublayers, shared keys and experts beside an MLP, through the engine."""
+
+import signal
+
+import pytest
+
+from support import MIB, faults, teams, tiny, tokens
+from support.checkpoint import digests
+
+# Between them these have every kind of block, and of state that passes between layers.
+QUICK = ("qwen3_5_moe", "gemma4", "gemma4_moe")
+families = pytest.mark.parametrize(
+    "family",
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in tiny.RECENT],
+)
+
+
+@pytest.fixture
+def job(tiny_model, family, tmp_path):
+    """The model, and more tokens than go through a layer at once."""
+    rows = tokens.random_rows(24, 128)
+    return [tiny_model(family), *tokens.options(tmp_path / "rows.jsonl", rows), "--unverified"]
+
+
+def convert(quench, job, output, *options, **how):
+    return quench.convert(job[0], output, *job[1:], *options, **how)
+
+
+@families
+def test_calibration_lowers_held_out_divergence(quench, job, tmp_path):
+    found = {}
+    for method in ("rtn", "imatrix", "best"):
+        convert(quench, job, tmp_path / method, "--method", method)
+        found[method] = teams.divergence(quench, tmp_path / method, job[0])
+    assert found["imatrix"] < found["rtn"]
+    assert found["best"] < 0.85 * found["rtn"]
+
+
+@families
+def test_the_probe_predicts_the_divergence(quench, job, tmp_path):
+    predicted = quench.json("probe", *job, "--method", "rtn")["predicted_kl"]
+    convert(quench, job, tmp_path / "out", "--method", "rtn")
+    assert 0.5 < predicted / teams.divergence(quench, tmp_path / "out", job[0]) < 2
+
+
+@families
+def test_the_least_budget_and_a_kill_change_no_byte(quench, job, tmp_path):
+    log = tmp_path / "calls.log"
+    convert(quench, job, tmp_path / "loose", env=faults.logged(faults.WEIGHT_WRITES, log))
+    tight = ["--max-ram", quench.json("plan", *job)["min_ram_bytes"]]
+    plan = quench.json("plan", *job, *tight)
+    _, peak = quench.measure("run", *job, *tight, "-o", tmp_path / "tight", "--no-reuse")
+    assert plan["scratch_bytes"] > 0
+    assert peak <= plan["ram_peak_bytes"] <= 1.1 * peak + 32 * MIB
+    assert digests(tmp_path / "tight") == digests(tmp_path / "loose")
+
+    writes = len(log.read_text().splitlines())
+    for share in (0.3, 0.5, 0.7):
+        output = tmp_path / f"killed-{share}"
+        kill = faults.signal_at(faults.WEIGHT_WRITES, int(share * writes), signal.SIGKILL)
+        quench("run", *job, "-o", output, "--no-reuse", env=kill, code=-signal.SIGKILL)
+        quench("resume")
+        assert digests(output) == digests(tmp_path / "loose")
+
+
+@families
+def test_a_team_agrees_with_one_worker(quench, job, tmp_path):
+    convert(quench, job, tmp_path / "alone")
+    convert(quench, job, tmp_path / "team", "--device", "cpu,cpu")
+    alone, team = (teams.divergence(quench, tmp_path / name, job[0]) for name in ("alone", "team"))
+    assert team == pytest.approx(alone, rel=0.15)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5"])
+def test_a_card_leaves_the_delta_rule_to_the_cpu(quench, tiny_model, cards, family, tmp_path):
+    job = [tiny_model(family), *tokens.options(tmp_path / "rows", tokens.random_rows(4, 96))]
+    on_card = {"env": cards("8G")}
+    said = quench("plan", *job, "--device", "cuda:0", **on_card).stdout
+    assert "cuda has no kernel for the delta rule" in said
+    report = convert(
+        quench, job, tmp_path / "card", "--device", "cuda:0", "--method", "gptq", **on_card
+    )
+    alone = convert(quench, job, tmp_path / "cpu", "--device", "cpu", "--method", "gptq")
+    teams.assert_like(report, alone)
