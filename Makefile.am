@@ -38,6 +38,7 @@ include engine/team/build.am
 include engine/pipeline/build.am
 include engine/convert/build.am
 include engine/eval/build.am
+include engine/probe/build.am
 include engine/plan/build.am
 include engine/store/build.am
 include engine/run/build.am

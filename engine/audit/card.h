@@ -2,7 +2,7 @@
 #ifndef QUENCH_AUDIT_CARD_H
 #define QUENCH_AUDIT_CARD_H
 
-#include "engine/audit/papers.h"
+#include "engine/audit/output_docs.h"
 
 enum { CARD_WORST_MODULES = 5 };
 

@@ -11,7 +11,7 @@
 #include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/formats/emitted.h"
+#include "engine/formats/output_adapter.h"
 #include "engine/model/files.h"
 #include "engine/model/fingerprint.h"
 

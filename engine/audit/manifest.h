@@ -7,7 +7,7 @@
 #define QUENCH_AUDIT_MANIFEST_H
 
 #include "engine/audit/checksum.h"
-#include "engine/audit/papers.h"
+#include "engine/audit/output_docs.h"
 #include "engine/base/string.h"
 
 enum { MANIFEST_VERSION = 1 };

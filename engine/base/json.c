@@ -6,8 +6,8 @@
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/base/stranger.h"
 #include "engine/base/string.h"
+#include "engine/base/wrong_file.h"
 
 #define DIGITS "0123456789"
 /* Leads the string that stands for a number. */

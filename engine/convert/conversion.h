@@ -2,8 +2,8 @@
 #ifndef QUENCH_CONVERT_CONVERSION_H
 #define QUENCH_CONVERT_CONVERSION_H
 
-#include "engine/formats/emitted.h"
 #include "engine/formats/imatrix/matching.h"
+#include "engine/formats/output_adapter.h"
 
 #include "engine/pipeline/snapshot.h"
 #include "engine/quant/method.h"

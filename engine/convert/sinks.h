@@ -1,5 +1,5 @@
 /*
- * Retires the openers (see engine/text/openers.h) once they have become attention sinks. Their
+ * Retires the openers (see engine/text/sink_samples.h) once they have become attention sinks. Their
  * states are then huge and all alike, so later errors hardly touch them, and they would only crowd
  * the other tokens out of the statistics.
  */

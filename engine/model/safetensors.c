@@ -7,7 +7,7 @@
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/base/stranger.h"
+#include "engine/base/wrong_file.h"
 #include "engine/model/fingerprint.h"
 #include "engine/model/footprint.h"
 #include "engine/model/shards.h"

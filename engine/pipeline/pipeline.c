@@ -5,7 +5,7 @@
 #include "engine/base/memory.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
-#include "kernels/proof/proof.h"
+#include "kernels/selftest/selftest.h"
 
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
 enum { BATCH_TOKENS = 2048 };

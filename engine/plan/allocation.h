@@ -2,9 +2,9 @@
 #ifndef QUENCH_PLAN_ALLOCATION_H
 #define QUENCH_PLAN_ALLOCATION_H
 
-#include "engine/eval/sensitivity.h"
 #include "engine/plan/knapsack.h"
 #include "engine/plan/plan.h"
+#include "engine/probe/sensitivity.h"
 
 /* Options' labels are indices into `schemes`, or one of these. */
 enum { LABEL_KEPT = MOST_OPTIONS - 1, LABEL_FOLLOWS = MOST_OPTIONS - 2 };

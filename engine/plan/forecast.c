@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "engine/plan/plan.h"
-#include "engine/text/openers.h"
+#include "engine/text/sink_samples.h"
 
 static const double COPIED_BYTES_PER_SECOND = 5e8;
 

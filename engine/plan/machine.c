@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "engine/base/system.h"
-#include "kernels/proof/proof.h"
+#include "kernels/selftest/selftest.h"
 
 enum quench_status quench_machine_describe(struct quench_machine *machine,
                                            struct quench_error *error)

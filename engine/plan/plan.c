@@ -5,11 +5,11 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
-#include "engine/formats/side_files.h"
+#include "engine/formats/hf/side_files.h"
 #include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
 #include "engine/quant/hessian.h"
-#include "engine/text/openers.h"
+#include "engine/text/sink_samples.h"
 
 /* For what a run keeps of each module, and for the results that wait to be committed. */
 enum { LEDGER_BYTES_PER_MODULE = 32, LEDGER_BYTES = 3 << 19 };

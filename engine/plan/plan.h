@@ -3,7 +3,7 @@
 #define QUENCH_PLAN_PLAN_H
 
 #include "engine/convert/conversion.h"
-#include "engine/formats/expert_size.h"
+#include "engine/formats/hf/expert_size.h"
 #include "engine/plan/resources.h"
 #include "engine/recipe/resolve.h"
 

@@ -1,8 +1,8 @@
 /* A plan's KL divergence, as a probe predicts it. */
 #include <math.h>
 
-#include "engine/eval/sensitivity.h"
 #include "engine/plan/plan.h"
+#include "engine/probe/sensitivity.h"
 
 enum { REMEMBERED_SCHEMES = 64 };
 

@@ -13,7 +13,7 @@ struct method {
     enum effort effort;
     double cross_term;    /* alpha: how much of the error before it a matrix tries to cancel */
     double relative_damp; /* rho: the weight of staying near the original weights */
-    bool adds_openers;    /* see engine/text/openers.h */
+    bool adds_openers;    /* see engine/text/sink_samples.h */
     int edition;          /* raised when this method alone comes to give other bytes */
     bool half_quadratic;  /* minimises the L0.7 norm of the error in the weights */
     const char *scheme;   /* optional: the default scheme, in the formats that have it */

@@ -9,7 +9,7 @@
 #include "engine/base/json.h"
 #include "engine/formats/compressed_tensors/container.h"
 #include "engine/formats/compressed_tensors/schemes.h"
-#include "engine/formats/dense.h"
+#include "engine/formats/hf/dense.h"
 #include "engine/model/source.h"
 #include "engine/model/verified.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/base/notes.h"
-#include "engine/formats/targets.h"
+#include "engine/formats/hf/targets.h"
 
 struct serving {
     const struct blueprint *blueprint;

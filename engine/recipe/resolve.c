@@ -11,10 +11,10 @@
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
 #include "engine/recipe/check_verified.h"
-#include "engine/recipe/contest.h"
 #include "engine/recipe/faults.h"
 #include "engine/recipe/import/import.h"
 #include "engine/recipe/recipe.h"
+#include "engine/recipe/rule_match.h"
 #include "engine/recipe/serving.h"
 #include "engine/text/preview.h"
 

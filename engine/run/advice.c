@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "engine/pipeline/peak.h"
-#include "engine/run/ledger.h"
+#include "engine/run/commit.h"
 
 /* An error of 1 is that of storing zeros. Even 2 bits without data stay far below this. */
 static const double RUINOUS_ERROR = 0.9;

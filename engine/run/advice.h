@@ -2,7 +2,7 @@
 #ifndef QUENCH_RUN_ADVICE_H
 #define QUENCH_RUN_ADVICE_H
 
-#include "engine/run/sitting.h"
+#include "engine/run/run_context.h"
 
 /* Adds warnings. They come from the database, so reused and resumed work counts too. */
 enum quench_status advice_give(struct sitting *sitting, struct quench_error *error);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/audit/papers.h"
+#include "engine/audit/output_docs.h"
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/eval/evaluation.h"
@@ -10,7 +10,7 @@
 #include "engine/plan/resources.h"
 #include "engine/run/overlap.h"
 #include "engine/run/provenance.h"
-#include "engine/run/solo.h"
+#include "engine/run/single_task.h"
 #include "engine/text/sources.h"
 
 enum { DEFAULT_SAMPLES = 128, DEFAULT_LENGTH = 2048, BUNDLED_TEXT_LENGTH = 512 };

@@ -3,9 +3,9 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/system.h"
-#include "engine/run/briefing.h"
-#include "engine/run/desk.h"
-#include "engine/run/mirror.h"
+#include "engine/run/job_message.h"
+#include "engine/run/local_output.h"
+#include "engine/run/rank0_server.h"
 #include "engine/run/state_file.h"
 #include "engine/team/ranks.h"
 

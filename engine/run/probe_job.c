@@ -2,12 +2,12 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
-#include "engine/eval/probe.h"
 #include "engine/model/adapter.h"
 #include "engine/plan/resources.h"
+#include "engine/probe/probe.h"
 #include "engine/recipe/recipe.h"
 #include "engine/run/probe_key.h"
-#include "engine/run/solo.h"
+#include "engine/run/single_task.h"
 
 struct inquiry {
     char *database, *source;

@@ -5,7 +5,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
-#include "engine/run/ledger.h"
+#include "engine/run/commit.h"
 
 struct run_order {
     char *database;

@@ -6,7 +6,7 @@
 
 #include "engine/base/lock.h"
 #include "engine/base/string.h"
-#include "engine/formats/emitted.h"
+#include "engine/formats/output_adapter.h"
 #include "engine/plan/plan.h"
 #include "engine/recipe/recipe.h"
 #include "engine/run/partial.h"

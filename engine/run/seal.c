@@ -6,7 +6,7 @@
 #include "engine/audit/manifest.h"
 #include "engine/base/memory.h"
 #include "engine/recipe/recipe.h"
-#include "engine/run/salvage.h"
+#include "engine/run/reuse.h"
 
 struct sealing {
     const struct sitting *sitting;

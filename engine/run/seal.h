@@ -2,7 +2,7 @@
 #ifndef QUENCH_RUN_SEAL_H
 #define QUENCH_RUN_SEAL_H
 
-#include "engine/run/sitting.h"
+#include "engine/run/run_context.h"
 
 /* Has a GGUF file leave room for them. Call it before the output is laid out. */
 enum quench_status seal_reserve(struct quench_plan *plan, struct quench_error *error);

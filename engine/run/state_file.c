@@ -6,8 +6,8 @@
 #include "engine/base/hash.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
-#include "engine/run/ledger.h"
-#include "engine/run/salvage.h"
+#include "engine/run/commit.h"
+#include "engine/run/reuse.h"
 
 /* Change this with the header or the parts of any snapshot. Other versions are then passed over. */
 static const uint64_t FORMAT = UINT64_C(0x34746174736e6571); /* "qenstat4" */

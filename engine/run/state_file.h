@@ -5,7 +5,7 @@
 #ifndef QUENCH_RUN_STATE_FILE_H
 #define QUENCH_RUN_STATE_FILE_H
 
-#include "engine/run/sitting.h"
+#include "engine/run/run_context.h"
 
 /* The waypoint of a sound snapshot that lies before all pending work; else the beginning. */
 struct waypoint state_file_waypoint(const struct sitting *sitting);

@@ -1,7 +1,7 @@
 /* Probes, each under a key that says what it depends on. */
 #include <string.h>
 
-#include "engine/eval/sensitivity.h"
+#include "engine/probe/sensitivity.h"
 #include "engine/store/database.h"
 
 enum quench_status store_put_probe(struct quench_store *store, uint64_t key, const char *model,

@@ -10,9 +10,9 @@
 #include "engine/formats/bits.h"
 #include "engine/formats/compressed_tensors/container.h"
 #include "engine/formats/compressed_tensors/packed.h"
-#include "engine/formats/dense.h"
+#include "engine/formats/hf/dense.h"
+#include "engine/formats/hf/sharding.h"
 #include "engine/formats/reader.h"
-#include "engine/formats/sharding.h"
 #include "tests/unit/formats_fixture.h"
 
 static const struct container *const packed = &compressed_tensors_container;

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "engine/formats/dynamic.h"
+#include "engine/formats/hf/dynamic.h"
+#include "engine/formats/hf/qweight.h"
+#include "engine/formats/hf/sharding.h"
+#include "engine/formats/hf/targets.h"
 #include "engine/formats/integer_scheme.h"
-#include "engine/formats/qweight.h"
-#include "engine/formats/sharding.h"
-#include "engine/formats/targets.h"
 
 enum { BITS = 4, WORD_ROWS = 8, LARGEST_GROUP = 128 };
 

@@ -3,7 +3,7 @@
 #define QUENCH_FORMATS_AWQ_CONTAINER_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/unpacking.h"
+#include "engine/formats/hf/unpacking.h"
 
 extern const struct container awq_container;
 extern const struct unpacking awq_unpacking;

@@ -2,7 +2,7 @@
 #ifndef QUENCH_FORMATS_COMPRESSED_TENSORS_CONFIG_H
 #define QUENCH_FORMATS_COMPRESSED_TENSORS_CONFIG_H
 
-#include "engine/formats/sharding.h"
+#include "engine/formats/hf/sharding.h"
 
 config_maker compressed_config;
 

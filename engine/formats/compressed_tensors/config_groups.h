@@ -2,7 +2,7 @@
 #ifndef QUENCH_FORMATS_COMPRESSED_TENSORS_CONFIG_GROUPS_H
 #define QUENCH_FORMATS_COMPRESSED_TENSORS_CONFIG_GROUPS_H
 
-#include "engine/formats/unpacking.h"
+#include "engine/formats/hf/unpacking.h"
 
 struct config_group {
     int bits;

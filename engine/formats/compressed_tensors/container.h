@@ -3,8 +3,8 @@
 #define QUENCH_FORMATS_COMPRESSED_TENSORS_CONTAINER_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/inventory.h"
-#include "engine/formats/unpacking.h"
+#include "engine/formats/hf/inventory.h"
+#include "engine/formats/hf/unpacking.h"
 
 extern const struct container compressed_tensors_container;
 extern const struct unpacking compressed_tensors_unpacking;

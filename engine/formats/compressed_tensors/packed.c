@@ -4,7 +4,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/formats/bits.h"
-#include "engine/formats/groups.h"
+#include "engine/formats/hf/groups.h"
 #include "kernels/grid_codes.h"
 
 /* The zeros of a block of rows fill whole words. */

@@ -3,7 +3,7 @@
 #define QUENCH_FORMATS_COMPRESSED_TENSORS_PACKED_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/inventory.h"
+#include "engine/formats/hf/inventory.h"
 #include "engine/formats/plain.h"
 
 /* How the codes are stored. Integers are plus 2^(bits-1) when packed, as the methods leave them. */

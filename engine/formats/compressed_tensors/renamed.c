@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/formats/targets.h"
+#include "engine/formats/hf/targets.h"
 
 #include "engine/model/verified.h"
 

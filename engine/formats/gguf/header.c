@@ -6,7 +6,7 @@
 #include "engine/base/floats.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/base/stranger.h"
+#include "engine/base/wrong_file.h"
 
 #define AGAIN "download or make it again"
 

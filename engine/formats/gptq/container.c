@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "engine/base/string.h"
-#include "engine/formats/dynamic.h"
+#include "engine/formats/hf/dynamic.h"
+#include "engine/formats/hf/qweight.h"
+#include "engine/formats/hf/sharding.h"
+#include "engine/formats/hf/targets.h"
 #include "engine/formats/integer_scheme.h"
-#include "engine/formats/qweight.h"
-#include "engine/formats/sharding.h"
-#include "engine/formats/targets.h"
 
 enum { LARGEST_GROUP = 1024 };
 

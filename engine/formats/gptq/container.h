@@ -3,7 +3,7 @@
 #define QUENCH_FORMATS_GPTQ_CONTAINER_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/unpacking.h"
+#include "engine/formats/hf/unpacking.h"
 
 /* The first writes version 1 unless a scheme is asymmetric. */
 extern const struct container gptq_container, gptq_v2_container;

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "engine/formats/copying.h"
+#include "engine/formats/hf/copying.h"
+#include "engine/formats/hf/sharding.h"
+#include "engine/formats/hf/side_files.h"
 #include "engine/formats/hqq/config.h"
 #include "engine/formats/hqq/scheme.h"
-#include "engine/formats/sharding.h"
-#include "engine/formats/side_files.h"
 
 enum { PIECE_CODES, PIECE_SCALES, PIECE_ZEROS, PIECE_COUNT };
 

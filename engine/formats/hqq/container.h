@@ -3,7 +3,7 @@
 #define QUENCH_FORMATS_HQQ_CONTAINER_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/unpacking.h"
+#include "engine/formats/hf/unpacking.h"
 
 extern const struct container hqq_container;
 extern const struct unpacking hqq_unpacking;

@@ -8,8 +8,8 @@
 #include "engine/base/hash.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/base/stranger.h"
 #include "engine/base/string.h"
+#include "engine/base/wrong_file.h"
 
 enum { FLOAT_BYTES = sizeof(float), MOST_ENTRIES = 1 << 18, LONGEST_NAME = 4096 };
 

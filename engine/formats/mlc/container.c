@@ -1,12 +1,12 @@
 #include "engine/formats/mlc/container.h"
 
 #include "engine/base/memory.h"
+#include "engine/formats/hf/side_files.h"
 #include "engine/formats/mlc/chat_config.h"
 #include "engine/formats/mlc/index.h"
 #include "engine/formats/mlc/matrix.h"
 #include "engine/formats/mlc/mode.h"
 #include "engine/formats/mlc/shards.h"
-#include "engine/formats/side_files.h"
 
 /* A router is counted at 16 bits here, since without a scheme the mode is unknown. */
 static int64_t module_bytes(const struct quench_model *model, int module,

@@ -2,7 +2,7 @@
 #ifndef QUENCH_FORMATS_MLC_PARAMETERS_H
 #define QUENCH_FORMATS_MLC_PARAMETERS_H
 
-#include "engine/formats/inventory.h"
+#include "engine/formats/hf/inventory.h"
 
 struct mlc_family {
     const char *type;

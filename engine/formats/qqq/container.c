@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "engine/formats/dynamic.h"
+#include "engine/formats/hf/dynamic.h"
+#include "engine/formats/hf/sharding.h"
 #include "engine/formats/integer_scheme.h"
 #include "engine/formats/qqq/matrix.h"
-#include "engine/formats/sharding.h"
 
 enum { BITS = 4, GROUP = 128, LINE_COLUMNS = 16, TILE = 64 };
 enum { CODES, CHANNEL_SCALES, GROUP_SCALES };

@@ -2,7 +2,7 @@
 #ifndef QUENCH_FORMATS_QQQ_MATRIX_H
 #define QUENCH_FORMATS_QQQ_MATRIX_H
 
-#include "engine/formats/woven.h"
+#include "engine/formats/hf/interleaved.h"
 
 /*
  * With G > 1 groups in a row, weight = round((nibble - 8) * s_group) * s_channel. With one there is

@@ -1,0 +1,129 @@
+#include "engine/formats/hf/copying.h"
+
+#include "engine/base/memory.h"
+#include "engine/base/observer.h"
+#include "engine/formats/hf/sharding.h"
+#include "engine/formats/plain.h"
+#include "engine/model/adapter.h"
+
+enum { BUFFER_FLOATS = 1 << 18 };
+
+struct copier {
+    const struct blueprint *blueprint;
+    const struct quench_model *model;
+    const struct quench_observer *observer;
+    float *buffer;
+    int64_t capacity;    /* in floats */
+    int64_t done, total; /* bytes written */
+};
+
+static enum quench_status report(struct copier *copier, int64_t bytes, struct quench_error *error)
+{
+    copier->done += bytes;
+    return observer_tell(copier->observer, "copying", copier->done, copier->total, error);
+}
+
+static enum quench_status copy_bytes(struct copier *copier, int tensor, struct position to,
+                                     struct quench_error *error)
+{
+    const struct checkpoint *source = &copier->model->checkpoint;
+    const int64_t bytes = source->tensors[tensor].bytes, step = BUFFER_FLOATS * sizeof(float);
+    for (int64_t done = 0; done < bytes; done += step) {
+        int64_t count = min64(bytes - done, step);
+        TRY(checkpoint_read(source, tensor, done, copier->buffer, count, error));
+        TRY(file_write(to.file, to.offset + done, copier->buffer, count, error));
+        TRY(report(copier, count, error));
+    }
+    return QUENCH_OK;
+}
+
+static enum quench_status copy_decoded(struct copier *copier, int tensor, struct position to,
+                                       enum element type, struct quench_error *error)
+{
+    int64_t elements = tensor_elements(&copier->model->checkpoint.tensors[tensor]);
+    for (int64_t done = 0; done < elements; done += BUFFER_FLOATS) {
+        int64_t count = min64(elements - done, BUFFER_FLOATS);
+        TRY(weights_read_floats(&copier->model->weights, tensor, done, copier->buffer, count,
+                                error));
+        TRY(floats_write(position_after(to, done * element_bytes(type)), type, copier->buffer,
+                         count, error));
+        TRY(report(copier, count * element_bytes(type), error));
+    }
+    return QUENCH_OK;
+}
+
+static enum quench_status copy_module(struct copier *copier, int module, struct plain_matrix to,
+                                      struct quench_error *error)
+{
+    if (blueprint_scheme(copier->blueprint, module))
+        return QUENCH_OK;
+    int64_t rows = copier->model->modules[module].about.rows, batch = plain_batch_rows(to.columns);
+    if (!RESERVE(copier->buffer, copier->capacity, batch * to.columns))
+        return FAIL_MEMORY(error);
+    for (int64_t row = 0; row < rows; row += batch) {
+        int64_t count = min64(rows - row, batch);
+        TRY(weights_read_f32_rows(&copier->model->weights, module, row, count, copier->buffer,
+                                  error));
+        TRY(plain_write_rows(&to, row, count, copier->buffer, error));
+        TRY(report(copier, count * to.columns * element_bytes(to.type), error));
+    }
+    return QUENCH_OK;
+}
+
+/* The bytes of an item that write_rows fills. */
+static int64_t quantized_bytes(const struct blueprint *blueprint, const struct item *item)
+{
+    if (item->kind != ITEM_SOURCE)
+        return blueprint_scheme(blueprint, item->index) ? item_bytes(item) : 0;
+    const struct quench_model *model = blueprint->model;
+    int64_t elements = 0;
+    for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
+        if (blueprint_scheme(blueprint, i))
+            elements += model->modules[i].about.rows * model->modules[i].about.columns;
+    return elements * tensor_type_bytes(item->tensors[0].type);
+}
+
+static enum quench_status copy_item(struct copier *copier, const struct item *item,
+                                    struct position to, struct quench_error *error)
+{
+    const struct quench_model *model = copier->model;
+    enum element type = ELEMENT_F32;
+    tensor_type_element(item->tensors[0].type, &type);
+    if (item->kind != ITEM_SOURCE)
+        return copy_module(copier, item->index, plain_alone(model, item->index, to, type), error);
+    int first = model->uses[item->index].first_module;
+    bool touched = adapter_touches(model->adapter, item->index);
+    if (quantized_bytes(copier->blueprint, item) > 0 ||
+        (touched && first != NONE && model->modules[first].transposed)) {
+        for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
+            TRY(copy_module(copier, i, plain_inside(model, i, to, type), error));
+        return QUENCH_OK;
+    }
+    if (item->tensors[0].type == model->checkpoint.tensors[item->index].type &&
+        model->uses[item->index].block_scales == NONE && !touched)
+        return copy_bytes(copier, item->index, to, error);
+    return copy_decoded(copier, item->index, to, type, error);
+}
+
+enum quench_status copy_unquantized(const struct output *output,
+                                    const struct quench_observer *observer,
+                                    struct quench_error *error)
+{
+    const struct blueprint *blueprint = output->blueprint;
+    struct copier copier = {
+        .blueprint = blueprint, .model = blueprint->model, .observer = observer};
+    if (!RESERVE(copier.buffer, copier.capacity, BUFFER_FLOATS))
+        return FAIL_MEMORY(error);
+    struct tour tour = tour_start(blueprint, &output->layout);
+    while (tour_next(&tour))
+        copier.total += item_bytes(&tour.item) - quantized_bytes(blueprint, &tour.item);
+
+    enum quench_status status = QUENCH_OK;
+    tour = tour_start(blueprint, &output->layout);
+    while (status == QUENCH_OK && tour_next(&tour)) {
+        struct position to = {&output->files[tour.shard], tour.offsets[0]};
+        status = copy_item(&copier, &tour.item, to, error);
+    }
+    free(copier.buffer);
+    return status;
+}

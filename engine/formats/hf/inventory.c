@@ -1,0 +1,266 @@
+#include "engine/formats/hf/inventory.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/base/string.h"
+#include "engine/formats/hf/expert_size.h"
+#include "engine/formats/plain.h"
+
+struct stored_tensor stored_matrix(const char *suffix, enum tensor_type type, int64_t rows,
+                                   int64_t columns)
+{
+    int64_t row_bytes = columns * tensor_type_bytes(type);
+    if (rows == 0)
+        return (struct stored_tensor){suffix, type, 1, {columns}, row_bytes, false};
+    return (struct stored_tensor){suffix, type, 2, {rows, columns}, rows * row_bytes, false};
+}
+
+void stored_tensor_visit(const char *stem, const struct stored_tensor *tensor,
+                         quench_tensor_visitor *visit, void *context)
+{
+    char name[2 * LONGEST_TENSOR_NAME];
+    snprintf(name, sizeof name, "%s%s", stem, tensor->suffix);
+    visit(context, &(struct quench_tensor){name, tensor_type_name(tensor->type), tensor->rank,
+                                           tensor->shape, tensor->bytes});
+}
+
+int next_module_inside(const struct quench_model *model, int tensor, int previous)
+{
+    if (previous == NONE)
+        return model->uses[tensor].first_module;
+    if (model->checkpoint.tensors[tensor].rank <= 2)
+        return NONE;
+    int layer = model->modules[previous].about.layer;
+    for (int i = previous + 1; i < model->info.module_count; i++) {
+        if (model->modules[i].tensor == tensor)
+            return i;
+        if (model->modules[i].about.layer != layer)
+            break;
+    }
+    return NONE;
+}
+
+enum tensor_type written_type(const struct quench_model *model, int tensor)
+{
+    const struct tensor_use *use = &model->uses[tensor];
+    enum tensor_type type = model->checkpoint.tensors[tensor].type;
+    enum element element;
+    if (use->block_scales == NONE &&
+        (use->first_module == NONE || tensor_type_element(type, &element)))
+        return type;
+    return type == TENSOR_F64 ? TENSOR_F32 : element_tensor_type(model->float_type);
+}
+
+/* Extra modules come last. */
+static int first_extra_module(const struct quench_model *model)
+{
+    int first = model->info.module_count;
+    while (first > 0 && model->modules[first - 1].about.extra)
+        first--;
+    return first;
+}
+
+bool blueprint_unties_head(const struct blueprint *blueprint)
+{
+    const struct quench_model *model = blueprint->model;
+    int head = first_extra_module(model) - 1; /* in running order, as the embedding is first */
+    if (head < 0 || model->modules[head].about.role != QUENCH_ROLE_HEAD)
+        return false;
+    return blueprint_scheme(blueprint, head) ||
+           (model->modules[0].about.role == QUENCH_ROLE_EMBEDDING &&
+            blueprint_scheme(blueprint, 0));
+}
+
+static bool drops_layers(const struct blueprint *blueprint, int first_extra, int first, int last)
+{
+    bool any = false;
+    for (int i = first_extra; i < blueprint->model->info.module_count; i++) {
+        int layer = blueprint->model->modules[i].about.layer;
+        if (layer < first || layer > last)
+            continue;
+        if (blueprint->modules[i].action != QUENCH_DROP)
+            return false;
+        any = true;
+    }
+    return any;
+}
+
+bool blueprint_drops_layers(const struct blueprint *blueprint, int first, int last)
+{
+    return drops_layers(blueprint, first_extra_module(blueprint->model), first, last);
+}
+
+/* The tensor named by the first `length` bytes of `name` and ".weight", or NONE. */
+static int find_weight(const struct quench_model *model, const char *name, size_t length)
+{
+    char weight[512];
+    if (snprintf(weight, sizeof weight, "%.*s.weight", (int)length, name) >= (int)sizeof weight)
+        return NONE;
+    return checkpoint_find(&model->checkpoint, weight);
+}
+
+struct inventory inventory_start(const struct blueprint *blueprint, module_packing *packing)
+{
+    return (struct inventory){.blueprint = blueprint,
+                              .packing = packing,
+                              .first_extra = first_extra_module(blueprint->model)};
+}
+
+/* A fused tensor can stay whole only while all the experts of its layer are kept. */
+static void enter_layer(struct inventory *inventory, int first)
+{
+    const struct blueprint *blueprint = inventory->blueprint;
+    const struct quench_model *model = blueprint->model;
+    int layer = model->modules[first].about.layer, end = first;
+    inventory->experts_apart = false;
+    for (; end < model->info.module_count && model->modules[end].about.layer == layer; end++)
+        inventory->experts_apart |=
+            model->modules[end].about.expert >= 0 && blueprint->modules[end].action != QUENCH_KEEP;
+    inventory->experts_apart &= inventory->packing != NULL;
+    inventory->layer_end = end;
+}
+
+static void describe_source(const struct quench_model *model, int index, struct item *item)
+{
+    const struct tensor *tensor = &model->checkpoint.tensors[index];
+    struct stored_tensor *stored = item->tensors;
+    item->kind = ITEM_SOURCE;
+    item->index = index;
+    item->name = tensor->name;
+    item->parameters = tensor_elements(tensor);
+    item->tensor_count = 1;
+    stored->suffix = "";
+    stored->type = written_type(model, index);
+    stored->rank = tensor->rank;
+    memcpy(stored->shape, tensor->shape, sizeof stored->shape);
+    stored->bytes = item->parameters * tensor_type_bytes(stored->type);
+}
+
+/* Packed if there are both a scheme and a packing, else as floats. */
+static void describe_module(const struct quench_model *model, int index,
+                            const struct scheme *scheme, module_packing *packing, struct item *item)
+{
+    const struct module *module = &model->modules[index];
+    item->index = index;
+    item->name = module->about.name;
+    item->parameters = module->about.rows * module->about.columns;
+    if (scheme && packing) {
+        item->kind = ITEM_PACKED;
+        item->tensor_count = packing(&module->about, scheme, item->tensors);
+        return;
+    }
+    item->kind = ITEM_MATRIX;
+    item->tensor_count = 1;
+    item->tensors[0] = stored_matrix(".weight", written_type(model, module->tensor),
+                                     module->about.rows, module->about.columns);
+}
+
+/* False if the module adds nothing to the output. */
+static bool item_for_module(struct inventory *inventory, int index, struct item *item)
+{
+    const struct blueprint *blueprint = inventory->blueprint;
+    const struct quench_model *model = blueprint->model;
+    const struct module *module = &model->modules[index];
+    const struct scheme *scheme = blueprint_scheme(blueprint, index);
+    if (index >= inventory->layer_end)
+        enter_layer(inventory, index);
+    if (blueprint->modules[index].action == QUENCH_DROP ||
+        (module->about.tied && !blueprint_unties_head(blueprint)))
+        return false;
+    if ((scheme && inventory->packing) || module->about.tied ||
+        (inventory->experts_apart && model->checkpoint.tensors[module->tensor].rank > 2)) {
+        describe_module(model, index, scheme, inventory->packing, item);
+        return true;
+    }
+    if (model->uses[module->tensor].first_module != index)
+        return false;
+    describe_source(model, module->tensor, item);
+    return true;
+}
+
+/* A bias goes with its module; norms and the like go with the last module of their layer. */
+static bool goes_with_dropped(const struct inventory *inventory, int tensor)
+{
+    const struct blueprint *blueprint = inventory->blueprint;
+    const struct quench_model *model = blueprint->model;
+    const char *name = model->checkpoint.tensors[tensor].name;
+    if (string_ends_with(name, ".bias")) {
+        int weight = find_weight(model, name, strlen(name) - strlen(".bias"));
+        if (weight != NONE && model->uses[weight].first_module != NONE)
+            return blueprint->modules[model->uses[weight].first_module].action == QUENCH_DROP;
+    }
+    int layer = model->uses[tensor].layer;
+    return drops_layers(blueprint, inventory->first_extra, layer, layer);
+}
+
+bool inventory_next(struct inventory *inventory, struct item *item)
+{
+    const struct quench_model *model = inventory->blueprint->model;
+    while (inventory->module < model->info.module_count)
+        if (item_for_module(inventory, inventory->module++, item))
+            return true;
+    while (inventory->tensor < model->checkpoint.tensor_count) {
+        int tensor = inventory->tensor++;
+        const struct tensor_use *use = &model->uses[tensor];
+        if (use->first_module != NONE || use->is_block_scales ||
+            (use->extra && goes_with_dropped(inventory, tensor)))
+            continue;
+        describe_source(model, tensor, item);
+        return true;
+    }
+    return false;
+}
+
+int64_t item_bytes(const struct item *item)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < item->tensor_count; i++)
+        bytes += item->tensors[i].bytes;
+    return bytes;
+}
+
+int64_t inventory_module_bytes(const struct quench_model *model, int module,
+                               const struct scheme *scheme, module_packing *packing)
+{
+    if (!scheme && model->modules[module].about.tied)
+        return 0;
+    struct item item;
+    describe_module(model, module, scheme, packing, &item);
+    return item_bytes(&item);
+}
+
+struct layout_totals inventory_measure(const struct blueprint *blueprint, module_packing *packing)
+{
+    struct layout_totals totals = {0};
+    struct inventory inventory = inventory_start(blueprint, packing);
+    struct expert_sizes sizes = {0};
+    for (struct item item;;) {
+        const struct expert_size *known = NULL;
+        if (packing && inventory.module < inventory.layer_end)
+            known = expert_size_find(&sizes, blueprint, inventory.module);
+        if (known) {
+            inventory.module++;
+            totals.tensor_count += known->tensor_count;
+            totals.tensor_bytes += known->bytes;
+            totals.parameters += known->rows * known->columns;
+            continue;
+        }
+        if (!inventory_next(&inventory, &item))
+            return totals;
+        totals.tensor_count += item.tensor_count;
+        totals.tensor_bytes += item_bytes(&item);
+        totals.parameters += item.parameters;
+        if (item.kind == ITEM_PACKED)
+            expert_size_keep(&sizes, blueprint, item.index, item_bytes(&item), item.tensor_count);
+    }
+}
+
+void inventory_list_tensors(const struct blueprint *blueprint, module_packing *packing,
+                            quench_tensor_visitor *visit, void *context)
+{
+    struct inventory inventory = inventory_start(blueprint, packing);
+    for (struct item item; inventory_next(&inventory, &item);)
+        for (int i = 0; i < item.tensor_count; i++)
+            stored_tensor_visit(item.name, &item.tensors[i], visit, context);
+}

@@ -1,0 +1,82 @@
+/*
+ * The tensors of a Hugging Face output, in the order they are placed: the modules as they run,
+ * then whatever else the source holds. They are listed on demand, so no table of them is kept.
+ */
+#ifndef QUENCH_FORMATS_HF_INVENTORY_H
+#define QUENCH_FORMATS_HF_INVENTORY_H
+
+#include "engine/formats/layout.h"
+
+struct stored_tensor {
+    const char *suffix; /* follows its item's name */
+    enum tensor_type type;
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK];
+    int64_t bytes;
+    bool constant; /* a setting, which is no piece of its module; these come last */
+};
+
+enum { ITEM_MAX_TENSORS = 20 };
+
+/* [rows, columns], or [columns] if rows is 0. */
+struct stored_tensor stored_matrix(const char *suffix, enum tensor_type type, int64_t rows,
+                                   int64_t columns);
+/* Shows the tensor to `visit`, with `stem` before its suffix. */
+void stored_tensor_visit(const char *stem, const struct stored_tensor *tensor,
+                         quench_tensor_visitor *visit, void *context);
+
+/*
+ * Lists the tensors that hold a quantized module and returns their number, at most
+ * MODULE_MAX_PIECES besides constants. Where this is NULL, decoded weights take the place of the
+ * source's.
+ */
+typedef int module_packing(const struct quench_module *module, const struct scheme *scheme,
+                           struct stored_tensor *tensors);
+
+enum item_kind {
+    ITEM_SOURCE, /* a source tensor, under its own name and shape */
+    ITEM_MATRIX, /* a module cut out of its tensor, as floats: one expert, or a head untied */
+    ITEM_PACKED, /* a quantized module */
+};
+
+/* Tensors that belong in one shard. */
+struct item {
+    enum item_kind kind;
+    int index; /* of the source tensor, or of the module */
+    const char *name;
+    int64_t parameters;
+    int tensor_count;
+    struct stored_tensor tensors[ITEM_MAX_TENSORS];
+};
+
+int64_t item_bytes(const struct item *item);
+
+struct inventory {
+    const struct blueprint *blueprint;
+    module_packing *packing;
+    int module, tensor; /* the next of each */
+    int layer_end;      /* the module after the current layer's */
+    bool experts_apart; /* this layer's fused experts are stored one by one */
+    int first_extra;    /* module */
+};
+
+struct inventory inventory_start(const struct blueprint *blueprint, module_packing *packing);
+bool inventory_next(struct inventory *inventory, struct item *item);
+
+/* The modules that a source tensor holds, a tied head aside. Start with NONE; NONE ends. */
+int next_module_inside(const struct quench_model *model, int tensor, int previous);
+/* The type in which a source tensor is written: its own, unless it must be decoded. */
+enum tensor_type written_type(const struct quench_model *model, int tensor);
+/* Whether the head cannot be tied to the embedding, because one of them is quantized. */
+bool blueprint_unties_head(const struct blueprint *blueprint);
+/* Whether there are extra modules in layers `first` to `last`, and all are dropped. */
+bool blueprint_drops_layers(const struct blueprint *blueprint, int first, int last);
+
+/* As struct container's module_bytes and measure, less the room that shards add. */
+int64_t inventory_module_bytes(const struct quench_model *model, int module,
+                               const struct scheme *scheme, module_packing *packing);
+struct layout_totals inventory_measure(const struct blueprint *blueprint, module_packing *packing);
+void inventory_list_tensors(const struct blueprint *blueprint, module_packing *packing,
+                            quench_tensor_visitor *visit, void *context);
+
+#endif

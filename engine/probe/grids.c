@@ -1,0 +1,78 @@
+#include "engine/probe/grids.h"
+
+#include <math.h>
+
+#include "engine/base/numbers.h"
+
+/* A squared step follows the group's largest weight, which grows about so with the group. */
+static const double GROUP_EXPONENT = 0.2;
+
+#define INTEGERS(bits_, group_, symmetric_)                                                        \
+    {                                                                                              \
+        .kind = GRID_INTEGER, .bits = (bits_), .group = (group_), .symmetric = (symmetric_),       \
+        .scale_type = ELEMENT_BF16, .signed_scales = (symmetric_)                                  \
+    }
+#define EVERY_GROUP(bits, symmetric)                                                               \
+    INTEGERS(bits, 32, symmetric), INTEGERS(bits, 64, symmetric), INTEGERS(bits, 128, symmetric),  \
+        INTEGERS(bits, 0, symmetric)
+
+/* Stored probes are in this order: raise PROBE_VERSION with any change. */
+static const struct grid yardsticks[] = {
+    EVERY_GROUP(4, true),
+    EVERY_GROUP(4, false),
+    EVERY_GROUP(3, true),
+    EVERY_GROUP(3, false),
+    EVERY_GROUP(2, true),
+    EVERY_GROUP(2, false),
+    INTEGERS(8, 64, true),
+    INTEGERS(8, 0, true),
+    GRID_Q2_K,
+    GRID_Q3_K,
+    GRID_Q4_K,
+    GRID_Q5_K,
+    GRID_Q6_K,
+    GRID_Q4_0,
+    GRID_Q4_1,
+    GRID_Q5_0,
+    GRID_Q5_1,
+    GRID_Q8_0,
+    GRID_IQ4_NL,
+    GRID_IQ4_XS,
+    GRID_FP8_CHANNEL(ELEMENT_BF16),
+    GRID_NVFP4,
+    GRID_QQQ_CHANNEL,
+    GRID_MLC(4, 32, ELEMENT_F16),
+    GRID_MLC(3, 40, ELEMENT_F16),
+    GRID_HQQ(1, 64, ELEMENT_F16),
+};
+_Static_assert(COUNT_OF(yardsticks) == YARDSTICK_COUNT, "the count is part of a probe's layout");
+
+const struct grid *yardstick_at(int index)
+{
+    return &yardsticks[index];
+}
+
+static double group_ratio(const struct grid *a, const struct grid *b)
+{
+    return a->group > 0 && b->group > 0 ? (double)a->group / (double)b->group : 1;
+}
+
+/* What no formula makes up for weighs most. */
+static double distance(const struct grid *a, const struct grid *b)
+{
+    return 256 * (a->kind != b->kind) + 128 * (a->multiple_bits != b->multiple_bits) +
+           64 * (a->habit != b->habit) + 32 * (a->bits != b->bits) +
+           16 * (a->symmetric != b->symmetric) + 8 * ((a->group > 0) != (b->group > 0)) +
+           fabs(log2(group_ratio(a, b))) + fabs((double)(a->bits - b->bits));
+}
+
+struct reckoning yardstick_nearest(const struct grid *grid)
+{
+    int nearest = 0;
+    for (int i = 1; i < YARDSTICK_COUNT; i++)
+        if (distance(grid, &yardsticks[i]) < distance(grid, &yardsticks[nearest]))
+            nearest = i;
+    const struct grid *known = &yardsticks[nearest];
+    double step = (exp2(known->bits) - 1) / (exp2(grid->bits) - 1);
+    return (struct reckoning){nearest, step * step * pow(group_ratio(grid, known), GROUP_EXPONENT)};
+}

@@ -1,0 +1,185 @@
+#include "engine/probe/probe.h"
+
+#include <math.h>
+#include <stddef.h>
+
+#include "engine/pipeline/layers.h"
+#include "engine/probe/probing.h"
+
+/*
+ * The energy that each lane is given in all. It is about that of a whole model at 4 bits: far
+ * above what rounding the activations adds, and where routers change their minds as they will.
+ */
+static const double REPLICA_ENERGY = 0.02;
+
+struct walking {
+    struct probing probing;
+    int live_replicas;
+    double given[MOST_REPLICAS]; /* energy */
+    double divergences[MOST_REPLICAS];
+};
+
+/* Notes the clean lane as it is now, and starts from it the lanes up to `last`. */
+static void begin_errors(struct walking *walking, int last)
+{
+    struct probing *probing = &walking->probing;
+    struct worker *worker = &probing->pipeline->worker;
+    struct device *device = worker->device;
+    struct matrix clean = probing->clean;
+    struct activations kept = {.worker = worker, .rows = clean.rows, .held = clean};
+    const struct activations *states = probing->all.states;
+    probing_copy(probing, &kept, 0, &states[STATE_RESIDUAL], clean.rows);
+    for (; walking->live_replicas <= last; walking->live_replicas++)
+        for (int i = 0; i < probing->all.decoder->state_count; i++)
+            probing_copy(probing, &states[i],
+                         replicas_first_token(probing->replicas, walking->live_replicas),
+                         &states[i], clean.rows);
+    if (!worker_ready(worker))
+        return;
+    for (int route = 0; route < ROUTE_COUNT; route++)
+        device->clear(device, probing->errors[route].data, 4 * clean.rows * clean.columns);
+    DEVICE_RUN(device, row_dot, .out = probing->row_words, .a = clean, .b = clean);
+    device->download(device, probing->inverse_norms, probing->row_words, 4 * clean.rows);
+    for (float *value = probing->inverse_norms; value < probing->inverse_norms + clean.rows;
+         value++)
+        *value = *value > 1e-30F ? 1 / *value : 0;
+}
+
+/* Adds the route's errors to a lane, scaled to that energy. */
+static void give_errors(struct walking *walking, enum route route, int replica, double wanted)
+{
+    struct probing *probing = &walking->probing;
+    struct device *device = probing->pipeline->worker.device;
+    const struct activations *states = &probing->all.states[STATE_RESIDUAL];
+    struct matrix errors = probing->errors[route];
+    double energy = probing_energy(probing, errors);
+    if (!(energy > 1e-30))
+        return;
+    int64_t first = replicas_first_token(probing->replicas, replica);
+    DEVICE_RUN(device, convert, .out = errors, .in = errors, .scale = (float)sqrt(wanted / energy));
+    DEVICE_RUN(device, combine, .out = activations_load(states, first, errors.rows), .in = errors);
+    activations_store(states, first, errors.rows);
+    walking->given[replica] += wanted;
+}
+
+static void embed(struct walking *walking, struct arenas arenas)
+{
+    struct probing *probing = &walking->probing;
+    struct model_state model = replicas_focus(probing->replicas, &probing->all, 0,
+                                              replicas_first_token(probing->replicas, 0));
+    int embedding = model.decoder->embedding;
+    layers_run_sublayer(&model, arenas, 0, NULL);
+    begin_errors(walking, EMBEDDING_REPLICA);
+    struct trial trial =
+        probing_trial(probing, &arenas, (struct trial){.module = embedding, .share = 1});
+    probing_run(probing, arenas, &(struct examined){0},
+                weights_with_injected_error(&trial.injected_errors[NOISE_ROUNDED]),
+                probing->disturbed);
+    float *energies = probing->probe->divergences[embedding];
+    energies[NOISE_ROUNDED] = energies[NOISE_SWEPT] =
+        (float)probing_take_error(probing, ROUTE_OUTER);
+    give_errors(walking, ROUTE_OUTER, EMBEDDING_REPLICA, REPLICA_ENERGY);
+}
+
+static void run_sublayer(struct walking *walking, struct arenas arenas)
+{
+    struct probing *probing = &walking->probing;
+    struct replicas *replicas = probing->replicas;
+    const struct decoder *decoder = probing->all.decoder;
+    const struct sublayer *sublayer = &decoder->sublayers[probing->sublayer];
+    int band = replicas_band(replicas, sublayer->layer);
+    int sums = sublayer->ops[sublayer_find(sublayer, OP_EXPERTS)].state;
+    int64_t kept = replicas_first_token(replicas, 0);
+    for (int i = 0; i < decoder->state_count; i++)
+        probing_copy(probing, &probing->before.states[i], 0, &probing->all.states[i], kept);
+    struct model_state live = replicas_focus(
+        replicas, &probing->all, 0, replicas_first_token(replicas, walking->live_replicas));
+    layers_run_sublayer(&live, arenas, probing->sublayer, NULL);
+    if (sums != STATE_RESIDUAL) /* what comes behind the experts reads them */
+        probing_copy(probing, &probing->before.states[sums], 0, &probing->all.states[sums], kept);
+    begin_errors(walking, replicas_index(band, sublayer->block, ROUTE_COUNT - 1));
+
+    probing_examine(probing, arenas, &(struct examined){*sublayer, .share = 1});
+    if (sublayer->routed)
+        probing_examine_experts(probing, arenas);
+    for (int route = 0; route < ROUTE_COUNT; route++)
+        give_errors(walking, route, replicas_index(band, sublayer->block, route),
+                    REPLICA_ENERGY / (replicas->edges[band + 1] - replicas->edges[band]));
+}
+
+static double replica_gain(const struct walking *walking, int replica)
+{
+    return walking->given[replica] > 0 ? walking->divergences[replica] / walking->given[replica]
+                                       : 0;
+}
+
+static double band_middle(const struct replicas *replicas, int band)
+{
+    return (replicas->edges[band] + replicas->edges[band + 1] - 1) / 2.0;
+}
+
+/* Divergence for each unit of energy: geometric between the middles of the two nearest bands. */
+static double gain_of(const struct walking *walking, const struct quench_module *module)
+{
+    const struct replicas *replicas = walking->probing.replicas;
+    int band = replicas_band(replicas, module->layer);
+    enum route route = replicas_route(module);
+    double own = replica_gain(walking, replicas_index(band, module->block, route));
+    double away = module->layer - band_middle(replicas, band);
+    if (away == 0)
+        return own;
+    int next = away > 0 ? band + 1 : band - 1; /* the outer bands have one layer each */
+    double other = replica_gain(walking, replicas_index(next, module->block, route));
+    double part = away / (band_middle(replicas, next) - band_middle(replicas, band));
+    return own > 0 && other > 0 ? own * pow(other / own, part) : own;
+}
+
+static void apply_gains(const struct walking *walking)
+{
+    const struct quench_model *model = walking->probing.pipeline->setup.model;
+    for (int i = 0; i < model->info.module_count; i++) {
+        const struct quench_module *module = &model->modules[i].about;
+        double gain = i == model->decoder->embedding ? replica_gain(walking, EMBEDDING_REPLICA)
+                      : module->layer != NONE && !module->extra ? gain_of(walking, module)
+                                                                : 1;
+        for (int noise = 0; noise < NOISE_COUNT; noise++)
+            walking->probing.probe->divergences[i][noise] *= (float)gain;
+    }
+}
+
+static void probing_open(struct probing *probing, struct arenas *arenas)
+{
+    struct pipeline *pipeline = probing->pipeline;
+    struct replicas *replicas = probing->replicas;
+    struct weight_source source = pipeline->setup.model->weights;
+    probing->all = model_state_open(pipeline, arenas, source);
+    replicas_focus(replicas, &probing->all, 0, replicas_first_token(replicas, 0));
+    probing->before = model_state_open(pipeline, arenas, source);
+    struct matrix *matrices[] = {&probing->clean, &probing->disturbed,
+                                 &probing->errors[ROUTE_INNER], &probing->errors[ROUTE_OUTER]};
+    for (int i = 0; i < COUNT_OF(matrices); i++)
+        *matrices[i] = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_F32, replicas->tokens,
+                                     probing->all.decoder->states[STATE_RESIDUAL].width);
+    probing->row_words = arenas_words(arenas, replicas->tokens);
+    probing->inverse_norms = ARENAS_HOST(arenas, float, replicas->tokens);
+}
+
+static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
+{
+    struct probe_order *order = context;
+    struct walking walking = {
+        .probing = {.pipeline = pipeline, .replicas = &order->replicas, .probe = order->probe}};
+    int head = pipeline->setup.model->decoder->sublayer_count - 1;
+    probing_open(&walking.probing, &arenas);
+    embed(&walking, arenas);
+    while (++walking.probing.sublayer < head && arenas.worker->status == QUENCH_OK)
+        run_sublayer(&walking, arenas);
+    probing_score(&walking.probing, arenas, walking.divergences);
+    if (worker_ready(arenas.worker))
+        apply_gains(&walking);
+}
+
+struct task probe_task(struct probe_order *order)
+{
+    return (struct task){walk, order};
+}

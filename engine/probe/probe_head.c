@@ -1,0 +1,105 @@
+/* The end of a probe: each lane's logits against the clean lane's, and the head's own errors. */
+#include <stddef.h>
+
+#include "engine/eval/scoreboard.h"
+#include "engine/pipeline/layers.h"
+#include "engine/pipeline/phase.h"
+#include "engine/pipeline/trace_nan.h"
+#include "engine/probe/probing.h"
+
+/* The clean logits are computed once for so many lanes. */
+enum { REPLICAS_AT_ONCE = 9 };
+
+static double mean_divergence(struct pipeline *pipeline, struct scoreboard board,
+                              const struct score *scores, int64_t tokens)
+{
+    for (int64_t t = 0; t < tokens; t++)
+        if (!scoreboard_add(&board, &scores[t]))
+            trace_nan(pipeline, pipeline->setup.model->decoder->head, t);
+    return board.sum / (double)tokens;
+}
+
+/* Of `count` replicas, from the token `first` on, under a head with these weights. */
+static void score_replicas(struct probing *probing, struct arenas arenas,
+                           struct weight_source source, int64_t first, int count,
+                           double *divergences)
+{
+    struct pipeline *pipeline = probing->pipeline;
+    struct device *device = pipeline->worker.device;
+    const struct decoder *decoder = pipeline->setup.model->decoder;
+    int64_t tokens = probing->replicas->tokens, bytes = tokens * (int64_t)sizeof(struct score);
+    struct model_state scored = probing->all;
+    scored.forward.source = source;
+    struct head reference, head;
+    head_open(&reference, &probing->all, &arenas);
+    head_open(&head, &scored, &arenas);
+    struct matrix inputs[REPLICAS_AT_ONCE + 1]; /* the last is the clean replica's */
+    for (int i = 0; i <= count; i++)
+        inputs[i] =
+            arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16, tokens, head.stage.width);
+    struct buffer scores = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, count * bytes);
+    struct score *host_scores = ARENAS_HOST(&arenas, struct score, tokens);
+    struct scoreboard board = {.divergences = ARENAS_HOST(&arenas, float, tokens)};
+    phase_begin(pipeline, &arenas, "scoring",
+                phase_forward_cost(pipeline, (1 + count) * tokens / 2));
+    if (!worker_ready(&pipeline->worker))
+        return;
+
+    device->clear(device, scores, count * bytes);
+    device->clear(device, probing->row_words, 4 * tokens);
+    head_load_input(&reference, &(struct batch){.count = tokens}, inputs[count]);
+    for (int i = 0; i < count; i++)
+        head_load_input(&head, &(struct batch){first + i * tokens, .count = tokens}, inputs[i]);
+    int64_t ids = reference.projection.rows;
+    for (int64_t id = 0; id < ids && phase_step(pipeline, id, ids); id += WEIGHT_TILE_ROWS) {
+        struct matrix logits = head_logits(&reference, inputs[count], id);
+        for (int i = 0; i < count; i++)
+            DEVICE_RUN(device, score, .scores = buffer_at(scores, i * bytes),
+                       .logits = {logits, head_logits(&head, inputs[i], id)},
+                       .targets = probing->row_words, .first_id = id, .scale = decoder->logit_scale,
+                       .soft_cap = decoder->logit_soft_cap);
+    }
+    for (int i = 0; i < count && worker_ready(&pipeline->worker); i++) {
+        device->download(device, host_scores, buffer_at(scores, i * bytes), bytes);
+        divergences[i] = mean_divergence(pipeline, board, host_scores, tokens);
+    }
+}
+
+/* A tied head is stored as the embedding, which no method calibrates. */
+static void examine_head(struct probing *probing, struct arenas arenas)
+{
+    const struct quench_model *model = probing->pipeline->setup.model;
+    struct replicas *replicas = probing->replicas;
+    int head = model->decoder->head;
+    bool tied = model->modules[head].about.tied;
+    struct model_state others =
+        replicas_focus(replicas, &probing->all, replicas->tokens, replicas->other_tokens);
+    struct pass pass = {&others, .sublayer = model->decoder->sublayers[probing->sublayer]};
+    struct observation seen;
+    observation_make(&seen,
+                     &(struct stage_pass){&pass, .stage = decoder_head_stage(model->decoder)}, NULL,
+                     &arenas);
+    struct trial trial = probing_trial(
+        probing, &arenas,
+        (struct trial){
+            .module = head, .seen = &seen, .factoring = tied ? NULL : &seen.factoring, .share = 1});
+    double divergence = 0;
+    for (int noise = 0; noise < NOISE_COUNT; noise++) {
+        if (noise == NOISE_ROUNDED || !tied)
+            score_replicas(probing, arenas,
+                           weights_with_injected_error(&trial.injected_errors[noise]), 0, 1,
+                           &divergence);
+        probing->probe->divergences[head][noise] = (float)divergence;
+    }
+}
+
+void probing_score(struct probing *probing, struct arenas arenas, double divergences[MOST_REPLICAS])
+{
+    struct replicas *replicas = probing->replicas;
+    probing->pipeline->position.layer = NONE;
+    examine_head(probing, arenas);
+    for (int first = 0; first < replicas_count(replicas); first += REPLICAS_AT_ONCE)
+        score_replicas(
+            probing, arenas, probing->all.forward.source, replicas_first_token(replicas, first),
+            (int)min64(REPLICAS_AT_ONCE, replicas_count(replicas) - first), divergences + first);
+}

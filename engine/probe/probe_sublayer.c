@@ -1,0 +1,120 @@
+/* What each module's error does to the output of its own sublayer. */
+#include <stddef.h>
+
+#include "engine/pipeline/layers.h"
+#include "engine/probe/probing.h"
+
+void probing_copy(const struct probing *probing, const struct activations *to, int64_t first,
+                  const struct activations *from, int64_t count)
+{
+    int64_t step = probing->replicas->tokens;
+    for (int64_t done = 0; done < count && worker_ready(to->worker); done += step) {
+        int64_t rows = min64(step, count - done);
+        DEVICE_RUN(to->worker->device, convert, .in = activations_load(from, done, rows),
+                   .out = activations_window(to, first + done, rows), .scale = 1);
+        activations_store(to, first + done, rows);
+    }
+}
+
+double probing_energy(const struct probing *probing, struct matrix error)
+{
+    struct worker *worker = &probing->pipeline->worker;
+    if (!worker_ready(worker))
+        return 0;
+    float *squares = worker->host_staging;
+    DEVICE_RUN(worker->device, row_dot, .out = probing->row_words, .a = error, .b = error);
+    worker->device->download(worker->device, squares, probing->row_words, 4 * error.rows);
+    double sum = 0;
+    for (int64_t t = 0; t < error.rows; t++)
+        sum += (double)squares[t] * probing->inverse_norms[t];
+    return sum / (double)error.rows;
+}
+
+double probing_take_error(const struct probing *probing, enum route route)
+{
+    struct worker *worker = &probing->pipeline->worker;
+    struct matrix error = probing->disturbed;
+    if (!worker_ready(worker))
+        return 0;
+    DEVICE_RUN(worker->device, difference, .out = error, .a = error, .b = probing->clean);
+    DEVICE_RUN(worker->device, combine, .out = probing->errors[route], .in = error);
+    return probing_energy(probing, error);
+}
+
+struct trial probing_trial(struct probing *probing, struct arenas *arenas, struct trial trial)
+{
+    trial.ratios = &probing->probe->ratios[probing->probe->sites[trial.module]];
+    trial_run(probing->pipeline, arenas, &trial);
+    return trial;
+}
+
+/* Where experts add to a state of their own, the rest of the sublayer carries that to the residual.
+ */
+void probing_run(struct probing *probing, struct arenas arenas, const struct examined *examined,
+                 struct weight_source source, struct matrix out)
+{
+    struct worker *worker = arenas.worker;
+    struct model_state model = replicas_focus(probing->replicas, &probing->before, 0, out.rows);
+    struct pass whole = {&model, .sublayer = model.decoder->sublayers[probing->sublayer]};
+    struct activations *residual = &model.states[STATE_RESIDUAL];
+    int sums = whole.sublayer.ops[sublayer_find(&whole.sublayer, OP_EXPERTS)].state;
+    *residual = (struct activations){.worker = worker, .rows = out.rows, .held = out};
+    model.forward.source = source;
+    if (examined->own && sums == STATE_RESIDUAL)
+        activations_clear(residual);
+    else if (probing->sublayer > 0)
+        probing_copy(probing, residual, 0, &probing->before.states[STATE_RESIDUAL], out.rows);
+    if (!examined->own) {
+        layers_run_sublayer(&model, arenas, probing->sublayer, NULL);
+        return;
+    }
+    struct routed_tokens routed = *examined->own->all;
+    struct expert_tokens own = *examined->own;
+    routed.sums = model.states[sums];
+    own.all = &routed;
+    if (sums != STATE_RESIDUAL)
+        probing_copy(probing, &routed.sums, 0, &probing->all.states[sums], out.rows);
+    pass_forward(&(struct pass){&model, examined->sublayer, &own}, arenas, NULL, NULL);
+    pass_forward(&whole, arenas, NULL, NULL);
+    if (sums != STATE_RESIDUAL && worker_ready(worker))
+        DEVICE_RUN(worker->device, difference, .out = out, .a = out,
+                   .b = activations_load(&probing->all.states[STATE_RESIDUAL], 0, out.rows));
+}
+
+static void examine_module(struct probing *probing, struct arenas arenas,
+                           const struct examined *examined, struct trial trial, enum route route)
+{
+    trial = probing_trial(probing, &arenas, trial);
+    for (int noise = 0; noise < NOISE_COUNT; noise++) {
+        probing_run(probing, arenas, examined,
+                    weights_with_injected_error(&trial.injected_errors[noise]), probing->disturbed);
+        probing->probe->divergences[trial.module][noise] =
+            (float)probing_take_error(probing, route);
+    }
+}
+
+static void examine_stage(struct probing *probing, struct arenas arenas,
+                          const struct examined *examined, const struct stage *stage)
+{
+    struct replicas *replicas = probing->replicas;
+    struct model_state others =
+        replicas_focus(replicas, &probing->before, replicas->tokens, replicas->other_tokens);
+    struct pass pass = {&others, examined->sublayer, examined->others};
+    struct observation seen;
+    observation_make(&seen, &(struct stage_pass){&pass, .stage = *stage}, examined->prior, &arenas);
+    for (int i = 0; i < stage->module_count; i++)
+        examine_module(
+            probing, arenas, examined,
+            (struct trial){.module = stage->modules[i],
+                           .seen = &seen,
+                           .factoring = &seen.factoring,
+                           .share = examined->share},
+            replicas_route(&probing->pipeline->setup.model->modules[stage->modules[i]].about));
+}
+
+void probing_examine(struct probing *probing, struct arenas arenas, const struct examined *examined)
+{
+    struct stage stage = {0};
+    while (arenas.worker->status == QUENCH_OK && sublayer_next_stage(&examined->sublayer, &stage))
+        examine_stage(probing, arenas, examined, &stage);
+}

@@ -1,0 +1,56 @@
+/* A probe under way, as its parts share it. */
+#ifndef QUENCH_PROBE_PROBING_H
+#define QUENCH_PROBE_PROBING_H
+
+#include "engine/probe/replicas.h"
+#include "engine/probe/trial.h"
+
+/* An error's *energy* is the mean over a replica's tokens of |error|^2 / |clean residual|^2. */
+struct probing {
+    struct pipeline *pipeline;
+    struct replicas *replicas;
+    struct quench_probe *probe; /* its divergences are energies until the replicas are scored */
+    int sublayer;
+    struct model_state all;
+    struct model_state before; /* the clean replica and the other windows, before the sublayer */
+
+    /* f32, as a replica's residual: */
+    struct matrix clean, disturbed;
+    struct matrix errors[ROUTE_COUNT]; /* the sums of the sublayer's */
+
+    struct buffer row_words;
+    float *inverse_norms; /* on the host: 1 / |clean residual|^2 after the sublayer */
+};
+
+/* The present sublayer, or one of its experts. */
+struct examined {
+    struct sublayer sublayer;
+    double share; /* of its sites' ratios */
+    /* Of an expert: its tokens among the other windows' and the clean replica's. */
+    const struct expert_tokens *others, *own;
+    const struct hessian *prior;
+};
+
+/* The first `count` rows of `from`, to the rows from `first` on. */
+void probing_copy(const struct probing *probing, const struct activations *to, int64_t first,
+                  const struct activations *from, int64_t count);
+double probing_energy(const struct probing *probing, struct matrix error);
+/* Takes `clean` from `disturbed`, adds that to the route's errors, and returns its energy. */
+double probing_take_error(const struct probing *probing, enum route route);
+/* A module's trial, with its ratios going to its site. */
+struct trial probing_trial(struct probing *probing, struct arenas *arenas, struct trial trial);
+
+/* Runs the clean replica. `out` gets the new residual, or what an expert adds to it. */
+void probing_run(struct probing *probing, struct arenas arenas, const struct examined *examined,
+                 struct weight_source source, struct matrix out);
+/* Finds the energy of the error that each module leaves. `clean` holds the result without any. */
+void probing_examine(struct probing *probing, struct arenas arenas,
+                     const struct examined *examined);
+/* The same for the sublayer's experts, from a few of them. */
+void probing_examine_experts(struct probing *probing, struct arenas arenas);
+
+/* The mean KL divergence of each replica from the clean one. Also tries and scores the head. */
+void probing_score(struct probing *probing, struct arenas arenas,
+                   double divergences[MOST_REPLICAS]);
+
+#endif

@@ -1,0 +1,131 @@
+#include "engine/probe/sensitivity.h"
+
+#include <math.h>
+
+#include "engine/base/memory.h"
+
+/* Of its divergence, a method that aims at the original model's states leaves about this share. */
+static const double LEFT_BY_PULL = 0.5;
+
+/* Returns how many there are. `sites` is optional. */
+static int number_sites(const struct quench_model *model, int *sites)
+{
+    int count = 0, of_role[QUENCH_ROLE_COUNT] = {0};
+    for (int i = 0; i < model->info.module_count; i++) {
+        const struct quench_module *module = &model->modules[i].about;
+        if (module->expert <= 0)
+            of_role[module->role] = count++;
+        if (sites)
+            sites[i] = of_role[module->role];
+    }
+    return count;
+}
+
+static int64_t figure_count(const struct quench_model *model)
+{
+    return (int64_t)model->info.module_count * NOISE_COUNT +
+           number_sites(model, NULL) * (int64_t)(sizeof(struct error_ratios) / sizeof(float));
+}
+
+int64_t sensitivity_bytes(const struct quench_model *model)
+{
+    return (figure_count(model) + model->info.module_count) * (int64_t)sizeof(float);
+}
+
+struct quench_probe *sensitivity_new(const struct quench_model *model)
+{
+    struct quench_probe *probe = NEW(struct quench_probe, 1);
+    if (!probe)
+        return NULL;
+    int modules = model->info.module_count;
+    probe->figure_count = figure_count(model);
+    probe->sites = NEW(int, modules);
+    probe->divergences = memory_new(probe->figure_count, sizeof(float));
+    if (!probe->sites || !probe->divergences) {
+        quench_probe_free(probe);
+        return NULL;
+    }
+    probe->ratios = (struct error_ratios *)(probe->divergences + modules);
+    number_sites(model, probe->sites);
+    return probe;
+}
+
+struct quench_probe *sensitivity_guess(const struct quench_model *model)
+{
+    struct quench_probe *probe = sensitivity_new(model);
+    struct error_ratios ratios = {0};
+    for (int i = 0; i < YARDSTICK_COUNT; i++) {
+        const struct grid *grid = yardstick_at(i);
+        double group = grid->group ? (double)grid->group : 1024;
+        for (int manner = 0; manner < MANNER_COUNT; manner++)
+            ratios.weights[i][manner] = (float)(exp2(8 - 2 * grid->bits) * log2(group));
+    }
+    for (int i = 0; probe && i < model->info.module_count; i++) {
+        probe->divergences[i][NOISE_ROUNDED] = probe->divergences[i][NOISE_SWEPT] = 1;
+        if (model->modules[i].about.expert <= 0)
+            probe->ratios[probe->sites[i]] = ratios;
+    }
+    return probe;
+}
+
+void quench_probe_free(struct quench_probe *probe)
+{
+    if (!probe)
+        return;
+    free(probe->sites);
+    free(probe->divergences);
+    free(probe);
+}
+
+const struct quench_probe_info *quench_probe_info(const struct quench_probe *probe)
+{
+    return &probe->info;
+}
+
+bool sensitivity_is_sound(const struct quench_probe *probe)
+{
+    const float *figures = sensitivity_figures(probe);
+    for (int64_t i = 0; i < probe->figure_count; i++)
+        if (!isfinite(figures[i]) || figures[i] < 0)
+            return false;
+    return true;
+}
+
+static enum manner manner_of(const struct method *method)
+{
+    if (method->statistic == STATISTIC_HESSIAN)
+        return method->effort == EFFORT_PLAIN ? MANNER_SWEPT : MANNER_SEARCHED;
+    return method->statistic == STATISTIC_SQUARES ? MANNER_WEIGHED : MANNER_ROUNDED;
+}
+
+struct treatment treatment_of_reference(const struct method *method)
+{
+    return (struct treatment){
+        .grid = {REFERENCE_YARDSTICK, method->cross_term > 0 ? LEFT_BY_PULL : 1},
+        .manner = manner_of(method)};
+}
+
+struct treatment treatment_of(const struct scheme *scheme, const struct method *method)
+{
+    if (!scheme || scheme->floats)
+        return (struct treatment){0};
+    struct treatment treatment = treatment_of_reference(method);
+    struct reckoning nearest = yardstick_nearest(&scheme->grid);
+    treatment.grid = (struct reckoning){nearest.yardstick, treatment.grid.factor * nearest.factor};
+    treatment.inputs = scheme->inputs.kind;
+    return treatment;
+}
+
+double sensitivity_divergence(const struct quench_probe *probe, int module,
+                              const struct treatment *treatment)
+{
+    const struct error_ratios *ratios = &probe->ratios[probe->sites[module]];
+    const float *divergences = probe->divergences[module];
+    double inputs = treatment->inputs == INPUTS_KEPT   ? 0
+                    : treatment->inputs == INPUTS_E4M3 ? ratios->float_inputs
+                                                       : ratios->integer_inputs;
+    return divergences[treatment->manner >= MANNER_SWEPT ? NOISE_SWEPT : NOISE_ROUNDED] *
+               treatment->grid.factor *
+               ratios->weights[treatment->grid.yardstick][treatment->manner] +
+           divergences[NOISE_ROUNDED] * inputs;
+}

@@ -1,0 +1,267 @@
+#include "engine/probe/trial.h"
+
+#include <math.h>
+
+#include "engine/pipeline/phase.h"
+
+#include "engine/quant/importance.h"
+#include "engine/quant/rounder.h"
+#include "kernels/grid_codes.h"
+
+/* Of the sampled rows, so many go through every yardstick. */
+enum { COMPARED_ROWS = 32 };
+/* A token's energy counts up to this multiple of the geometric mean. */
+static const double HEAVIEST_TOKEN = 8;
+/* A probe has fewer tokens than a run, so its sweep stays near the weights as `best` does. */
+static const double DAMP = 0.01, RELATIVE_DAMP = 0.1;
+
+/* ---- Inputs ---- */
+
+/* `scales` has a word for each token. */
+static void tame_tokens(struct worker *worker, struct matrix in, struct buffer scales,
+                        struct matrix out)
+{
+    struct device *device = worker->device;
+    float *values = worker->host_staging;
+    DEVICE_RUN(device, row_dot, .out = scales, .a = in, .b = in);
+    device->download(device, values, scales, 4 * in.rows);
+    double logs = 0;
+    for (int64_t t = 0; t < in.rows; t++)
+        logs += log(values[t] + 1e-30);
+    double most = HEAVIEST_TOKEN * exp(logs / (double)in.rows);
+    for (int64_t t = 0; t < in.rows; t++)
+        values[t] = values[t] > most ? (float)sqrt(most / values[t]) : 1;
+    device->upload(device, scales, values, 4 * in.rows);
+    DEVICE_RUN(device, gather, .out = out, .in = in, .row_scales = scales);
+}
+
+static void add_input_errors(struct hessian *sums, enum input_kind kind, struct matrix in,
+                             struct matrix errors)
+{
+    struct device *device = sums->worker->device;
+    DEVICE_RUN(device, round_inputs, .out = errors, .in = in, .grid.kind = kind);
+    DEVICE_RUN(device, difference, .out = errors, .a = errors, .b = in);
+    hessian_add(sums, errors);
+}
+
+struct observing {
+    struct observation *seen;
+    struct matrix tamed, errors;
+    struct buffer scales;
+};
+
+static void observe(void *context, const struct batch *batch, struct matrix in)
+{
+    const struct observing *self = context;
+    struct observation *seen = self->seen;
+    struct matrix tamed = matrix_rows(self->tamed, 0, batch->count);
+    struct matrix errors = matrix_rows(self->errors, 0, batch->count);
+    tame_tokens(seen->squares.worker, in, self->scales, tamed);
+    hessian_add(&seen->squares, tamed);
+    add_input_errors(&seen->integer_errors, INPUTS_INT8, tamed, errors);
+    add_input_errors(&seen->float_errors, INPUTS_E4M3, tamed, errors);
+}
+
+void observation_make(struct observation *observation, const struct stage_pass *stage,
+                      const struct hessian *prior, struct arenas *arenas)
+{
+    const struct forward *forward = &stage->pass->model->forward;
+    int64_t width = stage->stage.width, capacity = forward->capacity;
+    observation->hessian = hessian_open(arenas, width, capacity);
+    observation->squares = hessian_open_diagonal(arenas, width, capacity);
+    observation->integer_errors = hessian_open_diagonal(arenas, width, capacity);
+    observation->float_errors = hessian_open_diagonal(arenas, width, capacity);
+    struct arenas during = *arenas;
+    struct observing observing = {observation, .scales = arenas_words(&during, capacity)};
+    observing.tamed = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    observing.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    statistics_collect(stage, during, &observation->hessian, false,
+                       (struct input_observer){observe, &observing});
+    observation->factoring = factoring_open(
+        arenas, statistics_describe(stage, &observation->hessian, prior), DAMP, RELATIVE_DAMP);
+}
+
+/* ---- Weights ---- */
+
+struct trial_work {
+    struct pipeline *pipeline;
+    struct trial *trial;
+    struct matrix sample;
+    float tensor_scale;
+    struct importance importance;
+    struct buffer column_sums;
+    float *host_sums;
+};
+
+/* Squared errors, summed with all columns alike and by their inputs' energy. */
+struct errors {
+    double even, weighed;
+};
+
+static double weighed_sum(const float *values, const struct hessian *weights, int64_t count)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += (double)values[i] * (weights ? weights->diagonal[i] : 1);
+    return sum;
+}
+
+/* Leaves each column's sum of squares in host_sums. */
+static struct errors measure(const struct trial_work *trial_work, struct matrix rows)
+{
+    struct device *device = trial_work->pipeline->worker.device;
+    const struct observation *seen = trial_work->trial->seen;
+    DEVICE_RUN(device, column_squares, .out = trial_work->column_sums, .in = rows);
+    device->download(device, trial_work->host_sums, trial_work->column_sums, 4 * rows.columns);
+    bool informed = seen && hessian_mean_diagonal(&seen->squares) > 0;
+    return (struct errors){
+        weighed_sum(trial_work->host_sums, NULL, rows.columns),
+        weighed_sum(trial_work->host_sums, informed ? &seen->squares : NULL, rows.columns)};
+}
+
+/* Returns W - Q for as many of the sampled rows as the rounder holds. */
+static struct matrix round_sample(const struct trial_work *trial_work,
+                                  const struct rounder *rounder, struct rounding rounding)
+{
+    struct device *device = rounder->worker->device;
+    rounding.tensor_scale = trial_work->tensor_scale;
+    DEVICE_RUN(device, convert, .out = rounder->weights, .scale = 1,
+               .in = matrix_rows(trial_work->sample, 0, rounder->weights.rows));
+    struct quantize_op op = rounder_operation(rounder, rounder->weights, &rounding);
+    rounder->worker->device->quantize(rounder->worker->device, &op);
+    return rounder->weights;
+}
+
+static void add_ratio(float *ratio, double share, double error, double reference)
+{
+    *ratio += (float)(reference > 0 ? share * error / reference : 0);
+}
+
+/* A sweep's loss weighs the columns far more evenly than rounding's does. */
+static void compare_yardstick(const struct trial_work *trial_work, struct arenas arenas, int index,
+                              struct errors *reference)
+{
+    const struct trial *trial = trial_work->trial;
+    const struct grid *grid = yardstick_at(index);
+    int64_t rows = min64(trial_work->sample.rows, COMPARED_ROWS);
+    int64_t columns = trial_work->sample.columns;
+    if (grid->scaling == SCALING_MULTIPLE && columns % SUPER_BLOCK)
+        return;
+    struct rounder rounder = rounder_open(&arenas, rows, columns, grid);
+    phase_begin(trial_work->pipeline, &arenas, "comparing grids",
+                (struct cost){.values = 40 * (double)(rows * columns)});
+    if (!phase_step(trial_work->pipeline, 0, 1))
+        return;
+    struct rounding rounding = {0};
+    struct errors plain = measure(trial_work, round_sample(trial_work, &rounder, rounding));
+    rounding.effort = EFFORT_SEARCHED;
+    struct errors searched = measure(trial_work, round_sample(trial_work, &rounder, rounding));
+    rounding.importance = trial_work->importance.columns;
+    bool calibrated = trial->factoring;
+    struct errors weighed =
+        calibrated ? measure(trial_work, round_sample(trial_work, &rounder, rounding)) : searched;
+    if (index == REFERENCE_YARDSTICK)
+        *reference = plain;
+    if (!calibrated) {
+        plain.even = plain.weighed;
+        searched.even = searched.weighed;
+        reference->even = reference->weighed;
+    }
+    float *ratios = trial->ratios->weights[index];
+    add_ratio(&ratios[MANNER_ROUNDED], trial->share, plain.weighed, reference->weighed);
+    add_ratio(&ratios[MANNER_WEIGHED], trial->share, weighed.weighed, reference->weighed);
+    add_ratio(&ratios[MANNER_SWEPT], trial->share, plain.even, reference->even);
+    add_ratio(&ratios[MANNER_SEARCHED], trial->share, searched.even, reference->even);
+}
+
+static void compare_inputs(const struct trial_work *trial_work, double reference)
+{
+    const struct trial *trial = trial_work->trial;
+    struct matrix sample = trial_work->sample;
+    measure(trial_work, matrix_rows(sample, 0, min64(sample.rows, COMPARED_ROWS)));
+    add_ratio(&trial->ratios->integer_inputs, trial->share,
+              weighed_sum(trial_work->host_sums, &trial->seen->integer_errors, sample.columns),
+              reference);
+    add_ratio(&trial->ratios->float_inputs, trial->share,
+              weighed_sum(trial_work->host_sums, &trial->seen->float_errors, sample.columns),
+              reference);
+}
+
+/* Rows at even steps, in an order in which the compared ones are evenly spread too. */
+static void load_sample(struct trial_work *trial_work)
+{
+    struct worker *worker = &trial_work->pipeline->worker;
+    const struct quench_model *model = trial_work->pipeline->setup.model;
+    struct weight_source source = model->weights;
+    struct trial *trial = trial_work->trial;
+    const struct quench_module *about = &model->modules[trial->module].about;
+    struct matrix sample = trial_work->sample;
+    int64_t half = divide_up(sample.rows, 2), step = about->rows / sample.rows;
+    uint64_t random = (uint64_t)trial->module;
+    for (int64_t i = 0; i < sample.rows; i++) {
+        int64_t location = i < half ? 2 * i : 2 * (i - half) + 1;
+        int64_t row = location * about->rows / sample.rows + (int64_t)(random_next(&random) % step);
+        worker_load_rows(worker, &source, trial->module, row, matrix_rows(sample, i, 1));
+    }
+    if (!worker_ready(worker))
+        return;
+    double energy = measure(trial_work, sample).even;
+    if (!isfinite(energy))
+        WORKER_FAIL(worker, QUENCH_BAD_INPUT,
+                    "%s holds NaN, infinity or weights too large to square: the checkpoint is "
+                    "damaged, so fetch it again",
+                    about->name);
+    trial_work->tensor_scale = grid_tensor_scale((float)sqrt(energy)); /* none is larger */
+}
+
+static void record_injected_errors(const struct trial_work *trial_work, struct arenas arenas)
+{
+    struct trial *trial = trial_work->trial;
+    struct factoring *factoring = trial->factoring;
+    struct matrix sample = trial_work->sample;
+    const struct grid *grid = yardstick_at(REFERENCE_YARDSTICK);
+    struct rounder rounder = rounder_open(&arenas, sample.rows, sample.columns, grid);
+    double width = (double)sample.columns;
+    double depth = 3 * (double)sample.rows + (factoring && !factoring->group ? width / 3 : 0);
+    phase_begin(trial_work->pipeline, &arenas, "solving",
+                (struct cost){.solver_flops = factoring ? depth * width * width : 0});
+    if (!phase_step(trial_work->pipeline, 0, 1))
+        return;
+    if (factoring)
+        factoring_prepare(factoring, grid->group);
+    for (int noise = 0; noise < NOISE_COUNT; noise++) {
+        struct rounding rounding = {.factoring = noise == NOISE_SWEPT ? factoring : NULL};
+        injected_error_record(&trial->injected_errors[noise], rounder.worker, sample,
+                              round_sample(trial_work, &rounder, rounding));
+    }
+}
+
+static void try_sample(struct trial_work *trial_work, struct arenas arenas)
+{
+    const struct trial *trial = trial_work->trial;
+    int64_t columns = trial->injected_errors[0].columns;
+    trial_work->sample = arenas_matrix(&arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32,
+                                       trial->injected_errors[0].rows, columns);
+    trial_work->importance = importance_open(&arenas, columns);
+    trial_work->column_sums = arenas_words(&arenas, columns);
+    trial_work->host_sums = ARENAS_HOST(&arenas, float, columns);
+    load_sample(trial_work);
+    if (trial->factoring)
+        importance_set(
+            &trial_work->importance,
+            (struct squares){trial->seen->hessian.diagonal, NULL, trial->seen->hessian.tokens});
+    record_injected_errors(trial_work, arenas);
+    struct errors reference = {0};
+    for (int i = 0; i < YARDSTICK_COUNT; i++)
+        compare_yardstick(trial_work, arenas, i, &reference);
+    if (trial->seen && worker_ready(arenas.worker))
+        compare_inputs(trial_work, reference.weighed);
+}
+
+void trial_run(struct pipeline *pipeline, struct arenas *arenas, struct trial *trial)
+{
+    for (int noise = 0; noise < NOISE_COUNT; noise++)
+        trial->injected_errors[noise] =
+            injected_error_open(arenas, pipeline->setup.model, trial->module);
+    try_sample(&(struct trial_work){.pipeline = pipeline, .trial = trial}, *arenas);
+}

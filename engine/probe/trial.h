@@ -1,0 +1,36 @@
+/* Quantizes a sample of a module's rows on every yardstick, to see how their errors compare. */
+#ifndef QUENCH_PROBE_TRIAL_H
+#define QUENCH_PROBE_TRIAL_H
+
+#include "engine/convert/statistics.h"
+#include "engine/probe/injected_error.h"
+#include "engine/probe/sensitivity.h"
+
+/* What a probe knows of one input. */
+struct observation {
+    struct hessian hessian;
+    /*
+     * Only diagonals, and with no token much larger than the rest: the few huge ones of many
+     * models would otherwise decide every comparison, although they bear errors well.
+     */
+    struct hessian squares, integer_errors, float_errors;
+    struct factoring factoring;
+};
+
+/* Sums over the pass's tokens, into an observation that must not move afterwards. */
+void observation_make(struct observation *observation, const struct stage_pass *stage,
+                      const struct hessian *prior, struct arenas *arenas);
+
+struct trial {
+    int module;
+    const struct observation *seen; /* NULL for an embedding */
+    struct factoring *factoring;    /* NULL if methods round the module without data */
+    struct error_ratios *ratios;    /* `share` times the module's are added here */
+    double share;
+    struct injected_error injected_errors[NOISE_COUNT]; /* out: the reference grid's errors */
+};
+
+/* The disturbances stay in the room. */
+void trial_run(struct pipeline *pipeline, struct arenas *arenas, struct trial *trial);
+
+#endif

@@ -1,0 +1,39 @@
+/*
+ * Only rank 0 touches the output and the database. While the team walks, a thread of it sits at a
+ * desk where the other ranks hand in the modules that they have made, fetch those that they need,
+ * and ask whether the run goes on. Modules travel packed, as the output holds them.
+ */
+#ifndef QUENCH_RUN_RANK0_SERVER_H
+#define QUENCH_RUN_RANK0_SERVER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "engine/convert/conversion.h"
+
+/* One rank's side of the desk. */
+struct desk {
+    const struct conversion *conversion; /* its output and adapter are the rank's own */
+    char *buffer;                        /* DESK_BUFFER_BYTES */
+
+    /* On rank 0: */
+    struct monitor monitor;
+    int64_t peak_bytes; /* the most RAM that a visitor has reported */
+    pthread_t thread;
+    atomic_bool closing;
+};
+
+enum { DESK_BUFFER_BYTES = 1 << 20 };
+
+/* For rank 0, given the conversion and the monitor. Close it after the team's last agreement. */
+enum quench_status desk_open(struct desk *desk, struct quench_error *error);
+void desk_close(struct desk *desk);
+
+/* For the other ranks, given the conversion and a buffer. */
+enum quench_status desk_ask(struct quench_error *error);
+enum quench_status desk_fetch(const struct desk *desk, int module, struct quench_error *error);
+enum quench_status desk_hand_in(const struct desk *desk, int module,
+                                const struct quench_module_result *result,
+                                struct quench_error *error);
+
+#endif

@@ -1,0 +1,29 @@
+/* Work that need not be done again: a run's own, and that of earlier runs. All of it is checked. */
+#ifndef QUENCH_RUN_REUSE_H
+#define QUENCH_RUN_REUSE_H
+
+#include "engine/run/run_context.h"
+
+/* Fills in the sitting's keys. */
+void salvage_make_keys(struct sitting *sitting);
+/* Marks as finished the recorded modules whose bytes are in the output, unharmed. */
+enum quench_status salvage_own(struct sitting *sitting, struct quench_error *error);
+/* Copies modules with the same key and source from the outputs of finished runs. */
+enum quench_status salvage_earlier(struct sitting *sitting, struct quench_error *error);
+
+/* Marks as compared the layers whose similarity this run has or, with `reuse`, a finished one. */
+enum quench_status salvage_similarities(struct sitting *sitting, bool reuse,
+                                        struct quench_error *error);
+
+/* Folds a stretch of a file into *checksum. */
+enum quench_status checksum_stretch(const struct sitting *sitting, const struct file *file,
+                                    struct piece piece, uint64_t *checksum,
+                                    struct quench_error *error);
+/* Of the module's bytes as they are in the output now. */
+enum quench_status checksum_module(const struct sitting *sitting, int module, uint64_t *checksum,
+                                   struct quench_error *error);
+/* Adds a module's part of the emitted adapter to its checksum, or takes it out again. */
+enum quench_status checksum_toggle_adapter(const struct sitting *sitting, int module,
+                                           uint64_t *checksum, struct quench_error *error);
+
+#endif

@@ -1,0 +1,74 @@
+/* A sitting is one job's work on a run: from its start or its resumption to its end or a stop. */
+#ifndef QUENCH_RUN_RUN_CONTEXT_H
+#define QUENCH_RUN_RUN_CONTEXT_H
+
+#include <pthread.h>
+
+#include "engine/plan/plan.h"
+#include "engine/run/identity.h"
+#include "engine/run/partial.h"
+#include "engine/run/progress.h"
+#include "engine/store/store.h"
+
+/* Something costly that is done from time to time, for a few percent of the time at most. */
+struct chore {
+    double done_at, cost;
+};
+
+enum { SITTING_MAX_PHASES = 20 };
+
+struct sitting {
+    pthread_mutex_t lock; /* held by whichever worker is telling the sitting something */
+    struct progress progress;
+    struct quench_store *store;
+    struct quench_run run;
+    struct partial partial;
+    double began_at, earlier_seconds;
+    char kernels[256];
+    enum run_request request;
+    double polled_at;
+    int64_t followers_peak_bytes; /* the most RAM that another rank has taken */
+
+    struct quench_model *model;
+    struct quench_plan *plan;
+    struct identity identity;
+    bool inputs_checked; /* against those of the finished modules; each commit then records them */
+    bool inputs_touched; /* while it worked, so nothing since the last commit counts */
+    uint64_t tokenizer;  /* the hash of the source's tokenizer files */
+    struct samples samples;
+    struct output output;
+    struct emitted emitted;
+    struct conversion conversion;
+    uint64_t *keys; /* of each quantized module: with one source, equal keys mean equal bytes */
+    uint64_t *layer_keys; /* of each layer's activations */
+    uint64_t key;         /* of the whole conversion */
+    char *transfer;       /* CHECKSUM_RUN bytes, for checksums and copies */
+    bool has_results;     /* in the database, or waiting for it */
+
+    /* The ledger: */
+    struct waiting_record *waiting;
+    int waiting_count, first_pending;
+    struct chore commit, snapshot;
+    double forced_interval;                           /* QUENCH_COMMIT_SECONDS, or negative */
+    struct quench_timing timings[SITTING_MAX_PHASES]; /* since the last commit */
+    const char *timed_phase;
+    double timed_since;
+};
+
+/* Opens the run's model and draws its plan, which must be able to run here. Free both in any case.
+ */
+enum quench_status sitting_plan(const struct quench_run *run,
+                                const struct quench_resources *resources,
+                                const struct quench_observer *observer, struct quench_model **model,
+                                struct quench_plan **plan, struct quench_error *error);
+/* Of all that the plan reads as it goes. Not yet open. */
+struct identity plan_identity(const struct quench_plan *plan, struct quench_store *store);
+/* Completes the identity, while no worker is reading. */
+enum quench_status sitting_hash_source(struct sitting *sitting, struct quench_error *error);
+/* Converts what is left of the run, as far as the whole output in the partial folder. */
+enum quench_status sitting_convert(struct sitting *sitting,
+                                   const struct quench_resources *resources,
+                                   struct quench_error *error);
+void sitting_release(struct sitting *sitting);
+
+#endif

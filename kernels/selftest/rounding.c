@@ -1,0 +1,379 @@
+/*
+ * Checks of rounding, on every kind of grid. A plain fit must equal the CPU's. A search or a sweep
+ * takes another path after one near tie, so there the codes must be valid and decode to what the
+ * operation says, and their loss must be near the CPU's.
+ */
+#include <math.h>
+
+#include "kernels/grid_fit.h"
+#include "kernels/selftest/problem.h"
+
+enum { WIDEST = 1280 };
+
+/* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
+ */
+static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12;
+/* A share of the loss that a row's codes have. */
+static const double TOLERANCE_STATED = 1e-3;
+
+#define INTEGERS(bits_, group_, symmetric_, type)                                                  \
+    {                                                                                              \
+        .bits = (bits_), .group = (group_), .symmetric = (symmetric_), .scale_type = (type),       \
+        .signed_scales = (symmetric_)                                                              \
+    }
+
+static const struct named_grid {
+    const char *name;
+    struct grid grid;
+} grids[] = {
+    {"W4-g128", INTEGERS(4, 128, true, ELEMENT_BF16)},
+    {"W3-g32-asym", INTEGERS(3, 32, false, ELEMENT_F16)},
+    {"W8 by channel", INTEGERS(8, 0, true, ELEMENT_F32)},
+    {"HQQ 2-bit", GRID_HQQ(2, 64, ELEMENT_F16)},
+    {"HQQ 4-bit", GRID_HQQ(4, 8, ELEMENT_BF16)},
+    {"q3f16_1", GRID_MLC(3, 40, ELEMENT_F16)},
+    {"q4f32_1", GRID_MLC(4, 32, ELEMENT_F32)},
+    {"QQQ by channel", GRID_QQQ_CHANNEL},
+    {"QQQ-g128", GRID_QQQ_GROUP(128)},
+    {"FP8", GRID_FP8_CHANNEL(ELEMENT_BF16)},
+    {"FP8 in blocks", GRID_FP8_BLOCK(ELEMENT_F32)},
+    {"NVFP4", GRID_NVFP4},
+    {"Q8_0", GRID_Q8_0},
+    {"Q4_0", GRID_Q4_0},
+    {"Q5_1", GRID_Q5_1},
+    {"IQ4_NL", GRID_IQ4_NL},
+    {"Q2_K", GRID_Q2_K},
+    {"Q3_K", GRID_Q3_K},
+    {"Q4_K", GRID_Q4_K},
+    {"Q6_K", GRID_Q6_K},
+    {"IQ4_XS", GRID_IQ4_XS},
+};
+
+static struct workload workload_of(const struct exam *exam, const struct grid *grid)
+{
+    int64_t width = exam_size(exam, grid->group > 0 && grid->group < 64 ? 150 : 270, 1100);
+    if (grid->scaling == SCALING_MULTIPLE)
+        width = exam_size(exam, SUPER_BLOCK, WIDEST);
+    return (struct workload){.hessian_width = width,
+                             .rounded_width = width,
+                             .longest_group = grid_group_size(grid, width),
+                             .quantized_rows =
+                                 exam_size(exam, 5, grid->scaling == SCALING_BLOCK ? 133 : 37)};
+}
+
+/* Bell-shaped and off centre. One group's worth is zero, and one is all positive. */
+static struct matrix new_weights(struct exam *exam, const struct workload *workload)
+{
+    struct matrix weights =
+        exam_blank(exam, ELEMENT_F32, workload->quantized_rows, workload->rounded_width);
+    for (int64_t row = 0; row < weights.rows; row++) {
+        for (int64_t column = 0; column < weights.columns; column++) {
+            float value = 0.01F;
+            for (int term = 0; term < 3; term++)
+                value += 0.05F * exam_uniform(exam);
+            value = row == 1 && column < 40 ? 0 : row == 2 && column < 40 ? fabsf(value) : value;
+            exam_set(exam, weights, row, column, value);
+        }
+    }
+    return weights;
+}
+
+static struct matrix copy_of(struct exam *exam, struct matrix from)
+{
+    struct matrix copy = exam_blank(exam, ELEMENT_F32, from.rows, from.columns);
+    for (int64_t row = 0; row < from.rows; row++)
+        memcpy(exam_given(exam, matrix_rows(copy, row, 1).data),
+               exam_given(exam, matrix_rows(from, row, 1).data),
+               (size_t)from.columns * sizeof(float));
+    return copy;
+}
+
+/* An operation on a copy of the weights, with room for its outputs. */
+static struct quantize_op new_operation(struct exam *exam, struct matrix weights,
+                                        const struct grid *grid)
+{
+    int64_t groups = weights.rows * grid_group_count(grid, weights.columns);
+    struct quantize_op op = {.grid = *grid, .tensor_scale = grid_tensor_scale(0.2F)};
+    op.weights = copy_of(exam, weights);
+    op.codes = exam_bytes(exam, weights.rows * weights.columns);
+    op.scales = exam_bytes(exam, groups * 4);
+    op.zeros = exam_bytes(exam, groups * 4);
+    op.units = exam_bytes(exam, weights.rows * grid_unit_count(grid, weights.columns) * 4);
+    return op;
+}
+
+static struct matrix by_row(const struct quantize_op *op, struct buffer buffer, int64_t count)
+{
+    return (struct matrix){buffer, ELEMENT_F32, op->weights.rows, count, count};
+}
+
+/* ---- What any result must satisfy ---- */
+
+static bool is_multiple(float value, float unit, int least, int count)
+{
+    float multiple = unit == 0 ? 0 : rintf(value / unit);
+    return rounded_to(ELEMENT_F16, unit) == unit && multiple * unit == value &&
+           multiple >= (float)least && multiple < (float)(least + count);
+}
+
+/* Whether a container would keep the parameters exactly. */
+static bool is_storable(const struct grid *grid, struct grid_parameters group, const float *units)
+{
+    int multiples = 1 << grid->multiple_bits;
+    if (grid->symmetric && group.zero != grid_levels_of(grid).zero)
+        return false;
+    if (grid->scaling == SCALING_MULTIPLE)
+        return is_multiple(group.scale, units[0], grid->symmetric ? -multiples / 2 : 0,
+                           multiples) &&
+               (grid->symmetric || is_multiple(-group.zero, units[1], 0, multiples));
+    if (group.scale < 0 && !grid->signed_scales)
+        return false;
+    if (grid->scaling == SCALING_BYTES)
+        return grid_byte_ratio(group.scale, units[0]) * units[0] == group.scale;
+    if (grid->scaling == SCALING_E4M3)
+        return e4m3_nearest(group.scale * units[0]) / units[0] == group.scale;
+    return rounded_to(grid->scale_type, group.scale) == group.scale &&
+           (grid->symmetric ||
+            (grid_slides(grid) ? rounded_to(grid->scale_type, group.zero) == group.zero
+                               : is_multiple(group.zero, 1, 0, 1 << grid->bits)));
+}
+
+/* Sets errors to W - Q for one row, by decoding it. */
+static void decode_errors(struct exam *exam, const struct quantize_op *op, struct matrix weights,
+                          int64_t row, double *errors)
+{
+    const struct grid *grid = &op->grid;
+    int64_t width = weights.columns, groups = grid_group_count(grid, width);
+    const uint8_t *codes = exam_found(exam, buffer_at(op->codes, row * width));
+    const float *scales = exam_found(exam, buffer_at(op->scales, row * groups * 4));
+    const float *zeros = exam_found(exam, buffer_at(op->zeros, row * groups * 4));
+    const float *units =
+        exam_found(exam, buffer_at(op->units, row * grid_unit_count(grid, width) * 4));
+    for (int64_t column = 0; column < width; column++) {
+        int64_t group = column / grid_group_size(grid, width);
+        struct grid_parameters parameters = {scales[group], zeros[group]};
+        if (codes[column] >= (1 << grid->bits) - (grid->kind == GRID_BALANCED) ||
+            !is_storable(grid, parameters, units + grid_unit_index(grid, column)))
+            exam_mismatch(exam, "the code or the scale of [%lld, %lld] cannot be stored",
+                          (long long)row, (long long)column);
+        errors[column] = exam_get(exam, weights, row, column) -
+                         grid_weight(grid, parameters, units[0], codes[column]);
+    }
+}
+
+static void accept_outputs(struct exam *exam, const struct quantize_op *op)
+{
+    int64_t width = op->weights.columns, groups = grid_group_count(&op->grid, width);
+    exam_accept(exam, op->codes, op->weights.rows * width);
+    exam_accept_matrix(exam, by_row(op, op->scales, groups));
+    exam_accept_matrix(exam, by_row(op, op->zeros, groups));
+    exam_accept_matrix(exam, by_row(op, op->units, grid_unit_count(&op->grid, width)));
+}
+
+/* ---- quantize ---- */
+
+struct aim {
+    struct matrix weights;
+    const struct factor_op *factoring; /* NULL without a factor */
+    struct matrix shift, pull;         /* V - W, and that times A; optional */
+};
+
+static void add_pull(struct exam *exam, struct aim *aim)
+{
+    double shift[WIDEST], pull[WIDEST];
+    aim->shift = exam_random(exam, ELEMENT_F32, aim->weights.rows, aim->weights.columns, 0.02F);
+    aim->pull = exam_blank(exam, ELEMENT_F32, aim->weights.rows, aim->weights.columns);
+    for (int64_t row = 0; row < aim->shift.rows; row++) {
+        const float *given = exam_given(exam, matrix_rows(aim->shift, row, 1).data);
+        for (int64_t column = 0; column < aim->shift.columns; column++)
+            shift[column] = given[column];
+        problem_multiply(exam, aim->factoring, pull, shift);
+        for (int64_t column = 0; column < aim->shift.columns; column++)
+            exam_set(exam, aim->pull, row, column, (float)pull[column]);
+    }
+}
+
+static void check_stated_loss(struct exam *exam, const struct quantize_op *op, int64_t row,
+                              double loss)
+{
+    struct matrix stated = matrix_rows(by_row(op, op->losses, 1), row, 1);
+    exam_accept_matrix(exam, stated);
+    if (!(fabs(exam_get(exam, stated, 0, 0) - loss) <= TOLERANCE_STATED * loss))
+        exam_mismatch(exam, "the loss of row %lld is %g, and not the %g that it states",
+                      (long long)row, loss, exam_get(exam, stated, 0, 0));
+}
+
+/* What the operation was to minimise. */
+static double loss_of(struct exam *exam, const struct quantize_op *op, const struct aim *aim)
+{
+    double errors[WIDEST] = {0}, weighed[WIDEST], loss = 0;
+    int64_t width = op->weights.columns;
+    const float *importance = op->importance.address ? exam_found(exam, op->importance) : NULL;
+    accept_outputs(exam, op);
+    exam_accept_matrix(exam, op->weights);
+    for (int64_t row = 0; row < op->weights.rows; row++) {
+        decode_errors(exam, op, aim->weights, row, errors);
+        for (int64_t column = 0; column < width; column++) {
+            if (!(fabs(exam_get(exam, op->weights, row, column) - errors[column]) < 1e-6))
+                exam_mismatch(exam, "the error left in [%lld, %lld] is not that of its code",
+                              (long long)row, (long long)column);
+            errors[column] += op->pull.rows ? exam_get(exam, aim->shift, row, column) : 0;
+            weighed[column] = errors[column] * (importance ? importance[column] : 1);
+        }
+        if (aim->factoring)
+            problem_multiply(exam, aim->factoring, weighed, errors);
+        double own = 0;
+        for (int64_t column = 0; column < width; column++)
+            own += errors[column] * weighed[column];
+        if (op->losses.address)
+            check_stated_loss(exam, op, row, own);
+        loss += own;
+    }
+    return loss;
+}
+
+static struct quantize_op aimed_operation(struct exam *exam, const struct aim *aim,
+                                          const struct grid *grid, enum effort effort)
+{
+    struct quantize_op op = new_operation(exam, aim->weights, grid);
+    op.effort = effort;
+    op.pull = aim->pull;
+    if (aim->factoring) {
+        op.factored = aim->factoring->hessian;
+        op.order = aim->factoring->order;
+        if (effort != EFFORT_POLISHED)
+            op.losses = exam_bytes(exam, op.weights.rows * 4);
+    }
+    return op;
+}
+
+static double run_quantize(struct exam *exam, const struct quantize_op *op, const struct aim *aim)
+{
+    if (exam_device(exam))
+        exam->device->quantize(exam->device, op);
+    return loss_of(exam, op, aim);
+}
+
+static void check_nearest(struct exam *exam, const struct named_grid *named, bool weighted)
+{
+    struct workload workload = workload_of(exam, &named->grid);
+    workload.hessian_width = 0;
+    exam_begin(exam, workload, "%s without a factor", named->name);
+    struct aim aim = {.weights = new_weights(exam, &workload)};
+    for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_SEARCHED; effort++) {
+        struct quantize_op op = aimed_operation(exam, &aim, &named->grid, effort);
+        bool searches = effort != EFFORT_PLAIN || op.grid.habit == HABIT_SEARCH;
+        if (searches && weighted == (effort == EFFORT_PLAIN))
+            op.importance = exam_vector(exam, op.weights.columns, 0, 50).data;
+        double loss = run_quantize(exam, &op, &aim);
+        if (searches)
+            exam_expect_value(exam, "a search's loss", loss, TOLERANCE_SEARCH * loss);
+        else
+            exam_expect(exam, op.weights, 0);
+    }
+}
+
+static void check_sweeps(struct exam *exam, const struct named_grid *named, bool pulled)
+{
+    static const char *const names[] = {"a plain sweep's loss", "a searched sweep's loss",
+                                        "a polished sweep's loss"};
+    struct workload workload = workload_of(exam, &named->grid);
+    exam_begin(exam, workload, "%s with a factor%s", named->name, pulled ? " and a pull" : "");
+    struct factor_op factoring =
+        problem_make(exam, workload.hessian_width, workload.longest_group, false);
+    problem_factor(exam, &factoring);
+    struct aim aim = {.weights = new_weights(exam, &workload), .factoring = &factoring};
+    if (pulled)
+        add_pull(exam, &aim);
+    for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_POLISHED; effort++) {
+        struct quantize_op op = aimed_operation(exam, &aim, &named->grid, effort);
+        double loss = run_quantize(exam, &op, &aim);
+        exam_expect_value(exam, names[effort], loss, TOLERANCE_SWEEP * loss);
+    }
+}
+
+void check_quantize(struct exam *exam)
+{
+    for (int i = 0; i < COUNT_OF(grids); i++)
+        check_nearest(exam, &grids[i], i % 2);
+    for (int i = 0; i < COUNT_OF(grids); i++)
+        check_sweeps(exam, &grids[i], i % 3 == 0);
+}
+
+/* More operations than fit in a batch, with two factors, and one of another effort among them. */
+void check_quantize_batch(struct exam *exam)
+{
+    enum { COUNT = 5 };
+    const struct named_grid *named = &grids[1];
+    struct workload workload = workload_of(exam, &named->grid);
+    workload.batch = 3;
+    exam_begin(exam, workload, "%d of %s", COUNT, named->name);
+    struct factor_op factorings[2];
+    for (int i = 0; i < 2; i++) {
+        factorings[i] = problem_make(exam, workload.hessian_width, workload.longest_group, i);
+        problem_factor(exam, &factorings[i]);
+    }
+    struct aim aims[COUNT] = {0};
+    struct quantize_op ops[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        aims[i].weights = new_weights(exam, &workload);
+        aims[i].factoring = &factorings[i % 2];
+        ops[i] = aimed_operation(exam, &aims[i], &named->grid,
+                                 i < COUNT - 1 ? EFFORT_POLISHED : EFFORT_PLAIN);
+    }
+    if (exam_device(exam))
+        device_quantize_batch(exam->device, ops, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        double loss = loss_of(exam, &ops[i], &aims[i]);
+        exam_expect_value(exam, "a sweep's loss", loss, TOLERANCE_SWEEP * loss);
+    }
+}
+
+/* ---- half_quadratic ---- */
+
+static void expect_norms(struct exam *exam, const struct quantize_op *op, struct buffer norms,
+                         double tolerance)
+{
+    double errors[WIDEST], total = 0;
+    accept_outputs(exam, op);
+    exam_accept(exam, norms, op->weights.rows * (int64_t)sizeof(struct row_norms));
+    for (int64_t row = 0; row < op->weights.rows; row++) {
+        const struct row_norms *found = (const struct row_norms *)exam_found(exam, norms) + row;
+        double sums[4] = {0};
+        decode_errors(exam, op, op->weights, row, errors);
+        for (int64_t column = 0; column < op->weights.columns; column++) {
+            double pair[] = {fabs(errors[column]), fabsf(exam_get(exam, op->weights, row, column))};
+            for (int i = 0; i < 4; i++)
+                sums[i] += i < 2 ? pair[i] * pair[i] : pow(pair[i - 2], LP_POWER);
+        }
+        const float claimed[] = {found->lost, found->whole, found->lp_lost, found->lp_whole};
+        for (int i = 0; i < 4; i++)
+            if (!(fabs(claimed[i] - sums[i]) <= 1e-3 * sums[i]))
+                exam_mismatch(exam, "row %lld's norms are not its codes'", (long long)row);
+        total += sums[2];
+    }
+    exam_expect_value(exam, "the loss", total, tolerance * total);
+}
+
+void check_half_quadratic(struct exam *exam)
+{
+    for (int i = 0; i < COUNT_OF(grids); i++) {
+        const struct grid *grid = &grids[i].grid;
+        if (!grid_is_affine(grid) || grid->habit == HABIT_SEARCH)
+            continue;
+        struct workload workload = workload_of(exam, grid);
+        exam_begin(exam, workload, "%s", grids[i].name);
+        struct matrix weights = new_weights(exam, &workload);
+        struct quantize_op op = new_operation(exam, weights, grid);
+        op.weights = weights;
+        /* The last is given what the solver found, and fresh room for its codes and norms. */
+        const enum fitting fittings[] = {FITTING_RANGE, FITTING_SOLVED, FITTING_GIVEN};
+        for (int turn = 0; turn < COUNT_OF(fittings); turn++) {
+            struct buffer norms = exam_bytes(exam, weights.rows * sizeof(struct row_norms));
+            op.codes = exam_bytes(exam, weights.rows * weights.columns);
+            EXAM_RUN(exam, half_quadratic, weights, *grid, fittings[turn], op.codes, op.scales,
+                     op.zeros, norms);
+            expect_norms(exam, &op, norms, turn ? TOLERANCE_SEARCH : 1e-3);
+        }
+    }
+}
