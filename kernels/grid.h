@@ -40,7 +40,7 @@ enum grid_zero {
 
 /* The values that a scale can take. Units come in pairs, and an unused second one is 0. */
 enum grid_scaling {
-    /* Any value of scale_type. Only a grid with HABIT_SEARCH has scales of 0. */
+    /* Any value of scale_type. Only a grid with DEFAULT_FIT_SEARCH has scales of 0. */
     SCALING_FLOAT,
     /*
      * Each SUPER_BLOCK columns have the units (d, dmin), values of scale_type and of either sign.
@@ -71,10 +71,11 @@ enum grid_scaling {
 enum { SUPER_BLOCK = 256, SCALE_ROWS = 128 };
 
 /* What the least effort does. */
-enum grid_habit {
-    HABIT_RANGE,  /* spans each group's range, in f32 */
-    HABIT_NARROW, /* the same, but rounding to nearest works in scale_type throughout, as MLC's */
-    HABIT_SEARCH, /* searches, as is usual for GGUF */
+enum default_fit {
+    DEFAULT_FIT_RANGE,  /* spans each group's range, in f32 */
+    DEFAULT_FIT_NARROW, /* the same, but rounding to nearest works in scale_type throughout, as
+                           MLC's */
+    DEFAULT_FIT_SEARCH, /* searches, as is usual for GGUF */
 };
 
 struct grid {
@@ -87,7 +88,7 @@ struct grid {
     enum grid_zero zero;
     enum grid_scaling scaling;
     int multiple_bits;
-    enum grid_habit habit;
+    enum default_fit default_fit;
     bool signed_scales; /* the consumer takes negative scales, so a search may choose them */
 };
 
@@ -141,7 +142,8 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
         .kind = (kind_), .bits = (bits_), .group = (group_), .symmetric = (symmetric_),            \
         .scale_type = ELEMENT_F16, .zero = (symmetric_) ? ZERO_WHOLE : ZERO_OFFSET,                \
         .scaling = (multiple_bits_) ? SCALING_MULTIPLE : SCALING_FLOAT,                            \
-        .multiple_bits = (multiple_bits_), .habit = HABIT_SEARCH, .signed_scales = (symmetric_)    \
+        .multiple_bits = (multiple_bits_), .default_fit = DEFAULT_FIT_SEARCH,                      \
+        .signed_scales = (symmetric_)                                                              \
     }
 #define GRID_Q8_0 GGUF_GRID(GRID_BALANCED, 8, 32, true, 0)
 #define GRID_Q4_0 GGUF_GRID(GRID_INTEGER, 4, 32, true, 0)
@@ -162,7 +164,8 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
     }
 /* q4f16_1 is (4, 32, ELEMENT_F16), q4f32_1 (4, 32, ELEMENT_F32), q3f16_1 (3, 40, ELEMENT_F16). */
 #define GRID_MLC(bits_, group_, type)                                                              \
-    SYMMETRIC_GRID(GRID_BALANCED, bits_, group_, .scale_type = (type), .habit = HABIT_NARROW)
+    SYMMETRIC_GRID(GRID_BALANCED, bits_, group_, .scale_type = (type),                             \
+                   .default_fit = DEFAULT_FIT_NARROW)
 /* The nibble is code - 7 in two's complement, and s_channel is scale / 16. */
 #define GRID_QQQ_CHANNEL SYMMETRIC_GRID(GRID_BALANCED, 4, 0, .scale_type = ELEMENT_F32)
 /* s_channel is the unit, and s_group the ratio. */

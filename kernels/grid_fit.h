@@ -179,7 +179,7 @@ static inline struct grid_parameters grid_plain_fit(const struct grid *grid,
     }
     if (!grid->symmetric)
         return grid_fit(*grid, range);
-    if (grid->habit == HABIT_NARROW)
+    if (grid->default_fit == DEFAULT_FIT_NARROW)
         size = rounded_to(grid->scale_type, size);
     float scale = size / grid_reach(levels);
     if (grid->scaling == SCALING_BYTES)

@@ -174,8 +174,8 @@ struct column_squares_op {
  * log sum exp = largest + log(sum), and KL = drift / sum[0] - logsumexp(r) + logsumexp(q).
  */
 struct score {
-    double sum[2]; /* of exp(logit - largest) */
-    double drift;  /* sum of exp(r - largest[0]) * (r - q) */
+    double sum[2];    /* of exp(logit - largest) */
+    double logit_gap; /* sum of exp(r - largest[0]) * (r - q) */
     float largest[2], target[2];
     int32_t best[2]; /* the first token id with the largest logit */
 };
@@ -222,10 +222,10 @@ struct factor_op {
     struct buffer failed; /* i32 [1], out: not 0 if A was not positive definite */
 };
 
-enum effort {
-    EFFORT_PLAIN,    /* as the grid's habit has it */
-    EFFORT_SEARCHED, /* tries many scales and zeros for each group */
-    EFFORT_POLISHED, /* and after a sweep refits the scales, and descends column by column */
+enum search_level {
+    SEARCH_DEFAULT, /* as the grid's default fit has it */
+    SEARCH_SCALES,  /* tries many scales and zeros for each group */
+    SEARCH_POLISH,  /* and after a sweep refits the scales, and descends column by column */
 };
 
 /*
@@ -244,9 +244,9 @@ struct quantize_op {
     struct buffer scales;   /* out: f32 [N, groups], exactly as they will be stored */
     struct buffer zeros;    /* out: f32 [N, groups] */
     struct buffer units;    /* out: f32 [N, grid_unit_count], if the grid has any */
-    enum effort effort;
+    enum search_level search_level;
     struct buffer importance; /* f32 [K], optional, >= 0, of any scale; unused with a factor */
-    struct matrix pull;       /* f32 [N, K], optional; unused without a factor */
+    struct matrix cross_term; /* f32 [N, K], optional; unused without a factor */
     float tensor_scale;       /* SCALING_E4M3: grid_tensor_scale of the modules that share it */
     struct buffer losses;     /* out: f32 [N], optional: each row's aim after an unpolished sweep */
 };

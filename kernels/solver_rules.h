@@ -36,17 +36,17 @@ static inline bool polish_refits(const struct grid *grid, int64_t columns)
 
 /* ---- The search for a group's grid ---- */
 
-static inline bool effort_searches(const struct quantize_op *op)
+static inline bool op_searches(const struct quantize_op *op)
 {
     return op->grid.scaling != SCALING_BLOCK &&
-           (op->effort != EFFORT_PLAIN || op->grid.habit == HABIT_SEARCH);
+           (op->search_level != SEARCH_DEFAULT || op->grid.default_fit == DEFAULT_FIT_SEARCH);
 }
 
 /* A grid with a zero to choose has two dimensions to cover. */
 static inline int scan_steps(const struct quantize_op *op)
 {
     int steps = op->grid.symmetric ? 12 : 18;
-    return op->effort == EFFORT_PLAIN ? steps : 2 * steps;
+    return op->search_level == SEARCH_DEFAULT ? steps : 2 * steps;
 }
 
 /* Scaled to at most about 1, and with a floor: no column counts for nothing at all. */

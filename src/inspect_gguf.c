@@ -42,7 +42,7 @@ static struct quench_tensor tensor_at(const void *file, int index)
 static enum quench_status print_shares(struct call *call, const struct quench_gguf *file)
 {
     struct share shares[MOST_TYPES];
-    struct table table = {.alignment = "lrrrl"};
+    struct text_table table = {.alignment = "lrrrl"};
     putchar('\n');
     table_add(&table, "type\ttensors\tsize\tshare\t\n");
     for (int i = 0, count = find_shares(file, shares); i < count; i++) {

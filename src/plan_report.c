@@ -109,7 +109,7 @@ static enum quench_status print_peak(struct call *call, const struct quench_plan
         text_heading("Memory at the peak: layer %d, %s", summary->worst_layer, worst->phase);
     else
         text_heading("Memory at the peak: %s", worst->phase);
-    struct table table = {.alignment = "lrl"};
+    struct text_table table = {.alignment = "lrl"};
     table_add(&table, "use\tsize\t\n");
     for (int use = 0; use < QUENCH_USE_COUNT; use++)
         table_add(&table, "%s\t%s\t%s\n", plan_use_names[use], SIZE(worst->by_use[use]),
@@ -120,7 +120,7 @@ static enum quench_status print_peak(struct call *call, const struct quench_plan
 static enum quench_status print_rules(struct call *call)
 {
     text_heading("Rules");
-    struct table table = {.alignment = "rrrrl"};
+    struct text_table table = {.alignment = "rrrrl"};
     table_add(&table, "rule\tmatches\twins\toverruled\tscheme\tpattern\n");
     for (int i = 0; i < quench_recipe_rule_count(call->recipe); i++) {
         struct quench_rule rule = quench_recipe_rule(call->recipe, i);
@@ -135,7 +135,7 @@ static enum quench_status print_rules(struct call *call)
 static enum quench_status print_layers(struct call *call)
 {
     text_heading("Memory by layer");
-    struct table table = {.alignment = "rlr"};
+    struct text_table table = {.alignment = "rlr"};
     table_add(&table, "layer\tphase\ttotal");
     for (int use = 0; use < QUENCH_USE_COUNT; use++)
         table_add(&table, "\t%s", plan_use_names[use]);
@@ -152,7 +152,7 @@ static enum quench_status print_layers(struct call *call)
 static enum quench_status print_modules(struct call *call)
 {
     text_heading("Modules");
-    struct table table = {.alignment = "lrlr"};
+    struct text_table table = {.alignment = "lrlr"};
     table_add(&table, "module\tshape\tscheme\tsize\tHessian\trule\n");
     for (int i = 0; i < quench_model_info(call->model)->module_count; i++) {
         const struct quench_module *module = quench_model_module(call->model, i);
@@ -180,7 +180,7 @@ static void print_tensor(void *table, const struct quench_tensor *tensor)
 static enum quench_status print_tensors(struct call *call)
 {
     text_heading("Output tensors");
-    struct table table = {.alignment = "lllr"};
+    struct text_table table = {.alignment = "lllr"};
     table_add(&table, "tensor\ttype\tshape\tsize\n");
     quench_plan_tensors(call->plan, print_tensor, &table);
     return table_print(call, &table);

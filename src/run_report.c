@@ -121,7 +121,7 @@ static enum quench_status print_modules(struct call *call, const struct quench_r
     if (lp_error > 0)
         text_field("L0.7 error", "%s in the mean", FIGURE(lp_error));
     text_heading(all ? "Modules" : "Largest errors");
-    struct table table = {.alignment = lp_error > 0 ? "llrrlrl" : "llrlrl"};
+    struct text_table table = {.alignment = lp_error > 0 ? "llrrlrl" : "llrlrl"};
     table_add(&table, "module\tscheme\t%serror\tof\ttokens\t%s\n", lp_error > 0 ? "L0.7\t" : "",
               all ? "fallback" : "");
     for (int i = 0; i < detail->module_count && (all || (i < WORST_SHOWN && worst[i])); i++) {
@@ -158,7 +158,7 @@ static enum quench_status print_timings(struct call *call, const struct quench_r
     for (int i = 0; i < detail->timing_count; i++)
         total += detail->timings[i].seconds;
     text_heading("Time");
-    struct table table = {.alignment = "lrl"};
+    struct text_table table = {.alignment = "lrl"};
     table_add(&table, "phase\ttime\t\n");
     for (int i = 0; i < detail->timing_count; i++)
         table_add(&table, "%s\t%s\t%s\n", SAFE(detail->timings[i].phase),
@@ -174,7 +174,7 @@ static enum quench_status print_similarities(struct call *call,
     for (int i = 0; i < detail->similarity_count; i++)
         most_turned = fmax(most_turned, 1 - detail->similarities[i].whole);
     text_heading("Layer similarity: the cosine of input and output; low ones matter most");
-    struct table table = {.alignment = "rrrrl"};
+    struct text_table table = {.alignment = "rrrrl"};
     table_add(&table, "layer\twhole\tattention\tfeed-forward\t1 - whole\n");
     for (int i = 0; i < detail->similarity_count; i++) {
         const struct quench_similarity *layer = &detail->similarities[i];

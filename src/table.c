@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void table_add(struct table *table, const char *format, ...)
+void table_add(struct text_table *table, const char *format, ...)
 {
     if (!table->stream && !table->failed)
         table->stream = open_memstream(&table->cells, &table->length);
@@ -34,7 +34,7 @@ static bool next_cell(struct cell *cell, const char *cells)
     return *cell->text != '\0';
 }
 
-static void print_cells(const struct table *table, const int *widths)
+static void print_cells(const struct text_table *table, const int *widths)
 {
     int last_letter = (int)strlen(table->alignment) - 1, owed = 0; /* spaces, held back at ends */
     for (struct cell cell = {0}; next_cell(&cell, table->cells);) {
@@ -54,7 +54,7 @@ static void print_cells(const struct table *table, const int *widths)
     }
 }
 
-static bool align_and_print(const struct table *table)
+static bool align_and_print(const struct text_table *table)
 {
     int columns = 1;
     for (struct cell cell = {0}; next_cell(&cell, table->cells);)
@@ -71,7 +71,7 @@ static bool align_and_print(const struct table *table)
     return true;
 }
 
-enum quench_status table_print(struct call *call, struct table *table)
+enum quench_status table_print(struct call *call, struct text_table *table)
 {
     bool printed = table->stream && fclose(table->stream) == 0 && !table->failed && table->cells &&
                    align_and_print(table);

@@ -5,7 +5,7 @@
 #include "src/text.h"
 
 /* Aligned columns under a header. Start from {.alignment = "lrr"}; its last letter repeats. */
-struct table {
+struct text_table {
     const char *alignment;
     FILE *stream;
     char *cells;
@@ -14,8 +14,8 @@ struct table {
 };
 
 /* Tabs part the cells and newlines end the rows, so foreign text must be made SAFE. */
-void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
+void table_add(struct text_table *table, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Prints and frees. */
-enum quench_status table_print(struct call *call, struct table *table);
+enum quench_status table_print(struct call *call, struct text_table *table);
 
 #endif

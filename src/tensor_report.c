@@ -8,7 +8,7 @@
 enum quench_status tensors_print(struct call *call, tensor_getter *get, const void *owner,
                                  int count)
 {
-    struct table table = {.alignment = "llrr"};
+    struct text_table table = {.alignment = "llrr"};
     text_heading("Tensors");
     table_add(&table, "name\ttype\tshape\tsize\n");
     for (int i = 0; i < count; i++) {

@@ -21,22 +21,22 @@ struct error_tally {
     double sum, largest;
 };
 
-int64_t card_room(const struct blueprint *blueprint)
+int64_t card_room(const struct qconfig *qconfig)
 {
     return OWN_TEXT_BYTES + QUOTES * (2 * LONGEST_QUOTE + 8) +
-           2 * (int64_t)blueprint->scheme_count * SCHEME_ROW_BYTES;
+           2 * (int64_t)qconfig->scheme_count * SCHEME_ROW_BYTES;
 }
 
-bool card_open(struct card *card, const struct dossier *dossier)
+bool card_open(struct model_card *card, const struct doc_inputs *inputs)
 {
-    *card = (struct card){
-        dossier, .tallies = NEW(struct error_tally, 2 * (int64_t)dossier->blueprint->scheme_count)};
+    *card = (struct model_card){
+        inputs, .tallies = NEW(struct error_tally, 2 * (int64_t)inputs->qconfig->scheme_count)};
     return card->tallies != NULL;
 }
 
-void card_add(struct card *card, int module, const struct quench_module_result *result)
+void card_add(struct model_card *card, int module, const struct quench_module_result *result)
 {
-    int scheme = card->dossier->blueprint->modules[module].scheme;
+    int scheme = card->inputs->qconfig->modules[module].scheme;
     struct error_tally *tally =
         &card->tallies[2 * scheme + (strcmp(result->error_kind, "output") == 0)];
     tally->count++;
@@ -78,12 +78,12 @@ static void put_quoted(struct builder *text, const char *label, const char *fore
     builder_format(text, " |\n");
 }
 
-static void put_facts(struct builder *text, const struct dossier *dossier)
+static void put_facts(struct builder *text, const struct doc_inputs *inputs)
 {
-    const struct quench_plan_summary *summary = dossier->summary;
-    const struct quench_model_info *info = &dossier->blueprint->model->info;
-    const char *adapter = quench_recipe_get(dossier->recipe, "adapter");
-    const char *calibration = quench_recipe_get(dossier->recipe, "calib");
+    const struct quench_plan_summary *summary = inputs->summary;
+    const struct quench_model_info *info = &inputs->qconfig->model->info;
+    const char *adapter = quench_recipe_get(inputs->recipe, "adapter");
+    const char *calibration = quench_recipe_get(inputs->recipe, "calib");
     builder_format(text, "# Quantized with quench " PACKAGE_VERSION "\n\n| | |\n|---|---|\n");
     if (info->source[0] != '/')
         put_quoted(text, "Source", info->source);
@@ -105,41 +105,41 @@ static void put_facts(struct builder *text, const struct dossier *dossier)
     }
     if (summary->adapter_bytes)
         builder_format(text, "| Correcting adapter | %s of rank %" PRId64 ", %s |\n",
-                       dossier->blueprint->adapter_dora ? "DoRA" : "LoRA",
-                       dossier->blueprint->adapter_rank,
+                       inputs->qconfig->adapter_dora ? "DoRA" : "LoRA",
+                       inputs->qconfig->adapter_rank,
                        quench_format_size(summary->adapter_bytes).text);
 }
 
-static void put_errors(struct builder *text, const struct card *card)
+static void put_errors(struct builder *text, const struct model_card *card)
 {
-    const struct blueprint *blueprint = card->dossier->blueprint;
+    const struct qconfig *qconfig = card->inputs->qconfig;
     builder_format(
         text, "\n## Measured error\n\nA module's error is its squared error relative to the "
               "original, on its weights or on\n"
               "its outputs over the calibration tokens. No adapter's correction is counted.\n\n"
               "| Scheme | Measured on | Modules | Mean | Largest |\n|---|---|--:|--:|--:|\n");
-    for (int i = 0; i < 2 * blueprint->scheme_count; i++) {
+    for (int i = 0; i < 2 * qconfig->scheme_count; i++) {
         const struct error_tally *tally = &card->tallies[i];
         if (tally->count)
-            builder_format(text, "| %s | %s | %d | %.3g | %.3g |\n", blueprint->schemes[i / 2].name,
+            builder_format(text, "| %s | %s | %d | %.3g | %.3g |\n", qconfig->schemes[i / 2].name,
                            i % 2 ? "outputs" : "weights", tally->count, tally->sum / tally->count,
                            tally->largest);
     }
     builder_format(text, "\n| Worst modules | Error |\n|---|--:|\n");
     for (int i = 0; i < card->worst_count; i++) {
         builder_format(text, "| ");
-        quote(text, blueprint->model->modules[card->worst[i].module].about.name);
+        quote(text, qconfig->model->modules[card->worst[i].module].about.name);
         builder_format(text, " | %.3g |\n", card->worst[i].error);
     }
     if (card->fallbacks)
         builder_format(text, "\nModules that needed a fallback: %d.\n", card->fallbacks);
 }
 
-char *card_finish(struct card *card, bool embedded)
+char *card_finish(struct model_card *card, bool embedded)
 {
     struct builder text = {0};
-    const char *const *names = embedded ? PAPER_KEYS : PAPER_FILES;
-    put_facts(&text, card->dossier);
+    const char *const *names = embedded ? DOC_KEYS : DOC_FILES;
+    put_facts(&text, card->inputs);
     if (card->worst_count)
         put_errors(&text, card);
     builder_format(&text,
@@ -147,7 +147,7 @@ char *card_finish(struct card *card, bool embedded)
                    "`quench verify` checks. This card is sealed with the weights, so it holds no\n"
                    "later results: `quench eval` measures perplexity and KL divergence, and\n"
                    "`quench show` lists all that have been measured.\n",
-                   names[PAPER_RECIPE], names[PAPER_MANIFEST]);
+                   names[DOC_RECIPE], names[DOC_MANIFEST]);
     free(card->tallies);
     card->tallies = NULL;
     return builder_finish(&text);

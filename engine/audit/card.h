@@ -6,8 +6,8 @@
 
 enum { CARD_WORST_MODULES = 5 };
 
-struct card {
-    const struct dossier *dossier;
+struct model_card {
+    const struct doc_inputs *inputs;
     struct error_tally *tallies; /* for each scheme, on weights and then on outputs */
     struct {
         int module;
@@ -16,13 +16,13 @@ struct card {
     int worst_count, fallbacks;
 };
 
-/* No card for this blueprint is longer. */
-int64_t card_room(const struct blueprint *blueprint);
+/* No card for this qconfig is longer. */
+int64_t card_room(const struct qconfig *qconfig);
 
 /* False when memory runs out. */
-bool card_open(struct card *card, const struct dossier *dossier);
-void card_add(struct card *card, int module, const struct quench_module_result *result);
+bool card_open(struct model_card *card, const struct doc_inputs *inputs);
+void card_add(struct model_card *card, int module, const struct quench_module_result *result);
 /* Closes the card. The caller frees its text, which is NULL when memory runs out. */
-char *card_finish(struct card *card, bool embedded);
+char *card_finish(struct model_card *card, bool embedded);
 
 #endif

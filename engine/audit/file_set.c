@@ -117,7 +117,7 @@ enum quench_status file_set_add_output(struct file_set *set, const char *path,
                             &(struct folder_walk){set, path, is_weights_or_config}, error);
     struct gguf gguf;
     TRY(gguf_open(&gguf, path, error));
-    const struct gguf_key *key = gguf_key(&gguf, PAPER_KEYS[PAPER_MANIFEST]);
+    const struct gguf_key *key = gguf_key(&gguf, DOC_KEYS[DOC_MANIFEST]);
     struct piece hole = {key ? key->text_offset : 0, key ? key->text_bytes : 0};
     enum quench_status status = QUENCH_OK;
     for (int i = 0; i < gguf.part_count && status == QUENCH_OK; i++, hole = (struct piece){0}) {

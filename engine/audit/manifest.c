@@ -58,16 +58,16 @@ char *manifest_decode(const char *name)
     return builder_finish(&text);
 }
 
-int64_t manifest_room(const struct blueprint *blueprint, int64_t tensor_count)
+int64_t manifest_room(const struct qconfig *qconfig, int64_t tensor_count)
 {
     enum { HEADING = 1024, SOURCE_TENSOR = 20, TENSOR = 96, MODULE = 192, PART = 96 };
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     int64_t bytes = HEADING + encoded_length(model->info.architecture) + tensor_count * TENSOR +
-                    (blueprint->split_bytes ? tensor_count + 1 : 1) * PART;
+                    (qconfig->split_bytes ? tensor_count + 1 : 1) * PART;
     for (int i = 0; i < model->info.tensor_count; i++)
         bytes += SOURCE_TENSOR + encoded_length(model->checkpoint.tensors[i].name);
     for (int i = 0; i < model->info.module_count; i++)
-        if (blueprint_scheme(blueprint, i))
+        if (qconfig_scheme(qconfig, i))
             bytes += MODULE + encoded_length(model->modules[i].about.name);
     return bytes;
 }
@@ -81,8 +81,8 @@ static void flush(struct manifest *manifest)
 {
     struct builder *waiting = &manifest->waiting;
     STEP(manifest, waiting->failed ? FAIL_MEMORY(manifest->error)
-                                   : paper_append(&manifest->paper, waiting->text, waiting->length,
-                                                  manifest->error));
+                                   : doc_append(&manifest->doc, waiting->text, waiting->length,
+                                                manifest->error));
     waiting->length = 0;
 }
 
@@ -117,14 +117,14 @@ static void next_section(struct manifest *manifest, const char *name)
 /* ---- The source ---- */
 
 struct fates {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     const char **of; /* for each source tensor; NULL while unknown */
 };
 
 static void note_kept(void *context, const struct quench_tensor *tensor)
 {
     const struct fates *fates = context;
-    int index = checkpoint_find(&fates->blueprint->model->checkpoint, tensor->name);
+    int index = checkpoint_find(&fates->qconfig->model->checkpoint, tensor->name);
     if (index != NONE && !fates->of[index])
         fates->of[index] = FATE_KEPT;
 }
@@ -132,14 +132,14 @@ static void note_kept(void *context, const struct quench_tensor *tensor)
 /* Of a tensor that is not quantized, and whose name the output lacks. */
 static const char *other_fate(const struct output *output, int tensor)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     const struct tensor_use *use = &model->uses[tensor];
     if (use->is_block_scales)
         return "applied";
     bool keeps_names = string_ends_with(output->layout.files[0].name, ".safetensors");
     if (keeps_names && use->first_module != NONE)
-        return output->blueprint->modules[use->first_module].action == QUENCH_DROP ? FATE_DROPPED
-                                                                                   : "converted";
+        return output->qconfig->modules[use->first_module].action == QUENCH_DROP ? FATE_DROPPED
+                                                                                 : "converted";
     return keeps_names || use->extra ||
                    string_ends_with(model->checkpoint.tensors[tensor].name, ".inv_freq")
                ? FATE_DROPPED
@@ -149,18 +149,18 @@ static const char *other_fate(const struct output *output, int tensor)
 static void put_source_tensors(struct manifest *manifest)
 {
     const struct output *output = manifest->output;
-    const struct quench_model *model = output->blueprint->model;
-    struct fates fates = {output->blueprint, NEW(const char *, model->info.tensor_count)};
+    const struct quench_model *model = output->qconfig->model;
+    struct fates fates = {output->qconfig, NEW(const char *, model->info.tensor_count)};
     if (!fates.of) {
         STEP(manifest, FAIL_MEMORY(manifest->error));
         return;
     }
     for (int i = 0; i < model->info.module_count; i++)
-        if (blueprint_scheme(output->blueprint, i) && !model->modules[i].about.tied)
+        if (qconfig_scheme(output->qconfig, i) && !model->modules[i].about.tied)
             fates.of[model->modules[i].tensor] =
                 model->checkpoint.tensors[model->modules[i].tensor].rank == 2 ? FATE_QUANTIZED
                                                                               : FATE_SPLIT;
-    output->container->list_tensors(output->blueprint, note_kept, &fates);
+    output->container->list_tensors(output->qconfig, note_kept, &fates);
     for (int i = 0; i < model->info.tensor_count; i++)
         put_pair(manifest, model->checkpoint.tensors[i].name,
                  fates.of[i] ? fates.of[i] : other_fate(output, i));
@@ -171,14 +171,14 @@ static enum quench_status put_side_file(void *context, const char *name, struct 
 {
     (void)error;
     struct manifest *manifest = context;
-    const struct quench_model *model = manifest->output->blueprint->model;
+    const struct quench_model *model = manifest->output->qconfig->model;
     struct quench_model output = {.folder = manifest->output->folder};
     bool rewritten = strcmp(name, "config.json") == 0 ||
                      model_file_folder(model, name) != model->folder || /* it is the adapter's */
                      (string_ends_with(name, ".json") &&
                       model_file_bytes(&output, name) != model_file_bytes(model, name));
-    for (int i = 0; i < PAPER_COUNT; i++)
-        rewritten |= strcmp(name, PAPER_FILES[i]) == 0;
+    for (int i = 0; i < DOC_COUNT; i++)
+        rewritten |= strcmp(name, DOC_FILES[i]) == 0;
     put_pair(manifest, name,
              !folder_has(manifest->output->folder, name) ? "left out"
              : rewritten                                 ? "rewritten"
@@ -196,17 +196,17 @@ static void put_tensor(void *context, const struct quench_tensor *tensor)
 }
 
 void manifest_begin(struct manifest *manifest, const char *path, const struct output *output,
-                    const struct dossier *dossier, struct source_hashes source,
+                    const struct doc_inputs *inputs, struct source_hashes source,
                     struct quench_error *error)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     *manifest = (struct manifest){output, .first = true, .error = error};
-    manifest->status = paper_open(&manifest->paper, path, PAPER_MANIFEST, FILE_UPDATE, error);
+    manifest->status = doc_open(&manifest->doc, path, DOC_MANIFEST, FILE_UPDATE, error);
     builder_format(&manifest->waiting, "{\n\"manifest\": %d,\n\"about\": {", MANIFEST_VERSION);
     put_pair(manifest, "architecture", model->info.architecture);
-    put_pair(manifest, "method", dossier->summary->method);
-    put_pair(manifest, "format", dossier->summary->format);
-    put_pair(manifest, "scheme", dossier->summary->scheme);
+    put_pair(manifest, "method", inputs->summary->method);
+    put_pair(manifest, "format", inputs->summary->format);
+    put_pair(manifest, "scheme", inputs->summary->scheme);
     uint64_t config = 0;
     STEP(manifest, config_hash(model->config, false, &config, error));
     next_section(manifest, "source");
@@ -214,12 +214,12 @@ void manifest_begin(struct manifest *manifest, const char *path, const struct ou
     put_hash(manifest, "config", config);
     put_hash(manifest, "tokenizer", source.tokenizer);
     next_section(manifest, "source_files");
-    if (!manifest->paper.embedded)
+    if (!manifest->doc.embedded)
         STEP(manifest, listing_visit_side_files(model->folder, put_side_file, manifest, error));
     next_section(manifest, "source_tensors");
     put_source_tensors(manifest);
     next_section(manifest, "tensors");
-    output->container->list_tensors(output->blueprint, put_tensor, manifest);
+    output->container->list_tensors(output->qconfig, put_tensor, manifest);
     next_section(manifest, "modules");
 }
 
@@ -230,7 +230,7 @@ struct file_name {
 static const char *weights_name(const struct manifest *manifest, int file, struct file_name *room)
 {
     snprintf(room->text, sizeof room->text, MANIFEST_PART "%d", file + 1);
-    return manifest->paper.embedded ? room->text : manifest->output->layout.files[file].name;
+    return manifest->doc.embedded ? room->text : manifest->output->layout.files[file].name;
 }
 
 void manifest_add_module(struct manifest *manifest, int module,
@@ -266,12 +266,12 @@ static enum quench_status put_file(void *context, const char *name, struct quenc
 {
     struct manifest *manifest = context;
     const char *inside = strchr(name, '/');
-    bool embedded = manifest->paper.embedded;
-    if (embedded ? !inside : strcmp(name, PAPER_FILES[PAPER_MANIFEST]) == 0)
+    bool embedded = manifest->doc.embedded;
+    if (embedded ? !inside : strcmp(name, DOC_FILES[DOC_MANIFEST]) == 0)
         return QUENCH_OK;
     char *path = string_format("%s/%s", manifest->output->folder, name);
     /* The one folder beside a GGUF file is its adapter. */
-    char *label = embedded ? string_format(EMITTED_FOLDER "%s", inside) : string_copy(name);
+    char *label = embedded ? string_format(OUTPUT_ADAPTER_FOLDER "%s", inside) : string_copy(name);
     struct file file = {0};
     STEP(manifest, path && label ? file_open(&file, path, FILE_READ, error) : FAIL_MEMORY(error));
     if (manifest->status == QUENCH_OK)
@@ -286,24 +286,24 @@ enum quench_status manifest_finish(struct manifest *manifest,
                                    const struct quench_observer *observer)
 {
     const struct output *output = manifest->output;
-    struct paper *paper = &manifest->paper;
+    struct output_doc *doc = &manifest->doc;
     manifest->reading = (struct reading){observer, .what = "taking checksums"};
     for (int i = 0; i < output->layout.file_count; i++)
         manifest->reading.total += output->layout.files[i].bytes;
     next_section(manifest, "files");
-    for (int i = 0; paper->embedded && i < output->layout.file_count; i++)
+    for (int i = 0; doc->embedded && i < output->layout.file_count; i++)
         put_checksum(manifest, weights_name(manifest, i, &(struct file_name){0}), &output->files[i],
-                     i == 0 ? paper->room : (struct piece){0});
+                     i == 0 ? doc->room : (struct piece){0});
     STEP(manifest, listing_visit_files(output->folder, put_file, manifest, manifest->error));
     builder_format(&manifest->waiting, "\n},\n");
     flush(manifest);
     uint64_t seal = 0;
-    STEP(manifest, checksum_of_file(&paper->file, (struct piece){paper->room.offset, paper->length},
+    STEP(manifest, checksum_of_file(&doc->file, (struct piece){doc->room.offset, doc->length},
                                     (struct piece){0}, &manifest->reading, &seal, manifest->error));
     builder_format(&manifest->waiting, MANIFEST_SEAL "%016" PRIx64 "\"\n}\n", seal);
     flush(manifest);
-    STEP(manifest, paper_finish(paper, manifest->error));
-    file_close(&paper->file);
+    STEP(manifest, doc_finish(doc, manifest->error));
+    file_close(&doc->file);
     free(manifest->waiting.text);
     return manifest->status;
 }

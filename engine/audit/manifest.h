@@ -23,7 +23,7 @@ enum { MANIFEST_VERSION = 1 };
 
 struct manifest {
     const struct output *output;
-    struct paper paper;
+    struct output_doc doc;
     struct builder waiting;
     bool first; /* of the members of an object */
     struct reading reading;
@@ -32,17 +32,17 @@ struct manifest {
     struct quench_error *error;
 };
 
-/* No manifest for a GGUF file of this blueprint is longer. */
-int64_t manifest_room(const struct blueprint *blueprint, int64_t tensor_count);
+/* No manifest for a GGUF file of this qconfig is longer. */
+int64_t manifest_room(const struct qconfig *qconfig, int64_t tensor_count);
 
 /* What `verify --reference` compares. They are of the source without any adapter. */
 struct source_hashes {
     uint64_t weights, tokenizer;
 };
 
-/* `path` is the output as paper_open takes it. Its other papers must be written already. */
+/* `path` is the output as doc_open takes it. Its other docs must be written already. */
 void manifest_begin(struct manifest *manifest, const char *path, const struct output *output,
-                    const struct dossier *dossier, struct source_hashes source,
+                    const struct doc_inputs *inputs, struct source_hashes source,
                     struct quench_error *error);
 void manifest_add_module(struct manifest *manifest, int module,
                          const struct quench_module_result *result, uint64_t checksum);

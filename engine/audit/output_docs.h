@@ -7,15 +7,15 @@
 
 #include "engine/formats/gguf/gguf.h"
 
-/* All that the papers are made from, besides the modules' results. */
-struct dossier {
-    const struct blueprint *blueprint;
+/* All that the docs are made from, besides the modules' results. */
+struct doc_inputs {
+    const struct qconfig *qconfig;
     const struct quench_recipe *recipe;
     const struct quench_plan_summary *summary;
 };
 
 /* One paper, open. Close its file whatever the outcome. */
-struct paper {
+struct output_doc {
     struct file file;
     struct piece room; /* all of its file, unless it is embedded */
     bool embedded;
@@ -23,15 +23,15 @@ struct paper {
 };
 
 /* `output` is a folder or a GGUF file. */
-enum quench_status paper_open(struct paper *paper, const char *output, enum paper_kind kind,
-                              enum file_mode mode, struct quench_error *error);
-enum quench_status paper_append(struct paper *paper, const char *text, int64_t length,
-                                struct quench_error *error);
-enum quench_status paper_finish(const struct paper *paper, struct quench_error *error);
-/* A whole paper. A NULL text stands for a lack of memory. */
-enum quench_status paper_save(const char *output, enum paper_kind kind, const char *text,
+enum quench_status doc_open(struct output_doc *doc, const char *output, enum doc_kind kind,
+                            enum file_mode mode, struct quench_error *error);
+enum quench_status doc_append(struct output_doc *doc, const char *text, int64_t length,
                               struct quench_error *error);
+enum quench_status doc_finish(const struct output_doc *doc, struct quench_error *error);
+/* A whole paper. A NULL text stands for a lack of memory. */
+enum quench_status doc_save(const char *output, enum doc_kind kind, const char *text,
+                            struct quench_error *error);
 /* Whether the output's own recipe says that an adapter was merged. */
-bool paper_names_adapter(const char *output);
+bool doc_names_adapter(const char *output);
 
 #endif

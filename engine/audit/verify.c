@@ -31,14 +31,14 @@ bool checksum_is(const json_t *owner, const char *key, uint64_t checksum)
 static enum quench_status parse_manifest(struct verifying *verifying, const char *text,
                                          struct quench_error *error)
 {
-    int64_t length = verifying->paper.room.bytes;
+    int64_t length = verifying->doc.room.bytes;
     json_t *manifest = json_check_size(text, length, error) == QUENCH_OK
                            ? json_loadb(text, (size_t)length, 0, NULL)
                            : NULL;
     const char *seal = strstr(text, "\n" MANIFEST_SEAL);
     if (!seal || !checksum_is(manifest, "seal", hash_bytes(0, text, seal + 1 - text))) {
         FAULT(verifying, "%s is damaged or was edited, so no checksum can be trusted",
-              (verifying->paper.embedded ? PAPER_KEYS : PAPER_FILES)[PAPER_MANIFEST]);
+              (verifying->doc.embedded ? DOC_KEYS : DOC_FILES)[DOC_MANIFEST]);
         json_decref(manifest);
         return QUENCH_OK;
     }
@@ -51,18 +51,18 @@ static enum quench_status parse_manifest(struct verifying *verifying, const char
 
 static enum quench_status load_manifest(struct verifying *verifying, struct quench_error *error)
 {
-    struct paper *paper = &verifying->paper;
-    if (paper_open(paper, verifying->path, PAPER_MANIFEST, FILE_READ, error) != QUENCH_OK) {
+    struct output_doc *doc = &verifying->doc;
+    if (doc_open(doc, verifying->path, DOC_MANIFEST, FILE_READ, error) != QUENCH_OK) {
         FAULT(verifying,
               "there is no manifest to check against, since it is lost or quench did not write "
               "this: %s",
               error->message);
         return QUENCH_OK;
     }
-    paper->room.bytes = min64(paper->room.bytes, LARGEST_MANIFEST);
-    char *text = NEW(char, paper->room.bytes + 1);
+    doc->room.bytes = min64(doc->room.bytes, LARGEST_MANIFEST);
+    char *text = NEW(char, doc->room.bytes + 1);
     enum quench_status status =
-        text ? file_read(&paper->file, paper->room.offset, text, paper->room.bytes, error)
+        text ? file_read(&doc->file, doc->room.offset, text, doc->room.bytes, error)
              : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         status = parse_manifest(verifying, text, error);
@@ -101,9 +101,9 @@ struct checking {
 static char *locate(const struct checking *checking, const char *name)
 {
     const struct verifying *verifying = checking->verifying;
-    if (!verifying->paper.embedded)
+    if (!verifying->doc.embedded)
         return string_format("%s/%s", verifying->path, name);
-    const char *first = verifying->paper.file.path;
+    const char *first = verifying->doc.file.path;
     bool is_part = string_starts_with(name, MANIFEST_PART);
     char *whole = checking->part_count > 1 ? gguf_whole_path(first) : string_copy(first),
          *path = NULL;
@@ -146,7 +146,7 @@ static enum quench_status check_contents(struct checking *checking, const json_t
 {
     struct verifying *verifying = checking->verifying;
     const struct file *file = &checking->file;
-    const char *shown = verifying->paper.embedded ? file->path : checking->name;
+    const char *shown = verifying->doc.embedded ? file->path : checking->name;
     int64_t bytes = file_size(file), written = json_integer_value(json_object_get(entry, "bytes"));
     verifying->verdict->file_count++;
     verifying->verdict->bytes += bytes;
@@ -155,10 +155,10 @@ static enum quench_status check_contents(struct checking *checking, const json_t
               written);
         return QUENCH_OK;
     }
-    bool holds_manifest = strcmp(file->path, verifying->paper.file.path) == 0;
+    bool holds_manifest = strcmp(file->path, verifying->doc.file.path) == 0;
     uint64_t checksum;
     TRY(checksum_of_file(file, (struct piece){0, bytes},
-                         holds_manifest ? verifying->paper.room : (struct piece){0},
+                         holds_manifest ? verifying->doc.room : (struct piece){0},
                          &checking->reading, &checksum, error));
     if (checksum_is(entry, "checksum", checksum))
         return QUENCH_OK;
@@ -181,7 +181,7 @@ static enum quench_status check_file(void *context, const char *name, const json
     enum quench_status status = QUENCH_OK;
     checking->name = name;
     if (!path_exists(path))
-        FAULT(verifying, "%s is missing", verifying->paper.embedded ? path : name);
+        FAULT(verifying, "%s is missing", verifying->doc.embedded ? path : name);
     else if (file_open(&checking->file, path, FILE_READ, error) != QUENCH_OK)
         FAULT(verifying, "%s", error->message);
     else
@@ -210,12 +210,13 @@ static enum quench_status survey_file(void *context, const char *name, const jso
     return add_to_set(checking->listed, name, entry, error);
 }
 
-static enum quench_status note_stranger(void *context, const char *name, struct quench_error *error)
+static enum quench_status note_wrong_file(void *context, const char *name,
+                                          struct quench_error *error)
 {
     (void)error;
     struct checking *checking = context;
     if (name[0] == '.' || json_object_get(checking->listed, name) ||
-        strcmp(name, PAPER_FILES[PAPER_MANIFEST]) == 0)
+        strcmp(name, DOC_FILES[DOC_MANIFEST]) == 0)
         return QUENCH_OK;
     if (is_tokenizer_file(name) || strcmp(name, ADAPTER_CONFIG) == 0)
         FAULT(checking->verifying, "%s was added later, and changes what a loader reads", name);
@@ -240,9 +241,9 @@ static enum quench_status verify_files(struct checking *checking, struct quench_
     struct verifying *verifying = checking->verifying;
     TRY(verify_visit(verifying, "files", survey_file, checking, error));
     TRY(verify_visit(verifying, "files", check_file, checking, error));
-    if (verifying->paper.embedded)
+    if (verifying->doc.embedded)
         return QUENCH_OK;
-    TRY(listing_visit_files(verifying->path, note_stranger, checking, error));
+    TRY(listing_visit_files(verifying->path, note_wrong_file, checking, error));
     if (!verifying->source)
         return QUENCH_OK;
     json_object_clear(checking->listed);
@@ -283,7 +284,7 @@ enum quench_status quench_verify(const char *path, const struct quench_model *so
                           path);
     struct verifying verifying = {path, source, observer, .verdict = verdict};
     enum quench_status status = verify_all(&verifying, error);
-    file_close(&verifying.paper.file);
+    file_close(&verifying.doc.file);
     json_decref(verifying.manifest);
     verdict->notes = verifying.notes.items;
     verdict->note_count = verifying.notes.count;

@@ -8,7 +8,7 @@ struct verifying {
     const char *path;
     const struct quench_model *source; /* optional */
     const struct quench_observer *observer;
-    struct paper paper;
+    struct output_doc doc;
     json_t *manifest; /* NULL if there is no usable one */
     bool requantized; /* so the manifest tells only where the weights came from */
     struct notes notes;

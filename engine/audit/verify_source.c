@@ -50,7 +50,7 @@ static enum quench_status check_by_values(struct verifying *verifying, struct qu
 {
     struct disagreement found = {0};
     enum quench_status status =
-        paper_names_adapter(verifying->path)
+        doc_names_adapter(verifying->path)
             ? QUENCH_OK
             : verify_values(verifying->path, verifying->source, verifying->observer, &found, error);
     if (status == QUENCH_BAD_INPUT)

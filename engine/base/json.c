@@ -122,7 +122,7 @@ enum quench_status json_file_load(const char *path, json_t **object, struct quen
     *object = NULL;
     TRY(quench_text_load(path, LARGEST_FILE, &text, error));
     enum quench_status status = parse_object(text, object, error);
-    if (status == QUENCH_BAD_INPUT && stranger_refuse(path, text, error) == QUENCH_OK)
+    if (status == QUENCH_BAD_INPUT && wrong_file_refuse(path, text, error) == QUENCH_OK)
         error_prefix(error, "%s", path);
     free(text);
     return status;

@@ -5,17 +5,18 @@
 
 static const struct {
     const char *start, *what;
-} strangers[] = {
+} wrong_files[] = {
     {"version https://git-lfs", "a Git LFS pointer: run `git lfs pull`"},
     {"<", "a web page: download the file itself"},
     {"\x1f\x8b", "compressed: unpack it"},
     {"PK\x03\x04", "a zip archive: unpack it"},
 };
 
-enum quench_status stranger_refuse(const char *path, const char *start, struct quench_error *error)
+enum quench_status wrong_file_refuse(const char *path, const char *start,
+                                     struct quench_error *error)
 {
-    for (int i = 0; i < COUNT_OF(strangers); i++)
-        if (string_starts_with(start, strangers[i].start))
-            return FAIL_INPUT(error, "%s is %s", path, strangers[i].what);
+    for (int i = 0; i < COUNT_OF(wrong_files); i++)
+        if (string_starts_with(start, wrong_files[i].start))
+            return FAIL_INPUT(error, "%s is %s", path, wrong_files[i].what);
     return QUENCH_OK;
 }

@@ -4,9 +4,10 @@
 
 #include "engine/base/error.h"
 
-enum { STRANGER_BYTES = 24 };
+enum { WRONG_FILE_BYTES = 24 };
 
-/* For a file that is known to be wrong. `start` is its first STRANGER_BYTES, terminated. */
-enum quench_status stranger_refuse(const char *path, const char *start, struct quench_error *error);
+/* For a file that is known to be wrong. `start` is its first WRONG_FILE_BYTES, terminated. */
+enum quench_status wrong_file_refuse(const char *path, const char *start,
+                                     struct quench_error *error);
 
 #endif

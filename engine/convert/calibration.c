@@ -31,7 +31,7 @@ struct calibration {
 static struct snapshot describe_snapshot(const struct calibration *self, const struct moe *moe,
                                          int experts_done)
 {
-    struct snapshot snapshot = {self->pipeline, .waypoint = {self->sublayer, experts_done}};
+    struct snapshot snapshot = {self->pipeline, .resume_point = {self->sublayer, experts_done}};
     model_state_add_to_snapshot(&self->model, &snapshot);
     if (self->reference)
         model_state_add_to_snapshot(&self->reference->model, &snapshot);
@@ -55,17 +55,17 @@ static struct snapshot describe_snapshot(const struct calibration *self, const s
 static void offer_snapshot(const struct calibration *self, const struct moe *moe, int experts_done)
 {
     struct pipeline *pipeline = self->pipeline;
-    const struct journal *journal = &self->conversion->journal;
+    const struct recorder *recorder = &self->conversion->recorder;
     struct snapshot snapshot = describe_snapshot(self, moe, experts_done);
     bool leads = pipeline->team->rank == 0;
     raise_to(&pipeline->demand.snapshot_bytes, snapshot.bytes);
     double wanted =
-        worker_ready(&pipeline->worker) && leads && journal->wants(journal->context, &snapshot);
+        worker_ready(&pipeline->worker) && leads && recorder->wants(recorder->context, &snapshot);
     collective_sum_numbers(pipeline, &wanted, 1);
     if (wanted == 0 || !worker_ready(&pipeline->worker))
         return;
     if (leads)
-        journal->keep(journal->context, &snapshot);
+        recorder->keep(recorder->context, &snapshot);
     else
         snapshot_write(&snapshot, NULL, 0);
     collective_wait(pipeline);
@@ -73,10 +73,10 @@ static void offer_snapshot(const struct calibration *self, const struct moe *moe
 
 static void restore_snapshot(const struct calibration *self, const struct moe *moe)
 {
-    const struct journal *journal = &self->conversion->journal;
+    const struct recorder *recorder = &self->conversion->recorder;
     struct snapshot snapshot = describe_snapshot(self, moe, self->conversion->start.expert);
     if (worker_ready(&self->pipeline->worker))
-        journal->restore(journal->context, &snapshot);
+        recorder->restore(recorder->context, &snapshot);
 }
 
 /* ---- The layer loop's hooks ---- */
@@ -160,12 +160,13 @@ static void add_to_prior(void *context, const struct batch *batch, struct matrix
 static int route(void *context, const struct moe *moe, struct arenas *arenas)
 {
     struct calibration *self = context;
-    struct waypoint start = self->conversion->start;
+    struct resume_point start = self->conversion->start;
     int first = start.sublayer == self->sublayer ? start.expert : 0;
     self->moe = moe;
     if (first > 0 || experts_need_prior(self, moe))
-        self->prior = (conversion_weighs(self->conversion) ? hessian_open_diagonal : hessian_open)(
-            arenas, moe->op->width, self->pipeline->capacity);
+        self->prior = (conversion_is_imatrix(self->conversion)
+                           ? hessian_open_diagonal
+                           : hessian_open)(arenas, moe->op->width, self->pipeline->capacity);
     if (self->reference)
         reference_open_experts(self->reference, moe, arenas);
     if (first > 0) {
@@ -193,18 +194,18 @@ static void between_experts(void *context, const struct moe *moe, int done)
 static double stage_cost(void *context, const struct stage *stage, double tokens)
 {
     const struct conversion *conversion = ((const struct calibration *)context)->conversion;
-    const struct blueprint *blueprint = conversion->blueprint;
+    const struct qconfig *qconfig = conversion->qconfig;
     const struct method *method = conversion->method;
     double width = (double)stage->width, weights = 0, solved = 0;
     for (int i = 0; i < stage->module_count; i++) {
-        double own = (double)blueprint->model->modules[stage->modules[i]].about.rows * width;
+        double own = (double)qconfig->model->modules[stage->modules[i]].about.rows * width;
         weights += own;
-        solved += blueprint_scheme(blueprint, stage->modules[i]) ? own : 0;
+        solved += qconfig_scheme(qconfig, stage->modules[i]) ? own : 0;
     }
-    double forward = 2 * tokens * weights * method->streams;
+    double forward = 2 * tokens * weights * method->forward_passes;
     if (solved == 0 || method->statistic != STATISTIC_HESSIAN)
         return forward + solved;
-    double statistics = tokens * width * width * (2 * method->streams - 1);
+    double statistics = tokens * width * width * (2 * method->forward_passes - 1);
     return forward + statistics + SOLVER_COST * width * (3 * solved + width * width / 3);
 }
 
@@ -212,10 +213,10 @@ static double stage_cost(void *context, const struct stage *stage, double tokens
 
 static void run_sublayer(struct calibration *self, struct arenas arenas)
 {
-    const struct journal *journal = &self->conversion->journal;
+    const struct recorder *recorder = &self->conversion->recorder;
     const struct decoder *decoder = self->model.decoder;
     const struct sublayer *sublayer = &decoder->sublayers[self->sublayer];
-    bool weighs = conversion_weighs(self->conversion);
+    bool weighs = conversion_is_imatrix(self->conversion);
     struct layer_hooks hooks = {self,      pending, weighs ? imatrix_stages : gptq_stages,
                                 weighs,    route,   between_experts,
                                 stage_cost};
@@ -237,13 +238,13 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
         similarity_after_layer(&self->similarity, arenas, sublayer->layer);
     if (worker_ready(arenas.worker) && self->pipeline->team->rank == 0 &&
         conversion_comparison_pending(self->conversion, found.layer))
-        arenas.worker->status = journal->compare(journal->context, &found, arenas.worker->error);
+        arenas.worker->status = recorder->compare(recorder->context, &found, arenas.worker->error);
 }
 
 /* The sublayer behind the last that has anything pending; 0 if none has. */
 static int find_end(const struct conversion *conversion)
 {
-    const struct quench_model *model = conversion->blueprint->model;
+    const struct quench_model *model = conversion->qconfig->model;
     int end = 0;
     for (int i = model->info.module_count - 1; i >= 0; i--) {
         int layer = model->modules[i].about.layer;
@@ -251,7 +252,7 @@ static int find_end(const struct conversion *conversion)
             model->decoder->layer_starts[layer + 1] <= end)
             break;
         if (conversion_pending(conversion, i) && conversion_calibrates(conversion, i))
-            end = (int)max64(end, conversion_waypoint(model, i).sublayer + 1);
+            end = (int)max64(end, conversion_resume_point(model, i).sublayer + 1);
     }
     for (int layer = 0; layer < model->info.layer_count; layer++)
         if (conversion_comparison_pending(conversion, layer))
@@ -264,12 +265,12 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
     int end = find_end(conversion);
     if (!end)
         return;
-    struct waypoint start = conversion->start;
+    struct resume_point start = conversion->start;
     struct reference reference = {0};
     struct calibration self = {conversion, pipeline,
                                model_state_open(pipeline, &arenas, conversion_weights(conversion)),
                                .sublayer = start.sublayer};
-    if (conversion->method->streams == 2) {
+    if (conversion->method->forward_passes == 2) {
         reference.model = model_state_open(pipeline, &arenas, pipeline->setup.model->weights);
         self.reference = &reference;
     }

@@ -9,7 +9,7 @@ static int find_reader(const struct sublayer *sublayer, int module)
     return 0;
 }
 
-struct waypoint conversion_waypoint(const struct quench_model *model, int module)
+struct resume_point conversion_resume_point(const struct quench_model *model, int module)
 {
     const struct decoder *decoder = model->decoder;
     const struct quench_module *about = &model->modules[module].about;
@@ -21,21 +21,21 @@ struct waypoint conversion_waypoint(const struct quench_model *model, int module
         const struct sublayer *sublayer = &decoder->sublayers[i];
         int reader = is_expert ? 0 : find_reader(sublayer, module);
         if (is_expert && sublayer->routed)
-            return (struct waypoint){i, about->expert == NONE ? experts : about->expert};
+            return (struct resume_point){i, about->expert == NONE ? experts : about->expert};
         if (reader)
-            return (struct waypoint){
+            return (struct resume_point){
                 i, sublayer->routed && reader > sublayer_find(sublayer, OP_EXPERTS) ? experts : 0};
     }
-    return (struct waypoint){0};
+    return (struct resume_point){0};
 }
 
-bool conversion_can_start_at(const struct conversion *conversion, struct waypoint start)
+bool conversion_can_start_at(const struct conversion *conversion, struct resume_point start)
 {
-    const struct quench_model *model = conversion->blueprint->model;
+    const struct quench_model *model = conversion->qconfig->model;
     for (int i = 0; i < model->info.module_count; i++) {
         if (!conversion_pending(conversion, i) || !conversion_calibrates(conversion, i))
             continue;
-        struct waypoint own = conversion_waypoint(model, i);
+        struct resume_point own = conversion_resume_point(model, i);
         if (own.sublayer < start.sublayer ||
             (own.sublayer == start.sublayer && own.expert < start.expert))
             return false;
@@ -49,9 +49,9 @@ bool conversion_can_start_at(const struct conversion *conversion, struct waypoin
 
 void conversion_reach(const struct conversion *conversion, struct worker *worker, int module)
 {
-    const struct journal *journal = &conversion->journal;
-    if (journal->reach)
-        WORKER_DO(worker, journal->reach(journal->context, module, true, worker->error));
+    const struct recorder *recorder = &conversion->recorder;
+    if (recorder->reach)
+        WORKER_DO(worker, recorder->reach(recorder->context, module, true, worker->error));
 }
 
 static enum quench_status read_rows(const struct weight_source *source, int module,
@@ -60,16 +60,16 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
 {
     const struct conversion *conversion = source->context;
     const struct output *output = conversion->output;
-    if (conversion_weighs(conversion) || !blueprint_scheme(conversion->blueprint, module))
+    if (conversion_is_imatrix(conversion) || !qconfig_scheme(conversion->qconfig, module))
         return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
-    if (conversion->journal.reach)
-        TRY(conversion->journal.reach(conversion->journal.context, module, false, error));
+    if (conversion->recorder.reach)
+        TRY(conversion->recorder.reach(conversion->recorder.context, module, false, error));
     *type = ELEMENT_F32;
     return output->container->read_rows(output, module, first_row, rows, values, error);
 }
 
 struct weight_source conversion_weights(const struct conversion *conversion)
 {
-    const struct quench_model *model = conversion->blueprint->model;
+    const struct quench_model *model = conversion->qconfig->model;
     return (struct weight_source){model, &model->weights, conversion, .read_rows = read_rows};
 }

@@ -1,4 +1,4 @@
-/* The task that quantizes a model: every module that a blueprint names and that is not finished. */
+/* The task that quantizes a model: every module that a qconfig names and that is not finished. */
 #ifndef QUENCH_CONVERT_CONVERSION_H
 #define QUENCH_CONVERT_CONVERSION_H
 
@@ -12,7 +12,7 @@
  * Whoever keeps a conversion's progress. Failures stick to the worker or are returned. Any worker
  * may call, from its own thread, but for what is said to be the lead's.
  */
-struct journal {
+struct recorder {
     /* Optional: comes before each access to a module's bytes in the output. */
     enum quench_status (*reach)(void *context, int module, bool writing,
                                 struct quench_error *error);
@@ -23,7 +23,7 @@ struct journal {
     /* The lead's: whether to keep the activations now, and if so, the keeping. */
     bool (*wants)(void *context, const struct snapshot *snapshot);
     void (*keep)(void *context, const struct snapshot *snapshot);
-    /* Fills in the activations of the waypoint that the conversion starts from. */
+    /* Fills in the activations of the resume point that the conversion starts from. */
     void (*restore)(void *context, const struct snapshot *snapshot);
     /* The lead's. */
     enum quench_status (*compare)(void *context, const struct quench_similarity *similarity,
@@ -32,7 +32,7 @@ struct journal {
 };
 
 struct conversion {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     const struct method *method;
     double damp;
     const struct imatrix *imatrix; /* the statistics, if they come from a file */
@@ -40,31 +40,31 @@ struct conversion {
     bool writes_squares;           /* the output is an imatrix: nothing is quantized */
 
     /* As the walk finds them. A team's workers decide alike only if they stay so until its end. */
-    bool *compared;        /* for each layer; NULL with `finished` */
-    bool *finished;        /* for each module; NULL while counting a conversion not yet begun */
-    struct waypoint start; /* {0} for the beginning */
+    bool *compared;            /* for each layer; NULL with `finished` */
+    bool *finished;            /* for each module; NULL while counting a conversion not yet begun */
+    struct resume_point start; /* {0} for the beginning */
 
     /* Not needed for counting: */
     const struct output *output;
-    const struct emitted *emitted;
-    struct journal journal;
+    const struct output_adapter *adapter;
+    struct recorder recorder;
 };
 
 /* First the modules that need no data, then those that calibration meets. */
-struct task conversion_task(struct conversion *conversion);
+struct pipeline_task conversion_task(struct conversion *conversion);
 
 /* Whether the module is quantized on calibration inputs, and so depends on all before it. */
 static inline bool conversion_calibrates(const struct conversion *conversion, int module)
 {
-    const struct quench_model *model = conversion->blueprint->model;
+    const struct quench_model *model = conversion->qconfig->model;
     const struct quench_module *about = &model->modules[module].about;
-    return conversion->method->streams > 0 && model->decoder && !about->extra &&
+    return conversion->method->forward_passes > 0 && model->decoder && !about->extra &&
            (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD
                                  : about->role != QUENCH_ROLE_OTHER);
 }
 
-/* The waypoint at which a calibrated module is quantized. */
-struct waypoint conversion_waypoint(const struct quench_model *model, int module);
+/* The resume point at which a calibrated module is quantized. */
+struct resume_point conversion_resume_point(const struct quench_model *model, int module);
 
 /* The scheme that the module still has to be given, or NULL. */
 static inline const struct scheme *conversion_pending(const struct conversion *conversion,
@@ -72,7 +72,7 @@ static inline const struct scheme *conversion_pending(const struct conversion *c
 {
     if (conversion->finished && conversion->finished[module])
         return NULL;
-    return blueprint_scheme(conversion->blueprint, module);
+    return qconfig_scheme(conversion->qconfig, module);
 }
 
 static inline bool conversion_comparison_pending(const struct conversion *conversion, int layer)
@@ -81,13 +81,13 @@ static inline bool conversion_comparison_pending(const struct conversion *conver
 }
 
 /* Whether it sums squared inputs in the original model, and so never decodes a weight. */
-static inline bool conversion_weighs(const struct conversion *conversion)
+static inline bool conversion_is_imatrix(const struct conversion *conversion)
 {
     return conversion->method->statistic == STATISTIC_SQUARES;
 }
 
 /* Whether nothing that is still to be done lies before that point. */
-bool conversion_can_start_at(const struct conversion *conversion, struct waypoint start);
+bool conversion_can_start_at(const struct conversion *conversion, struct resume_point start);
 /* The source's weights, but for the quantized ones, which are decoded from the output. */
 struct weight_source conversion_weights(const struct conversion *conversion);
 /* To be called before each writing to a module's bytes in the output. */

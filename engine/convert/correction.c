@@ -1,7 +1,7 @@
 /*
  * The correction approximates V - Q, in the norm that the rounding minimised. V is what the
- * rounding aimed at: the weights W, moved by the pull if there is one. To correct toward W instead
- * would undo what the pull makes up for.
+ * rounding aimed at: the weights W, moved by the cross term if there is one. To correct toward W
+ * instead would undo what the cross term makes up for.
  */
 #include "engine/convert/correction.h"
 
@@ -24,7 +24,7 @@ struct correcting {
 
     /* On the host: */
     float *errors; /* V - Q: a tile, or all rows where they are kept */
-    bool keeps;    /* so that the pull is solved for once, and not in every round */
+    bool keeps;    /* so that the cross term is solved for once, and not in every round */
     float *spare;  /* a tile */
     float *a, *b;  /* A' and B: [columns, rank] and [rows, rank] */
 };
@@ -74,21 +74,21 @@ static void read_decoded(const struct correcting *correcting, int64_t first_row,
                                                    correcting->spare, worker->error));
 }
 
-/* weights += the pull on them, times the inverse of the factored matrix */
+/* weights += the cross term on them, times the inverse of the factored matrix */
 static void add_cross_term(const struct correcting *correcting, int64_t first_row,
                            struct matrix weights)
 {
     struct device *device = correcting->pipeline->worker.device;
     const struct factoring *factoring = correcting->factoring;
-    struct matrix pull = weights;
-    pull.data = correcting->transposed.data;
+    struct matrix cross_term = weights;
+    cross_term.data = correcting->transposed.data;
     cross_term_of_rows(&factoring->stage_stats.cross_term, device, weights, first_row,
                        (float)(correcting->conversion->method->cross_term * factoring->data_scale),
-                       pull);
-    DEVICE_RUN(device, weigh, .out = pull, .in = pull,
+                       cross_term);
+    DEVICE_RUN(device, weigh, .out = cross_term, .in = cross_term,
                .factored = factoring->stage_stats.hessian->sums, .order = factoring->order,
                .inverse = true);
-    DEVICE_RUN(device, combine, .out = weights, .in = pull);
+    DEVICE_RUN(device, combine, .out = weights, .in = cross_term);
 }
 
 static void find_errors(const struct correcting *correcting, int64_t first_row, int64_t rows,
@@ -130,17 +130,18 @@ static void pass_errors(const struct correcting *correcting, int round)
     }
 }
 
-static void write_floats(const struct correcting *correcting, enum emitted_part part, int64_t first,
-                         const float *values, int64_t count)
+static void write_floats(const struct correcting *correcting, enum output_adapter_part part,
+                         int64_t first, const float *values, int64_t count)
 {
     struct worker *worker = &correcting->pipeline->worker;
     const struct conversion *conversion = correcting->conversion;
     const int64_t size = sizeof *values;
-    int64_t offset = emitted_piece(conversion->emitted, correcting->module).offset + first * size;
-    for (enum emitted_part before = 0; before < part; before++)
-        offset += emitted_part_bytes(conversion->blueprint, correcting->module, before);
+    int64_t offset =
+        output_adapter_piece(conversion->adapter, correcting->module).offset + first * size;
+    for (enum output_adapter_part before = 0; before < part; before++)
+        offset += output_adapter_part_bytes(conversion->qconfig, correcting->module, before);
     WORKER_DO(worker,
-              file_write(&conversion->emitted->file, offset, values, count * size, worker->error));
+              file_write(&conversion->adapter->file, offset, values, count * size, worker->error));
 }
 
 /* A's rows and B's columns get equal lengths, as in LoftQ, so that both train at one rate. */
@@ -160,8 +161,8 @@ static void write_factors(const struct correcting *correcting)
         for (int64_t row = 0; row < correcting->rows; row++)
             correcting->b[row * rank + k] *= share;
     }
-    write_floats(correcting, EMITTED_A, 0, a, rank * columns);
-    write_floats(correcting, EMITTED_B, 0, correcting->b, correcting->rows * rank);
+    write_floats(correcting, OUTPUT_ADAPTER_A, 0, a, rank * columns);
+    write_floats(correcting, OUTPUT_ADAPTER_B, 0, correcting->b, correcting->rows * rank);
     transpose(correcting->a, a, rank, columns);
 }
 
@@ -185,16 +186,16 @@ static void write_magnitudes(const struct correcting *correcting)
         device->download(device, lengths, correcting->squares, rows * (int64_t)sizeof *lengths);
         for (int64_t i = 0; i < rows; i++)
             lengths[i] = sqrtf(lengths[i]);
-        write_floats(correcting, EMITTED_MAGNITUDE, row, lengths, rows);
+        write_floats(correcting, OUTPUT_ADAPTER_MAGNITUDE, row, lengths, rows);
     }
 }
 
-static struct cost correcting_cost(const struct correcting *correcting)
+static struct phase_cost correcting_cost(const struct correcting *correcting)
 {
     double columns = (double)correcting->columns, weights = (double)correcting->rows * columns;
     double probes = (double)correcting->subspace.probes.rows;
-    struct cost cost = {.solver_flops = ROUNDS * 4 * probes * weights,
-                        .weights = (ROUNDS + (correcting->keeps ? 2 : 2 * ROUNDS)) * weights};
+    struct phase_cost cost = {.solver_flops = ROUNDS * 4 * probes * weights,
+                              .weights = (ROUNDS + (correcting->keeps ? 2 : 2 * ROUNDS)) * weights};
     if (correcting->factoring)
         cost.solver_flops +=
             ROUNDS * 2 * probes * columns * columns +
@@ -207,7 +208,7 @@ void correction_emit(struct pipeline *pipeline, struct arenas arenas,
                      const struct factoring *factoring)
 {
     struct worker *worker = &pipeline->worker;
-    if (!emitted_covers(conversion->blueprint, module))
+    if (!output_adapter_covers(conversion->qconfig, module))
         return;
     const struct quench_module *about = &pipeline->setup.model->modules[module].about;
     struct correcting correcting = {pipeline,
@@ -216,7 +217,7 @@ void correction_emit(struct pipeline *pipeline, struct arenas arenas,
                                     factoring,
                                     about->rows,
                                     about->columns,
-                                    .rank = conversion->blueprint->adapter_rank};
+                                    .rank = conversion->qconfig->adapter_rank};
     correcting_open(&correcting, &arenas);
     phase_begin(pipeline, &arenas, "correcting", correcting_cost(&correcting));
     if (!worker_ready(worker))
@@ -233,7 +234,7 @@ void correction_emit(struct pipeline *pipeline, struct arenas arenas,
     }
     if (worker_ready(worker))
         write_factors(&correcting);
-    if (worker_ready(worker) && conversion->blueprint->adapter_dora)
+    if (worker_ready(worker) && conversion->qconfig->adapter_dora)
         write_magnitudes(&correcting);
     worker_finish(worker);
 }

@@ -22,8 +22,8 @@ static void write_sums(const struct conversion *conversion, int module,
     conversion_reach(conversion, worker, module);
     WORKER_DO(worker, output->container->write_squares(output, module, squares->diagonal,
                                                        squares->tokens, worker->error));
-    WORKER_DO(worker, conversion->journal.record(conversion->journal.context, module, &result,
-                                                 worker->error));
+    WORKER_DO(worker, conversion->recorder.record(conversion->recorder.context, module, &result,
+                                                  worker->error));
 }
 
 /* An expert's inputs are summed without their gates, as llama.cpp does. */
@@ -39,7 +39,7 @@ void imatrix_stage(const struct stage_pass *stage, struct arenas arenas,
     struct importance importance = importance_open(&arenas, stage->stage.width);
     importance_set(&importance, (struct squares){squares.diagonal, prior ? prior->diagonal : NULL,
                                                  squares.tokens});
-    phase_begin(pipeline, &arenas, "statistics", (struct cost){0});
+    phase_begin(pipeline, &arenas, "statistics", (struct phase_cost){0});
     for (int i = 0; i < stage->stage.module_count; i++) {
         int module = stage->stage.modules[i];
         if (!conversion_pending(conversion, module))

@@ -137,7 +137,7 @@ static void keep_expert_inputs(const struct reference *reference, const struct p
     struct pipeline *pipeline = pass->model->pipeline;
     struct activations inputs = rows_like(&reference->expert_input, &moe->own);
     struct activations errors = rows_like(&reference->residual_error, &moe->own);
-    struct runner runner;
+    struct op_runner runner;
     runner_open(&runner, pass, &arenas,
                 (struct runner_goal){OP_BIT(moe->op->in[0]), .external = moe->op->in[0]});
     activations_count_transfers(&moe->own.sums, 3);

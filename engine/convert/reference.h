@@ -25,7 +25,7 @@ struct reference_pass {
     struct routed_tokens routed;
     struct expert_tokens expert;
     struct pass pass;
-    struct runner runner;
+    struct op_runner runner;
     struct matrix gap; /* bf16: X - Z */
 
     /* For an output projection: */

@@ -12,7 +12,7 @@ enum { ROWS_AT_ONCE = 2048 };
  * the rest, and a drift to match, which its next norm makes harmless. Least squares would spoil a
  * matrix for all other tokens to cancel it.
  */
-static const float LONGEST_DRIFT = 2;
+static const float LONGEST_ERROR = 2;
 
 /* NaN comes last. */
 static int compare_squares(const void *left, const void *right)
@@ -28,17 +28,17 @@ static void shorten(struct worker *worker, struct matrix rows)
     int64_t bytes = rows.rows * (int64_t)sizeof *squares;
     memcpy(squares, scratch, (size_t)bytes);
     qsort(scratch, (size_t)rows.rows, sizeof *scratch, compare_squares);
-    float longest = LONGEST_DRIFT * sqrtf(scratch[rows.rows / 2]);
+    float longest = LONGEST_ERROR * sqrtf(scratch[rows.rows / 2]);
     for (int64_t i = 0; i < rows.rows; i++)
         scratch[i] = fminf(longest / sqrtf(squares[i]), 1);
     device->upload(device, worker->staging, scratch, bytes);
     DEVICE_RUN(device, gather, .out = rows, .in = rows, .row_scales = worker->staging);
 }
 
-void residual_error_measure(struct worker *worker, struct matrix drift, struct matrix wanted,
+void residual_error_measure(struct worker *worker, struct matrix error, struct matrix wanted,
                             struct matrix found)
 {
-    DEVICE_RUN(worker->device, difference, .out = drift, .a = wanted, .b = found);
-    for (int64_t first = 0; first < drift.rows && worker_ready(worker); first += ROWS_AT_ONCE)
-        shorten(worker, matrix_rows(drift, first, min64(ROWS_AT_ONCE, drift.rows - first)));
+    DEVICE_RUN(worker->device, difference, .out = error, .a = wanted, .b = found);
+    for (int64_t first = 0; first < error.rows && worker_ready(worker); first += ROWS_AT_ONCE)
+        shorten(worker, matrix_rows(error, first, min64(ROWS_AT_ONCE, error.rows - first)));
 }

@@ -5,7 +5,7 @@
 #include "engine/worker/worker.h"
 
 /* drift = wanted - found, with the rows that are far longer than most cut short. */
-void residual_error_measure(struct worker *worker, struct matrix drift, struct matrix wanted,
+void residual_error_measure(struct worker *worker, struct matrix error, struct matrix wanted,
                             struct matrix found);
 
 #endif

@@ -128,7 +128,7 @@ struct quench_similarity similarity_after_layer(const struct similarity *similar
     struct matrix after = arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
                                         similarity->all_drawn, before.columns);
     phase_begin(similarity->pipeline, &arenas, "similarity",
-                (struct cost){.values = 3 * (double)(after.rows * after.columns)});
+                (struct phase_cost){.values = 3 * (double)(after.rows * after.columns)});
     struct quench_similarity result = {.layer = layer};
     after.rows = before.rows;
     copy_drawn(similarity, after);

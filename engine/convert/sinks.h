@@ -1,7 +1,7 @@
 /*
- * Retires the openers (see engine/text/sink_samples.h) once they have become attention sinks. Their
- * states are then huge and all alike, so later errors hardly touch them, and they would only crowd
- * the other tokens out of the statistics.
+ * Retires the sink samples (see engine/text/sink_samples.h) once they have become attention sinks.
+ * Their states are then huge and all alike, so later errors hardly touch them, and they would only
+ * crowd the other tokens out of the statistics.
  */
 #ifndef QUENCH_CONVERT_SINKS_H
 #define QUENCH_CONVERT_SINKS_H

@@ -29,7 +29,7 @@ struct solving {
     int64_t rows, columns, tile_rows, groups;
     struct rounder rounder;
     struct half_quadratic hqq;
-    struct matrix pull; /* the cross term of a tile, if there is one */
+    struct matrix cross_term; /* the cross term of a tile, if there is one */
     float tensor_scale;
     struct loss loss;
 
@@ -77,7 +77,7 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
     solving->groups = grid_group_count(grid, columns);
     solving->rounder = rounder_open(arenas, solving->tile_rows, columns, grid);
     if (solving->factoring && solving->factoring->stage_stats.cross_term.sums.rows)
-        solving->pull =
+        solving->cross_term =
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, solving->tile_rows, columns);
     if (solving->by_group || solving->conversion->method->half_quadratic)
         solving->hqq = half_quadratic_open(arenas, solving->scheme, &solving->rounder);
@@ -87,28 +87,29 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
 }
 
 /*
- * With data, these cost rows x columns^2 each: the sweep, the pull, twice the polish, and in bf16
- * the energies before and after. Reordering each weight and each element of a Hessian adds half
- * as much in matrices as narrow as experts'.
+ * With data, these cost rows x columns^2 each: the sweep, the cross term, twice the polish, and in
+ * bf16 the energies before and after. Reordering each weight and each element of a Hessian adds
+ * half as much in matrices as narrow as experts'.
  */
-static struct cost solving_cost(const struct solving *solving, int modules, int factors)
+static struct phase_cost solving_cost(const struct solving *solving, int modules, int factors)
 {
-    enum effort effort = solving->conversion->method->effort;
-    bool searches = effort != EFFORT_PLAIN || solving->scheme->grid.habit == HABIT_SEARCH;
+    enum search_level search_level = solving->conversion->method->search_level;
+    bool searches =
+        search_level != SEARCH_DEFAULT || solving->scheme->grid.default_fit == DEFAULT_FIT_SEARCH;
     double columns = (double)solving->columns;
     double weights =
         (double)solving->rows * columns * modules / pipeline_peers(solving->pipeline).count;
-    struct cost cost = {.values = (searches ? 18 : 2) * weights,
-                        .weights = (solving->scheme->strided ? 4 : 2) * weights};
+    struct phase_cost cost = {.values = (searches ? 18 : 2) * weights,
+                              .weights = (solving->scheme->strided ? 4 : 2) * weights};
     if (solving->conversion->method->half_quadratic)
         cost.solver_flops = HQQ_FLOPS_PER_WEIGHT * weights;
     if (!solving->factoring)
         return cost;
-    int products = 1 + (effort == EFFORT_POLISHED ? 2 : 0);
-    if (solving->pull.rows)
+    int products = 1 + (search_level == SEARCH_POLISH ? 2 : 0);
+    if (solving->cross_term.rows)
         products += solving->factoring->stage_stats.cross_term.of_output ? 1 : 3;
     cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
-    int energies = rounder_derives_loss(&solving->factoring->stage_stats, effort) ? 1 : 2;
+    int energies = rounder_derives_loss(&solving->factoring->stage_stats, search_level) ? 1 : 2;
     cost.product_flops = energies * weights * columns;
     cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
     return cost;
@@ -172,7 +173,7 @@ static void record(const struct solving *solving)
 {
     struct worker *worker = &solving->pipeline->worker;
     const struct factoring *factoring = solving->factoring;
-    const struct journal *journal = &solving->conversion->journal;
+    const struct recorder *recorder = &solving->conversion->recorder;
     struct quench_module_result result = {
         .name = solving->about->name,
         .scheme = solving->scheme->name,
@@ -181,15 +182,16 @@ static void record(const struct solving *solving)
         .error = ratio(solving->loss.lost, solving->loss.whole),
         .lp_error = ratio(solving->loss.lp_lost, solving->loss.lp_whole),
         .error_kind = rounder_measures_output(factoring) ? "output" : "weight",
-        .tokens =
-            factoring ? factoring->stage_stats.hessian->tokens - factoring->stage_stats.openers : 0,
+        .tokens = factoring
+                      ? factoring->stage_stats.hessian->tokens - factoring->stage_stats.sink_samples
+                      : 0,
         .fallback = factoring && factoring->fallback[0] ? factoring->fallback : NULL,
     };
     if (solving->importance) {
         result.tokens = solving->importance->tokens;
         result.fallback = solving->importance->fallback[0] ? solving->importance->fallback : NULL;
     }
-    WORKER_DO(worker, journal->record(journal->context, solving->module, &result, worker->error));
+    WORKER_DO(worker, recorder->record(recorder->context, solving->module, &result, worker->error));
 }
 
 static struct rounding rounding_of(const struct solving *solving, struct matrix tile,
@@ -197,14 +199,15 @@ static struct rounding rounding_of(const struct solving *solving, struct matrix 
 {
     const struct method *method = solving->conversion->method;
     const struct factoring *factoring = solving->factoring;
-    struct rounding rounding = {factoring, method->effort, .tensor_scale = solving->tensor_scale};
+    struct rounding rounding = {factoring, method->search_level,
+                                .tensor_scale = solving->tensor_scale};
     if (solving->importance)
         rounding.importance = solving->importance->columns;
-    if (solving->pull.rows && factoring->usable) {
-        rounding.pull = matrix_rows(solving->pull, 0, tile.rows);
+    if (solving->cross_term.rows && factoring->usable) {
+        rounding.cross_term = matrix_rows(solving->cross_term, 0, tile.rows);
         cross_term_of_rows(&factoring->stage_stats.cross_term, solving->pipeline->worker.device,
                            tile, first_row, (float)(method->cross_term * factoring->data_scale),
-                           rounding.pull);
+                           rounding.cross_term);
     }
     return rounding;
 }

@@ -22,7 +22,7 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
     struct pipeline *pipeline = pass->model->pipeline;
     int input = stage->stage.input;
     struct batch batch = batch_open(pass, &arenas);
-    struct runner runner;
+    struct op_runner runner;
     runner_open(&runner, pass, &arenas,
                 (struct runner_goal){OP_BIT(input), stage->finishes, .external = kept ? input : 0});
     if (kept)
@@ -72,7 +72,7 @@ struct stage_stats statistics_describe(const struct stage_pass *stage,
         .hessian = hessian,
         .prior = routed && reads_block_input ? prior : NULL,
         .effective_tokens = pass->expert ? pass->expert->effective_count : (double)hessian->tokens,
-        .openers =
-            pass->expert ? pass->expert->sinks : pipeline_live_openers(pass->model->pipeline),
+        .sink_samples =
+            pass->expert ? pass->expert->sinks : pipeline_live_sink_samples(pass->model->pipeline),
         .routed = routed};
 }

@@ -37,7 +37,7 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
     calibration_run(pipeline, arenas, context);
 }
 
-struct task conversion_task(struct conversion *conversion)
+struct pipeline_task conversion_task(struct conversion *conversion)
 {
-    return (struct task){walk, conversion};
+    return (struct pipeline_task){walk, conversion};
 }

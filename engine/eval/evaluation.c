@@ -90,7 +90,7 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
     score(evaluation, models, arenas);
 }
 
-struct task evaluation_task(struct evaluation *evaluation)
+struct pipeline_task evaluation_task(struct evaluation *evaluation)
 {
-    return (struct task){walk, evaluation};
+    return (struct pipeline_task){walk, evaluation};
 }

@@ -14,6 +14,6 @@ struct evaluation {
     struct quench_evaluation result;
 };
 
-struct task evaluation_task(struct evaluation *evaluation);
+struct pipeline_task evaluation_task(struct evaluation *evaluation);
 
 #endif

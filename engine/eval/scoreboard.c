@@ -8,7 +8,7 @@ bool scoreboard_add(struct scoreboard *board, const struct score *score)
     double normaliser[2];
     for (int i = 0; i < 2; i++)
         normaliser[i] = score->largest[i] + log(score->sum[i]);
-    double divergence = score->drift / score->sum[0] - normaliser[0] + normaliser[1];
+    double divergence = score->logit_gap / score->sum[0] - normaliser[0] + normaliser[1];
     if (!isfinite(divergence))
         return false;
     for (int i = 0; i < 2; i++)

@@ -16,9 +16,9 @@
 #include "engine/formats/mlc/container.h"
 #include "engine/formats/qqq/container.h"
 
-const char *const PAPER_FILES[PAPER_COUNT] = {[PAPER_RECIPE] = "quench-recipe.yaml",
-                                              [PAPER_CARD] = "QUENCH.md",
-                                              [PAPER_MANIFEST] = "quench-manifest.json"};
+const char *const DOC_FILES[DOC_COUNT] = {[DOC_RECIPE] = "quench-recipe.yaml",
+                                          [DOC_CARD] = "QUENCH.md",
+                                          [DOC_MANIFEST] = "quench-manifest.json"};
 
 static const struct container *const containers[] = {
     &compressed_tensors_container,
@@ -67,7 +67,7 @@ static enum quench_status open_file(struct output *output, int index, struct que
 static enum quench_status prepare(struct output *output, const char *folder,
                                   struct quench_error *error)
 {
-    TRY(output->container->lay_out(output->blueprint, &output->layout, error));
+    TRY(output->container->lay_out(output->qconfig, &output->layout, error));
     output->folder = string_copy(folder);
     output->files = NEW(struct file, output->layout.file_count);
     if (!output->folder || !output->files)
@@ -79,10 +79,10 @@ static enum quench_status prepare(struct output *output, const char *folder,
 }
 
 enum quench_status output_open(struct output *output, const struct container *container,
-                               const struct blueprint *blueprint, const char *folder,
+                               const struct qconfig *qconfig, const char *folder,
                                struct quench_error *error)
 {
-    *output = (struct output){.container = container, .blueprint = blueprint};
+    *output = (struct output){.container = container, .qconfig = qconfig};
     enum quench_status status = prepare(output, folder, error);
     if (status != QUENCH_OK)
         output_close(output);

@@ -20,7 +20,7 @@ enum { ROW_ALIGNMENT = 64 };
 /* An output with its files open: one being written, or a finished one being read. */
 struct output {
     const struct container *container;
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     struct layout layout;
     char *folder;
     struct file *files; /* as the layout's */
@@ -54,24 +54,23 @@ struct container {
                               const struct scheme *type);
 
     /* Optional. Whether the modules, each of which is accepted, can be stored together. */
-    enum quench_status (*accepts_all)(const struct blueprint *blueprint,
-                                      struct quench_error *error);
-    /* Optional. Differs between blueprints in which one scheme gives a module different bytes. */
-    uint64_t (*edition)(const struct blueprint *blueprint);
+    enum quench_status (*accepts_all)(const struct qconfig *qconfig, struct quench_error *error);
+    /* Optional. Differs between qconfigs in which one scheme gives a module different bytes. */
+    uint64_t (*edition)(const struct qconfig *qconfig);
     /* Optional. Whether the model's head is stored as its embedding, whatever the schemes are. */
     bool (*ties_head)(const struct quench_model *model);
-    /* Optional. Adds what the user should know of the blueprint as a whole, refusals included. */
-    void (*review)(const struct blueprint *blueprint, struct notes *notes);
+    /* Optional. Adds what the user should know of the qconfig as a whole, refusals included. */
+    void (*review)(const struct qconfig *qconfig, struct notes *notes);
 
     /* These two allocate nothing and are quick. A kept module has a NULL scheme. */
     int64_t (*module_bytes)(const struct quench_model *model, int module,
                             const struct scheme *scheme);
-    struct layout_totals (*measure)(const struct blueprint *blueprint);
+    struct layout_totals (*measure)(const struct qconfig *qconfig);
     /* Visits every tensor of the output. Like those two, it reads no file. */
-    void (*list_tensors)(const struct blueprint *blueprint, quench_tensor_visitor *visit,
+    void (*list_tensors)(const struct qconfig *qconfig, quench_tensor_visitor *visit,
                          void *context);
 
-    enum quench_status (*lay_out)(const struct blueprint *blueprint, struct layout *layout,
+    enum quench_status (*lay_out)(const struct qconfig *qconfig, struct layout *layout,
                                   struct quench_error *error);
     void (*free_details)(void *details);
 
@@ -97,8 +96,8 @@ struct container {
                                     int64_t rows, float *values, struct quench_error *error);
 };
 
-/* The files that hold the papers of an output that is a folder. */
-extern const char *const PAPER_FILES[PAPER_COUNT];
+/* The files that hold the docs of an output that is a folder. */
+extern const char *const DOC_FILES[DOC_COUNT];
 
 /* No call above takes more working memory than this, besides layout_totals.table_bytes. */
 enum { CONTAINER_WORKING_BYTES = 2 << 20 };
@@ -111,11 +110,11 @@ const struct container *container_at(int index);
 bool output_taken(const struct container *container, const char *path);
 
 /*
- * Lays the blueprint out in `folder`, creates what files are missing, gives each its full size and
+ * Lays the qconfig out in `folder`, creates what files are missing, gives each its full size and
  * writes the frame. Data already there stays. On failure nothing is left to close.
  */
 enum quench_status output_open(struct output *output, const struct container *container,
-                               const struct blueprint *blueprint, const char *folder,
+                               const struct qconfig *qconfig, const char *folder,
                                struct quench_error *error);
 void output_close(struct output *output);
 enum quench_status output_sync(const struct output *output, struct quench_error *error);

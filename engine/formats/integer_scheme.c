@@ -145,11 +145,11 @@ enum quench_status integer_require_inner(const struct quench_module *module, con
                       format, module->name);
 }
 
-enum quench_status integer_require_one_group(const struct blueprint *blueprint, const char *format,
+enum quench_status integer_require_one_group(const struct qconfig *qconfig, const char *format,
                                              struct quench_error *error)
 {
-    const struct scheme *schemes = blueprint->schemes;
-    for (int i = 1; i < blueprint->scheme_count; i++)
+    const struct scheme *schemes = qconfig->schemes;
+    for (int i = 1; i < qconfig->scheme_count; i++)
         if (schemes[i].grid.group != schemes[0].grid.group)
             return FAIL_INPUT(
                 error,

@@ -21,7 +21,7 @@ enum quench_status integer_require_usual_group(const struct scheme *scheme, cons
 /* Neither the embedding nor the head. */
 enum quench_status integer_require_inner(const struct quench_module *module, const char *format,
                                          struct quench_error *error);
-enum quench_status integer_require_one_group(const struct blueprint *blueprint, const char *format,
+enum quench_status integer_require_one_group(const struct qconfig *qconfig, const char *format,
                                              struct quench_error *error);
 
 #endif

@@ -5,29 +5,35 @@
 #include "engine/formats/container.h"
 
 /* Inside an output that is a folder; after a dot, it extends the name of one that is a file. */
-#define EMITTED_FOLDER "adapter"
+#define OUTPUT_ADAPTER_FOLDER "adapter"
 
 /* A module's f32 tensors, in the order that they lie in the file. */
-enum emitted_part { EMITTED_A, EMITTED_B, EMITTED_MAGNITUDE, EMITTED_PARTS };
+enum output_adapter_part {
+    OUTPUT_ADAPTER_A,
+    OUTPUT_ADAPTER_B,
+    OUTPUT_ADAPTER_MAGNITUDE,
+    OUTPUT_ADAPTER_PARTS
+};
 
 /* {0} is none. */
-struct emitted {
+struct output_adapter {
     struct file file;
     int64_t *starts; /* of each module's data, and then the end of the file */
 };
 
 /* Whether an adapter is asked for, and the module is a quantized Linear that PEFT can wrap. */
-bool emitted_covers(const struct blueprint *blueprint, int module);
+bool output_adapter_covers(const struct qconfig *qconfig, int module);
 /* Of a covered module; 0 for a part that the adapter lacks. */
-int64_t emitted_part_bytes(const struct blueprint *blueprint, int module, enum emitted_part part);
+int64_t output_adapter_part_bytes(const struct qconfig *qconfig, int module,
+                                  enum output_adapter_part part);
 /* Adds the refusals and remarks that the adapter calls for. */
-struct layout_totals emitted_measure(const struct blueprint *blueprint, struct notes *notes);
+struct layout_totals output_adapter_measure(const struct qconfig *qconfig, struct notes *notes);
 
 /* Writes the config and the header, and keeps any data. Close it whatever the outcome. */
-enum quench_status emitted_open(struct emitted *emitted, const struct output *output,
-                                struct quench_error *error);
-void emitted_close(struct emitted *emitted);
+enum quench_status output_adapter_open(struct output_adapter *adapter, const struct output *output,
+                                       struct quench_error *error);
+void output_adapter_close(struct output_adapter *adapter);
 /* All of a module's data; empty if it has none. */
-struct piece emitted_piece(const struct emitted *emitted, int module);
+struct piece output_adapter_piece(const struct output_adapter *adapter, int module);
 
 #endif

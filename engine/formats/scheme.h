@@ -25,7 +25,7 @@ struct scheme {
 
 struct assignment {
     enum quench_action action;
-    int scheme; /* into the blueprint's schemes, when quantized */
+    int scheme; /* into the qconfig's schemes, when quantized */
 };
 
 /* What an output may say of the text that calibrated it. */
@@ -35,9 +35,9 @@ struct calibration_label {
 };
 
 /* The texts that an output carries about itself. */
-enum paper_kind { PAPER_RECIPE, PAPER_CARD, PAPER_MANIFEST, PAPER_COUNT };
+enum doc_kind { DOC_RECIPE, DOC_CARD, DOC_MANIFEST, DOC_COUNT };
 
-struct blueprint {
+struct qconfig {
     const struct quench_model *model;
     struct scheme *schemes;
     int scheme_count;
@@ -51,20 +51,20 @@ struct blueprint {
     /* For a container of bare files: */
     const char *file_name, *base_name; /* the output's, without its folder; the base scheme's */
     int64_t split_bytes;               /* the most for one file; 0 for no limit */
-    int64_t paper_bytes[PAPER_COUNT];  /* room to leave blank; 0 for none */
+    int64_t doc_bytes[DOC_COUNT];      /* room to leave blank; 0 for none */
 };
 
 /* NULL if the module is kept or dropped. */
-static inline const struct scheme *blueprint_storage(const struct blueprint *blueprint, int module)
+static inline const struct scheme *qconfig_storage(const struct qconfig *qconfig, int module)
 {
-    const struct assignment *assignment = &blueprint->modules[module];
-    return assignment->action == QUENCH_QUANTIZE ? &blueprint->schemes[assignment->scheme] : NULL;
+    const struct assignment *assignment = &qconfig->modules[module];
+    return assignment->action == QUENCH_QUANTIZE ? &qconfig->schemes[assignment->scheme] : NULL;
 }
 
 /* NULL unless the module is quantized, which a mere change of float type is not. */
-static inline const struct scheme *blueprint_scheme(const struct blueprint *blueprint, int module)
+static inline const struct scheme *qconfig_scheme(const struct qconfig *qconfig, int module)
 {
-    const struct scheme *scheme = blueprint_storage(blueprint, module);
+    const struct scheme *scheme = qconfig_storage(qconfig, module);
     return scheme && !scheme->floats ? scheme : NULL;
 }
 

@@ -75,7 +75,7 @@ static void drop_groups(const struct routing *routing, float *ranks)
 }
 
 static bool choose(const struct router *router, const struct routing *routing, float *scores,
-                   struct choice *choices)
+                   struct expert_choice *choices)
 {
     float *ranks = router->ranks;
     logits_to_scores(routing, scores);
@@ -90,7 +90,7 @@ static bool choose(const struct router *router, const struct routing *routing, f
     for (int i = 0; i < routing->active_count; i++) {
         int64_t expert = largest_of(ranks, routing->expert_count);
         ranks[expert] = -INFINITY;
-        choices[i] = (struct choice){(int32_t)expert, scores[expert]};
+        choices[i] = (struct expert_choice){(int32_t)expert, scores[expert]};
         sum += scores[expert];
     }
     float factor = routing->scale / (routing->renormalise ? sum + 1e-20F : 1);
@@ -100,7 +100,7 @@ static bool choose(const struct router *router, const struct routing *routing, f
 }
 
 int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
-                     struct choice *choices, float *shared_gates)
+                     struct expert_choice *choices, float *shared_gates)
 {
     const struct routing *routing = router->routing;
     struct device *device = router->worker->device;

@@ -4,7 +4,7 @@
 
 #include "engine/forward/forward.h"
 
-struct choice {
+struct expert_choice {
     int32_t expert;
     float gate; /* multiplies the expert's output */
 };
@@ -25,6 +25,6 @@ struct router router_open(const struct forward *forward, struct arenas *arenas,
  * shared_gates: [T], 1 without logits. Returns the first token whose logits are not finite, or -1.
  */
 int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
-                     struct choice *choices, float *shared_gates);
+                     struct expert_choice *choices, float *shared_gates);
 
 #endif

@@ -20,7 +20,7 @@ struct draft {
 struct drafting {
     struct quench_model *model;
     const struct module_rules *rules;
-    struct place *places; /* one for each tensor */
+    struct tensor_place *places; /* one for each tensor */
     struct draft *drafts;
     int64_t count, capacity;
     int embedding, head; /* tensors */
@@ -60,7 +60,7 @@ int modules_find(const struct quench_model *model, const struct quench_module *p
 }
 
 /* Whether the tensor is all of a layer's experts in one. */
-static bool is_stacked(const struct tensor *tensor, const struct place *place)
+static bool is_stacked(const struct tensor *tensor, const struct tensor_place *place)
 {
     return tensor->rank == 3 && tensor->shape[0] <= MOST_EXPERTS && place->expert < 0 &&
            (place->block == QUENCH_BLOCK_EXPERTS || place->block == QUENCH_BLOCK_MLP) &&
@@ -92,7 +92,7 @@ static bool looks_transposed(const struct quench_model *model, const struct tens
 static void settle_module(struct drafting *drafting, int index)
 {
     const struct tensor *tensor = &drafting->model->checkpoint.tensors[index];
-    struct place *place = &drafting->places[index];
+    struct tensor_place *place = &drafting->places[index];
     if (tensor->rank == 3) {
         place->block = QUENCH_BLOCK_EXPERTS;
         drafting->transposed |= looks_transposed(drafting->model, tensor, place->role);
@@ -123,7 +123,7 @@ static void place_tensors(struct drafting *drafting)
 {
     struct quench_model *model = drafting->model;
     for (int i = 0; i < model->checkpoint.tensor_count; i++) {
-        struct place *place = &drafting->places[i];
+        struct tensor_place *place = &drafting->places[i];
         *place = name_place(model->checkpoint.tensors[i].name, drafting->rules->stack,
                             model->info.layer_count);
         if (holds_modules(drafting, i))
@@ -135,7 +135,7 @@ static void place_tensors(struct drafting *drafting)
 
 static struct quench_module describe(const struct drafting *drafting, const struct draft *draft)
 {
-    const struct place *place = &drafting->places[draft->tensor];
+    const struct tensor_place *place = &drafting->places[draft->tensor];
     return (struct quench_module){.role = draft->role,
                                   .block = place->block,
                                   .layer = place->layer,
@@ -163,7 +163,7 @@ static enum quench_status draft_tensor(struct drafting *drafting, int index,
                                        struct quench_error *error)
 {
     const struct tensor *tensor = &drafting->model->checkpoint.tensors[index];
-    const struct place *place = &drafting->places[index];
+    const struct tensor_place *place = &drafting->places[index];
     if (tensor->rank == 2)
         return add_draft(drafting, index, place->expert, place->role, error);
     bool split = place->role == QUENCH_ROLE_GATE_UP &&
@@ -189,7 +189,7 @@ static int by_running_order(const void *a, const void *b)
 static void cut_from_stack(const struct drafting *drafting, struct module *module, char *name)
 {
     const struct tensor *tensor = &drafting->model->checkpoint.tensors[module->tensor];
-    const struct place *place = &drafting->places[module->tensor];
+    const struct tensor_place *place = &drafting->places[module->tensor];
     struct quench_module *about = &module->about;
     int64_t rows = tensor->shape[drafting->transposed ? 2 : 1];
     bool half = about->role != place->role;
@@ -212,7 +212,7 @@ static void cut_from_stack(const struct drafting *drafting, struct module *modul
 }
 
 /* vLLM joins KDA's gates with its q, k and v. Its publishers keep all of it, and kv_b_proj. */
-static bool is_sensitive(const struct drafting *drafting, const struct place *place)
+static bool is_sensitive(const struct drafting *drafting, const struct tensor_place *place)
 {
     if (place->extra || place->layer < 0)
         return place->role == QUENCH_ROLE_LAYER_EMBEDDING ||
@@ -312,13 +312,13 @@ enum quench_status modules_make(struct quench_model *model, const struct module_
     int64_t tensors = model->checkpoint.tensor_count;
     struct drafting drafting = {.model = model,
                                 .rules = rules,
-                                .places = NEW(struct place, tensors),
+                                .places = NEW(struct tensor_place, tensors),
                                 .delta = NEW(bool, model->info.layer_count + 1),
                                 .embedding = NONE,
                                 .head = NONE};
     enum quench_status status =
         drafting.places && drafting.delta ? draft_modules(&drafting, error) : FAIL_MEMORY(error);
-    model->opening_bytes += tensors * (int64_t)sizeof(struct place) +
+    model->opening_bytes += tensors * (int64_t)sizeof(struct tensor_place) +
                             2 * drafting.count * (int64_t)sizeof(struct draft);
     free(drafting.places);
     free(drafting.delta);

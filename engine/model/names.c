@@ -254,7 +254,7 @@ static const struct role_word *find_role(const struct role_word *roles, struct w
 }
 
 /* Reads block, expert and role from `word` on. */
-static void place_within(struct place *place, const char *name, struct word word)
+static void place_within(struct tensor_place *place, const char *name, struct word word)
 {
     const struct word weight = WORD("weight"), gate = WORD("gate");
     const char *within = word.text;
@@ -289,9 +289,10 @@ static void place_within(struct place *place, const char *name, struct word word
     place->leaf = (int)(leaf.text - name);
 }
 
-struct place name_place(const char *name, const struct stack *stack, int layer_count)
+struct tensor_place name_place(const char *name, const struct stack *stack, int layer_count)
 {
-    struct place place = {.layer = -1, .expert = -1, .role = QUENCH_ROLE_OTHER, .extra = true};
+    struct tensor_place place = {
+        .layer = -1, .expert = -1, .role = QUENCH_ROLE_OTHER, .extra = true};
     size_t length = strlen(stack->prefix);
     if (length && strncmp(name, stack->prefix, length) == 0)
         place.layer = word_number(word_at(name + length), MOST_LAYERS);

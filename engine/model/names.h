@@ -21,7 +21,7 @@ struct stack {
     int layer_count;                      /* one more than the highest number seen */
 };
 
-struct place {
+struct tensor_place {
     int layer;  /* -1 outside the layers */
     int expert; /* -1 unless the name numbers a routed expert */
     enum quench_block block;
@@ -35,7 +35,7 @@ struct place {
 /* Picks out the decoder's layers from those of vision towers and the like. */
 void stack_find(const struct checkpoint *checkpoint, struct stack *stack);
 /* Layers from `layer_count` on are for prediction (MTP). */
-struct place name_place(const char *name, const struct stack *stack, int layer_count);
+struct tensor_place name_place(const char *name, const struct stack *stack, int layer_count);
 
 /* The length of what comes before the first number in the name: of "model.layers.". */
 int name_stack_length(const char *name);

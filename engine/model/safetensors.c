@@ -33,12 +33,12 @@ struct opening {
 static enum quench_status read_header_length(const struct file *file, int64_t *length,
                                              struct quench_error *error)
 {
-    char start[STRANGER_BYTES + 1] = {0};
+    char start[WRONG_FILE_BYTES + 1] = {0};
     int64_t size = file_size(file);
     TRY(file_read(file, 0, start, min64(size, sizeof start - 1), error));
     memcpy(length, start, LENGTH_BYTES);
     if (size > LENGTH_BYTES && (*length < 2 || *length > LONGEST_HEADER)) {
-        TRY(stranger_refuse(file->path, start, error));
+        TRY(wrong_file_refuse(file->path, start, error));
         return FAIL_INPUT(error, "%s is not a safetensors file, or is damaged: " FETCH_AGAIN,
                           file->path);
     }

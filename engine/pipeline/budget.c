@@ -28,7 +28,8 @@ static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit
            workers * each;
 }
 
-static struct fit weigh(const struct budget *budget, struct setup setup, struct demand demand)
+static struct fit weigh(const struct budget *budget, struct pipeline_setup setup,
+                        struct demand demand)
 {
     const struct backend *backend = setup.backend;
     int workers = setup_workers_here(&setup);
@@ -46,12 +47,12 @@ static struct fit weigh(const struct budget *budget, struct setup setup, struct 
 }
 
 /* What a card has left goes to sweeping several matrices at once. The CPU gains nothing by that. */
-static struct fit widen_batches(const struct budget *budget, struct fit fit, struct task task,
-                                struct quench_memory *layers)
+static struct fit widen_batches(const struct budget *budget, struct fit fit,
+                                struct pipeline_task task, struct quench_memory *layers)
 {
     if (!fit.fits || fit.setup.backend->uses_ram || !fit.demand.hessian_bytes)
         return fit;
-    struct setup setup = fit.setup;
+    struct pipeline_setup setup = fit.setup;
     setup.strategy.batch = 2 * MOST_BATCHED;
     do {
         setup.strategy.batch /= 2;
@@ -60,8 +61,8 @@ static struct fit widen_batches(const struct budget *budget, struct fit fit, str
     return fit;
 }
 
-struct fit budget_fit(const struct budget *budget, struct setup setup, struct task task,
-                      struct quench_memory *layers)
+struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
+                      struct pipeline_task task, struct quench_memory *layers)
 {
     int leanest = setup.tokens ? COUNT_OF(ladder) - 1 : 0, wanted_threads = setup.threads;
     setup.strategy = ladder[leanest];
@@ -124,7 +125,7 @@ void budget_complete(const struct budget *budget, const struct fit *fit,
     memory->phase = memory->phase ? memory->phase : "copying";
 }
 
-const char *strategy_in_words(const struct setup *setup)
+const char *strategy_in_words(const struct pipeline_setup *setup)
 {
     if (!setup->tokens)
         return "weights streamed in tiles";

@@ -16,7 +16,7 @@ struct budget {
 
 /* If nothing fits, this is the leanest way. */
 struct fit {
-    struct setup setup;
+    struct pipeline_setup setup;
     struct demand demand;
     bool fits;
     int64_t ram_bytes, vram_bytes;
@@ -25,14 +25,14 @@ struct fit {
 };
 
 /* `setup` has the threads that are wanted, and any strategy. `layers` is as in pipeline_count. */
-struct fit budget_fit(const struct budget *budget, struct setup setup, struct task task,
-                      struct quench_memory *layers);
+struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
+                      struct pipeline_task task, struct quench_memory *layers);
 /* QUENCH_NO_FIT, naming the least budget that would do, unless it fits. */
 enum quench_status budget_check(const struct budget *budget, const struct fit *fit,
                                 struct quench_error *error);
 /* Completes a phase's buffers to all that is then on a card, or in RAM if there is no card. */
 void budget_complete(const struct budget *budget, const struct fit *fit,
                      struct quench_memory *memory);
-const char *strategy_in_words(const struct setup *setup);
+const char *strategy_in_words(const struct pipeline_setup *setup);
 
 #endif

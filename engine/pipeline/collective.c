@@ -85,7 +85,7 @@ static int64_t slice_bytes(const struct division *division, int part, int64_t do
 static void begin_exchange(struct pipeline *pipeline, int64_t bytes)
 {
     phase_begin(pipeline, &(struct arenas){0}, "exchanging",
-                (struct cost){.disk_bytes = (double)bytes});
+                (struct phase_cost){.disk_bytes = (double)bytes});
 }
 
 /* Every partner's copy of its part goes to this worker. The sum replaces, or is added to, `own`. */

@@ -14,7 +14,7 @@ void layers_run(struct model_state *model, struct arenas arenas);
 struct head {
     struct pass pass;
     struct stage stage;
-    struct runner runner;
+    struct op_runner runner;
     struct linear projection;
     struct matrix logits;
 };

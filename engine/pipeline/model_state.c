@@ -3,7 +3,7 @@
 struct model_state model_state_open(struct pipeline *pipeline, struct arenas *arenas,
                                     struct weight_source source)
 {
-    const struct setup *setup = &pipeline->setup;
+    const struct pipeline_setup *setup = &pipeline->setup;
     const struct decoder *decoder = setup->model->decoder;
     struct model_state model = {pipeline, decoder,
                                 .forward = {&pipeline->worker, source,

@@ -76,7 +76,7 @@ static const struct activations *activations_of(const struct pass *pass, const s
     return op->kind == OP_LOAD ? &pass->expert->all->input : &pass->expert->all->sums;
 }
 
-void runner_open(struct runner *runner, const struct pass *pass, struct arenas *arenas,
+void runner_open(struct op_runner *runner, const struct pass *pass, struct arenas *arenas,
                  struct runner_goal goal)
 {
     const struct sublayer *sublayer = &pass->sublayer;
@@ -103,7 +103,7 @@ void runner_open(struct runner *runner, const struct pass *pass, struct arenas *
     }
 }
 
-void runner_begin(struct runner *runner, const struct batch *batch, struct matrix external)
+void runner_begin(struct op_runner *runner, const struct batch *batch, struct matrix external)
 {
     runner->batch = batch;
     runner->done = given_values(runner->goal);
@@ -112,7 +112,7 @@ void runner_begin(struct runner *runner, const struct batch *batch, struct matri
 }
 
 /* Has the disk fetch an expert's next rows while these are being computed. */
-static void prefetch(const struct runner *runner, const struct activations *activations)
+static void prefetch(const struct op_runner *runner, const struct activations *activations)
 {
     const struct expert_tokens *expert = runner->pass->expert;
     int64_t next = runner->batch->first + runner->batch->count;
@@ -120,7 +120,7 @@ static void prefetch(const struct runner *runner, const struct activations *acti
                          min64(runner->batch->count, expert->count - next));
 }
 
-static void load(struct runner *runner, int value)
+static void load(struct op_runner *runner, int value)
 {
     const struct batch *batch = runner->batch;
     const struct activations *from =
@@ -135,7 +135,7 @@ static void load(struct runner *runner, int value)
     prefetch(runner, from);
 }
 
-static void store(const struct runner *runner, const struct op *op)
+static void store(const struct op_runner *runner, const struct op *op)
 {
     const struct pass *pass = runner->pass;
     const struct batch *batch = runner->batch;
@@ -154,7 +154,7 @@ static void store(const struct runner *runner, const struct op *op)
     activations_store(to, batch->first, batch->count);
 }
 
-static void run_op(struct runner *runner, int value)
+static void run_op(struct op_runner *runner, int value)
 {
     const struct op *op = &runner->pass->sublayer.ops[value];
     struct matrix *out = &runner->values[value];
@@ -175,7 +175,7 @@ static void run_op(struct runner *runner, int value)
     }
 }
 
-static void run(struct runner *runner, op_set wanted)
+static void run(struct op_runner *runner, op_set wanted)
 {
     op_set pending = dependencies(&runner->pass->sublayer, wanted, runner->done);
     assert(!(pending & ~runner->opened));
@@ -184,13 +184,13 @@ static void run(struct runner *runner, op_set wanted)
         run_op(runner, __builtin_ctzll(pending));
 }
 
-struct matrix runner_value(struct runner *runner, int value)
+struct matrix runner_value(struct op_runner *runner, int value)
 {
     run(runner, OP_BIT(value));
     return runner->values[value];
 }
 
-void runner_finish(struct runner *runner)
+void runner_finish(struct op_runner *runner)
 {
     const struct model_state *model = runner->pass->model;
     for (struct stage stage = {0};
@@ -207,7 +207,7 @@ void pass_forward(const struct pass *pass, struct arenas arenas, const struct st
     if (!sublayer_find(&pass->sublayer, OP_STORE))
         return;
     struct batch batch = batch_open(pass, &arenas);
-    struct runner runner;
+    struct op_runner runner;
     runner_open(&runner, pass, &arenas,
                 (struct runner_goal){.finishes = true, input ? stage->input : 0, input != NULL});
     if (input)

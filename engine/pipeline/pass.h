@@ -11,9 +11,9 @@
 
 /* The tokens of a mixture-of-experts block, with a row of each member for each. */
 struct routed_tokens {
-    struct activations input; /* bf16 */
-    struct activations sums;  /* f32: what the experts' outputs are added to */
-    struct choice *choices;   /* [tokens, active experts] */
+    struct activations input;      /* bf16 */
+    struct activations sums;       /* f32: what the experts' outputs are added to */
+    struct expert_choice *choices; /* [tokens, active experts] */
     float *shared_gates;
 };
 
@@ -54,7 +54,7 @@ struct runner_goal {
 };
 
 /* The operations that a goal depends on, with their weights and buffers. */
-struct runner {
+struct op_runner {
     const struct pass *pass;
     struct runner_goal goal;
     op_set opened, done;
@@ -63,16 +63,16 @@ struct runner {
     struct op_instance ops[SUBLAYER_MAX_OPS];
 };
 
-void runner_open(struct runner *runner, const struct pass *pass, struct arenas *arenas,
+void runner_open(struct op_runner *runner, const struct pass *pass, struct arenas *arenas,
                  struct runner_goal goal);
 /* Starts on a batch. `external` is ignored unless the goal has one. */
-void runner_begin(struct runner *runner, const struct batch *batch, struct matrix external);
+void runner_begin(struct op_runner *runner, const struct batch *batch, struct matrix external);
 /*
  * Computes the value, unless that is done. An expert's comes multiplied by the batch's gates, as
  * its error will be; that also makes its output projection give the gated output.
  */
-struct matrix runner_value(struct runner *runner, int value);
-void runner_finish(struct runner *runner);
+struct matrix runner_value(struct op_runner *runner, int value);
+void runner_finish(struct op_runner *runner);
 
 /* All that the sublayer stores. `input`, if given, holds that of the output projection `stage`. */
 void pass_forward(const struct pass *pass, struct arenas arenas, const struct stage *stage,

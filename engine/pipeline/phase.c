@@ -7,12 +7,12 @@ static const double FLOPS_PER_VALUE = 40;
 static const double WEIGHTS_PER_SECOND = 6e8;
 static const double DISK_BYTES_PER_SECOND = 1e9;
 
-struct cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
+struct phase_cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
 {
     struct token_cost each = pipeline->worker.cost;
     pipeline->worker.cost = (struct token_cost){0};
     double batches = (double)divide_up(tokens, pipeline->capacity);
-    return (struct cost){
+    return (struct phase_cost){
         .product_flops = each.flops_per_token * (double)tokens,
         .host_flops = each.host_flops_per_token * (double)tokens,
         .values = each.values_per_token * (double)tokens,
@@ -21,7 +21,7 @@ struct cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
     };
 }
 
-static double seconds_of(const struct setup *setup, struct cost cost)
+static double seconds_of(const struct pipeline_setup *setup, struct phase_cost cost)
 {
     struct device_speed speed = setup->backend->speed();
     double computing = cost.product_flops / speed.product_flops +
@@ -59,7 +59,7 @@ static void count_phase(struct pipeline *pipeline, const struct arenas *arenas, 
 }
 
 void phase_begin(struct pipeline *pipeline, const struct arenas *arenas, const char *name,
-                 struct cost cost)
+                 struct phase_cost cost)
 {
     pipeline->phase_start += pipeline->phase_seconds;
     pipeline->phase_seconds = seconds_of(&pipeline->setup, cost);

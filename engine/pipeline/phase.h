@@ -4,7 +4,7 @@
 
 #include "engine/pipeline/pipeline.h"
 
-struct cost {
+struct phase_cost {
     double product_flops, solver_flops;
     double host_flops; /* of operations that the backend lacks */
     double values;     /* that go through element-wise kernels */
@@ -13,10 +13,10 @@ struct cost {
 };
 
 /* What the operations opened since the last call will cost over `tokens`. */
-struct cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens);
+struct phase_cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens);
 /* Call when all of the phase's buffers have been taken from `arenas`. */
 void phase_begin(struct pipeline *pipeline, const struct arenas *arenas, const char *name,
-                 struct cost cost);
+                 struct phase_cost cost);
 /* Reports that `done` of the phase's `total` is done. False if the work must end, or is a count. */
 bool phase_step(struct pipeline *pipeline, int64_t done, int64_t total);
 

@@ -30,7 +30,7 @@ static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
     return max64(MIB, widest * (int64_t)sizeof(float));
 }
 
-static struct pipeline pipeline_start(const struct setup *setup, struct team *team,
+static struct pipeline pipeline_start(const struct pipeline_setup *setup, struct team *team,
                                       struct quench_error *error)
 {
     struct pipeline pipeline = {
@@ -49,7 +49,7 @@ static struct pipeline pipeline_start(const struct setup *setup, struct team *te
     return pipeline;
 }
 
-static void walk(struct pipeline *pipeline, struct arenas arenas, struct task task)
+static void walk(struct pipeline *pipeline, struct arenas arenas, struct pipeline_task task)
 {
     struct worker *worker = &pipeline->worker;
     worker->staging_bytes = staging_bytes(pipeline->setup.model, pipeline->capacity);
@@ -65,11 +65,11 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, struct task ta
         pipeline->outbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
         pipeline->inbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
     }
-    phase_begin(pipeline, &arenas, "starting", (struct cost){0});
+    phase_begin(pipeline, &arenas, "starting", (struct phase_cost){0});
     task.walk(pipeline, arenas, task.context);
 }
 
-struct demand pipeline_count(const struct setup *setup, struct task task,
+struct demand pipeline_count(const struct pipeline_setup *setup, struct pipeline_task task,
                              struct quench_memory *layers)
 {
     struct quench_error unused;
@@ -85,11 +85,12 @@ struct demand pipeline_count(const struct setup *setup, struct task task,
     return pipeline.demand;
 }
 
-static void run_on_device(struct pipeline *pipeline, const struct demand *demand, struct task task)
+static void run_on_device(struct pipeline *pipeline, const struct demand *demand,
+                          struct pipeline_task task)
 {
     struct worker *worker = &pipeline->worker;
     struct device *device = worker->device;
-    const struct setup *setup = &pipeline->setup;
+    const struct pipeline_setup *setup = &pipeline->setup;
     int64_t workspace_bytes = setup->backend->workspace_bytes(&demand->workload, setup->threads);
     int64_t device_bytes = demand->device_bytes + workspace_bytes;
     struct buffer memory = {0};
@@ -136,29 +137,28 @@ static void take_partition(struct pipeline *pipeline, const struct samples *samp
     }
 }
 
-static enum quench_status run_worker(const struct engagement *engagement, struct task task,
+static enum quench_status run_worker(const struct pipeline_args *args, struct pipeline_task task,
                                      struct team *team, struct quench_error *error)
 {
-    const struct setup *setup = &engagement->setup;
+    const struct pipeline_setup *setup = &args->setup;
     struct pipeline pipeline = pipeline_start(setup, team, error);
     struct worker *worker = &pipeline.worker;
     int card = setup->cards[setup->ranked ? 0 : team->rank];
-    pipeline.monitor = engagement->monitor;
-    take_partition(&pipeline, engagement->samples);
-    WORKER_DO(worker, proof_require(setup->backend, card, error));
+    pipeline.monitor = args->monitor;
+    take_partition(&pipeline, args->samples);
+    WORKER_DO(worker, selftest_require(setup->backend, card, error));
     WORKER_DO(worker, setup->backend->open(card, setup->threads, &worker->device, error));
     bool opened = worker->status == QUENCH_OK;
-    if (engagement->demand.ran_on_host)
+    if (args->demand.ran_on_host)
         WORKER_DO(worker, cpu_backend.open(0, setup->threads, &pipeline.host.device, error));
-    if (engagement->demand.scratch_bytes) {
-        WORKER_DO(worker,
-                  file_open(&pipeline.scratch, engagement->scratch_folder, FILE_SCRATCH, error));
+    if (args->demand.scratch_bytes) {
+        WORKER_DO(worker, file_open(&pipeline.scratch, args->scratch_folder, FILE_SCRATCH, error));
         /* Activations are copied whole, with the rows of dropped sink samples that were never
          * written. */
-        WORKER_DO(worker, file_resize(&pipeline.scratch, engagement->demand.scratch_bytes, error));
+        WORKER_DO(worker, file_resize(&pipeline.scratch, args->demand.scratch_bytes, error));
     }
     if (worker->status == QUENCH_OK)
-        run_on_device(&pipeline, &engagement->demand, task);
+        run_on_device(&pipeline, &args->demand, task);
     enum quench_status status = team_agree(team, worker->status, error);
     file_close(&pipeline.scratch);
     partition_close(&pipeline.partition);
@@ -170,8 +170,8 @@ static enum quench_status run_worker(const struct engagement *engagement, struct
 }
 
 struct commission {
-    const struct engagement *engagement;
-    struct task task;
+    const struct pipeline_args *args;
+    struct pipeline_task task;
     enum quench_status status; /* the lead's, who hears of any failure */
     struct quench_error *error;
 };
@@ -180,19 +180,19 @@ static void run_thread(void *context, struct team *team)
 {
     struct commission *commission = context;
     struct quench_error own;
-    enum quench_status status = run_worker(commission->engagement, commission->task, team,
-                                           team->rank ? &own : commission->error);
+    enum quench_status status =
+        run_worker(commission->args, commission->task, team, team->rank ? &own : commission->error);
     if (team->rank == 0)
         commission->status = status;
 }
 
-enum quench_status pipeline_run(const struct engagement *engagement, struct task task,
+enum quench_status pipeline_run(const struct pipeline_args *args, struct pipeline_task task,
                                 struct quench_error *error)
 {
-    if (engagement->setup.ranked)
-        return run_worker(engagement, task, engagement->ranks, error);
-    struct commission commission = {engagement, task, .error = error};
-    TRY(team_of_threads(setup_workers_here(&engagement->setup), run_thread, &commission, error));
+    if (args->setup.ranked)
+        return run_worker(args, task, args->ranks, error);
+    struct commission commission = {args, task, .error = error};
+    TRY(team_of_threads(setup_workers_here(&args->setup), run_thread, &commission, error));
     return commission.status;
 }
 
@@ -204,9 +204,10 @@ bool pipeline_next_batch(struct pipeline *pipeline, struct batch *batch)
     const int64_t *starts = batch->starts ? batch->starts + batch->samples : samples->starts;
     int64_t left = samples->count - (starts - samples->starts), count = 0;
     int64_t end = starts[0] + pipeline->capacity;
-    if (pipeline->setup.openers) {
+    if (pipeline->setup.sink_samples) {
         int64_t text_end = pipeline_text_tokens(pipeline) - pipeline->partition.first_token;
-        end = min64(end, text_end + (starts[0] < text_end ? 0 : pipeline_live_openers(pipeline)));
+        end = min64(end,
+                    text_end + (starts[0] < text_end ? 0 : pipeline_live_sink_samples(pipeline)));
     }
     while (count < left && starts[count + 1] <= end)
         count++;

@@ -20,7 +20,7 @@ struct strategy {
 
 enum { MOST_BATCHED = 8 };
 
-struct setup {
+struct pipeline_setup {
     const struct quench_model *model;
     const struct backend *backend;
     int threads;                  /* of each worker */
@@ -29,10 +29,10 @@ struct setup {
     int cards[TEAM_MOST_WORKERS]; /* of this process's workers */
     struct strategy strategy;
     int64_t tokens, longest; /* of all samples, and of the longest one; 0 without samples */
-    int64_t openers;         /* the last so many of the team's tokens */
+    int64_t sink_samples;    /* the last so many of the team's tokens */
 };
 
-static inline int setup_workers_here(const struct setup *setup)
+static inline int setup_workers_here(const struct pipeline_setup *setup)
 {
     return setup->ranked || !setup->workers ? 1 : setup->workers;
 }
@@ -49,7 +49,8 @@ struct demand {
 };
 
 /* Of the CPU, where it runs operations that the backend lacks. */
-static inline int64_t demand_host_workspace(const struct demand *demand, const struct setup *setup)
+static inline int64_t demand_host_workspace(const struct demand *demand,
+                                            const struct pipeline_setup *setup)
 {
     return demand->ran_on_host
                ? round_up(cpu_backend.workspace_bytes(&demand->host_workload, setup->threads),
@@ -59,12 +60,12 @@ static inline int64_t demand_host_workspace(const struct demand *demand, const s
 
 struct pipeline;
 
-struct task {
+struct pipeline_task {
     void (*walk)(struct pipeline *pipeline, struct arenas arenas, void *context);
     void *context;
 };
 
-struct position {
+struct walk_position {
     int worker;
     int layer;  /* NONE outside the layers */
     int expert; /* NONE outside the routed experts */
@@ -74,20 +75,21 @@ struct position {
 
 /* Hears of every step, from each worker's own thread. Any status but OK ends the task. */
 struct monitor {
-    enum quench_status (*step)(void *context, const struct position *position,
+    enum quench_status (*step)(void *context, const struct walk_position *position,
                                struct quench_error *error);
     void *context;
 };
 
 struct pipeline {
-    struct setup setup; /* its tokens are this worker's; while counting, the most that any has */
+    struct pipeline_setup
+        setup; /* its tokens are this worker's; while counting, the most that any has */
     struct worker worker, host; /* the latter: see struct worker */
     struct team *team;
     struct partition partition;
     bool independent;     /* each worker is at work of its own, so none has partners */
     void *outbox, *inbox; /* on the host, for a team's collectives */
     int64_t capacity;     /* tokens in the largest batch */
-    struct position position;
+    struct walk_position position;
     double phase_start, phase_seconds;
 
     /* While counting: */
@@ -97,17 +99,17 @@ struct pipeline {
 
     /* While working: */
     const struct samples *samples; /* this worker's */
-    bool openers_retired;          /* no pass reaches them any more: see sinks.h */
+    bool sink_samples_retired;     /* no pass reaches them any more: see sinks.h */
     struct monitor monitor;
     struct file scratch;
 };
 
 /* `layers` is optional, and has room for each layer of the model. */
-struct demand pipeline_count(const struct setup *setup, struct task task,
+struct demand pipeline_count(const struct pipeline_setup *setup, struct pipeline_task task,
                              struct quench_memory *layers);
 
-struct engagement {
-    struct setup setup;
+struct pipeline_args {
+    struct pipeline_setup setup;
     struct demand demand; /* as counted for this task, or for one with more left to do */
     const struct samples *samples;
     const char *scratch_folder;
@@ -115,7 +117,7 @@ struct engagement {
     struct team *ranks; /* with setup.ranked */
 };
 
-enum quench_status pipeline_run(const struct engagement *engagement, struct task task,
+enum quench_status pipeline_run(const struct pipeline_args *args, struct pipeline_task task,
                                 struct quench_error *error);
 
 static inline bool pipeline_counting(const struct pipeline *pipeline)
@@ -123,15 +125,15 @@ static inline bool pipeline_counting(const struct pipeline *pipeline)
     return !pipeline->worker.device;
 }
 
-/* Of the whole team, those that came from the calibration text. The openers follow them. */
+/* Of the whole team, those that came from the calibration text. The sink samples follow them. */
 static inline int64_t pipeline_text_tokens(const struct pipeline *pipeline)
 {
-    return pipeline->partition.all_tokens - pipeline->setup.openers;
+    return pipeline->partition.all_tokens - pipeline->setup.sink_samples;
 }
 
-static inline int64_t pipeline_live_openers(const struct pipeline *pipeline)
+static inline int64_t pipeline_live_sink_samples(const struct pipeline *pipeline)
 {
-    return pipeline->openers_retired ? 0 : pipeline->setup.openers;
+    return pipeline->sink_samples_retired ? 0 : pipeline->setup.sink_samples;
 }
 
 /* Those who are at the same work, this worker among them. The first of them writes its results. */

@@ -24,7 +24,7 @@ struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)
     int64_t active = moe.routing->active_count;
     all->input = moe_open_activations(&moe, arenas, ELEMENT_BF16);
     all->sums = pooled ? moe_open_activations(&moe, arenas, ELEMENT_F32) : *state;
-    all->choices = ARENAS_HOST(arenas, struct choice, active * all->input.rows);
+    all->choices = ARENAS_HOST(arenas, struct expert_choice, active * all->input.rows);
     all->shared_gates = ARENAS_HOST(arenas, float, all->input.rows);
     int64_t first = pooled ? state->first_token : 0;
     moe.own = (struct routed_tokens){activations_part(&all->input, first, state->rows), *state,
@@ -46,7 +46,7 @@ static struct table table_at(const struct moe *moe, int index)
     return (const struct table[TABLE_COUNT]){
         {activations_location(&all->input), activations_row_bytes(&all->input)},
         {{.host = (char *)all->choices},
-         moe->routing->active_count * (int64_t)sizeof(struct choice)},
+         moe->routing->active_count * (int64_t)sizeof(struct expert_choice)},
         {{.host = (char *)all->shared_gates}, sizeof(float)}}[index];
 }
 
@@ -56,7 +56,7 @@ void moe_route(const struct moe *moe, struct arenas arenas, struct input_observe
     struct pipeline *pipeline = pass->model->pipeline;
     const struct routed_tokens *own = &moe->own;
     const int *in = moe->op->in;
-    struct runner runner;
+    struct op_runner runner;
     runner_open(
         &runner, pass, &arenas,
         (struct runner_goal){OP_BIT(in[0]) | OP_BIT(in[1]) | OP_BIT(in[2]), .external = in[0]});
@@ -90,8 +90,8 @@ int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens)
 {
     const struct pipeline *pipeline = moe->pass.model->pipeline;
     int64_t live = pipeline_text_tokens(pipeline) - tokens->input.first_token;
-    return pipeline->openers_retired ? max64(min64(live, tokens->input.rows), 0)
-                                     : tokens->input.rows;
+    return pipeline->sink_samples_retired ? max64(min64(live, tokens->input.rows), 0)
+                                          : tokens->input.rows;
 }
 
 static double effective_count(const float *gates, int64_t count)
@@ -129,6 +129,6 @@ void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
     if (expert == NONE && moe->pooled) { /* the whole team calibrates it together */
         chosen->effective_count =
             effective_count(moe->all.shared_gates, moe_live_rows(moe, &moe->all));
-        chosen->sinks = pipeline_live_openers(pipeline);
+        chosen->sinks = pipeline_live_sink_samples(pipeline);
     }
 }

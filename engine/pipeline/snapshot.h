@@ -1,5 +1,5 @@
 /*
- * The activations that are alive at a waypoint, so that a run can go on from there without
+ * The activations that are alive at a resume point, so that a run can go on from there without
  * computing the layers before it again. The bytes lie alike wherever the data lives, and however
  * many workers hold it.
  */
@@ -9,7 +9,7 @@
 #include "engine/pipeline/activations.h"
 
 /* The start of a sublayer, or the point in it after that many experts. */
-struct waypoint {
+struct resume_point {
     int sublayer, expert;
 };
 
@@ -24,7 +24,7 @@ enum { SNAPSHOT_MAX_PARTS = 2 * DECODER_MAX_STATES + 12 };
 
 struct snapshot {
     struct pipeline *pipeline;
-    struct waypoint waypoint;
+    struct resume_point resume_point;
     int part_count;
     struct snapshot_part parts[SNAPSHOT_MAX_PARTS];
     int64_t bytes;

@@ -34,7 +34,7 @@ void trace_nan(struct pipeline *pipeline, int module, int64_t token)
     if (!worker_ready(&pipeline->worker))
         return;
     token += pipeline->partition.first_token;
-    if (pipeline->setup.openers && token >= pipeline_text_tokens(pipeline)) {
+    if (pipeline->setup.sink_samples && token >= pipeline_text_tokens(pipeline)) {
         WORKER_FAIL(&pipeline->worker, QUENCH_BAD_INPUT,
                     "the input of %s is NaN or infinite when a sample begins with token id %" PRId32
                     ": if the checkpoint is damaged, fetch it again; if the model never uses that "

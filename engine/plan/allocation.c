@@ -91,7 +91,7 @@ static void note_range(const struct allocation *allocation, struct quench_fit *f
 {
     fit->least_bytes = fit->most_bytes = allocation->fixed_bytes;
     for (int i = 0; i < allocation->bundle_count; i++) {
-        const struct item *bundle = &allocation->bundles[i];
+        const struct knapsack_item *bundle = &allocation->bundles[i];
         fit->least_bytes += bundle->options[0].bytes;
         fit->most_bytes += bundle->options[bundle->count - 1].bytes;
     }
@@ -176,7 +176,7 @@ static enum quench_status fit_pinned(const struct fitting_order *order, struct q
                           container->name);
     fit->target_bytes = target_bytes(plan, order->target);
     const char *named = recipe_text(plan->recipe, KEY_SERVE);
-    if (!named && allocation_objections(plan, &plan->resolution.blueprint, "transformers") == 0) {
+    if (!named && allocation_objections(plan, &plan->resolution.qconfig, "transformers") == 0) {
         enum quench_status status = fit_for(order, "transformers", fit, error);
         bool is_full = fit->lands || fit->output_bytes == fit->most_bytes;
         if (status == QUENCH_FAILED || (status == QUENCH_OK && is_full))

@@ -15,7 +15,7 @@ struct allocation {
     struct scheme schemes[LABEL_FOLLOWS];
     int scheme_count;
 
-    struct item *bundles;
+    struct knapsack_item *bundles;
     int bundle_count;
     int *bundle_of;      /* for each module; NONE if the fit has no say in it */
     int *leaders;        /* for each bundle: the pinned module that it must be like, or NONE */
@@ -32,8 +32,8 @@ const struct scheme *allocation_scheme(const struct allocation *allocation, int 
 
 /* Fills in the schemes that the format has, and that go with the recipe's base scheme. */
 void allocation_list_schemes(struct allocation *allocation);
-/* The server's objections to the plan's recipe if it gave this blueprint; -1 without memory. */
-int allocation_objections(const struct quench_plan *plan, const struct blueprint *blueprint,
+/* The server's objections to the plan's recipe if it gave this qconfig; -1 without memory. */
+int allocation_objections(const struct quench_plan *plan, const struct qconfig *qconfig,
                           const char *server);
 
 /* Adds the base scheme and the rules that give the modules what is chosen. */

@@ -1,6 +1,6 @@
 /*
  * Which modules must be stored alike, and what each bundle of them may take. The serving check is
- * asked about made-up blueprints, so that what servers accept is written down in one place.
+ * asked about made-up qconfigs, so that what servers accept is written down in one place.
  */
 #include <limits.h>
 
@@ -14,7 +14,7 @@ struct bundling {
     const struct resolution *resolution;
     const struct quench_probe *probe;
     bool ties_fused, ties_layers; /* the second: the routed experts of all layers */
-    struct blueprint trial;
+    struct qconfig trial;
     struct scheme trial_schemes[2];
     bool failed;
     bool refused[MOST_KINDS][MOST_OPTIONS];
@@ -34,7 +34,7 @@ static bool is_free(const struct bundling *bundling, int index)
         bundling->resolution->pinned[index])
         return false;
     return !quench_role_is_table(module->role) ||
-           blueprint_storage(&bundling->resolution->blueprint, index);
+           qconfig_storage(&bundling->resolution->qconfig, index);
 }
 
 /* ---- Ties ---- */
@@ -117,7 +117,7 @@ static void gather_bundles(struct bundling *bundling, int *numbers)
         int number = numbers[bundling->firsts[i]];
         if (number != NONE && allocation->bundle_of[i] == NONE &&
             (allocation->leaders[number] == NONE ||
-             blueprint_storage(&bundling->resolution->blueprint, i)))
+             qconfig_storage(&bundling->resolution->qconfig, i)))
             allocation->leaders[number] = i;
     }
 }
@@ -148,15 +148,14 @@ static const struct scheme *scheme_labelled(const struct allocation *allocation,
                                             int label)
 {
     if (label == LABEL_FOLLOWS)
-        return blueprint_storage(&allocation->plan->resolution.blueprint,
-                                 allocation->leaders[bundle]);
+        return qconfig_storage(&allocation->plan->resolution.qconfig, allocation->leaders[bundle]);
     return label == LABEL_KEPT ? NULL : &allocation->schemes[label];
 }
 
 const struct scheme *allocation_scheme(const struct allocation *allocation, int module)
 {
     int index = allocation->bundle_of[module];
-    const struct item *bundle = &allocation->bundles[index];
+    const struct knapsack_item *bundle = &allocation->bundles[index];
     return scheme_labelled(allocation, index, bundle->options[bundle->chosen].label);
 }
 
@@ -179,7 +178,7 @@ static void add_module(const struct bundling *bundling, int index,
     struct allocation *allocation = bundling->allocation;
     const struct decoder *decoder = bundling->model->decoder;
     int number = allocation->bundle_of[index];
-    struct item *bundle = &allocation->bundles[number];
+    struct knapsack_item *bundle = &allocation->bundles[number];
     bool is_head_too = index == decoder->embedding && module_at(bundling, decoder->head)->tied;
     for (int i = 0; i < bundle->count; i++) {
         struct option *option = &bundle->options[i];
@@ -200,7 +199,7 @@ static void list_options(struct bundling *bundling, int index, bool *asked)
 {
     struct allocation *allocation = bundling->allocation;
     int number = allocation->bundle_of[index], kind = kind_of(bundling, index);
-    struct item *bundle = &allocation->bundles[number];
+    struct knapsack_item *bundle = &allocation->bundles[number];
     bundle->kind = kind;
     if (allocation->leaders[number] != NONE) {
         bundle->options[bundle->count++].label = LABEL_FOLLOWS;
@@ -213,7 +212,7 @@ static void list_options(struct bundling *bundling, int index, bool *asked)
         if (!bundling->refused[kind][label])
             bundle->options[bundle->count++].label = label;
     if (index == bundling->model->decoder->head &&
-        !blueprint_storage(&bundling->resolution->blueprint, index))
+        !qconfig_storage(&bundling->resolution->qconfig, index))
         bundle->options[bundle->count++].label = LABEL_KEPT;
 }
 
@@ -240,7 +239,7 @@ static enum quench_status drop_impossible(struct bundling *bundling, struct quen
 {
     struct allocation *allocation = bundling->allocation;
     for (int number = 0; number < allocation->bundle_count; number++) {
-        struct item *bundle = &allocation->bundles[number];
+        struct knapsack_item *bundle = &allocation->bundles[number];
         int kept = 0;
         for (int i = 0; i < bundle->count; i++)
             if (bundle->options[i].bytes >= 0)
@@ -266,7 +265,7 @@ static enum quench_status bundle_up(struct bundling *bundling, int *numbers,
     allocation_list_schemes(allocation);
     find_ties(bundling);
     gather_bundles(bundling, numbers);
-    allocation->bundles = NEW(struct item, allocation->bundle_count);
+    allocation->bundles = NEW(struct knapsack_item, allocation->bundle_count);
     if (!allocation->bundles)
         return FAIL_MEMORY(error);
     weigh_options(bundling);
@@ -287,7 +286,7 @@ enum quench_status allocation_open(struct allocation *allocation, const struct q
                                 plan->model,
                                 &plan->resolution,
                                 probe,
-                                .trial = plan->resolution.blueprint,
+                                .trial = plan->resolution.qconfig,
                                 .firsts = NEW(int, count)};
     bundling.trial.schemes = bundling.trial_schemes;
     bundling.trial.modules = NEW(struct assignment, count);

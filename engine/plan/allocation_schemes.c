@@ -66,12 +66,12 @@ void allocation_list_schemes(struct allocation *allocation)
 }
 
 /* The warnings of a server that the user did not name are not the user's concern. */
-int allocation_objections(const struct quench_plan *plan, const struct blueprint *blueprint,
+int allocation_objections(const struct quench_plan *plan, const struct qconfig *qconfig,
                           const char *server)
 {
     struct resolution resolution = plan->resolution;
     struct notes notes = {0};
-    resolution.blueprint = *blueprint;
+    resolution.qconfig = *qconfig;
     bool own = server == recipe_text(plan->recipe, KEY_SERVE);
     serving_check(&resolution, server, own ? recipe_integer(plan->recipe, KEY_TENSOR_PARALLEL) : 1,
                   &notes);

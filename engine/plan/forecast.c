@@ -31,7 +31,7 @@ static void describe_peak(struct quench_plan *plan)
 }
 
 /* Each rank but 0 keeps its last few modules in scratch files. */
-static int64_t mirror_bytes(const struct quench_plan *plan)
+static int64_t local_output_bytes(const struct quench_plan *plan)
 {
     int64_t largest = 0, in_layers = 0, outside = 0;
     for (int i = 0; i < plan->model->info.module_count; i++) {
@@ -41,7 +41,7 @@ static int64_t mirror_bytes(const struct quench_plan *plan)
         *(in_layer ? &in_layers : &outside) += bytes;
         largest = max64(largest, in_layer ? bytes : 0);
     }
-    return min64(MIRROR_SLOTS * largest, in_layers) + outside;
+    return min64(LOCAL_OUTPUT_SLOTS * largest, in_layers) + outside;
 }
 
 /* That holds, or would hold, the path. */
@@ -60,7 +60,7 @@ static void describe_disk(struct quench_plan *plan)
     const char *output = plan->output ? plan->output : ".", *scratch = plan->resources.scratch;
     summary->scratch_bytes = plan->fit.demand.scratch_bytes * summary->worker_count;
     if (summary->rank_count > 1)
-        summary->scratch_bytes += (summary->rank_count - 1) * mirror_bytes(plan);
+        summary->scratch_bytes += (summary->rank_count - 1) * local_output_bytes(plan);
     /* A snapshot is written beside the one that it replaces. */
     summary->disk_bytes = plan->totals.tensor_bytes + plan->totals.other_bytes +
                           summary->scratch_bytes + 2 * plan->fit.demand.snapshot_bytes;
@@ -71,11 +71,13 @@ static void describe_disk(struct quench_plan *plan)
     plan->disk_note = (struct quench_note){QUENCH_WARNING, plan->disk_fault.message};
 }
 
-static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, int64_t openers)
+static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest,
+                     int64_t sink_samples)
 {
     const struct allotment *allotment = &plan->allotment;
-    struct setup setup = allotment_team_setup(allotment, plan->model, tokens + openers, longest);
-    setup.openers = openers;
+    struct pipeline_setup setup =
+        allotment_team_setup(allotment, plan->model, tokens + sink_samples, longest);
+    setup.sink_samples = sink_samples;
     struct conversion conversion = plan->conversion;
     plan->fit = budget_fit(&allotment->budget, setup, conversion_task(&conversion), plan->layers);
 
@@ -97,9 +99,9 @@ static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest, 
     describe_disk(plan);
 }
 
-static int64_t most_openers(const struct quench_plan *plan, int64_t tokens)
+static int64_t most_sink_samples(const struct quench_plan *plan, int64_t tokens)
 {
-    return plan->resolution.method->adds_openers ? openers_for(tokens) : 0;
+    return plan->resolution.method->adds_sink_samples ? sink_samples_for(tokens) : 0;
 }
 
 /* An estimate changes only the time, since memory and disk must hold whatever the text gives. */
@@ -112,13 +114,13 @@ void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
     int64_t tokens = counted ? count.tokens : summary->tokens_asked;
     summary->token_basis = count.basis;
     forecast(plan, tokens, counted ? count.longest : plan->resolution.calibration.length,
-             most_openers(plan, tokens));
+             most_sink_samples(plan, tokens));
     if (count.basis != QUENCH_ESTIMATED)
         return;
-    struct setup setup = plan->fit.setup;
+    struct pipeline_setup setup = plan->fit.setup;
     struct conversion conversion = plan->conversion;
-    setup.openers = most_openers(plan, count.tokens);
-    setup.tokens = count.tokens + setup.openers;
+    setup.sink_samples = most_sink_samples(plan, count.tokens);
+    setup.tokens = count.tokens + setup.sink_samples;
     setup.longest = count.longest;
     summary->calibration_tokens = count.tokens;
     summary->seconds = pipeline_count(&setup, conversion_task(&conversion), NULL).seconds +
@@ -128,8 +130,8 @@ void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples)
 {
     plan->summary.token_basis = QUENCH_COUNTED;
-    forecast(plan, samples->starts[samples->count] - samples->openers, samples->longest,
-             samples->openers);
+    forecast(plan, samples->starts[samples->count] - samples->sink_samples, samples->longest,
+             samples->sink_samples);
 }
 
 struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int index)

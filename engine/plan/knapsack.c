@@ -23,7 +23,7 @@ static int compare_options(const void *left, const void *right)
     return a->loss != b->loss ? (a->loss < b->loss ? -1 : 1) : a->label - b->label;
 }
 
-void item_prune(struct item *item)
+void item_prune(struct knapsack_item *item)
 {
     qsort(item->options, (size_t)item->count, sizeof *item->options, compare_options);
     int kept = item->count > 0;
@@ -33,7 +33,7 @@ void item_prune(struct item *item)
     item->count = kept;
 }
 
-int64_t knapsack_bytes(const struct item *items, int count)
+int64_t knapsack_bytes(const struct knapsack_item *items, int count)
 {
     int64_t bytes = 0;
     for (int i = 0; i < count; i++)
@@ -52,7 +52,7 @@ struct step {
 };
 
 struct packing {
-    struct item *items;
+    struct knapsack_item *items;
     int count;
     int64_t budget, enough;
     double price;
@@ -67,7 +67,8 @@ static double priced(const struct packing *packing, int64_t bytes, double loss)
 }
 
 /* Among the options that are not banned; NULL if there is none. */
-static const struct option *cheapest(const struct packing *packing, const struct item *item)
+static const struct option *cheapest(const struct packing *packing,
+                                     const struct knapsack_item *item)
 {
     const struct option *best = NULL;
     for (const struct option *option = item->options; option < item->options + item->count;
@@ -97,7 +98,7 @@ static void find_price(struct packing *packing)
 /* Sums count the bytes above each item's least, of which `spare` can be afforded. */
 static void extend(struct packing *packing, int index, int64_t spare)
 {
-    const struct item *item = &packing->items[index];
+    const struct knapsack_item *item = &packing->items[index];
     const struct sum *before = packing->sums[index % 2];
     struct sum *after = packing->sums[(index + 1) % 2];
     double ranges_per_byte = (RANGES - 1) / (double)(spare + 1);
@@ -199,8 +200,8 @@ static void shorten(struct packing *packing, struct sum best)
     struct sum rival = {best.bytes, best.loss + allowance};
     for (int attempt = 0; attempt < 2; attempt++) {
         memset(packing->banned, true, sizeof packing->banned);
-        for (const struct item *item = packing->items; item < packing->items + packing->count;
-             item++)
+        for (const struct knapsack_item *item = packing->items;
+             item < packing->items + packing->count; item++)
             packing->banned[item->kind][item->options[item->chosen].label] = false;
         for (double left = allowance / (attempt ? 8 : 1.5); left > 0;)
             left -= ban_least_useful(packing, left);
@@ -209,7 +210,7 @@ static void shorten(struct packing *packing, struct sum best)
     }
 }
 
-bool knapsack_solve(struct item *items, int count, int64_t budget, int64_t enough)
+bool knapsack_solve(struct knapsack_item *items, int count, int64_t budget, int64_t enough)
 {
     struct packing *packing = NEW(struct packing, 1);
     struct step *steps = NEW(struct step, (int64_t)count * RANGES);

@@ -13,7 +13,7 @@ struct option {
     int label; /* below MOST_OPTIONS, and the same for the like option of another item */
 };
 
-struct item {
+struct knapsack_item {
     int kind; /* below MOST_KINDS: a short answer uses few labels within each kind */
     int count;
     struct option options[MOST_OPTIONS];
@@ -21,13 +21,13 @@ struct item {
 };
 
 /* Sorts the options by bytes, and removes each that is no better than a smaller one. */
-void item_prune(struct item *item);
+void item_prune(struct knapsack_item *item);
 
 /*
  * The items must be pruned. Sums of at least `enough` bytes are preferred to any below. If nothing
  * fits, the smallest options are chosen. False when memory runs out.
  */
-bool knapsack_solve(struct item *items, int count, int64_t budget, int64_t enough);
-int64_t knapsack_bytes(const struct item *items, int count);
+bool knapsack_solve(struct knapsack_item *items, int count, int64_t budget, int64_t enough);
+int64_t knapsack_bytes(const struct knapsack_item *items, int count);
 
 #endif

@@ -51,14 +51,14 @@ enum quench_status quench_card_examine(int number, bool thorough, struct quench_
     snprintf(card->capability, sizeof card->capability, "%d.%d", found.major, found.minor);
     card->free_bytes = found.free_bytes;
     card->total_bytes = found.total_bytes;
-    return proof_repeat(&cuda_backend, number, thorough, &card->cases, error);
+    return selftest_repeat(&cuda_backend, number, thorough, &card->cases, error);
 }
 
 enum quench_status quench_benchmark(int card, struct quench_speed timings[QUENCH_SPEED_COUNT],
                                     struct quench_error *error)
 {
     if (card < 0)
-        return proof_benchmark(&cpu_backend, 0, system_cores(), timings, error);
+        return selftest_benchmark(&cpu_backend, 0, system_cores(), timings, error);
     TRY(require_card(card, error));
-    return proof_benchmark(&cuda_backend, card, 1, timings, error);
+    return selftest_benchmark(&cuda_backend, card, 1, timings, error);
 }

@@ -12,15 +12,15 @@
 #include "engine/text/sink_samples.h"
 
 /* For what a run keeps of each module, and for the results that wait to be committed. */
-enum { LEDGER_BYTES_PER_MODULE = 32, LEDGER_BYTES = 3 << 19 };
+enum { COMMIT_BYTES_PER_MODULE = 32, COMMIT_BYTES = 3 << 19 };
 
 static int64_t module_bytes(const struct quench_plan *plan, int module)
 {
-    const struct blueprint *blueprint = &plan->resolution.blueprint;
-    const struct expert_size *known = expert_size_find(&plan->expert_sizes, blueprint, module);
+    const struct qconfig *qconfig = &plan->resolution.qconfig;
+    const struct expert_size *known = expert_size_find(&plan->expert_sizes, qconfig, module);
     return known ? known->bytes
                  : plan->resolution.container->module_bytes(plan->model, module,
-                                                            blueprint_scheme(blueprint, module));
+                                                            qconfig_scheme(qconfig, module));
 }
 
 enum { MANIFEST_BYTES_PER_TENSOR = 128 }; /* roughly */
@@ -32,7 +32,7 @@ static void survey_modules(struct quench_plan *plan)
     const struct resolution *resolution = &plan->resolution;
     struct conversion *conversion = &plan->conversion;
     *conversion =
-        (struct conversion){.blueprint = &resolution->blueprint,
+        (struct conversion){.qconfig = &resolution->qconfig,
                             .method = resolution->method,
                             .damp = resolution->damp,
                             .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
@@ -42,16 +42,16 @@ static void survey_modules(struct quench_plan *plan)
     plan->copied_bytes = plan->totals.tensor_bytes;
     for (int i = 0; i < model->info.module_count; i++) {
         const struct quench_module *about = &model->modules[i].about;
-        const struct scheme *scheme = blueprint_scheme(&resolution->blueprint, i);
+        const struct scheme *scheme = qconfig_scheme(&resolution->qconfig, i);
         if (!scheme)
             continue;
         int64_t bytes = module_bytes(plan, i);
-        expert_size_keep(&plan->expert_sizes, &resolution->blueprint, i, bytes, 0);
+        expert_size_keep(&plan->expert_sizes, &resolution->qconfig, i, bytes, 0);
         plan->copied_bytes -= bytes;
         if (!conversion_calibrates(conversion, i))
             continue;
         conversion->calibrated = true;
-        if (conversion_weighs(conversion))
+        if (conversion_is_imatrix(conversion))
             continue;
         layer_hessians = about->layer == layer ? layer_hessians : 0;
         layer = about->layer;
@@ -66,7 +66,7 @@ static void open_imatrix(struct quench_plan *plan)
     struct imatrix *imatrix = &plan->imatrix;
     struct quench_error reason;
     if (imatrix_open(imatrix, resolution->imatrix_path, &reason) == QUENCH_OK)
-        imatrix_review(imatrix, &resolution->blueprint, &plan->notes);
+        imatrix_review(imatrix, &resolution->qconfig, &plan->notes);
     else
         notes_add(&plan->notes, QUENCH_REFUSAL, "%s", reason.message);
     plan->allotment.budget.held_bytes += imatrix->capacity * (int64_t)sizeof *imatrix->entries;
@@ -77,8 +77,8 @@ static const char *scheme_label(const struct resolution *resolution)
 {
     const struct scheme *first = NULL;
     bool changed = false, several = false;
-    for (int i = 0; i < resolution->blueprint.model->info.module_count; i++) {
-        const struct scheme *scheme = blueprint_storage(&resolution->blueprint, i);
+    for (int i = 0; i < resolution->qconfig.model->info.module_count; i++) {
+        const struct scheme *scheme = qconfig_storage(&resolution->qconfig, i);
         if (!scheme)
             continue;
         first = first ? first : scheme;
@@ -116,12 +116,12 @@ static void summarise(struct quench_plan *plan)
 /* What is written beside the weights. */
 static void add_companions(struct quench_plan *plan)
 {
-    struct layout_totals adapter = emitted_measure(&plan->resolution.blueprint, &plan->notes);
+    struct layout_totals adapter = output_adapter_measure(&plan->resolution.qconfig, &plan->notes);
     if (adapter.tensor_bytes && !plan->resolution.container->read_rows)
         notes_add(&plan->notes, QUENCH_REFUSAL,
                   "an importance matrix has no rounding to correct: leave out --emit-adapter");
     plan->summary.side_file_bytes = side_files_measure(
-        plan->resolution.container, &plan->resolution.blueprint, &plan->totals, &plan->notes);
+        plan->resolution.container, &plan->resolution.qconfig, &plan->totals, &plan->notes);
     plan->summary.adapter_bytes = adapter.tensor_bytes;
     plan->totals.other_bytes += adapter.tensor_bytes + adapter.other_bytes;
     plan->totals.table_bytes += adapter.table_bytes;
@@ -148,16 +148,16 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
     struct budget *budget = &plan->allotment.budget;
     TRY(allotment_of(&plan->resources, model, &plan->allotment, &plan->notes, error));
     TRY(recipe_resolve(plan->recipe, model, &plan->resolution, &plan->notes, error));
-    plan->resolution.blueprint.file_name = plan->output ? path_name(plan->output) : NULL;
-    plan->resolution.blueprint.calibration = (struct calibration_label){
+    plan->resolution.qconfig.file_name = plan->output ? path_name(plan->output) : NULL;
+    plan->resolution.qconfig.calibration = (struct calibration_label){
         samples->path ? path_name(samples->path) : "bundled text", samples->count, samples->length};
-    plan->totals = resolution->container->measure(&resolution->blueprint);
+    plan->totals = resolution->container->measure(&resolution->qconfig);
     survey_modules(plan);
     add_companions(plan);
     if (resolution->imatrix_path)
         open_imatrix(plan);
     budget->held_bytes +=
-        LEDGER_BYTES + LEDGER_BYTES_PER_MODULE * (int64_t)model->info.module_count;
+        COMMIT_BYTES + COMMIT_BYTES_PER_MODULE * (int64_t)model->info.module_count;
     budget->working_bytes = plan->totals.table_bytes + CONTAINER_WORKING_BYTES;
     if (plan->totals.frame_bytes)
         raise_to(&budget->preparing_bytes, plan->totals.table_bytes + plan->totals.frame_bytes);
@@ -170,8 +170,8 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
                               samples->count, samples->length);
         allotment_add_samples(&plan->allotment, model, samples);
         plan->summary.tokens_asked = samples->count * samples->length;
-        if (resolution->method->adds_openers)
-            budget->held_bytes += openers_for(plan->summary.tokens_asked) * OPENER_BYTES;
+        if (resolution->method->adds_sink_samples)
+            budget->held_bytes += sink_samples_for(plan->summary.tokens_asked) * SINK_SAMPLE_BYTES;
     }
     plan_forecast(plan, count);
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
@@ -251,10 +251,10 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
 {
     const struct resolution *resolution = &plan->resolution;
     const struct quench_module *about = &plan->model->modules[module].about;
-    const struct scheme *scheme = blueprint_storage(&resolution->blueprint, module);
+    const struct scheme *scheme = qconfig_storage(&resolution->qconfig, module);
     const struct conversion *conversion = &plan->conversion;
     struct quench_module_plan result = {
-        .action = resolution->blueprint.modules[module].action,
+        .action = resolution->qconfig.modules[module].action,
         .rule = resolution->overruled[module] ? NONE : resolution->winners[module],
         .first_rule = resolution->winners[module]};
     if (result.action == QUENCH_DROP)
@@ -262,7 +262,7 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
     result.bytes = module_bytes(plan, module);
     const struct scheme *tied =
         module == resolution->shared_head
-            ? blueprint_storage(&resolution->blueprint, plan->model->decoder->embedding)
+            ? qconfig_storage(&resolution->qconfig, plan->model->decoder->embedding)
             : NULL;
     if (tied) {
         result.tied_scheme = tied->name;
@@ -277,7 +277,7 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
     result.scheme = scheme->name;
     result.bits = scheme->grid.bits;
     if (!scheme->floats && conversion_calibrates(conversion, module) &&
-        !conversion_weighs(conversion))
+        !conversion_is_imatrix(conversion))
         result.hessian_bytes = hessian_bytes(about->columns);
     return result;
 }
@@ -305,7 +305,7 @@ const struct quench_note *quench_plan_note(const struct quench_plan *plan, int i
 void quench_plan_tensors(const struct quench_plan *plan, quench_tensor_visitor *visit,
                          void *context)
 {
-    plan->resolution.container->list_tensors(&plan->resolution.blueprint, visit, context);
+    plan->resolution.container->list_tensors(&plan->resolution.qconfig, visit, context);
 }
 
 enum quench_status quench_plan_allows(const struct quench_plan *plan, int module,

@@ -8,7 +8,7 @@
 #include "engine/recipe/resolve.h"
 
 /* Modules in a rank's mirror of the output: one batch being written, and two just written. */
-enum { MIRROR_SLOTS = 3 * MOST_BATCHED };
+enum { LOCAL_OUTPUT_SLOTS = 3 * MOST_BATCHED };
 
 struct quench_plan {
     const struct quench_model *model; /* with the recipe's adapter merged */

@@ -9,7 +9,7 @@ enum { REMEMBERED_SCHEMES = 64 };
 double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe *probe,
                       double *parts)
 {
-    const struct blueprint *blueprint = &plan->resolution.blueprint;
+    const struct qconfig *qconfig = &plan->resolution.qconfig;
     struct {
         const struct scheme *scheme;
         struct treatment treatment;
@@ -17,10 +17,10 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
     double sum = 0;
     for (int i = 0; i < plan->model->info.module_count; i++) {
         int owner = i == plan->resolution.shared_head ? plan->model->decoder->embedding : i;
-        const struct scheme *scheme = blueprint_scheme(blueprint, owner);
+        const struct scheme *scheme = qconfig_scheme(qconfig, owner);
         double part = 0;
         if (scheme) {
-            slot = &known[(scheme - blueprint->schemes) % REMEMBERED_SCHEMES];
+            slot = &known[(scheme - qconfig->schemes) % REMEMBERED_SCHEMES];
             if (slot->scheme != scheme)
                 slot->treatment = treatment_of(scheme, plan->resolution.method);
             slot->scheme = scheme;

@@ -58,23 +58,25 @@ enum quench_status allotment_of(const struct quench_resources *resources,
     return QUENCH_OK;
 }
 
-struct setup allotment_setup(const struct allotment *allotment, const struct quench_model *model,
-                             int64_t tokens, int64_t longest)
+struct pipeline_setup allotment_setup(const struct allotment *allotment,
+                                      const struct quench_model *model, int64_t tokens,
+                                      int64_t longest)
 {
-    return (struct setup){.model = model,
-                          .backend = allotment->backend,
-                          .threads = allotment->threads,
-                          .workers = 1,
-                          .cards = {allotment->devices.cards[0]},
-                          .tokens = tokens,
-                          .longest = longest};
+    return (struct pipeline_setup){.model = model,
+                                   .backend = allotment->backend,
+                                   .threads = allotment->threads,
+                                   .workers = 1,
+                                   .cards = {allotment->devices.cards[0]},
+                                   .tokens = tokens,
+                                   .longest = longest};
 }
 
-struct setup allotment_team_setup(const struct allotment *allotment,
-                                  const struct quench_model *model, int64_t tokens, int64_t longest)
+struct pipeline_setup allotment_team_setup(const struct allotment *allotment,
+                                           const struct quench_model *model, int64_t tokens,
+                                           int64_t longest)
 {
     const struct devices *devices = &allotment->devices;
-    struct setup setup = allotment_setup(allotment, model, tokens, longest);
+    struct pipeline_setup setup = allotment_setup(allotment, model, tokens, longest);
     setup.ranked = ranks_here()->size > 1;
     setup.workers = setup.ranked ? ranks_here()->size : devices->count;
     setup.threads = (int)max64(setup.threads / devices->count, 1);

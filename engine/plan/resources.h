@@ -24,12 +24,13 @@ enum quench_status allotment_of(const struct quench_resources *resources,
 void allotment_add_samples(struct allotment *allotment, const struct quench_model *model,
                            const struct sample_request *request);
 /* For one worker, on the first device. */
-struct setup allotment_setup(const struct allotment *allotment, const struct quench_model *model,
-                             int64_t tokens, int64_t longest);
+struct pipeline_setup allotment_setup(const struct allotment *allotment,
+                                      const struct quench_model *model, int64_t tokens,
+                                      int64_t longest);
 /* For a worker on each device or rank, and so only for a task that knows of teams. */
-struct setup allotment_team_setup(const struct allotment *allotment,
-                                  const struct quench_model *model, int64_t tokens,
-                                  int64_t longest);
+struct pipeline_setup allotment_team_setup(const struct allotment *allotment,
+                                           const struct quench_model *model, int64_t tokens,
+                                           int64_t longest);
 /* Fails if the devices can only be planned for. */
 enum quench_status allotment_check_device(const struct allotment *allotment,
                                           struct quench_error *error);

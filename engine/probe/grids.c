@@ -17,7 +17,7 @@ static const double GROUP_EXPONENT = 0.2;
         INTEGERS(bits, 0, symmetric)
 
 /* Stored probes are in this order: raise PROBE_VERSION with any change. */
-static const struct grid yardsticks[] = {
+static const struct grid probe_grids[] = {
     EVERY_GROUP(4, true),
     EVERY_GROUP(4, false),
     EVERY_GROUP(3, true),
@@ -45,11 +45,11 @@ static const struct grid yardsticks[] = {
     GRID_MLC(3, 40, ELEMENT_F16),
     GRID_HQQ(1, 64, ELEMENT_F16),
 };
-_Static_assert(COUNT_OF(yardsticks) == YARDSTICK_COUNT, "the count is part of a probe's layout");
+_Static_assert(COUNT_OF(probe_grids) == PROBE_GRID_COUNT, "the count is part of a probe's layout");
 
-const struct grid *yardstick_at(int index)
+const struct grid *probe_grid_at(int index)
 {
-    return &yardsticks[index];
+    return &probe_grids[index];
 }
 
 static double group_ratio(const struct grid *a, const struct grid *b)
@@ -61,18 +61,18 @@ static double group_ratio(const struct grid *a, const struct grid *b)
 static double distance(const struct grid *a, const struct grid *b)
 {
     return 256 * (a->kind != b->kind) + 128 * (a->multiple_bits != b->multiple_bits) +
-           64 * (a->habit != b->habit) + 32 * (a->bits != b->bits) +
+           64 * (a->default_fit != b->default_fit) + 32 * (a->bits != b->bits) +
            16 * (a->symmetric != b->symmetric) + 8 * ((a->group > 0) != (b->group > 0)) +
            fabs(log2(group_ratio(a, b))) + fabs((double)(a->bits - b->bits));
 }
 
-struct reckoning yardstick_nearest(const struct grid *grid)
+struct reckoning probe_grid_nearest(const struct grid *grid)
 {
     int nearest = 0;
-    for (int i = 1; i < YARDSTICK_COUNT; i++)
-        if (distance(grid, &yardsticks[i]) < distance(grid, &yardsticks[nearest]))
+    for (int i = 1; i < PROBE_GRID_COUNT; i++)
+        if (distance(grid, &probe_grids[i]) < distance(grid, &probe_grids[nearest]))
             nearest = i;
-    const struct grid *known = &yardsticks[nearest];
+    const struct grid *known = &probe_grids[nearest];
     double step = (exp2(known->bits) - 1) / (exp2(grid->bits) - 1);
     return (struct reckoning){nearest, step * step * pow(group_ratio(grid, known), GROUP_EXPONENT)};
 }

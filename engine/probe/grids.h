@@ -4,18 +4,18 @@
 
 #include "kernels/grid.h"
 
-enum { YARDSTICK_COUNT = 44 };
+enum { PROBE_GRID_COUNT = 44 };
 /* Symmetric, 4 bits, groups of 32: errors are given as multiples of this one's. */
-enum { REFERENCE_YARDSTICK = 0 };
+enum { REFERENCE_GRID = 0 };
 
-const struct grid *yardstick_at(int index);
+const struct grid *probe_grid_at(int index);
 
-/* A grid's squared error is `factor` times that of a yardstick. */
+/* A grid's squared error is `factor` times that of a probe grid. */
 struct reckoning {
-    int yardstick;
+    int probe_grid;
     double factor;
 };
 
-struct reckoning yardstick_nearest(const struct grid *grid);
+struct reckoning probe_grid_nearest(const struct grid *grid);
 
 #endif

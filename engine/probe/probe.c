@@ -179,7 +179,7 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
         apply_gains(&walking);
 }
 
-struct task probe_task(struct probe_order *order)
+struct pipeline_task probe_task(struct probe_order *order)
 {
-    return (struct task){walk, order};
+    return (struct pipeline_task){walk, order};
 }

@@ -16,6 +16,6 @@ struct probe_order {
     struct quench_probe *probe; /* from sensitivity_new; filled in */
 };
 
-struct task probe_task(struct probe_order *order);
+struct pipeline_task probe_task(struct probe_order *order);
 
 #endif

@@ -5,7 +5,7 @@
 #include "engine/base/memory.h"
 
 /* Of its divergence, a method that aims at the original model's states leaves about this share. */
-static const double LEFT_BY_PULL = 0.5;
+static const double LEFT_BY_CROSS_TERM = 0.5;
 
 /* Returns how many there are. `sites` is optional. */
 static int number_sites(const struct quench_model *model, int *sites)
@@ -54,8 +54,8 @@ struct quench_probe *sensitivity_guess(const struct quench_model *model)
 {
     struct quench_probe *probe = sensitivity_new(model);
     struct error_ratios ratios = {0};
-    for (int i = 0; i < YARDSTICK_COUNT; i++) {
-        const struct grid *grid = yardstick_at(i);
+    for (int i = 0; i < PROBE_GRID_COUNT; i++) {
+        const struct grid *grid = probe_grid_at(i);
         double group = grid->group ? (double)grid->group : 1024;
         for (int manner = 0; manner < MANNER_COUNT; manner++)
             ratios.weights[i][manner] = (float)(exp2(8 - 2 * grid->bits) * log2(group));
@@ -94,14 +94,14 @@ bool sensitivity_is_sound(const struct quench_probe *probe)
 static enum manner manner_of(const struct method *method)
 {
     if (method->statistic == STATISTIC_HESSIAN)
-        return method->effort == EFFORT_PLAIN ? MANNER_SWEPT : MANNER_SEARCHED;
+        return method->search_level == SEARCH_DEFAULT ? MANNER_SWEPT : MANNER_SEARCHED;
     return method->statistic == STATISTIC_SQUARES ? MANNER_WEIGHED : MANNER_ROUNDED;
 }
 
 struct treatment treatment_of_reference(const struct method *method)
 {
     return (struct treatment){
-        .grid = {REFERENCE_YARDSTICK, method->cross_term > 0 ? LEFT_BY_PULL : 1},
+        .grid = {REFERENCE_GRID, method->cross_term > 0 ? LEFT_BY_CROSS_TERM : 1},
         .manner = manner_of(method)};
 }
 
@@ -110,8 +110,8 @@ struct treatment treatment_of(const struct scheme *scheme, const struct method *
     if (!scheme || scheme->floats)
         return (struct treatment){0};
     struct treatment treatment = treatment_of_reference(method);
-    struct reckoning nearest = yardstick_nearest(&scheme->grid);
-    treatment.grid = (struct reckoning){nearest.yardstick, treatment.grid.factor * nearest.factor};
+    struct reckoning nearest = probe_grid_nearest(&scheme->grid);
+    treatment.grid = (struct reckoning){nearest.probe_grid, treatment.grid.factor * nearest.factor};
     treatment.inputs = scheme->inputs.kind;
     return treatment;
 }
@@ -126,6 +126,6 @@ double sensitivity_divergence(const struct quench_probe *probe, int module,
                                                        : ratios->integer_inputs;
     return divergences[treatment->manner >= MANNER_SWEPT ? NOISE_SWEPT : NOISE_ROUNDED] *
                treatment->grid.factor *
-               ratios->weights[treatment->grid.yardstick][treatment->manner] +
+               ratios->weights[treatment->grid.probe_grid][treatment->manner] +
            divergences[NOISE_ROUNDED] * inputs;
 }

@@ -28,7 +28,7 @@ enum manner {
 
 /* As multiples of the reference grid's error, unsearched, under the same kind of noise. */
 struct error_ratios {
-    float weights[YARDSTICK_COUNT][MANNER_COUNT];
+    float weights[PROBE_GRID_COUNT][MANNER_COUNT];
     float integer_inputs, float_inputs; /* of rounding the inputs; beside NOISE_ROUNDED */
 };
 

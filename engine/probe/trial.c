@@ -8,7 +8,7 @@
 #include "engine/quant/rounder.h"
 #include "kernels/grid_codes.h"
 
-/* Of the sampled rows, so many go through every yardstick. */
+/* Of the sampled rows, so many go through every probe grid. */
 enum { COMPARED_ROWS = 32 };
 /* A token's energy counts up to this multiple of the geometric mean. */
 static const double HEAVIEST_TOKEN = 8;
@@ -138,29 +138,29 @@ static void add_ratio(float *ratio, double share, double error, double reference
 }
 
 /* A sweep's loss weighs the columns far more evenly than rounding's does. */
-static void compare_yardstick(const struct trial_work *trial_work, struct arenas arenas, int index,
-                              struct errors *reference)
+static void compare_probe_grid(const struct trial_work *trial_work, struct arenas arenas, int index,
+                               struct errors *reference)
 {
     const struct trial *trial = trial_work->trial;
-    const struct grid *grid = yardstick_at(index);
+    const struct grid *grid = probe_grid_at(index);
     int64_t rows = min64(trial_work->sample.rows, COMPARED_ROWS);
     int64_t columns = trial_work->sample.columns;
     if (grid->scaling == SCALING_MULTIPLE && columns % SUPER_BLOCK)
         return;
     struct rounder rounder = rounder_open(&arenas, rows, columns, grid);
     phase_begin(trial_work->pipeline, &arenas, "comparing grids",
-                (struct cost){.values = 40 * (double)(rows * columns)});
+                (struct phase_cost){.values = 40 * (double)(rows * columns)});
     if (!phase_step(trial_work->pipeline, 0, 1))
         return;
     struct rounding rounding = {0};
     struct errors plain = measure(trial_work, round_sample(trial_work, &rounder, rounding));
-    rounding.effort = EFFORT_SEARCHED;
+    rounding.search_level = SEARCH_SCALES;
     struct errors searched = measure(trial_work, round_sample(trial_work, &rounder, rounding));
     rounding.importance = trial_work->importance.columns;
     bool calibrated = trial->factoring;
     struct errors weighed =
         calibrated ? measure(trial_work, round_sample(trial_work, &rounder, rounding)) : searched;
-    if (index == REFERENCE_YARDSTICK)
+    if (index == REFERENCE_GRID)
         *reference = plain;
     if (!calibrated) {
         plain.even = plain.weighed;
@@ -219,12 +219,12 @@ static void record_injected_errors(const struct trial_work *trial_work, struct a
     struct trial *trial = trial_work->trial;
     struct factoring *factoring = trial->factoring;
     struct matrix sample = trial_work->sample;
-    const struct grid *grid = yardstick_at(REFERENCE_YARDSTICK);
+    const struct grid *grid = probe_grid_at(REFERENCE_GRID);
     struct rounder rounder = rounder_open(&arenas, sample.rows, sample.columns, grid);
     double width = (double)sample.columns;
     double depth = 3 * (double)sample.rows + (factoring && !factoring->group ? width / 3 : 0);
     phase_begin(trial_work->pipeline, &arenas, "solving",
-                (struct cost){.solver_flops = factoring ? depth * width * width : 0});
+                (struct phase_cost){.solver_flops = factoring ? depth * width * width : 0});
     if (!phase_step(trial_work->pipeline, 0, 1))
         return;
     if (factoring)
@@ -252,8 +252,8 @@ static void try_sample(struct trial_work *trial_work, struct arenas arenas)
             (struct squares){trial->seen->hessian.diagonal, NULL, trial->seen->hessian.tokens});
     record_injected_errors(trial_work, arenas);
     struct errors reference = {0};
-    for (int i = 0; i < YARDSTICK_COUNT; i++)
-        compare_yardstick(trial_work, arenas, i, &reference);
+    for (int i = 0; i < PROBE_GRID_COUNT; i++)
+        compare_probe_grid(trial_work, arenas, i, &reference);
     if (trial->seen && worker_ready(arenas.worker))
         compare_inputs(trial_work, reference.weighed);
 }

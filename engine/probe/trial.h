@@ -1,4 +1,4 @@
-/* Quantizes a sample of a module's rows on every yardstick, to see how their errors compare. */
+/* Quantizes a sample of a module's rows on every probe grid, to see how their errors compare. */
 #ifndef QUENCH_PROBE_TRIAL_H
 #define QUENCH_PROBE_TRIAL_H
 

@@ -16,7 +16,7 @@ struct stage_stats {
     const struct hessian *prior; /* optional; without one the prior is the Hessian's diagonal */
     struct cross_term cross_term;
     double effective_tokens; /* (sum g^2)^2 / sum g^4 over the gates g that scaled the tokens */
-    int64_t openers;         /* among the Hessian's tokens */
+    int64_t sink_samples;    /* among the Hessian's tokens */
     bool routed;             /* an expert's, which is shrunk however many tokens it has */
 };
 

@@ -5,26 +5,26 @@
 
 #include "engine/base/numbers.h"
 
-#define IMATRIX .name = "imatrix", .statistic = STATISTIC_SQUARES, .effort = EFFORT_SEARCHED
+#define IMATRIX .name = "imatrix", .statistic = STATISTIC_SQUARES, .search_level = SEARCH_SCALES
 
 /* From the least accurate to the most. */
 static const struct method methods[] = {
-    {.name = "rtn", .streams = 0, .statistic = STATISTIC_NONE},
-    {.name = "hqq", .streams = 0, .statistic = STATISTIC_NONE, .half_quadratic = true},
-    {IMATRIX, .streams = 1},
-    {.name = "gptq", .streams = 1, .statistic = STATISTIC_HESSIAN},
+    {.name = "rtn", .forward_passes = 0, .statistic = STATISTIC_NONE},
+    {.name = "hqq", .forward_passes = 0, .statistic = STATISTIC_NONE, .half_quadratic = true},
+    {IMATRIX, .forward_passes = 1},
+    {.name = "gptq", .forward_passes = 1, .statistic = STATISTIC_HESSIAN},
     {.name = "qqq",
-     .streams = 1,
+     .forward_passes = 1,
      .statistic = STATISTIC_HESSIAN,
-     .effort = EFFORT_SEARCHED,
+     .search_level = SEARCH_SCALES,
      .scheme = "W4A8"},
     {.name = "best",
-     .streams = 2,
+     .forward_passes = 2,
      .statistic = STATISTIC_HESSIAN,
-     .effort = EFFORT_POLISHED,
+     .search_level = SEARCH_POLISH,
      .cross_term = 0.75,
      .relative_damp = 0.3,
-     .adds_openers = true,
+     .adds_sink_samples = true,
      .edition = 1},
 };
 
@@ -38,7 +38,7 @@ const struct method *method_find(const char *name)
 
 const struct method *method_with_imatrix_file(void)
 {
-    static const struct method method = {IMATRIX, .streams = 0};
+    static const struct method method = {IMATRIX, .forward_passes = 0};
     return &method;
 }
 

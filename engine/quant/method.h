@@ -8,15 +8,16 @@ enum statistic { STATISTIC_NONE, STATISTIC_SQUARES, STATISTIC_HESSIAN };
 
 struct method {
     const char *name;
-    int streams; /* of activations: none, one model's, or both the quantized and the original's */
+    int forward_passes; /* of activations: none, one model's, or both the quantized and the
+                           original's */
     enum statistic statistic;
-    enum effort effort;
-    double cross_term;    /* alpha: how much of the error before it a matrix tries to cancel */
-    double relative_damp; /* rho: the weight of staying near the original weights */
-    bool adds_openers;    /* see engine/text/sink_samples.h */
-    int edition;          /* raised when this method alone comes to give other bytes */
-    bool half_quadratic;  /* minimises the L0.7 norm of the error in the weights */
-    const char *scheme;   /* optional: the default scheme, in the formats that have it */
+    enum search_level search_level;
+    double cross_term;      /* alpha: how much of the error before it a matrix tries to cancel */
+    double relative_damp;   /* rho: the weight of staying near the original weights */
+    bool adds_sink_samples; /* see engine/text/sink_samples.h */
+    int edition;            /* raised when this method alone comes to give other bytes */
+    bool half_quadratic;    /* minimises the L0.7 norm of the error in the weights */
+    const char *scheme;     /* optional: the default scheme, in the formats that have it */
 };
 
 /* In any letter case. NULL if there is none. */

@@ -51,9 +51,10 @@ double rounder_energy(const struct rounder *rounder, struct matrix tile,
     return sum_energies(rounder, tile.rows);
 }
 
-bool rounder_derives_loss(const struct stage_stats *stage_stats, enum effort effort)
+bool rounder_derives_loss(const struct stage_stats *stage_stats, enum search_level search_level)
 {
-    return effort != EFFORT_POLISHED && !stage_stats->prior && !stage_stats->cross_term.sums.rows;
+    return search_level != SEARCH_POLISH && !stage_stats->prior &&
+           !stage_stats->cross_term.sums.rows;
 }
 
 /* The trace of E diag(added) E'. */
@@ -92,14 +93,14 @@ struct quantize_op rounder_operation(const struct rounder *rounder, struct matri
                              .scales = rounder->scales,
                              .zeros = rounder->zeros,
                              .units = rounder->units,
-                             .effort = rounding->effort,
+                             .search_level = rounding->search_level,
                              .importance = rounding->importance,
-                             .pull = rounding->pull,
+                             .cross_term = rounding->cross_term,
                              .tensor_scale = rounding->tensor_scale};
     if (factoring && factoring->usable) {
         op.factored = factoring->stage_stats.hessian->sums;
         op.order = factoring->order;
-        if (rounder_derives_loss(&factoring->stage_stats, op.effort))
+        if (rounder_derives_loss(&factoring->stage_stats, op.search_level))
             op.losses = rounder->energies;
     }
     return op;

@@ -15,9 +15,9 @@ struct rounder {
 /* How to round a tile; {0} is plain rounding to nearest. See quantize_op. */
 struct rounding {
     const struct factoring *factoring; /* optional: sweep with its factor, if that is usable */
-    enum effort effort;
+    enum search_level search_level;
     struct buffer importance;
-    struct matrix pull; /* for the tile's rows, on the scale of the factored matrix */
+    struct matrix cross_term; /* for the tile's rows, on the scale of the factored matrix */
     float tensor_scale;
 };
 
@@ -42,6 +42,6 @@ double rounder_energy(const struct rounder *rounder, struct matrix tile,
 double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
                     const struct factoring *factoring);
 /* Whether that follows from the sweep's own loss, as a rule, without a product. */
-bool rounder_derives_loss(const struct stage_stats *stage_stats, enum effort effort);
+bool rounder_derives_loss(const struct stage_stats *stage_stats, enum search_level search_level);
 
 #endif

@@ -10,7 +10,7 @@ static void check_names(const struct serving *serving)
 {
     static const char *const renamed[][2] = {{"mixtral", "experts"}, {"phi3", "gate_up_proj"}};
     for (int i = 0; i < COUNT_OF(renamed); i++)
-        if (strcmp(serving->blueprint->model->info.architecture, renamed[i][0]) == 0)
+        if (strcmp(serving->qconfig->model->info.architecture, renamed[i][0]) == 0)
             notes_add(serving->notes, serving->severity,
                       "GPTQModel 7.6 has names of its own for %s's %s, so it fails on this output "
                       "or loads it wrongly: use --format compressed-tensors%s",
@@ -20,10 +20,10 @@ static void check_names(const struct serving *serving)
 
 static void check_qqq_tiles(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
-        if (!blueprint_scheme(blueprint, i) || module->rows % QQQ_LONG_SIDE == 0 ||
+    const struct qconfig *qconfig = serving->qconfig;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
+        if (!qconfig_scheme(qconfig, i) || module->rows % QQQ_LONG_SIDE == 0 ||
             module->columns % QQQ_LONG_SIDE == 0)
             continue;
         notes_add(serving->notes, QUENCH_WARNING,

@@ -18,10 +18,10 @@ static const char *objection(const struct method *method, const struct quench_mo
 
 void method_check(const struct resolution *resolution, struct notes *notes)
 {
-    const struct blueprint *blueprint = &resolution->blueprint;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
-        const struct scheme *scheme = blueprint_scheme(blueprint, i);
+    const struct qconfig *qconfig = &resolution->qconfig;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
+        const struct scheme *scheme = qconfig_scheme(qconfig, i);
         const char *reason = scheme ? objection(resolution->method, module, scheme) : NULL;
         if (!reason)
             continue;

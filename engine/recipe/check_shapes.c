@@ -53,7 +53,7 @@ static uint64_t shape_cause(int check, int64_t size, const struct scheme *scheme
 
 static bool check_heads(const struct serving *serving)
 {
-    const struct quench_model *model = serving->blueprint->model;
+    const struct quench_model *model = serving->qconfig->model;
     int64_t heads = head_count(model, "num_attention_heads");
     int64_t kv_heads = head_count(model, "num_key_value_heads");
     /* Key heads are repeated when there are more cards than heads. */
@@ -88,16 +88,15 @@ static void explain_group_split(const struct serving *serving, const struct quen
 
 void check_split(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
+    const struct qconfig *qconfig = serving->qconfig;
     if (!check_heads(serving))
         return;
     struct faults faults = {0};
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
         if (!is_checked(module) || cut_of(module) != CUT_COLUMNS)
             continue;
-        const struct scheme *scheme =
-            blueprint->scheme_count ? blueprint_scheme(blueprint, i) : NULL;
+        const struct scheme *scheme = qconfig->scheme_count ? qconfig_scheme(qconfig, i) : NULL;
         int64_t group = scheme && scheme->grid.group ? scheme->grid.group : 1;
         if (module->columns % (serving->cards * group) == 0)
             continue;
@@ -136,7 +135,7 @@ static const char *kernel_objection(const struct serving *serving, const struct 
 
 static int64_t rows_on_card(const struct serving *serving, const struct quench_module *module)
 {
-    int64_t kv_heads = head_count(serving->blueprint->model, "num_key_value_heads");
+    int64_t kv_heads = head_count(serving->qconfig->model, "num_key_value_heads");
     bool repeated = kv_heads && (module->role == QUENCH_ROLE_K || module->role == QUENCH_ROLE_V);
     if (cut_of(module) != CUT_ROWS)
         return module->rows;
@@ -147,7 +146,7 @@ static int64_t rows_on_card(const struct serving *serving, const struct quench_m
 static int64_t fused_rows_on_card(const struct serving *serving, int first)
 {
     enum { REACH = 4 };
-    const struct quench_model *model = serving->blueprint->model;
+    const struct quench_model *model = serving->qconfig->model;
     int64_t rows = 0;
     for (int i = first; i < min64(first + REACH, model->info.module_count); i++)
         if (model->modules[i].about.fused == first)
@@ -172,7 +171,7 @@ static void require_multiple(const struct serving *serving, const struct quench_
 
 static void check_tiles(const struct serving *serving, int index, struct faults *faults)
 {
-    const struct quench_module *module = &serving->blueprint->model->modules[index].about;
+    const struct quench_module *module = &serving->qconfig->model->modules[index].about;
     bool cut = cut_of(module) == CUT_COLUMNS;
     int64_t columns = cut ? module->columns / serving->cards : module->columns;
     require_multiple(serving, module, CUT_COLUMNS, columns,
@@ -186,7 +185,7 @@ static void check_tiles(const struct serving *serving, int index, struct faults 
 /* Joined modules share one matrix of block scales, so only the last may end inside a block. */
 static void check_blocks(const struct serving *serving, int index, struct faults *faults)
 {
-    const struct quench_model *model = serving->blueprint->model;
+    const struct quench_model *model = serving->qconfig->model;
     const struct quench_module *module = &model->modules[index].about;
     int64_t rows = rows_on_card(serving, module);
     bool followed = index + 1 < model->info.module_count &&
@@ -216,13 +215,13 @@ static void check_scheme(const struct serving *serving, const struct scheme *sch
 
 void check_kernels(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
-    for (int i = 0; i < blueprint->scheme_count; i++)
-        check_scheme(serving, &blueprint->schemes[i]);
+    const struct qconfig *qconfig = serving->qconfig;
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        check_scheme(serving, &qconfig->schemes[i]);
     struct faults faults = {0};
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
-        const struct scheme *scheme = blueprint_scheme(blueprint, i);
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
+        const struct scheme *scheme = qconfig_scheme(qconfig, i);
         if (!scheme || !is_checked(module) || quench_role_is_table(module->role))
             continue;
         if (scheme->grid.scaling == SCALING_BLOCK)

@@ -14,31 +14,31 @@ struct experts {
 };
 
 /* A 3-D tensor of experts stays whole unless its layer has a quantized one. */
-static int kept_apart(const struct blueprint *blueprint, int expert)
+static int kept_apart(const struct qconfig *qconfig, int expert)
 {
-    const struct module *module = &blueprint->model->modules[expert];
+    const struct module *module = &qconfig->model->modules[expert];
     int first = module->about.fused;
-    if (blueprint_scheme(blueprint, expert))
-        return blueprint_scheme(blueprint, first) ? NONE : first;
-    bool alone = blueprint->model->checkpoint.tensors[module->tensor].rank == 2;
-    return alone || blueprint_scheme(blueprint, first) ? expert : NONE;
+    if (qconfig_scheme(qconfig, expert))
+        return qconfig_scheme(qconfig, first) ? NONE : first;
+    bool alone = qconfig->model->checkpoint.tensors[module->tensor].rank == 2;
+    return alone || qconfig_scheme(qconfig, first) ? expert : NONE;
 }
 
-static struct experts survey_experts(const struct blueprint *blueprint)
+static struct experts survey_experts(const struct qconfig *qconfig)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     struct experts experts = {NONE, NONE, NONE};
     for (int i = 0; model->info.expert_count && i < model->info.module_count; i++) {
         const struct module *module = &model->modules[i];
         if (module->about.expert < 0 || module->about.extra)
             continue;
         if (experts.kept == NONE)
-            experts.kept = kept_apart(blueprint, i);
-        if (!blueprint_scheme(blueprint, i))
+            experts.kept = kept_apart(qconfig, i);
+        if (!qconfig_scheme(qconfig, i))
             continue;
         if (experts.quantized == NONE)
             experts.quantized = i;
-        else if (experts.different == NONE && !stored_alike(blueprint, i, experts.quantized))
+        else if (experts.different == NONE && !stored_alike(qconfig, i, experts.quantized))
             experts.different = i;
     }
     return experts;
@@ -58,9 +58,9 @@ static bool decodes_experts(const struct scheme *scheme)
 
 static void check_experts(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
-    const struct quench_model *model = blueprint->model;
-    struct experts experts = survey_experts(blueprint);
+    const struct qconfig *qconfig = serving->qconfig;
+    const struct quench_model *model = qconfig->model;
+    struct experts experts = survey_experts(qconfig);
     if (experts.kept != NONE)
         notes_add(serving->notes, serving->severity,
                   "%s is not quantized, and in a quantized checkpoint transformers fails on such "
@@ -75,15 +75,14 @@ static void check_experts(const struct serving *serving)
                   "numbers: ignore '*.experts.*', or use --format dense",
                   model->info.architecture);
     if (experts.different != NONE)
-        notes_add(serving->notes, serving->severity,
-                  "%s is %s but %s is %s, and transformers decodes every routed expert by one "
-                  "scheme, without an error if that is wrong: give them all one scheme, or serve "
-                  "with vllm or sglang",
-                  model->modules[experts.quantized].about.name,
-                  storage_name(blueprint, experts.quantized),
-                  model->modules[experts.different].about.name,
-                  storage_name(blueprint, experts.different));
-    const struct scheme *scheme = blueprint_scheme(blueprint, experts.quantized);
+        notes_add(
+            serving->notes, serving->severity,
+            "%s is %s but %s is %s, and transformers decodes every routed expert by one "
+            "scheme, without an error if that is wrong: give them all one scheme, or serve "
+            "with vllm or sglang",
+            model->modules[experts.quantized].about.name, storage_name(qconfig, experts.quantized),
+            model->modules[experts.different].about.name, storage_name(qconfig, experts.different));
+    const struct scheme *scheme = qconfig_scheme(qconfig, experts.quantized);
     if (!decodes_experts(scheme))
         notes_add(serving->notes, serving->severity,
                   "transformers cannot load experts that are %s, such as %s: use W4A16, W8A16, "
@@ -93,27 +92,27 @@ static void check_experts(const struct serving *serving)
         notes_add(serving->notes, serving->severity,
                   "transformers cannot load asymmetric experts such as %s: remove asym from %s",
                   model->modules[experts.quantized].about.name,
-                  storage_name(blueprint, experts.quantized));
+                  storage_name(qconfig, experts.quantized));
 }
 
 /* The embedding, where there is one, is the first module. */
 static void check_embedding(const struct serving *serving)
 {
-    const struct quench_module *first = &serving->blueprint->model->modules[0].about;
-    if (first->role == QUENCH_ROLE_EMBEDDING && blueprint_scheme(serving->blueprint, 0))
+    const struct quench_module *first = &serving->qconfig->model->modules[0].about;
+    if (first->role == QUENCH_ROLE_EMBEDDING && qconfig_scheme(serving->qconfig, 0))
         notes_add(serving->notes, serving->severity,
                   "transformers cannot load a quantized embedding: ignore %s", first->name);
 }
 
 static void check_zero_points(const struct serving *serving)
 {
-    for (int i = 0; i < serving->blueprint->scheme_count; i++) {
-        if (serving->blueprint->schemes[i].grid.symmetric)
+    for (int i = 0; i < serving->qconfig->scheme_count; i++) {
+        if (serving->qconfig->schemes[i].grid.symmetric)
             continue;
         notes_add(serving->notes, QUENCH_WARNING,
                   "transformers 5.21 loads %s, but 5.27 rejects its zero points: remove asym to "
                   "suit both",
-                  serving->blueprint->schemes[i].name);
+                  serving->qconfig->schemes[i].name);
         return;
     }
 }

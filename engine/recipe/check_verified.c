@@ -46,10 +46,10 @@ static const char *kind_of(const struct module *module)
 /* The first quantized module that the line, which may be NULL, does not cover; else the count. */
 static int first_uncovered(const struct resolution *resolution, const json_t *line)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     for (int i = 0; i < model->info.module_count; i++) {
         const struct module *module = &model->modules[i];
-        const struct scheme *scheme = blueprint_scheme(&resolution->blueprint, i);
+        const struct scheme *scheme = qconfig_scheme(&resolution->qconfig, i);
         /* A dense output has the source's tensors, unless its head is untied. */
         bool unchanged = resolution->container == &dense_container &&
                          (module->about.layer >= 0 || module->about.extra);
@@ -73,7 +73,7 @@ struct finding {
 
 static struct finding consult(const struct resolution *resolution, const json_t *lines)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     struct finding finding = {.uncovered = first_uncovered(resolution, NULL)};
     size_t i;
     const json_t *line;
@@ -96,9 +96,9 @@ static struct finding consult(const struct resolution *resolution, const json_t 
 static const char *explain_module(const struct resolution *resolution,
                                   const struct finding *finding, struct quench_error *cause)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     const struct module *module = &model->modules[finding->uncovered];
-    const struct scheme *scheme = blueprint_scheme(&resolution->blueprint, finding->uncovered);
+    const struct scheme *scheme = qconfig_scheme(&resolution->qconfig, finding->uncovered);
     const char *kind = kind_of(module);
     error_set(cause, QUENCH_BAD_INPUT,
               "%.400s of %.100s is not known to load as %s in the %s format", module->about.name,
@@ -118,7 +118,7 @@ static const char *explain_module(const struct resolution *resolution,
 static const char *find_fault(const struct resolution *resolution, const json_t *lines,
                               struct quench_error *cause)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     const char *type = model->info.architecture, *format = resolution->container->name;
     struct finding finding = consult(resolution, lines);
     struct short_name stack = model_stack(model);
@@ -155,7 +155,7 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
 
 void verified_check(struct resolution *resolution, struct notes *notes)
 {
-    json_t *lines = verified_lines(resolution->blueprint.model);
+    json_t *lines = verified_lines(resolution->qconfig.model);
     notes->failed |= !lines;
     struct quench_error cause;
     const char *way_out = find_fault(resolution, lines, &cause);

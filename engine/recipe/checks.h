@@ -8,7 +8,7 @@
 #include "engine/formats/hf/targets.h"
 
 struct serving {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     const char *format;
     const char *server; /* NULL if none was named */
     int64_t cards;
@@ -35,12 +35,12 @@ static inline bool format_is(const struct serving *serving, const char *format)
 }
 
 /* A scheme's name, or what becomes of a module that has none. */
-static inline const char *storage_name(const struct blueprint *blueprint, int module)
+static inline const char *storage_name(const struct qconfig *qconfig, int module)
 {
-    const struct scheme *scheme = blueprint_scheme(blueprint, module);
+    const struct scheme *scheme = qconfig_scheme(qconfig, module);
     if (scheme)
         return scheme->name;
-    return blueprint->modules[module].action == QUENCH_DROP ? "dropped" : "not quantized";
+    return qconfig->modules[module].action == QUENCH_DROP ? "dropped" : "not quantized";
 }
 
 #endif

@@ -7,12 +7,12 @@
 
 struct walk {
     const char *at;
-    struct position place;
+    struct text_mark place;
     bool line_used; /* by more than blanks */
     bool failed;
 };
 
-static bool is_before(const struct walk *walk, struct position place)
+static bool is_before(const struct walk *walk, struct text_mark place)
 {
     return *walk->at && (walk->place.line < place.line ||
                          (walk->place.line == place.line && walk->place.column < place.column));
@@ -21,7 +21,7 @@ static bool is_before(const struct walk *walk, struct position place)
 static void step(struct walk *walk)
 {
     if (*walk->at == '\n') {
-        walk->place = (struct position){walk->place.line + 1, 0};
+        walk->place = (struct text_mark){walk->place.line + 1, 0};
         walk->line_used = false;
     } else {
         walk->place.column++;
@@ -70,7 +70,7 @@ static void gather_comment(struct walk *walk, struct builder *gathered)
  * Between two scalars there is only punctuation, so every "#" opens a comment. One on the first
  * scalar's line goes beside it; the others go above the second.
  */
-static void read_gap(struct walk *walk, struct position end, char **beside, char **above)
+static void read_gap(struct walk *walk, struct text_mark end, char **beside, char **above)
 {
     struct builder same_line = {0}, lines = {0};
     int64_t first_line = walk->place.line;
@@ -102,7 +102,7 @@ bool comments_attach(struct quench_recipe *recipe, const char *text, const struc
             step(&walk);
         beside = &owner->beside;
     }
-    read_gap(&walk, (struct position){INT64_MAX, 0}, beside,
+    read_gap(&walk, (struct text_mark){INT64_MAX, 0}, beside,
              span_count ? &recipe->closing : &recipe->heading);
     return !walk.failed;
 }

@@ -6,12 +6,12 @@
 #include "engine/recipe/recipe.h"
 
 /* As libyaml counts: from 0, and columns in characters. */
-struct position {
+struct text_mark {
     int64_t line, column;
 };
 
 struct span {
-    struct position start, end;
+    struct text_mark start, end;
     enum key key;
     int rule; /* its number within the key's list, or -1 for the key and its value */
 };

@@ -150,10 +150,9 @@ static const struct file_kind RECIPE_FILE = {"a quench recipe", holds_recipe, NU
 enum quench_status quench_recipe_check_path(const char *path, struct quench_error *error)
 {
     char *target = path_absolute(path), *folder = target ? folder_of(target) : NULL;
-    char *manifest = folder ? path_from_folder(PAPER_FILES[PAPER_MANIFEST], folder) : NULL;
+    char *manifest = folder ? path_from_folder(DOC_FILES[DOC_MANIFEST], folder) : NULL;
     enum quench_status status = manifest ? QUENCH_OK : FAIL_MEMORY(error);
-    if (manifest && path_exists(manifest) &&
-        strcmp(path_name(target), PAPER_FILES[PAPER_RECIPE]) == 0)
+    if (manifest && path_exists(manifest) && strcmp(path_name(target), DOC_FILES[DOC_RECIPE]) == 0)
         status = FAIL_INPUT(error, "%s is part of a finished output: choose another name", path);
     free(target);
     free(folder);

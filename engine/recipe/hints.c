@@ -11,13 +11,13 @@
 
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 
-enum { LONGEST = 200, MOST_STENCILS = 256, SHORTEST_WORD = 3 };
+enum { LONGEST = 200, MOST_TEMPLATES = 256, SHORTEST_WORD = 3 };
 
 struct search {
     struct name_index *names;
     const char *pattern;
     int *scratch;
-    int stencil_count;
+    int template_count;
     struct hint hint;
 };
 
@@ -66,22 +66,22 @@ static bool try_other_spellings(struct search *search)
             try_spelling(search, prefixed, REGEX_PREFIX, pattern, length, ""));
 }
 
-static const char *stencil_text(const struct search *search, int stencil)
+static const char *template_text(const struct search *search, int template)
 {
-    return name_index_text(search->names, search->names->stencils[stencil].first_module);
+    return name_index_text(search->names, search->names->templates[template].first_module);
 }
 
 /* The first name inside the layers, which follow the embedding. */
 static const char *example_name(const struct search *search)
 {
-    return stencil_text(search, search->stencil_count > 1);
+    return template_text(search, search->template_count > 1);
 }
 
 static bool suggest_name(struct search *search)
 {
     const char *nearest = NULL;
     int fewest = INT_MAX;
-    for (int i = 0; i < search->stencil_count; i++) {
+    for (int i = 0; i < search->template_count; i++) {
         const char *name =
             name_index_text(search->names, name_index_like(search->names, i, search->pattern));
         int edits = string_distance(search->pattern, name);
@@ -101,8 +101,8 @@ static bool suggest_part(struct search *search, const char *word)
 {
     char nearest[LONGEST] = "", part[LONGEST];
     int fewest = INT_MAX;
-    for (int i = 0; i < search->stencil_count; i++) {
-        const char *name = stencil_text(search, i);
+    for (int i = 0; i < search->template_count; i++) {
+        const char *name = template_text(search, i);
         if (strstr(name, word))
             return false;
         for (; *name; name += strspn(name, ".")) {
@@ -151,7 +151,7 @@ struct hint hint_for_pattern(struct name_index *names, const char *pattern, int 
     struct search search = {.names = names,
                             .pattern = pattern,
                             .scratch = scratch,
-                            .stencil_count = (int)min64(names->stencil_count, MOST_STENCILS)};
+                            .template_count = (int)min64(names->template_count, MOST_TEMPLATES)};
     if (!names->module_count)
         return (struct hint){"the model has no weight matrices"};
     if (strstr(pattern, "norm"))

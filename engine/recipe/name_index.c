@@ -19,54 +19,55 @@ static const char *read_number(const char *text, uint16_t *number)
     return text + digits;
 }
 
-static struct stencil split_name(const char *text, struct name *name)
+static struct name_template split_name(const char *text, struct name *name)
 {
-    struct stencil stencil = {.parts = {text}};
+    struct name_template template = {.parts = {text}};
     *name = (struct name){0};
-    for (const char *dot = strchr(text, '.'); dot && stencil.number_count < NAME_NUMBERS;
+    for (const char *dot = strchr(text, '.'); dot && template.number_count < NAME_NUMBERS;
          dot = strchr(dot + 1, '.')) {
-        int part = stencil.number_count;
+        int part = template.number_count;
         const char *after = read_number(dot + 1, &name->numbers[part]);
         if (!after)
             continue;
-        stencil.lengths[part] = (int)(dot + 1 - stencil.parts[part]);
-        stencil.parts[++stencil.number_count] = after;
+        template.lengths[part] = (int)(dot + 1 - template.parts[part]);
+        template.parts[++template.number_count] = after;
     }
-    stencil.lengths[stencil.number_count] = (int)strlen(stencil.parts[stencil.number_count]);
-    return stencil;
+    template.lengths[template.number_count] = (int)strlen(template.parts[template.number_count]);
+    return template;
 }
 
-/* Whether splitting `text` would give this stencil. If so, reads its numbers. */
-static bool stencil_fits(const struct stencil *stencil, const char *text, struct name *name)
+/* Whether splitting `text` would give this template. If so, reads its numbers. */
+static bool template_fits(const struct name_template *template, const char *text, struct name *name)
 {
     *name = (struct name){0};
-    for (int i = 0; i < stencil->number_count; i++) {
-        if (strncmp(text, stencil->parts[i], (size_t)stencil->lengths[i]) != 0)
+    for (int i = 0; i < template->number_count; i++) {
+        if (strncmp(text, template->parts[i], (size_t) template->lengths[i]) != 0)
             return false;
-        text = read_number(text + stencil->lengths[i], &name->numbers[i]);
+        text = read_number(text + template->lengths[i], &name->numbers[i]);
         if (!text)
             return false;
     }
-    return strcmp(text, stencil->parts[stencil->number_count]) == 0;
+    return strcmp(text, template->parts[template->number_count]) == 0;
 }
 
-/* The slot that holds the stencil of `text`, or the empty one that would. */
-static int *stencil_slot(const struct name_index *names, const struct stencil *stencil,
-                         const char *text)
+/* The slot that holds the template of `text`, or the empty one that would. */
+static int *template_slot(const struct name_index *names, const struct name_template *template,
+                          const char *text)
 {
     uint64_t hash = 0;
-    for (int i = 0; i <= stencil->number_count; i++)
-        hash = hash_bytes(hash, stencil->parts[i], stencil->lengths[i]);
+    for (int i = 0; i <= template->number_count; i++)
+        hash = hash_bytes(hash, template->parts[i], template->lengths[i]);
     for (struct name unused;; hash++) {
-        int *slot = &names->by_stencil.items[hash & names->by_stencil.mask];
-        if (!*slot || stencil_fits(&names->stencils[*slot - 1], text, &unused))
+        int *slot = &names->by_template.items[hash & names->by_template.mask];
+        if (!*slot || template_fits(&names->templates[*slot - 1], text, &unused))
             return slot;
     }
 }
 
 static int *name_slot(const struct name_index *names, struct name name)
 {
-    uint64_t key = (uint64_t)name.stencil << 32 | (uint64_t)name.numbers[0] << 16 | name.numbers[1];
+    uint64_t key =
+        (uint64_t)name.template << 32 | (uint64_t)name.numbers[0] << 16 | name.numbers[1];
     for (uint64_t hash = random_next(&key);; hash++) {
         int *slot = &names->by_name.items[hash & names->by_name.mask];
         if (!*slot || memcmp(&names->modules[*slot - 1], &name, sizeof name) == 0)
@@ -74,36 +75,36 @@ static int *name_slot(const struct name_index *names, struct name name)
     }
 }
 
-static bool look_up_stencil(struct name_index *names, int module)
+static bool look_up_template(struct name_index *names, int module)
 {
     const char *text = name_index_text(names, module);
-    struct stencil stencil = split_name(text, &names->modules[module]);
-    int *slot = stencil_slot(names, &stencil, text);
+    struct name_template template = split_name(text, &names->modules[module]);
+    int *slot = template_slot(names, &template, text);
     if (!*slot) {
-        if (!RESERVE(names->stencils, names->stencil_capacity, names->stencil_count + 1))
+        if (!RESERVE(names->templates, names->template_capacity, names->template_count + 1))
             return false;
-        stencil.first_module = module;
+        template.first_module = module;
         names->ascii &= encoding_is_ascii(text);
-        names->stencils[names->stencil_count++] = stencil;
-        *slot = names->stencil_count;
+        names->templates[names->template_count++] = template;
+        *slot = names->template_count;
     }
-    names->modules[module].stencil = *slot - 1;
+    names->modules[module].template = *slot - 1;
     return true;
 }
 
-/* Stencils recur in cycles, so the one that followed last time is nearly always right. */
+/* Templates recur in cycles, so the one that followed last time is nearly always right. */
 static bool index_module(struct name_index *names, int module)
 {
     if (module == 0)
-        return look_up_stencil(names, module);
+        return look_up_template(names, module);
     struct name *name = &names->modules[module];
-    int previous = names->modules[module - 1].stencil;
-    int guess = names->stencils[previous].follower;
-    if (stencil_fits(&names->stencils[guess], name_index_text(names, module), name))
-        name->stencil = guess;
-    else if (!look_up_stencil(names, module))
+    int previous = names->modules[module - 1].template;
+    int guess = names->templates[previous].follower;
+    if (template_fits(&names->templates[guess], name_index_text(names, module), name))
+        name->template = guess;
+    else if (!look_up_template(names, module))
         return false;
-    names->stencils[previous].follower = name->stencil;
+    names->templates[previous].follower = name->template;
     return true;
 }
 
@@ -125,9 +126,9 @@ static bool extend_stretches(struct name_index *names, int module)
     }
     if (!RESERVE(names->stretches, names->stretch_capacity, names->stretch_count + 1))
         return false;
-    const struct stencil *stencil = &names->stencils[names->modules[module].stencil];
-    const char *number = name_index_text(names, module) + stencil->lengths[0];
-    int length = stencil->number_count ? stencil->lengths[0] + (int)strcspn(number, ".") + 1 : 0;
+    const struct name_template *template = &names->templates[names->modules[module].template];
+    const char *number = name_index_text(names, module) + template->lengths[0];
+    int length = template->number_count ? template->lengths[0] + (int)strcspn(number, ".") + 1 : 0;
     names->stretches[names->stretch_count++] = (struct stretch){module, module + 1, length, 0};
     return true;
 }
@@ -138,18 +139,18 @@ static bool same_layout(const struct name_index *names, struct stretch a, struct
         return false;
     for (int i = 0; i < a.end - a.first; i++) {
         struct name left = names->modules[a.first + i], right = names->modules[b.first + i];
-        if (left.stencil != right.stencil || left.numbers[1] != right.numbers[1])
+        if (left.template != right.template || left.numbers[1] != right.numbers[1])
             return false;
     }
     return true;
 }
 
-static struct slots slots_new(int count)
+static struct name_slots slots_new(int count)
 {
     int64_t size = 2;
     while (size < 2 * (int64_t)count)
         size *= 2;
-    return (struct slots){NEW(int, size), (uint64_t)size - 1};
+    return (struct name_slots){NEW(int, size), (uint64_t)size - 1};
 }
 
 enum quench_status name_index_open(struct name_index *names, const struct quench_model *model,
@@ -160,9 +161,9 @@ enum quench_status name_index_open(struct name_index *names, const struct quench
                                  .module_count = count,
                                  .ascii = true,
                                  .modules = NEW(struct name, count),
-                                 .by_stencil = slots_new(count),
+                                 .by_template = slots_new(count),
                                  .by_name = slots_new(count)};
-    if (!names->modules || !names->by_stencil.items || !names->by_name.items)
+    if (!names->modules || !names->by_template.items || !names->by_name.items)
         return FAIL_MEMORY(error);
     for (int i = 0; i < count; i++) {
         if (!index_module(names, i) || !extend_stretches(names, i))
@@ -180,9 +181,9 @@ enum quench_status name_index_open(struct name_index *names, const struct quench
 void name_index_close(struct name_index *names)
 {
     free(names->modules);
-    free(names->stencils);
+    free(names->templates);
     free(names->stretches);
-    free(names->by_stencil.items);
+    free(names->by_template.items);
     free(names->by_name.items);
 }
 
@@ -198,18 +199,18 @@ static int find_module(struct name_index *names, struct name name)
 int name_index_find(struct name_index *names, const char *text)
 {
     struct name name;
-    struct stencil stencil = split_name(text, &name);
-    name.stencil = *stencil_slot(names, &stencil, text) - 1;
-    return name.stencil == NONE ? NONE : find_module(names, name);
+    struct name_template template = split_name(text, &name);
+    name.template = *template_slot(names, &template, text) - 1;
+    return name.template == NONE ? NONE : find_module(names, name);
 }
 
-int name_index_like(struct name_index *names, int stencil, const char *text)
+int name_index_like(struct name_index *names, int template, const char *text)
 {
     struct name name;
     split_name(text, &name);
-    name.stencil = stencil;
-    for (int n = names->stencils[stencil].number_count; n < NAME_NUMBERS; n++)
+    name.template = template;
+    for (int n = names->templates[template].number_count; n < NAME_NUMBERS; n++)
         name.numbers[n] = 0;
     int module = find_module(names, name);
-    return module == NONE ? names->stencils[stencil].first_module : module;
+    return module == NONE ? names->templates[template].first_module : module;
 }

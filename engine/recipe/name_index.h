@@ -1,5 +1,5 @@
 /*
- * An index of a model's module names. Tens of thousands of names are a few dozen stencils, such as
+ * An index of a model's module names. Tens of thousands of names are a few dozen templates, such as
  * "model.layers.#.mlp.experts.#.up_proj", with numbers filled in.
  */
 #ifndef QUENCH_RECIPE_NAME_INDEX_H
@@ -7,19 +7,19 @@
 
 #include "engine/model/model.h"
 
-/* Further numbers in a name, and longer ones, count as part of its stencil. */
+/* Further numbers in a name, and longer ones, count as part of its template. */
 enum { NAME_NUMBERS = 2, NUMBER_DIGITS = 4 };
 
-struct stencil {
+struct name_template {
     const char *parts[NAME_NUMBERS + 1]; /* around the numbers; not terminated but for the last */
     int lengths[NAME_NUMBERS + 1];
     int number_count;
     int first_module;
-    int follower; /* the stencil of the module that last came after one of this */
+    int follower; /* the template of the module that last came after one of this */
 };
 
 struct name {
-    int32_t stencil;
+    int32_t template;
     uint16_t numbers[NAME_NUMBERS]; /* 0 where there is none */
 };
 
@@ -31,7 +31,7 @@ struct stretch {
 };
 
 /* Open addressing. A slot holds an index plus one. */
-struct slots {
+struct name_slots {
     int *items;
     uint64_t mask;
 };
@@ -39,13 +39,13 @@ struct slots {
 struct name_index {
     const struct quench_model *model;
     struct name *modules;
-    struct stencil *stencils;
+    struct name_template *templates;
     struct stretch *stretches;
-    int module_count, stencil_count, stretch_count;
+    int module_count, template_count, stretch_count;
     int largest[NAME_NUMBERS];
     bool ascii; /* every name is */
-    int64_t stencil_capacity, stretch_capacity;
-    struct slots by_stencil, by_name;
+    int64_t template_capacity, stretch_capacity;
+    struct name_slots by_template, by_name;
 };
 
 /* Close it even if it fails. */
@@ -60,7 +60,7 @@ static inline const char *name_index_text(const struct name_index *names, int mo
 
 /* The module of that name, or NONE. */
 int name_index_find(struct name_index *names, const char *text);
-/* The module of a stencil that has the numbers in `text`, or else the stencil's first. */
-int name_index_like(struct name_index *names, int stencil, const char *text);
+/* The module of a template that has the numbers in `text`, or else the template's first. */
+int name_index_like(struct name_index *names, int template, const char *text);
 
 #endif

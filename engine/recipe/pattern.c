@@ -49,7 +49,7 @@ struct matcher {
     int trials;
     int64_t extra_steps;
     struct number_classes classes[NAME_NUMBERS];
-    uint8_t *verdicts;            /* [stencil, class, class]; NULL if there would be too many */
+    uint8_t *verdicts;            /* [template, class, class]; NULL if there would be too many */
     struct precedent *precedents; /* the latest for each class of first numbers */
 };
 
@@ -178,7 +178,7 @@ static enum quench_status matcher_open(struct matcher *matcher, const struct nam
     TRY(matcher_compile(matcher, pattern, names->ascii, error));
     int digits[10];
     classify_digits(pattern, digits);
-    int64_t verdicts = names->stencil_count;
+    int64_t verdicts = names->template_count;
     for (int n = 0; n < NAME_NUMBERS; n++) {
         if (!classify_numbers(digits, names->largest[n], &matcher->classes[n]))
             return FAIL_MEMORY(error);
@@ -274,7 +274,7 @@ static enum quench_status try_stretch(struct matcher *matcher, const struct name
     int found = *count;
     for (int i = stretch.first; i < stretch.end; i++) {
         struct name name = names->modules[i];
-        int64_t row = (int64_t)name.stencil * first.count + first.of_number[name.numbers[0]];
+        int64_t row = (int64_t)name.template * first.count + first.of_number[name.numbers[0]];
         uint8_t unshared = VERDICT_UNKNOWN;
         uint8_t *verdict = verdicts
                                ? &verdicts[row * second.count + second.of_number[name.numbers[1]]]

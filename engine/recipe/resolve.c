@@ -24,7 +24,7 @@ enum { LARGEST_GROUP = 128, SMALLEST_GROUP = 32 };
 enum overruling { OBEYED, BY_ROUTER, BY_OPTION, BY_DROPPING, BY_TYING, BY_FALLBACK };
 
 /* What the base scheme, a rule or an option asks for. */
-struct wish {
+struct scheme_request {
     enum quench_action action;
     struct scheme scheme;
     enum overruling overruling;
@@ -38,8 +38,8 @@ struct resolving {
     const struct quench_model *model;
     struct resolution *resolution;
     struct notes *notes;
-    struct wish *wishes;                         /* the base, then one for each rule */
-    struct wish options[COUNT_OF(TYPE_OPTIONS)]; /* QUENCH_KEEP if not given */
+    struct scheme_request *requests;                       /* the base, then one for each rule */
+    struct scheme_request options[COUNT_OF(TYPE_OPTIONS)]; /* QUENCH_KEEP if not given */
 };
 
 /* ---- The method ---- */
@@ -50,7 +50,7 @@ static const struct method *best_data_free_method(const struct scheme *base)
     const struct method *best = NULL;
     for (int i = 0; method_name_at(i); i++) {
         const struct method *method = method_find(method_name_at(i));
-        if (!method->streams && (!method->half_quadratic || grid_has_free_zero(&base->grid)))
+        if (!method->forward_passes && (!method->half_quadratic || grid_has_free_zero(&base->grid)))
             best = method;
     }
     return best;
@@ -60,7 +60,7 @@ static void refuse_calibration(const struct resolving *resolving)
 {
     struct builder names = {0};
     for (int i = 0; method_name_at(i); i++)
-        if (method_find(method_name_at(i))->streams == 0)
+        if (method_find(method_name_at(i))->forward_passes == 0)
             builder_format(&names, "%s%s", names.length ? " or " : "", method_name_at(i));
     char *text = builder_finish(&names);
     resolving->notes->failed |= !text;
@@ -98,14 +98,14 @@ static void choose_method(const struct resolving *resolving)
 {
     const char *name = recipe_text(resolving->recipe, KEY_METHOD);
     const struct method *method = resolving->resolution->method = method_find(name);
-    const struct scheme *base = &resolving->wishes[0].scheme;
+    const struct scheme *base = &resolving->requests[0].scheme;
     if (settle_imatrix(resolving))
         return;
     bool asked = strcmp(name, "best") != 0 || recipe_text(resolving->recipe, KEY_CALIB);
     const struct method *fallback = asked ? NULL : best_data_free_method(base);
     if (fallback && scheme_needs_no_data(base))
         method = resolving->resolution->method = fallback;
-    if (!method->streams || !resolving->model->info.no_forward)
+    if (!method->forward_passes || !resolving->model->info.no_forward)
         return;
     if (!fallback) {
         refuse_calibration(resolving);
@@ -175,19 +175,19 @@ static enum quench_status read_base(const struct resolving *resolving, struct sc
 }
 
 /* A rule whose scheme the format lacks is refused, and keeps its modules. */
-static void read_rule_wishes(const struct resolving *resolving)
+static void read_rule_requests(const struct resolving *resolving)
 {
     struct faults faults = {0};
     for (int i = 0; i < resolving->recipe->rule_count; i++) {
         const struct rule *rule = &resolving->recipe->rules[i];
-        struct wish *wish = &resolving->wishes[i + 1];
-        wish->action = scheme_is_drop(rule->scheme) ? QUENCH_DROP : QUENCH_KEEP;
-        if (!rule->scheme || wish->action == QUENCH_DROP)
+        struct scheme_request *request = &resolving->requests[i + 1];
+        request->action = scheme_is_drop(rule->scheme) ? QUENCH_DROP : QUENCH_KEEP;
+        if (!rule->scheme || request->action == QUENCH_DROP)
             continue;
         struct quench_error cause;
         if (resolving->resolution->container->parse_scheme(resolving->model, rule->scheme,
-                                                           &wish->scheme, &cause) == QUENCH_OK) {
-            wish->action = QUENCH_QUANTIZE;
+                                                           &request->scheme, &cause) == QUENCH_OK) {
+            request->action = QUENCH_QUANTIZE;
             continue;
         }
         struct quench_error *fault = faults_add(&faults, hash_string(0, rule->scheme));
@@ -211,7 +211,7 @@ static enum quench_status read_mix_options(struct resolving *resolving, struct q
                       "--%s is for GGUF: add --format gguf, or leave it out", key_name(keys[i]));
     if (!container->choose_mix)
         return QUENCH_OK;
-    container->choose_mix(&resolving->wishes[0].scheme, recipe_switch(recipe, KEY_PURE));
+    container->choose_mix(&resolving->requests[0].scheme, recipe_switch(recipe, KEY_PURE));
     for (int i = 0; i < COUNT_OF(TYPE_OPTIONS); i++) {
         const char *type = recipe_text(recipe, TYPE_OPTIONS[i]);
         resolving->options[i].action = type ? QUENCH_QUANTIZE : QUENCH_KEEP;
@@ -220,12 +220,12 @@ static enum quench_status read_mix_options(struct resolving *resolving, struct q
                                         error));
     }
     const char *limit = recipe_text(recipe, KEY_SPLIT_MAX_SIZE);
-    return limit ? quench_parse_size(limit, &resolving->resolution->blueprint.split_bytes, error)
+    return limit ? quench_parse_size(limit, &resolving->resolution->qconfig.split_bytes, error)
                  : QUENCH_OK;
 }
 
 /* An embedding that is the head too takes the head's wish, unless it has one of its own. */
-static const struct wish *wish_asked(const struct resolving *resolving, int index)
+static const struct scheme_request *request_asked(const struct resolving *resolving, int index)
 {
     const struct resolution *resolution = resolving->resolution;
     const struct quench_module *module = &resolving->model->modules[index].about;
@@ -236,26 +236,27 @@ static const struct wish *wish_asked(const struct resolving *resolving, int inde
         if ((i ? head : embedding) && resolving->options[i].action == QUENCH_QUANTIZE)
             return &resolving->options[i];
     int winner = resolution->winners[index];
-    return &resolving->wishes[1 + (winner == NONE && shared
-                                       ? resolution->winners[resolution->shared_head]
-                                       : winner)];
+    return &resolving->requests[1 + (winner == NONE && shared
+                                         ? resolution->winners[resolution->shared_head]
+                                         : winner)];
 }
 
 /* NULL for a module that is kept whatever the schemes are. */
-static const struct wish *wish_for(const struct resolving *resolving, int index)
+static const struct scheme_request *request_for(const struct resolving *resolving, int index)
 {
-    static const struct wish drop = {.action = QUENCH_DROP};
+    static const struct scheme_request drop = {.action = QUENCH_DROP};
     const struct quench_module *module = &resolving->model->modules[index].about;
-    const struct wish *wish = wish_asked(resolving, index);
+    const struct scheme_request *request = request_asked(resolving, index);
     bool decoder_only = resolving->resolution->container->decoder_only;
     bool needs_rule = module->extra || resolving->model->modules[index].sensitive ||
                       module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
     if (module->extra && decoder_only)
         return &drop;
-    if (wish->action == QUENCH_KEEP || (wish == resolving->wishes && needs_rule && !decoder_only))
+    if (request->action == QUENCH_KEEP ||
+        (request == resolving->requests && needs_rule && !decoder_only))
         return NULL;
     bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head;
-    return wish->action == QUENCH_QUANTIZE && schemeless ? NULL : wish;
+    return request->action == QUENCH_QUANTIZE && schemeless ? NULL : request;
 }
 
 static enum quench_status settle_groups(const struct resolving *resolving,
@@ -263,34 +264,34 @@ static enum quench_status settle_groups(const struct resolving *resolving,
 {
     int64_t group = LARGEST_GROUP;
     for (int i = 0; i < resolving->model->info.module_count; i++) {
-        const struct wish *wish = wish_for(resolving, i);
-        if (wish && wish->scheme.grid.group == GROUP_AUTOMATIC)
+        const struct scheme_request *request = request_for(resolving, i);
+        if (request && request->scheme.grid.group == GROUP_AUTOMATIC)
             group = group_dividing(group, resolving->model->modules[i].about.columns);
     }
     resolving->resolution->automatic_group = group;
     for (int i = 0; i <= resolving->recipe->rule_count; i++)
-        if (resolving->wishes[i].action == QUENCH_QUANTIZE)
-            TRY(settle_group(resolving->resolution->container, &resolving->wishes[i].scheme, group,
-                             error));
+        if (resolving->requests[i].action == QUENCH_QUANTIZE)
+            TRY(settle_group(resolving->resolution->container, &resolving->requests[i].scheme,
+                             group, error));
     return QUENCH_OK;
 }
 
 /* ---- Modules ---- */
 
-static int blueprint_index(struct blueprint *blueprint, const struct scheme *scheme)
+static int qconfig_index(struct qconfig *qconfig, const struct scheme *scheme)
 {
-    for (int i = 0; i < blueprint->scheme_count; i++)
-        if (strcmp(blueprint->schemes[i].name, scheme->name) == 0)
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        if (strcmp(qconfig->schemes[i].name, scheme->name) == 0)
             return i;
-    blueprint->schemes[blueprint->scheme_count] = *scheme;
-    return blueprint->scheme_count++;
+    qconfig->schemes[qconfig->scheme_count] = *scheme;
+    return qconfig->scheme_count++;
 }
 
 /* `scheme` is NULL to drop the module. */
 static enum quench_status check_module(const struct resolution *resolution, int index,
                                        const struct scheme *scheme, struct quench_error *error)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     const struct quench_module *module = &model->modules[index].about;
     if (!scheme && !module->extra)
         return FAIL_INPUT(error,
@@ -305,33 +306,33 @@ static enum quench_status check_module(const struct resolution *resolution, int 
 /* The last verdict for a role. A layer's experts are alike, so they share it. */
 struct verdict {
     const struct quench_module *module;
-    const struct wish *wish;
+    const struct scheme_request *request;
     struct assignment assignment; /* QUENCH_KEEP if it is refused */
     bool falls_back;
     uint64_t cause;
 };
 
 static bool verdict_applies(const struct verdict *verdict, const struct quench_module *module,
-                            const struct wish *wish)
+                            const struct scheme_request *request)
 {
     const struct quench_module *judged = verdict->module;
-    return verdict->wish == wish && module->expert >= 0 && judged->expert >= 0 &&
+    return verdict->request == request && module->expert >= 0 && judged->expert >= 0 &&
            module->layer == judged->layer && module->rows == judged->rows &&
            module->columns == judged->columns;
 }
 
-static struct verdict judge(struct resolution *resolution, int index, const struct wish *wish,
-                            struct quench_error *reason)
+static struct verdict judge(struct resolution *resolution, int index,
+                            const struct scheme_request *request, struct quench_error *reason)
 {
     const struct container *container = resolution->container;
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     const struct quench_module *module = &model->modules[index].about;
-    bool quantized = wish->action == QUENCH_QUANTIZE;
+    bool quantized = request->action == QUENCH_QUANTIZE;
     bool informed = resolution->method->statistic != STATISTIC_NONE;
-    struct scheme scheme = wish->scheme.mix
-                               ? container->mix_type(model, index, &wish->scheme, informed)
-                               : wish->scheme;
-    struct verdict verdict = {.module = module, .wish = wish};
+    struct scheme scheme = request->scheme.mix
+                               ? container->mix_type(model, index, &request->scheme, informed)
+                               : request->scheme;
+    struct verdict verdict = {.module = module, .request = request};
     if (check_module(resolution, index, quantized ? &scheme : NULL, reason) != QUENCH_OK) {
         bool latent = module->role == QUENCH_ROLE_KV_B;
         verdict.falls_back = quantized && container->fallback;
@@ -342,7 +343,7 @@ static struct verdict judge(struct resolution *resolution, int index, const stru
         scheme = container->fallback(model, index, &scheme);
     }
     verdict.assignment = (struct assignment){
-        wish->action, quantized ? blueprint_index(&resolution->blueprint, &scheme) : 0};
+        request->action, quantized ? qconfig_index(&resolution->qconfig, &scheme) : 0};
     return verdict;
 }
 
@@ -351,9 +352,10 @@ static bool loses_to_embedding(const struct resolving *resolving, int index)
 {
     if (index != resolving->resolution->shared_head)
         return false;
-    const struct wish *own = wish_asked(resolving, index);
-    const struct wish *other = wish_asked(resolving, resolving->model->decoder->embedding);
-    return own != resolving->wishes &&
+    const struct scheme_request *own = request_asked(resolving, index);
+    const struct scheme_request *other =
+        request_asked(resolving, resolving->model->decoder->embedding);
+    return own != resolving->requests &&
            (own->action != other->action || strcmp(own->scheme.name, other->scheme.name) != 0);
 }
 
@@ -363,9 +365,9 @@ static void count_win(const struct resolving *resolving, int index, bool falls_b
 {
     struct resolution *resolution = resolving->resolution;
     const struct quench_module *module = &resolving->model->modules[index].about;
-    const struct wish *asked = wish_asked(resolving, index);
+    const struct scheme_request *asked = request_asked(resolving, index);
     int rule = resolution->winners[index];
-    struct wish *own = &resolving->wishes[rule + 1];
+    struct scheme_request *own = &resolving->requests[rule + 1];
     bool dropped = module->extra && resolution->container->decoder_only;
     enum overruling why = asked != own                                                 ? BY_OPTION
                           : loses_to_embedding(resolving, index)                       ? BY_TYING
@@ -373,7 +375,7 @@ static void count_win(const struct resolving *resolving, int index, bool falls_b
                           : falls_back && !own->scheme.mix                             ? BY_FALLBACK
                           : module_is_router(module) && own->action == QUENCH_QUANTIZE ? BY_ROUTER
                                                                                        : OBEYED;
-    resolution->pinned[index] = asked != resolving->wishes;
+    resolution->pinned[index] = asked != resolving->requests;
     if (rule == NONE || why == OBEYED)
         return;
     own->overruling = why > own->overruling ? why : own->overruling;
@@ -393,7 +395,7 @@ static void remark_overruled(const struct resolving *resolving)
     struct faults faults[2] = {0};
     for (int i = 0; i < resolving->recipe->rule_count; i++) {
         const struct rule *rule = &resolving->recipe->rules[i];
-        enum overruling why = resolving->wishes[i + 1].overruling;
+        enum overruling why = resolving->requests[i + 1].overruling;
         if (rule->optional || resolving->resolution->rules[i].wins || !why || why == BY_FALLBACK)
             continue;
         bool refused =
@@ -422,25 +424,26 @@ static void assign_modules(const struct resolving *resolving)
     bool wanted = container->decoder_only || /* it has a use as a mere conversion or merge */
                   (container->decoded && recipe_text(resolving->recipe, KEY_ADAPTER));
     for (int i = 0; i < resolving->model->info.module_count; i++) {
-        const struct wish *wish = wish_for(resolving, i);
+        const struct scheme_request *request = request_for(resolving, i);
         const struct quench_module *module = &resolving->model->modules[i].about;
         struct verdict *verdict = &verdicts[module->role];
-        if (wish && !verdict_applies(verdict, module, wish))
-            *verdict = judge(resolution, i, wish, &reason);
+        if (request && !verdict_applies(verdict, module, request))
+            *verdict = judge(resolution, i, request, &reason);
         count_win(resolving, i,
                   i == resolution->shared_head ? verdicts[QUENCH_ROLE_EMBEDDING].falls_back
-                                               : wish && verdict->falls_back);
-        if (!wish)
+                                               : request && verdict->falls_back);
+        if (!request)
             continue;
-        wanted |= wish->action == QUENCH_QUANTIZE;
-        resolution->blueprint.modules[i] = verdict->assignment;
+        wanted |= request->action == QUENCH_QUANTIZE;
+        resolution->qconfig.modules[i] = verdict->assignment;
         struct quench_error *fault =
             verdict->assignment.action == QUENCH_KEEP    ? faults_add(&refusals, verdict->cause)
             : verdict->falls_back && module->expert <= 0 ? faults_add(&fallbacks, verdict->cause)
                                                          : NULL;
         if (fault)
             *fault = reason;
-        if (wish->action != wish_asked(resolving, i)->action && (fault = faults_add(&dropped, 0)))
+        if (request->action != request_asked(resolving, i)->action &&
+            (fault = faults_add(&dropped, 0)))
             error_set(
                 fault, QUENCH_BAD_INPUT,
                 "the format holds only the decoder, so what lies outside it is left out, such "
@@ -462,12 +465,12 @@ static void assign_modules(const struct resolving *resolving)
 /* GGUF's types are defined with signed scales, and its kernels read them so. */
 static void keep_scales_positive(const struct resolving *resolving)
 {
-    struct blueprint *blueprint = &resolving->resolution->blueprint;
+    struct qconfig *qconfig = &resolving->resolution->qconfig;
     if (resolving->resolution->container->choose_mix)
         notes_add(resolving->notes, QUENCH_REFUSAL,
                   "GGUF's types have signed scales: leave out --positive-scales");
-    for (int i = 0; i < blueprint->scheme_count; i++)
-        blueprint->schemes[i].grid.signed_scales = false;
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        qconfig->schemes[i].grid.signed_scales = false;
 }
 
 static void check_together(const struct resolving *resolving)
@@ -475,7 +478,7 @@ static void check_together(const struct resolving *resolving)
     const struct resolution *resolution = resolving->resolution;
     struct quench_error reason;
     if (resolution->container->accepts_all &&
-        resolution->container->accepts_all(&resolution->blueprint, &reason) != QUENCH_OK)
+        resolution->container->accepts_all(&resolution->qconfig, &reason) != QUENCH_OK)
         notes_add(resolving->notes, QUENCH_REFUSAL, "%s", reason.message);
 }
 
@@ -483,13 +486,13 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
 {
     const struct quench_recipe *recipe = resolving->recipe;
     struct resolution *resolution = resolving->resolution;
-    struct wish *base = &resolving->wishes[0];
+    struct scheme_request *base = &resolving->requests[0];
     base->action = QUENCH_QUANTIZE;
     TRY(read_base(resolving, &base->scheme, error));
     choose_method(resolving);
-    TRY(contest_hold(recipe, resolution, resolving->notes, error));
+    TRY(rules_match(recipe, resolution, resolving->notes, error));
     TRY(read_mix_options(resolving, error));
-    read_rule_wishes(resolving);
+    read_rule_requests(resolving);
     TRY(settle_groups(resolving, error));
     resolution->base = base->scheme;
     assign_modules(resolving);
@@ -499,7 +502,7 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     check_together(resolving);
     method_check(resolution, resolving->notes);
     if (resolution->container->review)
-        resolution->container->review(&resolution->blueprint, resolving->notes);
+        resolution->container->review(&resolution->qconfig, resolving->notes);
     resolution->allows_unverified = recipe_switch(recipe, KEY_UNVERIFIED);
     verified_check(resolution, resolving->notes);
     serving_check(resolution, recipe_text(recipe, KEY_SERVE),
@@ -563,26 +566,26 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
         .automatic_group = LARGEST_GROUP,
         .damp = strtod(recipe_text(recipe, KEY_DAMP), NULL),
         .calibration = recipe_calibration(recipe),
-        .blueprint = {.model = model,
-                      .schemes = NEW(struct scheme, most_schemes),
-                      .modules = NEW(struct assignment, model->info.module_count),
-                      .adapter_rank = recipe_integer(recipe, KEY_EMIT_ADAPTER),
-                      .adapter_dora = recipe_switch(recipe, KEY_DORA),
-                      .base_name = recipe_text(recipe, KEY_SCHEME),
-                      .added_files = recipe_text(recipe, KEY_ADD_FILE),
-                      .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},
+        .qconfig = {.model = model,
+                    .schemes = NEW(struct scheme, most_schemes),
+                    .modules = NEW(struct assignment, model->info.module_count),
+                    .adapter_rank = recipe_integer(recipe, KEY_EMIT_ADAPTER),
+                    .adapter_dora = recipe_switch(recipe, KEY_DORA),
+                    .base_name = recipe_text(recipe, KEY_SCHEME),
+                    .added_files = recipe_text(recipe, KEY_ADD_FILE),
+                    .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},
         .winners = NEW(int, model->info.module_count),
         .overruled = NEW(bool, model->info.module_count),
         .pinned = NEW(bool, model->info.module_count),
         .rules = NEW(struct quench_rule_plan, recipe->rule_count),
     };
     struct resolving resolving = {recipe, model, resolution, notes,
-                                  .wishes = NEW(struct wish, recipe->rule_count + 1)};
-    bool allocated = resolution->blueprint.schemes && resolution->blueprint.modules &&
+                                  .requests = NEW(struct scheme_request, recipe->rule_count + 1)};
+    bool allocated = resolution->qconfig.schemes && resolution->qconfig.modules &&
                      resolution->winners && resolution->overruled && resolution->pinned &&
-                     resolution->rules && resolving.wishes;
+                     resolution->rules && resolving.requests;
     enum quench_status status = allocated ? resolve(&resolving, error) : FAIL_MEMORY(error);
-    free(resolving.wishes);
+    free(resolving.requests);
     resolution->serve_context = choose_context(recipe, model, notes);
     resolution->serve_cache_bytes = cache_bytes(model, resolution->serve_context);
     if (status == QUENCH_OK && notes->failed)
@@ -596,8 +599,8 @@ void resolution_free(struct resolution *resolution)
 {
     if (!resolution)
         return;
-    free(resolution->blueprint.schemes);
-    free(resolution->blueprint.modules);
+    free(resolution->qconfig.schemes);
+    free(resolution->qconfig.modules);
     free(resolution->winners);
     free(resolution->overruled);
     free(resolution->pinned);
@@ -608,7 +611,7 @@ void resolution_free(struct resolution *resolution)
 enum quench_status resolution_allows(const struct resolution *resolution, int module,
                                      const char *scheme, struct quench_error *error)
 {
-    const struct quench_model *model = resolution->blueprint.model;
+    const struct quench_model *model = resolution->qconfig.model;
     if (!scheme)
         return QUENCH_OK;
     if (scheme_is_drop(scheme))

@@ -15,7 +15,7 @@ struct resolution {
     double damp;
     const char *imatrix_path;          /* the recipe's string, if the method reads such a file */
     struct sample_request calibration; /* its strings are the recipe's */
-    struct blueprint blueprint;        /* a module that cannot take its scheme is kept */
+    struct qconfig qconfig;            /* a module that cannot take its scheme is kept */
     int *winners;                      /* for each module, the first rule to match it, or -1 */
     bool *overruled;                   /* for each module: it does not get what that rule asks */
     bool *pinned;                      /* for each module: a rule or an option decides it */

@@ -5,7 +5,7 @@
 #include "engine/recipe/resolve.h"
 
 /* Fills the resolution's winners and rules. */
-enum quench_status contest_hold(const struct quench_recipe *recipe, struct resolution *resolution,
-                                struct notes *notes, struct quench_error *error);
+enum quench_status rules_match(const struct quench_recipe *recipe, struct resolution *resolution,
+                               struct notes *notes, struct quench_error *error);
 
 #endif

@@ -56,13 +56,13 @@ static bool check_format(const struct server *server, const char *format, struct
 
 void check_fused_modules(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
-    const struct module *modules = blueprint->model->modules;
+    const struct qconfig *qconfig = serving->qconfig;
+    const struct module *modules = qconfig->model->modules;
     struct faults faults = {0};
     int reported = NONE;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
         const struct quench_module *module = &modules[i].about;
-        if (module->fused == reported || stored_alike(blueprint, i, module->fused))
+        if (module->fused == reported || stored_alike(qconfig, i, module->fused))
             continue;
         reported = module->fused;
         struct quench_error *fault = faults_add(&faults, module->block);
@@ -70,8 +70,8 @@ void check_fused_modules(const struct serving *serving)
             error_set(fault, QUENCH_BAD_INPUT,
                       "%s is %s but %s is %s, and %s them as one fused module: give %s one "
                       "scheme, or ignore them all",
-                      modules[reported].about.name, storage_name(blueprint, reported), module->name,
-                      storage_name(blueprint, i),
+                      modules[reported].about.name, storage_name(qconfig, reported), module->name,
+                      storage_name(qconfig, i),
                       serving->server ? "the server loads" : "vLLM and SGLang load",
                       module->expert >= 0 ? "all the experts of a layer" : "these modules");
     }
@@ -80,9 +80,9 @@ void check_fused_modules(const struct serving *serving)
 
 void check_hqq_experts(const struct serving *serving)
 {
-    const struct blueprint *blueprint = serving->blueprint;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        if (blueprint->model->modules[i].about.expert < 0 || !blueprint_scheme(blueprint, i))
+    const struct qconfig *qconfig = serving->qconfig;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        if (qconfig->model->modules[i].about.expert < 0 || !qconfig_scheme(qconfig, i))
             continue;
         notes_add(serving->notes, serving->severity,
                   "hqq replaces linear layers, and transformers 5 holds routed experts in 3-D "
@@ -97,19 +97,19 @@ void serving_check(const struct resolution *resolution, const char *name, int64_
     const char *format = resolution->container->name;
     /* A format that has its loader's name has no other loader. */
     const struct server *server = server_find(name ? name : format);
-    struct blueprint blueprint = resolution->blueprint;
-    struct serving serving = {
-        &blueprint, format, name, cards, name ? QUENCH_REFUSAL : QUENCH_WARNING, notes};
+    struct qconfig qconfig = resolution->qconfig;
+    struct serving serving = {&qconfig, format, name, cards, name ? QUENCH_REFUSAL : QUENCH_WARNING,
+                              notes};
     if (name && !check_format(server, format, notes))
         return;
     if (strcmp(format, "gguf") == 0)
         return; /* what llama.cpp cannot run is refused whether or not it is named */
     if (strcmp(format, DENSE) == 0 || resolution->container->write_squares)
-        blueprint.scheme_count = 0;
+        qconfig.scheme_count = 0;
     if (cards > 1 && name)
         check_split(&serving);
     else if (cards > 1)
         notes_add(notes, QUENCH_NOTE, "--tensor-parallel is checked only with --serve");
-    for (int i = 0; blueprint.scheme_count && i < MOST_CHECKS && server->checks[i]; i++)
+    for (int i = 0; qconfig.scheme_count && i < MOST_CHECKS && server->checks[i]; i++)
         server->checks[i](&serving);
 }

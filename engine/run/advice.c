@@ -25,17 +25,17 @@ static enum quench_status count_troubles(void *context, const struct module_reco
     return QUENCH_OK;
 }
 
-static enum quench_status advise_on_modules(struct sitting *sitting, struct quench_error *error)
+static enum quench_status advise_on_modules(struct run_context *ctx, struct quench_error *error)
 {
     struct troubles troubles = {0};
     char text[384];
-    TRY(store_visit_modules(sitting->store, sitting->run.id, count_troubles, &troubles, error));
+    TRY(store_visit_modules(ctx->store, ctx->run.id, count_troubles, &troubles, error));
     if (troubles.fallbacks) {
         snprintf(text, sizeof text,
                  "%d modules needed a fallback, which 'quench show %" PRId64
                  "' lists; more calibration text usually helps",
-                 troubles.fallbacks, sitting->run.id);
-        TRY(ledger_warn(sitting, text, error));
+                 troubles.fallbacks, ctx->run.id);
+        TRY(commit_warning(ctx, text, error));
     }
     if (!troubles.ruined)
         return QUENCH_OK;
@@ -43,14 +43,14 @@ static enum quench_status advise_on_modules(struct sitting *sitting, struct quen
              "almost nothing is left of %s (%d such modules in all), as when weights are too small "
              "for fp16 scales: keep them with --ignore, or choose another format or scheme",
              troubles.first_ruined, troubles.ruined);
-    return ledger_warn(sitting, text, error);
+    return commit_warning(ctx, text, error);
 }
 
-static enum quench_status advise_on_activations(struct sitting *sitting, struct quench_error *error)
+static enum quench_status advise_on_activations(struct run_context *ctx, struct quench_error *error)
 {
     struct quench_run_detail *detail;
     struct quench_similarity worst = {0};
-    TRY(quench_store_run(sitting->store, sitting->run.id, &detail, error));
+    TRY(quench_store_run(ctx->store, ctx->run.id, &detail, error));
     for (int i = 0; i < detail->similarity_count; i++)
         if (detail->similarities[i].peak > worst.peak)
             worst = detail->similarities[i];
@@ -63,11 +63,11 @@ static enum quench_status advise_on_activations(struct sitting *sitting, struct 
              "activations reach %.6g in layer %d, and fp16 ends at 65504: run this model in bf16 "
              "or fp32, since fp16 %s give NaN",
              worst.peak, worst.layer, worst.peak > F16_LARGEST ? "will" : "may");
-    return ledger_warn(sitting, text, error);
+    return commit_warning(ctx, text, error);
 }
 
-enum quench_status advice_give(struct sitting *sitting, struct quench_error *error)
+enum quench_status advice_give(struct run_context *ctx, struct quench_error *error)
 {
-    TRY(advise_on_modules(sitting, error));
-    return sitting->conversion.calibrated ? advise_on_activations(sitting, error) : QUENCH_OK;
+    TRY(advise_on_modules(ctx, error));
+    return ctx->conversion.calibrated ? advise_on_activations(ctx, error) : QUENCH_OK;
 }

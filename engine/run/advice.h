@@ -5,6 +5,6 @@
 #include "engine/run/run_context.h"
 
 /* Adds warnings. They come from the database, so reused and resumed work counts too. */
-enum quench_status advice_give(struct sitting *sitting, struct quench_error *error);
+enum quench_status advice_give(struct run_context *ctx, struct quench_error *error);
 
 #endif

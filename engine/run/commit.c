@@ -23,65 +23,65 @@ struct waiting_record {
     char fallback[FALLBACK_LENGTH];
 };
 
-enum quench_status ledger_open(struct sitting *sitting, struct quench_error *error)
+enum quench_status commit_open(struct run_context *ctx, struct quench_error *error)
 {
     const char *forced = getenv("QUENCH_COMMIT_SECONDS");
-    sitting->forced_interval = forced && forced[0] ? strtod(forced, NULL) : -1;
-    sitting->began_at = sitting->timed_since = system_seconds();
-    sitting->commit.done_at = sitting->snapshot.done_at = sitting->began_at;
-    sitting->earlier_seconds = sitting->run.seconds;
-    sitting->timed_phase = "preparing";
-    sitting->waiting = NEW(struct waiting_record, MOST_WAITING);
-    sitting->transfer = NEW(char, CHECKSUM_RUN);
-    return sitting->waiting && sitting->transfer ? QUENCH_OK : FAIL_MEMORY(error);
+    ctx->forced_interval = forced && forced[0] ? strtod(forced, NULL) : -1;
+    ctx->began_at = ctx->timed_since = system_seconds();
+    ctx->commit.done_at = ctx->snapshot.done_at = ctx->began_at;
+    ctx->earlier_seconds = ctx->run.seconds;
+    ctx->timed_phase = "preparing";
+    ctx->waiting = NEW(struct waiting_record, MOST_WAITING);
+    ctx->transfer = NEW(char, CHECKSUM_RUN);
+    return ctx->waiting && ctx->transfer ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-bool chore_is_due(const struct sitting *sitting, const struct chore *chore, double least,
+bool chore_is_due(const struct run_context *ctx, const struct chore *chore, double least,
                   double most)
 {
-    double interval = sitting->forced_interval >= 0
-                          ? sitting->forced_interval
+    double interval = ctx->forced_interval >= 0
+                          ? ctx->forced_interval
                           : fmin(fmax(least, WORK_PER_CHORE * chore->cost), most);
     return system_seconds() - chore->done_at >= interval;
 }
 
-static void keep_time(struct sitting *sitting, const char *next_phase)
+static void keep_time(struct run_context *ctx, const char *next_phase)
 {
     double now = system_seconds();
-    struct quench_timing *timing = sitting->timings;
-    while (timing < sitting->timings + SITTING_MAX_PHASES - 1 && timing->phase &&
-           strcmp(timing->phase, sitting->timed_phase) != 0)
+    struct quench_timing *timing = ctx->timings;
+    while (timing < ctx->timings + RUN_MAX_PHASES - 1 && timing->phase &&
+           strcmp(timing->phase, ctx->timed_phase) != 0)
         timing++;
-    timing->phase = sitting->timed_phase;
-    timing->seconds += now - sitting->timed_since;
-    sitting->timed_phase = next_phase;
-    sitting->timed_since = now;
+    timing->phase = ctx->timed_phase;
+    timing->seconds += now - ctx->timed_since;
+    ctx->timed_phase = next_phase;
+    ctx->timed_since = now;
 }
 
 /* Layers count as done up to the first with a module still to be quantized. */
-static void count_layers_done(struct sitting *sitting)
+static void count_layers_done(struct run_context *ctx)
 {
-    const struct quench_model *model = sitting->model;
+    const struct quench_model *model = ctx->model;
     int layer_count = model->info.layer_count, layer = layer_count;
-    for (int *i = &sitting->first_pending; *i < model->info.module_count; ++*i) {
+    for (int *i = &ctx->first_pending; *i < model->info.module_count; ++*i) {
         int own = model->modules[*i].about.layer;
-        if (own != NONE && own < layer_count && conversion_pending(&sitting->conversion, *i)) {
+        if (own != NONE && own < layer_count && conversion_pending(&ctx->conversion, *i)) {
             layer = own;
             break;
         }
     }
-    sitting->progress.latest.layers_done = sitting->run.layers_done = layer;
+    ctx->progress.latest.layers_done = ctx->run.layers_done = layer;
 }
 
-static enum quench_status put_record(struct sitting *sitting, const struct waiting_record *waiting,
+static enum quench_status put_record(struct run_context *ctx, const struct waiting_record *waiting,
                                      struct quench_error *error)
 {
     int module = waiting->module;
-    const struct quench_module *about = &sitting->model->modules[module].about;
-    const struct layout *layout = &sitting->output.layout;
+    const struct quench_module *about = &ctx->model->modules[module].about;
+    const struct layout *layout = &ctx->output.layout;
     struct module_record record = {
         .result = {.name = about->name,
-                   .scheme = blueprint_scheme(sitting->conversion.blueprint, module)->name,
+                   .scheme = qconfig_scheme(ctx->conversion.qconfig, module)->name,
                    .layer = about->layer,
                    .expert = about->expert,
                    .error = waiting->error,
@@ -90,66 +90,66 @@ static enum quench_status put_record(struct sitting *sitting, const struct waiti
                    .tokens = waiting->tokens,
                    .fallback = waiting->fallback[0] ? waiting->fallback : NULL},
         .index = module,
-        .key = sitting->keys[module],
+        .key = ctx->keys[module],
         .checksum = waiting->checksum,
         .file = layout->files[layout->modules[module].file].name,
         .placement = layout->modules[module],
     };
-    return store_put_module(sitting->store, sitting->run.id, &record, error);
+    return store_put_module(ctx->store, ctx->run.id, &record, error);
 }
 
-static enum quench_status write_results(struct sitting *sitting, struct quench_error *error)
+static enum quench_status write_results(struct run_context *ctx, struct quench_error *error)
 {
-    struct quench_run *run = &sitting->run;
-    if (sitting->inputs_checked && !sitting->inputs_touched) {
+    struct quench_run *run = &ctx->run;
+    if (ctx->inputs_checked && !ctx->inputs_touched) {
         bool current;
-        TRY(identity_save(&sitting->identity, run->id, &current, error));
-        sitting->inputs_touched = !current;
-        run->source_fingerprint = current ? identity_fingerprint(&sitting->identity) : 0;
+        TRY(identity_save(&ctx->identity, run->id, &current, error));
+        ctx->inputs_touched = !current;
+        run->source_fingerprint = current ? identity_fingerprint(&ctx->identity) : 0;
     }
-    for (int i = 0; i < sitting->waiting_count && !sitting->inputs_touched; i++)
-        TRY(put_record(sitting, &sitting->waiting[i], error));
-    for (int i = 0; i < SITTING_MAX_PHASES && sitting->timings[i].phase; i++)
-        TRY(store_add_timing(sitting->store, run->id, sitting->timings[i].phase,
-                             sitting->timings[i].seconds, error));
-    const struct quench_event *latest = &sitting->progress.latest;
+    for (int i = 0; i < ctx->waiting_count && !ctx->inputs_touched; i++)
+        TRY(put_record(ctx, &ctx->waiting[i], error));
+    for (int i = 0; i < RUN_MAX_PHASES && ctx->timings[i].phase; i++)
+        TRY(store_add_timing(ctx->store, run->id, ctx->timings[i].phase, ctx->timings[i].seconds,
+                             error));
+    const struct quench_event *latest = &ctx->progress.latest;
     run->phase = run->status == QUENCH_RUN_RUNNING ? latest->text : "";
     run->fraction = latest->fraction;
     run->seconds_left = latest->seconds_left;
-    run->seconds = sitting->earlier_seconds + system_seconds() - sitting->began_at;
-    run->ram_peak_bytes = max64(system_peak_bytes(), sitting->followers_peak_bytes);
-    return store_update_run(sitting->store, run, error);
+    run->seconds = ctx->earlier_seconds + system_seconds() - ctx->began_at;
+    run->ram_peak_bytes = max64(system_peak_bytes(), ctx->followers_peak_bytes);
+    return store_update_run(ctx->store, run, error);
 }
 
-enum quench_status ledger_commit(struct sitting *sitting, struct quench_error *error)
+enum quench_status commit_now(struct run_context *ctx, struct quench_error *error)
 {
-    const char *phase = sitting->timed_phase;
-    keep_time(sitting, "committing");
-    double start = sitting->timed_since;
-    if (sitting->waiting_count)
-        TRY(output_sync(&sitting->output, error));
-    if (sitting->waiting_count && sitting->emitted.starts)
-        TRY(file_sync(&sitting->emitted.file, error));
-    if (sitting->conversion.finished)
-        count_layers_done(sitting);
-    TRY(store_begin(sitting->store, error));
-    TRY(store_end(sitting->store, write_results(sitting, error), error));
-    if (sitting->waiting_count)
-        progress_post(&sitting->progress, QUENCH_EVENT_COMMIT, NULL);
-    sitting->waiting_count = 0;
-    memset(sitting->timings, 0, sizeof sitting->timings);
-    keep_time(sitting, phase);
-    sitting->commit = (struct chore){sitting->timed_since, sitting->timed_since - start};
+    const char *phase = ctx->timed_phase;
+    keep_time(ctx, "committing");
+    double start = ctx->timed_since;
+    if (ctx->waiting_count)
+        TRY(output_sync(&ctx->output, error));
+    if (ctx->waiting_count && ctx->adapter.starts)
+        TRY(file_sync(&ctx->adapter.file, error));
+    if (ctx->conversion.finished)
+        count_layers_done(ctx);
+    TRY(store_begin(ctx->store, error));
+    TRY(store_end(ctx->store, write_results(ctx, error), error));
+    if (ctx->waiting_count)
+        progress_post(&ctx->progress, QUENCH_EVENT_COMMIT, NULL);
+    ctx->waiting_count = 0;
+    memset(ctx->timings, 0, sizeof ctx->timings);
+    keep_time(ctx, phase);
+    ctx->commit = (struct chore){ctx->timed_since, ctx->timed_since - start};
     return QUENCH_OK;
 }
 
-enum quench_status ledger_add(struct sitting *sitting, int module,
+enum quench_status commit_add(struct run_context *ctx, int module,
                               const struct quench_module_result *result, uint64_t checksum,
                               struct quench_error *error)
 {
-    if (sitting->waiting_count == MOST_WAITING)
-        TRY(ledger_commit(sitting, error));
-    struct waiting_record *record = &sitting->waiting[sitting->waiting_count++];
+    if (ctx->waiting_count == MOST_WAITING)
+        TRY(commit_now(ctx, error));
+    struct waiting_record *record = &ctx->waiting[ctx->waiting_count++];
     *record = (struct waiting_record){.module = module,
                                       .checksum = checksum,
                                       .error = result->error,
@@ -158,41 +158,41 @@ enum quench_status ledger_add(struct sitting *sitting, int module,
                                       .on_output = strcmp(result->error_kind, "output") == 0};
     snprintf(record->fallback, sizeof record->fallback, "%s",
              result->fallback ? result->fallback : "");
-    sitting->conversion.finished[module] = sitting->has_results = true;
-    count_layers_done(sitting);
+    ctx->conversion.finished[module] = ctx->has_results = true;
+    count_layers_done(ctx);
     return QUENCH_OK;
 }
 
-enum quench_status ledger_check_inputs(const struct sitting *sitting, struct quench_error *error)
+enum quench_status commit_check_inputs(const struct run_context *ctx, struct quench_error *error)
 {
-    if (!sitting->inputs_touched)
+    if (!ctx->inputs_touched)
         return QUENCH_OK;
     return FAIL_INPUT(error,
                       "the source's files changed while run %" PRId64
                       " was reading them: let whatever writes to them finish",
-                      sitting->run.id);
+                      ctx->run.id);
 }
 
-enum quench_status ledger_tick(struct sitting *sitting, const char *phase,
+enum quench_status commit_tick(struct run_context *ctx, const char *phase,
                                struct quench_error *error)
 {
-    keep_time(sitting, phase);
+    keep_time(ctx, phase);
     /* With no results waiting, a commit only tells other processes of the progress. */
-    if (sitting->waiting_count ? chore_is_due(sitting, &sitting->commit, 0.2, 60)
-                               : sitting->timed_since - sitting->commit.done_at >= 1)
-        TRY(ledger_commit(sitting, error));
-    if (sitting->timed_since - sitting->polled_at >= SECONDS_BETWEEN_POLLS) {
-        sitting->polled_at = sitting->timed_since;
-        TRY(store_get_request(sitting->store, sitting->run.id, &sitting->request, error));
+    if (ctx->waiting_count ? chore_is_due(ctx, &ctx->commit, 0.2, 60)
+                           : ctx->timed_since - ctx->commit.done_at >= 1)
+        TRY(commit_now(ctx, error));
+    if (ctx->timed_since - ctx->polled_at >= SECONDS_BETWEEN_POLLS) {
+        ctx->polled_at = ctx->timed_since;
+        TRY(store_get_request(ctx->store, ctx->run.id, &ctx->request, error));
     }
-    if (sitting->request != REQUEST_NONE || job_is_stopping(sitting->progress.job))
-        return FAIL(error, QUENCH_STOPPED, "run %" PRId64 " was paused", sitting->run.id);
-    return ledger_check_inputs(sitting, error);
+    if (ctx->request != REQUEST_NONE || job_is_stopping(ctx->progress.job))
+        return FAIL(error, QUENCH_STOPPED, "run %" PRId64 " was paused", ctx->run.id);
+    return commit_check_inputs(ctx, error);
 }
 
-enum quench_status ledger_warn(struct sitting *sitting, const char *text,
-                               struct quench_error *error)
+enum quench_status commit_warning(struct run_context *ctx, const char *text,
+                                  struct quench_error *error)
 {
-    progress_post(&sitting->progress, QUENCH_EVENT_WARNING, text);
-    return store_add_warning(sitting->store, sitting->run.id, text, error);
+    progress_post(&ctx->progress, QUENCH_EVENT_WARNING, text);
+    return store_add_warning(ctx->store, ctx->run.id, text, error);
 }

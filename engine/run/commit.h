@@ -9,24 +9,24 @@
 
 #include "engine/run/run_context.h"
 
-enum quench_status ledger_open(struct sitting *sitting, struct quench_error *error);
+enum quench_status commit_open(struct run_context *ctx, struct quench_error *error);
 /* Notes a module whose bytes are in the output. */
-enum quench_status ledger_add(struct sitting *sitting, int module,
+enum quench_status commit_add(struct run_context *ctx, int module,
                               const struct quench_module_result *result, uint64_t checksum,
                               struct quench_error *error);
-enum quench_status ledger_commit(struct sitting *sitting, struct quench_error *error);
+enum quench_status commit_now(struct run_context *ctx, struct quench_error *error);
 /* Fails if a commit has found that. */
-enum quench_status ledger_check_inputs(const struct sitting *sitting, struct quench_error *error);
+enum quench_status commit_check_inputs(const struct run_context *ctx, struct quench_error *error);
 /*
  * To be called at every step of any work, with a lasting name for its phase. Keeps the time,
  * commits if that is due, and gives QUENCH_STOPPED if anyone has asked the run to stop.
  */
-enum quench_status ledger_tick(struct sitting *sitting, const char *phase,
+enum quench_status commit_tick(struct run_context *ctx, const char *phase,
                                struct quench_error *error);
-enum quench_status ledger_warn(struct sitting *sitting, const char *text,
-                               struct quench_error *error);
+enum quench_status commit_warning(struct run_context *ctx, const char *text,
+                                  struct quench_error *error);
 /* Whether a chore's time has come, if at least `least` and at most `most` seconds lie between. */
-bool chore_is_due(const struct sitting *sitting, const struct chore *chore, double least,
+bool chore_is_due(const struct run_context *ctx, const struct chore *chore, double least,
                   double most);
 
 #endif

@@ -23,9 +23,9 @@ struct eval_order {
     struct quench_resources resources;
 };
 
-struct examination {
+struct eval_job {
     const struct eval_order *order;
-    struct solo solo;
+    struct single_task single;
     struct quench_model *base; /* if the model is a merge */
     struct provenance output;
     struct identity source;
@@ -51,14 +51,14 @@ static void free_order(void *context)
     free(order);
 }
 
-static enum quench_status load_samples(struct examination *examination,
+static enum quench_status load_samples(struct eval_job *eval,
                                        const struct quench_observer *observer,
                                        struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
-    int64_t positions = examination->solo.model->decoder->max_positions;
+    const struct eval_order *order = eval->order;
+    int64_t positions = eval->single.model->decoder->max_positions;
     int64_t length = order->text ? DEFAULT_LENGTH : BUNDLED_TEXT_LENGTH;
-    struct sample_request *request = &examination->solo.request;
+    struct sample_request *request = &eval->single.request;
     *request = (struct sample_request){
         .path = order->text,
         .column = order->text_column,
@@ -71,16 +71,16 @@ static enum quench_status load_samples(struct examination *examination,
     if (request->count < 1 || request->length < 2 || request->count > INT32_MAX / request->length)
         return FAIL_INPUT(error, "an evaluation needs --samples of 1 or more and --seq-len of 2 or "
                                  "more, and fewer than 2^31 tokens in all");
-    TRY(samples_load(examination->solo.model, request, observer, &examination->samples,
-                     &examination->solo.notes, error));
-    int64_t notes = examination->solo.notes.count;
-    if (examination->output.stored)
-        TRY(overlap_check(examination->output.store, &examination->output.stored->run,
-                          &examination->samples, &examination->solo.notes, error));
-    examination->overlaps = examination->solo.notes.count > notes;
+    TRY(samples_load(eval->single.model, request, observer, &eval->samples, &eval->single.notes,
+                     error));
+    int64_t notes = eval->single.notes.count;
+    if (eval->output.stored)
+        TRY(overlap_check(eval->output.store, &eval->output.stored->run, &eval->samples,
+                          &eval->single.notes, error));
+    eval->overlaps = eval->single.notes.count > notes;
     /* A shortfall, the only mere note, is news only to one who asked for a number of samples. */
-    solo_post_notes(&examination->solo, order->samples != 0);
-    if (examination->samples.longest <= order->score_from)
+    single_task_post_notes(&eval->single, order->samples != 0);
+    if (eval->samples.longest <= order->score_from)
         return FAIL_INPUT(error,
                           "no sample is longer than %" PRId64 " tokens, so there is nothing to "
                           "score: lower --score-from, or use a longer text",
@@ -88,12 +88,11 @@ static enum quench_status load_samples(struct examination *examination,
     return QUENCH_OK;
 }
 
-static enum quench_status find_run(struct examination *examination,
-                                   const struct quench_observer *observer,
+static enum quench_status find_run(struct eval_job *eval, const struct quench_observer *observer,
                                    struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
-    struct provenance *output = &examination->output;
+    const struct eval_order *order = eval->order;
+    struct provenance *output = &eval->output;
     if (!path_is_folder(order->quantized) && !quench_is_gguf(order->quantized))
         return order->run ? FAIL_INPUT(error,
                                        "%s, the output of run %" PRId64 ", is gone: if it has "
@@ -106,37 +105,34 @@ static enum quench_status find_run(struct examination *examination,
 }
 
 /* Merges the adapter, if there is one, and finds out whether the result is the run's source. */
-static enum quench_status try_reference(struct examination *examination, const char *adapter,
+static enum quench_status try_reference(struct eval_job *eval, const char *adapter,
                                         const struct quench_observer *observer,
                                         enum source_verdict *verdict, struct quench_error *error)
 {
-    struct solo *solo = &examination->solo;
+    struct single_task *single = &eval->single;
     if (adapter) {
-        examination->base = solo->model;
-        TRY(model_merge(examination->base, adapter, &solo->model, error));
+        eval->base = single->model;
+        TRY(model_merge(eval->base, adapter, &single->model, error));
     }
-    examination->source = (struct identity){examination->output.store, .model = solo->model};
-    TRY(identity_open(&examination->source, observer, error));
-    return examination->output.stored
-               ? provenance_check_source(&examination->output, &examination->source, observer,
-                                         verdict, error)
+    eval->source = (struct identity){eval->output.store, .model = single->model};
+    TRY(identity_open(&eval->source, observer, error));
+    return eval->output.stored
+               ? provenance_check_source(&eval->output, &eval->source, observer, verdict, error)
                : QUENCH_OK;
 }
 
 /* The run's own adapter goes with its base, wherever that is now, and with no other reference. */
-static enum quench_status choose_reference(struct examination *examination,
-                                           const struct quench_run *run,
+static enum quench_status choose_reference(struct eval_job *eval, const struct quench_run *run,
                                            const struct quench_observer *observer,
                                            enum source_verdict *verdict, struct quench_error *error)
 {
-    const char *given = examination->order->reference_adapter;
+    const char *given = eval->order->reference_adapter;
     struct quench_recipe *recipe = NULL;
     if (run && !given)
         TRY(quench_recipe_parse(run->recipe, &recipe, error));
     const char *own = recipe ? quench_recipe_get(recipe, "adapter") : NULL;
-    bool same_path = own && strcmp(run->model, examination->solo.model->info.source) == 0;
-    enum quench_status status =
-        try_reference(examination, own ? own : given, observer, verdict, error);
+    bool same_path = own && strcmp(run->model, eval->single.model->info.source) == 0;
+    enum quench_status status = try_reference(eval, own ? own : given, observer, verdict, error);
     quench_recipe_free(recipe);
     if (status == QUENCH_BAD_INPUT && same_path)
         error_prefix(
@@ -145,76 +141,74 @@ static enum quench_status choose_reference(struct examination *examination,
     if (!own || same_path ||
         (status == QUENCH_OK ? *verdict == SOURCE_SAME : status != QUENCH_BAD_INPUT))
         return status;
-    quench_model_close(examination->solo.model);
-    examination->solo.model = examination->base;
-    examination->base = NULL;
-    return try_reference(examination, NULL, observer, verdict, error);
+    quench_model_close(eval->single.model);
+    eval->single.model = eval->base;
+    eval->base = NULL;
+    return try_reference(eval, NULL, observer, verdict, error);
 }
 
-static enum quench_status open_reference(struct examination *examination,
+static enum quench_status open_reference(struct eval_job *eval,
                                          const struct quench_observer *observer,
                                          struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
-    struct solo *solo = &examination->solo;
-    const struct quench_run *run =
-        examination->output.stored ? &examination->output.stored->run : NULL;
+    const struct eval_order *order = eval->order;
+    struct single_task *single = &eval->single;
+    const struct quench_run *run = eval->output.stored ? &eval->output.stored->run : NULL;
     if (!order->reference && !run)
         return FAIL_INPUT(error, "name the model to measure against: --reference MODEL");
     const char *reference = order->reference ? order->reference : run->model;
     enum source_verdict verdict = SOURCE_UNKNOWN;
-    TRY(quench_model_open(reference, QUENCH_FETCH_WEIGHTS, observer, &solo->model, error));
-    if (!solo->model->decoder)
-        return FAIL_INPUT(error, "cannot evaluate %s: %s", reference, solo->model->info.no_forward);
-    TRY(choose_reference(examination, run, observer, &verdict, error));
-    if (!solo->model->adapter && paper_names_adapter(order->quantized))
-        notes_add(&solo->notes, QUENCH_WARNING,
+    TRY(quench_model_open(reference, QUENCH_FETCH_WEIGHTS, observer, &single->model, error));
+    if (!single->model->decoder)
+        return FAIL_INPUT(error, "cannot evaluate %s: %s", reference,
+                          single->model->info.no_forward);
+    TRY(choose_reference(eval, run, observer, &verdict, error));
+    if (!single->model->adapter && doc_names_adapter(order->quantized))
+        notes_add(&single->notes, QUENCH_WARNING,
                   "the output holds a merged adapter: unless the reference has it too, give its "
                   "folder as --reference-adapter");
     if (!run)
         return QUENCH_OK;
     if (verdict == SOURCE_SAME)
-        examination->keeper = run->id;
+        eval->keeper = run->id;
     else if (verdict == SOURCE_DIFFERS && !order->reference && !order->reference_adapter)
         return FAIL_INPUT(error,
                           "%s%s has changed since run %" PRId64 " read it: give the model that "
                           "the run was made from as --reference",
-                          reference, solo->model->adapter ? " or its adapter" : "", run->id);
+                          reference, single->model->adapter ? " or its adapter" : "", run->id);
     else if (strcmp(run->method, METHOD_EXTERNAL) != 0)
-        notes_add(&solo->notes, QUENCH_WARNING,
+        notes_add(&single->notes, QUENCH_WARNING,
                   "the reference %s the model that run %" PRId64
                   " was made from, so the figures are not kept with the run",
                   verdict == SOURCE_DIFFERS ? "is not" : "has other file times than", run->id);
     return QUENCH_OK;
 }
 
-static enum quench_status keep(struct examination *examination,
-                               const struct quench_observer *observer,
+static enum quench_status keep(struct eval_job *eval, const struct quench_observer *observer,
                                const struct quench_evaluation *result, struct quench_error *error)
 {
-    const struct provenance *output = &examination->output;
+    const struct provenance *output = &eval->output;
     bool is_external =
-        output->store && !examination->keeper && quench_is_gguf(output->path) &&
+        output->store && !eval->keeper && quench_is_gguf(output->path) &&
         (!output->stored || strcmp(output->stored->run.method, METHOD_EXTERNAL) == 0);
     if (is_external)
-        TRY(identity_complete(&examination->source, observer, error));
-    if (!identity_is_current(&examination->source))
+        TRY(identity_complete(&eval->source, observer, error));
+    if (!identity_is_current(&eval->source))
         return FAIL_INPUT(error, "the reference changed while it was being read: try again");
     if (output->store)
         TRY(provenance_check_current(output, error));
-    if (examination->order->adapter)
+    if (eval->order->adapter)
         return QUENCH_OK;
     if (is_external)
-        TRY(provenance_add_external(output, &examination->source, &examination->keeper, error));
-    return examination->keeper
-               ? store_put_evaluation(output->store, examination->keeper, result, error)
-               : QUENCH_OK;
+        TRY(provenance_add_external(output, &eval->source, &eval->keeper, error));
+    return eval->keeper ? store_put_evaluation(output->store, eval->keeper, result, error)
+                        : QUENCH_OK;
 }
 
-static enum quench_status name_text(const struct examination *examination,
-                                    struct quench_evaluation *result, struct quench_error *error)
+static enum quench_status name_text(const struct eval_job *eval, struct quench_evaluation *result,
+                                    struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
+    const struct eval_order *order = eval->order;
     char *names = sources_names(order->text ? order->text : "the bundled text", true),
          from[40] = "";
     if (!names)
@@ -222,46 +216,46 @@ static enum quench_status name_text(const struct examination *examination,
     if (order->score_from > 1)
         snprintf(from, sizeof from, ", from %" PRId64, order->score_from);
     snprintf(result->text, sizeof result->text, "%.72s, %d x %d%.20s", names,
-             (int)examination->samples.count, (int)examination->samples.longest, from);
-    result->overlaps = examination->overlaps;
+             (int)eval->samples.count, (int)eval->samples.longest, from);
+    result->overlaps = eval->overlaps;
     free(names);
     return QUENCH_OK;
 }
 
-static enum quench_status examine(struct examination *examination, struct quench_error *error)
+static enum quench_status examine(struct eval_job *eval, struct quench_error *error)
 {
-    const struct eval_order *order = examination->order;
-    struct quench_observer observer = solo_observer(&examination->solo);
+    const struct eval_order *order = eval->order;
+    struct quench_observer observer = single_task_observer(&eval->single);
     if (order->database)
-        TRY(find_run(examination, &observer, error));
-    TRY(open_reference(examination, &observer, error));
-    TRY(reader_open(order->quantized, examination->solo.model, &examination->reader, error));
+        TRY(find_run(eval, &observer, error));
+    TRY(open_reference(eval, &observer, error));
+    TRY(reader_open(order->quantized, eval->single.model, &eval->reader, error));
     if (order->adapter)
-        TRY(reader_adapt(examination->reader, order->adapter, error));
-    TRY(load_samples(examination, &observer, error));
-    struct evaluation evaluation = {examination->reader, .score_from = order->score_from};
-    TRY(solo_run(&examination->solo, evaluation_task(&evaluation), &examination->samples,
-                 reader_table_bytes(examination->reader), error));
-    TRY(name_text(examination, &evaluation.result, error));
-    job_set_evaluation(examination->solo.progress.job, &evaluation.result);
-    return keep(examination, &observer, &evaluation.result, error);
+        TRY(reader_adapt(eval->reader, order->adapter, error));
+    TRY(load_samples(eval, &observer, error));
+    struct evaluation evaluation = {eval->reader, .score_from = order->score_from};
+    TRY(single_task_run(&eval->single, evaluation_task(&evaluation), &eval->samples,
+                        reader_table_bytes(eval->reader), error));
+    TRY(name_text(eval, &evaluation.result, error));
+    job_set_evaluation(eval->single.progress.job, &evaluation.result);
+    return keep(eval, &observer, &evaluation.result, error);
 }
 
 static enum quench_status work(struct quench_job *job, void *context, struct quench_error *error)
 {
     const struct eval_order *order = context;
-    struct examination examination = {.order = order,
-                                      .solo = {.progress = progress_open(job),
-                                               .resources = &order->resources,
-                                               .beside = order->quantized,
-                                               .stopped = "the evaluation was stopped"}};
-    enum quench_status status = examine(&examination, error);
-    samples_free(&examination.samples);
-    reader_close(examination.reader);
-    solo_close(&examination.solo);
-    quench_model_close(examination.base);
-    store_run_free(examination.output.stored);
-    quench_store_close(examination.output.store);
+    struct eval_job eval = {.order = order,
+                            .single = {.progress = progress_open(job),
+                                       .resources = &order->resources,
+                                       .beside = order->quantized,
+                                       .stopped = "the evaluation was stopped"}};
+    enum quench_status status = examine(&eval, error);
+    samples_free(&eval.samples);
+    reader_close(eval.reader);
+    single_task_close(&eval.single);
+    quench_model_close(eval.base);
+    store_run_free(eval.output.stored);
+    quench_store_close(eval.output.store);
     return status;
 }
 

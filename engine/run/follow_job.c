@@ -13,14 +13,14 @@ static const double SECONDS_BETWEEN_QUESTIONS = 0.2;
 
 struct follower {
     struct quench_job *job;
-    struct briefing briefing;
+    struct job_message message;
     struct team team;
     struct quench_model *model;
     struct quench_plan *plan;
     struct identity identity;
     struct conversion conversion;
-    struct mirror mirror;
-    struct desk desk;
+    struct local_output local;
+    struct rank0_server server;
     double asked_at;
 };
 
@@ -28,8 +28,8 @@ static enum quench_status reach(void *context, int module, bool writing, struct 
 {
     struct follower *follower = context;
     bool blank;
-    TRY(mirror_reach(&follower->mirror, module, &blank, error));
-    return blank && !writing ? desk_fetch(&follower->desk, module, error) : QUENCH_OK;
+    TRY(local_output_reach(&follower->local, module, &blank, error));
+    return blank && !writing ? rank0_fetch(&follower->server, module, error) : QUENCH_OK;
 }
 
 static enum quench_status check_current(const struct follower *follower, struct quench_error *error)
@@ -46,46 +46,46 @@ static enum quench_status record(void *context, int module,
     struct follower *follower = context;
     TRY(check_current(follower, error));
     TRY(reach(follower, module, true, error));
-    return desk_hand_in(&follower->desk, module, result, error);
+    return rank0_hand_in(&follower->server, module, result, error);
 }
 
 static void restore(void *context, const struct snapshot *snapshot)
 {
-    state_file_restore(((struct follower *)context)->briefing.partial_folder, snapshot);
+    state_file_restore(((struct follower *)context)->message.partial_folder, snapshot);
 }
 
-static enum quench_status step(void *context, const struct position *position,
+static enum quench_status step(void *context, const struct walk_position *position,
                                struct quench_error *error)
 {
     (void)position;
     struct follower *follower = context;
     if (job_is_stopping(follower->job))
         return FAIL(error, QUENCH_STOPPED, "a signal paused run %" PRId64,
-                    follower->briefing.run.id);
+                    follower->message.run.id);
     if (system_seconds() - follower->asked_at < SECONDS_BETWEEN_QUESTIONS)
         return QUENCH_OK;
     TRY(check_current(follower, error));
-    enum quench_status status = desk_ask(error);
+    enum quench_status status = rank0_ask(error);
     follower->asked_at = system_seconds();
     if (status != QUENCH_OK)
         follower->team.label = NULL; /* the cause is rank 0's */
     return status;
 }
 
-static const char *scratch_folder(const struct briefing *briefing)
+static const char *scratch_folder(const struct job_message *message)
 {
-    return briefing->resources.scratch ? briefing->resources.scratch : briefing->partial_folder;
+    return message->resources.scratch ? message->resources.scratch : message->partial_folder;
 }
 
 /* Equal stamps show that the files are rank 0's own. Copies have to be read. */
 static enum quench_status check_inputs(struct follower *follower, struct quench_error *error)
 {
-    const struct quench_run *run = &follower->briefing.run;
+    const struct quench_run *run = &follower->message.run;
     struct identity *identity = &follower->identity;
     uint64_t calibration = run->token_fingerprint;
     *identity = plan_identity(follower->plan, NULL);
     TRY(identity_open(identity, NULL, error));
-    if (identity->stamp.files == follower->briefing.source_stamp)
+    if (identity->stamp.files == follower->message.source_stamp)
         return QUENCH_OK;
     TRY(identity_complete(identity, NULL, error));
     if (identity->imatrix)
@@ -102,15 +102,15 @@ static enum quench_status check_inputs(struct follower *follower, struct quench_
 /* The plan is this rank's own, for the memory and the device that it has. */
 static enum quench_status draw_plan(struct follower *follower, struct quench_error *error)
 {
-    const struct briefing *briefing = &follower->briefing;
-    const struct samples *samples = &briefing->samples;
-    if (!path_is_folder(briefing->partial_folder))
+    const struct job_message *message = &follower->message;
+    const struct samples *samples = &message->samples;
+    if (!path_is_folder(message->partial_folder))
         return FAIL_INPUT(error,
                           "%s is not here: put the output on a file system that all ranks share",
-                          briefing->partial_folder);
+                          message->partial_folder);
     devices_forget();
-    TRY(sitting_plan(&briefing->run, &briefing->resources, NULL, &follower->model, &follower->plan,
-                     error));
+    TRY(run_open_plan(&message->run, &message->resources, NULL, &follower->model, &follower->plan,
+                      error));
     TRY(check_inputs(follower, error));
     if (samples->count)
         plan_forecast_for(follower->plan, samples);
@@ -119,23 +119,23 @@ static enum quench_status draw_plan(struct follower *follower, struct quench_err
 
 static enum quench_status prepare(struct follower *follower, struct quench_error *error)
 {
-    const struct briefing *briefing = &follower->briefing;
+    const struct job_message *message = &follower->message;
     struct conversion *conversion = &follower->conversion;
-    follower->desk = (struct desk){conversion, .buffer = NEW(char, DESK_BUFFER_BYTES)};
-    if (!briefing->whole || !follower->desk.buffer)
+    follower->server = (struct rank0_server){conversion, .buffer = NEW(char, RANK0_BUFFER_BYTES)};
+    if (!message->whole || !follower->server.buffer)
         return FAIL_MEMORY(error);
     TRY(draw_plan(follower, error));
     const struct resolution *resolution = &follower->plan->resolution;
     *conversion = follower->plan->conversion;
-    conversion->finished = briefing->finished;
-    conversion->compared = briefing->compared;
-    conversion->start = briefing->start;
-    conversion->output = &follower->mirror.output;
-    conversion->emitted = &follower->mirror.emitted;
-    conversion->journal =
-        (struct journal){.reach = reach, .record = record, .restore = restore, .context = follower};
-    return mirror_open(&follower->mirror, resolution->container, &resolution->blueprint,
-                       scratch_folder(briefing), error);
+    conversion->finished = message->finished;
+    conversion->compared = message->compared;
+    conversion->start = message->start;
+    conversion->output = &follower->local.output;
+    conversion->adapter = &follower->local.adapter;
+    conversion->recorder = (struct recorder){
+        .reach = reach, .record = record, .restore = restore, .context = follower};
+    return local_output_open(&follower->local, resolution->container, &resolution->qconfig,
+                             scratch_folder(message), error);
 }
 
 /* Whatever fails, the team hears of it, and rank 0 reports it. */
@@ -148,13 +148,13 @@ static void follow(struct follower *follower)
         return;
     }
     memory_trim();
-    struct engagement engagement = {.setup = follower->plan->fit.setup,
-                                    .demand = follower->plan->fit.demand,
-                                    .samples = &follower->briefing.samples,
-                                    .scratch_folder = scratch_folder(&follower->briefing),
-                                    .monitor = {step, follower},
-                                    .ranks = &follower->team};
-    (void)pipeline_run(&engagement, conversion_task(&follower->conversion), &error);
+    struct pipeline_args args = {.setup = follower->plan->fit.setup,
+                                 .demand = follower->plan->fit.demand,
+                                 .samples = &follower->message.samples,
+                                 .scratch_folder = scratch_folder(&follower->message),
+                                 .monitor = {step, follower},
+                                 .ranks = &follower->team};
+    (void)pipeline_run(&args, conversion_task(&follower->conversion), &error);
 }
 
 static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
@@ -162,15 +162,15 @@ static enum quench_status work(struct quench_job *job, void *order, struct quenc
     (void)order, (void)error;
     for (;;) {
         struct follower follower = {.job = job, .team = ranks_team()};
-        if (!briefing_take(&follower.briefing))
+        if (!job_message_take(&follower.message))
             return QUENCH_OK;
         follow(&follower);
-        mirror_close(&follower.mirror);
+        local_output_close(&follower.local);
         ranks_wait();
-        free(follower.desk.buffer);
+        free(follower.server.buffer);
         quench_plan_free(follower.plan);
         quench_model_close(follower.model);
-        briefing_free(&follower.briefing);
+        job_message_free(&follower.message);
     }
 }
 
@@ -197,6 +197,6 @@ int quench_ranks_count(void)
 void quench_ranks_leave(void)
 {
     if (ranks_here()->rank == 0)
-        briefing_dismiss();
+        job_message_dismiss();
     ranks_leave();
 }

@@ -4,27 +4,27 @@
 
 #include "engine/run/run_context.h"
 
-enum { BRIEFING_ITEMS = 11 };
+enum { JOB_MESSAGE_ITEMS = 11 };
 
 /* All that is pointed to lies in `items`. */
-struct briefing {
+struct job_message {
     struct quench_run run; /* its id, model, output, recipe, method and inputs' fingerprints */
     uint64_t source_stamp; /* without the devices */
     struct quench_resources resources;
     const char *partial_folder;
     struct samples samples;
     bool *finished, *compared;
-    struct waypoint start;
+    struct resume_point start;
     bool whole; /* unless memory ran out */
-    void *items[BRIEFING_ITEMS];
+    void *items[JOB_MESSAGE_ITEMS];
 };
 
-void briefing_give(const struct sitting *sitting);
+void job_message_give(const struct run_context *ctx);
 /* Tells the other ranks that no more work will come. */
-void briefing_dismiss(void);
+void job_message_dismiss(void);
 
 /* Waits for rank 0. False if it dismisses this rank. */
-bool briefing_take(struct briefing *briefing);
-void briefing_free(struct briefing *briefing);
+bool job_message_take(struct job_message *message);
+void job_message_free(struct job_message *message);
 
 #endif

@@ -8,25 +8,25 @@
 #include "engine/plan/plan.h"
 
 /* {0} is a closed one. */
-struct mirror {
+struct local_output {
     struct output output;
-    struct emitted emitted;
+    struct output_adapter adapter;
     const char *folder;
-    struct mirror_slot {
+    struct local_output_slot {
         struct file file;
         int module;
         int64_t used_at; /* 0 if empty */
-    } slots[MIRROR_SLOTS];
+    } slots[LOCAL_OUTPUT_SLOTS];
     int64_t clock;
 };
 
 /* Close it whatever the outcome. */
-enum quench_status mirror_open(struct mirror *mirror, const struct container *container,
-                               const struct blueprint *blueprint, const char *folder,
-                               struct quench_error *error);
-void mirror_close(struct mirror *mirror);
+enum quench_status local_output_open(struct local_output *local, const struct container *container,
+                                     const struct qconfig *qconfig, const char *folder,
+                                     struct quench_error *error);
+void local_output_close(struct local_output *local);
 /* Lets the output reach this module, until the next call. If *blank, its bytes are all zeros. */
-enum quench_status mirror_reach(struct mirror *mirror, int module, bool *blank,
-                                struct quench_error *error);
+enum quench_status local_output_reach(struct local_output *local, int module, bool *blank,
+                                      struct quench_error *error);
 
 #endif

@@ -16,7 +16,7 @@ struct inquiry {
 
     struct quench_store *store;
     struct quench_model *base; /* if the model is a merge */
-    struct solo solo;
+    struct single_task single;
     struct probe_order order;
 };
 
@@ -37,7 +37,7 @@ static enum quench_status cut_replicas(struct inquiry *inquiry,
     const struct quench_recipe *recipe = inquiry->recipe;
     int64_t length = recipe_integer(recipe, KEY_SEQ_LEN);
     int64_t enough = max64(divide_up(replicas_useful_tokens(), length), 128);
-    inquiry->solo.request =
+    inquiry->single.request =
         (struct sample_request){.path = recipe_text(recipe, KEY_CALIB),
                                 .column = recipe_text(recipe, KEY_TEXT_COLUMN),
                                 .chat_format = recipe_text(recipe, KEY_CHAT_FORMAT),
@@ -46,21 +46,21 @@ static enum quench_status cut_replicas(struct inquiry *inquiry,
                                 .length = length,
                                 .seed = (uint64_t)recipe_integer(recipe, KEY_SEED)};
     struct samples samples = {0};
-    enum quench_status status = samples_load(inquiry->solo.model, &inquiry->solo.request, observer,
-                                             &samples, &inquiry->solo.notes, error);
+    enum quench_status status = samples_load(inquiry->single.model, &inquiry->single.request,
+                                             observer, &samples, &inquiry->single.notes, error);
     if (status == QUENCH_OK)
         status = replicas_make(&inquiry->order.replicas, &samples,
-                               inquiry->solo.model->info.layer_count, error);
+                               inquiry->single.model->info.layer_count, error);
     samples_free(&samples);
     return status;
 }
 
 static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *error)
 {
-    struct quench_observer observer = solo_observer(&inquiry->solo);
-    TRY(quench_model_open(inquiry->source, QUENCH_FETCH_WEIGHTS, &observer, &inquiry->solo.model,
+    struct quench_observer observer = single_task_observer(&inquiry->single);
+    TRY(quench_model_open(inquiry->source, QUENCH_FETCH_WEIGHTS, &observer, &inquiry->single.model,
                           error));
-    const struct quench_model *model = inquiry->solo.model;
+    const struct quench_model *model = inquiry->single.model;
     if (!model->decoder)
         return FAIL_INPUT(error, "cannot probe %s: %s", inquiry->source, model->info.no_forward);
     TRY(quench_store_open(inquiry->database, &inquiry->store, error));
@@ -76,15 +76,16 @@ static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *
     TRY(probe_key_open(&key, inquiry->store, model, inquiry->recipe, &observer, error));
     const char *adapter = recipe_text(inquiry->recipe, KEY_ADAPTER);
     if (adapter) {
-        inquiry->base = inquiry->solo.model;
-        TRY(model_merge(model, adapter, &inquiry->solo.model, error));
+        inquiry->base = inquiry->single.model;
+        TRY(model_merge(model, adapter, &inquiry->single.model, error));
     }
     TRY(cut_replicas(inquiry, &observer, error));
     struct quench_probe *probe = inquiry->order.probe = sensitivity_new(model);
     if (!probe)
         return FAIL_MEMORY(error);
-    TRY(solo_run(&inquiry->solo, probe_task(&inquiry->order), &inquiry->order.replicas.samples,
-                 replicas_bytes() + 2 * sensitivity_bytes(model), error));
+    TRY(single_task_run(&inquiry->single, probe_task(&inquiry->order),
+                        &inquiry->order.replicas.samples,
+                        replicas_bytes() + 2 * sensitivity_bytes(model), error));
     if (!sensitivity_is_sound(probe))
         return FAIL_INPUT(error, "the probe met NaN or infinity: the checkpoint is damaged, so "
                                  "fetch it again");
@@ -100,14 +101,15 @@ static enum quench_status inquire(struct inquiry *inquiry, struct quench_error *
 static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
 {
     struct inquiry *inquiry = order;
-    inquiry->solo = (struct solo){.progress = progress_open(job),
-                                  .resources = &inquiry->resources,
-                                  .beside = inquiry->database,
-                                  .stopped = "the probe was stopped, and nothing of it is kept"};
+    inquiry->single =
+        (struct single_task){.progress = progress_open(job),
+                             .resources = &inquiry->resources,
+                             .beside = inquiry->database,
+                             .stopped = "the probe was stopped, and nothing of it is kept"};
     enum quench_status status = inquire(inquiry, error);
     samples_free(&inquiry->order.replicas.samples);
     quench_probe_free(inquiry->order.probe);
-    solo_close(&inquiry->solo);
+    single_task_close(&inquiry->single);
     quench_model_close(inquiry->base);
     quench_store_close(inquiry->store);
     return status;

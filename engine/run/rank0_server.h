@@ -12,9 +12,9 @@
 #include "engine/convert/conversion.h"
 
 /* One rank's side of the desk. */
-struct desk {
+struct rank0_server {
     const struct conversion *conversion; /* its output and adapter are the rank's own */
-    char *buffer;                        /* DESK_BUFFER_BYTES */
+    char *buffer;                        /* RANK0_BUFFER_BYTES */
 
     /* On rank 0: */
     struct monitor monitor;
@@ -23,17 +23,18 @@ struct desk {
     atomic_bool closing;
 };
 
-enum { DESK_BUFFER_BYTES = 1 << 20 };
+enum { RANK0_BUFFER_BYTES = 1 << 20 };
 
 /* For rank 0, given the conversion and the monitor. Close it after the team's last agreement. */
-enum quench_status desk_open(struct desk *desk, struct quench_error *error);
-void desk_close(struct desk *desk);
+enum quench_status rank0_open(struct rank0_server *server, struct quench_error *error);
+void rank0_close(struct rank0_server *server);
 
 /* For the other ranks, given the conversion and a buffer. */
-enum quench_status desk_ask(struct quench_error *error);
-enum quench_status desk_fetch(const struct desk *desk, int module, struct quench_error *error);
-enum quench_status desk_hand_in(const struct desk *desk, int module,
-                                const struct quench_module_result *result,
-                                struct quench_error *error);
+enum quench_status rank0_ask(struct quench_error *error);
+enum quench_status rank0_fetch(const struct rank0_server *server, int module,
+                               struct quench_error *error);
+enum quench_status rank0_hand_in(const struct rank0_server *server, int module,
+                                 const struct quench_module_result *result,
+                                 struct quench_error *error);
 
 #endif

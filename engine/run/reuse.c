@@ -13,9 +13,9 @@
 /* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
 enum { NUMERICS_VERSION = 1 };
 
-static uint64_t hash_scheme(uint64_t hash, const struct blueprint *blueprint, int module)
+static uint64_t hash_scheme(uint64_t hash, const struct qconfig *qconfig, int module)
 {
-    const struct scheme *scheme = blueprint_scheme(blueprint, module);
+    const struct scheme *scheme = qconfig_scheme(qconfig, module);
     return hash_string(hash, scheme ? scheme->name : "");
 }
 
@@ -24,71 +24,70 @@ static uint64_t hash_scheme(uint64_t hash, const struct blueprint *blueprint, in
  * the original model's activations. Any other's covers its own scheme only. The weights' hash may
  * not be known yet, so it is no part of a key, and is compared beside it.
  */
-void salvage_make_keys(struct sitting *sitting)
+void reuse_make_keys(struct run_context *ctx)
 {
-    const struct conversion *conversion = &sitting->conversion;
-    const struct quench_model *model = sitting->model;
-    uint64_t base = hash_number(sitting->identity.outline, NUMERICS_VERSION);
-    base =
-        hash_string(hash_string(base, conversion->method->name), sitting->output.container->name);
+    const struct conversion *conversion = &ctx->conversion;
+    const struct quench_model *model = ctx->model;
+    uint64_t base = hash_number(ctx->identity.outline, NUMERICS_VERSION);
+    base = hash_string(hash_string(base, conversion->method->name), ctx->output.container->name);
     if (conversion->method->edition)
         base = hash_number(base, (uint64_t)conversion->method->edition);
-    if (sitting->output.container->edition)
-        base = hash_number(base, sitting->output.container->edition(conversion->blueprint));
-    if (conversion->blueprint->adapter_rank) /* its checksums cover the adapter too */
-        base = hash_string(base, EMITTED_FOLDER);
-    if (recipe_switch(sitting->plan->recipe, KEY_POSITIVE_SCALES)) /* no scheme's name says it */
+    if (ctx->output.container->edition)
+        base = hash_number(base, ctx->output.container->edition(conversion->qconfig));
+    if (conversion->qconfig->adapter_rank) /* its checksums cover the adapter too */
+        base = hash_string(base, OUTPUT_ADAPTER_FOLDER);
+    if (recipe_switch(ctx->plan->recipe, KEY_POSITIVE_SCALES)) /* no scheme's name says it */
         base = hash_string(base, "positive scales");
-    bool weighs = conversion_weighs(conversion);
-    uint64_t chain = hash_number(base, sitting->run.token_fingerprint);
+    bool weighs = conversion_is_imatrix(conversion);
+    uint64_t chain = hash_number(base, ctx->run.token_fingerprint);
     if (weighs)
         base = chain;
     chain = hash_bytes(chain, &conversion->damp, sizeof conversion->damp);
     for (int first = 0, end = 0; first < model->info.module_count; first = end) {
         int layer = model->modules[first].about.layer;
         while (end < model->info.module_count && model->modules[end].about.layer == layer)
-            chain = hash_scheme(chain, conversion->blueprint, end++);
+            chain = hash_scheme(chain, conversion->qconfig, end++);
         if (layer != NONE && layer < model->info.layer_count)
-            sitting->layer_keys[layer] = weighs ? base : chain;
+            ctx->layer_keys[layer] = weighs ? base : chain;
         for (int i = first; i < end; i++) {
             bool chained = !weighs && conversion_calibrates(conversion, i);
-            uint64_t own = hash_scheme(base, conversion->blueprint, i);
-            sitting->keys[i] = hash_string(chained ? chain : own, model->modules[i].about.name);
+            uint64_t own = hash_scheme(base, conversion->qconfig, i);
+            ctx->keys[i] = hash_string(chained ? chain : own, model->modules[i].about.name);
         }
     }
-    sitting->key = chain;
+    ctx->key = chain;
 }
 
-enum quench_status checksum_stretch(const struct sitting *sitting, const struct file *file,
+enum quench_status checksum_stretch(const struct run_context *ctx, const struct file *file,
                                     struct piece piece, uint64_t *checksum,
                                     struct quench_error *error)
 {
-    return checksum_fold(file, piece, sitting->transfer, NULL, 0, checksum, error);
+    return checksum_fold(file, piece, ctx->transfer, NULL, 0, checksum, error);
 }
 
-enum quench_status checksum_module(const struct sitting *sitting, int module, uint64_t *checksum,
+enum quench_status checksum_module(const struct run_context *ctx, int module, uint64_t *checksum,
                                    struct quench_error *error)
 {
-    const struct placement *placement = &sitting->output.layout.modules[module];
+    const struct placement *placement = &ctx->output.layout.modules[module];
     *checksum = 0;
     for (int i = 0; i < placement->piece_count; i++)
-        TRY(checksum_stretch(sitting, &sitting->output.files[placement->file], placement->pieces[i],
+        TRY(checksum_stretch(ctx, &ctx->output.files[placement->file], placement->pieces[i],
                              checksum, error));
-    return checksum_toggle_adapter(sitting, module, checksum, error);
+    return checksum_toggle_adapter(ctx, module, checksum, error);
 }
 
-enum quench_status checksum_toggle_adapter(const struct sitting *sitting, int module,
+enum quench_status checksum_toggle_adapter(const struct run_context *ctx, int module,
                                            uint64_t *checksum, struct quench_error *error)
 {
-    const struct emitted *emitted = &sitting->emitted;
+    const struct output_adapter *adapter = &ctx->adapter;
     uint64_t own = 0;
-    TRY(checksum_stretch(sitting, &emitted->file, emitted_piece(emitted, module), &own, error));
+    TRY(checksum_stretch(ctx, &adapter->file, output_adapter_piece(adapter, module), &own, error));
     *checksum ^= own;
     return QUENCH_OK;
 }
 
 struct search {
-    struct sitting *sitting;
+    struct run_context *ctx;
     int module;
     int sound, damaged, outdated;
     struct quench_module_result result; /* of the module, once it is copied */
@@ -101,47 +100,47 @@ static enum quench_status check_own(void *context, const struct module_record *r
 {
     (void)output;
     struct search *search = context;
-    struct sitting *sitting = search->sitting;
+    struct run_context *ctx = search->ctx;
     int module = record->index;
-    if (module < 0 || module >= sitting->model->info.module_count ||
-        !conversion_pending(&sitting->conversion, module))
+    if (module < 0 || module >= ctx->model->info.module_count ||
+        !conversion_pending(&ctx->conversion, module))
         return QUENCH_OK;
-    if (job_is_stopping(sitting->progress.job))
+    if (job_is_stopping(ctx->progress.job))
         return FAIL(error, QUENCH_STOPPED, "the run was paused");
-    progress_tell(&sitting->progress, "checking finished layers", 0, 0);
-    if (record->key != sitting->keys[module]) {
+    progress_tell(&ctx->progress, "checking finished layers", 0, 0);
+    if (record->key != ctx->keys[module]) {
         search->outdated++;
         return QUENCH_OK;
     }
     uint64_t checksum;
-    TRY(checksum_module(sitting, module, &checksum, error));
-    sitting->conversion.finished[module] = checksum == record->checksum;
+    TRY(checksum_module(ctx, module, &checksum, error));
+    ctx->conversion.finished[module] = checksum == record->checksum;
     search->damaged += checksum != record->checksum;
     return QUENCH_OK;
 }
 
-static enum quench_status warn_of_remaking(struct sitting *sitting, int modules, const char *cause,
+static enum quench_status warn_of_remaking(struct run_context *ctx, int modules, const char *cause,
                                            struct quench_error *error)
 {
     char text[128];
     snprintf(text, sizeof text, "%d finished modules %s, and are made again", modules, cause);
-    return modules ? ledger_warn(sitting, text, error) : QUENCH_OK;
+    return modules ? commit_warning(ctx, text, error) : QUENCH_OK;
 }
 
-enum quench_status salvage_own(struct sitting *sitting, struct quench_error *error)
+enum quench_status reuse_own(struct run_context *ctx, struct quench_error *error)
 {
-    struct search search = {.sitting = sitting};
-    TRY(store_visit_modules(sitting->store, sitting->run.id, check_own, &search, error));
-    TRY(warn_of_remaking(sitting, search.outdated, "came from another version of quench", error));
-    return warn_of_remaking(sitting, search.damaged,
-                            "were damaged or missing in the partial output", error);
+    struct search search = {.ctx = ctx};
+    TRY(store_visit_modules(ctx->store, ctx->run.id, check_own, &search, error));
+    TRY(warn_of_remaking(ctx, search.outdated, "came from another version of quench", error));
+    return warn_of_remaking(ctx, search.damaged, "were damaged or missing in the partial output",
+                            error);
 }
 
 /* An earlier output may have been moved or changed since, so failing to use it is no error. */
 static bool copy_module(const struct search *search, const struct module_record *record,
                         const struct file *file)
 {
-    const struct output *output = &search->sitting->output;
+    const struct output *output = &search->ctx->output;
     const struct placement *own = &output->layout.modules[search->module];
     struct quench_error ignored;
     uint64_t checksum = 0;
@@ -149,7 +148,7 @@ static bool copy_module(const struct search *search, const struct module_record 
         return false;
     for (int i = 0; i < own->piece_count; i++)
         if (own->pieces[i].bytes != record->placement.pieces[i].bytes ||
-            checksum_fold(file, record->placement.pieces[i], search->sitting->transfer,
+            checksum_fold(file, record->placement.pieces[i], search->ctx->transfer,
                           &output->files[own->file], own->pieces[i].offset, &checksum,
                           &ignored) != QUENCH_OK)
             return false;
@@ -162,11 +161,11 @@ static enum quench_status try_earlier(void *context, const struct module_record 
     struct search *search = context;
     if (search->sound)
         return QUENCH_OK;
-    TRY(sitting_hash_source(search->sitting, error));
-    if (record->source != identity_fingerprint(&search->sitting->identity))
+    TRY(run_hash_source(search->ctx, error));
+    if (record->source != identity_fingerprint(&search->ctx->identity))
         return QUENCH_OK;
     char *path =
-        search->sitting->output.container->bare_files
+        search->ctx->output.container->bare_files
             ? string_format("%.*s%s", (int)(path_name(output) - output), output, record->file)
             : string_format("%s/%s", output, record->file);
     if (!path)
@@ -192,40 +191,39 @@ static enum quench_status try_earlier(void *context, const struct module_record 
     return QUENCH_OK;
 }
 
-enum quench_status salvage_earlier(struct sitting *sitting, struct quench_error *error)
+enum quench_status reuse_earlier(struct run_context *ctx, struct quench_error *error)
 {
-    const struct quench_model *model = sitting->model;
+    const struct quench_model *model = ctx->model;
     int count = model->info.module_count, copied = 0, missing = 0;
     for (int i = 0; i < count; i++) {
         int layer = model->modules[i].about.layer;
-        if (conversion_pending(&sitting->conversion, i)) {
-            struct search search = {.sitting = sitting, .module = i};
-            TRY(store_visit_key(sitting->store, sitting->keys[i], try_earlier, &search, error));
+        if (conversion_pending(&ctx->conversion, i)) {
+            struct search search = {.ctx = ctx, .module = i};
+            TRY(store_visit_key(ctx->store, ctx->keys[i], try_earlier, &search, error));
             ++*(search.sound ? &copied : &missing);
             if (search.sound) {
-                TRY(ledger_add(sitting, i, &search.result, search.checksum, error));
-                progress_tell(&sitting->progress, "reusing layers", i, count);
-                TRY(ledger_tick(sitting, "reusing", error));
+                TRY(commit_add(ctx, i, &search.result, search.checksum, error));
+                progress_tell(&ctx->progress, "reusing layers", i, count);
+                TRY(commit_tick(ctx, "reusing", error));
             }
         }
         if (i + 1 == count || model->modules[i + 1].about.layer != layer) {
             bool in_decoder = layer != NONE && layer < model->info.layer_count;
-            sitting->run.layers_reused += in_decoder && copied && !missing;
+            ctx->run.layers_reused += in_decoder && copied && !missing;
             copied = missing = 0;
         }
     }
     return QUENCH_OK;
 }
 
-enum quench_status salvage_similarities(struct sitting *sitting, bool reuse,
-                                        struct quench_error *error)
+enum quench_status reuse_similarities(struct run_context *ctx, bool reuse,
+                                      struct quench_error *error)
 {
-    uint64_t source = reuse ? identity_fingerprint(&sitting->identity) : 0;
-    TRY(store_begin(sitting->store, error));
+    uint64_t source = reuse ? identity_fingerprint(&ctx->identity) : 0;
+    TRY(store_begin(ctx->store, error));
     enum quench_status status = QUENCH_OK;
-    for (int layer = 0; layer < sitting->model->info.layer_count && status == QUENCH_OK; layer++)
-        status = store_claim_similarity(sitting->store, sitting->run.id, layer,
-                                        sitting->layer_keys[layer], source,
-                                        &sitting->conversion.compared[layer], error);
-    return store_end(sitting->store, status, error);
+    for (int layer = 0; layer < ctx->model->info.layer_count && status == QUENCH_OK; layer++)
+        status = store_claim_similarity(ctx->store, ctx->run.id, layer, ctx->layer_keys[layer],
+                                        source, &ctx->conversion.compared[layer], error);
+    return store_end(ctx->store, status, error);
 }

@@ -5,25 +5,25 @@
 #include "engine/run/run_context.h"
 
 /* Fills in the sitting's keys. */
-void salvage_make_keys(struct sitting *sitting);
+void reuse_make_keys(struct run_context *ctx);
 /* Marks as finished the recorded modules whose bytes are in the output, unharmed. */
-enum quench_status salvage_own(struct sitting *sitting, struct quench_error *error);
+enum quench_status reuse_own(struct run_context *ctx, struct quench_error *error);
 /* Copies modules with the same key and source from the outputs of finished runs. */
-enum quench_status salvage_earlier(struct sitting *sitting, struct quench_error *error);
+enum quench_status reuse_earlier(struct run_context *ctx, struct quench_error *error);
 
 /* Marks as compared the layers whose similarity this run has or, with `reuse`, a finished one. */
-enum quench_status salvage_similarities(struct sitting *sitting, bool reuse,
-                                        struct quench_error *error);
+enum quench_status reuse_similarities(struct run_context *ctx, bool reuse,
+                                      struct quench_error *error);
 
 /* Folds a stretch of a file into *checksum. */
-enum quench_status checksum_stretch(const struct sitting *sitting, const struct file *file,
+enum quench_status checksum_stretch(const struct run_context *ctx, const struct file *file,
                                     struct piece piece, uint64_t *checksum,
                                     struct quench_error *error);
 /* Of the module's bytes as they are in the output now. */
-enum quench_status checksum_module(const struct sitting *sitting, int module, uint64_t *checksum,
+enum quench_status checksum_module(const struct run_context *ctx, int module, uint64_t *checksum,
                                    struct quench_error *error);
 /* Adds a module's part of the emitted adapter to its checksum, or takes it out again. */
-enum quench_status checksum_toggle_adapter(const struct sitting *sitting, int module,
+enum quench_status checksum_toggle_adapter(const struct run_context *ctx, int module,
                                            uint64_t *checksum, struct quench_error *error);
 
 #endif

@@ -15,9 +15,9 @@ struct chore {
     double done_at, cost;
 };
 
-enum { SITTING_MAX_PHASES = 20 };
+enum { RUN_MAX_PHASES = 20 };
 
-struct sitting {
+struct run_context {
     pthread_mutex_t lock; /* held by whichever worker is telling the sitting something */
     struct progress progress;
     struct quench_store *store;
@@ -37,7 +37,7 @@ struct sitting {
     uint64_t tokenizer;  /* the hash of the source's tokenizer files */
     struct samples samples;
     struct output output;
-    struct emitted emitted;
+    struct output_adapter adapter;
     struct conversion conversion;
     uint64_t *keys; /* of each quantized module: with one source, equal keys mean equal bytes */
     uint64_t *layer_keys; /* of each layer's activations */
@@ -49,26 +49,26 @@ struct sitting {
     struct waiting_record *waiting;
     int waiting_count, first_pending;
     struct chore commit, snapshot;
-    double forced_interval;                           /* QUENCH_COMMIT_SECONDS, or negative */
-    struct quench_timing timings[SITTING_MAX_PHASES]; /* since the last commit */
+    double forced_interval;                       /* QUENCH_COMMIT_SECONDS, or negative */
+    struct quench_timing timings[RUN_MAX_PHASES]; /* since the last commit */
     const char *timed_phase;
     double timed_since;
 };
 
 /* Opens the run's model and draws its plan, which must be able to run here. Free both in any case.
  */
-enum quench_status sitting_plan(const struct quench_run *run,
-                                const struct quench_resources *resources,
-                                const struct quench_observer *observer, struct quench_model **model,
-                                struct quench_plan **plan, struct quench_error *error);
+enum quench_status run_open_plan(const struct quench_run *run,
+                                 const struct quench_resources *resources,
+                                 const struct quench_observer *observer,
+                                 struct quench_model **model, struct quench_plan **plan,
+                                 struct quench_error *error);
 /* Of all that the plan reads as it goes. Not yet open. */
 struct identity plan_identity(const struct quench_plan *plan, struct quench_store *store);
 /* Completes the identity, while no worker is reading. */
-enum quench_status sitting_hash_source(struct sitting *sitting, struct quench_error *error);
+enum quench_status run_hash_source(struct run_context *ctx, struct quench_error *error);
 /* Converts what is left of the run, as far as the whole output in the partial folder. */
-enum quench_status sitting_convert(struct sitting *sitting,
-                                   const struct quench_resources *resources,
-                                   struct quench_error *error);
-void sitting_release(struct sitting *sitting);
+enum quench_status run_convert(struct run_context *ctx, const struct quench_resources *resources,
+                               struct quench_error *error);
+void run_release(struct run_context *ctx);
 
 #endif

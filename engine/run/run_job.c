@@ -34,58 +34,58 @@ static struct quench_resources merged(struct quench_resources own, struct quench
 }
 
 /* Until a run is live, a cancellation only sets its status, and leaves its folder to the job. */
-static enum quench_status notice_cancellation(struct sitting *sitting, struct quench_error *error)
+static enum quench_status notice_cancellation(struct run_context *ctx, struct quench_error *error)
 {
     struct stored_run *latest;
-    TRY(store_load_run(sitting->store, sitting->run.id, &latest, error));
+    TRY(store_load_run(ctx->store, ctx->run.id, &latest, error));
     bool cancelled = latest->run.status == QUENCH_RUN_CANCELLED;
     store_run_free(latest);
-    return cancelled ? store_set_request(sitting->store, sitting->run.id, REQUEST_CANCEL, error)
+    return cancelled ? store_set_request(ctx->store, ctx->run.id, REQUEST_CANCEL, error)
                      : QUENCH_OK;
 }
 
-static enum quench_status begin(struct sitting *sitting, struct quench_error *error)
+static enum quench_status begin(struct run_context *ctx, struct quench_error *error)
 {
     /* A process's first run is measured from its start; a later one not by those before it. */
     static atomic_bool has_run;
     if (atomic_exchange(&has_run, true))
         system_reset_peak();
-    struct quench_run *run = &sitting->run;
-    TRY(partial_claim(&sitting->partial, run, error));
-    TRY(ledger_open(sitting, error));
-    TRY(store_has_modules(sitting->store, run->id, &sitting->has_results, error));
-    TRY(store_set_request(sitting->store, run->id, REQUEST_NONE, error));
-    partial_go_live(&sitting->partial, run->id);
-    TRY(notice_cancellation(sitting, error));
+    struct quench_run *run = &ctx->run;
+    TRY(partial_claim(&ctx->partial, run, error));
+    TRY(commit_open(ctx, error));
+    TRY(store_has_modules(ctx->store, run->id, &ctx->has_results, error));
+    TRY(store_set_request(ctx->store, run->id, REQUEST_NONE, error));
+    partial_go_live(&ctx->partial, run->id);
+    TRY(notice_cancellation(ctx, error));
     run->status = QUENCH_RUN_RUNNING;
     run->message = "";
-    sitting->progress.latest.fraction = run->fraction;
-    sitting->progress.latest.layers_done = run->layers_done;
-    sitting->progress.latest.layer_count = run->layer_count;
-    return ledger_commit(sitting, error);
+    ctx->progress.latest.fraction = run->fraction;
+    ctx->progress.latest.layers_done = run->layers_done;
+    ctx->progress.latest.layer_count = run->layer_count;
+    return commit_now(ctx, error);
 }
 
-static enum quench_status conclude_done(struct sitting *sitting, struct quench_error *error)
+static enum quench_status conclude_done(struct run_context *ctx, struct quench_error *error)
 {
-    sitting->run.status = QUENCH_RUN_DONE;
-    sitting->run.layers_done = sitting->run.layer_count;
-    sitting->progress.latest.fraction = 1;
-    sitting->progress.latest.seconds_left = 0;
-    TRY(ledger_commit(sitting, error));
-    return partial_remove(&sitting->partial, error);
+    ctx->run.status = QUENCH_RUN_DONE;
+    ctx->run.layers_done = ctx->run.layer_count;
+    ctx->progress.latest.fraction = 1;
+    ctx->progress.latest.seconds_left = 0;
+    TRY(commit_now(ctx, error));
+    return partial_remove(&ctx->partial, error);
 }
 
 /* Records why the work ended early. That reason matters more than a failure to record it. */
-static enum quench_status conclude_early(struct sitting *sitting, enum quench_status status,
+static enum quench_status conclude_early(struct run_context *ctx, enum quench_status status,
                                          struct quench_error *error)
 {
-    struct quench_run *run = &sitting->run;
+    struct quench_run *run = &ctx->run;
     struct quench_error ignored;
-    bool cancelled = sitting->request == REQUEST_CANCEL;
-    bool refused_resume = sitting->has_results && !sitting->conversion.finished;
+    bool cancelled = ctx->request == REQUEST_CANCEL;
+    bool refused_resume = ctx->has_results && !ctx->conversion.finished;
     if (cancelled)
         status = FAIL(error, QUENCH_FAILED, "run %" PRId64 " was cancelled", run->id);
-    if (status == QUENCH_BAD_INPUT && !sitting->identity.model && refused_resume) {
+    if (status == QUENCH_BAD_INPUT && !ctx->identity.model && refused_resume) {
         struct quench_error cause = *error;
         error_set(
             error, status,
@@ -93,42 +93,41 @@ static enum quench_status conclude_early(struct sitting *sitting, enum quench_st
             cause.message);
     }
     if (status != QUENCH_STOPPED)
-        store_settle_move(sitting->store, run->id, false, &ignored);
-    ledger_commit(sitting, &ignored); /* which tells whether a change of the source is the cause */
+        store_settle_move(ctx->store, run->id, false, &ignored);
+    commit_now(ctx, &ignored); /* which tells whether a change of the source is the cause */
     run->status = cancelled ? QUENCH_RUN_CANCELLED
-                  : status == QUENCH_STOPPED || refused_resume || sitting->inputs_touched
+                  : status == QUENCH_STOPPED || refused_resume || ctx->inputs_touched
                       ? QUENCH_RUN_INTERRUPTED
                       : QUENCH_RUN_FAILED;
     run->message = error->message;
-    if (ledger_commit(sitting, &ignored) != QUENCH_OK) {
-        sitting->waiting_count = 0;
-        ledger_commit(sitting, &ignored);
+    if (commit_now(ctx, &ignored) != QUENCH_OK) {
+        ctx->waiting_count = 0;
+        commit_now(ctx, &ignored);
     }
     /* With nothing in it to keep, the folder would only be in the way of a corrected command. */
-    if (cancelled || (run->status == QUENCH_RUN_FAILED && !sitting->has_results))
-        partial_remove(&sitting->partial, &ignored);
+    if (cancelled || (run->status == QUENCH_RUN_FAILED && !ctx->has_results))
+        partial_remove(&ctx->partial, &ignored);
     return status;
 }
 
-static enum quench_status convert_and_publish(struct sitting *sitting,
+static enum quench_status convert_and_publish(struct run_context *ctx,
                                               const struct quench_resources *resources,
                                               struct quench_error *error)
 {
-    if (partial_is_published(&sitting->partial))
+    if (partial_is_published(&ctx->partial))
         return QUENCH_OK;
-    const struct container *container = container_find(sitting->run.format);
+    const struct container *container = container_find(ctx->run.format);
     if (!container)
         return FAIL_INPUT(error,
                           "this build does not write %s: resume with the one that began the run",
-                          sitting->run.format);
-    if (container->bare_files && partial_is_whole(&sitting->partial))
-        return partial_publish_files(&sitting->partial, error);
-    if (output_taken(container, sitting->run.output))
+                          ctx->run.format);
+    if (container->bare_files && partial_is_whole(&ctx->partial))
+        return partial_publish_files(&ctx->partial, error);
+    if (output_taken(container, ctx->run.output))
         return FAIL_INPUT(error, "the output %s already exists: move it away, then resume",
-                          sitting->run.output);
-    TRY(sitting_convert(sitting, resources, error));
-    return (container->bare_files ? partial_publish_files : partial_publish)(&sitting->partial,
-                                                                             error);
+                          ctx->run.output);
+    TRY(run_convert(ctx, resources, error));
+    return (container->bare_files ? partial_publish_files : partial_publish)(&ctx->partial, error);
 }
 
 static bool has_ended(const struct quench_run *run)
@@ -136,11 +135,11 @@ static bool has_ended(const struct quench_run *run)
     return run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED;
 }
 
-static enum quench_status sit(struct sitting *sitting, const struct quench_resources *resources,
+static enum quench_status sit(struct run_context *ctx, const struct quench_resources *resources,
                               struct quench_error *error)
 {
-    struct quench_run *run = &sitting->run;
-    struct partial *partial = &sitting->partial;
+    struct quench_run *run = &ctx->run;
+    struct partial *partial = &ctx->partial;
     if (has_ended(run)) {
         if (partial->folder && (!partial->owner || partial_belongs_to(partial, run)))
             TRY(partial_remove(partial, error));
@@ -148,17 +147,16 @@ static enum quench_status sit(struct sitting *sitting, const struct quench_resou
             return QUENCH_OK;
         return FAIL_INPUT(error, "run %" PRId64 " was cancelled: start a new run", run->id);
     }
-    TRY(begin(sitting, error));
-    enum quench_status status = convert_and_publish(sitting, resources, error);
-    return status == QUENCH_OK ? conclude_done(sitting, error)
-                               : conclude_early(sitting, status, error);
+    TRY(begin(ctx, error));
+    enum quench_status status = convert_and_publish(ctx, resources, error);
+    return status == QUENCH_OK ? conclude_done(ctx, error) : conclude_early(ctx, status, error);
 }
 
 /* Loads the run again once its folder is taken, since another process may just have ended it. */
-static enum quench_status take_run(struct sitting *sitting, int64_t id, struct stored_run **stored,
+static enum quench_status take_run(struct run_context *ctx, int64_t id, struct stored_run **stored,
                                    struct quench_error *error)
 {
-    TRY(store_load_run(sitting->store, id, stored, error));
+    TRY(store_load_run(ctx->store, id, stored, error));
     const struct quench_run *run = &(*stored)->run;
     char *folder = string_format("%s" PARTIAL_SUFFIX, run->output);
     char *parent = path_parent(run->output);
@@ -172,33 +170,34 @@ static enum quench_status take_run(struct sitting *sitting, int64_t id, struct s
                           "the folder of %s is gone: if it has moved, repeat run %" PRId64
                           "'s `quench run` with the new -o; else make the folder again",
                           run->output, id);
-    TRY(partial_open(&sitting->partial, run->output, error));
+    TRY(partial_open(&ctx->partial, run->output, error));
     store_run_free(*stored);
     *stored = NULL;
-    return store_load_run(sitting->store, id, stored, error);
+    return store_load_run(ctx->store, id, stored, error);
 }
 
 static enum quench_status attempt(struct quench_job *job, const struct run_order *order,
                                   bool *again, struct quench_error *error)
 {
-    struct sitting sitting = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct run_context ctx = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct stored_run *stored = NULL;
-    TRY(quench_store_open(order->database, &sitting.store, error));
-    enum quench_status status = take_run(&sitting, order->run, &stored, error);
+    TRY(quench_store_open(order->database, &ctx.store, error));
+    enum quench_status status = take_run(&ctx, order->run, &stored, error);
     if (status == QUENCH_OK) {
         struct quench_resources resources = merged(stored->resources, order->resources);
-        sitting.run = stored->run;
-        status = sit(&sitting, &resources, error);
+        ctx.run = stored->run;
+        status = sit(&ctx, &resources, error);
     }
-    *again &= sitting.inputs_touched && sitting.request == REQUEST_NONE && !job_is_stopping(job);
+    *again &= ctx.inputs_touched && ctx.request == REQUEST_NONE && !job_is_stopping(job);
     if (*again)
-        ledger_warn(&sitting,
-                    "the source's files were touched during the run, so what it had read from them "
-                    "was checked again",
-                    &(struct quench_error){0});
-    sitting_release(&sitting);
+        commit_warning(
+            &ctx,
+            "the source's files were touched during the run, so what it had read from them "
+            "was checked again",
+            &(struct quench_error){0});
+    run_release(&ctx);
     store_run_free(stored);
-    quench_store_close(sitting.store);
+    quench_store_close(ctx.store);
     return status;
 }
 

@@ -168,7 +168,7 @@ static enum quench_status recheck_whole(struct creation *creation, const struct 
                                         struct quench_error *error)
 {
     const struct quench_plan *plan = creation->plan;
-    char *adapter = string_format("%s." EMITTED_FOLDER, plan->output);
+    char *adapter = string_format("%s." OUTPUT_ADAPTER_FOLDER, plan->output);
     if (!adapter)
         return FAIL_MEMORY(error);
     bool is_out = output_taken(plan->resolution.container, plan->output) || path_exists(adapter);

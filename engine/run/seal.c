@@ -9,8 +9,8 @@
 #include "engine/run/reuse.h"
 
 struct sealing {
-    const struct sitting *sitting;
-    struct card card;
+    const struct run_context *ctx;
+    struct model_card card;
     struct manifest manifest;
 };
 
@@ -22,24 +22,24 @@ static bool holds_model(const struct container *container)
 
 enum quench_status seal_reserve(struct quench_plan *plan, struct quench_error *error)
 {
-    struct blueprint *blueprint = &plan->resolution.blueprint;
+    struct qconfig *qconfig = &plan->resolution.qconfig;
     if (!plan->resolution.container->bare_files || !holds_model(plan->resolution.container))
         return QUENCH_OK;
     char *recipe = recipe_portable_yaml(plan->recipe);
     if (!recipe)
         return FAIL_MEMORY(error);
-    blueprint->paper_bytes[PAPER_RECIPE] = (int64_t)strlen(recipe);
-    blueprint->paper_bytes[PAPER_CARD] = card_room(blueprint);
-    blueprint->paper_bytes[PAPER_MANIFEST] = manifest_room(blueprint, plan->totals.tensor_count);
+    qconfig->doc_bytes[DOC_RECIPE] = (int64_t)strlen(recipe);
+    qconfig->doc_bytes[DOC_CARD] = card_room(qconfig);
+    qconfig->doc_bytes[DOC_MANIFEST] = manifest_room(qconfig, plan->totals.tensor_count);
     free(recipe);
     return QUENCH_OK;
 }
 
 /* A record from a build that quantized other modules describes nothing in this output. */
-static bool is_current(const struct sitting *sitting, const struct module_record *record)
+static bool is_current(const struct run_context *ctx, const struct module_record *record)
 {
-    return record->index >= 0 && record->index < sitting->model->info.module_count &&
-           blueprint_scheme(sitting->output.blueprint, record->index);
+    return record->index >= 0 && record->index < ctx->model->info.module_count &&
+           qconfig_scheme(ctx->output.qconfig, record->index);
 }
 
 static enum quench_status add_to_card(void *context, const struct module_record *record,
@@ -47,7 +47,7 @@ static enum quench_status add_to_card(void *context, const struct module_record 
 {
     (void)output, (void)error;
     struct sealing *sealing = context;
-    if (is_current(sealing->sitting, record))
+    if (is_current(sealing->ctx, record))
         card_add(&sealing->card, record->index, &record->result);
     return QUENCH_OK;
 }
@@ -58,48 +58,48 @@ static enum quench_status add_to_manifest(void *context, const struct module_rec
     (void)output;
     struct sealing *sealing = context;
     uint64_t checksum = record->checksum;
-    if (!is_current(sealing->sitting, record))
+    if (!is_current(sealing->ctx, record))
         return QUENCH_OK;
-    TRY(checksum_toggle_adapter(sealing->sitting, record->index, &checksum, error));
+    TRY(checksum_toggle_adapter(sealing->ctx, record->index, &checksum, error));
     manifest_add_module(&sealing->manifest, record->index, &record->result, checksum);
     return sealing->manifest.status;
 }
 
 static enum quench_status save_texts(struct sealing *sealing, const char *path,
-                                     const struct dossier *dossier, struct quench_error *error)
+                                     const struct doc_inputs *inputs, struct quench_error *error)
 {
-    const struct sitting *sitting = sealing->sitting;
-    if (!card_open(&sealing->card, dossier))
+    const struct run_context *ctx = sealing->ctx;
+    if (!card_open(&sealing->card, inputs))
         return FAIL_MEMORY(error);
     enum quench_status status =
-        store_visit_modules(sitting->store, sitting->run.id, add_to_card, sealing, error);
-    char *card = card_finish(&sealing->card, sitting->output.container->bare_files);
-    char *recipe = recipe_portable_yaml(dossier->recipe);
+        store_visit_modules(ctx->store, ctx->run.id, add_to_card, sealing, error);
+    char *card = card_finish(&sealing->card, ctx->output.container->bare_files);
+    char *recipe = recipe_portable_yaml(inputs->recipe);
     if (status == QUENCH_OK)
-        status = paper_save(path, PAPER_CARD, card, error);
+        status = doc_save(path, DOC_CARD, card, error);
     if (status == QUENCH_OK)
-        status = paper_save(path, PAPER_RECIPE, recipe, error);
+        status = doc_save(path, DOC_RECIPE, recipe, error);
     free(card);
     free(recipe);
     return status;
 }
 
-enum quench_status seal_output(struct sitting *sitting, const struct quench_observer *observer,
+enum quench_status seal_output(struct run_context *ctx, const struct quench_observer *observer,
                                struct quench_error *error)
 {
-    const struct output *output = &sitting->output;
+    const struct output *output = &ctx->output;
     if (!holds_model(output->container))
         return QUENCH_OK;
     const char *path = output->container->bare_files ? output->files[0].path : output->folder;
-    struct dossier dossier = {output->blueprint, sitting->plan->recipe, &sitting->plan->summary};
-    struct sealing sealing = {.sitting = sitting};
-    TRY(save_texts(&sealing, path, &dossier, error));
-    manifest_begin(&sealing.manifest, path, output, &dossier,
-                   (struct source_hashes){sitting->identity.weights, sitting->tokenizer}, error);
+    struct doc_inputs inputs = {output->qconfig, ctx->plan->recipe, &ctx->plan->summary};
+    struct sealing sealing = {.ctx = ctx};
+    TRY(save_texts(&sealing, path, &inputs, error));
+    manifest_begin(&sealing.manifest, path, output, &inputs,
+                   (struct source_hashes){ctx->identity.weights, ctx->tokenizer}, error);
     if (sealing.manifest.status == QUENCH_OK)
         sealing.manifest.status =
-            store_visit_modules(sitting->store, sitting->run.id, add_to_manifest, &sealing, error);
+            store_visit_modules(ctx->store, ctx->run.id, add_to_manifest, &sealing, error);
     TRY(manifest_finish(&sealing.manifest, observer));
-    sitting->run.output_fingerprint = sealing.manifest.fingerprint;
+    ctx->run.output_fingerprint = sealing.manifest.fingerprint;
     return QUENCH_OK;
 }

@@ -7,7 +7,7 @@
 /* Has a GGUF file leave room for them. Call it before the output is laid out. */
 enum quench_status seal_reserve(struct quench_plan *plan, struct quench_error *error);
 /* Call it once all data is written and all results are committed. May be repeated. */
-enum quench_status seal_output(struct sitting *sitting, const struct quench_observer *observer,
+enum quench_status seal_output(struct run_context *ctx, const struct quench_observer *observer,
                                struct quench_error *error);
 
 #endif

@@ -10,59 +10,60 @@ static bool observe(void *context, const char *what, int64_t done, int64_t total
     return !job_is_stopping(progress->job);
 }
 
-struct quench_observer solo_observer(struct solo *solo)
+struct quench_observer single_task_observer(struct single_task *single)
 {
-    return (struct quench_observer){observe, &solo->progress};
+    return (struct quench_observer){observe, &single->progress};
 }
 
-static enum quench_status step(void *context, const struct position *position,
+static enum quench_status step(void *context, const struct walk_position *position,
                                struct quench_error *error)
 {
-    struct solo *solo = context;
-    progress_move(&solo->progress, position);
-    if (job_is_stopping(solo->progress.job))
-        return FAIL(error, QUENCH_STOPPED, "%s", solo->stopped);
+    struct single_task *single = context;
+    progress_move(&single->progress, position);
+    if (job_is_stopping(single->progress.job))
+        return FAIL(error, QUENCH_STOPPED, "%s", single->stopped);
     return QUENCH_OK;
 }
 
-void solo_post_notes(struct solo *solo, bool all)
+void single_task_post_notes(struct single_task *single, bool all)
 {
-    for (; solo->notes_posted < solo->notes.count; solo->notes_posted++) {
-        const struct quench_note *note = &solo->notes.items[solo->notes_posted];
+    for (; single->notes_posted < single->notes.count; single->notes_posted++) {
+        const struct quench_note *note = &single->notes.items[single->notes_posted];
         if (all || note->severity != QUENCH_NOTE)
-            progress_post(&solo->progress, QUENCH_EVENT_WARNING, note->text);
+            progress_post(&single->progress, QUENCH_EVENT_WARNING, note->text);
     }
 }
 
-enum quench_status solo_run(struct solo *solo, struct task task, const struct samples *samples,
-                            int64_t held_bytes, struct quench_error *error)
+enum quench_status single_task_run(struct single_task *single, struct pipeline_task task,
+                                   const struct samples *samples, int64_t held_bytes,
+                                   struct quench_error *error)
 {
     struct allotment allotment;
-    TRY(allotment_of(solo->resources, solo->model, &allotment, &solo->notes, error));
+    TRY(allotment_of(single->resources, single->model, &allotment, &single->notes, error));
     TRY(allotment_check_device(&allotment, error));
-    solo_post_notes(solo, false);
-    allotment_add_samples(&allotment, solo->model, &solo->request);
+    single_task_post_notes(single, false);
+    allotment_add_samples(&allotment, single->model, &single->request);
     allotment.budget.held_bytes += held_bytes;
-    struct setup setup =
-        allotment_setup(&allotment, solo->model, samples->starts[samples->count], samples->longest);
+    struct pipeline_setup setup = allotment_setup(
+        &allotment, single->model, samples->starts[samples->count], samples->longest);
     struct fit fit = budget_fit(&allotment.budget, setup, task, NULL);
     fit.demand.hessian_bytes *= fit.fits; /* the advice that goes with them is for runs */
     TRY(budget_check(&allotment.budget, &fit, error));
-    char *beside = path_parent(solo->beside);
+    char *beside = path_parent(single->beside);
     if (!beside)
         return FAIL_MEMORY(error);
-    const char *scratch = solo->resources->scratch;
-    struct engagement engagement = {fit.setup, fit.demand, samples, scratch ? scratch : beside,
-                                    .monitor = {step, solo}};
-    progress_begin(&solo->progress, fit.demand.seconds, fit.demand.seconds);
+    const char *scratch = single->resources->scratch;
+    struct pipeline_args args = {fit.setup, fit.demand, samples, scratch ? scratch : beside,
+                                 .monitor = {step, single}};
+    progress_begin(&single->progress, fit.demand.seconds, fit.demand.seconds);
     memory_trim();
-    enum quench_status status = pipeline_run(&engagement, task, error);
+    enum quench_status status = pipeline_run(&args, task, error);
     free(beside);
     return status;
 }
 
-void solo_close(struct solo *solo)
+void single_task_close(struct single_task *single)
 {
-    notes_free(&solo->notes);
-    quench_model_close(solo->model);
+    notes_free(&single->notes);
+    quench_model_close(single->model);
 }

@@ -16,9 +16,9 @@ static const double LEAST_SECONDS_BETWEEN = 5;
 
 struct header {
     uint64_t format, key;
-    struct waypoint waypoint;
+    struct resume_point resume_point;
     int64_t bytes;
-    uint64_t checksum; /* of the waypoint and the parts */
+    uint64_t checksum; /* of the resume point and the parts */
 };
 
 static enum quench_status open_file(const char *folder, const char *name, enum file_mode mode,
@@ -30,30 +30,29 @@ static enum quench_status open_file(const char *folder, const char *name, enum f
     return status;
 }
 
-static enum quench_status checksum_of(const struct sitting *sitting, const struct file *file,
+static enum quench_status checksum_of(const struct run_context *ctx, const struct file *file,
                                       const struct header *header, uint64_t *checksum,
                                       struct quench_error *error)
 {
-    *checksum = hash_bytes(0, &header->waypoint, sizeof header->waypoint);
-    return checksum_stretch(sitting, file, (struct piece){sizeof *header, header->bytes}, checksum,
+    *checksum = hash_bytes(0, &header->resume_point, sizeof header->resume_point);
+    return checksum_stretch(ctx, file, (struct piece){sizeof *header, header->bytes}, checksum,
                             error);
 }
 
-struct waypoint state_file_waypoint(const struct sitting *sitting)
+struct resume_point state_file_resume_point(const struct run_context *ctx)
 {
     struct quench_error ignored;
     struct file file = {0};
     struct header header;
     uint64_t checksum;
-    bool sound =
-        open_file(sitting->partial.folder, "state", FILE_READ, &file, &ignored) == QUENCH_OK &&
-        file_read(&file, 0, &header, sizeof header, &ignored) == QUENCH_OK &&
-        header.format == FORMAT && header.key == sitting->key &&
-        conversion_can_start_at(&sitting->conversion, header.waypoint) &&
-        checksum_of(sitting, &file, &header, &checksum, &ignored) == QUENCH_OK &&
-        checksum == header.checksum;
+    bool sound = open_file(ctx->partial.folder, "state", FILE_READ, &file, &ignored) == QUENCH_OK &&
+                 file_read(&file, 0, &header, sizeof header, &ignored) == QUENCH_OK &&
+                 header.format == FORMAT && header.key == ctx->key &&
+                 conversion_can_start_at(&ctx->conversion, header.resume_point) &&
+                 checksum_of(ctx, &file, &header, &checksum, &ignored) == QUENCH_OK &&
+                 checksum == header.checksum;
     file_close(&file);
-    return sound ? header.waypoint : (struct waypoint){0};
+    return sound ? header.resume_point : (struct resume_point){0};
 }
 
 void state_file_restore(const char *folder, const struct snapshot *snapshot)
@@ -67,19 +66,18 @@ void state_file_restore(const char *folder, const struct snapshot *snapshot)
 }
 
 /* Under another name first, so that the last snapshot is never overwritten. */
-static void save(struct sitting *sitting, const struct snapshot *snapshot)
+static void save(struct run_context *ctx, const struct snapshot *snapshot)
 {
     struct worker *worker = &snapshot->pipeline->worker;
     struct quench_error *error = worker->error, ignored;
-    struct header header = {FORMAT, sitting->key, snapshot->waypoint, snapshot->bytes, 0};
+    struct header header = {FORMAT, ctx->key, snapshot->resume_point, snapshot->bytes, 0};
     struct file file = {0};
-    char *path = partial_path(&sitting->partial, "state");
-    WORKER_DO(worker,
-              path ? open_file(sitting->partial.folder, "state.new", FILE_UPDATE, &file, error)
-                   : FAIL_MEMORY(error));
+    char *path = partial_path(&ctx->partial, "state");
+    WORKER_DO(worker, path ? open_file(ctx->partial.folder, "state.new", FILE_UPDATE, &file, error)
+                           : FAIL_MEMORY(error));
     if (worker_ready(worker)) {
         snapshot_write(snapshot, &file, sizeof header);
-        WORKER_DO(worker, checksum_of(sitting, &file, &header, &header.checksum, error));
+        WORKER_DO(worker, checksum_of(ctx, &file, &header, &header.checksum, error));
         WORKER_DO(worker, file_write(&file, 0, &header, sizeof header, error));
         WORKER_DO(worker, file_sync(&file, error));
         WORKER_DO(worker, path_rename(file.path, path, error));
@@ -92,24 +90,23 @@ static void save(struct sitting *sitting, const struct snapshot *snapshot)
 
 bool state_file_is_due(void *context, const struct snapshot *snapshot)
 {
-    const struct sitting *sitting = context;
-    const struct chore *chore = &sitting->snapshot;
+    const struct run_context *ctx = context;
+    const struct chore *chore = &ctx->snapshot;
     struct chore expected = {chore->done_at, (double)snapshot->bytes / GUESSED_BYTES_PER_SECOND};
-    return chore_is_due(sitting, chore->cost > 0 ? chore : &expected, LEAST_SECONDS_BETWEEN,
-                        INFINITY);
+    return chore_is_due(ctx, chore->cost > 0 ? chore : &expected, LEAST_SECONDS_BETWEEN, INFINITY);
 }
 
 /* The other workers have come to hand their parts over, so none of them is at the ledger. */
 void state_file_keep(void *context, const struct snapshot *snapshot)
 {
-    struct sitting *sitting = context;
+    struct run_context *ctx = context;
     struct worker *worker = &snapshot->pipeline->worker;
-    struct chore *chore = &sitting->snapshot;
-    WORKER_DO(worker, ledger_commit(sitting, worker->error));
-    WORKER_DO(worker, ledger_tick(sitting, "saving states", worker->error));
+    struct chore *chore = &ctx->snapshot;
+    WORKER_DO(worker, commit_now(ctx, worker->error));
+    WORKER_DO(worker, commit_tick(ctx, "saving states", worker->error));
     double start = system_seconds();
     if (worker_ready(worker))
-        save(sitting, snapshot);
+        save(ctx, snapshot);
     chore->done_at = system_seconds();
     chore->cost = chore->done_at - start;
 }

@@ -7,8 +7,8 @@
 
 #include "engine/run/run_context.h"
 
-/* The waypoint of a sound snapshot that lies before all pending work; else the beginning. */
-struct waypoint state_file_waypoint(const struct sitting *sitting);
+/* The resume point of a sound snapshot that lies before all pending work; else the beginning. */
+struct resume_point state_file_resume_point(const struct run_context *ctx);
 
 /* The journal's `wants` and `keep`; the context is the sitting. */
 bool state_file_is_due(void *context, const struct snapshot *snapshot);

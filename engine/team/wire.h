@@ -9,7 +9,7 @@
 #include "engine/team/team.h"
 
 /* Messages from one rank on one channel arrive in order. */
-enum channel { CHANNEL_SWAP, CHANNEL_ALARM, CHANNEL_BRIEFING, CHANNEL_REQUEST, CHANNEL_DESK };
+enum channel { CHANNEL_SWAP, CHANNEL_ALARM, CHANNEL_JOB_MESSAGE, CHANNEL_REQUEST, CHANNEL_RANK0 };
 
 enum quench_status wire_open(int *rank, int *size, struct quench_error *error);
 void wire_close(void);

@@ -16,7 +16,7 @@ struct samples {
     int32_t *ids;    /* all samples, end to end; each id is inside the model's vocabulary */
     int64_t *starts; /* [count + 1] */
     int64_t count, longest;
-    int64_t openers;      /* of `count`, the last so many: see openers.h */
+    int64_t sink_samples; /* of `count`, the last so many: see sink samples.h */
     uint64_t fingerprint; /* without them */
 };
 

@@ -86,7 +86,7 @@ static inline int take(struct scanner *scanner)
 
 bool scanner_has_bytes(struct scanner *scanner, const char *bytes)
 {
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     while (*bytes && take(scanner) == (unsigned char)*bytes)
         bytes++;
     scanner->at = start;

@@ -16,7 +16,7 @@ enum { SCANNER_END = -1, SCANNER_BUFFER = 1 << 16 };
 /* What jansson takes for a value, and for an object or a member, besides their text. */
 enum { TREE_VALUE_BYTES = 96, TREE_OBJECT_BYTES = 160 };
 
-struct place {
+struct text_position {
     int64_t offset, line;
 };
 
@@ -25,7 +25,7 @@ struct scanner {
     struct input own;
     struct byte_stream stream;
     struct quench_error *error;
-    struct place at; /* in the decoded bytes; it may be set to an earlier value */
+    struct text_position at; /* in the decoded bytes; it may be set to an earlier value */
     int64_t buffer_start, buffer_end;
     unsigned char *buffer;
     iconv_t converter;   /* NULL for UTF-8 */

@@ -9,7 +9,7 @@ enum { TOKENS_FOR_EACH = 16, FEWEST = 256 };
 /* Tokenizers number their tokens roughly by frequency, which is level over this share of them. */
 static const double COMMON_SHARE = 0.006;
 
-int64_t openers_for(int64_t tokens)
+int64_t sink_samples_for(int64_t tokens)
 {
     int64_t count = min64(tokens / TOKENS_FOR_EACH, INT32_MAX - tokens);
     return count < FEWEST ? 0 : count;
@@ -31,10 +31,10 @@ static int32_t draw_from_vocabulary(int64_t size, uint64_t *seed)
     return (int32_t)min64((int64_t)(share * (double)size), size - 1);
 }
 
-enum quench_status openers_add(struct samples *samples, int64_t vocabulary_size,
-                               struct quench_error *error)
+enum quench_status sink_samples_add(struct samples *samples, int64_t vocabulary_size,
+                                    struct quench_error *error)
 {
-    int64_t tokens = samples->starts[samples->count], count = openers_for(tokens);
+    int64_t tokens = samples->starts[samples->count], count = sink_samples_for(tokens);
     if (count == 0 || all_begin_alike(samples))
         return QUENCH_OK;
     int32_t *ids = realloc(samples->ids, (size_t)(tokens + count) * sizeof *ids);
@@ -52,6 +52,6 @@ enum quench_status openers_add(struct samples *samples, int64_t vocabulary_size,
                                 : draw_from_vocabulary(vocabulary_size, &seed);
         starts[++samples->count] = tokens + i + 1;
     }
-    samples->openers = count;
+    samples->sink_samples = count;
     return QUENCH_OK;
 }

@@ -8,12 +8,12 @@
 
 #include "engine/text/samples.h"
 
-enum { OPENER_BYTES = 20 }; /* its id, its start, and a worker's copy of that */
+enum { SINK_SAMPLE_BYTES = 20 }; /* its id, its start, and a worker's copy of that */
 
 /* The most that are added to so many tokens. */
-int64_t openers_for(int64_t tokens);
+int64_t sink_samples_for(int64_t tokens);
 /* Adds none if the samples all begin alike, since the model's prompts then will too. */
-enum quench_status openers_add(struct samples *samples, int64_t vocabulary_size,
-                               struct quench_error *error);
+enum quench_status sink_samples_add(struct samples *samples, int64_t vocabulary_size,
+                                    struct quench_error *error);
 
 #endif

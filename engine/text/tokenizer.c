@@ -17,7 +17,7 @@ struct outline {
     struct tokenizer *tokenizer;
     bool whole; /* the vocabulary and the chain are wanted too */
     json_t *top, *model;
-    struct place tokens, merges, added; /* on line 0 if absent */
+    struct text_position tokens, merges, added; /* on line 0 if absent */
 };
 
 static enum quench_status keep_member(struct scanner *scanner, json_t *object,

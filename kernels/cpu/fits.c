@@ -6,8 +6,8 @@ struct quantize_op VARIANT(strip_operation)(const struct quantize_op *op, int64_
     int64_t width = op->weights.columns, row = index * STRIP, word = sizeof(float);
     int64_t parameter_bytes = row * grid_group_count(&op->grid, width) * word;
     own.weights = strip_rows(op->weights, index);
-    if (op->pull.data.address)
-        own.pull = strip_rows(op->pull, index);
+    if (op->cross_term.data.address)
+        own.cross_term = strip_rows(op->cross_term, index);
     if (op->losses.address)
         own.losses = buffer_at(op->losses, row * word);
     own.codes = buffer_at(op->codes, row * width);
@@ -80,7 +80,8 @@ static void round_scales(const struct frame *frame, float *restrict scales, floa
         FOR_LANES (lane)
             scales[lane] = stored_e4m3_scale(scales[lane], frame->unit[lane]);
     } else {
-        float epsilon = grid->habit == HABIT_SEARCH ? 0 : stored_scale(grid->scale_type, 0);
+        float epsilon =
+            grid->default_fit == DEFAULT_FIT_SEARCH ? 0 : stored_scale(grid->scale_type, 0);
         round_to_type(grid->scale_type, scales);
         FOR_LANES (lane)
             scales[lane] = scales[lane] == 0 ? epsilon : scales[lane];
@@ -137,7 +138,7 @@ void VARIANT(fits_keep_better)(struct fits *restrict best, const struct fits *re
         take(better, best->zero, other->zero, lane);
         take(better, best->offset, other->offset, lane);
         take(better, best->loss, other->loss, lane);
-        take(better, best->stiffness, other->stiffness, lane);
+        take(better, best->curvature, other->curvature, lane);
         take(better, best->pivot, other->pivot, lane);
     }
 }

@@ -27,7 +27,7 @@ struct fits {
      * With the levels held, moving the scale by s and the offset by o from their best values adds
      * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
      */
-    float stiffness[STRIP], pivot[STRIP];
+    float curvature[STRIP], pivot[STRIP];
 };
 
 /* What does not change while a group is fitted. */

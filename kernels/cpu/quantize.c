@@ -126,11 +126,13 @@ static ALWAYS_INLINE void round_levels(enum grid_kind kind, const struct grid *g
 static void round_run(const struct quantize_op *op, float unit, struct run run)
 {
     const struct grid *grid = &op->grid;
-    if (grid->habit == HABIT_NARROW && grid->scale_type == ELEMENT_F16 && !effort_searches(op))
+    if (grid->default_fit == DEFAULT_FIT_NARROW && grid->scale_type == ELEMENT_F16 &&
+        !op_searches(op))
         round_in_half(run);
     else if (grid->scaling == SCALING_BYTES)
         round_bytes(*grid, unit, run);
-    else if (grid->kind == GRID_INTEGER && grid->habit == HABIT_RANGE && !grid_slides(grid))
+    else if (grid->kind == GRID_INTEGER && grid->default_fit == DEFAULT_FIT_RANGE &&
+             !grid_slides(grid))
         round_integers(*grid, run);
     else
         WITH_KIND(grid->kind, round_levels, grid, run);
@@ -303,7 +305,7 @@ void VARIANT(cpu_quantize)(struct device *device, const struct quantize_op *op)
 
     if (op->factored.data.address)
         VARIANT(sweep_matrix)(cpu, op);
-    else if (effort_searches(op))
+    else if (op_searches(op))
         search_matrix(cpu, op);
     else
         pool_run(cpu->pool, divide_up(rows, rows_per_rounding_task(op)), round_task, &shared);

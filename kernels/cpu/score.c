@@ -44,7 +44,7 @@ static void raise_largest(struct score *score, int model, const float *logits, i
     double shrink = exp((double)score->largest[model] - largest);
     score->sum[model] *= shrink;
     if (model == 0)
-        score->drift *= shrink;
+        score->logit_gap *= shrink;
     int64_t best = 0;
     while (best < count - 1 && logits[best] != largest)
         best++;
@@ -54,18 +54,18 @@ static void raise_largest(struct score *score, int model, const float *logits, i
 
 static void add_terms(struct score *score, const float *r, const float *q, int64_t count)
 {
-    vector r_sum = {0}, q_sum = {0}, drift = {0};
+    vector r_sum = {0}, q_sum = {0}, logit_gap = {0};
     for (int64_t i = 0; i < count; i += VECTOR_LANES) {
         vector r_values = *(const vector *)(r + i), q_values = *(const vector *)(q + i);
         vector weights = vector_exp(r_values - score->largest[0]);
         r_sum += weights;
         q_sum += vector_exp(q_values - score->largest[1]);
-        drift += weights * (r_values - q_values);
+        logit_gap += weights * (r_values - q_values);
     }
     for (int lane = 0; lane < VECTOR_LANES; lane++) {
         score->sum[0] += r_sum[lane];
         score->sum[1] += q_sum[lane];
-        score->drift += drift[lane];
+        score->logit_gap += logit_gap[lane];
     }
 }
 

@@ -90,19 +90,19 @@ static ALWAYS_INLINE void refit(bool slides, const struct search *search,
     float highest = search->frame.grid->scaling == SCALING_MULTIPLE ? 0 : INFINITY;
     FOR_LANES (lane) {
         float scale = fits->scale[lane], origin = 0, pivot = 0, mean = 0;
-        float pull = moments->ec[lane], stiffness = moments->cc[lane];
+        float gradient = moments->ec[lane], curvature = moments->cc[lane];
         if (slides) {
             origin = fits->offset[lane] - fits->zero[lane] * scale;
             pivot = moments->c[lane] * per_mass;
             mean = moments->e[lane] * per_mass;
-            pull -= pivot * moments->e[lane];
-            stiffness = stiffness * (1 + 0x1p-18F) - pivot * moments->c[lane];
+            gradient -= pivot * moments->e[lane];
+            curvature = curvature * (1 + 0x1p-18F) - pivot * moments->c[lane];
         }
-        float move = pull / stiffness, shift = slides ? mean - pivot * move : 0;
-        float gain = move * pull + (slides ? mean * moments->e[lane] : 0);
+        float move = gradient / curvature, shift = slides ? mean - pivot * move : 0;
+        float gain = move * gradient + (slides ? mean * moments->e[lane] : 0);
         bool moves = (move / scale > -0.5F) & (origin + shift <= highest);
         fits->loss[lane] = moments->ee[lane];
-        fits->stiffness[lane] = refitted->stiffness[lane] = stiffness;
+        fits->curvature[lane] = refitted->curvature[lane] = curvature;
         fits->pivot[lane] = refitted->pivot[lane] = pivot;
         refitted->scale[lane] = scale + (moves ? move : 0);
         refitted->zero[lane] = slides ? 0 : fits->zero[lane];
@@ -179,7 +179,7 @@ static void propose_plain(const struct search *search, struct fits *fits)
     propose(search, (struct candidate){1, 0}, fits);
     FOR_LANES (lane) {
         fits->loss[lane] = INFINITY;
-        fits->stiffness[lane] = 0;
+        fits->curvature[lane] = 0;
     }
 }
 

@@ -106,7 +106,7 @@ static void find_targets(const struct swept *swept, struct lines lines)
     int64_t first = lines.first * STRIP, count = (lines.end - lines.first) * STRIP;
     float *restrict targets = swept->levels + first;
     memcpy(targets, swept->residuals + first, (size_t)count * sizeof *targets);
-    if (op->pull.data.address || lines.end < op->weights.columns)
+    if (op->cross_term.data.address || lines.end < op->weights.columns)
         VARIANT(solve_factor)(op->factored, swept->levels, lines);
     for (int64_t at = 0; at < count; at++)
         targets[at] += swept->errors[first + at];
@@ -153,7 +153,7 @@ static void finish_group(const struct swept *swept, struct lines group)
         find_targets(swept, group);
         begin_search(&search, swept, group);
         VARIANT(search_plain)(&search, &fits);
-        if (effort_searches(op))
+        if (op_searches(op))
             choose_finalist(swept, group, &search, &fits);
         VARIANT(fits_store)(&fits, op, index);
     }
@@ -270,8 +270,8 @@ static void sweep_task(void *context, int64_t task, int thread)
     float *room = (float *)(sweep->slots + slot * slot_bytes(width));
     struct swept swept = {sweep, &op, room, room + width * STRIP, room + 2 * width * STRIP};
     VARIANT(strip_load)(swept.errors, op.weights, sweep->lines);
-    if (op.pull.data.address) {
-        VARIANT(strip_load)(swept.residuals, op.pull, sweep->lines);
+    if (op.cross_term.data.address) {
+        VARIANT(strip_load)(swept.residuals, op.cross_term, sweep->lines);
         VARIANT(solve_transpose)(op.factored, swept.residuals);
     } else {
         memset(swept.residuals, 0, (size_t)width * STRIP * sizeof *room);
@@ -279,7 +279,7 @@ static void sweep_task(void *context, int64_t task, int thread)
     if (op.grid.scaling == SCALING_MULTIPLE)
         choose_units(&swept);
     sweep_strip(&swept);
-    if (op.effort == EFFORT_POLISHED)
+    if (op.search_level == SEARCH_POLISH)
         VARIANT(polish_strip)(&swept);
     else if (op.losses.address)
         store_losses(&swept);
@@ -304,7 +304,7 @@ void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op)
         sweep.lines[order[width - 1 - line]] = (int32_t)line;
         sweep.importance[line] = pivot * pivot;
     }
-    if (op->effort == EFFORT_POLISHED)
+    if (op->search_level == SEARCH_POLISH)
         VARIANT(polish_prepare)(cpu, &sweep);
     pool_run(cpu->pool, divide_up(rows, STRIP), sweep_task, &sweep);
 }

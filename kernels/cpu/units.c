@@ -2,7 +2,7 @@
 #include "kernels/cpu/search.h"
 
 /* What a unit is to serve: each group's value, and the cost of missing it by 1. */
-struct wishes {
+struct targets {
     _Alignas(64) float values[MOST_SUPER_GROUPS][STRIP];
     float costs[MOST_SUPER_GROUPS][STRIP];
     int64_t count;
@@ -16,13 +16,13 @@ static void round_units(float *units)
 }
 
 /* The unit whose outermost multiple is the largest value. */
-static void spanning_units(const struct wishes *wishes, float *restrict units)
+static void spanning_units(const struct targets *targets, float *restrict units)
 {
-    float outermost = wishes->multiples.low < 0 ? wishes->multiples.low : wishes->multiples.high;
+    float outermost = targets->multiples.low < 0 ? targets->multiples.low : targets->multiples.high;
     memset(units, 0, STRIP * sizeof *units);
-    for (int64_t group = 0; group < wishes->count; group++)
+    for (int64_t group = 0; group < targets->count; group++)
         FOR_LANES (lane) {
-            float value = wishes->values[group][lane];
+            float value = targets->values[group][lane];
             units[lane] = float_size(value) > float_size(units[lane]) ? value : units[lane];
         }
     FOR_LANES (lane)
@@ -30,34 +30,34 @@ static void spanning_units(const struct wishes *wishes, float *restrict units)
 }
 
 /* What the wishes lose with these units, which then move to their least-squares values. */
-static void try_units(const struct wishes *wishes, float *restrict units, float *restrict losses)
+static void try_units(const struct targets *targets, float *restrict units, float *restrict losses)
 {
-    _Alignas(64) float inverses[STRIP], pull[STRIP] = {0}, stiffness[STRIP] = {0};
-    float low = wishes->multiples.low, high = wishes->multiples.high;
+    _Alignas(64) float inverses[STRIP], gradient[STRIP] = {0}, curvature[STRIP] = {0};
+    float low = targets->multiples.low, high = targets->multiples.high;
     FOR_LANES (lane) {
         inverses[lane] = 1 / units[lane];
         losses[lane] = 0;
     }
-    for (int64_t group = 0; group < wishes->count; group++)
+    for (int64_t group = 0; group < targets->count; group++)
         FOR_LANES (lane) {
-            float value = wishes->values[group][lane], cost = wishes->costs[group][lane];
+            float value = targets->values[group][lane], cost = targets->costs[group][lane];
             float multiple = round_within(value * inverses[lane], low, high);
             float error = value - multiple * units[lane];
             losses[lane] += cost * error * error;
-            pull[lane] += cost * error * multiple;
-            stiffness[lane] += cost * multiple * multiple;
+            gradient[lane] += cost * error * multiple;
+            curvature[lane] += cost * multiple * multiple;
         }
     FOR_LANES (lane) {
-        float move = stiffness[lane] > 0 ? pull[lane] / stiffness[lane] : 0;
+        float move = curvature[lane] > 0 ? gradient[lane] / curvature[lane] : 0;
         units[lane] += move;
-        losses[lane] -= move * pull[lane];
+        losses[lane] -= move * gradient[lane];
     }
 }
 
-static void search_units(const struct wishes *wishes, float *restrict best)
+static void search_units(const struct targets *targets, float *restrict best)
 {
     _Alignas(64) float spanning[STRIP], units[STRIP], losses[STRIP], least[STRIP];
-    spanning_units(wishes, spanning);
+    spanning_units(targets, spanning);
     FOR_LANES (lane) {
         best[lane] = spanning[lane];
         least[lane] = INFINITY;
@@ -66,7 +66,7 @@ static void search_units(const struct wishes *wishes, float *restrict best)
         float ratio = unit_ratio_at(step);
         FOR_LANES (lane)
             units[lane] = spanning[lane] * ratio;
-        try_units(wishes, units, losses);
+        try_units(targets, units, losses);
         FOR_LANES (lane) {
             best[lane] = losses[lane] < least[lane] ? units[lane] : best[lane];
             least[lane] = losses[lane] < least[lane] ? losses[lane] : least[lane];
@@ -75,28 +75,28 @@ static void search_units(const struct wishes *wishes, float *restrict best)
     round_units(best);
 }
 
-static void wish_for_scales(struct wishes *wishes, const struct super_block *block,
-                            const struct fits *ideals)
+static void target_for_scales(struct targets *targets, const struct super_block *block,
+                              const struct fits *ideals)
 {
-    wishes->count = block->count;
-    wishes->multiples = grid_multiples_of(block->groups[0].frame.grid);
+    targets->count = block->count;
+    targets->multiples = grid_multiples_of(block->groups[0].frame.grid);
     for (int64_t group = 0; group < block->count; group++) {
-        memcpy(wishes->values[group], ideals[group].scale, sizeof *wishes->values);
-        memcpy(wishes->costs[group], ideals[group].stiffness, sizeof *wishes->costs);
+        memcpy(targets->values[group], ideals[group].scale, sizeof *targets->values);
+        memcpy(targets->costs[group], ideals[group].curvature, sizeof *targets->costs);
     }
 }
 
 /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
-static void wish_for_offsets(struct wishes *restrict wishes, const struct super_block *block,
-                             const struct fits *ideals, const float *units)
+static void target_for_offsets(struct targets *restrict targets, const struct super_block *block,
+                               const struct fits *ideals, const float *units)
 {
     for (int64_t group = 0; group < block->count; group++) {
         const struct fits *ideal = &ideals[group];
         FOR_LANES (lane) {
-            float scale = stored_multiple(wishes->multiples, ideal->scale[lane], units[lane], 0);
+            float scale = stored_multiple(targets->multiples, ideal->scale[lane], units[lane], 0);
             float depth = (scale - ideal->scale[lane]) * ideal->pivot[lane] - ideal->offset[lane];
-            wishes->values[group][lane] = depth > 0 ? depth : 0;
-            wishes->costs[group][lane] = block->groups[group].mass;
+            targets->values[group][lane] = depth > 0 ? depth : 0;
+            targets->costs[group][lane] = block->groups[group].mass;
         }
     }
 }
@@ -124,9 +124,9 @@ static struct frame explore_groups(struct super_block *block, const struct grid 
     return frame;
 }
 
-static void loosen(const struct wishes *wishes, float *units)
+static void loosen(const struct targets *targets, float *units)
 {
-    spanning_units(wishes, units);
+    spanning_units(targets, units);
     FOR_LANES (lane)
         units[lane] *= UNIT_HEADROOM;
     round_units(units);
@@ -136,12 +136,12 @@ void VARIANT(choose_loose_units)(struct super_block *block, const struct quantiz
 {
     struct fits ideals[MOST_SUPER_GROUPS];
     struct frame frame = explore_groups(block, &op->grid, LOOSE_STEPS, ideals);
-    struct wishes wishes;
-    wish_for_scales(&wishes, block, ideals);
-    loosen(&wishes, frame.unit);
+    struct targets targets;
+    target_for_scales(&targets, block, ideals);
+    loosen(&targets, frame.unit);
     if (!op->grid.symmetric) {
-        wish_for_offsets(&wishes, block, ideals, frame.unit);
-        loosen(&wishes, frame.offset_unit);
+        target_for_offsets(&targets, block, ideals, frame.unit);
+        loosen(&targets, frame.offset_unit);
     }
     store_units(&frame, op, block->first_group);
 }
@@ -150,12 +150,12 @@ void VARIANT(search_super_block)(struct super_block *block, const struct quantiz
 {
     struct fits ideals[MOST_SUPER_GROUPS];
     struct frame frame = explore_groups(block, &op->grid, scan_steps(op), ideals);
-    struct wishes wishes;
-    wish_for_scales(&wishes, block, ideals);
-    search_units(&wishes, frame.unit);
+    struct targets targets;
+    target_for_scales(&targets, block, ideals);
+    search_units(&targets, frame.unit);
     if (!op->grid.symmetric) {
-        wish_for_offsets(&wishes, block, ideals, frame.unit);
-        search_units(&wishes, frame.offset_unit);
+        target_for_offsets(&targets, block, ideals, frame.unit);
+        search_units(&targets, frame.offset_unit);
     }
     store_units(&frame, op, block->first_group);
     for (int64_t group = 0; group < block->count; group++) {

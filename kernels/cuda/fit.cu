@@ -131,7 +131,7 @@ KERNEL(fit_span, launch)
     __syncthreads();
     if (op.grid.scaling == SCALING_MULTIPLE)
         search_super_block(work);
-    else if (effort_searches(&op))
+    else if (op_searches(&op))
         search_span(work);
     else
         span_plainly(work);
@@ -151,11 +151,11 @@ KERNEL(fit_long, launch)
     site at = {own.row, arrival ? group_of_line(op, own.first) : own.first / size};
     frame around = frame_load(op, at);
     grid_parameters fitted;
-    if (arrival || effort_searches(&op)) {
+    if (arrival || op_searches(&op)) {
         search<WARP> shared =
             search_begin<WARP>(around, floats(launch.targets, own.row) + own.first, 1,
                                pointer<float>(launch.importance) + own.first, own.end - own.first);
-        fit best = effort_searches(&op) ? searched_fit(shared, scan_steps(&op)) : plain_fit(shared);
+        fit best = op_searches(&op) ? searched_fit(shared, scan_steps(&op)) : plain_fit(shared);
         fitted = fit_parameters(best, &op.grid);
     } else {
         fitted = grid_plain_fit(&op.grid, piece_range(launch.targets, own), around.unit);

@@ -12,7 +12,7 @@ struct fit {
      * With the levels held, moving the scale by s and the offset by o from their best values adds
      * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
      */
-    float stiffness, pivot;
+    float curvature, pivot;
 };
 
 /* What does not change while a group is fitted. */
@@ -95,8 +95,8 @@ DEVICE float storable_scale(const frame &around, float scale, float nudge)
         return stored_byte_scale(scale, around.unit);
     if (on->scaling == SCALING_E4M3)
         return stored_e4m3_scale(scale, around.unit);
-    return on->habit == HABIT_SEARCH ? rounded_to(on->scale_type, scale)
-                                     : stored_scale(on->scale_type, scale);
+    return on->default_fit == DEFAULT_FIT_SEARCH ? rounded_to(on->scale_type, scale)
+                                                 : stored_scale(on->scale_type, scale);
 }
 
 /*

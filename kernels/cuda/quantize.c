@@ -15,7 +15,7 @@ static void fit_groups(struct card *card, const struct quantize_op *op)
 {
     struct fit_launch launch = {.op = *op, .aim = AIM_WEIGHTS, .targets = op->weights};
     int64_t size = grid_group_size(&op->grid, op->weights.columns);
-    if (effort_searches(op)) {
+    if (op_searches(op)) {
         struct arena arena = card_workspace(card);
         launch.importance = take_words(&arena, op->weights.columns);
         if (!card_has_room(card, &arena))

@@ -104,7 +104,7 @@ DEVICE void raise_largest(score &running, const score_op &op, int model, piece o
         return;
     double shrink = exp((double)running.largest[model] - largest);
     running.sum[model] *= shrink;
-    running.drift *= model == 0 ? shrink : 1;
+    running.logit_gap *= model == 0 ? shrink : 1;
     running.largest[model] = largest;
     running.best[model] = (int32_t)(op.first_id + best);
 }
@@ -122,17 +122,17 @@ KERNEL(score, op)
         if (target >= 0 && target < own.end)
             running.target[model] = logit_at(op, model, own.row, target);
     }
-    double r_sum = 0, q_sum = 0, drift = 0;
+    double r_sum = 0, q_sum = 0, logit_gap = 0;
     FOR_COLUMNS (column, own) {
         float r = logit_at(op, 0, own.row, column), q = logit_at(op, 1, own.row, column);
         float weight = expf(r - running.largest[0]);
         r_sum += weight;
         q_sum += expf(q - running.largest[1]);
-        drift += weight * (r - q);
+        logit_gap += weight * (r - q);
     }
     running.sum[0] += lanes_sum(r_sum);
     running.sum[1] += lanes_sum(q_sum);
-    running.drift += lanes_sum(drift);
+    running.logit_gap += lanes_sum(logit_gap);
     __syncwarp(); /* every lane has read the old score */
     if (lane_index() == 0)
         pointer<score>(op.scores)[own.row] = running;

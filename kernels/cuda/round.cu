@@ -41,10 +41,10 @@ KERNEL(block_scale, op)
 DEVICE uint8_t nearest_code(const quantize_op &op, grid_parameters fitted, float weight)
 {
     const grid &on = op.grid;
-    if (on.habit == HABIT_NARROW && on.scale_type == ELEMENT_F16 && !effort_searches(&op))
+    if (on.default_fit == DEFAULT_FIT_NARROW && on.scale_type == ELEMENT_F16 && !op_searches(&op))
         return (uint8_t)(int32_t)half_precision_nearest(fitted, weight);
     if (on.scaling == SCALING_BYTES ||
-        (on.kind == GRID_INTEGER && on.habit == HABIT_RANGE && !grid_slides(&on)))
+        (on.kind == GRID_INTEGER && on.default_fit == DEFAULT_FIT_RANGE && !grid_slides(&on)))
         return (uint8_t)(int32_t)grid_nearest(on, fitted, weight);
     grid_levels levels = grid_levels_of(&on);
     float offset = grid_has_offset(&on) ? fitted.zero : 0;

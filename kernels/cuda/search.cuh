@@ -80,26 +80,26 @@ template <int LANES> DEVICE fit measure(const search<LANES> &own, fit &tried)
     const grid *on = own.around.on;
     bool slides = grid_slides(on), even = on->kind == GRID_INTEGER || on->kind == GRID_BALANCED;
     moments sums = even ? sum_moments<true>(own, tried) : sum_moments<false>(own, tried);
-    float origin = 0, pivot = 0, mean = 0, pull = sums.ec, stiffness = sums.cc;
+    float origin = 0, pivot = 0, mean = 0, gradient = sums.ec, curvature = sums.cc;
     if (slides) {
         float per_mass = 1 / own.mass;
         origin = tried.offset - tried.zero * tried.scale;
         pivot = sums.c * per_mass;
         mean = sums.e * per_mass;
-        pull -= pivot * sums.e;
-        stiffness = stiffness * (1 + 0x1p-18F) - pivot * sums.c;
+        gradient -= pivot * sums.e;
+        curvature = curvature * (1 + 0x1p-18F) - pivot * sums.c;
     }
-    float move = pull / stiffness, shift = slides ? mean - pivot * move : 0;
+    float move = gradient / curvature, shift = slides ? mean - pivot * move : 0;
     float highest = on->scaling == SCALING_MULTIPLE ? 0 : INFINITY;
     bool moves = move / tried.scale > -0.5F && origin + shift <= highest;
     tried.loss = sums.ee;
-    tried.stiffness = stiffness;
+    tried.curvature = curvature;
     tried.pivot = pivot;
     return {tried.scale + (moves ? move : 0),
             slides ? 0 : tried.zero,
             origin + (moves ? shift : 0),
-            sums.ee - (moves ? move * pull + mean * sums.e : 0),
-            stiffness,
+            sums.ee - (moves ? move * gradient + mean * sums.e : 0),
+            curvature,
             pivot};
 }
 

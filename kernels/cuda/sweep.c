@@ -106,7 +106,7 @@ static struct fit_launch find_targets(struct card *card, const struct swept *wor
     struct matrix targets = line_columns(launch.targets, lines);
     struct matrix weights = line_columns(work->errors, lines);
     struct matrix residuals = line_columns(by_line(work, work->residuals), lines);
-    bool moved = work->op.pull.data.address || lines.end < work->errors.columns;
+    bool moved = work->op.cross_term.data.address || lines.end < work->errors.columns;
     cuda_convert(card, &(struct convert_op){targets, moved ? residuals : weights, .scale = 1});
     if (moved) {
         card_apply_triangle(card, SOLVE_U, line_block(factor_of(work->op.factored), lines, lines),
@@ -161,9 +161,9 @@ static void load_matrix(struct card *card, const struct swept *work)
     launch_band(card, (struct extent){.blocks = divide_up(residuals.columns, WARP)}, work);
     launch_reorder(card, by_pieces(residuals),
                    &(struct reorder_launch){work->errors, op->weights, op->order, true});
-    if (op->pull.data.address) {
+    if (op->cross_term.data.address) {
         launch_reorder(card, by_pieces(residuals),
-                       &(struct reorder_launch){residuals, op->pull, op->order, true});
+                       &(struct reorder_launch){residuals, op->cross_term, op->order, true});
         card_apply_triangle(card, SOLVE_U_TRANSPOSED, factor_of(op->factored), residuals);
     } else {
         card_clear(card, residuals.data,
@@ -226,7 +226,7 @@ static bool go_together(const struct quantize_op *a, const struct quantize_op *b
 {
     return b->factored.data.address && a->weights.rows == b->weights.rows &&
            a->weights.columns == b->weights.columns && a->grid.group == b->grid.group &&
-           a->effort == b->effort && !has_short_group(a);
+           a->search_level == b->search_level && !has_short_group(a);
 }
 
 int card_sweep_count(const struct card *card, const struct quantize_op *ops, int count)
@@ -263,11 +263,11 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
     FOR_MATRICES (work, &sweep)
         load_matrix(card, work);
     sweep_groups(&sweep, 0, sweep.groups);
-    if (ops->effort == EFFORT_POLISHED)
+    if (ops->search_level == SEARCH_POLISH)
         polish(&sweep, part_room.data);
     FOR_MATRICES (work, &sweep) {
         struct matrix residuals = by_line(work, work->residuals);
-        if (ops->effort != EFFORT_POLISHED && work->op.losses.address)
+        if (ops->search_level != SEARCH_POLISH && work->op.losses.address)
             cuda_row_dot(card, &(struct row_dot_op){work->op.losses, residuals, residuals});
         launch_encode(card, by_pieces(work->op.weights), work);
     }

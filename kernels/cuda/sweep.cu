@@ -199,7 +199,7 @@ DEVICE fit fit_on_arrival(const swept_row &row, int first, int end, const quanti
     search<1> own = search_begin<1>(around, find_targets(row, first, end), 1,
                                     row.importance + first, end - first);
     fit plain = plain_fit(own);
-    if (!effort_searches(&op))
+    if (!op_searches(&op))
         return plain;
     find_finalists(row, own, scan_steps(&op), plain);
     return try_finalists(row, first, end, around, plain);

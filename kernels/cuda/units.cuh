@@ -5,34 +5,35 @@
 #include "kernels/cuda/fits.cuh"
 
 /* What a group asks of a unit: its value, and the cost of missing that by 1. */
-struct wish {
+struct unit_target {
     float value, cost;
 };
 
-/* `wish_of(group)` gives each of `count` wishes. A loose unit leaves room for a sweep's targets. */
-template <class Wishes>
-DEVICE float choose_unit(grid_levels multiples, int count, bool loose, Wishes wish_of)
+/* `target_of(group)` gives each of `count` wishes. A loose unit leaves room for a sweep's targets.
+ */
+template <class Targets>
+DEVICE float choose_unit(grid_levels multiples, int count, bool loose, Targets target_of)
 {
     float largest = 0;
     for (int group = 0; group < count; group++)
-        largest = fabsf(wish_of(group).value) > fabsf(largest) ? wish_of(group).value : largest;
+        largest = fabsf(target_of(group).value) > fabsf(largest) ? target_of(group).value : largest;
     float spanning = largest / (multiples.low < 0 ? multiples.low : multiples.high);
     if (loose)
         return stored_unit(spanning * UNIT_HEADROOM);
     float best = spanning, least = INFINITY;
     for (int step = 0; step < UNIT_STEPS; step++) {
         float unit = spanning * unit_ratio_at(step), inverse = 1 / unit;
-        float loss = 0, pull = 0, stiffness = 0;
+        float loss = 0, gradient = 0, curvature = 0;
         for (int group = 0; group < count; group++) {
-            wish own = wish_of(group);
+            target own = target_of(group);
             float multiple = round_within(own.value * inverse, multiples.low, multiples.high);
             float error = own.value - multiple * unit;
             loss += own.cost * error * error;
-            pull += own.cost * error * multiple;
-            stiffness += own.cost * multiple * multiple;
+            gradient += own.cost * error * multiple;
+            curvature += own.cost * multiple * multiple;
         }
-        float move = stiffness > 0 ? pull / stiffness : 0;
-        loss -= move * pull;
+        float move = curvature > 0 ? gradient / curvature : 0;
+        loss -= move * gradient;
         best = loss < least ? unit + move : best;
         least = loss < least ? loss : least;
     }
@@ -46,16 +47,16 @@ DEVICE void choose_units(float *units, const grid *on, bool loose, const fit *id
     grid_levels multiples = grid_multiples_of(on);
     int count = SUPER_BLOCK / (int)on->group;
     float unit = choose_unit(multiples, count, loose, [&](int group) {
-        return wish{ideals[group * WARP].scale, ideals[group * WARP].stiffness};
+        return target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
     });
     /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
-    auto offset_wish = [&](int group) {
+    auto offset_target = [&](int group) {
         const fit &ideal = ideals[group * WARP];
         float scale = stored_multiple(multiples, ideal.scale, unit, 0);
-        return wish{fmaxf((scale - ideal.scale) * ideal.pivot - ideal.offset, 0), masses[group]};
+        return target{fmaxf((scale - ideal.scale) * ideal.pivot - ideal.offset, 0), masses[group]};
     };
     units[0] = unit;
-    units[1] = on->symmetric ? 0 : choose_unit(multiples, count, loose, offset_wish);
+    units[1] = on->symmetric ? 0 : choose_unit(multiples, count, loose, offset_target);
 }
 
 #endif

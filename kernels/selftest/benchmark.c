@@ -62,27 +62,27 @@ static void factor(const struct bench *b)
                .failed = b->failed);
 }
 
-static void quantize(const struct bench *b, struct matrix factored, enum effort effort)
+static void quantize(const struct bench *b, struct matrix factored, enum search_level search_level)
 {
     struct grid grid = SYMMETRIC_GRID(GRID_INTEGER, 4, GROUP, .scale_type = ELEMENT_BF16);
     DEVICE_RUN(b->device, convert, b->out, b->floats, .scale = 1);
     DEVICE_RUN(b->device, quantize, b->out, grid, factored, b->order, b->codes, b->scales, b->zeros,
-               .effort = effort);
+               .search_level = search_level);
 }
 
 static void nearest(const struct bench *b)
 {
-    quantize(b, (struct matrix){0}, EFFORT_PLAIN);
+    quantize(b, (struct matrix){0}, SEARCH_DEFAULT);
 }
 
 static void sweep(const struct bench *b)
 {
-    quantize(b, b->hessian, EFFORT_PLAIN);
+    quantize(b, b->hessian, SEARCH_DEFAULT);
 }
 
 static void polish(const struct bench *b)
 {
-    quantize(b, b->hessian, EFFORT_POLISHED);
+    quantize(b, b->hessian, SEARCH_POLISH);
 }
 
 static void half_quadratic(const struct bench *b)
@@ -207,9 +207,9 @@ static bool any_is_short(const struct quench_speed *timings)
     return false;
 }
 
-enum quench_status proof_benchmark(const struct backend *backend, int card, int threads,
-                                   struct quench_speed timings[QUENCH_SPEED_COUNT],
-                                   struct quench_error *error)
+enum quench_status selftest_benchmark(const struct backend *backend, int card, int threads,
+                                      struct quench_speed timings[QUENCH_SPEED_COUNT],
+                                      struct quench_error *error)
 {
     struct bench bench = {.n = SMALLEST};
     memset(timings, 0, QUENCH_SPEED_COUNT * sizeof *timings);

@@ -10,121 +10,121 @@
 
 enum { BLANK = 0xff, MARGIN = 256 }; /* all ones are NaN in every type */
 
-enum quench_status exam_open(struct exam *exam, const struct backend *backend, int card, bool large,
-                             struct quench_error *error)
+enum quench_status selftest_open(struct selftest *test, const struct backend *backend, int card,
+                                 bool large, struct quench_error *error)
 {
-    *exam = (struct exam){.backend = backend, .large = large, .error = error};
-    exam->capacity = exam_size(exam, 3 * MIB, 48 * MIB);
-    exam->expected = NEW(char, exam->capacity);
-    exam->collected = NEW(char, exam->capacity);
-    if (!exam->expected || !exam->collected)
+    *test = (struct selftest){.backend = backend, .large = large, .error = error};
+    test->capacity = selftest_size(test, 3 * MIB, 48 * MIB);
+    test->expected = NEW(char, test->capacity);
+    test->collected = NEW(char, test->capacity);
+    if (!test->expected || !test->collected)
         return FAIL_MEMORY(error);
-    TRY(backend->open(card, 1, &exam->device, error));
-    return exam->device->allocate(exam->device, exam->capacity, &exam->memory, error);
+    TRY(backend->open(card, 1, &test->device, error));
+    return test->device->allocate(test->device, test->capacity, &test->memory, error);
 }
 
-static void release(struct exam *exam, struct buffer *buffer, int64_t bytes)
+static void release(struct selftest *test, struct buffer *buffer, int64_t bytes)
 {
     if (buffer->address)
-        exam->device->release(exam->device, *buffer, bytes);
+        test->device->release(test->device, *buffer, bytes);
     buffer->address = 0;
 }
 
-void exam_close(struct exam *exam)
+void selftest_close(struct selftest *test)
 {
-    if (exam->device) {
-        release(exam, &exam->workspace, exam->workspace_bytes);
-        release(exam, &exam->memory, exam->capacity);
-        exam->device->close(exam->device);
+    if (test->device) {
+        release(test, &test->workspace, test->workspace_bytes);
+        release(test, &test->memory, test->capacity);
+        test->device->close(test->device);
     }
-    free(exam->expected);
-    free(exam->collected);
+    free(test->expected);
+    free(test->collected);
 }
 
-void exam_mismatch(struct exam *exam, const char *format, ...)
+void selftest_mismatch(struct selftest *test, const char *format, ...)
 {
-    if (exam->mismatch[0])
+    if (test->mismatch[0])
         return;
-    size_t used = (size_t)snprintf(exam->mismatch, sizeof exam->mismatch, "%s: ", exam->label);
+    size_t used = (size_t)snprintf(test->mismatch, sizeof test->mismatch, "%s: ", test->label);
     va_list values;
     va_start(values, format);
-    vsnprintf(exam->mismatch + used, sizeof exam->mismatch - used, format, values);
+    vsnprintf(test->mismatch + used, sizeof test->mismatch - used, format, values);
     va_end(values);
 }
 
-static bool collect(struct exam *exam)
+static bool collect(struct selftest *test)
 {
-    if (exam->stale && exam->status == QUENCH_OK) {
-        exam->device->download(exam->device, exam->collected, exam->memory, exam->used);
-        exam->status = exam->device->finish(exam->device, exam->error);
+    if (test->stale && test->status == QUENCH_OK) {
+        test->device->download(test->device, test->collected, test->memory, test->used);
+        test->status = test->device->finish(test->device, test->error);
     }
-    exam->stale = false;
-    return exam->status == QUENCH_OK;
+    test->stale = false;
+    return test->status == QUENCH_OK;
 }
 
-static void end_case(struct exam *exam)
+static void end_case(struct selftest *test)
 {
-    if (exam->used && collect(exam) &&
-        memcmp(exam->expected, exam->collected, (size_t)exam->used) != 0)
-        exam_mismatch(exam, "it changes memory outside its outputs");
-    exam->used = exam->uploaded = 0;
+    if (test->used && collect(test) &&
+        memcmp(test->expected, test->collected, (size_t)test->used) != 0)
+        selftest_mismatch(test, "it changes memory outside its outputs");
+    test->used = test->uploaded = 0;
 }
 
-enum quench_status exam_run(struct exam *exam, void (*check)(struct exam *exam),
-                            struct record *record)
+enum quench_status selftest_run(struct selftest *test, void (*check)(struct selftest *test),
+                                struct record *record)
 {
-    exam->record = record;
-    exam->compared = 0;
-    exam->seed = 1;
-    exam->mismatch[0] = 0;
-    check(exam);
-    end_case(exam);
-    return exam->status;
+    test->record = record;
+    test->compared = 0;
+    test->seed = 1;
+    test->mismatch[0] = 0;
+    check(test);
+    end_case(test);
+    return test->status;
 }
 
-static void provide_workspace(struct exam *exam, int64_t bytes)
+static void provide_workspace(struct selftest *test, int64_t bytes)
 {
-    struct device *device = exam->device;
-    if (exam->status == QUENCH_OK && bytes > exam->workspace_bytes) {
-        release(exam, &exam->workspace, exam->workspace_bytes);
-        exam->workspace_bytes = round_up(bytes, 4 * MIB);
-        exam->status =
-            device->allocate(device, exam->workspace_bytes, &exam->workspace, exam->error);
+    struct device *device = test->device;
+    if (test->status == QUENCH_OK && bytes > test->workspace_bytes) {
+        release(test, &test->workspace, test->workspace_bytes);
+        test->workspace_bytes = round_up(bytes, 4 * MIB);
+        test->status =
+            device->allocate(device, test->workspace_bytes, &test->workspace, test->error);
     }
-    if (exam->status == QUENCH_OK)
-        device->set_workspace(device, exam->workspace, bytes);
+    if (test->status == QUENCH_OK)
+        device->set_workspace(device, test->workspace, bytes);
 }
 
-void exam_begin(struct exam *exam, struct workload workload, const char *label, ...)
+void selftest_begin(struct selftest *test, struct workload workload, const char *label, ...)
 {
-    end_case(exam);
-    exam->cases++;
+    end_case(test);
+    test->cases++;
     va_list values;
     va_start(values, label);
-    vsnprintf(exam->label, sizeof exam->label, label, values);
+    vsnprintf(test->label, sizeof test->label, label, values);
     va_end(values);
-    provide_workspace(exam, exam->backend->workspace_bytes(&workload, 1));
+    provide_workspace(test, test->backend->workspace_bytes(&workload, 1));
 }
 
 /* ---- Operands ---- */
 
-float exam_uniform(struct exam *exam)
+float selftest_uniform(struct selftest *test)
 {
-    return (float)(random_next(&exam->seed) >> 40) * 0x1p-23F - 1;
+    return (float)(random_next(&test->seed) >> 40) * 0x1p-23F - 1;
 }
 
-struct buffer exam_bytes(struct exam *exam, int64_t bytes)
+struct buffer selftest_bytes(struct selftest *test, int64_t bytes)
 {
-    int64_t start = exam->used;
-    exam->used += round_up(bytes, MARGIN) + 2 * MARGIN;
-    assert(exam->used <= exam->capacity);
-    memset(exam->expected + start, BLANK, (size_t)(exam->used - start));
-    return buffer_at(exam->memory, start + MARGIN);
+    int64_t start = test->used;
+    test->used += round_up(bytes, MARGIN) + 2 * MARGIN;
+    assert(test->used <= test->capacity);
+    memset(test->expected + start, BLANK, (size_t)(test->used - start));
+    return buffer_at(test->memory, start + MARGIN);
 }
 
-static int64_t offset_of(const struct exam *exam, struct buffer buffer)
+static int64_t offset_of(const struct selftest *test, struct buffer buffer)
 {
-    return (int64_t)(buffer.address - exam->memory.address);
+    return (int64_t)(buffer.address - test->memory.address);
 }
 
 static struct buffer element_of(struct matrix matrix, int64_t row, int64_t column)
@@ -132,103 +132,106 @@ static struct buffer element_of(struct matrix matrix, int64_t row, int64_t colum
     return matrix_columns(matrix_rows(matrix, row, 1), column, 1).data;
 }
 
-void *exam_given(const struct exam *exam, struct buffer buffer)
+void *selftest_given(const struct selftest *test, struct buffer buffer)
 {
-    return exam->expected + offset_of(exam, buffer);
+    return test->expected + offset_of(test, buffer);
 }
 
-struct matrix exam_strided(struct exam *exam, enum element type, int64_t rows, int64_t columns,
-                           int64_t stride)
+struct matrix selftest_strided(struct selftest *test, enum element type, int64_t rows,
+                               int64_t columns, int64_t stride)
 {
-    struct buffer data = exam_bytes(exam, rows * stride * element_bytes(type));
+    struct buffer data = selftest_bytes(test, rows * stride * element_bytes(type));
     return (struct matrix){data, type, rows, columns, stride};
 }
 
-struct matrix exam_blank(struct exam *exam, enum element type, int64_t rows, int64_t columns)
+struct matrix selftest_blank(struct selftest *test, enum element type, int64_t rows,
+                             int64_t columns)
 {
-    if (exam->cases % 2)
-        return exam_strided(exam, type, rows, columns, round_up(columns, 8));
-    struct matrix wider = exam_strided(exam, type, rows, columns + 1, (columns + 2) | 1);
+    if (test->cases % 2)
+        return selftest_strided(test, type, rows, columns, round_up(columns, 8));
+    struct matrix wider = selftest_strided(test, type, rows, columns + 1, (columns + 2) | 1);
     return matrix_columns(wider, 1, columns);
 }
 
-void exam_set(struct exam *exam, struct matrix matrix, int64_t row, int64_t column, float value)
+void selftest_set(struct selftest *test, struct matrix matrix, int64_t row, int64_t column,
+                  float value)
 {
-    void *at = exam_given(exam, element_of(matrix, row, column));
+    void *at = selftest_given(test, element_of(matrix, row, column));
     if (matrix.type == ELEMENT_F32)
         *(float *)at = value;
     else
         *(uint16_t *)at = matrix.type == ELEMENT_BF16 ? float_to_bf16(value) : float_to_f16(value);
 }
 
-struct matrix exam_random(struct exam *exam, enum element type, int64_t rows, int64_t columns,
-                          float size)
+struct matrix selftest_random(struct selftest *test, enum element type, int64_t rows,
+                              int64_t columns, float size)
 {
-    struct matrix matrix = exam_blank(exam, type, rows, columns);
+    struct matrix matrix = selftest_blank(test, type, rows, columns);
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = 0; column < columns; column++)
-            exam_set(exam, matrix, row, column, size * exam_uniform(exam));
+            selftest_set(test, matrix, row, column, size * selftest_uniform(test));
     return matrix;
 }
 
-struct matrix exam_vector(struct exam *exam, int64_t count, float low, float high)
+struct matrix selftest_vector(struct selftest *test, int64_t count, float low, float high)
 {
-    struct matrix vector = exam_strided(exam, ELEMENT_F32, 1, count, count);
+    struct matrix vector = selftest_strided(test, ELEMENT_F32, 1, count, count);
     for (int64_t i = 0; i < count; i++)
-        exam_set(exam, vector, 0, i, low + (high - low) * (exam_uniform(exam) + 1) / 2);
+        selftest_set(test, vector, 0, i, low + (high - low) * (selftest_uniform(test) + 1) / 2);
     return vector;
 }
 
-struct device *exam_device(struct exam *exam)
+struct device *selftest_device(struct selftest *test)
 {
-    if (exam->status != QUENCH_OK)
+    if (test->status != QUENCH_OK)
         return NULL;
-    if (exam->uploaded < exam->used)
-        exam->device->upload(exam->device, buffer_at(exam->memory, exam->uploaded),
-                             exam->expected + exam->uploaded, exam->used - exam->uploaded);
-    exam->uploaded = exam->used;
-    exam->stale = true;
-    return exam->device;
+    if (test->uploaded < test->used)
+        test->device->upload(test->device, buffer_at(test->memory, test->uploaded),
+                             test->expected + test->uploaded, test->used - test->uploaded);
+    test->uploaded = test->used;
+    test->stale = true;
+    return test->device;
 }
 
 /* ---- Results ---- */
 
-const void *exam_found(const struct exam *exam, struct buffer buffer)
+const void *selftest_found(const struct selftest *test, struct buffer buffer)
 {
-    return exam->collected + offset_of(exam, buffer);
+    return test->collected + offset_of(test, buffer);
 }
 
-float exam_get(const struct exam *exam, struct matrix matrix, int64_t row, int64_t column)
+float selftest_get(const struct selftest *test, struct matrix matrix, int64_t row, int64_t column)
 {
-    const void *at = exam_found(exam, element_of(matrix, row, column));
+    const void *at = selftest_found(test, element_of(matrix, row, column));
     if (matrix.type == ELEMENT_F32)
         return *(const float *)at;
     uint16_t half = *(const uint16_t *)at;
     return matrix.type == ELEMENT_BF16 ? bf16_to_float(half) : f16_to_float(half);
 }
 
-void exam_accept(struct exam *exam, struct buffer buffer, int64_t bytes)
+void selftest_accept(struct selftest *test, struct buffer buffer, int64_t bytes)
 {
-    collect(exam);
-    memcpy(exam_given(exam, buffer), exam_found(exam, buffer), (size_t)bytes);
+    collect(test);
+    memcpy(selftest_given(test, buffer), selftest_found(test, buffer), (size_t)bytes);
 }
 
-void exam_accept_matrix(struct exam *exam, struct matrix matrix)
+void selftest_accept_matrix(struct selftest *test, struct matrix matrix)
 {
     for (int64_t row = 0; row < matrix.rows; row++)
-        exam_accept(exam, element_of(matrix, row, 0), matrix.columns * element_bytes(matrix.type));
+        selftest_accept(test, element_of(matrix, row, 0),
+                        matrix.columns * element_bytes(matrix.type));
 }
 
 /* Records the value and returns it, or returns the one that was recorded in its place. */
-static float exchange(struct exam *exam, float value)
+static float exchange(struct selftest *test, float value)
 {
-    struct record *record = exam->record;
-    if (exam->backend != &cpu_backend)
-        return exam->compared < record->count ? record->values[exam->compared++] : NAN;
+    struct record *record = test->record;
+    if (test->backend != &cpu_backend)
+        return test->compared < record->count ? record->values[test->compared++] : NAN;
     if (RESERVE(record->values, record->capacity, record->count + 1))
         record->values[record->count++] = value;
     else
-        exam->status = FAIL_MEMORY(exam->error);
+        test->status = FAIL_MEMORY(test->error);
     return value;
 }
 
@@ -237,19 +240,19 @@ static bool agree(float found, float wanted, double tolerance)
     return isfinite(wanted) ? fabs((double)found - wanted) <= tolerance : !isfinite(found);
 }
 
-void exam_expect_value(struct exam *exam, const char *what, double value, double tolerance)
+void selftest_expect_value(struct selftest *test, const char *what, double value, double tolerance)
 {
-    float wanted = exchange(exam, (float)value);
-    if (!agree((float)value, wanted, exchange(exam, (float)tolerance)))
-        exam_mismatch(exam, "%s is %.7g, and on the CPU %.7g", what, value, wanted);
+    float wanted = exchange(test, (float)value);
+    if (!agree((float)value, wanted, exchange(test, (float)tolerance)))
+        selftest_mismatch(test, "%s is %.7g, and on the CPU %.7g", what, value, wanted);
 }
 
-static float root_mean_square(const struct exam *exam, struct matrix matrix)
+static float root_mean_square(const struct selftest *test, struct matrix matrix)
 {
     double squares = 0, count = 0;
     for (int64_t row = 0; row < matrix.rows; row++) {
         for (int64_t column = 0; column < matrix.columns; column++) {
-            double value = exam_get(exam, matrix, row, column);
+            double value = selftest_get(test, matrix, row, column);
             squares += isfinite(value) ? value * value : 0;
             count += isfinite(value) != 0;
         }
@@ -257,18 +260,18 @@ static float root_mean_square(const struct exam *exam, struct matrix matrix)
     return (float)sqrt(squares / fmax(count, 1));
 }
 
-void exam_expect(struct exam *exam, struct matrix matrix, double tolerance)
+void selftest_expect(struct selftest *test, struct matrix matrix, double tolerance)
 {
-    exam_accept_matrix(exam, matrix);
+    selftest_accept_matrix(test, matrix);
     double step = matrix.type == ELEMENT_BF16 ? 0x1p-7 : matrix.type == ELEMENT_F16 ? 0x1p-10 : 0;
     double relative = tolerance > 0 ? tolerance + step : 0;
-    double absolute = tolerance * exchange(exam, root_mean_square(exam, matrix));
+    double absolute = tolerance * exchange(test, root_mean_square(test, matrix));
     for (int64_t row = 0; row < matrix.rows; row++) {
         for (int64_t column = 0; column < matrix.columns; column++) {
-            float found = exam_get(exam, matrix, row, column), wanted = exchange(exam, found);
+            float found = selftest_get(test, matrix, row, column), wanted = exchange(test, found);
             if (!agree(found, wanted, absolute + relative * fabsf(wanted)))
-                exam_mismatch(exam, "[%lld, %lld] is %.7g, and on the CPU %.7g", (long long)row,
-                              (long long)column, found, wanted);
+                selftest_mismatch(test, "[%lld, %lld] is %.7g, and on the CPU %.7g", (long long)row,
+                                  (long long)column, found, wanted);
         }
     }
 }

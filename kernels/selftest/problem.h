@@ -5,15 +5,15 @@
 #include "kernels/selftest/harness.h"
 
 /* Each `flavour` is another one. NaN fills the factor's room. */
-struct matrix problem_hessian(struct exam *exam, int64_t width, int flavour);
-void problem_accept_room(struct exam *exam, struct matrix hessian);
+struct matrix problem_hessian(struct selftest *test, int64_t width, int flavour);
+void problem_accept_room(struct selftest *test, struct matrix hessian);
 
 /* The operands of `factor`, in an order that scrambles the groups and the columns in each. */
-struct factor_op problem_make(struct exam *exam, int64_t width, int64_t group, bool with_prior);
+struct factor_op problem_make(struct selftest *test, int64_t width, int64_t group, bool with_prior);
 /* Runs `factor`, and compares its verdict. */
-void problem_factor(struct exam *exam, const struct factor_op *op);
+void problem_factor(struct selftest *test, const struct factor_op *op);
 /* out = in A, on the host. */
-void problem_multiply(const struct exam *exam, const struct factor_op *op, double *out,
+void problem_multiply(const struct selftest *test, const struct factor_op *op, double *out,
                       const double *in);
 
 #endif

@@ -13,70 +13,70 @@ struct shape {
     int64_t tokens, outputs, inputs;
 };
 
-static struct shape begin_product(struct exam *exam, int number)
+static struct shape begin_product(struct selftest *test, int number)
 {
     static const struct shape small[] = {{37, 45, 203}, {1, 3, 5}, {64, 48, 128}};
     static const struct shape large[] = {{1031, 515, 1283}, {3, 2049, 1030}, {512, 1024, 1536}};
-    struct shape shape = (exam->large ? large : small)[number % 3];
+    struct shape shape = (test->large ? large : small)[number % 3];
     struct workload workload = {.tokens = shape.tokens,
                                 .product_width = shape.inputs,
                                 .hessian_width = shape.inputs,
                                 .crossed_width = shape.outputs + shape.inputs};
-    exam_begin(exam, workload, "%lld tokens, %lld by %lld", (long long)shape.tokens,
-               (long long)shape.outputs, (long long)shape.inputs);
+    selftest_begin(test, workload, "%lld tokens, %lld by %lld", (long long)shape.tokens,
+                   (long long)shape.outputs, (long long)shape.inputs);
     return shape;
 }
 
-void check_matmul(struct exam *exam)
+void check_matmul(struct selftest *test)
 {
     for (int i = 0; i < 12; i++) {
-        struct shape shape = begin_product(exam, i);
+        struct shape shape = begin_product(test, i);
         enum element type = i < 6 ? ELEMENT_BF16 : ELEMENT_F32;
         bool accumulate = i % 4 > 1, biased = i % 5 % 2;
         struct matmul_op op = {.scale = i % 2 ? 1 : -0.3F, .accumulate = accumulate};
-        op.in = exam_random(exam, type, shape.tokens, shape.inputs, 1);
-        op.weights = exam_random(exam, type, shape.outputs, shape.inputs, 1);
-        op.bias = biased ? exam_vector(exam, shape.outputs, -3, 3).data : op.bias;
-        op.out = accumulate ? exam_random(exam, ELEMENT_F32, shape.tokens, shape.outputs, 3)
-                            : exam_blank(exam, ELEMENT_F32, shape.tokens, shape.outputs);
-        EXAM_RUN(exam, matmul, op.out, op.in, op.weights, op.bias, op.scale, op.accumulate);
-        exam_expect(exam, op.out, type == ELEMENT_F32 ? TOLERANCE_F32 : TOLERANCE_BF16_PRODUCT);
+        op.in = selftest_random(test, type, shape.tokens, shape.inputs, 1);
+        op.weights = selftest_random(test, type, shape.outputs, shape.inputs, 1);
+        op.bias = biased ? selftest_vector(test, shape.outputs, -3, 3).data : op.bias;
+        op.out = accumulate ? selftest_random(test, ELEMENT_F32, shape.tokens, shape.outputs, 3)
+                            : selftest_blank(test, ELEMENT_F32, shape.tokens, shape.outputs);
+        SELFTEST_RUN(test, matmul, op.out, op.in, op.weights, op.bias, op.scale, op.accumulate);
+        selftest_expect(test, op.out, type == ELEMENT_F32 ? TOLERANCE_F32 : TOLERANCE_BF16_PRODUCT);
     }
 }
 
-void check_gram(struct exam *exam)
+void check_gram(struct selftest *test)
 {
     for (int i = 0; i < 4; i++) {
-        struct shape shape = begin_product(exam, i);
-        struct matrix hessian = problem_hessian(exam, shape.inputs, 0);
-        struct matrix in = exam_random(exam, ELEMENT_BF16, shape.tokens, shape.inputs, 1);
-        EXAM_RUN(exam, gram, hessian, in);
-        problem_accept_room(exam, hessian);
+        struct shape shape = begin_product(test, i);
+        struct matrix hessian = problem_hessian(test, shape.inputs, 0);
+        struct matrix in = selftest_random(test, ELEMENT_BF16, shape.tokens, shape.inputs, 1);
+        SELFTEST_RUN(test, gram, hessian, in);
+        problem_accept_room(test, hessian);
         for (int64_t row = 0; row < hessian.rows; row++)
-            exam_expect(exam, matrix_columns(matrix_rows(hessian, row, 1), 0, row + 1),
-                        TOLERANCE_BF16_PRODUCT);
+            selftest_expect(test, matrix_columns(matrix_rows(hessian, row, 1), 0, row + 1),
+                            TOLERANCE_BF16_PRODUCT);
     }
 }
 
-void check_cross(struct exam *exam)
+void check_cross(struct selftest *test)
 {
     for (int i = 0; i < 4; i++) {
-        struct shape shape = begin_product(exam, i);
-        struct matrix out = exam_random(exam, ELEMENT_F32, shape.outputs, shape.inputs, 1);
-        struct matrix a = exam_random(exam, ELEMENT_BF16, shape.tokens, shape.outputs, 1);
-        struct matrix b = exam_random(exam, ELEMENT_BF16, shape.tokens, shape.inputs, 1);
-        EXAM_RUN(exam, cross, out, a, b);
-        exam_expect(exam, out, TOLERANCE_BF16_PRODUCT);
+        struct shape shape = begin_product(test, i);
+        struct matrix out = selftest_random(test, ELEMENT_F32, shape.outputs, shape.inputs, 1);
+        struct matrix a = selftest_random(test, ELEMENT_BF16, shape.tokens, shape.outputs, 1);
+        struct matrix b = selftest_random(test, ELEMENT_BF16, shape.tokens, shape.inputs, 1);
+        SELFTEST_RUN(test, cross, out, a, b);
+        selftest_expect(test, out, TOLERANCE_BF16_PRODUCT);
     }
 }
 
-void check_attention(struct exam *exam)
+void check_attention(struct selftest *test)
 {
     static const struct {
         int64_t heads, kv_heads, head_size, value_size, window;
     } shapes[] = {{4, 2, 64, 64, 0}, {3, 1, 24, 10, 0}, {2, 2, 192, 128, 5}, {6, 2, 8, 8, 33}};
     for (int i = 0; i < COUNT_OF(shapes); i++) {
-        int32_t longest = (int32_t)exam_size(exam, i % 2 ? 70 : 19, i % 2 ? 2100 : 600);
+        int32_t longest = (int32_t)selftest_size(test, i % 2 ? 70 : 19, i % 2 ? 2100 : 600);
         const int32_t starts[] = {0,           8, 9, 10, 10 + longest, 19 + longest, 27 + longest,
                                   28 + longest};
         int64_t samples = COUNT_OF(starts) - 1, tokens = starts[samples];
@@ -86,17 +86,17 @@ void check_attention(struct exam *exam)
                                     .longest_sample = longest,
                                     .head_size = size,
                                     .value_size = value_size};
-        exam_begin(exam, workload, "%lld heads of %lld, window %lld", (long long)heads,
-                   (long long)size, (long long)shapes[i].window);
-        struct matrix q = exam_random(exam, ELEMENT_F32, tokens, heads * size, 1);
-        struct matrix k = exam_random(exam, ELEMENT_F32, tokens, kv_heads * size, 1);
-        struct matrix v = exam_random(exam, ELEMENT_F32, tokens, kv_heads * value_size, 1);
-        struct matrix out = exam_blank(exam, ELEMENT_BF16, tokens, heads * value_size);
-        struct buffer given = exam_bytes(exam, sizeof starts);
-        memcpy(exam_given(exam, given), starts, sizeof starts);
-        EXAM_RUN(exam, attention, out, q, k, v, given, samples, longest, heads, kv_heads,
-                 shapes[i].window, .scale = 4 / sqrtf((float)size));
+        selftest_begin(test, workload, "%lld heads of %lld, window %lld", (long long)heads,
+                       (long long)size, (long long)shapes[i].window);
+        struct matrix q = selftest_random(test, ELEMENT_F32, tokens, heads * size, 1);
+        struct matrix k = selftest_random(test, ELEMENT_F32, tokens, kv_heads * size, 1);
+        struct matrix v = selftest_random(test, ELEMENT_F32, tokens, kv_heads * value_size, 1);
+        struct matrix out = selftest_blank(test, ELEMENT_BF16, tokens, heads * value_size);
+        struct buffer given = selftest_bytes(test, sizeof starts);
+        memcpy(selftest_given(test, given), starts, sizeof starts);
+        SELFTEST_RUN(test, attention, out, q, k, v, given, samples, longest, heads, kv_heads,
+                     shapes[i].window, .scale = 4 / sqrtf((float)size));
         for (int64_t token = 0; token < tokens; token++)
-            exam_expect(exam, matrix_rows(out, token, 1), TOLERANCE_ATTENTION);
+            selftest_expect(test, matrix_rows(out, token, 1), TOLERANCE_ATTENTION);
     }
 }

@@ -49,56 +49,56 @@ static const struct named_grid {
     {"IQ4_XS", GRID_IQ4_XS},
 };
 
-static struct workload workload_of(const struct exam *exam, const struct grid *grid)
+static struct workload workload_of(const struct selftest *test, const struct grid *grid)
 {
-    int64_t width = exam_size(exam, grid->group > 0 && grid->group < 64 ? 150 : 270, 1100);
+    int64_t width = selftest_size(test, grid->group > 0 && grid->group < 64 ? 150 : 270, 1100);
     if (grid->scaling == SCALING_MULTIPLE)
-        width = exam_size(exam, SUPER_BLOCK, WIDEST);
+        width = selftest_size(test, SUPER_BLOCK, WIDEST);
     return (struct workload){.hessian_width = width,
                              .rounded_width = width,
                              .longest_group = grid_group_size(grid, width),
                              .quantized_rows =
-                                 exam_size(exam, 5, grid->scaling == SCALING_BLOCK ? 133 : 37)};
+                                 selftest_size(test, 5, grid->scaling == SCALING_BLOCK ? 133 : 37)};
 }
 
 /* Bell-shaped and off centre. One group's worth is zero, and one is all positive. */
-static struct matrix new_weights(struct exam *exam, const struct workload *workload)
+static struct matrix new_weights(struct selftest *test, const struct workload *workload)
 {
     struct matrix weights =
-        exam_blank(exam, ELEMENT_F32, workload->quantized_rows, workload->rounded_width);
+        selftest_blank(test, ELEMENT_F32, workload->quantized_rows, workload->rounded_width);
     for (int64_t row = 0; row < weights.rows; row++) {
         for (int64_t column = 0; column < weights.columns; column++) {
             float value = 0.01F;
             for (int term = 0; term < 3; term++)
-                value += 0.05F * exam_uniform(exam);
+                value += 0.05F * selftest_uniform(test);
             value = row == 1 && column < 40 ? 0 : row == 2 && column < 40 ? fabsf(value) : value;
-            exam_set(exam, weights, row, column, value);
+            selftest_set(test, weights, row, column, value);
         }
     }
     return weights;
 }
 
-static struct matrix copy_of(struct exam *exam, struct matrix from)
+static struct matrix copy_of(struct selftest *test, struct matrix from)
 {
-    struct matrix copy = exam_blank(exam, ELEMENT_F32, from.rows, from.columns);
+    struct matrix copy = selftest_blank(test, ELEMENT_F32, from.rows, from.columns);
     for (int64_t row = 0; row < from.rows; row++)
-        memcpy(exam_given(exam, matrix_rows(copy, row, 1).data),
-               exam_given(exam, matrix_rows(from, row, 1).data),
+        memcpy(selftest_given(test, matrix_rows(copy, row, 1).data),
+               selftest_given(test, matrix_rows(from, row, 1).data),
                (size_t)from.columns * sizeof(float));
     return copy;
 }
 
 /* An operation on a copy of the weights, with room for its outputs. */
-static struct quantize_op new_operation(struct exam *exam, struct matrix weights,
+static struct quantize_op new_operation(struct selftest *test, struct matrix weights,
                                         const struct grid *grid)
 {
     int64_t groups = weights.rows * grid_group_count(grid, weights.columns);
     struct quantize_op op = {.grid = *grid, .tensor_scale = grid_tensor_scale(0.2F)};
-    op.weights = copy_of(exam, weights);
-    op.codes = exam_bytes(exam, weights.rows * weights.columns);
-    op.scales = exam_bytes(exam, groups * 4);
-    op.zeros = exam_bytes(exam, groups * 4);
-    op.units = exam_bytes(exam, weights.rows * grid_unit_count(grid, weights.columns) * 4);
+    op.weights = copy_of(test, weights);
+    op.codes = selftest_bytes(test, weights.rows * weights.columns);
+    op.scales = selftest_bytes(test, groups * 4);
+    op.zeros = selftest_bytes(test, groups * 4);
+    op.units = selftest_bytes(test, weights.rows * grid_unit_count(grid, weights.columns) * 4);
     return op;
 }
 
@@ -139,35 +139,35 @@ static bool is_storable(const struct grid *grid, struct grid_parameters group, c
 }
 
 /* Sets errors to W - Q for one row, by decoding it. */
-static void decode_errors(struct exam *exam, const struct quantize_op *op, struct matrix weights,
-                          int64_t row, double *errors)
+static void decode_errors(struct selftest *test, const struct quantize_op *op,
+                          struct matrix weights, int64_t row, double *errors)
 {
     const struct grid *grid = &op->grid;
     int64_t width = weights.columns, groups = grid_group_count(grid, width);
-    const uint8_t *codes = exam_found(exam, buffer_at(op->codes, row * width));
-    const float *scales = exam_found(exam, buffer_at(op->scales, row * groups * 4));
-    const float *zeros = exam_found(exam, buffer_at(op->zeros, row * groups * 4));
+    const uint8_t *codes = selftest_found(test, buffer_at(op->codes, row * width));
+    const float *scales = selftest_found(test, buffer_at(op->scales, row * groups * 4));
+    const float *zeros = selftest_found(test, buffer_at(op->zeros, row * groups * 4));
     const float *units =
-        exam_found(exam, buffer_at(op->units, row * grid_unit_count(grid, width) * 4));
+        selftest_found(test, buffer_at(op->units, row * grid_unit_count(grid, width) * 4));
     for (int64_t column = 0; column < width; column++) {
         int64_t group = column / grid_group_size(grid, width);
         struct grid_parameters parameters = {scales[group], zeros[group]};
         if (codes[column] >= (1 << grid->bits) - (grid->kind == GRID_BALANCED) ||
             !is_storable(grid, parameters, units + grid_unit_index(grid, column)))
-            exam_mismatch(exam, "the code or the scale of [%lld, %lld] cannot be stored",
-                          (long long)row, (long long)column);
-        errors[column] = exam_get(exam, weights, row, column) -
+            selftest_mismatch(test, "the code or the scale of [%lld, %lld] cannot be stored",
+                              (long long)row, (long long)column);
+        errors[column] = selftest_get(test, weights, row, column) -
                          grid_weight(grid, parameters, units[0], codes[column]);
     }
 }
 
-static void accept_outputs(struct exam *exam, const struct quantize_op *op)
+static void accept_outputs(struct selftest *test, const struct quantize_op *op)
 {
     int64_t width = op->weights.columns, groups = grid_group_count(&op->grid, width);
-    exam_accept(exam, op->codes, op->weights.rows * width);
-    exam_accept_matrix(exam, by_row(op, op->scales, groups));
-    exam_accept_matrix(exam, by_row(op, op->zeros, groups));
-    exam_accept_matrix(exam, by_row(op, op->units, grid_unit_count(&op->grid, width)));
+    selftest_accept(test, op->codes, op->weights.rows * width);
+    selftest_accept_matrix(test, by_row(op, op->scales, groups));
+    selftest_accept_matrix(test, by_row(op, op->zeros, groups));
+    selftest_accept_matrix(test, by_row(op, op->units, grid_unit_count(&op->grid, width)));
 }
 
 /* ---- quantize ---- */
@@ -175,205 +175,210 @@ static void accept_outputs(struct exam *exam, const struct quantize_op *op)
 struct aim {
     struct matrix weights;
     const struct factor_op *factoring; /* NULL without a factor */
-    struct matrix shift, pull;         /* V - W, and that times A; optional */
+    struct matrix shift, cross_term;   /* V - W, and that times A; optional */
 };
 
-static void add_pull(struct exam *exam, struct aim *aim)
+static void add_cross_term(struct selftest *test, struct aim *aim)
 {
-    double shift[WIDEST], pull[WIDEST];
-    aim->shift = exam_random(exam, ELEMENT_F32, aim->weights.rows, aim->weights.columns, 0.02F);
-    aim->pull = exam_blank(exam, ELEMENT_F32, aim->weights.rows, aim->weights.columns);
+    double shift[WIDEST], cross_term[WIDEST];
+    aim->shift = selftest_random(test, ELEMENT_F32, aim->weights.rows, aim->weights.columns, 0.02F);
+    aim->cross_term = selftest_blank(test, ELEMENT_F32, aim->weights.rows, aim->weights.columns);
     for (int64_t row = 0; row < aim->shift.rows; row++) {
-        const float *given = exam_given(exam, matrix_rows(aim->shift, row, 1).data);
+        const float *given = selftest_given(test, matrix_rows(aim->shift, row, 1).data);
         for (int64_t column = 0; column < aim->shift.columns; column++)
             shift[column] = given[column];
-        problem_multiply(exam, aim->factoring, pull, shift);
+        problem_multiply(test, aim->factoring, cross_term, shift);
         for (int64_t column = 0; column < aim->shift.columns; column++)
-            exam_set(exam, aim->pull, row, column, (float)pull[column]);
+            selftest_set(test, aim->cross_term, row, column, (float)cross_term[column]);
     }
 }
 
-static void check_stated_loss(struct exam *exam, const struct quantize_op *op, int64_t row,
+static void check_stated_loss(struct selftest *test, const struct quantize_op *op, int64_t row,
                               double loss)
 {
     struct matrix stated = matrix_rows(by_row(op, op->losses, 1), row, 1);
-    exam_accept_matrix(exam, stated);
-    if (!(fabs(exam_get(exam, stated, 0, 0) - loss) <= TOLERANCE_STATED * loss))
-        exam_mismatch(exam, "the loss of row %lld is %g, and not the %g that it states",
-                      (long long)row, loss, exam_get(exam, stated, 0, 0));
+    selftest_accept_matrix(test, stated);
+    if (!(fabs(selftest_get(test, stated, 0, 0) - loss) <= TOLERANCE_STATED * loss))
+        selftest_mismatch(test, "the loss of row %lld is %g, and not the %g that it states",
+                          (long long)row, loss, selftest_get(test, stated, 0, 0));
 }
 
 /* What the operation was to minimise. */
-static double loss_of(struct exam *exam, const struct quantize_op *op, const struct aim *aim)
+static double loss_of(struct selftest *test, const struct quantize_op *op, const struct aim *aim)
 {
     double errors[WIDEST] = {0}, weighed[WIDEST], loss = 0;
     int64_t width = op->weights.columns;
-    const float *importance = op->importance.address ? exam_found(exam, op->importance) : NULL;
-    accept_outputs(exam, op);
-    exam_accept_matrix(exam, op->weights);
+    const float *importance = op->importance.address ? selftest_found(test, op->importance) : NULL;
+    accept_outputs(test, op);
+    selftest_accept_matrix(test, op->weights);
     for (int64_t row = 0; row < op->weights.rows; row++) {
-        decode_errors(exam, op, aim->weights, row, errors);
+        decode_errors(test, op, aim->weights, row, errors);
         for (int64_t column = 0; column < width; column++) {
-            if (!(fabs(exam_get(exam, op->weights, row, column) - errors[column]) < 1e-6))
-                exam_mismatch(exam, "the error left in [%lld, %lld] is not that of its code",
-                              (long long)row, (long long)column);
-            errors[column] += op->pull.rows ? exam_get(exam, aim->shift, row, column) : 0;
+            if (!(fabs(selftest_get(test, op->weights, row, column) - errors[column]) < 1e-6))
+                selftest_mismatch(test, "the error left in [%lld, %lld] is not that of its code",
+                                  (long long)row, (long long)column);
+            errors[column] += op->cross_term.rows ? selftest_get(test, aim->shift, row, column) : 0;
             weighed[column] = errors[column] * (importance ? importance[column] : 1);
         }
         if (aim->factoring)
-            problem_multiply(exam, aim->factoring, weighed, errors);
+            problem_multiply(test, aim->factoring, weighed, errors);
         double own = 0;
         for (int64_t column = 0; column < width; column++)
             own += errors[column] * weighed[column];
         if (op->losses.address)
-            check_stated_loss(exam, op, row, own);
+            check_stated_loss(test, op, row, own);
         loss += own;
     }
     return loss;
 }
 
-static struct quantize_op aimed_operation(struct exam *exam, const struct aim *aim,
-                                          const struct grid *grid, enum effort effort)
+static struct quantize_op aimed_operation(struct selftest *test, const struct aim *aim,
+                                          const struct grid *grid, enum search_level search_level)
 {
-    struct quantize_op op = new_operation(exam, aim->weights, grid);
-    op.effort = effort;
-    op.pull = aim->pull;
+    struct quantize_op op = new_operation(test, aim->weights, grid);
+    op.search_level = search_level;
+    op.cross_term = aim->cross_term;
     if (aim->factoring) {
         op.factored = aim->factoring->hessian;
         op.order = aim->factoring->order;
-        if (effort != EFFORT_POLISHED)
-            op.losses = exam_bytes(exam, op.weights.rows * 4);
+        if (search_level != SEARCH_POLISH)
+            op.losses = selftest_bytes(test, op.weights.rows * 4);
     }
     return op;
 }
 
-static double run_quantize(struct exam *exam, const struct quantize_op *op, const struct aim *aim)
+static double run_quantize(struct selftest *test, const struct quantize_op *op,
+                           const struct aim *aim)
 {
-    if (exam_device(exam))
-        exam->device->quantize(exam->device, op);
-    return loss_of(exam, op, aim);
+    if (selftest_device(test))
+        test->device->quantize(test->device, op);
+    return loss_of(test, op, aim);
 }
 
-static void check_nearest(struct exam *exam, const struct named_grid *named, bool weighted)
+static void check_nearest(struct selftest *test, const struct named_grid *named, bool weighted)
 {
-    struct workload workload = workload_of(exam, &named->grid);
+    struct workload workload = workload_of(test, &named->grid);
     workload.hessian_width = 0;
-    exam_begin(exam, workload, "%s without a factor", named->name);
-    struct aim aim = {.weights = new_weights(exam, &workload)};
-    for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_SEARCHED; effort++) {
-        struct quantize_op op = aimed_operation(exam, &aim, &named->grid, effort);
-        bool searches = effort != EFFORT_PLAIN || op.grid.habit == HABIT_SEARCH;
-        if (searches && weighted == (effort == EFFORT_PLAIN))
-            op.importance = exam_vector(exam, op.weights.columns, 0, 50).data;
-        double loss = run_quantize(exam, &op, &aim);
+    selftest_begin(test, workload, "%s without a factor", named->name);
+    struct aim aim = {.weights = new_weights(test, &workload)};
+    for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_SCALES;
+         search_level++) {
+        struct quantize_op op = aimed_operation(test, &aim, &named->grid, search_level);
+        bool searches = search_level != SEARCH_DEFAULT || op.grid.default_fit == DEFAULT_FIT_SEARCH;
+        if (searches && weighted == (search_level == SEARCH_DEFAULT))
+            op.importance = selftest_vector(test, op.weights.columns, 0, 50).data;
+        double loss = run_quantize(test, &op, &aim);
         if (searches)
-            exam_expect_value(exam, "a search's loss", loss, TOLERANCE_SEARCH * loss);
+            selftest_expect_value(test, "a search's loss", loss, TOLERANCE_SEARCH * loss);
         else
-            exam_expect(exam, op.weights, 0);
+            selftest_expect(test, op.weights, 0);
     }
 }
 
-static void check_sweeps(struct exam *exam, const struct named_grid *named, bool pulled)
+static void check_sweeps(struct selftest *test, const struct named_grid *named, bool has_cross_term)
 {
     static const char *const names[] = {"a plain sweep's loss", "a searched sweep's loss",
                                         "a polished sweep's loss"};
-    struct workload workload = workload_of(exam, &named->grid);
-    exam_begin(exam, workload, "%s with a factor%s", named->name, pulled ? " and a pull" : "");
+    struct workload workload = workload_of(test, &named->grid);
+    selftest_begin(test, workload, "%s with a factor%s", named->name,
+                   has_cross_term ? " and a pull" : "");
     struct factor_op factoring =
-        problem_make(exam, workload.hessian_width, workload.longest_group, false);
-    problem_factor(exam, &factoring);
-    struct aim aim = {.weights = new_weights(exam, &workload), .factoring = &factoring};
-    if (pulled)
-        add_pull(exam, &aim);
-    for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_POLISHED; effort++) {
-        struct quantize_op op = aimed_operation(exam, &aim, &named->grid, effort);
-        double loss = run_quantize(exam, &op, &aim);
-        exam_expect_value(exam, names[effort], loss, TOLERANCE_SWEEP * loss);
+        problem_make(test, workload.hessian_width, workload.longest_group, false);
+    problem_factor(test, &factoring);
+    struct aim aim = {.weights = new_weights(test, &workload), .factoring = &factoring};
+    if (has_cross_term)
+        add_cross_term(test, &aim);
+    for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_POLISH;
+         search_level++) {
+        struct quantize_op op = aimed_operation(test, &aim, &named->grid, search_level);
+        double loss = run_quantize(test, &op, &aim);
+        selftest_expect_value(test, names[search_level], loss, TOLERANCE_SWEEP * loss);
     }
 }
 
-void check_quantize(struct exam *exam)
+void check_quantize(struct selftest *test)
 {
     for (int i = 0; i < COUNT_OF(grids); i++)
-        check_nearest(exam, &grids[i], i % 2);
+        check_nearest(test, &grids[i], i % 2);
     for (int i = 0; i < COUNT_OF(grids); i++)
-        check_sweeps(exam, &grids[i], i % 3 == 0);
+        check_sweeps(test, &grids[i], i % 3 == 0);
 }
 
 /* More operations than fit in a batch, with two factors, and one of another effort among them. */
-void check_quantize_batch(struct exam *exam)
+void check_quantize_batch(struct selftest *test)
 {
     enum { COUNT = 5 };
     const struct named_grid *named = &grids[1];
-    struct workload workload = workload_of(exam, &named->grid);
+    struct workload workload = workload_of(test, &named->grid);
     workload.batch = 3;
-    exam_begin(exam, workload, "%d of %s", COUNT, named->name);
+    selftest_begin(test, workload, "%d of %s", COUNT, named->name);
     struct factor_op factorings[2];
     for (int i = 0; i < 2; i++) {
-        factorings[i] = problem_make(exam, workload.hessian_width, workload.longest_group, i);
-        problem_factor(exam, &factorings[i]);
+        factorings[i] = problem_make(test, workload.hessian_width, workload.longest_group, i);
+        problem_factor(test, &factorings[i]);
     }
     struct aim aims[COUNT] = {0};
     struct quantize_op ops[COUNT];
     for (int i = 0; i < COUNT; i++) {
-        aims[i].weights = new_weights(exam, &workload);
+        aims[i].weights = new_weights(test, &workload);
         aims[i].factoring = &factorings[i % 2];
-        ops[i] = aimed_operation(exam, &aims[i], &named->grid,
-                                 i < COUNT - 1 ? EFFORT_POLISHED : EFFORT_PLAIN);
+        ops[i] = aimed_operation(test, &aims[i], &named->grid,
+                                 i < COUNT - 1 ? SEARCH_POLISH : SEARCH_DEFAULT);
     }
-    if (exam_device(exam))
-        device_quantize_batch(exam->device, ops, COUNT);
+    if (selftest_device(test))
+        device_quantize_batch(test->device, ops, COUNT);
     for (int i = 0; i < COUNT; i++) {
-        double loss = loss_of(exam, &ops[i], &aims[i]);
-        exam_expect_value(exam, "a sweep's loss", loss, TOLERANCE_SWEEP * loss);
+        double loss = loss_of(test, &ops[i], &aims[i]);
+        selftest_expect_value(test, "a sweep's loss", loss, TOLERANCE_SWEEP * loss);
     }
 }
 
 /* ---- half_quadratic ---- */
 
-static void expect_norms(struct exam *exam, const struct quantize_op *op, struct buffer norms,
+static void expect_norms(struct selftest *test, const struct quantize_op *op, struct buffer norms,
                          double tolerance)
 {
     double errors[WIDEST], total = 0;
-    accept_outputs(exam, op);
-    exam_accept(exam, norms, op->weights.rows * (int64_t)sizeof(struct row_norms));
+    accept_outputs(test, op);
+    selftest_accept(test, norms, op->weights.rows * (int64_t)sizeof(struct row_norms));
     for (int64_t row = 0; row < op->weights.rows; row++) {
-        const struct row_norms *found = (const struct row_norms *)exam_found(exam, norms) + row;
+        const struct row_norms *found = (const struct row_norms *)selftest_found(test, norms) + row;
         double sums[4] = {0};
-        decode_errors(exam, op, op->weights, row, errors);
+        decode_errors(test, op, op->weights, row, errors);
         for (int64_t column = 0; column < op->weights.columns; column++) {
-            double pair[] = {fabs(errors[column]), fabsf(exam_get(exam, op->weights, row, column))};
+            double pair[] = {fabs(errors[column]),
+                             fabsf(selftest_get(test, op->weights, row, column))};
             for (int i = 0; i < 4; i++)
                 sums[i] += i < 2 ? pair[i] * pair[i] : pow(pair[i - 2], LP_POWER);
         }
         const float claimed[] = {found->lost, found->whole, found->lp_lost, found->lp_whole};
         for (int i = 0; i < 4; i++)
             if (!(fabs(claimed[i] - sums[i]) <= 1e-3 * sums[i]))
-                exam_mismatch(exam, "row %lld's norms are not its codes'", (long long)row);
+                selftest_mismatch(test, "row %lld's norms are not its codes'", (long long)row);
         total += sums[2];
     }
-    exam_expect_value(exam, "the loss", total, tolerance * total);
+    selftest_expect_value(test, "the loss", total, tolerance * total);
 }
 
-void check_half_quadratic(struct exam *exam)
+void check_half_quadratic(struct selftest *test)
 {
     for (int i = 0; i < COUNT_OF(grids); i++) {
         const struct grid *grid = &grids[i].grid;
-        if (!grid_is_affine(grid) || grid->habit == HABIT_SEARCH)
+        if (!grid_is_affine(grid) || grid->default_fit == DEFAULT_FIT_SEARCH)
             continue;
-        struct workload workload = workload_of(exam, grid);
-        exam_begin(exam, workload, "%s", grids[i].name);
-        struct matrix weights = new_weights(exam, &workload);
-        struct quantize_op op = new_operation(exam, weights, grid);
+        struct workload workload = workload_of(test, grid);
+        selftest_begin(test, workload, "%s", grids[i].name);
+        struct matrix weights = new_weights(test, &workload);
+        struct quantize_op op = new_operation(test, weights, grid);
         op.weights = weights;
         /* The last is given what the solver found, and fresh room for its codes and norms. */
         const enum fitting fittings[] = {FITTING_RANGE, FITTING_SOLVED, FITTING_GIVEN};
         for (int turn = 0; turn < COUNT_OF(fittings); turn++) {
-            struct buffer norms = exam_bytes(exam, weights.rows * sizeof(struct row_norms));
-            op.codes = exam_bytes(exam, weights.rows * weights.columns);
-            EXAM_RUN(exam, half_quadratic, weights, *grid, fittings[turn], op.codes, op.scales,
-                     op.zeros, norms);
-            expect_norms(exam, &op, norms, turn ? TOLERANCE_SEARCH : 1e-3);
+            struct buffer norms = selftest_bytes(test, weights.rows * sizeof(struct row_norms));
+            op.codes = selftest_bytes(test, weights.rows * weights.columns);
+            SELFTEST_RUN(test, half_quadratic, weights, *grid, fittings[turn], op.codes, op.scales,
+                         op.zeros, norms);
+            expect_norms(test, &op, norms, turn ? TOLERANCE_SEARCH : 1e-3);
         }
     }
 }

@@ -15,16 +15,16 @@
 /* The first mismatch ends the proof, since later checks rely on earlier operations. */
 static const struct check {
     const char *operation;
-    void (*run)(struct exam *exam);
+    void (*run)(struct selftest *test);
 } checks[] = {CHECK_ROW(transfers) CARD_OPERATIONS(CHECK_ROW) CHECK_ROW(quantize_batch)};
 
-static enum quench_status compare(struct exam *cpu, struct exam *card, const struct check *check,
-                                  struct quench_error *error)
+static enum quench_status compare(struct selftest *cpu, struct selftest *card,
+                                  const struct check *check, struct quench_error *error)
 {
     struct record record = {0};
-    enum quench_status status = exam_run(cpu, check->run, &record);
+    enum quench_status status = selftest_run(cpu, check->run, &record);
     if (status == QUENCH_OK)
-        status = exam_run(card, check->run, &record);
+        status = selftest_run(card, check->run, &record);
     free(record.values);
     TRY(status);
     if (cpu->mismatch[0])
@@ -42,15 +42,15 @@ static enum quench_status compare(struct exam *cpu, struct exam *card, const str
 static enum quench_status run_checks(const struct backend *backend, int number, bool large,
                                      int *cases, struct quench_error *error)
 {
-    struct exam card, cpu = {0};
-    enum quench_status status = exam_open(&card, backend, number, large, error);
+    struct selftest card, cpu = {0};
+    enum quench_status status = selftest_open(&card, backend, number, large, error);
     if (status == QUENCH_OK)
-        status = exam_open(&cpu, &cpu_backend, 0, large, error);
+        status = selftest_open(&cpu, &cpu_backend, 0, large, error);
     for (int i = 0; i < COUNT_OF(checks) && status == QUENCH_OK; i++)
         status = compare(&cpu, &card, &checks[i], error);
     *cases = card.cases;
-    exam_close(&cpu);
-    exam_close(&card);
+    selftest_close(&cpu);
+    selftest_close(&card);
     memory_trim();
     return status;
 }
@@ -100,15 +100,15 @@ static enum quench_status prove(const struct backend *backend, int number, bool 
     return status;
 }
 
-enum quench_status proof_require(const struct backend *backend, int card,
-                                 struct quench_error *error)
+enum quench_status selftest_require(const struct backend *backend, int card,
+                                    struct quench_error *error)
 {
     int cases;
     return backend->describe_card ? prove(backend, card, false, false, &cases, error) : QUENCH_OK;
 }
 
-enum quench_status proof_repeat(const struct backend *backend, int card, bool large, int *cases,
-                                struct quench_error *error)
+enum quench_status selftest_repeat(const struct backend *backend, int card, bool large, int *cases,
+                                   struct quench_error *error)
 {
     return prove(backend, card, true, large, cases, error);
 }

@@ -9,16 +9,16 @@
  * QUENCH_FAILED, and names the operation. It opens and closes the card by itself, and does nothing
  * for a backend without cards.
  */
-enum quench_status proof_require(const struct backend *backend, int card,
-                                 struct quench_error *error);
+enum quench_status selftest_require(const struct backend *backend, int card,
+                                    struct quench_error *error);
 
 /* Checks the card now, and remembers the verdict. `large` inputs take about 100 MiB. */
-enum quench_status proof_repeat(const struct backend *backend, int card, bool large, int *cases,
-                                struct quench_error *error);
+enum quench_status selftest_repeat(const struct backend *backend, int card, bool large, int *cases,
+                                   struct quench_error *error);
 
 /* Times the main operations, each on the largest matrices that take a fraction of a second. */
-enum quench_status proof_benchmark(const struct backend *backend, int card, int threads,
-                                   struct quench_speed timings[QUENCH_SPEED_COUNT],
-                                   struct quench_error *error);
+enum quench_status selftest_benchmark(const struct backend *backend, int card, int threads,
+                                      struct quench_speed timings[QUENCH_SPEED_COUNT],
+                                      struct quench_error *error);
 
 #endif

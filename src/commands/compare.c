@@ -95,7 +95,7 @@ static struct words figure_of(const struct quench_comparison *comparison, int in
 }
 
 /* Starts a table that has a column for each run. */
-static void add_header(struct table *table, const struct quench_comparison *comparison,
+static void add_header(struct text_table *table, const struct quench_comparison *comparison,
                        const char *corner)
 {
     table->alignment = "lr";
@@ -105,7 +105,7 @@ static void add_header(struct table *table, const struct quench_comparison *comp
 }
 
 /* Those that any run has. */
-static void add_figures(struct table *table, const struct quench_comparison *comparison,
+static void add_figures(struct text_table *table, const struct quench_comparison *comparison,
                         enum figure first, enum figure end, int text)
 {
     for (enum figure figure = first; figure < end && figure < FIGURE_COUNT; figure++) {
@@ -126,7 +126,7 @@ static enum quench_status print_figures(struct call *call,
     for (int i = 0; i < comparison->run_count; i++)
         named |= *comparison->runs[i]->run.name != '\0';
     text_title("Results");
-    struct table table = {0};
+    struct text_table table = {0};
     add_header(&table, comparison, "");
     for (int i = 0; named && i < comparison->run_count; i++)
         table_add(&table, "%s\t%s", i ? "" : "\nname", SAFE(comparison->runs[i]->run.name));
@@ -148,7 +148,7 @@ static enum quench_status print_differences(struct call *call,
                                               : "The recipes are the same");
     if (!comparison->difference_count)
         return QUENCH_OK;
-    struct table table = {0};
+    struct text_table table = {0};
     add_header(&table, comparison, "");
     for (int i = 0; i < comparison->difference_count; i++) {
         table_add(&table, "\n%s", SAFE(comparison->differences[i].key));
@@ -162,7 +162,7 @@ static enum quench_status print_layers(struct call *call,
                                        const struct quench_comparison *comparison)
 {
     text_heading("Mean error by layer");
-    struct table table = {0};
+    struct text_table table = {0};
     add_header(&table, comparison, "layer");
     for (int run = 0; run < comparison->run_count; run++)
         table_add(&table, "%s\t%s", run ? "" : "\nerror of",
@@ -187,7 +187,7 @@ static enum quench_status print_changes(struct call *call,
     text_heading(ranked ? "Module errors, from the most worsened since run %" PRId64
                         : "Module errors, none of which compares with run %" PRId64 "'s",
                  comparison->runs[0]->run.id);
-    struct table table = {0};
+    struct text_table table = {0};
     add_header(&table, comparison, "module");
     for (int i = 0; i < comparison->module_count; i++) {
         const struct quench_compared_module *module =

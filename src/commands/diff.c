@@ -14,7 +14,7 @@ struct listing {
     bool json, all, decoded;
     int64_t counts[QUENCH_CHANGE_KINDS], total;
     json_t *tensors;
-    struct table table;
+    struct text_table table;
 };
 
 static json_t *change_value(const struct quench_change *change)

@@ -106,7 +106,7 @@ static enum quench_status print_timings(struct call *call, const struct examined
     if (!device->timed)
         return QUENCH_OK;
     text_heading("Speed of %s", device->label);
-    struct table table = {.alignment = "lrrl"};
+    struct text_table table = {.alignment = "lrrl"};
     table_add(&table, "operation\tsize\trate\tunit\n");
     for (int i = 0; i < QUENCH_SPEED_COUNT; i++) {
         const struct quench_speed *timing = &device->timings[i];

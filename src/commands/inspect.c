@@ -47,7 +47,7 @@ static enum quench_status print_groups(struct call *call)
     struct group groups[GROUP_COUNT];
     int count = find_groups(call->model, groups);
     double total = (double)quench_model_info(call->model)->parameters;
-    struct table table = {.alignment = "llrrrrl"};
+    struct text_table table = {.alignment = "llrrrrl"};
     putchar('\n');
     table_add(&table, "block\trole\tmodules\tshape\tparameters\tshare\t\n");
     for (const struct group *group = groups; group < groups + count; group++) {
@@ -150,7 +150,7 @@ static enum quench_status print_stats(struct call *call, const char *name,
     text_field("values", "%s to %s, mean %s, deviation %s, kurtosis %s", FIGURE(stats->min),
                FIGURE(stats->max), FIGURE(stats->mean), FIGURE(stats->deviation),
                FIGURE(stats->kurtosis));
-    struct table table = {.alignment = "rrl"};
+    struct text_table table = {.alignment = "rrl"};
     table_add(&table, "from\tweights\t\n");
     for (int row = 0; row < HISTOGRAM_ROWS; row++)
         table_add(&table, "%s\t%s\t%s\n",

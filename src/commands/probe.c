@@ -48,7 +48,7 @@ static enum quench_status print_roles(struct call *call)
         }
     }
     text_heading("At 4 bits, by %s", quench_plan_summary(call->plan)->method);
-    struct table table = {.alignment = "lrrrl"};
+    struct text_table table = {.alignment = "lrrrl"};
     table_add(&table, "role\tweights\tper weight\tKL\t\n");
     for (int i = 0; i < QUENCH_BLOCK_COUNT * QUENCH_ROLE_COUNT; i++) {
         enum quench_block block = i / QUENCH_ROLE_COUNT;

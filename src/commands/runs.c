@@ -4,7 +4,7 @@
 
 #include "src/table.h"
 
-static void add_run(struct table *table, const struct quench_run *run)
+static void add_run(struct text_table *table, const struct quench_run *run)
 {
     char started[24] = "";
     time_t created = run->created;
@@ -34,7 +34,7 @@ static enum quench_status runs(struct call *call)
         puts("No runs yet: `quench run MODEL -o OUT` starts one.");
         return QUENCH_OK;
     }
-    struct table table = {.alignment = "rllllrrrl"};
+    struct text_table table = {.alignment = "rllllrrrl"};
     table_add(&table, "run\tcreated\tstatus\tmodel\trecipe\tsize\ttime\tKL\ton\tname\n");
     for (int i = 0; i < call->runs->count; i++)
         add_run(&table, &call->runs->runs[i]);

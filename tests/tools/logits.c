@@ -45,7 +45,7 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
     head_open(&head, &model_state, &arenas);
     struct matrix input =
         forward_buffer(&model_state.forward, &arenas, ELEMENT_BF16, head.stage.width);
-    phase_begin(pipeline, &arenas, "logits", (struct cost){0});
+    phase_begin(pipeline, &arenas, "logits", (struct phase_cost){0});
     for (struct batch batch = {0}; batch_next(&head.pass, &batch);) {
         input.rows = batch.count;
         head_load_input(&head, &batch, input);
@@ -69,15 +69,15 @@ static enum quench_status run(struct dump *dump, char **arguments, struct quench
     TRY(file_open(&dump->file, arguments[2], FILE_UPDATE, error));
     if (arguments[3])
         TRY(reader_open(arguments[3], dump->model, &dump->reader, error));
-    struct task task = {walk, dump};
-    struct engagement engagement = {.setup = {.model = dump->model,
-                                              .backend = &cpu_backend,
-                                              .threads = system_cores(),
-                                              .tokens = dump->samples.starts[dump->samples.count],
-                                              .longest = dump->samples.longest},
-                                    .samples = &dump->samples};
-    engagement.demand = pipeline_count(&engagement.setup, task, NULL);
-    return pipeline_run(&engagement, task, error);
+    struct pipeline_task task = {walk, dump};
+    struct pipeline_args args = {.setup = {.model = dump->model,
+                                           .backend = &cpu_backend,
+                                           .threads = system_cores(),
+                                           .tokens = dump->samples.starts[dump->samples.count],
+                                           .longest = dump->samples.longest},
+                                 .samples = &dump->samples};
+    args.demand = pipeline_count(&args.setup, task, NULL);
+    return pipeline_run(&args, task, error);
 }
 
 int main(int argc, char **argv)

@@ -26,7 +26,7 @@ int fixture_setup(void **state)
 static void close_all(struct fixture *fixture)
 {
     output_close(&fixture->output);
-    free(fixture->blueprint.modules);
+    free(fixture->qconfig.modules);
     quench_model_close(fixture->model);
 }
 
@@ -174,27 +174,27 @@ void fixture_open(struct fixture *fixture, int traits)
     write_weights(fixture, traits);
     ASSERT_OK(quench_model_open(fixture_path(fixture, "source"), QUENCH_FETCH_CONFIG, NULL,
                                 &fixture->model, &error));
-    fixture->blueprint =
-        (struct blueprint){.model = fixture->model,
-                           .schemes = fixture->schemes,
-                           .modules = NEW(struct assignment, fixture->model->info.module_count)};
+    fixture->qconfig =
+        (struct qconfig){.model = fixture->model,
+                         .schemes = fixture->schemes,
+                         .modules = NEW(struct assignment, fixture->model->info.module_count)};
 }
 
 /* ---- The conversion ---- */
 
 void fixture_assign(struct fixture *fixture, const char *glob, const char *scheme)
 {
-    struct blueprint *blueprint = &fixture->blueprint;
+    struct qconfig *qconfig = &fixture->qconfig;
     struct assignment assignment = {strcmp(scheme, "drop") == 0 ? QUENCH_DROP : QUENCH_KEEP, 0};
     if (scheme[0] == 'W') {
-        assignment = (struct assignment){QUENCH_QUANTIZE, blueprint->scheme_count++};
+        assignment = (struct assignment){QUENCH_QUANTIZE, qconfig->scheme_count++};
         ASSERT_OK(container_at(0)->parse_scheme(fixture->model, scheme,
                                                 &fixture->schemes[assignment.scheme], &error));
     }
     int matches = 0;
     for (int i = 0; i < fixture->model->info.module_count; i++) {
         if (fnmatch(glob, fixture->model->modules[i].about.name, 0) == 0) {
-            blueprint->modules[i] = assignment;
+            qconfig->modules[i] = assignment;
             matches++;
         }
     }
@@ -246,18 +246,18 @@ void fixture_convert(struct fixture *fixture, const struct container *container)
 {
     output_close(&fixture->output);
     ASSERT_OK(path_remove(fixture_path(fixture, "output"), &error));
-    ASSERT_OK(output_open(&fixture->output, container, &fixture->blueprint,
+    ASSERT_OK(output_open(&fixture->output, container, &fixture->qconfig,
                           fixture_path(fixture, "output"), &error));
     for (int i = 0; i < fixture->model->info.module_count; i++)
-        if (blueprint_scheme(&fixture->blueprint, i))
-            write_module(fixture, i, &blueprint_scheme(&fixture->blueprint, i)->grid);
+        if (qconfig_scheme(&fixture->qconfig, i))
+            write_module(fixture, i, &qconfig_scheme(&fixture->qconfig, i)->grid);
     ASSERT_OK(container->write_rest(&fixture->output, NULL, &error));
 }
 
 float *fixture_expected(const struct fixture *fixture, int module)
 {
     const struct quench_module *about = &fixture->model->modules[module].about;
-    const struct scheme *scheme = blueprint_scheme(&fixture->blueprint, module);
+    const struct scheme *scheme = qconfig_scheme(&fixture->qconfig, module);
     int64_t count = about->rows * about->columns;
     float *values = NEW(float, count);
     if (!scheme) {

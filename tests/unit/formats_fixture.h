@@ -38,7 +38,7 @@ struct fixture {
     char root[64];
     struct quench_model *model;
     struct scheme schemes[8];
-    struct blueprint blueprint;
+    struct qconfig qconfig;
     struct output output;
 };
 

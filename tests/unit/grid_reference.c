@@ -43,7 +43,7 @@ static bool scale_is_storable(const struct grid *grid, struct stored_group group
     int count = 1 << grid->multiple_bits, low = grid->symmetric ? -count / 2 : 0;
     if (grid->scaling == SCALING_MULTIPLE)
         return is_multiple(group.scale, group.units[0], low, low + count - 1);
-    if ((group.scale == 0 && grid->habit != HABIT_SEARCH) ||
+    if ((group.scale == 0 && grid->default_fit != DEFAULT_FIT_SEARCH) ||
         (group.scale < 0 && !grid->signed_scales))
         return false;
     if (grid->scaling == SCALING_BYTES)

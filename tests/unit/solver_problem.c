@@ -106,9 +106,9 @@ void free_problem(struct problem *p)
     assert_int_equal(p->device->finish(p->device, &error), QUENCH_OK);
     p->device->release(p->device, p->workspace, p->workspace_bytes);
     p->device->close(p->device);
-    void *arrays[] = {p->hessian,  p->prior, p->added,     p->order, p->weights,
-                      p->errors,   p->codes, p->scales,    p->zeros, p->units,
-                      p->energies, p->pull,  p->importance};
+    void *arrays[] = {p->hessian,  p->prior,      p->added,     p->order, p->weights,
+                      p->errors,   p->codes,      p->scales,    p->zeros, p->units,
+                      p->energies, p->cross_term, p->importance};
     for (int i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
 }
@@ -124,12 +124,12 @@ bool factor(const struct problem *p)
 void quantize(const struct problem *p, bool sweep)
 {
     memcpy(p->errors, p->weights, (size_t)(p->rows * p->stride) * sizeof(float));
-    struct matrix pull = errors_of(p);
-    pull.data = buffer_of(p->pull);
+    struct matrix cross_term = errors_of(p);
+    cross_term.data = buffer_of(p->cross_term);
     DEVICE_RUN(p->device, quantize, errors_of(p), p->grid, hessian_of(p, sweep ? p->hessian : NULL),
                buffer_of(p->order), buffer_of(p->codes), buffer_of(p->scales), buffer_of(p->zeros),
-               buffer_of(p->units), p->effort, buffer_of(p->importance), pull, p->tensor_scale,
-               (struct buffer){0});
+               buffer_of(p->units), p->search_level, buffer_of(p->importance), cross_term,
+               p->tensor_scale, (struct buffer){0});
     DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian));
 }
 

@@ -19,9 +19,9 @@ struct problem {
     float *hessian, *prior, *added;
     float scale, prior_scale;
     int32_t *order;
-    float *weights, *errors;  /* [rows, stride] */
-    float *pull, *importance; /* optional: [rows, stride] and [width] */
-    enum effort effort;
+    float *weights, *errors;        /* [rows, stride] */
+    float *cross_term, *importance; /* optional: [rows, stride] and [width] */
+    enum search_level search_level;
     float tensor_scale;
     uint8_t *codes;
     float *scales, *zeros, *units, *energies;

@@ -22,7 +22,7 @@ static const struct container *const packed = &compressed_tensors_container;
 static void check_sizes(const struct fixture *fixture, const struct checkpoint *written)
 {
     const struct container *container = fixture->output.container;
-    struct layout_totals totals = container->measure(&fixture->blueprint);
+    struct layout_totals totals = container->measure(&fixture->qconfig);
     int64_t bytes = 0, module_bytes = 0;
     for (int i = 0; i < written->tensor_count; i++) {
         const struct tensor *tensor = &written->tensors[i];
@@ -42,10 +42,10 @@ static void check_sizes(const struct fixture *fixture, const struct checkpoint *
     assert_int_equal(bytes, 0);
 
     for (int i = 0; i < fixture->model->info.module_count; i++)
-        if (fixture->blueprint.modules[i].action != QUENCH_DROP)
-            module_bytes -= container->module_bytes(fixture->model, i,
-                                                    blueprint_scheme(&fixture->blueprint, i));
-    if (!blueprint_unties_head(&fixture->blueprint))
+        if (fixture->qconfig.modules[i].action != QUENCH_DROP)
+            module_bytes -=
+                container->module_bytes(fixture->model, i, qconfig_scheme(&fixture->qconfig, i));
+    if (!qconfig_unties_head(&fixture->qconfig))
         assert_int_equal(module_bytes, 0);
 }
 
@@ -60,7 +60,7 @@ static void check_module(const struct fixture *fixture, const struct reader *rea
         weights_read_rows(reader_weights(reader), module, 0, about->rows, values, &type, &error));
     floats_widen(values, type, count);
     assert_memory_equal(values, expected, count * sizeof *values);
-    if (blueprint_scheme(&fixture->blueprint, module)) {
+    if (qconfig_scheme(&fixture->qconfig, module)) {
         ASSERT_OK(fixture->output.container->read_rows(&fixture->output, module, middle, middle,
                                                        values, &error));
         assert_memory_equal(values, expected + middle * columns, middle * columns * sizeof *values);
@@ -78,7 +78,7 @@ static void check_other_tensors(const struct fixture *fixture, const struct chec
         if (use->first_module != NONE)
             continue;
         if (use->is_block_scales ||
-            (use->extra && blueprint_drops_layers(&fixture->blueprint, use->layer, use->layer))) {
+            (use->extra && qconfig_drops_layers(&fixture->qconfig, use->layer, use->layer))) {
             assert_int_equal(copy, NONE);
             continue;
         }
@@ -103,7 +103,7 @@ static void convert_and_check(struct fixture *fixture, const struct container *c
     struct reader *reader;
     ASSERT_OK(reader_open(fixture->output.folder, fixture->model, &reader, &error));
     for (int i = 0; i < fixture->model->info.module_count; i++)
-        if (fixture->blueprint.modules[i].action != QUENCH_DROP)
+        if (fixture->qconfig.modules[i].action != QUENCH_DROP)
             check_module(fixture, reader, i);
     reader_close(reader);
 }
@@ -251,15 +251,15 @@ static void a_dropped_layer_leaves_nothing(void **state)
     convert_and_check(fixture, packed);
     check_config(fixture, "num_nextn_predict_layers", "1");
     output_close(&fixture->output);
-    ASSERT_REFUSED(output_open(&fixture->output, &dense_container, &fixture->blueprint,
+    ASSERT_REFUSED(output_open(&fixture->output, &dense_container, &fixture->qconfig,
                                fixture_path(fixture, "partial"), &error),
                    "cannot drop a part");
 }
 
-static enum quench_status lay_out_small(const struct blueprint *blueprint, struct layout *layout,
+static enum quench_status lay_out_small(const struct qconfig *qconfig, struct layout *layout,
                                         struct quench_error *fault)
 {
-    return sharding_lay_out(blueprint, compressed_tensors_packing, 12000, layout, fault);
+    return sharding_lay_out(qconfig, compressed_tensors_packing, 12000, layout, fault);
 }
 
 static void shards_keep_a_module_together(void **state)
@@ -293,7 +293,7 @@ static void opening_again_keeps_the_data(void **state)
     fixture_convert(fixture, packed);
     ASSERT_OK(file_load(fixture->output.files[0].path, GIB, &before, &size, &error));
     output_close(&fixture->output);
-    ASSERT_OK(output_open(&fixture->output, packed, &fixture->blueprint,
+    ASSERT_OK(output_open(&fixture->output, packed, &fixture->qconfig,
                           fixture_path(fixture, "output"), &error));
     ASSERT_OK(file_load(fixture->output.files[0].path, GIB, &after, &size_after, &error));
     assert_int_equal(size, size_after);
@@ -316,7 +316,7 @@ static void the_config_names_exactly_what_was_written(void **state)
     fixture_assign(fixture, "*", "keep");
     fixture_assign(fixture, "*.0.self_attn.o_proj", "W8A16-channel");
     fixture_assign(fixture, "*.[01].mlp.experts.*.up_proj", "W3A16-g8-asym");
-    fixture->blueprint.modules[1] = (struct assignment){QUENCH_QUANTIZE, 1};
+    fixture->qconfig.modules[1] = (struct assignment){QUENCH_QUANTIZE, 1};
     fixture_assign(fixture, "*.1.mlp.experts.[02].down_proj", "W2A16-g8");
     fixture_convert(fixture, packed);
     check_config(fixture, "quantization_config/config_groups/group_0/targets",

@@ -63,14 +63,14 @@ static struct problem open_problem(const struct shape *shape, int64_t rows, int 
     return p;
 }
 
-static void add_pull(struct problem *p)
+static void add_cross_term(struct problem *p)
 {
     uint64_t seed = 6;
-    p->pull = NEW(float, p->rows * p->stride);
-    assert_non_null(p->pull);
+    p->cross_term = NEW(float, p->rows * p->stride);
+    assert_non_null(p->cross_term);
     for (int64_t row = 0; row < p->rows; row++)
         for (int64_t column = 0; column < p->width; column++)
-            p->pull[row * p->stride + column] = (float)(0.003 * uniform(&seed));
+            p->cross_term[row * p->stride + column] = (float)(0.003 * uniform(&seed));
 }
 
 static void add_importance(struct problem *p, double size)
@@ -112,9 +112,9 @@ static void check_row(const struct problem *p, int64_t row)
     }
 }
 
-static void run(struct problem *p, bool sweep, enum effort effort)
+static void run(struct problem *p, bool sweep, enum search_level search_level)
 {
-    p->effort = effort;
+    p->search_level = search_level;
     quantize(p, sweep);
     for (int64_t row = 0; row < p->rows; row++)
         check_row(p, row);
@@ -149,7 +149,7 @@ static double sweep_loss(const struct problem *p, int64_t row)
     const float *errors = p->errors + row * p->stride;
     double loss = 0;
     for (int64_t i = 0; i < p->width; i++) {
-        double sum = p->pull ? p->pull[row * p->stride + i] : 0;
+        double sum = p->cross_term ? p->cross_term[row * p->stride + i] : 0;
         for (int64_t j = 0; j < i; j++)
             sum += target_element(p, i, j) * errors[j];
         loss += errors[i] * (2 * sum + target_element(p, i, i) * errors[i]);
@@ -175,8 +175,9 @@ static void rounding_takes_the_nearest_point(void **state)
     (void)state;
     FOR_SHAPES (shape) {
         struct problem p = open_problem(shape, ROWS, 2);
-        for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_SEARCHED; effort++) {
-            run(&p, false, effort);
+        for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_SCALES;
+             search_level++) {
+            run(&p, false, search_level);
             for (int64_t column = 0; column < p.width; column++)
                 check_nearest(&p, 1, column, p.weights[p.stride + column]);
         }
@@ -191,12 +192,13 @@ static void search_and_importance_lower_their_losses(void **state)
         if (!has_search(&shape->grid))
             continue;
         struct problem p = open_problem(shape, ROWS, 1), weighted = open_problem(shape, ROWS, 1);
-        run(&p, false, EFFORT_PLAIN);
+        run(&p, false, SEARCH_DEFAULT);
         double plain = rounding_loss(&p, NULL);
-        run(&p, false, EFFORT_SEARCHED);
-        assert_true(rounding_loss(&p, NULL) < (p.grid.habit == HABIT_SEARCH ? 1.04 : 0.99) * plain);
+        run(&p, false, SEARCH_SCALES);
+        assert_true(rounding_loss(&p, NULL) <
+                    (p.grid.default_fit == DEFAULT_FIT_SEARCH ? 1.04 : 0.99) * plain);
         add_importance(&weighted, shape->grid.bits % 2 ? 1e-25 : 1e25);
-        run(&weighted, false, EFFORT_SEARCHED);
+        run(&weighted, false, SEARCH_SCALES);
         assert_true(rounding_loss(&weighted, weighted.importance) <
                     0.99 * rounding_loss(&p, weighted.importance));
         free_problem(&p);
@@ -226,7 +228,7 @@ static void the_search_comes_near_an_exhaustive_one(void **state)
     (void)state;
     struct problem p = open_problem(&(struct shape){128, GRID_Q4_0}, 12, 1);
     add_importance(&p, 1);
-    run(&p, false, EFFORT_SEARCHED);
+    run(&p, false, SEARCH_SCALES);
     double least = 0;
     for (int64_t row = 0; row < p.rows; row++)
         for (int64_t first = 0; first < p.width; first += 32)
@@ -245,7 +247,7 @@ static void follow_row(const struct problem *p, const double *factor, int64_t ro
     for (int64_t step = 0; step < width; step++) {
         double sum = 0;
         for (int64_t later = step; later < width; later++)
-            sum += factor[step * width + later] * p->pull[row * p->stride + p->order[later]];
+            sum += factor[step * width + later] * p->cross_term[row * p->stride + p->order[later]];
         for (int64_t later = step; later < width; later++)
             targets[later] += factor[step * width + later] * sum;
     }
@@ -256,15 +258,16 @@ static void follow_row(const struct problem *p, const double *factor, int64_t ro
     }
 }
 
-static void a_pulled_sweep_is_the_papers_toward_v(void **state)
+static void a_sweep_with_a_cross_term_is_gptq_toward_v(void **state)
 {
     (void)state;
     FOR_SHAPES (shape) {
         struct problem p = open_problem(shape, 2, 1);
         double *reference = new_reference_factor(&p);
-        add_pull(&p);
-        for (enum effort effort = EFFORT_PLAIN; effort <= EFFORT_SEARCHED; effort++) {
-            run(&p, true, effort);
+        add_cross_term(&p);
+        for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_SCALES;
+             search_level++) {
+            run(&p, true, search_level);
             follow_row(&p, reference, 1);
         }
         free(reference);
@@ -277,13 +280,13 @@ static void sweep_and_search_each_lower_the_loss(void **state)
     (void)state;
     FOR_SHAPES (shape) {
         struct problem p = open_problem(shape, ROWS, 1);
-        run(&p, false, EFFORT_PLAIN);
+        run(&p, false, SEARCH_DEFAULT);
         double rounded = total_sweep_loss(&p);
-        run(&p, true, EFFORT_PLAIN);
+        run(&p, true, SEARCH_DEFAULT);
         double swept = total_sweep_loss(&p);
         assert_true(swept < rounded);
-        run(&p, true, EFFORT_SEARCHED);
-        if (has_search(&p.grid) && p.grid.habit != HABIT_SEARCH)
+        run(&p, true, SEARCH_SCALES);
+        if (has_search(&p.grid) && p.grid.default_fit != DEFAULT_FIT_SEARCH)
             assert_true(total_sweep_loss(&p) < swept);
         free_problem(&p);
     }
@@ -294,12 +297,12 @@ static void polish_helps_and_harms_no_row(void **state)
     (void)state;
     FOR_SHAPES (shape) {
         struct problem p = open_problem(shape, ROWS, 1);
-        add_pull(&p);
-        run(&p, true, EFFORT_SEARCHED);
+        add_cross_term(&p);
+        run(&p, true, SEARCH_SCALES);
         double before[ROWS], gain = 0;
         for (int row = 0; row < ROWS; row++)
             before[row] = sweep_loss(&p, row);
-        run(&p, true, EFFORT_POLISHED);
+        run(&p, true, SEARCH_POLISH);
         for (int row = 0; row < ROWS; row++) {
             double change = sweep_loss(&p, row) - before[row];
             assert_true(change <= 1e-6 * fabs(before[row]));
@@ -327,11 +330,11 @@ static void threads_and_other_rows_change_nothing(void **state)
     for (int i = 0; i < COUNT_OF(chosen); i++) {
         struct problem few = open_problem(&shapes[chosen[i]], 35, 1);
         struct problem many = open_problem(&shapes[chosen[i]], 100, 3);
-        add_pull(&few);
-        add_pull(&many);
+        add_cross_term(&few);
+        add_cross_term(&many);
         for (int sweep = 0; sweep < 2; sweep++) {
-            run(&few, sweep, EFFORT_POLISHED);
-            run(&many, sweep, EFFORT_POLISHED);
+            run(&few, sweep, SEARCH_POLISH);
+            run(&many, sweep, SEARCH_POLISH);
             assert_same_rows(&few, &many);
         }
         free_problem(&few);
@@ -340,7 +343,7 @@ static void threads_and_other_rows_change_nothing(void **state)
 }
 
 /* Rows from FINITE_ROWS on hold what no scale can serve, and must only leave the others alone. */
-static void check_degenerate_rows(struct problem *p, bool sweep, enum effort effort)
+static void check_degenerate_rows(struct problem *p, bool sweep, enum search_level search_level)
 {
     enum { FINITE_ROWS = 8, NAN_ROW = 10 };
     bool shares = p->grid.scaling == SCALING_BLOCK, narrow = p->grid.scale_type == ELEMENT_F16;
@@ -360,7 +363,7 @@ static void check_degenerate_rows(struct problem *p, bool sweep, enum effort eff
         p->weights[at] = levels[row] * (row < 5 ? 1 : (float)(at % 7 - 3) / 3);
     }
     p->tensor_scale = grid_tensor_scale(0.25F);
-    p->effort = effort;
+    p->search_level = search_level;
     quantize(p, sweep);
     for (int64_t row = 0; row < FINITE_ROWS; row++) {
         check_row(p, row);
@@ -380,7 +383,7 @@ static void degenerate_groups_get_storable_grids(void **state)
     FOR_SHAPES (shape) {
         struct problem p = open_problem(shape, 11, 1);
         for (int choice = 0; choice < 4; choice++)
-            check_degenerate_rows(&p, choice & 1, choice & 2 ? EFFORT_POLISHED : EFFORT_PLAIN);
+            check_degenerate_rows(&p, choice & 1, choice & 2 ? SEARCH_POLISH : SEARCH_DEFAULT);
         free_problem(&p);
     }
 }
@@ -394,7 +397,7 @@ static void mlc_rounds_in_half_precision(void **state)
 {
     (void)state;
     struct problem p = open_problem(&(struct shape){128, GRID_MLC(3, 40, ELEMENT_F16)}, 64, 1);
-    run(&p, false, EFFORT_PLAIN);
+    run(&p, false, SEARCH_DEFAULT);
     int unlike_f32 = 0;
     for (int64_t at = 0; at < p.rows * p.width; at++) {
         const float *weights = p.weights + at / p.width * p.stride;
@@ -419,7 +422,7 @@ static void a_block_shares_its_largest_weight_as_scale(void **state)
     for (int block = 0; block < 4; block++)
         p.weights[(127 + block / 2) * p.stride + 127 + block % 2] = peaks[block / 2][block % 2];
     for (int sweep = 0; sweep < 2; sweep++) {
-        run(&p, sweep, EFFORT_POLISHED);
+        run(&p, sweep, SEARCH_POLISH);
         for (int64_t at = 0; at < 2 * p.rows; at++)
             assert_true(p.scales[at] == fabsf(peaks[at / 2 / SCALE_ROWS][at % 2]) / 448);
     }
@@ -455,7 +458,7 @@ int main(void)
         cmocka_unit_test(rounding_takes_the_nearest_point),
         cmocka_unit_test(search_and_importance_lower_their_losses),
         cmocka_unit_test(the_search_comes_near_an_exhaustive_one),
-        cmocka_unit_test(a_pulled_sweep_is_the_papers_toward_v),
+        cmocka_unit_test(a_sweep_with_a_cross_term_is_gptq_toward_v),
         cmocka_unit_test(sweep_and_search_each_lower_the_loss),
         cmocka_unit_test(polish_helps_and_harms_no_row),
         cmocka_unit_test(threads_and_other_rows_change_nothing),

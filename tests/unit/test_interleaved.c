@@ -24,23 +24,25 @@ static struct spot reversed(int place)
 }
 
 /* Bit by bit, from the definition. */
-static int stored_code(const struct woven_matrix *matrix, const uint8_t *tensor, int64_t row,
+static int stored_code(const struct interleaved_matrix *matrix, const uint8_t *tensor, int64_t row,
                        int64_t column)
 {
     int code = 0;
     for (int i = 0; i < matrix->bits; i++) {
-        int64_t bit = (matrix->weave ? row ^ 7 : column) * matrix->bits + i;
-        int64_t word = matrix->weave ? column * woven_line_words(matrix) + bit / 32
-                                     : bit / 32 * matrix->rows + row;
+        int64_t bit = (matrix->pack_order ? row ^ 7 : column) * matrix->bits + i;
+        int64_t word = matrix->pack_order ? column * interleaved_line_words(matrix) + bit / 32
+                                          : bit / 32 * matrix->rows + row;
         code |= (tensor[4 * word + bit % 32 / 8] >> bit % 8 & 1) << i;
     }
     return code;
 }
 
-static void check_woven(const struct fixture *fixture, struct woven_matrix matrix, int64_t piece)
+static void check_interleaved(const struct fixture *fixture, struct interleaved_matrix matrix,
+                              int64_t piece)
 {
     int64_t rows = matrix.rows, columns = matrix.columns;
-    int64_t bytes = 4 * woven_lines(&matrix) * woven_line_words(&matrix) + MARGIN + MARGIN;
+    int64_t bytes =
+        4 * interleaved_lines(&matrix) * interleaved_line_words(&matrix) + MARGIN + MARGIN;
     uint8_t *codes = random_codes(rows * columns, 1 << matrix.bits), *stored = NEW(uint8_t, bytes);
     struct file file;
     ASSERT_OK(file_open(&file, fixture->root, FILE_SCRATCH, &error));
@@ -48,8 +50,8 @@ static void check_woven(const struct fixture *fixture, struct woven_matrix matri
     ASSERT_OK(file_write(&file, 0, stored, bytes, &error));
     matrix.start = (struct position){&file, MARGIN};
     for (int64_t row = (rows - 1) / piece * piece; row >= 0; row -= piece)
-        ASSERT_OK(
-            woven_write(&matrix, row, min64(piece, rows - row), codes + row * columns, &error));
+        ASSERT_OK(interleaved_write(&matrix, row, min64(piece, rows - row), codes + row * columns,
+                                    &error));
 
     ASSERT_OK(file_read(&file, 0, stored, bytes, &error));
     for (int i = 0; i < MARGIN; i++)
@@ -59,7 +61,7 @@ static void check_woven(const struct fixture *fixture, struct woven_matrix matri
     for (int64_t first = 0; first < rows; first += rows / 3 + 1) {
         int64_t count = first ? (rows - first) / 2 + 1 : rows;
         uint8_t *found = NEW(uint8_t, count * columns);
-        ASSERT_OK(woven_read(&matrix, first, count, found, &error));
+        ASSERT_OK(interleaved_read(&matrix, first, count, found, &error));
         assert_memory_equal(found, codes + first * columns, count * columns);
         free(found);
     }
@@ -68,20 +70,20 @@ static void check_woven(const struct fixture *fixture, struct woven_matrix matri
     free(codes);
 }
 
-static void codes_lie_where_the_weave_says(void **state)
+static void codes_lie_where_the_pack_order_says(void **state)
 {
-    static const struct weave weave = {1, reversed};
+    static const struct pack_order pack_order = {1, reversed};
     static const int widths[] = {2, 3, 4, 8};
     /* Rows, columns, and rows in a piece. The last spans several tiles. */
     static const int64_t shapes[][3] = {{8, 3, 64}, {200, 150, 64}, {2152, 70, 4096}};
     for (int i = 0; i < COUNT_OF(shapes); i++)
         for (int j = 0; j < 2 * COUNT_OF(widths); j++)
-            check_woven(*state,
-                        (struct woven_matrix){.rows = shapes[i][0],
-                                              .columns = shapes[i][1],
-                                              .bits = widths[j / 2],
-                                              .weave = j % 2 ? &weave : NULL},
-                        shapes[i][2]);
+            check_interleaved(*state,
+                              (struct interleaved_matrix){.rows = shapes[i][0],
+                                                          .columns = shapes[i][1],
+                                                          .bits = widths[j / 2],
+                                                          .pack_order = j % 2 ? &pack_order : NULL},
+                              shapes[i][2]);
 }
 
 /* There are enough rows for the scales to go in several batches. */
@@ -126,7 +128,7 @@ static void qqq_reads_back_what_the_grid_means(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(codes_lie_where_the_weave_says),
+        cmocka_unit_test(codes_lie_where_the_pack_order_says),
         cmocka_unit_test(qqq_reads_back_what_the_grid_means),
     };
     return cmocka_run_group_tests(tests, fixture_setup, fixture_teardown);

@@ -324,7 +324,7 @@ static void check_score(const struct score_op *op, int64_t row, const struct sco
         double r = logit(op, 0, row, id) - wanted[0], q = logit(op, 1, row, id) - wanted[1];
         kl += exp(r) * (r - q);
     }
-    assert_near(score->drift / score->sum[0] - found[0] + found[1], kl, 2e-5);
+    assert_near(score->logit_gap / score->sum[0] - found[0] + found[1], kl, 2e-5);
 }
 
 static void check_scores(struct trial *trial, struct score_op op)

@@ -41,7 +41,7 @@ static void a_variant_passes_as_a_card(void **state)
     (void)state;
     struct quench_error error;
     int cases;
-    if (proof_repeat(&variant_backend, 0, false, &cases, &error) != QUENCH_OK)
+    if (selftest_repeat(&variant_backend, 0, false, &cases, &error) != QUENCH_OK)
         fail_msg("%s", error.message);
     assert_true(cases > 100);
 }
@@ -69,10 +69,10 @@ static void a_variant_passes_as_a_card(void **state)
     X(diagonal, wrong_stride, op.hessian.stride--)                                                 \
     X(factor, prior_off, op.prior_scale *= 1.01F)                                                  \
     X(half_quadratic, unsolved, op.fitting -= op.fitting == FITTING_SOLVED)                        \
-    X(quantize, no_pull, op.pull.data.address = 0)                                                 \
+    X(quantize, no_cross_term, op.cross_term.data.address = 0)                                     \
     X(quantize, no_sweep, op.factored.data.address = 0)                                            \
     X(quantize, no_importance, op.importance.address = 0)                                          \
-    X(quantize, no_polish, op.effort -= op.effort == EFFORT_POLISHED)                              \
+    X(quantize, no_polish, op.search_level -= op.search_level == SEARCH_POLISH)                    \
     X(quantize, wide_scales, op.grid.scale_type = ELEMENT_F32)                                     \
     X(weigh, never_inverse, op.inverse = false)                                                    \
     X(energy, last_row_skipped, op.in.rows--)
@@ -94,20 +94,20 @@ static void a_variant_passes_as_a_card(void **state)
         assert_caught(add_##bug, check_##operation);                                               \
     }
 
-static void assert_caught(void (*add_bug)(struct device *), void (*check)(struct exam *))
+static void assert_caught(void (*add_bug)(struct device *), void (*check)(struct selftest *))
 {
     struct quench_error error;
-    struct exam cpu, card;
+    struct selftest cpu, card;
     struct record record = {0};
     spoil = add_bug;
-    assert_int_equal(exam_open(&cpu, &cpu_backend, 0, false, &error), QUENCH_OK);
-    assert_int_equal(exam_open(&card, &variant_backend, 0, false, &error), QUENCH_OK);
-    assert_int_equal(exam_run(&cpu, check, &record), QUENCH_OK);
-    assert_int_equal(exam_run(&card, check, &record), QUENCH_OK);
+    assert_int_equal(selftest_open(&cpu, &cpu_backend, 0, false, &error), QUENCH_OK);
+    assert_int_equal(selftest_open(&card, &variant_backend, 0, false, &error), QUENCH_OK);
+    assert_int_equal(selftest_run(&cpu, check, &record), QUENCH_OK);
+    assert_int_equal(selftest_run(&card, check, &record), QUENCH_OK);
     assert_string_equal(cpu.mismatch, "");
     assert_string_not_equal(card.mismatch, "");
-    exam_close(&cpu);
-    exam_close(&card);
+    selftest_close(&cpu);
+    selftest_close(&card);
     free(record.values);
 }
 

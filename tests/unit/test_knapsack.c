@@ -16,13 +16,13 @@ static double uniform(uint64_t *random)
     return (double)(random_next(random) >> 11) * 0x1p-53;
 }
 
-static void draw_items(struct item *items, uint64_t *random)
+static void draw_items(struct knapsack_item *items, uint64_t *random)
 {
     static const int bits[WIDTHS] = {8, 2, 4, 3};
     for (int i = 0; i < ITEMS; i++) {
         int64_t weights = (int64_t)(1e6 * pow(30, uniform(random)));
         double sensitivity = pow(1000, uniform(random));
-        items[i] = (struct item){.kind = i % 2, .count = WIDTHS};
+        items[i] = (struct knapsack_item){.kind = i % 2, .count = WIDTHS};
         for (int label = 0; label < WIDTHS; label++)
             items[i].options[label] = (struct option){weights * bits[label] / 8,
                                                       sensitivity * exp2(-2 * bits[label]), label};
@@ -30,7 +30,7 @@ static void draw_items(struct item *items, uint64_t *random)
     }
 }
 
-static double loss_of(const struct item *items)
+static double loss_of(const struct knapsack_item *items)
 {
     double loss = 0;
     for (int i = 0; i < ITEMS; i++)
@@ -39,7 +39,7 @@ static double loss_of(const struct item *items)
 }
 
 /* INFINITY if no answer lies in that range. */
-static double least_loss(struct item *items, int64_t least, int64_t most)
+static double least_loss(struct knapsack_item *items, int64_t least, int64_t most)
 {
     double best = INFINITY;
     for (int answer = 0; answer < 1 << 2 * ITEMS; answer++) {
@@ -54,7 +54,7 @@ static double least_loss(struct item *items, int64_t least, int64_t most)
 static void answers_fit_land_and_are_nearly_the_best(void **state)
 {
     (void)state;
-    struct item items[ITEMS];
+    struct knapsack_item items[ITEMS];
     uint64_t random = 1;
     for (int trial = 0; trial < TRIALS; trial++) {
         draw_items(items, &random);
@@ -70,7 +70,7 @@ static void answers_fit_land_and_are_nearly_the_best(void **state)
 static void budgets_out_of_range_give_the_extremes(void **state)
 {
     (void)state;
-    struct item items[ITEMS];
+    struct knapsack_item items[ITEMS];
     draw_items(items, &(uint64_t){2});
     int64_t least = knapsack_bytes(items, ITEMS);
     assert_true(knapsack_solve(items, ITEMS, INT64_MAX / 2, INT64_MAX / 4));
@@ -83,8 +83,8 @@ static void budgets_out_of_range_give_the_extremes(void **state)
 static void pruning_leaves_only_options_that_buy_something(void **state)
 {
     (void)state;
-    struct item item = {.count = 5,
-                        .options = {{30, 1, 0}, {10, 4, 1}, {20, 4, 2}, {10, 5, 3}, {40, 2, 4}}};
+    struct knapsack_item item = {
+        .count = 5, .options = {{30, 1, 0}, {10, 4, 1}, {20, 4, 2}, {10, 5, 3}, {40, 2, 4}}};
     item_prune(&item);
     assert_int_equal(item.count, 2);
     assert_int_equal(item.options[0].label, 1);

@@ -109,7 +109,7 @@ static void rounding_takes_the_nearest_point(void **state)
     }
 }
 
-static void the_sweep_is_the_papers(void **state)
+static void the_sweep_is_gptq(void **state)
 {
     (void)state;
     for (int i = 0; i < COUNT_OF(shapes); i++) {
@@ -267,7 +267,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rounding_takes_the_nearest_point),
-        cmocka_unit_test(the_sweep_is_the_papers),
+        cmocka_unit_test(the_sweep_is_gptq),
         cmocka_unit_test(weighing_multiplies_and_solves),
         cmocka_unit_test(a_wide_sweep_beats_rounding),
         cmocka_unit_test(an_energy_takes_rows_in_several_rounds),

@@ -154,12 +154,12 @@ static void sets_get_the_patterns_a_person_would_write(void **state)
     };
     const struct fixture *fixture = *state;
     for (int i = 0; i < LENGTH(PATTERNS); i++) {
-        uint8_t *wishes = matches_of(fixture, PATTERNS[i]);
-        struct text_list found = naming_patterns(fixture->naming, wishes);
+        uint8_t *memberships = matches_of(fixture, PATTERNS[i]);
+        struct text_list found = naming_patterns(fixture->naming, memberships);
         assert_int_equal(found.count, 1);
         assert_string_equal(found.items[0], PATTERNS[i]);
         text_list_free(&found);
-        free(wishes);
+        free(memberships);
     }
 }
 

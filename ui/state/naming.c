@@ -7,7 +7,7 @@
 
 #include <ctype.h>
 
-enum { MOST_DIGITS = 4, NUMBER_LIMIT = 10000, ABSENT = WISH_EITHER };
+enum { MOST_DIGITS = 4, NUMBER_LIMIT = 10000, ABSENT = MEMBER_EITHER };
 
 /* Names that differ only in their numbers. */
 struct family {
@@ -114,12 +114,12 @@ struct glob {
     size_t head, tail; /* how much of that name stands before and after the star */
 };
 
-static bool glob_is_exact(const struct naming *naming, const uint8_t *wishes, struct glob glob)
+static bool glob_is_exact(const struct naming *naming, const uint8_t *memberships, struct glob glob)
 {
     const char *tail = strchr(glob.name, '\0') - glob.tail;
     for (int i = 0; i < naming->count; i++) {
         const char *name = naming->names[i];
-        if (wishes[i] != WISH_OUT || strncmp(name, glob.name, glob.head) != 0)
+        if (memberships[i] != MEMBER_OUT || strncmp(name, glob.name, glob.head) != 0)
             continue;
         size_t length = strlen(name);
         if (length >= glob.head + glob.tail && strcmp(name + length - glob.tail, tail) == 0)
@@ -129,12 +129,12 @@ static bool glob_is_exact(const struct naming *naming, const uint8_t *wishes, st
 }
 
 /* The whole components that all wanted names start and end with. Returns how many are wanted. */
-static int shared_ends(const struct naming *naming, const uint8_t *wishes, struct glob *glob)
+static int shared_ends(const struct naming *naming, const uint8_t *memberships, struct glob *glob)
 {
     int wanted = 0;
     size_t first_length = 0, shortest = SIZE_MAX;
     for (int i = 0; i < naming->count; i++) {
-        if (wishes[i] != WISH_IN)
+        if (memberships[i] != MEMBER_IN)
             continue;
         const char *name = naming->names[i];
         size_t length = strlen(name);
@@ -163,17 +163,17 @@ static bool is_literal(const char *name)
     return true;
 }
 
-static char *find_glob(const struct naming *naming, const uint8_t *wishes)
+static char *find_glob(const struct naming *naming, const uint8_t *memberships)
 {
     struct glob both = {0};
-    int wanted = shared_ends(naming, wishes, &both);
+    int wanted = shared_ends(naming, memberships, &both);
     if (!wanted || !is_literal(both.name))
         return NULL;
     if (wanted == 1)
         return must_format("%s", both.name);
     struct glob tries[] = {{both.name, 0, both.tail}, {both.name, both.head, 0}, both};
     for (int i = 0; i < LENGTH(tries); i++)
-        if (glob_is_exact(naming, wishes, tries[i]))
+        if (glob_is_exact(naming, memberships, tries[i]))
             return must_format("%.*s*%s", (int)tries[i].head, both.name,
                                strchr(both.name, '\0') - tries[i].tail);
     return NULL;
@@ -223,17 +223,17 @@ static struct words digit_class(unsigned digits)
     return text[1] ? words_of("[%s]", text) : words_of("%s", text);
 }
 
-/* For the numbers that are WISH_IN; NULL if there is none. Like decades are joined: [1-4]\d. */
-static char *number_pattern(const uint8_t *wishes, int size)
+/* For the numbers that are MEMBER_IN; NULL if there is none. Like decades are joined: [1-4]\d. */
+static char *number_pattern(const uint8_t *memberships, int size)
 {
-    if (!memchr(wishes, WISH_IN, size))
+    if (!memchr(memberships, MEMBER_IN, size))
         return NULL;
-    if (!memchr(wishes, WISH_OUT, size))
+    if (!memchr(memberships, MEMBER_OUT, size))
         return must_format("\\d+");
     unsigned units[NUMBER_LIMIT / 10] = {0};
     int decades = (size + 9) / 10;
     for (int number = 0; number < size; number++)
-        units[number / 10] |= (unsigned)(wishes[number] == WISH_IN) << number % 10;
+        units[number / 10] |= (unsigned)(memberships[number] == MEMBER_IN) << number % 10;
     struct text_list options = {0};
     for (int decade = 0; decade < decades; decade++) {
         unsigned own = units[decade], tens = 1U << decade % 10;
@@ -296,12 +296,13 @@ static void add_branch(struct branches *branches, const struct family *family, c
 
 /* First numbers that want the same second numbers share a branch. */
 static void add_family(struct branches *branches, const struct naming *naming,
-                       const struct family *family, const uint8_t *wishes)
+                       const struct family *family, const uint8_t *memberships)
 {
     int firsts = family->sizes[0], seconds = family->sizes[1];
     uint8_t *table = memset(ALLOCATE(uint8_t, firsts * seconds), ABSENT, firsts * seconds);
     for (int i = family->newest; i >= 0; i = naming->members[i].older)
-        table[naming->members[i].numbers[0] * seconds + naming->members[i].numbers[1]] = wishes[i];
+        table[naming->members[i].numbers[0] * seconds + naming->members[i].numbers[1]] =
+            memberships[i];
     char **patterns = ALLOCATE(char *, firsts);
     for (int first = 0; first < firsts; first++)
         patterns[first] = number_pattern(table + first * seconds, seconds);
@@ -312,8 +313,8 @@ static void add_family(struct branches *branches, const struct naming *naming,
         char *second = patterns[first];
         for (int other = 0; other < firsts; other++) {
             bool same = patterns[other] && strcmp(patterns[other], second) == 0;
-            bool harmless = !memchr(table + other * seconds, WISH_OUT, seconds);
-            alike[other] = same ? WISH_IN : harmless ? ABSENT : WISH_OUT;
+            bool harmless = !memchr(table + other * seconds, MEMBER_OUT, seconds);
+            alike[other] = same ? MEMBER_IN : harmless ? ABSENT : MEMBER_OUT;
             if (same && other != first)
                 text_replace(&patterns[other], NULL);
         }
@@ -343,7 +344,7 @@ static size_t shared_start(const struct text_list *endings)
 }
 
 /* An expression that ends at the first number, if that alone decides: whole layers. */
-static char *find_whole_numbers(const struct naming *naming, const uint8_t *wishes)
+static char *find_whole_numbers(const struct naming *naming, const uint8_t *memberships)
 {
     uint8_t numbers[NUMBER_LIMIT];
     memset(numbers, ABSENT, sizeof numbers);
@@ -351,12 +352,12 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *wish
     for (int i = 0; i < naming->family_count; i++) {
         const struct family *family = &naming->families[i];
         for (int m = family->newest; m >= 0; m = naming->members[m].older) {
-            if (wishes[m] != WISH_IN)
+            if (memberships[m] != MEMBER_IN)
                 continue;
             if (!family->numbers || (head && strcmp(head, family->parts[0]) != 0))
                 return NULL;
             head = family->parts[0];
-            numbers[naming->members[m].numbers[0]] = WISH_IN;
+            numbers[naming->members[m].numbers[0]] = MEMBER_IN;
         }
     }
     for (int i = 0; head && i < naming->family_count; i++) {
@@ -364,9 +365,9 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *wish
         bool same_head = strcmp(head, family->parts[0]) == 0;
         for (int m = family->newest; same_head && m >= 0; m = naming->members[m].older) {
             uint8_t *number = &numbers[naming->members[m].numbers[0]];
-            if (wishes[m] == WISH_OUT && *number == WISH_IN)
+            if (memberships[m] == MEMBER_OUT && *number == MEMBER_IN)
                 return NULL;
-            *number = wishes[m] == WISH_OUT ? WISH_OUT : *number;
+            *number = memberships[m] == MEMBER_OUT ? MEMBER_OUT : *number;
         }
     }
     if (!head)
@@ -378,17 +379,17 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *wish
     return pattern;
 }
 
-struct text_list naming_patterns(const struct naming *naming, const uint8_t *wishes)
+struct text_list naming_patterns(const struct naming *naming, const uint8_t *memberships)
 {
     struct text_list patterns = {0};
-    char *simple = find_glob(naming, wishes);
-    if (simple || (simple = find_whole_numbers(naming, wishes))) {
+    char *simple = find_glob(naming, memberships);
+    if (simple || (simple = find_whole_numbers(naming, memberships))) {
         text_list_add(&patterns, simple);
         return patterns;
     }
     struct branches branches = {0};
     for (int i = 0; i < naming->family_count; i++)
-        add_family(&branches, naming, &naming->families[i], wishes);
+        add_family(&branches, naming, &naming->families[i], memberships);
     for (int i = 0; i < branches.count; i++) {
         struct branch *branch = &branches.items[i];
         size_t shared = shared_start(&branch->endings);

@@ -4,7 +4,7 @@
 
 #include "ui/support.h"
 
-enum wish { WISH_OUT, WISH_IN, WISH_EITHER };
+enum membership { MEMBER_OUT, MEMBER_IN, MEMBER_EITHER };
 
 struct naming;
 
@@ -12,7 +12,7 @@ struct naming;
 struct naming *naming_new(const char **names, int count);
 void naming_free(struct naming *naming);
 
-/* Patterns that together match every name that is WISH_IN, and none that is WISH_OUT. */
-struct text_list naming_patterns(const struct naming *naming, const uint8_t *wishes);
+/* Patterns that together match every name that is MEMBER_IN, and none that is MEMBER_OUT. */
+struct text_list naming_patterns(const struct naming *naming, const uint8_t *memberships);
 
 #endif

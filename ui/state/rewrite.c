@@ -147,7 +147,7 @@ struct surgery {
     int modules, rules;
     int *winners;
     struct fate *fates;
-    uint8_t *wishes;
+    uint8_t *memberships;
     enum quench_status status;
     struct quench_error *error;
 };
@@ -195,9 +195,9 @@ static struct text_list patterns_for(const struct surgery *surgery, int batch, i
         bool wanted = rewrite->batches[i] ? rewrite->batches[i] == batch + 1
                                           : rule >= 0 && surgery->winners[i] == rule;
         bool counts = rewrite_can_change(quench_model_module(rewrite->model, i));
-        surgery->wishes[i] = wanted ? WISH_IN : counts ? WISH_OUT : WISH_EITHER;
+        surgery->memberships[i] = wanted ? MEMBER_IN : counts ? MEMBER_OUT : MEMBER_EITHER;
     }
-    return naming_patterns(rewrite->naming, surgery->wishes);
+    return naming_patterns(rewrite->naming, surgery->memberships);
 }
 
 /* Frees the patterns. After a failure it does nothing else. */
@@ -349,13 +349,13 @@ enum quench_status rewrite_apply(const struct rewrite *rewrite, struct quench_re
         .rules = rules,
         .winners = ALLOCATE(int, modules),
         .fates = ALLOCATE(struct fate, rules),
-        .wishes = ALLOCATE(uint8_t, modules),
+        .memberships = ALLOCATE(uint8_t, modules),
         .error = error,
     };
     operate(&surgery);
     quench_recipe_free(surgery.before);
     free(surgery.winners);
     free(surgery.fates);
-    free(surgery.wishes);
+    free(surgery.memberships);
     return surgery.status;
 }

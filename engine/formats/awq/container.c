@@ -17,8 +17,8 @@ static struct spot interleaved(int place)
     return (struct spot){place / 8 * 8 + place % 4 * 2 + place % 8 / 4, 0};
 }
 
-static const struct weave weave = {1, interleaved};
-static const struct qweight_style style = {&weave, &weave, false, false};
+static const struct pack_order pack_order = {1, interleaved};
+static const struct qweight_style style = {&pack_order, &pack_order, false, false};
 
 /* ---- Schemes ---- */
 
@@ -55,9 +55,9 @@ static enum quench_status accepts(const struct quench_model *model, int module,
     return integer_accepts(model, module, scheme, error);
 }
 
-static enum quench_status accepts_all(const struct blueprint *blueprint, struct quench_error *error)
+static enum quench_status accepts_all(const struct qconfig *qconfig, struct quench_error *error)
 {
-    return integer_require_one_group(blueprint, "awq", error);
+    return integer_require_one_group(qconfig, "awq", error);
 }
 
 /* ---- Writing ---- */
@@ -73,12 +73,12 @@ DEFINE_SHARDED_LAYOUT(packing)
 /* GPTQModel takes no notice of modules_to_not_convert, and the others none of `dynamic`. */
 static json_t *make_config(const struct output *output, int leading)
 {
-    const struct blueprint *blueprint = output->blueprint;
+    const struct qconfig *qconfig = output->qconfig;
     json_t *config =
         json_pack("{s:s, s:i, s:I, s:b, s:s, s:o}", "quant_method", "awq", "bits", BITS,
-                  "group_size", dynamic_group_size(&blueprint->schemes[leading].grid), "zero_point",
-                  true, "version", "gemm", "modules_to_not_convert", targets_kept_names(blueprint));
-    return dynamic_add(config, blueprint, leading);
+                  "group_size", dynamic_group_size(&qconfig->schemes[leading].grid), "zero_point",
+                  true, "version", "gemm", "modules_to_not_convert", targets_kept_names(qconfig));
+    return dynamic_add(config, qconfig, leading);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)

@@ -65,18 +65,18 @@ struct census {
     bool packed_experts;
 };
 
-static struct census take_census(const struct blueprint *blueprint, const struct scheme *leading)
+static struct census take_census(const struct qconfig *qconfig, const struct scheme *leading)
 {
     struct census census = {true, true, false};
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        enum quench_role role = blueprint->model->modules[i].about.role;
-        const struct scheme *scheme = blueprint_scheme(blueprint, i);
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        enum quench_role role = qconfig->model->modules[i].about.role;
+        const struct scheme *scheme = qconfig_scheme(qconfig, i);
         if (!scheme)
             continue;
         census.uniform &= scheme == leading && !quench_role_is_table(role) &&
                           role != QUENCH_ROLE_OTHER && role != QUENCH_ROLE_HEAD;
-        census.packed_experts |= blueprint->model->modules[i].about.expert >= 0 &&
-                                 compressed_form(scheme) == CODES_PACKED;
+        census.packed_experts |=
+            qconfig->model->modules[i].about.expert >= 0 && compressed_form(scheme) == CODES_PACKED;
         census.one_form &= compressed_form(scheme) == compressed_form(leading);
     }
     return census;
@@ -89,20 +89,20 @@ static struct census take_census(const struct blueprint *blueprint, const struct
  */
 json_t *compressed_config(const struct output *output, int leading)
 {
-    const struct blueprint *blueprint = output->blueprint;
-    const struct scheme *first = &blueprint->schemes[leading];
-    struct census census = take_census(blueprint, first);
+    const struct qconfig *qconfig = output->qconfig;
+    const struct scheme *first = &qconfig->schemes[leading];
+    struct census census = take_census(qconfig, first);
     json_t *targets =
-        census.uniform ? json_pack("[s]", "Linear") : targets_with_renamed(blueprint, leading);
+        census.uniform ? json_pack("[s]", "Linear") : targets_with_renamed(qconfig, leading);
     json_t *groups = with_group(json_object(), first, targets);
-    for (int i = 0; !census.uniform && i < blueprint->scheme_count; i++)
+    for (int i = 0; !census.uniform && i < qconfig->scheme_count; i++)
         if (i != leading)
-            groups = with_group(groups, &blueprint->schemes[i], targets_with_renamed(blueprint, i));
+            groups = with_group(groups, &qconfig->schemes[i], targets_with_renamed(qconfig, i));
     /* Each group has its own format, but for experts SGLang reads this one. */
     const char *format = census.packed_experts ? compressed_form_name(CODES_PACKED)
                          : census.one_form     ? compressed_form_name(compressed_form(first))
                                                : "mixed-precision";
     return json_pack("{s:s, s:s, s:s, s:o, s:o, s:n}", "quant_method", "compressed-tensors",
                      "format", format, "quantization_status", "compressed", "config_groups", groups,
-                     "ignore", targets_with_renamed(blueprint, NONE), "kv_cache_scheme");
+                     "ignore", targets_with_renamed(qconfig, NONE), "kv_cache_scheme");
 }

@@ -48,8 +48,8 @@ static enum quench_status write_frame(const struct output *output, struct quench
 
 static struct packed_matrix matrix_of(const struct output *output, int module)
 {
-    struct packed_matrix matrix = shape_matrix(&output->blueprint->model->modules[module].about,
-                                               blueprint_scheme(output->blueprint, module));
+    struct packed_matrix matrix = shape_matrix(&output->qconfig->model->modules[module].about,
+                                               qconfig_scheme(output->qconfig, module));
     matrix.codes = sharding_piece(output, module, PIECE_CODES);
     matrix.scales = sharding_piece(output, module, PIECE_SCALES);
     matrix.zeros = sharding_piece(output, module, PIECE_ZEROS);
@@ -63,7 +63,7 @@ static enum quench_status write_rows(const struct output *output, int module,
 {
     struct packed_matrix matrix = matrix_of(output, module);
     TRY(sharding_check_scales(output, module, rows,
-                              blueprint_scheme(output->blueprint, module)->grid.scale_type, error));
+                              qconfig_scheme(output->qconfig, module)->grid.scale_type, error));
     if (matrix.form == CODES_PACKED && rows->first_row == 0) {
         const int64_t shape[] = {matrix.rows, matrix.columns};
         struct position to = sharding_piece(output, module, PIECE_SHAPE);

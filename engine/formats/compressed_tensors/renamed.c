@@ -31,20 +31,20 @@ static void add_in_layer(struct renaming *renaming, const json_t *loaded,
                          names ? json_string_value(json_array_get(names, i)) : within.text));
 }
 
-static void add_all(struct renaming *renaming, const json_t *loaded,
-                    const struct blueprint *blueprint, int scheme)
+static void add_all(struct renaming *renaming, const json_t *loaded, const struct qconfig *qconfig,
+                    int scheme)
 {
     int head = NONE;
     bool extras_kept = true;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
-        int own = blueprint_scheme(blueprint, i) ? blueprint->modules[i].scheme : NONE;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
+        int own = qconfig_scheme(qconfig, i) ? qconfig->modules[i].scheme : NONE;
         if (module->extra)
             extras_kept &= own == NONE || module->layer >= 0;
         else if (module->role == QUENCH_ROLE_HEAD)
             head = own;
         else if (module->layer >= 0 && module->expert < 0 && own == scheme)
-            add_in_layer(renaming, loaded, blueprint->model, module);
+            add_in_layer(renaming, loaded, qconfig->model, module);
     }
     if (head == scheme && json_object_get(loaded, "head"))
         add(renaming, json_incref(json_object_get(loaded, "head")));
@@ -61,10 +61,10 @@ static void add_all(struct renaming *renaming, const json_t *loaded,
 static const char FAMILY_LINES[] =
     "[{\"layers\": \"layers.\", \"loaded\": {\"layers\": \"model.layers.\"}}]";
 
-json_t *targets_with_renamed(const struct blueprint *blueprint, int scheme)
+json_t *targets_with_renamed(const struct qconfig *qconfig, int scheme)
 {
-    const struct quench_model *model = blueprint->model;
-    json_t *list = targets_list(blueprint, scheme), *line;
+    const struct quench_model *model = qconfig->model;
+    json_t *list = targets_list(qconfig, scheme), *line;
     json_t *lines =
         verified_as_family(model) ? json_loads(FAMILY_LINES, 0, NULL) : verified_lines(model);
     struct renaming renaming = {.names = json_object()};
@@ -72,7 +72,7 @@ json_t *targets_with_renamed(const struct blueprint *blueprint, int scheme)
     json_array_foreach(lines, i, line)
     {
         if (verified_is_of_stack(line, model) && json_object_get(line, "loaded"))
-            add_all(&renaming, json_object_get(line, "loaded"), blueprint, scheme);
+            add_all(&renaming, json_object_get(line, "loaded"), qconfig, scheme);
     }
     const char *name;
     json_array_foreach(list, i, line) json_object_del(renaming.names, json_string_value(line));

@@ -5,6 +5,6 @@
 #include "engine/formats/scheme.h"
 
 /* As targets_list, with those names added. */
-json_t *targets_with_renamed(const struct blueprint *blueprint, int scheme);
+json_t *targets_with_renamed(const struct qconfig *qconfig, int scheme);
 
 #endif

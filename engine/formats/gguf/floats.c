@@ -176,7 +176,7 @@ enum quench_status gguf_write_floats(const struct output *output,
                                      struct quench_error *error)
 {
     const struct gguf_layout *details = output->layout.details;
-    struct copier copier = {output, output->blueprint->model, observer, .error = error};
+    struct copier copier = {output, output->qconfig->model, observer, .error = error};
     for (int64_t i = 0; i < details->count; i++)
         if (gguf_type_element(details->contents[i].tensor.type, &copier.type))
             copier.total += details->contents[i].tensor.bytes;

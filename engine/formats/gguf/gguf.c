@@ -92,12 +92,12 @@ static enum quench_status accepts(const struct quench_model *model, int module,
 static enum quench_status check_stack(void *context, const struct content *content,
                                       struct quench_error *error)
 {
-    const struct blueprint *blueprint = context;
-    const struct quench_model *model = blueprint->model;
+    const struct qconfig *qconfig = context;
+    const struct quench_model *model = qconfig->model;
     for (int i = 1, first = content->module; i < content_module_count(content); i++) {
         int other = first + i * content->stride;
-        enum gguf_type type = gguf_module_type(model, first, blueprint_storage(blueprint, first));
-        enum gguf_type own = gguf_module_type(model, other, blueprint_storage(blueprint, other));
+        enum gguf_type type = gguf_module_type(model, first, qconfig_storage(qconfig, first));
+        enum gguf_type own = gguf_module_type(model, other, qconfig_storage(qconfig, other));
         if (own != type)
             return FAIL_INPUT(error,
                               "%s is %s but %s is %s, and GGUF stacks them in one tensor of one "
@@ -109,11 +109,11 @@ static enum quench_status check_stack(void *context, const struct content *conte
     return QUENCH_OK;
 }
 
-static void review(const struct blueprint *blueprint, struct notes *notes)
+static void review(const struct qconfig *qconfig, struct notes *notes)
 {
     struct quench_error reason;
-    gguf_check_model(blueprint->model, notes);
-    if (contents_visit(blueprint->model, check_stack, (void *)blueprint, &reason) != QUENCH_OK)
+    gguf_check_model(qconfig->model, notes);
+    if (contents_visit(qconfig->model, check_stack, (void *)qconfig, &reason) != QUENCH_OK)
         notes_add(notes, QUENCH_REFUSAL, "%s", reason.message);
 }
 
@@ -128,11 +128,11 @@ static int64_t module_bytes(const struct quench_model *model, int module,
 
 static struct gguf_matrix matrix_of(const struct output *output, int module)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     const struct placement *placement = &output->layout.modules[module];
     return (struct gguf_matrix){
         {&output->files[placement->file], placement->pieces[0].offset},
-        gguf_module_type(model, module, blueprint_scheme(output->blueprint, module)),
+        gguf_module_type(model, module, qconfig_scheme(output->qconfig, module)),
         model->modules[module].about.columns,
         interleaved_head(model, module)};
 }

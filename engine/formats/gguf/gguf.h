@@ -5,7 +5,7 @@
 #include "engine/formats/container.h"
 
 extern const struct container gguf_container;
-/* The keys that hold an output's papers. */
-extern const char *const PAPER_KEYS[PAPER_COUNT];
+/* The keys that hold an output's docs. */
+extern const char *const DOC_KEYS[DOC_COUNT];
 
 #endif

@@ -210,9 +210,9 @@ static enum quench_status place_tensors(struct cursor *cursor)
 static enum quench_status check_start(struct cursor *cursor)
 {
     const char *path = cursor->file->path;
-    char start[STRANGER_BYTES + 1] = "";
+    char start[WRONG_FILE_BYTES + 1] = "";
     TRY(file_read(cursor->file, 0, start, min64(cursor->size, sizeof start - 1), cursor->error));
-    TRY(stranger_refuse(path, start, cursor->error));
+    TRY(wrong_file_refuse(path, start, cursor->error));
     if (memcmp(start, GGUF_MAGIC, 4) != 0)
         return FAIL_INPUT(cursor->error, "%s is not a GGUF file: " AGAIN, path);
     cursor->at = 4;

@@ -12,23 +12,22 @@
 enum { RECORD_BYTES = 160, PART_BYTES = 160 };
 enum { FILE_BYTES_PER_TOKEN = 64 }; /* with its type and its merges, roughly */
 
-const char *const PAPER_KEYS[PAPER_COUNT] = {[PAPER_RECIPE] = "quench.recipe",
-                                             [PAPER_CARD] = "quench.card",
-                                             [PAPER_MANIFEST] = "quench.manifest"};
+const char *const DOC_KEYS[DOC_COUNT] = {
+    [DOC_RECIPE] = "quench.recipe", [DOC_CARD] = "quench.card", [DOC_MANIFEST] = "quench.manifest"};
 
-static struct content typed(const struct blueprint *blueprint, struct content content)
+static struct content typed(const struct qconfig *qconfig, struct content content)
 {
     struct gguf_tensor *tensor = &content.tensor;
     tensor->type = content_module_count(&content)
-                       ? gguf_module_type(blueprint->model, content.module,
-                                          blueprint_storage(blueprint, content.module))
+                       ? gguf_module_type(qconfig->model, content.module,
+                                          qconfig_storage(qconfig, content.module))
                        : GGUF_F32;
     tensor->bytes = gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor));
     return content;
 }
 
 struct survey {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     struct layout_totals totals;
     struct gguf_layout *details; /* NULL to count only */
 };
@@ -38,7 +37,7 @@ static enum quench_status add_content(void *context, const struct content *untyp
 {
     struct survey *survey = context;
     struct gguf_layout *details = survey->details;
-    struct content content = typed(survey->blueprint, *untyped);
+    struct content content = typed(survey->qconfig, *untyped);
     survey->totals.tensor_count++;
     survey->totals.tensor_bytes += content.tensor.bytes;
     survey->totals.parameters += gguf_tensor_elements(&content.tensor);
@@ -50,10 +49,10 @@ static enum quench_status add_content(void *context, const struct content *untyp
     return QUENCH_OK;
 }
 
-struct layout_totals gguf_measure(const struct blueprint *blueprint)
+struct layout_totals gguf_measure(const struct qconfig *qconfig)
 {
-    const struct quench_model *model = blueprint->model;
-    struct survey survey = {.blueprint = blueprint};
+    const struct quench_model *model = qconfig->model;
+    struct survey survey = {.qconfig = qconfig};
     struct quench_error unused;
     contents_visit(model, add_content, &survey, &unused);
     struct layout_totals totals = survey.totals;
@@ -67,15 +66,14 @@ struct layout_totals gguf_measure(const struct blueprint *blueprint)
 
 /* ---- Headers ---- */
 
-static enum quench_status put_model_keys(struct gguf_writer *writer,
-                                         const struct blueprint *blueprint)
+static enum quench_status put_model_keys(struct gguf_writer *writer, const struct qconfig *qconfig)
 {
-    gguf_put_metadata(writer, blueprint);
+    gguf_put_metadata(writer, qconfig);
     writer->prefix = NULL;
-    for (int i = 0; i < PAPER_COUNT; i++)
-        if (blueprint->paper_bytes[i])
-            gguf_put_blank(writer, PAPER_KEYS[i], blueprint->paper_bytes[i]);
-    return gguf_put_tokenizer(writer, blueprint->model);
+    for (int i = 0; i < DOC_COUNT; i++)
+        if (qconfig->doc_bytes[i])
+            gguf_put_blank(writer, DOC_KEYS[i], qconfig->doc_bytes[i]);
+    return gguf_put_tokenizer(writer, qconfig->model);
 }
 
 /* Ends a part's header, and gives its tensors their places. */
@@ -107,7 +105,7 @@ enum quench_status gguf_write_frame(const struct output *output, struct quench_e
         int64_t bytes;
         gguf_writer_start(&writer, &output->files[part], error);
         if (part == 0)
-            TRY(put_model_keys(&writer, output->blueprint));
+            TRY(put_model_keys(&writer, output->qconfig));
         TRY(put_records(&writer, &output->layout, part, &bytes));
         if (bytes != output->layout.files[part].bytes)
             return FAIL(error, QUENCH_STOPPED,
@@ -136,13 +134,13 @@ static int divide(const struct gguf_layout *details, int64_t key_bytes, int64_t 
     return part + 1;
 }
 
-static void place_modules(const struct blueprint *blueprint, const struct layout *layout)
+static void place_modules(const struct qconfig *qconfig, const struct layout *layout)
 {
     const struct gguf_layout *details = layout->details;
     for (int64_t i = 0; i < details->count; i++) {
         const struct content *content = &details->contents[i];
         int count = content_module_count(content);
-        for (int j = 0; j < count && blueprint_scheme(blueprint, content->module); j++) {
+        for (int j = 0; j < count && qconfig_scheme(qconfig, content->module); j++) {
             int64_t bytes = content->tensor.bytes / count;
             layout->modules[content->module + j * content->stride] = (struct placement){
                 content->tensor.part, 1, {{content->tensor.offset + j * bytes, bytes}}};
@@ -150,27 +148,27 @@ static void place_modules(const struct blueprint *blueprint, const struct layout
     }
 }
 
-enum quench_status gguf_lay_out(const struct blueprint *blueprint, struct layout *layout,
+enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *layout,
                                 struct quench_error *error)
 {
     struct gguf_layout *details = NEW(struct gguf_layout, 1);
-    *layout = (struct layout){
-        .details = details, .modules = NEW(struct placement, blueprint->model->info.module_count)};
+    *layout = (struct layout){.details = details,
+                              .modules = NEW(struct placement, qconfig->model->info.module_count)};
     if (!details || !layout->modules)
         return FAIL_MEMORY(error);
-    struct survey survey = {blueprint, .details = details};
-    TRY(contents_visit(blueprint->model, add_content, &survey, error));
+    struct survey survey = {qconfig, .details = details};
+    TRY(contents_visit(qconfig->model, add_content, &survey, error));
     struct gguf_writer writer;
     gguf_writer_start(&writer, NULL, error);
-    TRY(put_model_keys(&writer, blueprint));
-    int parts = divide(details, writer.offset, blueprint->split_bytes);
+    TRY(put_model_keys(&writer, qconfig));
+    int parts = divide(details, writer.offset, qconfig->split_bytes);
     if (parts > GGUF_MOST_PARTS)
         return FAIL_INPUT(error, "%d parts are too many: raise --split-max-size", parts);
     layout->files = NEW(struct layout_file, parts);
     if (!layout->files)
         return FAIL_MEMORY(error);
     layout->file_count = parts;
-    const char *name = blueprint->file_name ? blueprint->file_name : "model.gguf";
+    const char *name = qconfig->file_name ? qconfig->file_name : "model.gguf";
     for (int part = 0; part < parts; part++) {
         layout->files[part].name = gguf_part_path(name, part, parts);
         if (!layout->files[part].name)
@@ -178,7 +176,7 @@ enum quench_status gguf_lay_out(const struct blueprint *blueprint, struct layout
         TRY(put_records(&writer, layout, part, &layout->files[part].bytes));
         gguf_writer_start(&writer, NULL, error);
     }
-    place_modules(blueprint, layout);
+    place_modules(qconfig, layout);
     return QUENCH_OK;
 }
 
@@ -189,7 +187,7 @@ void gguf_free_details(void *details)
 }
 
 struct listing {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     quench_tensor_visitor *visit;
     void *context;
 };
@@ -200,7 +198,7 @@ static enum quench_status list_content(void *context, const struct content *unty
 {
     (void)error;
     const struct listing *listing = context;
-    struct gguf_tensor tensor = typed(listing->blueprint, *untyped).tensor;
+    struct gguf_tensor tensor = typed(listing->qconfig, *untyped).tensor;
     int64_t shape[GGUF_MAX_RANK] = {0};
     for (int axis = 0; axis < tensor.rank; axis++)
         shape[axis] = tensor.shape[tensor.rank - 1 - axis];
@@ -210,10 +208,9 @@ static enum quench_status list_content(void *context, const struct content *unty
     return QUENCH_OK;
 }
 
-void gguf_list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                       void *context)
+void gguf_list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
     struct quench_error unused;
-    (void)contents_visit(blueprint->model, list_content,
-                         &(struct listing){blueprint, visit, context}, &unused);
+    (void)contents_visit(qconfig->model, list_content, &(struct listing){qconfig, visit, context},
+                         &unused);
 }

@@ -12,12 +12,11 @@ struct gguf_layout {
 };
 
 /* As in struct container. */
-struct layout_totals gguf_measure(const struct blueprint *blueprint);
-enum quench_status gguf_lay_out(const struct blueprint *blueprint, struct layout *layout,
+struct layout_totals gguf_measure(const struct qconfig *qconfig);
+enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *layout,
                                 struct quench_error *error);
 void gguf_free_details(void *details);
-void gguf_list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                       void *context);
+void gguf_list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context);
 enum quench_status gguf_write_frame(const struct output *output, struct quench_error *error);
 
 #endif

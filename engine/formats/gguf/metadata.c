@@ -141,9 +141,9 @@ static void put_peculiarities(struct gguf_writer *writer, const struct gguf_fami
         gguf_put_f32(writer, "final_logit_softcapping", decoder->logit_soft_cap);
 }
 
-void gguf_put_metadata(struct gguf_writer *writer, const struct blueprint *blueprint)
+void gguf_put_metadata(struct gguf_writer *writer, const struct qconfig *qconfig)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     const struct decoder *decoder = model->decoder;
     const struct gguf_family *family = gguf_family_of(model);
     enum quench_block first_mlp =
@@ -151,7 +151,7 @@ void gguf_put_metadata(struct gguf_writer *writer, const struct blueprint *bluep
     writer->prefix = "general";
     gguf_put_text(writer, "architecture", family->architecture);
     gguf_put_text(writer, "type", "model");
-    gguf_put_u32(writer, "file_type", mix_find(blueprint->base_name)->file_type);
+    gguf_put_u32(writer, "file_type", mix_find(qconfig->base_name)->file_type);
     gguf_put_u32(writer, "quantization_version", QUANTIZATION_VERSION);
 
     writer->prefix = family->architecture;

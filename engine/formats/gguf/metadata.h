@@ -10,7 +10,7 @@
 void gguf_check_model(const struct quench_model *model, struct notes *notes);
 
 /* Under "general." and the architecture's name. */
-void gguf_put_metadata(struct gguf_writer *writer, const struct blueprint *blueprint);
+void gguf_put_metadata(struct gguf_writer *writer, const struct qconfig *qconfig);
 
 /* The model's, but no longer than a sliding window that llama.cpp would ignore. */
 int64_t gguf_context_length(const struct quench_model *model);

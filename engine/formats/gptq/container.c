@@ -17,9 +17,9 @@ static struct spot in_order(int place)
     return (struct spot){place, 0};
 }
 
-static const struct weave zeros_weave = {1, in_order};
-static const struct qweight_style version_1 = {NULL, &zeros_weave, true, true};
-static const struct qweight_style version_2 = {NULL, &zeros_weave, false, true};
+static const struct pack_order zeros_pack_order = {1, in_order};
+static const struct qweight_style version_1 = {NULL, &zeros_pack_order, true, true};
+static const struct qweight_style version_2 = {NULL, &zeros_pack_order, false, true};
 
 /* ---- Schemes ---- */
 
@@ -54,10 +54,10 @@ static enum quench_status accepts(const struct quench_model *model, int module,
 }
 
 /* Version 1 has no safe way to store a zero of 0. */
-static uint64_t edition(const struct blueprint *blueprint)
+static uint64_t edition(const struct qconfig *qconfig)
 {
-    for (int i = 0; i < blueprint->scheme_count; i++)
-        if (!blueprint->schemes[i].grid.symmetric)
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        if (!qconfig->schemes[i].grid.symmetric)
             return 2;
     return 1;
 }
@@ -66,7 +66,7 @@ static uint64_t edition(const struct blueprint *blueprint)
 
 static const struct qweight_style *style_of(const struct output *output)
 {
-    bool second = output->container == &gptq_v2_container || edition(output->blueprint) == 2;
+    bool second = output->container == &gptq_v2_container || edition(output->qconfig) == 2;
     return second ? &version_2 : &version_1;
 }
 
@@ -92,14 +92,14 @@ static bool list_module(json_t *names, const char *name)
  * transformers learns of kept linears only from this list, and vLLM looks in it for the halves of
  * a gate_up_proj. Takes the config, and gives NULL when memory runs out.
  */
-static json_t *list_modules(json_t *config, const struct blueprint *blueprint)
+static json_t *list_modules(json_t *config, const struct qconfig *qconfig)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     json_t *names = json_array();
     bool made = config && names, halves = false, kept = false, experts = false;
     for (int i = 0; made && i < model->info.module_count; i++) {
         const struct quench_module *module = &model->modules[i].about;
-        if (!blueprint_scheme(blueprint, i)) {
+        if (!qconfig_scheme(qconfig, i)) {
             kept |= module->layer >= 0 && !module->extra;
         } else if (module->expert >= 0) {
             experts = true;
@@ -120,15 +120,15 @@ static json_t *list_modules(json_t *config, const struct blueprint *blueprint)
 
 static json_t *make_config(const struct output *output, int leading)
 {
-    const struct blueprint *blueprint = output->blueprint;
-    const struct grid *grid = &blueprint->schemes[leading].grid;
+    const struct qconfig *qconfig = output->qconfig;
+    const struct grid *grid = &qconfig->schemes[leading].grid;
     /* Columns may be swept in any order, but groups stay runs: to a loader that is no desc_act. */
     json_t *config =
         json_pack("{s:s, s:i, s:I, s:b, s:b, s:s, s:b}", "quant_method", "gptq", "bits", grid->bits,
                   "group_size", dynamic_group_size(grid), "sym", grid->symmetric, "desc_act", false,
                   "checkpoint_format", style_of(output) == &version_1 ? "gptq" : "gptq_v2",
-                  "lm_head", blueprint_unties_head(blueprint));
-    return dynamic_add(list_modules(config, blueprint), blueprint, leading);
+                  "lm_head", qconfig_unties_head(qconfig));
+    return dynamic_add(list_modules(config, qconfig), qconfig, leading);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)

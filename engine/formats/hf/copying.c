@@ -9,7 +9,7 @@
 enum { BUFFER_FLOATS = 1 << 18 };
 
 struct copier {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     const struct quench_model *model;
     const struct quench_observer *observer;
     float *buffer;
@@ -55,7 +55,7 @@ static enum quench_status copy_decoded(struct copier *copier, int tensor, struct
 static enum quench_status copy_module(struct copier *copier, int module, struct plain_matrix to,
                                       struct quench_error *error)
 {
-    if (blueprint_scheme(copier->blueprint, module))
+    if (qconfig_scheme(copier->qconfig, module))
         return QUENCH_OK;
     int64_t rows = copier->model->modules[module].about.rows, batch = plain_batch_rows(to.columns);
     if (!RESERVE(copier->buffer, copier->capacity, batch * to.columns))
@@ -71,19 +71,19 @@ static enum quench_status copy_module(struct copier *copier, int module, struct 
 }
 
 /* The bytes of an item that write_rows fills. */
-static int64_t quantized_bytes(const struct blueprint *blueprint, const struct item *item)
+static int64_t quantized_bytes(const struct qconfig *qconfig, const struct inventory_item *item)
 {
     if (item->kind != ITEM_SOURCE)
-        return blueprint_scheme(blueprint, item->index) ? item_bytes(item) : 0;
-    const struct quench_model *model = blueprint->model;
+        return qconfig_scheme(qconfig, item->index) ? item_bytes(item) : 0;
+    const struct quench_model *model = qconfig->model;
     int64_t elements = 0;
     for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
-        if (blueprint_scheme(blueprint, i))
+        if (qconfig_scheme(qconfig, i))
             elements += model->modules[i].about.rows * model->modules[i].about.columns;
     return elements * tensor_type_bytes(item->tensors[0].type);
 }
 
-static enum quench_status copy_item(struct copier *copier, const struct item *item,
+static enum quench_status copy_item(struct copier *copier, const struct inventory_item *item,
                                     struct position to, struct quench_error *error)
 {
     const struct quench_model *model = copier->model;
@@ -93,7 +93,7 @@ static enum quench_status copy_item(struct copier *copier, const struct item *it
         return copy_module(copier, item->index, plain_alone(model, item->index, to, type), error);
     int first = model->uses[item->index].first_module;
     bool touched = adapter_touches(model->adapter, item->index);
-    if (quantized_bytes(copier->blueprint, item) > 0 ||
+    if (quantized_bytes(copier->qconfig, item) > 0 ||
         (touched && first != NONE && model->modules[first].transposed)) {
         for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
             TRY(copy_module(copier, i, plain_inside(model, i, to, type), error));
@@ -109,17 +109,16 @@ enum quench_status copy_unquantized(const struct output *output,
                                     const struct quench_observer *observer,
                                     struct quench_error *error)
 {
-    const struct blueprint *blueprint = output->blueprint;
-    struct copier copier = {
-        .blueprint = blueprint, .model = blueprint->model, .observer = observer};
+    const struct qconfig *qconfig = output->qconfig;
+    struct copier copier = {.qconfig = qconfig, .model = qconfig->model, .observer = observer};
     if (!RESERVE(copier.buffer, copier.capacity, BUFFER_FLOATS))
         return FAIL_MEMORY(error);
-    struct tour tour = tour_start(blueprint, &output->layout);
+    struct tour tour = tour_start(qconfig, &output->layout);
     while (tour_next(&tour))
-        copier.total += item_bytes(&tour.item) - quantized_bytes(blueprint, &tour.item);
+        copier.total += item_bytes(&tour.item) - quantized_bytes(qconfig, &tour.item);
 
     enum quench_status status = QUENCH_OK;
-    tour = tour_start(blueprint, &output->layout);
+    tour = tour_start(qconfig, &output->layout);
     while (status == QUENCH_OK && tour_next(&tour)) {
         struct position to = {&output->files[tour.shard], tour.offsets[0]};
         status = copy_item(&copier, &tour.item, to, error);

@@ -13,32 +13,31 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     return inventory_module_bytes(model, module, scheme, NULL);
 }
 
-static struct layout_totals measure(const struct blueprint *blueprint)
+static struct layout_totals measure(const struct qconfig *qconfig)
 {
-    return sharding_measure(blueprint, NULL);
+    return sharding_measure(qconfig, NULL);
 }
 
-static void list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                         void *context)
+static void list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
-    inventory_list_tensors(blueprint, NULL, visit, context);
+    inventory_list_tensors(qconfig, NULL, visit, context);
 }
 
-static enum quench_status lay_out(const struct blueprint *blueprint, struct layout *layout,
+static enum quench_status lay_out(const struct qconfig *qconfig, struct layout *layout,
                                   struct quench_error *error)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     *layout = (struct layout){0};
     for (int i = 0; i < model->info.module_count; i++) {
         int tensor = model->modules[i].tensor, first = model->uses[tensor].first_module;
-        if ((blueprint->modules[i].action == QUENCH_DROP) !=
-            (blueprint->modules[first].action == QUENCH_DROP))
+        if ((qconfig->modules[i].action == QUENCH_DROP) !=
+            (qconfig->modules[first].action == QUENCH_DROP))
             return FAIL_INPUT(error,
                               "the dense format cannot drop a part of %s: drop all of its modules "
                               "or none",
                               model->checkpoint.tensors[tensor].name);
     }
-    return sharding_lay_out(blueprint, NULL, SHARD_BYTES, layout, error);
+    return sharding_lay_out(qconfig, NULL, SHARD_BYTES, layout, error);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)
@@ -49,7 +48,7 @@ static enum quench_status write_frame(const struct output *output, struct quench
 
 static struct plain_matrix matrix_of(const struct output *output, int module)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     const struct placement *placement = &output->layout.modules[module];
     enum element type = ELEMENT_F32;
     tensor_type_element(written_type(model, model->modules[module].tensor), &type);
@@ -63,7 +62,7 @@ static enum quench_status write_batch(const struct output *output, int module,
                                       const struct quantized_rows *rows, int64_t first,
                                       int64_t count, float *values, struct quench_error *error)
 {
-    const struct grid *grid = &blueprint_scheme(output->blueprint, module)->grid;
+    const struct grid *grid = &qconfig_scheme(output->qconfig, module)->grid;
     struct plain_matrix matrix = matrix_of(output, module);
     int64_t columns = matrix.columns, groups = grid_group_count(grid, columns);
     struct grouping grouping = {columns, grid_group_size(grid, columns), NULL};
@@ -75,7 +74,7 @@ static enum quench_status write_batch(const struct output *output, int module,
         return FAIL_INPUT(error,
                           "%s decodes to a weight that is not finite as %s: check its weights, or "
                           "ignore it",
-                          output->blueprint->model->modules[module].about.name,
+                          output->qconfig->model->modules[module].about.name,
                           tensor_type_name(element_tensor_type(matrix.type)));
     return plain_write_rows(&matrix, rows->first_row + first, count, values, error);
 }
@@ -83,7 +82,7 @@ static enum quench_status write_batch(const struct output *output, int module,
 static enum quench_status write_rows(const struct output *output, int module,
                                      const struct quantized_rows *rows, struct quench_error *error)
 {
-    int64_t columns = output->blueprint->model->modules[module].about.columns;
+    int64_t columns = output->qconfig->model->modules[module].about.columns;
     int64_t batch = min64(plain_batch_rows(columns), rows->rows);
     float *values = NEW(float, batch *columns);
     enum quench_status status = values ? QUENCH_OK : FAIL_MEMORY(error);

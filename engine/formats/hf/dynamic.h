@@ -13,6 +13,6 @@ static inline json_int_t dynamic_group_size(const struct grid *grid)
  * Adds `dynamic` to a config that describes the scheme `leading`, if some linear is not stored so.
  * Returns the config, or frees it and returns NULL when memory runs out. It may be NULL already.
  */
-json_t *dynamic_add(json_t *config, const struct blueprint *blueprint, int leading);
+json_t *dynamic_add(json_t *config, const struct qconfig *qconfig, int leading);
 
 #endif

@@ -18,30 +18,30 @@ struct expert_sizes {
 };
 
 /* NULL unless the module is a quantized expert like one that was kept. */
-static inline const struct expert_size *
-expert_size_find(const struct expert_sizes *sizes, const struct blueprint *blueprint, int index)
+static inline const struct expert_size *expert_size_find(const struct expert_sizes *sizes,
+                                                         const struct qconfig *qconfig, int index)
 {
-    const struct module *module = &blueprint->model->modules[index];
-    const struct scheme *scheme = blueprint_scheme(blueprint, index);
+    const struct module *module = &qconfig->model->modules[index];
+    const struct scheme *scheme = qconfig_scheme(qconfig, index);
     if (!scheme || module->about.expert < 0)
         return NULL;
     const struct expert_size *size =
-        &sizes->slots[module->about.role][blueprint->modules[index].scheme % EXPERT_SIZE_SCHEMES];
+        &sizes->slots[module->about.role][qconfig->modules[index].scheme % EXPERT_SIZE_SCHEMES];
     bool alike = size->scheme == scheme && size->rows == module->about.rows &&
                  size->columns == module->about.columns;
     return alike ? size : NULL;
 }
 
 /* For a quantized module. */
-static inline void expert_size_keep(struct expert_sizes *sizes, const struct blueprint *blueprint,
+static inline void expert_size_keep(struct expert_sizes *sizes, const struct qconfig *qconfig,
                                     int index, int64_t bytes, int tensor_count)
 {
-    const struct module *module = &blueprint->model->modules[index];
+    const struct module *module = &qconfig->model->modules[index];
     if (module->about.expert < 0)
         return;
-    sizes->slots[module->about.role][blueprint->modules[index].scheme % EXPERT_SIZE_SCHEMES] =
+    sizes->slots[module->about.role][qconfig->modules[index].scheme % EXPERT_SIZE_SCHEMES] =
         (struct expert_size){
-            .scheme = blueprint_scheme(blueprint, index),
+            .scheme = qconfig_scheme(qconfig, index),
             .rows = module->about.rows,
             .columns = module->about.columns,
             .bytes = bytes,

@@ -3,14 +3,14 @@
 #include "engine/base/memory.h"
 #include "engine/formats/bits.h"
 
-enum { TILE_ROWS = 2048, TILE_COLUMNS = 64, REPEAT = WEAVE_ROWS * WEAVE_MOST_COLUMNS };
+enum { TILE_ROWS = 2048, TILE_COLUMNS = 64, REPEAT = PACK_ORDER_ROWS * PACK_ORDER_MOST_COLUMNS };
 enum { BATCH_SCALES = 32 * 1024 };
 
-_Static_assert(ROW_ALIGNMENT % WEAVE_ROWS == 0, "a repeat must come in one piece");
+_Static_assert(ROW_ALIGNMENT % PACK_ORDER_ROWS == 0, "a repeat must come in one piece");
 
 /* A part of a matrix, in both forms. Each is padded to whole repeats and TILE_COLUMNS. */
 struct tile {
-    const struct woven_matrix *matrix;
+    const struct interleaved_matrix *matrix;
     int64_t first_row, rows, first_column, columns;
     uint8_t *codes; /* [rows, TILE_COLUMNS] */
     uint8_t *lines; /* line_stride bytes each */
@@ -18,30 +18,31 @@ struct tile {
     int16_t sources[REPEAT]; /* for each place in a repeat, its offset in `codes` */
 };
 
-static int64_t line_count(const struct woven_matrix *matrix, int64_t columns)
+static int64_t line_count(const struct interleaved_matrix *matrix, int64_t columns)
 {
-    return matrix->weave ? divide_up(columns, matrix->weave->columns)
-                         : bits_words(columns, matrix->bits);
+    return matrix->pack_order ? divide_up(columns, matrix->pack_order->columns)
+                              : bits_words(columns, matrix->bits);
 }
 
-static int64_t line_bytes(const struct woven_matrix *matrix, int64_t rows)
+static int64_t line_bytes(const struct interleaved_matrix *matrix, int64_t rows)
 {
-    return 4 * (matrix->weave ? bits_words(rows * matrix->weave->columns, matrix->bits) : rows);
+    return 4 * (matrix->pack_order ? bits_words(rows * matrix->pack_order->columns, matrix->bits)
+                                   : rows);
 }
 
-int64_t woven_lines(const struct woven_matrix *matrix)
+int64_t interleaved_lines(const struct interleaved_matrix *matrix)
 {
     return line_count(matrix, matrix->columns);
 }
 
-int64_t woven_line_words(const struct woven_matrix *matrix)
+int64_t interleaved_line_words(const struct interleaved_matrix *matrix)
 {
     return line_bytes(matrix, matrix->rows) / 4;
 }
 
-int64_t woven_batch_rows(int64_t groups)
+int64_t interleaved_batch_rows(int64_t groups)
 {
-    return max64(BATCH_SCALES / groups / WEAVE_ROWS, 1) * WEAVE_ROWS;
+    return max64(BATCH_SCALES / groups / PACK_ORDER_ROWS, 1) * PACK_ORDER_ROWS;
 }
 
 /* ---- Between a tile's codes and its lines ---- */
@@ -86,20 +87,20 @@ static void unpack_repeat(const struct tile *tile, uint8_t *codes, const uint8_t
 
 static void convert(const struct tile *tile, bool packing)
 {
-    const struct woven_matrix *matrix = tile->matrix;
-    if (!matrix->weave) {
+    const struct interleaved_matrix *matrix = tile->matrix;
+    if (!matrix->pack_order) {
         (packing ? pack_rows : unpack_rows)(tile);
         return;
     }
-    int columns = matrix->weave->columns;
-    for (int64_t row = 0; row < tile->rows; row += WEAVE_ROWS) {
+    int columns = matrix->pack_order->columns;
+    for (int64_t row = 0; row < tile->rows; row += PACK_ORDER_ROWS) {
         for (int64_t line = 0; line < line_count(matrix, tile->columns); line++) {
             uint8_t *codes = tile->codes + row * TILE_COLUMNS + line * columns;
             uint8_t *stream = tile->lines + line * tile->line_stride + line_bytes(matrix, row);
             if (packing)
-                pack_repeat(tile, codes, stream, WEAVE_ROWS * columns);
+                pack_repeat(tile, codes, stream, PACK_ORDER_ROWS * columns);
             else
-                unpack_repeat(tile, codes, stream, WEAVE_ROWS * columns);
+                unpack_repeat(tile, codes, stream, PACK_ORDER_ROWS * columns);
         }
     }
 }
@@ -109,7 +110,7 @@ static void convert(const struct tile *tile, bool packing)
 static enum quench_status transfer(const struct tile *tile, bool writing,
                                    struct quench_error *error)
 {
-    const struct woven_matrix *matrix = tile->matrix;
+    const struct interleaved_matrix *matrix = tile->matrix;
     const struct file *file = matrix->start.file;
     int64_t stride = line_bytes(matrix, matrix->rows), bytes = line_bytes(matrix, tile->rows);
     int64_t offset = matrix->start.offset + line_count(matrix, tile->first_column) * stride +
@@ -125,19 +126,20 @@ static enum quench_status transfer(const struct tile *tile, bool writing,
 /* ---- Tiles ---- */
 
 /* Leaves it before its first place. False if memory ran out; free(tile->codes) either way. */
-static bool tile_open(struct tile *tile, const struct woven_matrix *matrix, int64_t first_row,
+static bool tile_open(struct tile *tile, const struct interleaved_matrix *matrix, int64_t first_row,
                       int64_t end)
 {
-    *tile = (struct tile){.matrix = matrix, .first_row = first_row - first_row % WEAVE_ROWS};
-    int64_t rows = min64(round_up(end - tile->first_row, WEAVE_ROWS), TILE_ROWS);
+    *tile = (struct tile){.matrix = matrix, .first_row = first_row - first_row % PACK_ORDER_ROWS};
+    int64_t rows = min64(round_up(end - tile->first_row, PACK_ORDER_ROWS), TILE_ROWS);
     tile->line_stride = line_bytes(matrix, rows) + BITS_SLACK;
     tile->codes =
         NEW(uint8_t, rows * TILE_COLUMNS + line_count(matrix, TILE_COLUMNS) * tile->line_stride);
     if (!tile->codes)
         return false;
     tile->lines = tile->codes + rows * TILE_COLUMNS;
-    for (int place = 0; matrix->weave && place < WEAVE_ROWS * matrix->weave->columns; place++) {
-        struct spot spot = matrix->weave->locate(place);
+    for (int place = 0; matrix->pack_order && place < PACK_ORDER_ROWS * matrix->pack_order->columns;
+         place++) {
+        struct spot spot = matrix->pack_order->locate(place);
         tile->sources[place] = (int16_t)(spot.row * TILE_COLUMNS + spot.column);
     }
     return true;
@@ -145,14 +147,15 @@ static bool tile_open(struct tile *tile, const struct woven_matrix *matrix, int6
 
 static bool tile_next(struct tile *tile, int64_t end)
 {
-    const struct woven_matrix *matrix = tile->matrix;
+    const struct interleaved_matrix *matrix = tile->matrix;
     tile->first_column += tile->columns;
     if (tile->first_column == matrix->columns) {
         tile->first_column = 0;
         tile->first_row += tile->rows;
     }
     tile->columns = min64(matrix->columns - tile->first_column, TILE_COLUMNS);
-    tile->rows = min64(min64(round_up(end, WEAVE_ROWS), matrix->rows) - tile->first_row, TILE_ROWS);
+    tile->rows =
+        min64(min64(round_up(end, PACK_ORDER_ROWS), matrix->rows) - tile->first_row, TILE_ROWS);
     return tile->first_row < end;
 }
 
@@ -164,14 +167,14 @@ static void copy_shifted(uint8_t *to, const uint8_t *from, int64_t count, int sh
         to[i] = (uint8_t)((unsigned)(from[i] + shift) & ((1U << bits) - 1));
 }
 
-enum quench_status woven_write(const struct woven_matrix *matrix, int64_t first_row, int64_t rows,
-                               const uint8_t *codes, struct quench_error *error)
+enum quench_status interleaved_write(const struct interleaved_matrix *matrix, int64_t first_row,
+                                     int64_t rows, const uint8_t *codes, struct quench_error *error)
 {
     struct tile tile;
     enum quench_status status =
         tile_open(&tile, matrix, first_row, first_row + rows) ? QUENCH_OK : FAIL_MEMORY(error);
     while (status == QUENCH_OK && tile_next(&tile, first_row + rows)) {
-        memset(tile.codes, 0, (size_t)(round_up(tile.rows, WEAVE_ROWS) * TILE_COLUMNS));
+        memset(tile.codes, 0, (size_t)(round_up(tile.rows, PACK_ORDER_ROWS) * TILE_COLUMNS));
         for (int64_t row = 0; row < tile.rows; row++)
             copy_shifted(tile.codes + row * TILE_COLUMNS,
                          codes + (tile.first_row + row - first_row) * matrix->columns +
@@ -184,8 +187,8 @@ enum quench_status woven_write(const struct woven_matrix *matrix, int64_t first_
     return status;
 }
 
-enum quench_status woven_read(const struct woven_matrix *matrix, int64_t first_row, int64_t rows,
-                              uint8_t *codes, struct quench_error *error)
+enum quench_status interleaved_read(const struct interleaved_matrix *matrix, int64_t first_row,
+                                    int64_t rows, uint8_t *codes, struct quench_error *error)
 {
     struct tile tile;
     int64_t end = first_row + rows;

@@ -61,34 +61,33 @@ static int first_extra_module(const struct quench_model *model)
     return first;
 }
 
-bool blueprint_unties_head(const struct blueprint *blueprint)
+bool qconfig_unties_head(const struct qconfig *qconfig)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     int head = first_extra_module(model) - 1; /* in running order, as the embedding is first */
     if (head < 0 || model->modules[head].about.role != QUENCH_ROLE_HEAD)
         return false;
-    return blueprint_scheme(blueprint, head) ||
-           (model->modules[0].about.role == QUENCH_ROLE_EMBEDDING &&
-            blueprint_scheme(blueprint, 0));
+    return qconfig_scheme(qconfig, head) ||
+           (model->modules[0].about.role == QUENCH_ROLE_EMBEDDING && qconfig_scheme(qconfig, 0));
 }
 
-static bool drops_layers(const struct blueprint *blueprint, int first_extra, int first, int last)
+static bool drops_layers(const struct qconfig *qconfig, int first_extra, int first, int last)
 {
     bool any = false;
-    for (int i = first_extra; i < blueprint->model->info.module_count; i++) {
-        int layer = blueprint->model->modules[i].about.layer;
+    for (int i = first_extra; i < qconfig->model->info.module_count; i++) {
+        int layer = qconfig->model->modules[i].about.layer;
         if (layer < first || layer > last)
             continue;
-        if (blueprint->modules[i].action != QUENCH_DROP)
+        if (qconfig->modules[i].action != QUENCH_DROP)
             return false;
         any = true;
     }
     return any;
 }
 
-bool blueprint_drops_layers(const struct blueprint *blueprint, int first, int last)
+bool qconfig_drops_layers(const struct qconfig *qconfig, int first, int last)
 {
-    return drops_layers(blueprint, first_extra_module(blueprint->model), first, last);
+    return drops_layers(qconfig, first_extra_module(qconfig->model), first, last);
 }
 
 /* The tensor named by the first `length` bytes of `name` and ".weight", or NONE. */
@@ -100,28 +99,28 @@ static int find_weight(const struct quench_model *model, const char *name, size_
     return checkpoint_find(&model->checkpoint, weight);
 }
 
-struct inventory inventory_start(const struct blueprint *blueprint, module_packing *packing)
+struct inventory inventory_start(const struct qconfig *qconfig, module_packing *packing)
 {
-    return (struct inventory){.blueprint = blueprint,
-                              .packing = packing,
-                              .first_extra = first_extra_module(blueprint->model)};
+    return (struct inventory){
+        .qconfig = qconfig, .packing = packing, .first_extra = first_extra_module(qconfig->model)};
 }
 
 /* A fused tensor can stay whole only while all the experts of its layer are kept. */
 static void enter_layer(struct inventory *inventory, int first)
 {
-    const struct blueprint *blueprint = inventory->blueprint;
-    const struct quench_model *model = blueprint->model;
+    const struct qconfig *qconfig = inventory->qconfig;
+    const struct quench_model *model = qconfig->model;
     int layer = model->modules[first].about.layer, end = first;
     inventory->experts_apart = false;
     for (; end < model->info.module_count && model->modules[end].about.layer == layer; end++)
         inventory->experts_apart |=
-            model->modules[end].about.expert >= 0 && blueprint->modules[end].action != QUENCH_KEEP;
+            model->modules[end].about.expert >= 0 && qconfig->modules[end].action != QUENCH_KEEP;
     inventory->experts_apart &= inventory->packing != NULL;
     inventory->layer_end = end;
 }
 
-static void describe_source(const struct quench_model *model, int index, struct item *item)
+static void describe_source(const struct quench_model *model, int index,
+                            struct inventory_item *item)
 {
     const struct tensor *tensor = &model->checkpoint.tensors[index];
     struct stored_tensor *stored = item->tensors;
@@ -139,7 +138,8 @@ static void describe_source(const struct quench_model *model, int index, struct 
 
 /* Packed if there are both a scheme and a packing, else as floats. */
 static void describe_module(const struct quench_model *model, int index,
-                            const struct scheme *scheme, module_packing *packing, struct item *item)
+                            const struct scheme *scheme, module_packing *packing,
+                            struct inventory_item *item)
 {
     const struct module *module = &model->modules[index];
     item->index = index;
@@ -157,16 +157,16 @@ static void describe_module(const struct quench_model *model, int index,
 }
 
 /* False if the module adds nothing to the output. */
-static bool item_for_module(struct inventory *inventory, int index, struct item *item)
+static bool item_for_module(struct inventory *inventory, int index, struct inventory_item *item)
 {
-    const struct blueprint *blueprint = inventory->blueprint;
-    const struct quench_model *model = blueprint->model;
+    const struct qconfig *qconfig = inventory->qconfig;
+    const struct quench_model *model = qconfig->model;
     const struct module *module = &model->modules[index];
-    const struct scheme *scheme = blueprint_scheme(blueprint, index);
+    const struct scheme *scheme = qconfig_scheme(qconfig, index);
     if (index >= inventory->layer_end)
         enter_layer(inventory, index);
-    if (blueprint->modules[index].action == QUENCH_DROP ||
-        (module->about.tied && !blueprint_unties_head(blueprint)))
+    if (qconfig->modules[index].action == QUENCH_DROP ||
+        (module->about.tied && !qconfig_unties_head(qconfig)))
         return false;
     if ((scheme && inventory->packing) || module->about.tied ||
         (inventory->experts_apart && model->checkpoint.tensors[module->tensor].rank > 2)) {
@@ -182,21 +182,21 @@ static bool item_for_module(struct inventory *inventory, int index, struct item 
 /* A bias goes with its module; norms and the like go with the last module of their layer. */
 static bool goes_with_dropped(const struct inventory *inventory, int tensor)
 {
-    const struct blueprint *blueprint = inventory->blueprint;
-    const struct quench_model *model = blueprint->model;
+    const struct qconfig *qconfig = inventory->qconfig;
+    const struct quench_model *model = qconfig->model;
     const char *name = model->checkpoint.tensors[tensor].name;
     if (string_ends_with(name, ".bias")) {
         int weight = find_weight(model, name, strlen(name) - strlen(".bias"));
         if (weight != NONE && model->uses[weight].first_module != NONE)
-            return blueprint->modules[model->uses[weight].first_module].action == QUENCH_DROP;
+            return qconfig->modules[model->uses[weight].first_module].action == QUENCH_DROP;
     }
     int layer = model->uses[tensor].layer;
-    return drops_layers(blueprint, inventory->first_extra, layer, layer);
+    return drops_layers(qconfig, inventory->first_extra, layer, layer);
 }
 
-bool inventory_next(struct inventory *inventory, struct item *item)
+bool inventory_next(struct inventory *inventory, struct inventory_item *item)
 {
-    const struct quench_model *model = inventory->blueprint->model;
+    const struct quench_model *model = inventory->qconfig->model;
     while (inventory->module < model->info.module_count)
         if (item_for_module(inventory, inventory->module++, item))
             return true;
@@ -212,7 +212,7 @@ bool inventory_next(struct inventory *inventory, struct item *item)
     return false;
 }
 
-int64_t item_bytes(const struct item *item)
+int64_t item_bytes(const struct inventory_item *item)
 {
     int64_t bytes = 0;
     for (int i = 0; i < item->tensor_count; i++)
@@ -225,20 +225,20 @@ int64_t inventory_module_bytes(const struct quench_model *model, int module,
 {
     if (!scheme && model->modules[module].about.tied)
         return 0;
-    struct item item;
+    struct inventory_item item;
     describe_module(model, module, scheme, packing, &item);
     return item_bytes(&item);
 }
 
-struct layout_totals inventory_measure(const struct blueprint *blueprint, module_packing *packing)
+struct layout_totals inventory_measure(const struct qconfig *qconfig, module_packing *packing)
 {
     struct layout_totals totals = {0};
-    struct inventory inventory = inventory_start(blueprint, packing);
+    struct inventory inventory = inventory_start(qconfig, packing);
     struct expert_sizes sizes = {0};
-    for (struct item item;;) {
+    for (struct inventory_item item;;) {
         const struct expert_size *known = NULL;
         if (packing && inventory.module < inventory.layer_end)
-            known = expert_size_find(&sizes, blueprint, inventory.module);
+            known = expert_size_find(&sizes, qconfig, inventory.module);
         if (known) {
             inventory.module++;
             totals.tensor_count += known->tensor_count;
@@ -252,15 +252,15 @@ struct layout_totals inventory_measure(const struct blueprint *blueprint, module
         totals.tensor_bytes += item_bytes(&item);
         totals.parameters += item.parameters;
         if (item.kind == ITEM_PACKED)
-            expert_size_keep(&sizes, blueprint, item.index, item_bytes(&item), item.tensor_count);
+            expert_size_keep(&sizes, qconfig, item.index, item_bytes(&item), item.tensor_count);
     }
 }
 
-void inventory_list_tensors(const struct blueprint *blueprint, module_packing *packing,
+void inventory_list_tensors(const struct qconfig *qconfig, module_packing *packing,
                             quench_tensor_visitor *visit, void *context)
 {
-    struct inventory inventory = inventory_start(blueprint, packing);
-    for (struct item item; inventory_next(&inventory, &item);)
+    struct inventory inventory = inventory_start(qconfig, packing);
+    for (struct inventory_item item; inventory_next(&inventory, &item);)
         for (int i = 0; i < item.tensor_count; i++)
             stored_tensor_visit(item.name, &item.tensors[i], visit, context);
 }

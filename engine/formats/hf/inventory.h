@@ -40,7 +40,7 @@ enum item_kind {
 };
 
 /* Tensors that belong in one shard. */
-struct item {
+struct inventory_item {
     enum item_kind kind;
     int index; /* of the source tensor, or of the module */
     const char *name;
@@ -49,10 +49,10 @@ struct item {
     struct stored_tensor tensors[ITEM_MAX_TENSORS];
 };
 
-int64_t item_bytes(const struct item *item);
+int64_t item_bytes(const struct inventory_item *item);
 
 struct inventory {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     module_packing *packing;
     int module, tensor; /* the next of each */
     int layer_end;      /* the module after the current layer's */
@@ -60,23 +60,23 @@ struct inventory {
     int first_extra;    /* module */
 };
 
-struct inventory inventory_start(const struct blueprint *blueprint, module_packing *packing);
-bool inventory_next(struct inventory *inventory, struct item *item);
+struct inventory inventory_start(const struct qconfig *qconfig, module_packing *packing);
+bool inventory_next(struct inventory *inventory, struct inventory_item *item);
 
 /* The modules that a source tensor holds, a tied head aside. Start with NONE; NONE ends. */
 int next_module_inside(const struct quench_model *model, int tensor, int previous);
 /* The type in which a source tensor is written: its own, unless it must be decoded. */
 enum tensor_type written_type(const struct quench_model *model, int tensor);
 /* Whether the head cannot be tied to the embedding, because one of them is quantized. */
-bool blueprint_unties_head(const struct blueprint *blueprint);
+bool qconfig_unties_head(const struct qconfig *qconfig);
 /* Whether there are extra modules in layers `first` to `last`, and all are dropped. */
-bool blueprint_drops_layers(const struct blueprint *blueprint, int first, int last);
+bool qconfig_drops_layers(const struct qconfig *qconfig, int first, int last);
 
 /* As struct container's module_bytes and measure, less the room that shards add. */
 int64_t inventory_module_bytes(const struct quench_model *model, int module,
                                const struct scheme *scheme, module_packing *packing);
-struct layout_totals inventory_measure(const struct blueprint *blueprint, module_packing *packing);
-void inventory_list_tensors(const struct blueprint *blueprint, module_packing *packing,
+struct layout_totals inventory_measure(const struct qconfig *qconfig, module_packing *packing);
+void inventory_list_tensors(const struct qconfig *qconfig, module_packing *packing,
                             quench_tensor_visitor *visit, void *context);
 
 #endif

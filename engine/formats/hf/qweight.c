@@ -9,9 +9,9 @@
 struct qweight_matrix {
     const struct qweight_style *style;
     int64_t group_size;
-    struct woven_matrix codes, zeros; /* [N, K] and [N, G] */
-    struct plain_matrix scales;       /* [N, G], stored transposed */
-    struct position column_groups;    /* I32 [K], optional */
+    struct interleaved_matrix codes, zeros; /* [N, K] and [N, G] */
+    struct plain_matrix scales;             /* [N, G], stored transposed */
+    struct position column_groups;          /* I32 [K], optional */
 };
 
 /* With nothing placed. */
@@ -23,15 +23,20 @@ static struct qweight_matrix shape_matrix(const struct qweight_style *style,
     return (struct qweight_matrix){
         .style = style,
         .group_size = group_size,
-        .codes = {.rows = rows, .columns = module->columns, .bits = bits, .weave = style->codes},
-        .zeros = {.rows = rows, .columns = groups, .bits = bits, .weave = style->zeros},
+        .codes = {.rows = rows,
+                  .columns = module->columns,
+                  .bits = bits,
+                  .pack_order = style->codes},
+        .zeros = {.rows = rows, .columns = groups, .bits = bits, .pack_order = style->zeros},
         .scales = {.type = ELEMENT_F16, .columns = groups, .column_stride = rows},
     };
 }
 
-static struct stored_tensor stored_woven(const char *suffix, const struct woven_matrix *matrix)
+static struct stored_tensor stored_interleaved(const char *suffix,
+                                               const struct interleaved_matrix *matrix)
 {
-    return stored_matrix(suffix, TENSOR_I32, woven_lines(matrix), woven_line_words(matrix));
+    return stored_matrix(suffix, TENSOR_I32, interleaved_lines(matrix),
+                         interleaved_line_words(matrix));
 }
 
 int qweight_packing(const struct qweight_style *style, const struct quench_module *module,
@@ -39,8 +44,8 @@ int qweight_packing(const struct qweight_style *style, const struct quench_modul
 {
     struct qweight_matrix matrix =
         shape_matrix(style, module, grid->bits, grid_group_size(grid, module->columns));
-    tensors[QWEIGHT_CODES] = stored_woven(".qweight", &matrix.codes);
-    tensors[QWEIGHT_ZEROS] = stored_woven(".qzeros", &matrix.zeros);
+    tensors[QWEIGHT_CODES] = stored_interleaved(".qweight", &matrix.codes);
+    tensors[QWEIGHT_ZEROS] = stored_interleaved(".qzeros", &matrix.zeros);
     tensors[QWEIGHT_SCALES] =
         stored_matrix(".scales", TENSOR_F16, matrix.scales.columns, module->rows);
     tensors[QWEIGHT_COLUMN_GROUPS] = stored_matrix(".g_idx", TENSOR_I32, 0, module->columns);
@@ -51,8 +56,8 @@ int qweight_packing(const struct qweight_style *style, const struct quench_modul
 static struct qweight_matrix output_matrix(const struct qweight_style *style,
                                            const struct output *output, int module)
 {
-    const struct quench_module *about = &output->blueprint->model->modules[module].about;
-    const struct grid *grid = &blueprint_scheme(output->blueprint, module)->grid;
+    const struct quench_module *about = &output->qconfig->model->modules[module].about;
+    const struct grid *grid = &qconfig_scheme(output->qconfig, module)->grid;
     struct qweight_matrix matrix =
         shape_matrix(style, about, grid->bits, grid_group_size(grid, about->columns));
     matrix.codes.start = sharding_piece(output, module, QWEIGHT_CODES);
@@ -81,7 +86,8 @@ static enum quench_status write_column_groups(const struct qweight_matrix *matri
 static enum quench_status write_zeros(const struct qweight_matrix *matrix,
                                       const struct quantized_rows *rows, struct quench_error *error)
 {
-    int64_t groups = matrix->zeros.columns, batch = min64(woven_batch_rows(groups), rows->rows);
+    int64_t groups = matrix->zeros.columns,
+            batch = min64(interleaved_batch_rows(groups), rows->rows);
     uint8_t *zeros = NEW(uint8_t, batch * groups);
     enum quench_status status = zeros ? QUENCH_OK : FAIL_MEMORY(error);
     for (int64_t row = 0; status == QUENCH_OK && row < rows->rows; row += batch) {
@@ -89,7 +95,7 @@ static enum quench_status write_zeros(const struct qweight_matrix *matrix,
         for (int64_t i = 0; i < count * groups; i++)
             zeros[i] =
                 (uint8_t)((int)rows->zeros[row * groups + i] - matrix->style->zeros_less_one);
-        status = woven_write(&matrix->zeros, rows->first_row + row, count, zeros, error);
+        status = interleaved_write(&matrix->zeros, rows->first_row + row, count, zeros, error);
     }
     free(zeros);
     return status;
@@ -106,7 +112,7 @@ enum quench_status qweight_write_rows(const struct qweight_style *style,
                                 error));
     TRY(plain_write_rows(&matrix.scales, rows->first_row, rows->rows, rows->scales, error));
     TRY(write_zeros(&matrix, rows, error));
-    return woven_write(&matrix.codes, rows->first_row, rows->rows, rows->codes, error);
+    return interleaved_write(&matrix.codes, rows->first_row, rows->rows, rows->codes, error);
 }
 
 /* ---- Reading ---- */
@@ -140,7 +146,7 @@ static enum quench_status load_parameters(const struct decoding *decoding, int64
     const struct qweight_matrix *matrix = decoding->matrix;
     enum element type;
     TRY(plain_read_rows(&matrix->scales, first_row, rows, decoding->scales, &type, error));
-    TRY(woven_read(&matrix->zeros, first_row, rows, decoding->zeros, error));
+    TRY(interleaved_read(&matrix->zeros, first_row, rows, decoding->zeros, error));
     if (matrix->style->zeros_less_one)
         add_ones(decoding->zeros, rows, matrix->zeros.columns, matrix->zeros.bits);
     return QUENCH_OK;
@@ -151,10 +157,10 @@ static enum quench_status decode_rows(struct decoding *decoding, int64_t first_r
 {
     const struct qweight_matrix *matrix = decoding->matrix;
     int64_t columns = matrix->codes.columns, groups = matrix->zeros.columns;
-    uint8_t *codes = woven_staging(values, (end - first_row) * columns);
+    uint8_t *codes = interleaved_staging(values, (end - first_row) * columns);
     TRY(grouping_load(&decoding->grouping, matrix->column_groups, error));
-    TRY(woven_read(&matrix->codes, first_row, end - first_row, codes, error));
-    for (int64_t top = first_row - first_row % WEAVE_ROWS; top < end; top += decoding->batch) {
+    TRY(interleaved_read(&matrix->codes, first_row, end - first_row, codes, error));
+    for (int64_t top = first_row - first_row % PACK_ORDER_ROWS; top < end; top += decoding->batch) {
         int64_t rows = min64(decoding->batch, end - top);
         TRY(load_parameters(decoding, top, rows, error));
         for (int64_t i = max64(first_row - top, 0); i < rows; i++) {
@@ -174,7 +180,7 @@ static enum quench_status read_matrix(const struct qweight_matrix *matrix, int64
                                       int64_t rows, float *values, struct quench_error *error)
 {
     int64_t columns = matrix->codes.columns, groups = matrix->zeros.columns;
-    int64_t batch = min64(woven_batch_rows(groups), round_up(rows, WEAVE_ROWS));
+    int64_t batch = min64(interleaved_batch_rows(groups), round_up(rows, PACK_ORDER_ROWS));
     struct decoding decoding = {.matrix = matrix,
                                 .grouping = {columns, matrix->group_size, NULL},
                                 .batch = batch,
@@ -230,10 +236,10 @@ static struct qweight_matrix shelved_matrix(const struct qweight_style *style,
     return matrix;
 }
 
-static bool holds(const struct tensor *tensor, const struct woven_matrix *matrix)
+static bool holds(const struct tensor *tensor, const struct interleaved_matrix *matrix)
 {
     return tensor->type == TENSOR_I32 &&
-           tensor_has_shape(tensor, woven_lines(matrix), woven_line_words(matrix));
+           tensor_has_shape(tensor, interleaved_lines(matrix), interleaved_line_words(matrix));
 }
 
 static enum quench_status find_bits(const struct qweight_style *style, const struct shelf *shelf,

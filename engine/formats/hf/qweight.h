@@ -9,7 +9,7 @@
 enum { QWEIGHT_CODES, QWEIGHT_ZEROS, QWEIGHT_SCALES, QWEIGHT_COLUMN_GROUPS };
 
 struct qweight_style {
-    const struct weave *codes, *zeros;
+    const struct pack_order *codes, *zeros;
     bool zeros_less_one; /* each word of zeros is stored minus a word of ones */
     bool column_groups;  /* a g_idx is written */
 };

@@ -26,14 +26,14 @@ struct shards {
     int64_t count, capacity;
 };
 
-struct layout_totals sharding_measure(const struct blueprint *blueprint, module_packing *packing)
+struct layout_totals sharding_measure(const struct qconfig *qconfig, module_packing *packing)
 {
     /* The usual size of a tensor's lines in header and index. */
     enum { TEXT_PER_TENSOR = 240 };
     /* A shard's records and path, and a bound on the config's JSON tree. */
     enum { RAM_PER_SHARD = 1024, RAM_FOR_CONFIG = 1 << 20 };
-    const struct quench_model_info *info = &blueprint->model->info;
-    struct layout_totals totals = inventory_measure(blueprint, packing);
+    const struct quench_model_info *info = &qconfig->model->info;
+    struct layout_totals totals = inventory_measure(qconfig, packing);
     int64_t most_shards = 2 * totals.tensor_bytes / SHARD_BYTES + 1;
     totals.other_bytes = totals.tensor_count * TEXT_PER_TENSOR;
     totals.table_bytes = info->module_count * (int64_t)sizeof(struct placement) +
@@ -57,11 +57,10 @@ static int64_t sum_before(const int64_t *class_bytes, int end)
     return sum;
 }
 
-struct tour tour_start(const struct blueprint *blueprint, const struct layout *layout)
+struct tour tour_start(const struct qconfig *qconfig, const struct layout *layout)
 {
     const struct shards *shards = layout->details;
-    return (struct tour){.shards = shards,
-                         .inventory = inventory_start(blueprint, shards->packing)};
+    return (struct tour){.shards = shards, .inventory = inventory_start(qconfig, shards->packing)};
 }
 
 /* Leaves the offsets counted from the start of each tensor's width class. */
@@ -93,10 +92,10 @@ bool tour_next(struct tour *tour)
     return true;
 }
 
-static bool divide_into_shards(const struct blueprint *blueprint, struct layout *layout)
+static bool divide_into_shards(const struct qconfig *qconfig, struct layout *layout)
 {
     struct shards *shards = layout->details;
-    struct tour tour = tour_start(blueprint, layout);
+    struct tour tour = tour_start(qconfig, layout);
     do {
         shards->count = tour.shard + 1;
         if (!RESERVE(shards->list, shards->capacity, shards->count))
@@ -107,16 +106,16 @@ static bool divide_into_shards(const struct blueprint *blueprint, struct layout 
     return true;
 }
 
-static void place_decoded(const struct blueprint *blueprint, const struct tour *tour,
+static void place_decoded(const struct qconfig *qconfig, const struct tour *tour,
                           struct placement *placements)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     int tensor = tour->item.index;
     enum element type;
     if (!tensor_type_element(tour->item.tensors[0].type, &type))
         return;
     for (int module = NONE; (module = next_module_inside(model, tensor, module)) != NONE;) {
-        if (!blueprint_scheme(blueprint, module))
+        if (!qconfig_scheme(qconfig, module))
             continue;
         struct plain_matrix matrix =
             plain_inside(model, module, (struct position){.offset = tour->offsets[0]}, type);
@@ -125,13 +124,13 @@ static void place_decoded(const struct blueprint *blueprint, const struct tour *
     }
 }
 
-static void place_modules(const struct blueprint *blueprint, struct layout *layout)
+static void place_modules(const struct qconfig *qconfig, struct layout *layout)
 {
-    for (struct tour tour = tour_start(blueprint, layout); tour_next(&tour);) {
-        const struct item *item = &tour.item;
+    for (struct tour tour = tour_start(qconfig, layout); tour_next(&tour);) {
+        const struct inventory_item *item = &tour.item;
         if (item->kind == ITEM_SOURCE) {
-            place_decoded(blueprint, &tour, layout->modules);
-        } else if (blueprint_scheme(blueprint, item->index)) {
+            place_decoded(qconfig, &tour, layout->modules);
+        } else if (qconfig_scheme(qconfig, item->index)) {
             struct placement *placement = &layout->modules[item->index];
             placement->file = tour.shard;
             for (int i = 0; i < item->tensor_count && !item->tensors[i].constant; i++)
@@ -165,7 +164,7 @@ static enum quench_status flush_if_full(struct stream *stream, struct quench_err
     return stream->text.length < TEXT_FLUSH_BYTES ? QUENCH_OK : flush(stream, error);
 }
 
-static void append_key(struct builder *text, const struct item *item, int tensor)
+static void append_key(struct builder *text, const struct inventory_item *item, int tensor)
 {
     builder_append(text, "\"", 1);
     for (const char *rest = item->name; *rest;) {
@@ -213,12 +212,11 @@ static enum quench_status stream_header(struct stream *stream, struct tour *tour
 }
 
 /* Writes the headers to `files`, or with none notes where each ends. */
-static enum quench_status stream_headers(const struct blueprint *blueprint,
-                                         const struct layout *layout, const struct file *files,
-                                         struct quench_error *error)
+static enum quench_status stream_headers(const struct qconfig *qconfig, const struct layout *layout,
+                                         const struct file *files, struct quench_error *error)
 {
     const struct shards *shards = layout->details;
-    struct tour tour = tour_start(blueprint, layout);
+    struct tour tour = tour_start(qconfig, layout);
     struct stream stream = {0};
     enum quench_status status = QUENCH_OK;
     bool more = tour_next(&tour);
@@ -238,9 +236,9 @@ static enum quench_status stream_index(const struct output *output, struct strea
     const struct shards *shards = output->layout.details;
     builder_format(&stream->text,
                    "{\n  \"metadata\": {\"total_size\": %" PRId64 "},\n  \"weight_map\": {",
-                   inventory_measure(output->blueprint, shards->packing).tensor_bytes);
+                   inventory_measure(output->qconfig, shards->packing).tensor_bytes);
     const char *separator = "";
-    for (struct tour tour = tour_start(output->blueprint, &output->layout); tour_next(&tour);) {
+    for (struct tour tour = tour_start(output->qconfig, &output->layout); tour_next(&tour);) {
         for (int i = 0; i < tour.item.tensor_count; i++) {
             builder_format(&stream->text, "%s\n    ", separator);
             append_key(&stream->text, &tour.item, i);
@@ -257,7 +255,7 @@ static enum quench_status stream_index(const struct output *output, struct strea
 
 enum quench_status sharding_write_headers(const struct output *output, struct quench_error *error)
 {
-    TRY(stream_headers(output->blueprint, &output->layout, output->files, error));
+    TRY(stream_headers(output->qconfig, &output->layout, output->files, error));
     if (output->layout.file_count == 1)
         return QUENCH_OK;
     char *path = string_format("%s/%s", output->folder, SHARD_INDEX);
@@ -278,7 +276,7 @@ enum quench_status sharding_write_frame(const struct output *output, config_make
                                         const char *file_name, struct quench_error *error)
 {
     TRY(sharding_write_headers(output, error));
-    int leading = leading_scheme(output->blueprint);
+    int leading = leading_scheme(output->qconfig);
     if (leading == NONE)
         return side_files_write(output, NULL, error);
     json_t *config = make_config(output, leading);
@@ -307,8 +305,8 @@ enum quench_status sharding_check_scales(const struct output *output, int module
                                          const struct quantized_rows *rows, enum element type,
                                          struct quench_error *error)
 {
-    const struct quench_module *about = &output->blueprint->model->modules[module].about;
-    const struct grid *grid = &blueprint_scheme(output->blueprint, module)->grid;
+    const struct quench_module *about = &output->qconfig->model->modules[module].about;
+    const struct grid *grid = &qconfig_scheme(output->qconfig, module)->grid;
     if (floats_fit(rows->scales, type, rows->rows * grid_group_count(grid, about->columns)))
         return QUENCH_OK;
     return FAIL_INPUT(error,
@@ -338,20 +336,20 @@ static bool name_files(struct layout *layout)
     return true;
 }
 
-enum quench_status sharding_lay_out(const struct blueprint *blueprint, module_packing *packing,
+enum quench_status sharding_lay_out(const struct qconfig *qconfig, module_packing *packing,
                                     int64_t shard_bytes, struct layout *layout,
                                     struct quench_error *error)
 {
     struct shards *shards = NEW(struct shards, 1);
-    *layout = (struct layout){.modules = NEW(struct placement, blueprint->model->info.module_count),
+    *layout = (struct layout){.modules = NEW(struct placement, qconfig->model->info.module_count),
                               .details = shards};
     if (!shards || !layout->modules)
         return FAIL_MEMORY(error);
     *shards = (struct shards){.packing = packing, .limit = shard_bytes};
-    if (!divide_into_shards(blueprint, layout))
+    if (!divide_into_shards(qconfig, layout))
         return FAIL_MEMORY(error);
-    TRY(stream_headers(blueprint, layout, NULL, error));
-    place_modules(blueprint, layout);
+    TRY(stream_headers(qconfig, layout, NULL, error));
+    place_modules(qconfig, layout);
     return name_files(layout) ? QUENCH_OK : FAIL_MEMORY(error);
 }
 

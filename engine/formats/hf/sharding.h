@@ -11,9 +11,9 @@
 /* Tensor data in a shard, unless one item alone is more. */
 #define SHARD_BYTES (4 * GIB)
 
-struct layout_totals sharding_measure(const struct blueprint *blueprint, module_packing *packing);
+struct layout_totals sharding_measure(const struct qconfig *qconfig, module_packing *packing);
 /* A packed module's pieces are its tensors, in the packing's order. A decoded one has one piece. */
-enum quench_status sharding_lay_out(const struct blueprint *blueprint, module_packing *packing,
+enum quench_status sharding_lay_out(const struct qconfig *qconfig, module_packing *packing,
                                     int64_t shard_bytes, struct layout *layout,
                                     struct quench_error *error);
 void sharding_free_details(void *details);
@@ -42,19 +42,19 @@ enum quench_status sharding_check_scales(const struct output *output, int module
     {                                                                                              \
         return inventory_module_bytes(model, module, scheme, packing);                             \
     }                                                                                              \
-    static struct layout_totals measure(const struct blueprint *blueprint)                         \
+    static struct layout_totals measure(const struct qconfig *qconfig)                             \
     {                                                                                              \
-        return sharding_measure(blueprint, packing);                                               \
+        return sharding_measure(qconfig, packing);                                                 \
     }                                                                                              \
-    static void list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,      \
+    static void list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit,          \
                              void *context)                                                        \
     {                                                                                              \
-        inventory_list_tensors(blueprint, packing, visit, context);                                \
+        inventory_list_tensors(qconfig, packing, visit, context);                                  \
     }                                                                                              \
-    static enum quench_status lay_out(const struct blueprint *blueprint, struct layout *layout,    \
+    static enum quench_status lay_out(const struct qconfig *qconfig, struct layout *layout,        \
                                       struct quench_error *error)                                  \
     {                                                                                              \
-        return sharding_lay_out(blueprint, packing, SHARD_BYTES, layout, error);                   \
+        return sharding_lay_out(qconfig, packing, SHARD_BYTES, layout, error);                     \
     }
 #define SHARDED_MEMBERS                                                                            \
     .module_bytes = module_bytes, .measure = measure, .lay_out = lay_out,                          \
@@ -66,7 +66,7 @@ enum { WIDTH_CLASSES = 4 };
 
 /* A walk through the items of a layout. */
 struct tour {
-    struct item item;
+    struct inventory_item item;
     int shard;
     int64_t offsets[ITEM_MAX_TENSORS]; /* of the item's tensors, from the start of the file */
 
@@ -75,7 +75,7 @@ struct tour {
     int64_t filled[WIDTH_CLASSES]; /* bytes of this shard so far */
 };
 
-struct tour tour_start(const struct blueprint *blueprint, const struct layout *layout);
+struct tour tour_start(const struct qconfig *qconfig, const struct layout *layout);
 bool tour_next(struct tour *tour);
 
 #endif

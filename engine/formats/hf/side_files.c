@@ -96,19 +96,19 @@ static void refuse_inner_adapter(const struct quench_model *model, struct notes 
               folder);
 }
 
-int64_t side_files_measure(const struct container *container, const struct blueprint *blueprint,
+int64_t side_files_measure(const struct container *container, const struct qconfig *qconfig,
                            struct layout_totals *totals, struct notes *notes)
 {
     /* The usual size of a token in tokenizer files, and the RAM for a byte of parsed JSON. */
     enum { TEXT_PER_TOKEN = 110, TREE_PER_BYTE = 16 };
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     refuse_inner_adapter(model, notes);
-    if (container->bare_files && blueprint->added_files)
+    if (container->bare_files && qconfig->added_files)
         notes_add(notes, QUENCH_REFUSAL, "the %s format has no folder for --add-file: leave it out",
                   container->name);
     struct side_list list;
     struct quench_error error;
-    enum quench_status status = side_list_make(blueprint, &list, &error);
+    enum quench_status status = side_list_make(qconfig, &list, &error);
     if (status == QUENCH_OK && !container->bare_files)
         status = note_leftovers(model, &list, notes, &error);
     if (status == QUENCH_BAD_INPUT)
@@ -179,24 +179,24 @@ static enum quench_status edit_config(const struct quench_model *model,
 }
 
 /* For config.json or the decoder's part of it. False when memory runs out. */
-static bool describe_output(json_t *config, const struct blueprint *blueprint)
+static bool describe_output(json_t *config, const struct qconfig *qconfig)
 {
     static const char *const prediction_counts[] = {"num_nextn_predict_layers",
                                                     "mtp_num_hidden_layers"};
     json_object_del(config, "quantization_config");
     json_object_del(config, "compression_config");
-    if (blueprint_drops_layers(blueprint, blueprint->model->info.layer_count, INT_MAX))
+    if (qconfig_drops_layers(qconfig, qconfig->model->info.layer_count, INT_MAX))
         for (int i = 0; i < COUNT_OF(prediction_counts); i++)
             json_integer_set(json_object_get(config, prediction_counts[i]), 0);
-    return !blueprint_unties_head(blueprint) ||
+    return !qconfig_unties_head(qconfig) ||
            json_object_set_new(config, "tie_word_embeddings", json_false()) == 0;
 }
 
-static enum quench_status make_config(const struct blueprint *blueprint,
+static enum quench_status make_config(const struct qconfig *qconfig,
                                       const struct tokenizer *tokenizer, json_t *config,
                                       struct quench_error *error)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     bool changed = false;
     json_t *decoder = config, *part;
     const char *key;
@@ -206,7 +206,7 @@ static enum quench_status make_config(const struct blueprint *blueprint,
     }
     TRY(generation_align(model, tokenizer, config, true, &changed, error));
     TRY(generation_align(model, tokenizer, decoder, true, &changed, error));
-    return describe_output(config, blueprint) && describe_output(decoder, blueprint) &&
+    return describe_output(config, qconfig) && describe_output(decoder, qconfig) &&
                    remove_paths(config, &changed)
                ? QUENCH_OK
                : FAIL_MEMORY(error);
@@ -232,7 +232,7 @@ static enum quench_status copy_file(const struct copying *copying, const char *n
         !json_object_get(copying->list.added, name))
         status = json_file_load(from, &config, error);
     if (status == QUENCH_OK && config)
-        status = edit_config(copying->output->blueprint->model, copying->tokenizer, name, config,
+        status = edit_config(copying->output->qconfig->model, copying->tokenizer, name, config,
                              &changed, error);
     if (status == QUENCH_OK)
         status = changed ? json_file_save(to, config, error) : file_copy(from, to, error);
@@ -254,10 +254,10 @@ static enum quench_status remove_stale(void *context, const char *name, struct q
 
 static enum quench_status copy_files(struct copying *copying, struct quench_error *error)
 {
-    const struct blueprint *blueprint = copying->output->blueprint;
-    TRY(side_list_make(blueprint, &copying->list, error));
-    if (generation_needs_tokens(blueprint->model))
-        TRY(tokenizer_inspect(blueprint->model, &copying->tokenizer, error));
+    const struct qconfig *qconfig = copying->output->qconfig;
+    TRY(side_list_make(qconfig, &copying->list, error));
+    if (generation_needs_tokens(qconfig->model))
+        TRY(tokenizer_inspect(qconfig->model, &copying->tokenizer, error));
     TRY(folder_visit(copying->output->folder, NULL, remove_stale, copying, error));
     const char *name;
     json_t *path;
@@ -275,7 +275,7 @@ static enum quench_status copy_and_edit(const struct output *output, json_t *con
     struct copying copying = {.output = output};
     enum quench_status status = copy_files(&copying, error);
     if (status == QUENCH_OK && config)
-        status = make_config(output->blueprint, copying.tokenizer, config, error);
+        status = make_config(output->qconfig, copying.tokenizer, config, error);
     tokenizer_close(copying.tokenizer);
     side_list_free(&copying.list);
     return status;
@@ -289,7 +289,7 @@ enum quench_status side_files_copy(const struct output *output, struct quench_er
 enum quench_status side_files_write(const struct output *output, json_t *quantization,
                                     struct quench_error *error)
 {
-    json_t *config = json_deep_copy(output->blueprint->model->config);
+    json_t *config = json_deep_copy(output->qconfig->model->config);
     char *path = string_format("%s/config.json", output->folder);
     enum quench_status status =
         config && path ? copy_and_edit(output, config, error) : FAIL_MEMORY(error);

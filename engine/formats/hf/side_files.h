@@ -6,7 +6,7 @@
 
 /* Their bytes, which it adds to the totals. It names what stays behind, and refuses what it must.
  */
-int64_t side_files_measure(const struct container *container, const struct blueprint *blueprint,
+int64_t side_files_measure(const struct container *container, const struct qconfig *qconfig,
                            struct layout_totals *totals, struct notes *notes);
 
 /*

@@ -28,12 +28,13 @@ struct listing {
 
 bool side_name_is_reserved(const char *name)
 {
-    for (int i = 0; i < PAPER_COUNT; i++)
-        if (strcmp(name, PAPER_FILES[i]) == 0)
+    for (int i = 0; i < DOC_COUNT; i++)
+        if (strcmp(name, DOC_FILES[i]) == 0)
             return true;
     return name_matches(name, "config.json *.safetensors *.safetensors.index.json "
                               "quantize_config.json params_shard_*.bin *-cache.json "
-                              "mlc-chat-config.json " EMITTED_FOLDER " " EMITTED_FOLDER "/*");
+                              "mlc-chat-config.json " OUTPUT_ADAPTER_FOLDER
+                              " " OUTPUT_ADAPTER_FOLDER "/*");
 }
 
 static enum quench_status put(const struct listing *listing, const char *name, const char *path,
@@ -306,14 +307,14 @@ static enum quench_status take_added(const struct listing *listing, const char *
                : put(listing, name, path, facts.st_size);
 }
 
-enum quench_status side_list_make(const struct blueprint *blueprint, struct side_list *list,
+enum quench_status side_list_make(const struct qconfig *qconfig, struct side_list *list,
                                   struct quench_error *error)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     struct listing listing = {model, list, .error = error};
     *list = (struct side_list){json_object(), json_object(), 0};
     enum quench_status status = list->paths && list->added ? QUENCH_OK : FAIL_MEMORY(error);
-    for (const char *rest = blueprint->added_files; rest && status == QUENCH_OK;) {
+    for (const char *rest = qconfig->added_files; rest && status == QUENCH_OK;) {
         char *path = sources_take(&rest);
         status = path ? take_added(&listing, path) : FAIL_MEMORY(error);
         free(path);

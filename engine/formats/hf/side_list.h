@@ -11,7 +11,7 @@ struct side_list {
 };
 
 /* Free the list whatever the outcome. */
-enum quench_status side_list_make(const struct blueprint *blueprint, struct side_list *list,
+enum quench_status side_list_make(const struct qconfig *qconfig, struct side_list *list,
                                   struct quench_error *error);
 void side_list_free(struct side_list *list);
 

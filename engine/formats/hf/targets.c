@@ -68,15 +68,15 @@ static bool is_rootless(const struct quench_model *model)
 }
 
 /* NULL if the modules are not stored alike: a server that finds no scheme for them stops. */
-static const char *fused_names(const struct blueprint *blueprint, int index)
+static const char *fused_names(const struct qconfig *qconfig, int index)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     const struct quench_module *module = &model->modules[index].about;
     const char *dot = strrchr(module->name, '.');
     if (!dot || module->fused != index || module->expert >= 0)
         return NULL;
     for (int i = index; i < min64(index + FUSED_REACH, model->info.module_count); i++)
-        if (model->modules[i].about.fused == index && !stored_alike(blueprint, i, index))
+        if (model->modules[i].about.fused == index && !stored_alike(qconfig, i, index))
             return NULL;
     for (int i = 0; i < COUNT_OF(FUSED_NAMES); i++)
         if (strcmp(dot + 1, FUSED_NAMES[i].stored) == 0)
@@ -254,9 +254,9 @@ struct tower {
 };
 
 /* The tower that starts at `first`, if nothing in it is quantized. Else `end` is `first`. */
-static struct tower kept_tower(const struct blueprint *blueprint, int first)
+static struct tower kept_tower(const struct qconfig *qconfig, int first)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     const struct quench_module *module = &model->modules[first].about;
     const char *name = module->name + (string_starts_with(module->name, "model.") ? 6 : 0);
     struct tower tower = {name, (int)strcspn(name, "."), first}, none = tower;
@@ -267,7 +267,7 @@ static struct tower kept_tower(const struct blueprint *blueprint, int first)
     for (int i = 0; i < model->info.module_count; i++) {
         if (strncmp(model->modules[i].about.name, module->name, prefix) != 0)
             continue;
-        if (blueprint_scheme(blueprint, i))
+        if (qconfig_scheme(qconfig, i))
             return none;
         tower.end += i == tower.end;
     }
@@ -286,16 +286,16 @@ static void collect_tower(struct collector *collector, struct tower tower)
     free(text);
 }
 
-static bool is_listed(const struct blueprint *blueprint, int module, int scheme)
+static bool is_listed(const struct qconfig *qconfig, int module, int scheme)
 {
-    if (blueprint->modules[module].action == QUENCH_QUANTIZE)
-        return blueprint->modules[module].scheme == scheme;
-    return scheme == NONE && !quench_role_is_table(blueprint->model->modules[module].about.role);
+    if (qconfig->modules[module].action == QUENCH_QUANTIZE)
+        return qconfig->modules[module].scheme == scheme;
+    return scheme == NONE && !quench_role_is_table(qconfig->model->modules[module].about.role);
 }
 
-static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bare)
+static json_t *make_list(const struct qconfig *qconfig, int scheme, bool bare)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     struct collector collector = {.model = model,
                                   .list = json_array(),
                                   .bare = bare,
@@ -304,9 +304,9 @@ static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bar
     collector.failed = !collector.list || !collector.by_expert || !collector.by_layer;
     for (int i = 0; i < model->info.module_count && !collector.failed; i++) {
         const struct quench_module *module = &model->modules[i].about;
-        if (!is_listed(blueprint, i, scheme))
+        if (!is_listed(qconfig, i, scheme))
             continue;
-        struct tower tower = kept_tower(blueprint, i);
+        struct tower tower = kept_tower(qconfig, i);
         if (tower.end > i) {
             collect_tower(&collector, tower);
             i = tower.end - 1;
@@ -315,7 +315,7 @@ static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bar
         if (bare && module->fused == i && block_name_length(module))
             collect_block(&collector, module);
         /* In an ignore list, the servers find the parts of a fused module by themselves. */
-        collect(&collector, module, bare || scheme != NONE ? fused_names(blueprint, i) : NULL);
+        collect(&collector, module, bare || scheme != NONE ? fused_names(qconfig, i) : NULL);
     }
     merge_experts(&collector);
     merge_layers(&collector);
@@ -327,24 +327,24 @@ static json_t *make_list(const struct blueprint *blueprint, int scheme, bool bar
     return NULL;
 }
 
-json_t *targets_list(const struct blueprint *blueprint, int scheme)
+json_t *targets_list(const struct qconfig *qconfig, int scheme)
 {
-    return make_list(blueprint, scheme, false);
+    return make_list(qconfig, scheme, false);
 }
 
-json_t *targets_patterns(const struct blueprint *blueprint, int scheme)
+json_t *targets_patterns(const struct qconfig *qconfig, int scheme)
 {
-    return make_list(blueprint, scheme, true);
+    return make_list(qconfig, scheme, true);
 }
 
 /* The module after a layer's experts if `first` leads them and all are unquantized, else `first`.
  */
-static int skip_kept_experts(const struct blueprint *blueprint, int first)
+static int skip_kept_experts(const struct qconfig *qconfig, int first)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     int end = first;
     for (; end < model->info.module_count && model->modules[end].about.fused == first; end++)
-        if (blueprint_scheme(blueprint, end))
+        if (qconfig_scheme(qconfig, end))
             return first;
     return end;
 }
@@ -355,22 +355,22 @@ const char *targets_name_ending(const struct quench_model *model, const char *na
     return layers && is_rootless(model) ? layers + 1 : name;
 }
 
-json_t *targets_kept_names(const struct blueprint *blueprint)
+json_t *targets_kept_names(const struct qconfig *qconfig)
 {
     json_t *list = json_array();
     bool made = list != NULL;
-    for (int i = 0, next; made && i < blueprint->model->info.module_count; i = next) {
-        const struct quench_module *module = &blueprint->model->modules[i].about;
-        int block = block_name_length(module), end = block ? skip_kept_experts(blueprint, i) : i;
-        struct tower tower = kept_tower(blueprint, i);
-        const char *name = targets_name_ending(blueprint->model, module->name);
+    for (int i = 0, next; made && i < qconfig->model->info.module_count; i = next) {
+        const struct quench_module *module = &qconfig->model->modules[i].about;
+        int block = block_name_length(module), end = block ? skip_kept_experts(qconfig, i) : i;
+        struct tower tower = kept_tower(qconfig, i);
+        const char *name = targets_name_ending(qconfig->model, module->name);
         size_t length = end > i ? (size_t)max64(module->name + block - name, 0) : strlen(name);
         next = (int)max64(max64(end, tower.end), i + 1);
         if (tower.end > i) /* transformers matches the start of a name, or its end */
             made =
                 !json_array_append_new(list, json_stringn(tower.name, (size_t)tower.length)) &&
                 !json_array_append_new(list, json_sprintf("model.%.*s", tower.length, tower.name));
-        else if (is_listed(blueprint, i, NONE))
+        else if (is_listed(qconfig, i, NONE))
             made = !json_array_append_new(list, json_stringn(name, length));
     }
     if (made)
@@ -379,16 +379,16 @@ json_t *targets_kept_names(const struct blueprint *blueprint)
     return NULL;
 }
 
-int leading_scheme(const struct blueprint *blueprint)
+int leading_scheme(const struct qconfig *qconfig)
 {
     int leading = NONE;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        if (!blueprint_scheme(blueprint, i))
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        if (!qconfig_scheme(qconfig, i))
             continue;
-        if (blueprint->model->modules[i].about.expert >= 0)
-            return blueprint->modules[i].scheme;
+        if (qconfig->model->modules[i].about.expert >= 0)
+            return qconfig->modules[i].scheme;
         if (leading == NONE)
-            leading = blueprint->modules[i].scheme;
+            leading = qconfig->modules[i].scheme;
     }
     return leading;
 }

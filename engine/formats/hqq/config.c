@@ -33,11 +33,11 @@ static json_t *settings_of(const struct scheme *scheme)
 }
 
 /* A tag has the settings of its first module. A loader takes each module's own from its tensors. */
-static bool add_quantized(const struct blueprint *blueprint, json_t *by_tag)
+static bool add_quantized(const struct qconfig *qconfig, json_t *by_tag)
 {
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct scheme *scheme = blueprint_scheme(blueprint, i);
-        struct tag tag = tag_of(blueprint->model->modules[i].about.name);
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct scheme *scheme = qconfig_scheme(qconfig, i);
+        struct tag tag = tag_of(qconfig->model->modules[i].about.name);
         if (scheme && !json_object_get(by_tag, tag.text) &&
             json_object_set_new(by_tag, tag.text, settings_of(scheme)) != 0)
             return false;
@@ -45,21 +45,21 @@ static bool add_quantized(const struct blueprint *blueprint, json_t *by_tag)
     return true;
 }
 
-static bool is_skipped(const struct blueprint *blueprint, int module)
+static bool is_skipped(const struct qconfig *qconfig, int module)
 {
-    return blueprint->modules[module].action == QUENCH_KEEP &&
-           !quench_role_is_table(blueprint->model->modules[module].about.role);
+    return qconfig->modules[module].action == QUENCH_KEEP &&
+           !quench_role_is_table(qconfig->model->modules[module].about.role);
 }
 
 /* By tag, unless other modules of the tag are quantized. */
-static bool add_skipped(const struct blueprint *blueprint, const json_t *by_tag, json_t *skipped)
+static bool add_skipped(const struct qconfig *qconfig, const json_t *by_tag, json_t *skipped)
 {
     json_t *seen = json_object();
     bool made = seen != NULL;
-    for (int i = 0; made && i < blueprint->model->info.module_count; i++) {
-        const char *name = blueprint->model->modules[i].about.name;
+    for (int i = 0; made && i < qconfig->model->info.module_count; i++) {
+        const char *name = qconfig->model->modules[i].about.name;
         struct tag tag = tag_of(name);
-        if (!is_skipped(blueprint, i) || json_object_get(seen, tag.text))
+        if (!is_skipped(qconfig, i) || json_object_get(seen, tag.text))
             continue;
         if (json_object_get(by_tag, tag.text))
             made = json_array_append_new(skipped, json_string(name)) == 0;
@@ -71,25 +71,25 @@ static bool add_skipped(const struct blueprint *blueprint, const json_t *by_tag,
     return made;
 }
 
-json_t *hqq_config(const struct blueprint *blueprint)
+json_t *hqq_config(const struct qconfig *qconfig)
 {
     json_t *by_tag = json_object(), *skipped = json_array(), *config = NULL;
-    if (by_tag && skipped && add_quantized(blueprint, by_tag) &&
-        add_skipped(blueprint, by_tag, skipped))
+    if (by_tag && skipped && add_quantized(qconfig, by_tag) &&
+        add_skipped(qconfig, by_tag, skipped))
         config = json_pack("{s:s, s:o, s:O}", "quant_method", "hqq", "quant_config",
-                           blueprint->scheme_count == 1 ? settings_of(blueprint->schemes)
-                                                        : json_incref(by_tag),
+                           qconfig->scheme_count == 1 ? settings_of(qconfig->schemes)
+                                                      : json_incref(by_tag),
                            "skip_modules", skipped);
     json_decref(by_tag);
     json_decref(skipped);
     return config;
 }
 
-int64_t hqq_config_bytes(const struct blueprint *blueprint)
+int64_t hqq_config_bytes(const struct qconfig *qconfig)
 {
     enum { BYTES_PER_NAME = 320 }; /* in the tree and in its text */
     int64_t names = 0;
-    for (int i = 0; i < blueprint->model->info.module_count; i++)
-        names += is_skipped(blueprint, i);
+    for (int i = 0; i < qconfig->model->info.module_count; i++)
+        names += is_skipped(qconfig, i);
     return names * BYTES_PER_NAME;
 }

@@ -5,8 +5,8 @@
 #include "engine/formats/scheme.h"
 
 /* NULL when memory runs out. */
-json_t *hqq_config(const struct blueprint *blueprint);
+json_t *hqq_config(const struct qconfig *qconfig);
 /* The most RAM that it takes. */
-int64_t hqq_config_bytes(const struct blueprint *blueprint);
+int64_t hqq_config_bytes(const struct qconfig *qconfig);
 
 #endif

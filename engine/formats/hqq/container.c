@@ -68,8 +68,8 @@ static enum quench_status write_settings(const struct output *output, const stru
                                          struct quench_error *error)
 {
     int module = tour->item.index;
-    struct settings settings = settings_of(&output->blueprint->model->modules[module].about,
-                                           blueprint_scheme(output->blueprint, module));
+    struct settings settings = settings_of(&output->qconfig->model->modules[module].about,
+                                           qconfig_scheme(output->qconfig, module));
     for (int i = 0; i < SETTING_COUNT; i++) {
         const struct setting *setting = &settings.list[i];
         const void *bytes = setting->text ? (const void *)setting->text : setting->numbers;
@@ -104,29 +104,28 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     return inventory_module_bytes(model, module, scheme, packing);
 }
 
-static struct layout_totals measure(const struct blueprint *blueprint)
+static struct layout_totals measure(const struct qconfig *qconfig)
 {
-    struct layout_totals totals = sharding_measure(blueprint, packing);
-    totals.table_bytes += hqq_config_bytes(blueprint);
+    struct layout_totals totals = sharding_measure(qconfig, packing);
+    totals.table_bytes += hqq_config_bytes(qconfig);
     return totals;
 }
 
-static void list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                         void *context)
+static void list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
-    inventory_list_tensors(blueprint, packing, visit, context);
+    inventory_list_tensors(qconfig, packing, visit, context);
 }
 
-static enum quench_status lay_out(const struct blueprint *blueprint, struct layout *layout,
+static enum quench_status lay_out(const struct qconfig *qconfig, struct layout *layout,
                                   struct quench_error *error)
 {
-    return sharding_lay_out(blueprint, packing, SHARD_BYTES, layout, error);
+    return sharding_lay_out(qconfig, packing, SHARD_BYTES, layout, error);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)
 {
     TRY(sharding_write_headers(output, error));
-    json_t *config = hqq_config(output->blueprint);
+    json_t *config = hqq_config(output->qconfig);
     enum quench_status status =
         config ? side_files_write(output, config, error) : FAIL_MEMORY(error);
     json_decref(config);
@@ -137,7 +136,7 @@ static enum quench_status write_rest(const struct output *output,
                                      const struct quench_observer *observer,
                                      struct quench_error *error)
 {
-    for (struct tour tour = tour_start(output->blueprint, &output->layout); tour_next(&tour);)
+    for (struct tour tour = tour_start(output->qconfig, &output->layout); tour_next(&tour);)
         if (tour.item.kind == ITEM_PACKED)
             TRY(write_settings(output, &tour, error));
     return copy_unquantized(output, observer, error);
@@ -149,8 +148,8 @@ static struct slab_matrix matrix_of(const struct output *output, int module)
 {
     const struct placement *placement = &output->layout.modules[module];
     const struct file *file = &output->files[placement->file];
-    struct slab_matrix matrix = hqq_matrix(&output->blueprint->model->modules[module].about,
-                                           blueprint_scheme(output->blueprint, module));
+    struct slab_matrix matrix = hqq_matrix(&output->qconfig->model->modules[module].about,
+                                           qconfig_scheme(output->qconfig, module));
     matrix.codes = (struct position){file, placement->pieces[PIECE_CODES].offset};
     matrix.scales = (struct position){file, placement->pieces[PIECE_SCALES].offset};
     matrix.zeros = (struct position){file, placement->pieces[PIECE_ZEROS].offset};
@@ -167,7 +166,7 @@ static enum quench_status write_groups(const struct output *output, int module,
         return slabs_write(&matrix, groups, error);
     return FAIL_INPUT(
         error, "%s has a scale or zero that is not finite as %s: check its weights, or ignore it",
-        output->blueprint->model->modules[module].about.name,
+        output->qconfig->model->modules[module].about.name,
         tensor_type_name(element_tensor_type(matrix.scale_type)));
 }
 
@@ -175,8 +174,8 @@ static enum quench_status write_groups(const struct output *output, int module,
 static enum quench_status write_rows(const struct output *output, int module,
                                      const struct quantized_rows *rows, struct quench_error *error)
 {
-    int64_t in_row = grid_group_count(&blueprint_scheme(output->blueprint, module)->grid,
-                                      output->blueprint->model->modules[module].about.columns);
+    int64_t in_row = grid_group_count(&qconfig_scheme(output->qconfig, module)->grid,
+                                      output->qconfig->model->modules[module].about.columns);
     struct quantized_rows groups = *rows;
     groups.first_row *= in_row;
     groups.rows *= in_row;
@@ -187,7 +186,7 @@ static enum quench_status read_rows(const struct output *output, int module, int
                                     int64_t rows, float *values, struct quench_error *error)
 {
     struct slab_matrix matrix = matrix_of(output, module);
-    int64_t columns = output->blueprint->model->modules[module].about.columns;
+    int64_t columns = output->qconfig->model->modules[module].about.columns;
     return slabs_read(&matrix, first_row * columns, rows * columns, values, error);
 }
 

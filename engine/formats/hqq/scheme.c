@@ -113,15 +113,15 @@ enum quench_status hqq_accepts(const struct quench_model *model, int module,
     return QUENCH_OK;
 }
 
-void hqq_review(const struct blueprint *blueprint, struct notes *notes)
+void hqq_review(const struct qconfig *qconfig, struct notes *notes)
 {
     int64_t saved = 0;
     bool asked = false;
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct scheme *scheme = blueprint_scheme(blueprint, i);
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct scheme *scheme = qconfig_scheme(qconfig, i);
         if (!scheme || !(scheme->byte_scales || scheme->byte_zeros))
             continue;
-        int64_t groups = hqq_matrix(&blueprint->model->modules[i].about, scheme).groups;
+        int64_t groups = hqq_matrix(&qconfig->model->modules[i].about, scheme).groups;
         asked = true;
         saved += (scheme->byte_scales + scheme->byte_zeros) *
                  (groups * element_bytes(scheme->grid.scale_type) -
@@ -129,7 +129,7 @@ void hqq_review(const struct blueprint *blueprint, struct notes *notes)
     }
     if (!asked)
         return;
-    struct layout_totals totals = hqq_container.measure(blueprint);
+    struct layout_totals totals = hqq_container.measure(qconfig);
     int64_t packed = totals.tensor_bytes - saved;
     notes_add(notes, QUENCH_WARNING,
               "hqq cannot store 8-bit scales or zeros packed, so the output has their error but "

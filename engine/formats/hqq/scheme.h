@@ -15,6 +15,6 @@ enum quench_status hqq_parse_scheme(const struct quench_model *model, const char
 enum quench_status hqq_name_scheme(struct scheme *scheme, struct quench_error *error);
 enum quench_status hqq_accepts(const struct quench_model *model, int module,
                                const struct scheme *scheme, struct quench_error *error);
-void hqq_review(const struct blueprint *blueprint, struct notes *notes);
+void hqq_review(const struct qconfig *qconfig, struct notes *notes);
 
 #endif

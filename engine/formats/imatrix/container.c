@@ -47,14 +47,14 @@ static enum quench_status accepts(const struct quench_model *model, int module,
     return FAIL_INPUT(error, "%s has no inputs that calibration reaches: ignore it", about->name);
 }
 
-static enum quench_status accepts_all(const struct blueprint *blueprint, struct quench_error *error)
+static enum quench_status accepts_all(const struct qconfig *qconfig, struct quench_error *error)
 {
-    if (blueprint->scheme_count > 1)
+    if (qconfig->scheme_count > 1)
         return FAIL_INPUT(error, "an importance matrix has one form: use gguf or dat throughout");
     bool stacked[QUENCH_ROLE_COUNT] = {0};
-    for (int i = 0; i < blueprint->model->info.module_count; i++) {
-        const struct quench_module *about = &blueprint->model->modules[i].about;
-        bool held = blueprint_scheme(blueprint, i) != NULL;
+    for (int i = 0; i < qconfig->model->info.module_count; i++) {
+        const struct quench_module *about = &qconfig->model->modules[i].about;
+        bool held = qconfig_scheme(qconfig, i) != NULL;
         if (about->expert == 0)
             stacked[about->role] = held;
         else if (about->expert > 0 && stacked[about->role] != held)
@@ -77,7 +77,7 @@ static int64_t module_bytes(const struct quench_model *model, int module,
 
 /* One walk over the entries measures, lays out, lists or frames them, as its members are set. */
 struct walk {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     struct placement *placements;
     const struct file *file;
     quench_tensor_visitor *visit;
@@ -88,15 +88,14 @@ struct walk {
     struct layout_totals totals;
 };
 
-static enum form form_of(const struct blueprint *blueprint)
+static enum form form_of(const struct qconfig *qconfig)
 {
-    return blueprint->scheme_count ? (enum form)blueprint->schemes[0].code : FORM_GGUF;
+    return qconfig->scheme_count ? (enum form)qconfig->schemes[0].code : FORM_GGUF;
 }
 
-static bool starts_entry(const struct blueprint *blueprint, int module)
+static bool starts_entry(const struct qconfig *qconfig, int module)
 {
-    return blueprint_scheme(blueprint, module) &&
-           blueprint->model->modules[module].about.expert <= 0;
+    return qconfig_scheme(qconfig, module) && qconfig->model->modules[module].about.expert <= 0;
 }
 
 static void put_bytes(struct walk *walk, const void *bytes, int64_t count)
@@ -133,10 +132,10 @@ static int64_t put_tensor(struct walk *walk, const char *name, const char *suffi
         walk->visit(walk->context,
                     &(struct quench_tensor){tensor.name, "F32", 2, (int64_t[]){rows, columns},
                                             tensor.bytes});
-    if (form_of(walk->blueprint) == FORM_GGUF)
+    if (form_of(walk->qconfig) == FORM_GGUF)
         return gguf_put_tensor(&walk->writer, &tensor);
     put_text(walk, name);
-    put_i32(walk, walk->blueprint->calibration.samples);
+    put_i32(walk, walk->qconfig->calibration.samples);
     put_i32(walk, rows * columns);
     walk->bytes += tensor.bytes;
     return walk->bytes - tensor.bytes;
@@ -146,8 +145,8 @@ static int64_t put_tensor(struct walk *walk, const char *name, const char *suffi
 static struct placement put_entry(struct walk *walk, const struct quench_module *about)
 {
     struct gguf_name name = imatrix_name(about);
-    int64_t rows = about->expert == NONE ? 1 : walk->blueprint->model->info.expert_count;
-    bool legacy = form_of(walk->blueprint) == FORM_LEGACY;
+    int64_t rows = about->expert == NONE ? 1 : walk->qconfig->model->info.expert_count;
+    bool legacy = form_of(walk->qconfig) == FORM_LEGACY;
     struct placement first = {.piece_count = legacy ? 1 : 2};
     first.pieces[SUMS] = (struct piece){
         put_tensor(walk, name.text, legacy ? "" : IMATRIX_SUMS, rows, about->columns),
@@ -160,14 +159,14 @@ static struct placement put_entry(struct walk *walk, const struct quench_module 
 
 static void put_entries(struct walk *walk)
 {
-    const struct quench_model *model = walk->blueprint->model;
+    const struct quench_model *model = walk->qconfig->model;
     struct placement next[QUENCH_ROLE_COUNT] = {0};
     for (int i = 0; i < model->info.module_count; i++) {
         const struct quench_module *about = &model->modules[i].about;
         struct placement *placement = &next[about->role];
-        if (starts_entry(walk->blueprint, i))
+        if (starts_entry(walk->qconfig, i))
             *placement = put_entry(walk, about);
-        if (walk->placements && blueprint_scheme(walk->blueprint, i))
+        if (walk->placements && qconfig_scheme(walk->qconfig, i))
             walk->placements[i] = *placement;
         for (int piece = 0; piece < placement->piece_count; piece++)
             placement->pieces[piece].offset += placement->pieces[piece].bytes;
@@ -176,20 +175,20 @@ static void put_entries(struct walk *walk)
 
 static enum quench_status walk_legacy(struct walk *walk)
 {
-    const struct blueprint *blueprint = walk->blueprint;
+    const struct qconfig *qconfig = walk->qconfig;
     int entries = 0;
-    for (int i = 0; i < blueprint->model->info.module_count; i++)
-        entries += starts_entry(blueprint, i);
+    for (int i = 0; i < qconfig->model->info.module_count; i++)
+        entries += starts_entry(qconfig, i);
     put_i32(walk, entries);
     put_entries(walk);
-    put_i32(walk, blueprint->calibration.samples);
-    put_text(walk, blueprint->calibration.name);
+    put_i32(walk, qconfig->calibration.samples);
+    put_text(walk, qconfig->calibration.name);
     return walk->writer.status;
 }
 
 static enum quench_status walk_gguf(struct walk *walk)
 {
-    const struct calibration_label *calibration = &walk->blueprint->calibration;
+    const struct calibration_label *calibration = &walk->qconfig->calibration;
     struct gguf_writer *writer = &walk->writer;
     gguf_put_text(writer, "general.type", "imatrix");
     gguf_put_array(writer, "imatrix.datasets", KIND_STRING, 1);
@@ -200,7 +199,7 @@ static enum quench_status walk_gguf(struct walk *walk)
     int64_t start;
     TRY(gguf_writer_finish(writer, &start));
     walk->bytes = start + writer->data_bytes;
-    for (int i = 0; walk->placements && i < walk->blueprint->model->info.module_count; i++)
+    for (int i = 0; walk->placements && i < walk->qconfig->model->info.module_count; i++)
         for (int piece = 0; piece < walk->placements[i].piece_count; piece++)
             walk->placements[i].pieces[piece].offset += start;
     return QUENCH_OK;
@@ -210,44 +209,41 @@ static enum quench_status walk_gguf(struct walk *walk)
 static enum quench_status walk_file(struct walk *walk, struct quench_error *error)
 {
     gguf_writer_start(&walk->writer, walk->file, error);
-    return form_of(walk->blueprint) == FORM_GGUF ? walk_gguf(walk) : walk_legacy(walk);
+    return form_of(walk->qconfig) == FORM_GGUF ? walk_gguf(walk) : walk_legacy(walk);
 }
 
-static struct layout_totals measure(const struct blueprint *blueprint)
+static struct layout_totals measure(const struct qconfig *qconfig)
 {
-    struct walk walk = {.blueprint = blueprint};
+    struct walk walk = {.qconfig = qconfig};
     walk_file(&walk, NULL);
     walk.totals.other_bytes = walk.bytes - walk.totals.tensor_bytes;
-    walk.totals.table_bytes =
-        blueprint->model->info.module_count * (int64_t)sizeof(struct placement);
+    walk.totals.table_bytes = qconfig->model->info.module_count * (int64_t)sizeof(struct placement);
     return walk.totals;
 }
 
-static enum quench_status lay_out(const struct blueprint *blueprint, struct layout *layout,
+static enum quench_status lay_out(const struct qconfig *qconfig, struct layout *layout,
                                   struct quench_error *error)
 {
-    *layout =
-        (struct layout){.files = NEW(struct layout_file, 1),
-                        .modules = NEW(struct placement, blueprint->model->info.module_count)};
+    *layout = (struct layout){.files = NEW(struct layout_file, 1),
+                              .modules = NEW(struct placement, qconfig->model->info.module_count)};
     if (!layout->files || !layout->modules)
         return FAIL_MEMORY(error);
-    struct walk walk = {blueprint, .placements = layout->modules};
+    struct walk walk = {qconfig, .placements = layout->modules};
     TRY(walk_file(&walk, error));
     layout->file_count = 1;
     layout->files[0] = (struct layout_file){
-        string_copy(blueprint->file_name ? blueprint->file_name : "imatrix"), walk.bytes};
+        string_copy(qconfig->file_name ? qconfig->file_name : "imatrix"), walk.bytes};
     return layout->files[0].name ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-static void list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                         void *context)
+static void list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
-    walk_file(&(struct walk){blueprint, .visit = visit, .context = context}, NULL);
+    walk_file(&(struct walk){qconfig, .visit = visit, .context = context}, NULL);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)
 {
-    return walk_file(&(struct walk){output->blueprint, .file = &output->files[0]}, error);
+    return walk_file(&(struct walk){output->qconfig, .file = &output->files[0]}, error);
 }
 
 /* ---- Values ---- */
@@ -257,7 +253,7 @@ static enum quench_status write_means(const struct output *output, struct piece 
                                       const float *sums, int64_t tokens, struct quench_error *error)
 {
     float means[1024];
-    double samples = (double)output->blueprint->calibration.samples;
+    double samples = (double)output->qconfig->calibration.samples;
     for (int64_t done = 0, count = piece.bytes / FLOAT_BYTES; done < count;
          done += COUNT_OF(means)) {
         int64_t part = min64(COUNT_OF(means), count - done);
@@ -273,7 +269,7 @@ static enum quench_status write_squares(const struct output *output, int module,
                                         int64_t tokens, struct quench_error *error)
 {
     const struct piece *pieces = output->layout.modules[module].pieces;
-    if (form_of(output->blueprint) == FORM_LEGACY)
+    if (form_of(output->qconfig) == FORM_LEGACY)
         return write_means(output, pieces[SUMS], sums, tokens, error);
     TRY(file_write(&output->files[0], pieces[SUMS].offset, sums, pieces[SUMS].bytes, error));
     return file_write(&output->files[0], pieces[TOKENS].offset, &(float){(float)tokens},

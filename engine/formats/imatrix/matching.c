@@ -39,10 +39,10 @@ bool imatrix_usually_has(const struct quench_module *module)
     return module->layer != NONE && !module->extra && module->role != QUENCH_ROLE_KV_B;
 }
 
-void imatrix_review(const struct imatrix *imatrix, const struct blueprint *blueprint,
+void imatrix_review(const struct imatrix *imatrix, const struct qconfig *qconfig,
                     struct notes *notes)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     const char *path = imatrix->file.path, *first_missing = NULL;
     int found = 0, missing = 0;
     for (int i = 0; i < model->info.module_count; i++) {
@@ -57,7 +57,7 @@ void imatrix_review(const struct imatrix *imatrix, const struct blueprint *bluep
             return;
         }
         found += entry != NULL;
-        if (!entry && blueprint_scheme(blueprint, i) && imatrix_usually_has(module) && !missing++)
+        if (!entry && qconfig_scheme(qconfig, i) && imatrix_usually_has(module) && !missing++)
             first_missing = module->name;
     }
     if (!found)

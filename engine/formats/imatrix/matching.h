@@ -14,7 +14,7 @@ const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
 /* False for the embedding, the head and others that llama-imatrix leaves out. */
 bool imatrix_usually_has(const struct quench_module *module);
 /* Refuses a file that is another model's, and warns of quantized modules that it lacks. */
-void imatrix_review(const struct imatrix *imatrix, const struct blueprint *blueprint,
+void imatrix_review(const struct imatrix *imatrix, const struct qconfig *qconfig,
                     struct notes *notes);
 
 #endif

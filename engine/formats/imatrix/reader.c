@@ -103,10 +103,10 @@ static enum quench_status index_legacy_entry(struct imatrix *imatrix, struct cur
 }
 
 /* The legacy form has no magic, so a stranger shows by its impossible count of entries. */
-static enum quench_status refuse_stranger(const char *path, const char *start,
-                                          struct quench_error *error)
+static enum quench_status refuse_wrong_file(const char *path, const char *start,
+                                            struct quench_error *error)
 {
-    TRY(stranger_refuse(path, start, error));
+    TRY(wrong_file_refuse(path, start, error));
     return FAIL_INPUT(
         error, "%s is no importance matrix: %s", path,
         *start ? "calibration text goes to --calib, and `quench imatrix` makes an imatrix from it"
@@ -116,14 +116,14 @@ static enum quench_status refuse_stranger(const char *path, const char *start,
 static enum quench_status index_entries(struct imatrix *imatrix, struct quench_error *error)
 {
     struct cursor cursor = {&imatrix->file, sizeof(int32_t), file_size(&imatrix->file)};
-    char start[STRANGER_BYTES + 1] = "";
+    char start[WRONG_FILE_BYTES + 1] = "";
     TRY(file_read(&imatrix->file, 0, start, min64(cursor.size, sizeof start - 1), error));
     if (string_starts_with(start, GGUF_MAGIC))
         return index_gguf(imatrix, error);
     int32_t count;
     memcpy(&count, start, sizeof count);
     if (count < 1 || count > MOST_ENTRIES)
-        return refuse_stranger(imatrix->file.path, start, error);
+        return refuse_wrong_file(imatrix->file.path, start, error);
     for (int32_t i = 0; i < count; i++)
         TRY(index_legacy_entry(imatrix, &cursor, error));
     return QUENCH_OK;

@@ -180,13 +180,13 @@ static json_t *tokenizer_files(const char *folder)
 static json_t *chat_config(const struct output *output, const json_t *generation,
                            const struct tokenizer *tokenizer, const struct template_parts *template)
 {
-    const struct blueprint *blueprint = output->blueprint;
-    const struct quench_model *model = blueprint->model;
+    const struct qconfig *qconfig = output->qconfig;
+    const struct quench_model *model = qconfig->model;
     const struct mlc_family *family = mlc_family_of(model);
     int64_t vocabulary = model->decoder->vocabulary_size;
-    json_t *object = json_pack("{s:s, s:s, s:s, s:o}", "version", "0.1.0", "model_type",
-                               family->type, "quantization", mlc_mode_of(blueprint)->name,
-                               "model_config", model_config(model));
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:o}", "version", "0.1.0", "model_type", family->type,
+                  "quantization", mlc_mode_of(qconfig)->name, "model_config", model_config(model));
     put(&object, "vocab_size", json_integer(vocabulary));
     put(&object, "active_vocab_size",
         json_integer(tokenizer && tokenizer->id_count ? min64(tokenizer->id_count, vocabulary)
@@ -198,7 +198,7 @@ static json_t *chat_config(const struct output *output, const json_t *generation
     json_t *end = json_object_get(object, "eos_token_id");
     json_t *ends = json_is_array(end) ? json_incref(end) : json_pack("[O]", end);
     put(&object, "conv_template",
-        ends ? mlc_conversation(blueprint->conv_template, family, tokenizer, template,
+        ends ? mlc_conversation(qconfig->conv_template, family, tokenizer, template,
                                 json_object_get(object, "bos_token_id"), ends)
              : NULL);
     json_decref(ends);
@@ -207,7 +207,7 @@ static json_t *chat_config(const struct output *output, const json_t *generation
 
 enum quench_status mlc_chat_config_write(const struct output *output, struct quench_error *error)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     char *path = string_format("%s/%s", output->folder, MLC_CHAT_CONFIG);
     json_t *generation = NULL, *config = NULL;
     struct tokenizer *tokenizer = NULL;
@@ -216,7 +216,7 @@ enum quench_status mlc_chat_config_write(const struct output *output, struct que
         path ? tokenizer_inspect(model, &tokenizer, error) : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         status = generation_read(model, tokenizer, &generation, error);
-    if (status == QUENCH_OK && !output->blueprint->conv_template)
+    if (status == QUENCH_OK && !output->qconfig->conv_template)
         status = template_parts_find(model, &template, error);
     if (status == QUENCH_OK)
         status = mlc_tokenizer_amend(output, tokenizer, error);

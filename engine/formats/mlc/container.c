@@ -41,9 +41,9 @@ static enum quench_status read_part(const struct quench_model *model,
 static enum quench_status copy_floats(const struct output *output, const struct mlc_walk *walk,
                                       float *values, struct quench_error *error)
 {
-    const struct quench_model *model = output->blueprint->model;
+    const struct quench_model *model = output->qconfig->model;
     const struct mlc_parameter *parameter = &walk->parameter;
-    const struct scheme *mode = mlc_mode_of(output->blueprint);
+    const struct scheme *mode = mlc_mode_of(output->qconfig);
     int64_t count = 0;
     for (int i = 0; i < parameter->part_count; i++) {
         TRY(read_part(model, parameter, i, values + count, error));
@@ -62,7 +62,7 @@ static enum quench_status write_rest(const struct output *output,
                                      const struct quench_observer *observer,
                                      struct quench_error *error)
 {
-    for (struct mlc_walk walk = {.blueprint = output->blueprint}; mlc_walk_next(&walk);) {
+    for (struct mlc_walk walk = {.qconfig = output->qconfig}; mlc_walk_next(&walk);) {
         if (walk.parameter.kind == MLC_QUANTIZED)
             continue;
         float *values = NEW(float, walk.parameter.rows *walk.parameter.columns);
@@ -80,9 +80,9 @@ static struct mlc_matrix matrix_of(const struct output *output, int module)
 {
     const struct placement *placement = &output->layout.modules[module];
     const struct file *file = &output->files[placement->file];
-    const struct grid *grid = &mlc_mode_of(output->blueprint)->grid;
+    const struct grid *grid = &mlc_mode_of(output->qconfig)->grid;
     return (struct mlc_matrix){.grid = grid,
-                               .columns = output->blueprint->model->modules[module].about.columns,
+                               .columns = output->qconfig->model->modules[module].about.columns,
                                .scale_type = grid->scale_type,
                                .codes = {file, placement->pieces[MLC_CODES].offset},
                                .scales = {file, placement->pieces[MLC_SCALES].offset}};
@@ -98,7 +98,7 @@ static enum quench_status write_rows(const struct output *output, int module,
     return FAIL_INPUT(
         error,
         "%s has a scale that is not finite in %s: check its weights, or use --scheme q4f32_1",
-        output->blueprint->model->modules[module].about.name, mlc_mode_of(output->blueprint)->name);
+        output->qconfig->model->modules[module].about.name, mlc_mode_of(output->qconfig)->name);
 }
 
 static enum quench_status read_rows(const struct output *output, int module, int64_t first_row,

@@ -63,7 +63,7 @@ static enum quench_status list_shards(struct indexer *indexer, struct quench_err
 {
     for (int i = 0; i < indexer->output->layout.file_count; i++)
         TRY(add_shard(indexer, i, error));
-    for (struct mlc_walk walk = {.blueprint = indexer->output->blueprint}; mlc_walk_next(&walk);) {
+    for (struct mlc_walk walk = {.qconfig = indexer->output->qconfig}; mlc_walk_next(&walk);) {
         json_t *records =
             json_object_get(json_array_get(indexer->shards, (size_t)walk.shard), "records");
         for (int i = 0; i < walk.tensor_count; i++)
@@ -97,7 +97,7 @@ enum quench_status mlc_index_write(const struct output *output,
 {
     struct indexer indexer = {.output = output,
                               .observer = observer,
-                              .totals = mlc_measure(output->blueprint),
+                              .totals = mlc_measure(output->qconfig),
                               .buffer = malloc(BUFFER_BYTES),
                               .shards = json_array()};
     enum quench_status status =

@@ -25,9 +25,9 @@ const struct scheme *mlc_mode_find(const char *name)
     return NULL;
 }
 
-const struct scheme *mlc_mode_of(const struct blueprint *blueprint)
+const struct scheme *mlc_mode_of(const struct qconfig *qconfig)
 {
-    return blueprint->scheme_count ? blueprint->schemes : modes;
+    return qconfig->scheme_count ? qconfig->schemes : modes;
 }
 
 enum quench_status mlc_parse_scheme(const struct quench_model *model, const char *text,
@@ -95,16 +95,16 @@ static enum quench_status check_model(const struct quench_model *model, struct q
     return QUENCH_OK;
 }
 
-enum quench_status mlc_accepts_all(const struct blueprint *blueprint, struct quench_error *error)
+enum quench_status mlc_accepts_all(const struct qconfig *qconfig, struct quench_error *error)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     TRY(check_model(model, error));
-    const struct scheme *mode = mlc_mode_of(blueprint);
+    const struct scheme *mode = mlc_mode_of(qconfig);
     struct mlc_parameter parameter;
     for (int at = 0; mlc_next_parameter(model, &at, &parameter);) {
         for (int i = 0; parameter.kind == MLC_QUANTIZED && i < parameter.part_count; i++) {
             int module = mlc_part(&parameter, i);
-            const struct scheme *scheme = blueprint_scheme(blueprint, module);
+            const struct scheme *scheme = qconfig_scheme(qconfig, module);
             if (scheme != mode)
                 return FAIL_INPUT(error,
                                   "%s is %s, but MLC has one mode for the whole model, here %s: "
@@ -116,9 +116,9 @@ enum quench_status mlc_accepts_all(const struct blueprint *blueprint, struct que
     return QUENCH_OK;
 }
 
-void mlc_review(const struct blueprint *blueprint, struct notes *notes)
+void mlc_review(const struct qconfig *qconfig, struct notes *notes)
 {
-    const struct quench_model *model = blueprint->model;
+    const struct quench_model *model = qconfig->model;
     bool *stored = NEW(bool, model->checkpoint.tensor_count);
     notes->failed |= !stored;
     struct mlc_parameter parameter;

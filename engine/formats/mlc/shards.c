@@ -10,10 +10,10 @@ static const int64_t SHARD_BYTES = 32 * MIB;
 
 bool mlc_walk_next(struct mlc_walk *walk)
 {
-    if (!mlc_next_parameter(walk->blueprint->model, &walk->at, &walk->parameter))
+    if (!mlc_next_parameter(walk->qconfig->model, &walk->at, &walk->parameter))
         return false;
     walk->tensor_count =
-        mlc_tensors(&walk->parameter, &mlc_mode_of(walk->blueprint)->grid, walk->tensors);
+        mlc_tensors(&walk->parameter, &mlc_mode_of(walk->qconfig)->grid, walk->tensors);
     int64_t bytes = 0;
     for (int i = 0; i < walk->tensor_count; i++)
         bytes += walk->tensors[i].bytes;
@@ -28,15 +28,15 @@ bool mlc_walk_next(struct mlc_walk *walk)
     return true;
 }
 
-struct layout_totals mlc_measure(const struct blueprint *blueprint)
+struct layout_totals mlc_measure(const struct qconfig *qconfig)
 {
     /* The usual size of a tensor's lines in both indexes. */
     enum { TEXT_PER_TENSOR = 640 };
     /* Bounds: a tensor's part of the index as a tree and as text, and the configs' trees. */
     enum { RAM_PER_TENSOR = 4096, RAM_FOR_CONFIGS = 1 << 20 };
-    const struct quench_model_info *info = &blueprint->model->info;
+    const struct quench_model_info *info = &qconfig->model->info;
     struct layout_totals totals = {0};
-    for (struct mlc_walk walk = {.blueprint = blueprint}; mlc_walk_next(&walk);) {
+    for (struct mlc_walk walk = {.qconfig = qconfig}; mlc_walk_next(&walk);) {
         totals.parameters += walk.parameter.rows * walk.parameter.columns;
         totals.tensor_count += walk.tensor_count;
         for (int i = 0; i < walk.tensor_count; i++)
@@ -54,7 +54,7 @@ static void place_parts(const struct mlc_walk *walk, struct placement *placement
     const struct mlc_parameter *parameter = &walk->parameter;
     int64_t first = 0;
     for (int part = 0; part < parameter->part_count; part++) {
-        int64_t rows = mlc_part_rows(walk->blueprint->model, parameter, part);
+        int64_t rows = mlc_part_rows(walk->qconfig->model, parameter, part);
         struct placement *placement = &placements[mlc_part(parameter, part)];
         *placement = (struct placement){.file = walk->shard, .piece_count = MLC_MOST_TENSORS};
         for (int i = 0; i < MLC_MOST_TENSORS; i++) {
@@ -66,20 +66,20 @@ static void place_parts(const struct mlc_walk *walk, struct placement *placement
     }
 }
 
-enum quench_status mlc_lay_out(const struct blueprint *blueprint, struct layout *layout,
+enum quench_status mlc_lay_out(const struct qconfig *qconfig, struct layout *layout,
                                struct quench_error *error)
 {
     *layout = (struct layout){0};
-    TRY(mlc_accepts_all(blueprint, error));
-    struct mlc_walk walk = {.blueprint = blueprint};
+    TRY(mlc_accepts_all(qconfig, error));
+    struct mlc_walk walk = {.qconfig = qconfig};
     while (mlc_walk_next(&walk))
         continue;
     layout->files = NEW(struct layout_file, walk.shard + 1);
-    layout->modules = NEW(struct placement, blueprint->model->info.module_count);
+    layout->modules = NEW(struct placement, qconfig->model->info.module_count);
     if (!layout->files || !layout->modules)
         return FAIL_MEMORY(error);
     layout->file_count = walk.shard + 1;
-    for (walk = (struct mlc_walk){.blueprint = blueprint}; mlc_walk_next(&walk);) {
+    for (walk = (struct mlc_walk){.qconfig = qconfig}; mlc_walk_next(&walk);) {
         struct layout_file *file = &layout->files[walk.shard];
         file->bytes = walk.filled;
         file->name = file->name ? file->name : string_format("params_shard_%d.bin", walk.shard);
@@ -91,10 +91,9 @@ enum quench_status mlc_lay_out(const struct blueprint *blueprint, struct layout 
     return QUENCH_OK;
 }
 
-void mlc_list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                      void *context)
+void mlc_list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
-    for (struct mlc_walk walk = {.blueprint = blueprint}; mlc_walk_next(&walk);)
+    for (struct mlc_walk walk = {.qconfig = qconfig}; mlc_walk_next(&walk);)
         for (int i = 0; i < walk.tensor_count; i++)
             stored_tensor_visit(walk.parameter.name, &walk.tensors[i], visit, context);
 }

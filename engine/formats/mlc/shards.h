@@ -7,7 +7,7 @@
 
 /* A walk through the parameters. A parameter's codes and scales share a shard. */
 struct mlc_walk {
-    const struct blueprint *blueprint;
+    const struct qconfig *qconfig;
     int at;
 
     struct mlc_parameter parameter;
@@ -17,14 +17,13 @@ struct mlc_walk {
     int64_t filled; /* of the shard, with this parameter */
 };
 
-/* Start from {.blueprint = ...}. */
+/* Start from {.qconfig = ...}. */
 bool mlc_walk_next(struct mlc_walk *walk);
 
 /* These fill the members of struct container that have the same names. */
-struct layout_totals mlc_measure(const struct blueprint *blueprint);
-enum quench_status mlc_lay_out(const struct blueprint *blueprint, struct layout *layout,
+struct layout_totals mlc_measure(const struct qconfig *qconfig);
+enum quench_status mlc_lay_out(const struct qconfig *qconfig, struct layout *layout,
                                struct quench_error *error);
-void mlc_list_tensors(const struct blueprint *blueprint, quench_tensor_visitor *visit,
-                      void *context);
+void mlc_list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context);
 
 #endif

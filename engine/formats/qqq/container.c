@@ -54,9 +54,9 @@ static enum quench_status accepts(const struct quench_model *model, int module,
     return QUENCH_OK;
 }
 
-static enum quench_status accepts_all(const struct blueprint *blueprint, struct quench_error *error)
+static enum quench_status accepts_all(const struct qconfig *qconfig, struct quench_error *error)
 {
-    return integer_require_one_group(blueprint, "qqq", error);
+    return integer_require_one_group(qconfig, "qqq", error);
 }
 
 /* ---- Writing ---- */
@@ -78,12 +78,12 @@ DEFINE_SHARDED_LAYOUT(packing)
 /* QQQ's own loader reads `wbits`, and GPTQModel the keys after `group_size`. */
 static json_t *make_config(const struct output *output, int leading)
 {
-    const struct blueprint *blueprint = output->blueprint;
+    const struct qconfig *qconfig = output->qconfig;
     json_t *config =
         json_pack("{s:s, s:i, s:I, s:s, s:b, s:b}", "quant_method", "qqq", "wbits", BITS,
-                  "group_size", dynamic_group_size(&blueprint->schemes[leading].grid),
+                  "group_size", dynamic_group_size(&qconfig->schemes[leading].grid),
                   "checkpoint_format", "qqq", "sym", true, "desc_act", false);
-    return dynamic_add(config, blueprint, leading);
+    return dynamic_add(config, qconfig, leading);
 }
 
 static enum quench_status write_frame(const struct output *output, struct quench_error *error)
@@ -93,8 +93,8 @@ static enum quench_status write_frame(const struct output *output, struct quench
 
 static struct qqq_matrix matrix_of(const struct output *output, int module)
 {
-    const struct quench_module *about = &output->blueprint->model->modules[module].about;
-    const struct grid *grid = &blueprint_scheme(output->blueprint, module)->grid;
+    const struct quench_module *about = &output->qconfig->model->modules[module].about;
+    const struct grid *grid = &qconfig_scheme(output->qconfig, module)->grid;
     return (struct qqq_matrix){.rows = about->rows,
                                .columns = about->columns,
                                .groups = grid_group_count(grid, about->columns),

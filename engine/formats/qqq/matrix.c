@@ -37,15 +37,15 @@ static int64_t channel_slot(int64_t row)
 }
 
 /* For codes with this zero. */
-static struct woven_matrix codes_of(const struct qqq_matrix *matrix, int zero)
+static struct interleaved_matrix codes_of(const struct qqq_matrix *matrix, int zero)
 {
-    static const struct weave grouped = {16, grouped_spot}, channel = {16, channel_spot};
-    return (struct woven_matrix){.start = matrix->codes,
-                                 .rows = matrix->rows,
-                                 .columns = matrix->columns,
-                                 .bits = BITS,
-                                 .weave = matrix->groups > 1 ? &grouped : &channel,
-                                 .shift = (matrix->groups > 1 ? MIDDLE : 0) - zero};
+    static const struct pack_order grouped = {16, grouped_spot}, channel = {16, channel_spot};
+    return (struct interleaved_matrix){.start = matrix->codes,
+                                       .rows = matrix->rows,
+                                       .columns = matrix->columns,
+                                       .bits = BITS,
+                                       .pack_order = matrix->groups > 1 ? &grouped : &channel,
+                                       .shift = (matrix->groups > 1 ? MIDDLE : 0) - zero};
 }
 
 /* ---- The scales of a batch of rows, in their slots ---- */
@@ -60,7 +60,7 @@ struct scales {
 static struct scales scales_open(const struct qqq_matrix *matrix, int64_t rows)
 {
     struct scales scales = {
-        .batch = min64(woven_batch_rows(matrix->groups), round_up(rows, WEAVE_ROWS)),
+        .batch = min64(interleaved_batch_rows(matrix->groups), round_up(rows, PACK_ORDER_ROWS)),
         .stored_channel = {matrix->channel_scales, ELEMENT_F32, 1, matrix->rows},
         .stored_group = {matrix->group_scales, ELEMENT_F16, matrix->groups, matrix->rows}};
     scales.channel = NEW(float, scales.batch *(1 + matrix->groups));
@@ -91,8 +91,8 @@ static enum quench_status write_scales(const struct qqq_matrix *matrix, const st
 enum quench_status qqq_write_rows(const struct qqq_matrix *matrix,
                                   const struct quantized_rows *rows, struct quench_error *error)
 {
-    struct woven_matrix codes = codes_of(matrix, (int)rows->zeros[0]);
-    TRY(woven_write(&codes, rows->first_row, rows->rows, rows->codes, error));
+    struct interleaved_matrix codes = codes_of(matrix, (int)rows->zeros[0]);
+    TRY(interleaved_write(&codes, rows->first_row, rows->rows, rows->codes, error));
     struct scales scales = scales_open(matrix, rows->rows);
     enum quench_status status = scales.channel ? QUENCH_OK : FAIL_MEMORY(error);
     for (int64_t top = 0; status == QUENCH_OK && top < rows->rows; top += scales.batch)
@@ -123,11 +123,11 @@ static enum quench_status decode_rows(const struct qqq_matrix *matrix, const str
                                       int64_t first_row, int64_t end, float *values,
                                       struct quench_error *error)
 {
-    struct woven_matrix stored = codes_of(matrix, MIDDLE);
-    uint8_t *codes = woven_staging(values, (end - first_row) * matrix->columns);
-    TRY(woven_read(&stored, first_row, end - first_row, codes, error));
-    for (int64_t top = first_row - first_row % WEAVE_ROWS; top < end; top += scales->batch) {
-        int64_t count = min64(round_up(end, WEAVE_ROWS) - top, scales->batch);
+    struct interleaved_matrix stored = codes_of(matrix, MIDDLE);
+    uint8_t *codes = interleaved_staging(values, (end - first_row) * matrix->columns);
+    TRY(interleaved_read(&stored, first_row, end - first_row, codes, error));
+    for (int64_t top = first_row - first_row % PACK_ORDER_ROWS; top < end; top += scales->batch) {
+        int64_t count = min64(round_up(end, PACK_ORDER_ROWS) - top, scales->batch);
         enum element type;
         TRY(plain_read_rows(&scales->stored_channel, top, count, scales->channel, &type, error));
         if (matrix->groups > 1)

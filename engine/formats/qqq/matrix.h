@@ -1,4 +1,5 @@
-/* A module [N, K] in the order that QQQ's kernel wants. WEAVE_ROWS divides N, and 16 divides K. */
+/* A module [N, K] in the order that QQQ's kernel wants. PACK_ORDER_ROWS divides N, and 16 divides
+ * K. */
 #ifndef QUENCH_FORMATS_QQQ_MATRIX_H
 #define QUENCH_FORMATS_QQQ_MATRIX_H
 

@@ -31,7 +31,7 @@ void translate_own(struct translation *translation, const char *yaml)
 
 static void read_own(struct translation *translation, const char *folder)
 {
-    char *path = string_format("%s/%s", folder, PAPER_FILES[PAPER_RECIPE]), *yaml = NULL;
+    char *path = string_format("%s/%s", folder, DOC_FILES[DOC_RECIPE]), *yaml = NULL;
     if (translation_goes_on(translation, path))
         translation->status = quench_text_load(path, LARGEST_RECIPE, &yaml, translation->error);
     if (translation->status == QUENCH_OK)
@@ -88,7 +88,7 @@ void translate_folder(struct translation *translation, const char *folder)
     translation->status = output_is_requantized(folder, &requantized, translation->error);
     if (translation->status != QUENCH_OK)
         return;
-    if (folder_has(folder, PAPER_FILES[PAPER_RECIPE]) && !requantized) {
+    if (folder_has(folder, DOC_FILES[DOC_RECIPE]) && !requantized) {
         read_own(translation, folder);
         return;
     }

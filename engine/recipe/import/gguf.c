@@ -89,7 +89,7 @@ void translate_gguf(struct translation *translation, const char *path)
         translation->status = gguf_open(&gguf, path, translation->error);
     if (translation->status != QUENCH_OK)
         return;
-    const struct gguf_key *own = gguf_key(&gguf, PAPER_KEYS[PAPER_RECIPE]);
+    const struct gguf_key *own = gguf_key(&gguf, DOC_KEYS[DOC_RECIPE]);
     if (own && own->text && !requantized)
         read_own(translation, &gguf, own);
     else

@@ -56,7 +56,7 @@ static bool types_differ(const struct gguf *gguf, json_t *manifest)
 static enum quench_status check_gguf(const struct gguf *gguf, bool *requantized,
                                      struct quench_error *error)
 {
-    const struct gguf_key *key = gguf_key(gguf, PAPER_KEYS[PAPER_MANIFEST]);
+    const struct gguf_key *key = gguf_key(gguf, DOC_KEYS[DOC_MANIFEST]);
     if (!key || !key->text || key->text_bytes > LARGEST_TEXT)
         return QUENCH_OK;
     char *text = NEW(char, key->text_bytes);
@@ -105,7 +105,7 @@ enum quench_status output_is_requantized(const char *path, bool *requantized,
     struct gguf gguf = {0};
     json_t *manifest = NULL;
     enum quench_status status =
-        path_is_folder(path) ? folder_load_json(path, PAPER_FILES[PAPER_MANIFEST], &manifest, error)
+        path_is_folder(path) ? folder_load_json(path, DOC_FILES[DOC_MANIFEST], &manifest, error)
                              : gguf_open(&gguf, path, error);
     if (status == QUENCH_OK && manifest)
         *requantized = config_and_weights_differ(path, json_object_get(manifest, "files"));

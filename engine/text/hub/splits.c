@@ -270,7 +270,7 @@ static enum quench_status choose_split(struct search *search)
 
 static enum quench_status find(struct search *search, struct scanner *scanner)
 {
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     TRY(scanner_each(scanner, '{', find_card, search));
     scanner->at = start;
     search->visit = survey;

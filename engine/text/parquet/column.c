@@ -53,7 +53,7 @@ static void read_page_details(struct thrift at, bool second, struct page *page)
     }
 }
 
-static struct page read_page_header(struct column *column)
+static struct page read_page_header(struct parquet_column *column)
 {
     const struct chunk *chunk = &column->field->chunk;
     struct byte_stream *stream = &column->values.stream;
@@ -80,7 +80,7 @@ static struct page read_page_header(struct column *column)
     return page;
 }
 
-static enum codec codec_of(struct column *column)
+static enum codec codec_of(struct parquet_column *column)
 {
     static const int codecs[] = {CODEC_NONE,   CODEC_SNAPPY, CODEC_GZIP, -1 /* LZO */,
                                  CODEC_BROTLI, CODEC_LZ4,    CODEC_ZSTD, CODEC_LZ4};
@@ -91,14 +91,14 @@ static enum codec codec_of(struct column *column)
     return CODEC_NONE;
 }
 
-static void refuse_encoding(struct column *column, int64_t encoding)
+static void refuse_encoding(struct parquet_column *column, int64_t encoding)
 {
     input_refuse(column->input, "has '%s' in encoding %lld, which is not supported: " REWRITE,
                  column->field->name, (long long)encoding);
 }
 
 /* Pays for a buffer that grows from `held` to `size` bytes, and gives whether to go on. */
-static bool afford(struct column *column, int64_t held, int64_t size)
+static bool afford(struct parquet_column *column, int64_t held, int64_t size)
 {
     *column->room -= max64(size - held, 0);
     if (*column->room < 0)
@@ -116,8 +116,8 @@ static int value_width(const struct schema_field *field)
 
 /* A size of -1 is in the page. Levels are copied, since the values that follow are read with them.
  */
-static void open_levels(struct column *column, struct runs *levels, int highest, int64_t encoding,
-                        int64_t size)
+static void open_levels(struct parquet_column *column, struct runs *levels, int highest,
+                        int64_t encoding, int64_t size)
 {
     struct byte_stream *page = &column->values.stream;
     if (highest > 0 && encoding != RLE)
@@ -130,7 +130,7 @@ static void open_levels(struct column *column, struct runs *levels, int highest,
 }
 
 /* Grows a buffer to `size` bytes. */
-static bool reserve(struct column *column, struct block *block, int64_t size)
+static bool reserve(struct parquet_column *column, struct block *block, int64_t size)
 {
     if (afford(column, block->end, size) && !RESERVE(block->bytes, block->capacity, size + 1))
         input_lacks_memory(column->input);
@@ -139,7 +139,7 @@ static bool reserve(struct column *column, struct block *block, int64_t size)
 }
 
 /* The lengths of a page's strings, or of their shared prefixes, all come before their bytes. */
-static void read_lengths(struct column *column, struct block *lengths)
+static void read_lengths(struct parquet_column *column, struct block *lengths)
 {
     deltas_start(&column->deltas, &column->values.stream);
     int64_t count = column->deltas.left;
@@ -152,7 +152,7 @@ static void read_lengths(struct column *column, struct block *lengths)
 }
 
 /* `size` is that of the decoded values. */
-static void open_values(struct column *column, int64_t size)
+static void open_values(struct parquet_column *column, int64_t size)
 {
     struct byte_stream *stream = &column->values.stream;
     int64_t encoding = column->encoding, width = value_width(column->field);
@@ -185,7 +185,7 @@ static void open_values(struct column *column, int64_t size)
     }
 }
 
-static void open_data(struct column *column, const struct page *page)
+static void open_data(struct parquet_column *column, const struct page *page)
 {
     const struct schema_field *field = column->field;
     struct byte_stream *stream = &column->values.stream;
@@ -206,7 +206,7 @@ static void open_data(struct column *column, const struct page *page)
     open_values(column, page->size - (second ? levels : byte_stream_position(stream)));
 }
 
-static void next_page(struct column *column)
+static void next_page(struct parquet_column *column)
 {
     struct page page = read_page_header(column);
     struct byte_stream *stream = &column->values.stream;
@@ -234,7 +234,7 @@ static int next_level(struct runs *levels, int highest)
     return (int)level;
 }
 
-void column_advance(struct column *column)
+void column_advance(struct parquet_column *column)
 {
     if (column->ended)
         input_damaged(column->input, "a column has too few values");
@@ -250,20 +250,20 @@ void column_advance(struct column *column)
     column->definition = next_level(&column->definitions, column->field->definition);
 }
 
-void column_open(struct column *column, struct input *input, const struct schema_field *field,
-                 int64_t *room)
+void column_open(struct parquet_column *column, struct input *input,
+                 const struct schema_field *field, int64_t *room)
 {
-    *column = (struct column){.input = input,
-                              .field = field,
-                              .room = room,
-                              .next_page = field->chunk.first,
-                              .entries_left = field->chunk.value_count,
-                              .values.stream.input = input,
-                              .dictionary.input = input};
+    *column = (struct parquet_column){.input = input,
+                                      .field = field,
+                                      .room = room,
+                                      .next_page = field->chunk.first,
+                                      .entries_left = field->chunk.value_count,
+                                      .values.stream.input = input,
+                                      .dictionary.input = input};
     column_advance(column);
 }
 
-void column_close(struct column *column)
+void column_close(struct parquet_column *column)
 {
     byte_stream_close(&column->repetitions.stream);
     byte_stream_close(&column->definitions.stream);
@@ -276,7 +276,7 @@ void column_close(struct column *column)
 
 /* ---- Values ---- */
 
-void column_bytes(struct column *column, void *bytes, int64_t count)
+void column_bytes(struct parquet_column *column, void *bytes, int64_t count)
 {
     int64_t place = column->place;
     column->place += count;
@@ -293,7 +293,7 @@ void column_bytes(struct column *column, void *bytes, int64_t count)
 }
 
 /* Steps to a value of a page that was read ahead, and gives whether it is there. */
-static bool next_index(struct column *column, int64_t *index)
+static bool next_index(struct parquet_column *column, int64_t *index)
 {
     *index = column->value_index++;
     if (*index >= column->value_count)
@@ -310,7 +310,7 @@ union value {
     uint8_t bytes[8];
 };
 
-static union value next_value(struct column *column, int width)
+static union value next_value(struct parquet_column *column, int width)
 {
     union value value = {.wide = 0};
     int64_t index;
@@ -327,7 +327,7 @@ static union value next_value(struct column *column, int width)
     return value;
 }
 
-int64_t column_integer(struct column *column)
+int64_t column_integer(struct parquet_column *column)
 {
     if (column->field->type == PHYSICAL_BOOLEAN)
         return (int64_t)runs_next(&column->values);
@@ -335,13 +335,13 @@ int64_t column_integer(struct column *column)
     return column->field->type == PHYSICAL_INT32 ? value.narrow : value.wide;
 }
 
-double column_real(struct column *column)
+double column_real(struct parquet_column *column)
 {
     union value value = next_value(column, value_width(column->field));
     return column->field->type == PHYSICAL_FLOAT ? value.single : value.real;
 }
 
-int64_t column_string_length(struct column *column)
+int64_t column_string_length(struct parquet_column *column)
 {
     int64_t index;
     if (column->encoding != DELTA_LENGTH && column->encoding != DELTA_PREFIX)

@@ -11,7 +11,7 @@
 #include "engine/text/parquet/integers.h"
 
 /* {0} is closed. Failures are the input's, and after one all reads give zeros. */
-struct column {
+struct parquet_column {
     int repetition, definition; /* both 0 once ended */
     bool ended;
 
@@ -31,16 +31,16 @@ struct column {
 
 /* Stands at the first entry of field->chunk. Dictionaries, levels and lengths are paid for from
  * *room. */
-void column_open(struct column *column, struct input *input, const struct schema_field *field,
-                 int64_t *room);
-void column_close(struct column *column);
+void column_open(struct parquet_column *column, struct input *input,
+                 const struct schema_field *field, int64_t *room);
+void column_close(struct parquet_column *column);
 /* The present value, if there is one, must have been read. */
-void column_advance(struct column *column);
+void column_advance(struct parquet_column *column);
 
-int64_t column_integer(struct column *column);
-double column_real(struct column *column);
+int64_t column_integer(struct parquet_column *column);
+double column_real(struct parquet_column *column);
 /* A string is its length, then that many bytes, in any parts. With NULL they are skipped. */
-int64_t column_string_length(struct column *column);
-void column_bytes(struct column *column, void *bytes, int64_t count);
+int64_t column_string_length(struct parquet_column *column);
+void column_bytes(struct parquet_column *column, void *bytes, int64_t count);
 
 #endif

@@ -153,7 +153,7 @@ static void choose(struct rows *rows, const json_t *header, const json_t *first_
 }
 
 /* Takes the row at `start` for the header, with the delimiter that suits it best. */
-static void try_header(struct rows *rows, struct place start)
+static void try_header(struct rows *rows, struct text_position start)
 {
     static const char delimiters[] = ",\t;|";
     struct csv_rows *state = rows->state;
@@ -202,7 +202,7 @@ static enum quench_status open_rows(struct rows *rows)
     struct scanner *scanner = &state->scanner;
     rows->unit = "line";
     TRY(scanner_open_input(scanner, rows->input, ""));
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     int first = scanner_look(scanner);
     if (first == '{' || first == '[' || first == SCANNER_END)
         return QUENCH_OK;

@@ -16,7 +16,7 @@ struct parquet_rows {
     struct footer footer;
     int leaves[MOST_LEAVES];       /* the fields that are read, in order */
     const char *keys[MOST_LEAVES]; /* of the table's column that each is in */
-    struct column columns[MOST_LEAVES];
+    struct parquet_column columns[MOST_LEAVES];
     int leaf_count;
     int64_t rows_left, group_room;
 };
@@ -100,13 +100,13 @@ static void read_bytes(void *column, void *bytes, int64_t count)
     column_bytes(column, bytes, count);
 }
 
-static struct stored_string next_string(struct column *column)
+static struct stored_string next_string(struct parquet_column *column)
 {
     return (struct stored_string){column->field->name, column_string_length(column), read_bytes,
                                   column};
 }
 
-static enum quench_status read_text(struct rows *rows, struct column *column)
+static enum quench_status read_text(struct rows *rows, struct parquet_column *column)
 {
     if (column->definition == column->field->definition)
         TRY(rows_text(rows, next_string(column)));
@@ -115,7 +115,8 @@ static enum quench_status read_text(struct rows *rows, struct column *column)
     return QUENCH_OK;
 }
 
-static enum quench_status read_numbers(struct rows *rows, struct column *column, const char *key)
+static enum quench_status read_numbers(struct rows *rows, struct parquet_column *column,
+                                       const char *key)
 {
     const struct schema_field *field = column->field;
     do {
@@ -132,7 +133,7 @@ static enum quench_status read_numbers(struct rows *rows, struct column *column,
 
 /* ---- Chats ---- Each function gives NULL for null, and for anything once the room is used up. */
 
-static json_t *read_leaf(struct rows *rows, struct column *column)
+static json_t *read_leaf(struct rows *rows, struct parquet_column *column)
 {
     if (column->field->type == PHYSICAL_BOOLEAN)
         return json_boolean(column_integer(column));
@@ -145,7 +146,7 @@ static json_t *read_leaf(struct rows *rows, struct column *column)
 }
 
 /* The first column that is read under a field, or NULL. Its levels tell the field's shape. */
-static struct column *guide_of(struct parquet_rows *state, int index)
+static struct parquet_column *guide_of(struct parquet_rows *state, int index)
 {
     for (int i = 0; i < state->leaf_count; i++)
         if (state->leaves[i] >= index && state->leaves[i] < state->footer.fields[index].end)
@@ -172,7 +173,7 @@ static json_t *read_group(struct parquet_rows *state, int index)
 }
 
 /* One value of a field that is there. */
-static json_t *read_value(struct parquet_rows *state, int index, struct column *guide)
+static json_t *read_value(struct parquet_rows *state, int index, struct parquet_column *guide)
 {
     if (state->footer.fields[index].type == PHYSICAL_GROUP)
         return read_group(state, index);
@@ -184,7 +185,7 @@ static json_t *read_value(struct parquet_rows *state, int index, struct column *
 static json_t *read_field(struct parquet_rows *state, int index)
 {
     const struct schema_field *field = &state->footer.fields[index];
-    struct column *guide = guide_of(state, index);
+    struct parquet_column *guide = guide_of(state, index);
     if (!guide)
         return NULL;
     if (guide->definition < field->definition) {

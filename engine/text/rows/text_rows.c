@@ -39,7 +39,7 @@ static const char *key_of(struct scanner *scanner)
 static enum cell cell_ahead(struct scanner *scanner)
 {
     int first = scanner_look(scanner);
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     if (first != '[')
         return first == '"' ? CELL_STRING : first == 'n' || first == 'N' ? CELL_EMPTY : CELL_OTHER;
     scanner->at.offset++;
@@ -70,7 +70,7 @@ static enum quench_status check_plain(struct text_rows *state)
     const struct rows *rows = state->rows;
     if (rows_are_named(rows, ".parquet") || rows_are_named(rows, ".arrow"))
         input_refuse(scanner->input, "is plain text, and not what its name says: fetch it again");
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     struct builder *text = &state->text;
     TRY(scanner_text(scanner, text, 4 * KIB));
     size_t length = (size_t)text->length;
@@ -119,7 +119,7 @@ static enum quench_status open_rows(struct rows *rows)
     state->rows = rows;
     rows->unit = "line";
     TRY(scanner_open_input(scanner, input, ADVICE));
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     if (scanner_look(scanner) == SCANNER_END)
         input_refuse(input, "is empty: give a file with text in it");
     state->in_array = scanner_look(scanner) == '[';

@@ -238,8 +238,8 @@ static enum quench_status number_new(const struct gathering *gathering, int64_t 
 }
 
 static enum quench_status gather(struct gathering *gathering, const struct quench_model *model,
-                                 struct scanner *scanner, struct place added_tokens,
-                                 struct place vocab)
+                                 struct scanner *scanner, struct text_position added_tokens,
+                                 struct text_position vocab)
 {
     struct tokenizer *tokenizer = gathering->tokenizer;
     scanner->at = added_tokens;
@@ -263,8 +263,8 @@ static enum quench_status gather(struct gathering *gathering, const struct quenc
 }
 
 enum quench_status added_files_read(struct tokenizer *tokenizer, const struct quench_model *model,
-                                    struct scanner *scanner, struct place added_tokens,
-                                    struct place vocab)
+                                    struct scanner *scanner, struct text_position added_tokens,
+                                    struct text_position vocab)
 {
     struct gathering gathering = {tokenizer, json_object(), .error = scanner->error};
     enum quench_status status = gathering.indices

@@ -9,7 +9,7 @@
  * that of tokenizer.json, and the two places are on line 0 if that lacks them.
  */
 enum quench_status added_files_read(struct tokenizer *tokenizer, const struct quench_model *model,
-                                    struct scanner *scanner, struct place added_tokens,
-                                    struct place vocab);
+                                    struct scanner *scanner, struct text_position added_tokens,
+                                    struct text_position vocab);
 
 #endif

@@ -71,7 +71,7 @@ static enum quench_status count_item(struct scanner *scanner, void *context)
 static enum quench_status measure(struct reading *reading, struct scanner *scanner, char bracket,
                                   struct slots *slots)
 {
-    struct place start = scanner->at;
+    struct text_position start = scanner->at;
     TRY(scanner_each(scanner, bracket, count_item, reading));
     scanner->at = start;
     slots->count = (uint32_t)(2 * reading->count + 1);
