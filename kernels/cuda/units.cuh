@@ -25,7 +25,7 @@ DEVICE float choose_unit(grid_levels multiples, int count, bool loose, Targets t
         float unit = spanning * unit_ratio_at(step), inverse = 1 / unit;
         float loss = 0, gradient = 0, curvature = 0;
         for (int group = 0; group < count; group++) {
-            target own = target_of(group);
+            unit_target own = target_of(group);
             float multiple = round_within(own.value * inverse, multiples.low, multiples.high);
             float error = own.value - multiple * unit;
             loss += own.cost * error * error;
@@ -47,13 +47,14 @@ DEVICE void choose_units(float *units, const grid *on, bool loose, const fit *id
     grid_levels multiples = grid_multiples_of(on);
     int count = SUPER_BLOCK / (int)on->group;
     float unit = choose_unit(multiples, count, loose, [&](int group) {
-        return target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
+        return unit_target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
     });
     /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
     auto offset_target = [&](int group) {
         const fit &ideal = ideals[group * WARP];
         float scale = stored_multiple(multiples, ideal.scale, unit, 0);
-        return target{fmaxf((scale - ideal.scale) * ideal.pivot - ideal.offset, 0), masses[group]};
+        return unit_target{fmaxf((scale - ideal.scale) * ideal.pivot - ideal.offset, 0),
+                           masses[group]};
     };
     units[0] = unit;
     units[1] = on->symmetric ? 0 : choose_unit(multiples, count, loose, offset_target);
