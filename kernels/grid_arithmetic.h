@@ -59,16 +59,16 @@ static inline float grid_middle(struct grid grid)
 
 static inline struct grid_parameters grid_fit(struct grid grid, struct grid_range range)
 {
-    float depth = float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
-    float height = float_from_bits((uint32_t)range.above);
+    float below = float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
+    float above = float_from_bits((uint32_t)range.above);
     float middle = grid_middle(grid);
     if (grid.symmetric) {
-        float largest = depth > height ? depth : height;
+        float largest = below > above ? below : above;
         return (struct grid_parameters){stored_scale(grid.scale_type, largest / (middle - 0.5F)),
                                         middle};
     }
-    float scale = stored_scale(grid.scale_type, (height + depth) / (2 * middle - 1));
-    float zero = round_within(depth / scale - middle, -middle, middle - 1) + middle;
+    float scale = stored_scale(grid.scale_type, (above + below) / (2 * middle - 1));
+    float zero = round_within(below / scale - middle, -middle, middle - 1) + middle;
     return (struct grid_parameters){scale, zero};
 }
 

@@ -29,7 +29,7 @@ static inline uint32_t small_float_code(float value, int fraction, float least, 
     return (size < least ? subnormal : normal) | (value < 0 ? sign : 0);
 }
 
-static inline float small_float_size(uint32_t bits, int fraction, float least)
+static inline float small_float_abs(uint32_t bits, int fraction, float least)
 {
     float subnormal = (float)(int32_t)bits * (least / (float)(1 << fraction));
     float normal = float_from_bits((bits << (23 - fraction)) + float_bits(least / 2));
@@ -48,7 +48,7 @@ static inline uint8_t e4m3_code(float value)
 
 static inline float e4m3_value(uint8_t code)
 {
-    float size = small_float_size(code & 0x7fU, 3, 0x1p-6F);
+    float size = small_float_abs(code & 0x7fU, 3, 0x1p-6F);
     size = (code & 0x7fU) == 0x7fU ? float_from_bits(0x7fc00000U) : size;
     return code & 0x80U ? -size : size;
 }
@@ -60,7 +60,7 @@ static inline uint8_t e2m1_code(float value)
 
 static inline float e2m1_value(uint8_t code)
 {
-    float size = small_float_size(code & 7U, 1, 1);
+    float size = small_float_abs(code & 7U, 1, 1);
     return code & 8U ? -size : size;
 }
 

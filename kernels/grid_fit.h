@@ -7,7 +7,7 @@
 
 #include "kernels/grid_codes.h"
 
-static inline float float_size(float value)
+static inline float float_abs(float value)
 {
     return float_from_bits(float_bits(value) & 0x7fffffffU);
 }
@@ -55,7 +55,7 @@ static inline bool grid_has_offset(const struct grid *grid)
 }
 
 /* Whether a group's levels can slide by any amount, and not just by whole steps. */
-static inline bool grid_slides(const struct grid *grid)
+static inline bool grid_has_real_zero(const struct grid *grid)
 {
     return !grid->symmetric && grid->zero != ZERO_WHOLE;
 }
@@ -96,7 +96,7 @@ static inline int32_t grid_code(enum grid_kind kind, float level)
 /* 1 / scale, or 0 where there is no such float: every weight of the group then takes the zero. */
 static inline float scale_inverse(float scale)
 {
-    return float_size(scale) > 0x1p-126F ? 1 / scale : 0;
+    return float_abs(scale) > 0x1p-126F ? 1 / scale : 0;
 }
 
 /* MLC's choice of a code, with the weight and each intermediate result held in f16. */
@@ -117,9 +117,9 @@ static inline struct grid_levels grid_multiples_of(const struct grid *grid)
 
 /* A nudge of -0.5 rounds down instead of to nearest, and one of 0.5 up. */
 static inline float stored_multiple(struct grid_levels multiples, float value, float unit,
-                                    float nudge)
+                                    float bias)
 {
-    return round_within(value * scale_inverse(unit) + nudge, multiples.low, multiples.high) * unit;
+    return round_within(value * scale_inverse(unit) + bias, multiples.low, multiples.high) * unit;
 }
 
 static inline float stored_byte_scale(float scale, float unit)
@@ -143,45 +143,45 @@ static inline float grid_byte_unit(const struct grid *grid, float largest)
 
 /* ---- The plain fit ---- */
 
-static inline float grid_range_depth(struct grid_range range)
+static inline float grid_range_below(struct grid_range range)
 {
     return float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
 }
 
-static inline float grid_range_height(struct grid_range range)
+static inline float grid_range_above(struct grid_range range)
 {
     return float_from_bits((uint32_t)range.above);
 }
 
-static inline float grid_range_size(struct grid_range range)
+static inline float grid_range_absmax(struct grid_range range)
 {
-    float depth = grid_range_depth(range), height = grid_range_height(range);
-    return depth > height ? depth : height;
+    float below = grid_range_below(range), above = grid_range_above(range);
+    return below > above ? below : above;
 }
 
 /* How many steps from the zero a symmetric grid's plain fit puts the largest weight. */
-static inline float grid_reach(struct grid_levels levels)
+static inline float grid_half_range(struct grid_levels levels)
 {
     return (levels.high - levels.low) / 2;
 }
 
 /* Spans the range, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one. */
-static inline struct grid_parameters grid_plain_fit(const struct grid *grid,
-                                                    struct grid_range range, float unit)
+static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,
+                                                     struct grid_range range, float unit)
 {
     struct grid_levels levels = grid_levels_of(grid);
-    float depth = grid_range_depth(range), size = grid_range_size(range);
-    if (grid_slides(grid)) {
+    float below = grid_range_below(range), size = grid_range_absmax(range);
+    if (grid_has_real_zero(grid)) {
         float scale =
-            stored_scale(grid->scale_type, (depth + grid_range_height(range)) / levels.high);
-        float zero = grid_has_offset(grid) ? -depth : depth / scale;
+            stored_scale(grid->scale_type, (below + grid_range_above(range)) / levels.high);
+        float zero = grid_has_offset(grid) ? -below : below / scale;
         return (struct grid_parameters){scale, rounded_to(grid->scale_type, zero)};
     }
     if (!grid->symmetric)
         return grid_fit(*grid, range);
     if (grid->default_fit == DEFAULT_FIT_NARROW)
         size = rounded_to(grid->scale_type, size);
-    float scale = size / grid_reach(levels);
+    float scale = size / grid_half_range(levels);
     if (grid->scaling == SCALING_BYTES)
         scale = stored_byte_scale(scale, unit);
     else if (grid->scaling == SCALING_E4M3)

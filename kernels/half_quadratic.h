@@ -21,17 +21,17 @@ static inline int descent_updates(const struct grid *grid)
 }
 
 /* The grid that spans a group, as a step and the weight at its middle. */
-struct spanning {
+struct minmax_grid {
     float step, middle;
 };
 
 /* `top` is the highest code. */
-static inline struct spanning span_between(const struct grid *grid, float top, float least,
-                                           float most)
+static inline struct minmax_grid minmax_between(const struct grid *grid, float top, float least,
+                                                float most)
 {
     float largest = most > -least ? most : -least;
     if (grid->symmetric)
-        return (struct spanning){largest / (top / 2), 0};
+        return (struct minmax_grid){largest / (top / 2), 0};
     if (!grid_has_free_zero(grid)) {
         least = least < 0 ? least : 0;
         most = most > 0 ? most : 0;
@@ -39,8 +39,8 @@ static inline struct spanning span_between(const struct grid *grid, float top, f
     /* A nearly constant group gets a step that keeps its zero within what f16 holds. */
     float step = (most - least) / top, finest = largest / 2048;
     if (step < finest)
-        return (struct spanning){finest, least + finest * top / 2};
-    return (struct spanning){step, least / 2 + most / 2};
+        return (struct minmax_grid){finest, least + finest * top / 2};
+    return (struct minmax_grid){step, least / 2 + most / 2};
 }
 
 /* A scale keeps a finite inverse, and never rounds to 0. */
@@ -50,23 +50,23 @@ static inline float least_scale(enum element type)
 }
 
 /* The first start spans the range. The others are a ladder of scales. */
-static inline float start_scale(enum element type, float top, struct spanning span, int start)
+static inline float start_scale(enum element type, float top, struct minmax_grid range, int start)
 {
-    static const float rungs[STARTS] = {0,  -11, -10, -9, -8, -7, -6, -5,
-                                        -4, -3,  -2,  -1, 1,  2,  3,  4};
+    static const float ladder[STARTS] = {0,  -11, -10, -9, -8, -7, -6, -5,
+                                         -4, -3,  -2,  -1, 1,  2,  3,  4};
     float spacing = 0.07F / (top > 1 ? top : 1.2F);
     /* Where the type cannot tell such rungs apart, the ladder climbs instead, by what it can. */
     float precision = type == ELEMENT_BF16 ? 0x1p-8F : type == ELEMENT_F16 ? 0x1p-11F : 0;
     float climb = precision > spacing ? precision - spacing : 0;
-    return span.step * (1 + spacing * rungs[start] + climb * (float)start);
+    return range.step * (1 + spacing * ladder[start] + climb * (float)start);
 }
 
 /* Each rung is shifted by part of a step. `scale` is the start's, as stored. */
-static inline float start_zero(float top, struct spanning span, float scale, int start)
+static inline float start_zero(float top, struct minmax_grid range, float scale, int start)
 {
     static const float shifts[STARTS] = {0,     0.1F,  -0.1F, 0.3F,   -0.3F, 0,     0.2F, -0.2F,
                                          0.35F, -0.1F, 0.15F, -0.35F, 0.3F,  -0.2F, 0.1F, -0.4F};
-    return top / 2 - span.middle / scale + shifts[start];
+    return top / 2 - range.middle / scale + shifts[start];
 }
 
 /* Losses are not negative, so they order as their bits do; the lowest four name the start. */

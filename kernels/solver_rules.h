@@ -97,7 +97,7 @@ static inline float ratio_at(struct ratios ratios, int step, int steps)
  * far (-1 to 1) toward one end of the range.
  */
 struct candidate {
-    float ratio, lean;
+    float ratio, side;
 };
 
 /* Number `step` of `steps`. */
@@ -124,15 +124,15 @@ static inline struct candidate candidate_at(const struct grid *grid, int64_t lin
 static inline float candidate_margin(struct candidate candidate, float top)
 {
     return (1 - candidate.ratio) / 2 +
-           candidate.lean * (float_size(1 - candidate.ratio) + 0.6F / top) / 2;
+           candidate.side * (float_abs(1 - candidate.ratio) + 0.6F / top) / 2;
 }
 
 /* ---- The units of a super-block ---- */
 
 enum {
     MOST_SUPER_GROUPS = SUPER_BLOCK / 16,
-    UNIT_STEPS = 12, /* units tried */
-    LOOSE_STEPS = 4, /* of each group's scan, before a sweep */
+    UNIT_STEPS = 12,    /* units tried */
+    PRESWEEP_STEPS = 4, /* of each group's scan, before a sweep */
 };
 
 /* A sweep's targets outgrow the weights, and a multiple that runs out costs far more than this. */

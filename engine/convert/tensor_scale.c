@@ -10,7 +10,7 @@ static float largest_size(const void *values, enum element type, int64_t count)
         struct grid_range range = {0};
         for (int64_t i = 0; i < count; i++)
             range = grid_range_include(range, ((const float *)values)[i]);
-        return grid_range_size(range);
+        return grid_range_absmax(range);
     }
     uint16_t largest = 0;
     for (int64_t i = 0; i < count; i++) {

@@ -23,16 +23,16 @@ static void gather(float *line, const float *first, int64_t stride, int64_t rows
         line[lane] = first[lane < rows ? lane * stride : 0];
 }
 
-void VARIANT(frame_load)(struct frame *frame, const struct quantize_op *op, int64_t group)
+void VARIANT(context_load)(struct fit_context *context, const struct quantize_op *op, int64_t group)
 {
-    *frame = (struct frame){.grid = &op->grid, .levels = grid_levels_of(&op->grid)};
+    *context = (struct fit_context){.grid = &op->grid, .levels = grid_levels_of(&op->grid)};
     int64_t count = grid_unit_count(&op->grid, op->weights.columns);
     if (count == 0)
         return;
     const float *units = cpu_pointer(op->units);
     units += grid_unit_index(&op->grid, group * op->grid.group);
-    gather(frame->unit, units, count, op->weights.rows);
-    gather(frame->offset_unit, units + 1, count, op->weights.rows);
+    gather(context->unit, units, count, op->weights.rows);
+    gather(context->offset_unit, units + 1, count, op->weights.rows);
 }
 
 void VARIANT(fits_load)(struct fits *fits, const struct quantize_op *op, int64_t group)
@@ -66,19 +66,19 @@ static void round_to_type(enum element type, float *line)
             line[lane] = rounded_to(ELEMENT_BF16, line[lane]);
 }
 
-static void round_scales(const struct frame *frame, float *restrict scales, float nudge)
+static void round_scales(const struct fit_context *context, float *restrict scales, float bias)
 {
-    const struct grid *grid = frame->grid;
+    const struct grid *grid = context->grid;
     if (grid->scaling == SCALING_MULTIPLE) {
         struct grid_levels multiples = grid_multiples_of(grid);
         FOR_LANES (lane)
-            scales[lane] = stored_multiple(multiples, scales[lane], frame->unit[lane], nudge);
+            scales[lane] = stored_multiple(multiples, scales[lane], context->unit[lane], bias);
     } else if (grid->scaling == SCALING_BYTES) {
         FOR_LANES (lane)
-            scales[lane] = stored_byte_scale(scales[lane], frame->unit[lane]);
+            scales[lane] = stored_byte_scale(scales[lane], context->unit[lane]);
     } else if (grid->scaling == SCALING_E4M3) {
         FOR_LANES (lane)
-            scales[lane] = stored_e4m3_scale(scales[lane], frame->unit[lane]);
+            scales[lane] = stored_e4m3_scale(scales[lane], context->unit[lane]);
     } else {
         float epsilon =
             grid->default_fit == DEFAULT_FIT_SEARCH ? 0 : stored_scale(grid->scale_type, 0);
@@ -89,15 +89,15 @@ static void round_scales(const struct frame *frame, float *restrict scales, floa
 }
 
 /* `origins` holds the weights that level 0 should stand for. */
-static void round_origins(struct fits *restrict fits, const struct frame *frame,
-                          const float *origins, float nudge)
+static void round_origins(struct fits *restrict fits, const struct fit_context *context,
+                          const float *origins, float bias)
 {
-    const struct grid *grid = frame->grid;
+    const struct grid *grid = context->grid;
     if (grid->scaling == SCALING_MULTIPLE) {
         struct grid_levels multiples = grid_multiples_of(grid);
         FOR_LANES (lane)
             fits->offset[lane] =
-                -stored_multiple(multiples, -origins[lane], frame->offset_unit[lane], nudge);
+                -stored_multiple(multiples, -origins[lane], context->offset_unit[lane], bias);
     } else if (grid_has_offset(grid)) {
         memcpy(fits->offset, origins, sizeof fits->offset);
         round_to_type(grid->scale_type, fits->offset);
@@ -110,19 +110,19 @@ static void round_origins(struct fits *restrict fits, const struct frame *frame,
     }
 }
 
-void VARIANT(fits_make_storable)(struct fits *fits, const struct frame *frame, float scale_nudge,
-                                 float offset_nudge)
+void VARIANT(fits_make_storable)(struct fits *fits, const struct fit_context *context,
+                                 float scale_bias, float offset_bias)
 {
     _Alignas(64) float origins[STRIP];
     FOR_LANES (lane)
         origins[lane] =
-            fits->offset[lane] + (fits->pivot[lane] - fits->zero[lane]) * fits->scale[lane];
-    round_scales(frame, fits->scale, scale_nudge);
-    if (!grid_slides(frame->grid))
+            fits->offset[lane] + (fits->centroid[lane] - fits->zero[lane]) * fits->scale[lane];
+    round_scales(context, fits->scale, scale_bias);
+    if (!grid_has_real_zero(context->grid))
         return;
     FOR_LANES (lane)
-        origins[lane] -= fits->pivot[lane] * fits->scale[lane];
-    round_origins(fits, frame, origins, offset_nudge);
+        origins[lane] -= fits->centroid[lane] * fits->scale[lane];
+    round_origins(fits, context, origins, offset_bias);
 }
 
 static ALWAYS_INLINE void take(vector_bits mask, float *to, const float *from, int lane)
@@ -139,7 +139,7 @@ void VARIANT(fits_keep_better)(struct fits *restrict best, const struct fits *re
         take(better, best->offset, other->offset, lane);
         take(better, best->loss, other->loss, lane);
         take(better, best->curvature, other->curvature, lane);
-        take(better, best->pivot, other->pivot, lane);
+        take(better, best->centroid, other->centroid, lane);
     }
 }
 
@@ -149,13 +149,13 @@ void VARIANT(fits_invert)(const struct fits *fits, float *restrict inverses)
         inverses[lane] = scale_inverse(fits->scale[lane]);
 }
 
-void VARIANT(decode_line)(const struct frame *frame, const struct fits *fits,
+void VARIANT(decode_line)(const struct fit_context *context, const struct fits *fits,
                           const float *restrict levels, float *restrict values)
 {
-    if (frame->grid->scaling == SCALING_BYTES)
+    if (context->grid->scaling == SCALING_BYTES)
         FOR_LANES (lane)
             values[lane] = grid_byte_weight(levels[lane] - fits->zero[lane], fits->scale[lane],
-                                            frame->unit[lane]);
+                                            context->unit[lane]);
     else
         FOR_LANES (lane)
             values[lane] =
@@ -172,9 +172,10 @@ static ALWAYS_INLINE void snap_line(enum grid_kind kind, struct grid_levels rang
     }
 }
 
-void VARIANT(round_line)(const struct frame *frame, const struct fits *fits, const float *inverses,
-                         const float *targets, float *restrict levels, float *restrict values)
+void VARIANT(round_line)(const struct fit_context *context, const struct fits *fits,
+                         const float *inverses, const float *targets, float *restrict levels,
+                         float *restrict values)
 {
-    WITH_KIND(frame->grid->kind, snap_line, frame->levels, fits, inverses, targets, levels);
-    VARIANT(decode_line)(frame, fits, levels, values);
+    WITH_KIND(context->grid->kind, snap_line, context->levels, fits, inverses, targets, levels);
+    VARIANT(decode_line)(context, fits, levels, values);
 }

@@ -27,11 +27,11 @@ struct fits {
      * With the levels held, moving the scale by s and the offset by o from their best values adds
      * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
      */
-    float curvature[STRIP], pivot[STRIP];
+    float curvature[STRIP], centroid[STRIP];
 };
 
 /* What does not change while a group is fitted. */
-struct frame {
+struct fit_context {
     _Alignas(64) float unit[STRIP];
     float offset_unit[STRIP];
     const struct grid *grid;
@@ -42,7 +42,8 @@ struct frame {
 struct quantize_op VARIANT(strip_operation)(const struct quantize_op *op, int64_t index);
 
 /* These take a strip's operation. Lanes without a row read its first. */
-void VARIANT(frame_load)(struct frame *frame, const struct quantize_op *op, int64_t group);
+void VARIANT(context_load)(struct fit_context *context, const struct quantize_op *op,
+                           int64_t group);
 void VARIANT(fits_load)(struct fits *fits, const struct quantize_op *op, int64_t group);
 void VARIANT(fits_store)(const struct fits *fits, const struct quantize_op *op, int64_t group);
 
@@ -50,17 +51,18 @@ void VARIANT(fits_store)(const struct fits *fits, const struct quantize_op *op, 
  * Rounds scales and then zeros to what the grid can store. Where the levels slide, the pivot stays
  * in place. The nudges are those of stored_multiple.
  */
-void VARIANT(fits_make_storable)(struct fits *fits, const struct frame *frame, float scale_nudge,
-                                 float offset_nudge);
+void VARIANT(fits_make_storable)(struct fits *fits, const struct fit_context *context,
+                                 float scale_bias, float offset_bias);
 /* Takes the lanes of `other` whose loss is lower. */
 void VARIANT(fits_keep_better)(struct fits *restrict best, const struct fits *restrict other);
 
 void VARIANT(fits_invert)(const struct fits *fits, float *restrict inverses);
 /* The weights that a line of levels stands for, exactly as a container decodes them. */
-void VARIANT(decode_line)(const struct frame *frame, const struct fits *fits,
+void VARIANT(decode_line)(const struct fit_context *context, const struct fits *fits,
                           const float *restrict levels, float *restrict values);
 /* The levels nearest a line of targets, and their weights. */
-void VARIANT(round_line)(const struct frame *frame, const struct fits *fits, const float *inverses,
-                         const float *targets, float *restrict levels, float *restrict values);
+void VARIANT(round_line)(const struct fit_context *context, const struct fits *fits,
+                         const float *inverses, const float *targets, float *restrict levels,
+                         float *restrict values);
 
 #endif

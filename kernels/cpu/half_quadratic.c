@@ -25,7 +25,7 @@ struct moments {
     vector powers, q, qq, u, uq;
 };
 
-static ALWAYS_INLINE vector vector_size_of(vector x)
+static ALWAYS_INLINE vector vector_abs(vector x)
 {
     return (vector)((vector_bits)x & INT32_MAX);
 }
@@ -43,7 +43,7 @@ static ALWAYS_INLINE vector rough_power(vector x, float power, float factor)
 static ALWAYS_INLINE vector lp_power(vector x)
 {
     /* |x| = m 2^n with m from 1/sqrt(2) to sqrt(2), and log m = 2 artanh((m - 1) / (m + 1)). */
-    vector_bits bits = (vector_bits)vector_size_of(x), n = (bits - 0x3f3504f3) >> 23;
+    vector_bits bits = (vector_bits)vector_abs(x), n = (bits - 0x3f3504f3) >> 23;
     vector m = (vector)(bits - n * (1 << 23)), t = (m - 1) / (m + 1), square = t * t;
     vector logarithm = t * (2 + square * (2.0F / 3 + square * (2.0F / 5))) +
                        __builtin_convertvector(n, vector) * 0.69314718F;
@@ -52,7 +52,7 @@ static ALWAYS_INLINE vector lp_power(vector x)
 
 /* ---- Starts ---- */
 
-static struct spanning span_of(const struct group *group)
+static struct minmax_grid minmax_of(const struct group *group)
 {
     vector low = vector_of(group->weights[0]), high = low;
     int64_t k = 0;
@@ -69,7 +69,7 @@ static struct spanning span_of(const struct group *group)
         least = fminf(least, group->weights[k]);
         most = fmaxf(most, group->weights[k]);
     }
-    return span_between(group->grid, group->top, least, most);
+    return minmax_between(group->grid, group->top, least, most);
 }
 
 static ALWAYS_INLINE void store_as(enum element type, float *values)
@@ -105,13 +105,13 @@ static ALWAYS_INLINE void store_zeros(const struct group *group, float *zeros)
 static struct candidates starts_of(const struct group *group)
 {
     enum element type = group->grid->scale_type;
-    struct spanning span = span_of(group);
+    struct minmax_grid range = minmax_of(group);
     struct candidates starts;
     for (int i = 0; i < STARTS; i++)
-        starts.scales[i] = start_scale(type, group->top, span, i);
+        starts.scales[i] = start_scale(type, group->top, range, i);
     store_scales(type, starts.scales);
     for (int i = 0; i < STARTS; i++)
-        starts.zeros[i] = start_zero(group->top, span, starts.scales[i], i);
+        starts.zeros[i] = start_zero(group->top, range, starts.scales[i], i);
     store_zeros(group, starts.zeros);
     return starts;
 }
@@ -122,8 +122,8 @@ static struct candidates starts_of(const struct group *group)
  * Rounds the group, and splits each error r into e, which the L0.7 norm's proximal operator keeps,
  * and u = r - e = sign(r) min(|r|, |r|^(p - 1) / beta). With beta 0, only `powers` is summed.
  */
-static ALWAYS_INLINE struct moments survey(const struct group *group, vector scale, vector zero,
-                                           float beta)
+static ALWAYS_INLINE struct moments sum_moments(const struct group *group, vector scale,
+                                                vector zero, float beta)
 {
     const vector inverse = 1 / scale, top = vector_of(group->top), shift = vector_of(0x1.8p23F);
     const float slack = beta > 0 ? 1 / beta : 0;
@@ -131,7 +131,7 @@ static ALWAYS_INLINE struct moments survey(const struct group *group, vector sca
     for (int64_t k = 0; k < group->count; k++) {
         vector x = vector_multiply_add(vector_of(group->weights[k]), inverse, zero);
         vector code = (vector_min(vector_max(x, vector_of(0)), top) + shift) - shift;
-        vector r = x - code, size = vector_size_of(r);
+        vector r = x - code, size = vector_abs(r);
         sums.powers += rough_power(size, LP_POWER, 1);
         if (!(beta > 0))
             continue;
@@ -171,7 +171,7 @@ static ALWAYS_INLINE void descend(const struct group *group, struct candidates *
     for (int first = 0; first < STARTS; first += VECTOR_LANES) {
         vector *scale = (vector *)(points->scales + first);
         vector *zero = (vector *)(points->zeros + first);
-        struct moments sums = survey(group, *scale, *zero, beta);
+        struct moments sums = sum_moments(group, *scale, *zero, beta);
         vector loss = sums.powers * lp_power(*scale), *least = (vector *)(best->losses + first);
         vector *best_scale = (vector *)(best->points.scales + first);
         vector *best_zero = (vector *)(best->points.zeros + first);
@@ -183,7 +183,7 @@ static ALWAYS_INLINE void descend(const struct group *group, struct candidates *
     }
 }
 
-static struct grid_parameters fit(const struct group *group, enum fitting fitting)
+static struct grid_parameters fit_parameters(const struct group *group, enum fitting fitting)
 {
     struct candidates points = starts_of(group);
     if (fitting == FITTING_RANGE)
@@ -252,7 +252,7 @@ static void solve_row(const void *context, int64_t row)
                               min64(size, columns - first),
                               (float)((1 << grid->bits) - (grid->kind == GRID_BALANCED ? 2 : 1))};
         if (op->fitting != FITTING_GIVEN) {
-            struct grid_parameters found = fit(&group, op->fitting);
+            struct grid_parameters found = fit_parameters(&group, op->fitting);
             scales[at] = found.scale;
             zeros[at] = found.zero;
         }

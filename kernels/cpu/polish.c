@@ -163,21 +163,21 @@ static float coupling_mass(const struct part *part, struct lines group)
 }
 
 /* The storable fit nearest the least-squares one. Its loss is the change that it would bring. */
-static void solve_quadratic(const struct quadratic *sums, const struct frame *frame,
+static void solve_quadratic(const struct quadratic *sums, const struct fit_context *context,
                             const struct fits *fits, struct fits *restrict moved)
 {
     float mass = sums->mass, per_mass = mass > 0 ? 1 / mass : 0;
     *moved = *fits;
     FOR_LANES (lane) {
-        float pivot = sums->c1[lane] * per_mass;
-        float move =
-            (sums->pc[lane] - pivot * sums->p1[lane]) / (sums->cc[lane] - pivot * sums->c1[lane]);
-        move = float_size(move) < 0.5F * float_size(fits->scale[lane]) ? move : 0;
+        float centroid = sums->c1[lane] * per_mass;
+        float move = (sums->pc[lane] - centroid * sums->p1[lane]) /
+                     (sums->cc[lane] - centroid * sums->c1[lane]);
+        move = float_abs(move) < 0.5F * float_abs(fits->scale[lane]) ? move : 0;
         moved->scale[lane] += move;
-        moved->offset[lane] += sums->p1[lane] * per_mass - pivot * move;
-        moved->pivot[lane] = pivot + fits->zero[lane];
+        moved->offset[lane] += sums->p1[lane] * per_mass - centroid * move;
+        moved->centroid[lane] = centroid + fits->zero[lane];
     }
-    VARIANT(fits_make_storable)(moved, frame, 0, 0);
+    VARIANT(fits_make_storable)(moved, context, 0, 0);
     FOR_LANES (lane) {
         float move = moved->scale[lane] - fits->scale[lane];
         float shift = moved->offset[lane] - fits->offset[lane] -
@@ -189,27 +189,27 @@ static void solve_quadratic(const struct quadratic *sums, const struct frame *fr
 }
 
 /* Moves the scale, and the offset if the levels slide, with the levels held. */
-static void refit_group(struct part *part, struct lines group, const struct frame *frame,
+static void refit_group(struct part *part, struct lines group, const struct fit_context *context,
                         struct fits *fits)
 {
     struct quadratic sums;
     struct fits before = *fits, moved;
     find_quadratic(part, group, fits, &sums);
-    sums.mass = grid_slides(frame->grid) ? coupling_mass(part, group) : 0;
-    solve_quadratic(&sums, frame, fits, &moved);
+    sums.mass = grid_has_real_zero(context->grid) ? coupling_mass(part, group) : 0;
+    solve_quadratic(&sums, context, fits, &moved);
     memset(fits->loss, 0, sizeof fits->loss);
     VARIANT(fits_keep_better)(fits, &moved);
     for (int64_t at = group.first * STRIP; at < group.end * STRIP; at += STRIP) {
         _Alignas(64) float old[STRIP], new[STRIP];
-        VARIANT(decode_line)(frame, &before, part->levels + at, old);
-        VARIANT(decode_line)(frame, fits, part->levels + at, new);
+        VARIANT(decode_line)(context, &before, part->levels + at, old);
+        VARIANT(decode_line)(context, fits, part->levels + at, new);
         FOR_LANES (lane)
             part->changes[at + lane] += new[lane] - old[lane];
     }
 }
 
 /* Sends each weight in turn to the level nearest Q_l + P_l / A_ll. */
-static void descend_group(struct part *part, struct lines group, const struct frame *frame,
+static void descend_group(struct part *part, struct lines group, const struct fit_context *context,
                           const struct fits *fits)
 {
     _Alignas(64) float inverses[STRIP], descent[STRIP_STEP * STRIP];
@@ -221,10 +221,10 @@ static void descend_group(struct part *part, struct lines group, const struct fr
         for (int64_t line = stop - 1; line >= start; line--) {
             const float *row = part->couplings + line * LONGEST_POLISHED;
             float *levels = part->levels + line * STRIP, inverse = 1 / row[line];
-            VARIANT(decode_line)(frame, fits, levels, old);
+            VARIANT(decode_line)(context, fits, levels, old);
             FOR_LANES (lane)
                 targets[lane] = old[lane] + descent[(line - start) * STRIP + lane] * inverse;
-            VARIANT(round_line)(frame, fits, inverses, targets, levels, change);
+            VARIANT(round_line)(context, fits, inverses, targets, levels, change);
             FOR_LANES (lane) {
                 change[lane] -= old[lane];
                 part->changes[line * STRIP + lane] += change[lane];
@@ -243,13 +243,13 @@ static void polish_groups(struct part *part, const struct quantize_op *op, int64
         int64_t index = group_of_line(op, first_line + end - 1);
         struct lines group = {whole ? group_before(op, first_line + end).first - first_line : 0,
                               end};
-        struct frame frame;
+        struct fit_context context;
         struct fits fits;
-        VARIANT(frame_load)(&frame, op, index);
+        VARIANT(context_load)(&context, op, index);
         VARIANT(fits_load)(&fits, op, index);
-        descend_group(part, group, &frame, &fits);
+        descend_group(part, group, &context, &fits);
         if (refits)
-            refit_group(part, group, &frame, &fits);
+            refit_group(part, group, &context, &fits);
         VARIANT(fits_store)(&fits, op, index);
         end = group.first;
     }
@@ -258,43 +258,43 @@ static void polish_groups(struct part *part, const struct quantize_op *op, int64
 /* ---- A whole strip ---- */
 
 /* P = U'Y for the part's lines. `corner` is U[lines][lines], zeros included. */
-static void load_descent(struct part *part, const struct swept *swept, struct lines lines,
+static void load_descent(struct part *part, const struct strip_state *state, struct lines lines,
                          const float *corner)
 {
     VARIANT(multiply_transpose)
-    (swept->op->factored, PRODUCT_SET, part->descent, lines, swept->residuals,
+    (state->op->factored, PRODUCT_SET, part->descent, lines, state->residuals,
      (struct lines){0, lines.first});
     VARIANT(strip_multiply)
     (&(struct strip_product){PRODUCT_ADD, part->descent, STRIP, corner, 1, part->size,
-                             swept->residuals + lines.first * STRIP, part->size, part->size});
+                             state->residuals + lines.first * STRIP, part->size, part->size});
 }
 
 /* Y -= U D */
-static void update_residuals(const struct part *part, const struct swept *swept, struct lines lines,
-                             const float *corner)
+static void update_residuals(const struct part *part, const struct strip_state *state,
+                             struct lines lines, const float *corner)
 {
     VARIANT(multiply_factor)
-    (swept->op->factored, PRODUCT_SUBTRACT, swept->residuals, (struct lines){0, lines.first},
+    (state->op->factored, PRODUCT_SUBTRACT, state->residuals, (struct lines){0, lines.first},
      part->changes, lines);
     VARIANT(strip_multiply)
-    (&(struct strip_product){PRODUCT_SUBTRACT, swept->residuals + lines.first * STRIP, STRIP,
+    (&(struct strip_product){PRODUCT_SUBTRACT, state->residuals + lines.first * STRIP, STRIP,
                              corner, part->size, 1, part->changes, part->size, part->size});
 }
 
-void VARIANT(polish_strip)(const struct swept *swept)
+void VARIANT(polish_strip)(const struct strip_state *state)
 {
     struct part part;
     float corner[LONGEST_POLISHED * LONGEST_POLISHED];
-    for (int64_t end = swept->op->weights.columns; end > 0;) {
-        struct lines lines = part_before(swept->op, end);
+    for (int64_t end = state->op->weights.columns; end > 0;) {
+        struct lines lines = part_before(state->op, end);
         part.size = end - lines.first;
-        part.couplings = swept->sweep->couplings + lines.first * LONGEST_POLISHED;
-        part.levels = swept->levels + lines.first * STRIP;
+        part.couplings = state->sweep->couplings + lines.first * LONGEST_POLISHED;
+        part.levels = state->levels + lines.first * STRIP;
         memset(part.changes, 0, (size_t)part.size * STRIP * sizeof *part.changes);
-        copy_factor(corner, part.size, swept->op->factored, lines, lines);
-        load_descent(&part, swept, lines, corner);
-        polish_groups(&part, swept->op, lines.first);
-        update_residuals(&part, swept, lines, corner);
+        copy_factor(corner, part.size, state->op->factored, lines, lines);
+        load_descent(&part, state, lines, corner);
+        polish_groups(&part, state->op, lines.first);
+        update_residuals(&part, state, lines, corner);
         end = lines.first;
     }
 }

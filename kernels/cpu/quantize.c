@@ -49,7 +49,7 @@ static void row_unit_task(void *context, int64_t row, int thread)
     units[1] = 0;
     if (op->grid.scaling == SCALING_BYTES) {
         struct grid_range range = range_of(matrix_floats(op->weights, row), op->weights.columns);
-        units[0] = grid_byte_unit(&op->grid, grid_range_size(range));
+        units[0] = grid_byte_unit(&op->grid, grid_range_absmax(range));
     }
 }
 
@@ -64,7 +64,7 @@ static void block_scale_task(void *context, int64_t task, int thread)
     for (int64_t row = first; row < end; row++)
         range = widened(range, matrix_floats(op->weights, row) + group * size,
                         min64(size, width - group * size));
-    struct grid_parameters fitted = grid_plain_fit(&op->grid, range, 0);
+    struct grid_parameters fitted = grid_minmax_fit(&op->grid, range, 0);
     for (int64_t row = first; row < end; row++) {
         row_of(op, row).scales[group] = fitted.scale;
         row_of(op, row).zeros[group] = fitted.zero;
@@ -132,7 +132,7 @@ static void round_run(const struct quantize_op *op, float unit, struct run run)
     else if (grid->scaling == SCALING_BYTES)
         round_bytes(*grid, unit, run);
     else if (grid->kind == GRID_INTEGER && grid->default_fit == DEFAULT_FIT_RANGE &&
-             !grid_slides(grid))
+             !grid_has_real_zero(grid))
         round_integers(*grid, run);
     else
         WITH_KIND(grid->kind, round_levels, grid, run);
@@ -170,7 +170,7 @@ static void round_row(const struct quantize_op *op, struct row row)
         for (int64_t group = first; group < end && op->grid.scaling != SCALING_BLOCK; group++) {
             struct grid_range range =
                 range_of(row.weights + group * size, min64(size, width - group * size));
-            struct grid_parameters fitted = grid_plain_fit(&op->grid, range, row.unit);
+            struct grid_parameters fitted = grid_minmax_fit(&op->grid, range, row.unit);
             row.scales[group] = fitted.scale;
             row.zeros[group] = fitted.zero;
         }
@@ -217,7 +217,7 @@ static void load_importance(float *importance, const struct quantize_op *op, int
                             int64_t count)
 {
     const float *given = cpu_pointer(op->importance);
-    float largest = given ? grid_range_height(range_of(given + first, count)) : 0;
+    float largest = given ? grid_range_above(range_of(given + first, count)) : 0;
     for (int64_t i = 0; i < count; i++)
         importance[i] = given ? scaled_importance(given[first + i], largest) : 1;
 }
@@ -225,21 +225,21 @@ static void load_importance(float *importance, const struct quantize_op *op, int
 static void search_group(struct search *search, const struct quantize_op *op, int64_t group)
 {
     struct fits best, ideal;
-    VARIANT(frame_load)(&search->frame, op, group);
-    VARIANT(search_plain)(search, &best);
+    VARIANT(context_load)(&search->context, op, group);
+    VARIANT(search_minmax)(search, &best);
     VARIANT(search_measure)(search, &best, &ideal);
-    VARIANT(search_explore)(search, (struct scan){scan_steps(op), 0, 1}, &ideal);
-    VARIANT(search_settle)(search, &ideal, &best);
+    VARIANT(search_scan)(search, (struct scan){scan_steps(op), 0, 1}, &ideal);
+    VARIANT(search_round)(search, &ideal, &best);
     VARIANT(fits_store)(&best, op, group);
 }
 
-/* `room` holds STRIP + 1 floats for each column of the groups. */
-static void search_span(const struct quantize_op *op, int64_t first, int64_t end, float *room)
+/* `scratch` holds STRIP + 1 floats for each column of the groups. */
+static void search_span(const struct quantize_op *op, int64_t first, int64_t end, float *scratch)
 {
     int64_t size = grid_group_size(&op->grid, op->weights.columns);
     int64_t columns = min64(end * size, op->weights.columns) - first * size;
-    float *importance = room + columns * STRIP;
-    VARIANT(strip_load)(room, matrix_columns(op->weights, first * size, columns), NULL);
+    float *importance = scratch + columns * STRIP;
+    VARIANT(strip_load)(scratch, matrix_columns(op->weights, first * size, columns), NULL);
     load_importance(importance, op, first * size, columns);
     bool shares_units = op->grid.scaling == SCALING_MULTIPLE;
     struct super_block block;
@@ -248,7 +248,7 @@ static void search_span(const struct quantize_op *op, int64_t first, int64_t end
     for (int64_t group = 0; group < end - first; group++) {
         struct search *search = &block.groups[shares_units ? group : 0];
         VARIANT(search_begin)
-        (search, room + group * size * STRIP, importance + group * size,
+        (search, scratch + group * size * STRIP, importance + group * size,
          min64(size, columns - group * size));
         if (!shares_units)
             search_group(search, op, first + group);
@@ -265,15 +265,15 @@ static void search_task(void *context, int64_t task, int thread)
     struct quantize_op op = VARIANT(strip_operation)(work->op, task / work->spans);
     int64_t width = op.weights.columns, groups = grid_group_count(&op.grid, width);
     if (!work->slots) {
-        _Alignas(64) float room[SUPER_BLOCK * (STRIP + 1)];
+        _Alignas(64) float scratch[SUPER_BLOCK * (STRIP + 1)];
         int64_t first = task % work->spans * work->span_groups;
-        search_span(&op, first, min64(first + work->span_groups, groups), room);
+        search_span(&op, first, min64(first + work->span_groups, groups), scratch);
         return;
     }
     int64_t slot = strip_slot(work->op->weights.rows, work->threads, task, thread);
-    float *room = work->slots + slot * search_slot_floats(grid_group_size(&op.grid, width));
+    float *scratch = work->slots + slot * search_slot_floats(grid_group_size(&op.grid, width));
     for (int64_t group = 0; group < groups; group++)
-        search_span(&op, group, group + 1, room);
+        search_span(&op, group, group + 1, scratch);
 }
 
 static void search_matrix(struct cpu *cpu, const struct quantize_op *op)

@@ -1,8 +1,8 @@
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/rows.h"
 
-static struct grid_parameters fit(const struct round_inputs_op *op, int64_t row, int64_t first,
-                                  int64_t end)
+static struct grid_parameters fit_parameters(const struct round_inputs_op *op, int64_t row,
+                                             int64_t first, int64_t end)
 {
     _Alignas(64) float values[RUN];
     struct grid_range range = {0};
@@ -21,7 +21,7 @@ static void round_group(const struct round_inputs_op *op, int64_t row, int64_t f
     _Alignas(64) float values[RUN];
     enum input_kind kind = op->grid.kind;
     struct grid_parameters parameters =
-        op->grid.fixed.scale != 0 ? op->grid.fixed : fit(op, row, first, end);
+        op->grid.fixed.scale != 0 ? op->grid.fixed : fit_parameters(op, row, first, end);
     for (; first < end; first += RUN) {
         int64_t count = min64(RUN, end - first);
         VARIANT(floats_load)(values, matrix_at(op->in, row, first), op->in.type, count);

@@ -14,14 +14,14 @@ void VARIANT(search_begin)(struct search *search, const float *targets, const fl
     search->mass = mass;
     search->skew = importance_skew(mass, squares, lines);
     for (int lane = 0; lane < STRIP; lane += VECTOR_LANES) {
-        vector depth = vector_of(-INFINITY), height = depth;
+        vector below = vector_of(-INFINITY), above = below;
         for (int64_t line = 0; line < lines; line++) {
             vector target = LANES_AT(targets, line * STRIP + lane);
-            depth = vector_max(-target, depth);
-            height = vector_max(target, height);
+            below = vector_max(-target, below);
+            above = vector_max(target, above);
         }
-        LANES_AT(search->low, lane) = -depth;
-        LANES_AT(search->high, lane) = height;
+        LANES_AT(search->low, lane) = -below;
+        LANES_AT(search->high, lane) = above;
     }
 }
 
@@ -51,18 +51,20 @@ static ALWAYS_INLINE vector snap_vector(enum grid_kind kind, vector targets, vec
 }
 
 /* Where the levels slide they are centred on 0, and else on the zero. */
-static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool slides, const struct search *search,
-                                      const struct fits *fits, struct moments *moments)
+static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool real_zero,
+                                      const struct search *search, const struct fits *fits,
+                                      struct moments *moments)
 {
     for (int lane = 0; lane < STRIP; lane += VECTOR_LANES) {
         vector scale = LANES_AT(fits->scale, lane), zero = LANES_AT(fits->zero, lane);
         vector origin = LANES_AT(fits->offset, lane) - zero * scale, none = {0};
-        vector inverse = 1 / scale, centre = slides ? none : zero;
-        vector low = search->frame.levels.low - centre, high = search->frame.levels.high - centre;
+        vector inverse = 1 / scale, centre = real_zero ? none : zero;
+        vector low = search->context.levels.low - centre,
+               high = search->context.levels.high - centre;
         vector ee = none, ec = none, cc = none, e = none, c = none;
         for (int64_t line = 0; line < search->lines; line++) {
             vector target = LANES_AT(search->targets, line * STRIP + lane);
-            target = slides ? target - origin : target;
+            target = real_zero ? target - origin : target;
             vector level = snap_vector(kind, target, inverse, low, high);
             vector error = vector_multiply_add(level, -scale, target);
             vector weighted_error = search->importance[line] * error;
@@ -70,8 +72,8 @@ static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool slides, const st
             ee = vector_multiply_add(weighted_error, error, ee);
             ec = vector_multiply_add(weighted_error, level, ec);
             cc = vector_multiply_add(weighted_level, level, cc);
-            e += slides ? weighted_error : none;
-            c += slides ? weighted_level : none;
+            e += real_zero ? weighted_error : none;
+            c += real_zero ? weighted_level : none;
         }
         LANES_AT(moments->ee, lane) = ee;
         LANES_AT(moments->ec, lane) = ec;
@@ -82,30 +84,30 @@ static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool slides, const st
 }
 
 /* A refit that would turn the scale's sign, or lift the origin over `highest`, stays put. */
-static ALWAYS_INLINE void refit(bool slides, const struct search *search,
+static ALWAYS_INLINE void refit(bool real_zero, const struct search *search,
                                 const struct moments *moments, struct fits *restrict fits,
                                 struct fits *restrict refitted)
 {
     float per_mass = 1 / search->mass;
-    float highest = search->frame.grid->scaling == SCALING_MULTIPLE ? 0 : INFINITY;
+    float highest = search->context.grid->scaling == SCALING_MULTIPLE ? 0 : INFINITY;
     FOR_LANES (lane) {
-        float scale = fits->scale[lane], origin = 0, pivot = 0, mean = 0;
+        float scale = fits->scale[lane], origin = 0, centroid = 0, mean = 0;
         float gradient = moments->ec[lane], curvature = moments->cc[lane];
-        if (slides) {
+        if (real_zero) {
             origin = fits->offset[lane] - fits->zero[lane] * scale;
-            pivot = moments->c[lane] * per_mass;
+            centroid = moments->c[lane] * per_mass;
             mean = moments->e[lane] * per_mass;
-            gradient -= pivot * moments->e[lane];
-            curvature = curvature * (1 + 0x1p-18F) - pivot * moments->c[lane];
+            gradient -= centroid * moments->e[lane];
+            curvature = curvature * (1 + 0x1p-18F) - centroid * moments->c[lane];
         }
-        float move = gradient / curvature, shift = slides ? mean - pivot * move : 0;
-        float gain = move * gradient + (slides ? mean * moments->e[lane] : 0);
+        float move = gradient / curvature, shift = real_zero ? mean - centroid * move : 0;
+        float gain = move * gradient + (real_zero ? mean * moments->e[lane] : 0);
         bool moves = (move / scale > -0.5F) & (origin + shift <= highest);
         fits->loss[lane] = moments->ee[lane];
         fits->curvature[lane] = refitted->curvature[lane] = curvature;
-        fits->pivot[lane] = refitted->pivot[lane] = pivot;
+        fits->centroid[lane] = refitted->centroid[lane] = centroid;
         refitted->scale[lane] = scale + (moves ? move : 0);
-        refitted->zero[lane] = slides ? 0 : fits->zero[lane];
+        refitted->zero[lane] = real_zero ? 0 : fits->zero[lane];
         refitted->offset[lane] = origin + (moves ? shift : 0);
         refitted->loss[lane] = moments->ee[lane] - (moves ? gain : 0);
     }
@@ -115,11 +117,11 @@ void VARIANT(search_measure)(const struct search *search, struct fits *restrict 
                              struct fits *restrict refitted)
 {
     struct moments moments;
-    if (grid_slides(search->frame.grid)) {
+    if (grid_has_real_zero(search->context.grid)) {
         sum_moments(GRID_INTEGER, true, search, fits, &moments);
         refit(true, search, &moments, fits, refitted);
     } else {
-        WITH_KIND(search->frame.grid->kind, sum_moments, false, search, fits, &moments);
+        WITH_KIND(search->context.grid->kind, sum_moments, false, search, fits, &moments);
         refit(false, search, &moments, fits, refitted);
     }
 }
@@ -129,36 +131,36 @@ void VARIANT(search_measure)(const struct search *search, struct fits *restrict 
 static void propose_symmetric(const struct search *search, struct candidate candidate,
                               struct fits *restrict fits)
 {
-    float factor = candidate.ratio / grid_reach(search->frame.levels),
-          zero = search->frame.levels.zero;
-    float when_deep = candidate.lean < 0 ? -factor : factor,
-          when_high = candidate.lean > 0 ? -factor : factor;
+    float factor = candidate.ratio / grid_half_range(search->context.levels),
+          zero = search->context.levels.zero;
+    float when_below = candidate.side < 0 ? -factor : factor,
+          when_above = candidate.side > 0 ? -factor : factor;
     FOR_LANES (lane) {
-        float depth = -search->low[lane], height = search->high[lane];
-        fits->scale[lane] = depth > height ? depth * when_deep : height * when_high;
+        float below = -search->low[lane], above = search->high[lane];
+        fits->scale[lane] = below > above ? below * when_below : above * when_above;
         fits->zero[lane] = zero;
-        fits->offset[lane] = fits->pivot[lane] = 0;
+        fits->offset[lane] = fits->centroid[lane] = 0;
     }
 }
 
 static void propose_asymmetric(const struct search *search, struct candidate candidate,
                                struct fits *restrict fits)
 {
-    const struct grid *grid = search->frame.grid;
-    float top = search->frame.levels.high, factor = candidate.ratio / top;
+    const struct grid *grid = search->context.grid;
+    float top = search->context.levels.high, factor = candidate.ratio / top;
     float margin = candidate_margin(candidate, top);
     /* Only a float offset can lie far from 0. */
-    bool roams = grid_has_offset(grid) && grid->scaling != SCALING_MULTIPLE;
-    float limit = roams ? INFINITY : 0;
+    bool any_offset = grid_has_offset(grid) && grid->scaling != SCALING_MULTIPLE;
+    float limit = any_offset ? INFINITY : 0;
     FOR_LANES (lane) {
         float low = search->low[lane] < limit ? search->low[lane] : limit;
         float high = search->high[lane] > -limit ? search->high[lane] : -limit;
         float origin = low + (high - low) * margin;
         fits->scale[lane] = (high - low) * factor;
         fits->offset[lane] = origin < limit ? origin : limit;
-        fits->zero[lane] = fits->pivot[lane] = 0;
+        fits->zero[lane] = fits->centroid[lane] = 0;
     }
-    if (grid_slides(grid))
+    if (grid_has_real_zero(grid))
         return;
     FOR_LANES (lane) {
         fits->zero[lane] = round_within(-fits->offset[lane] / fits->scale[lane], 0, top);
@@ -168,13 +170,13 @@ static void propose_asymmetric(const struct search *search, struct candidate can
 
 static void propose(const struct search *search, struct candidate candidate, struct fits *fits)
 {
-    if (search->frame.grid->symmetric)
+    if (search->context.grid->symmetric)
         propose_symmetric(search, candidate, fits);
     else
         propose_asymmetric(search, candidate, fits);
 }
 
-static void propose_plain(const struct search *search, struct fits *fits)
+static void propose_minmax(const struct search *search, struct fits *fits)
 {
     propose(search, (struct candidate){1, 0}, fits);
     FOR_LANES (lane) {
@@ -183,30 +185,30 @@ static void propose_plain(const struct search *search, struct fits *fits)
     }
 }
 
-void VARIANT(search_plain)(const struct search *search, struct fits *fits)
+void VARIANT(search_minmax)(const struct search *search, struct fits *fits)
 {
-    const struct grid *grid = search->frame.grid;
-    propose_plain(search, fits);
-    VARIANT(fits_make_storable)(fits, &search->frame, 0, 0);
-    if (grid->symmetric || grid_slides(grid))
+    const struct grid *grid = search->context.grid;
+    propose_minmax(search, fits);
+    VARIANT(fits_make_storable)(fits, &search->context, 0, 0);
+    if (grid->symmetric || grid_has_real_zero(grid))
         return;
     FOR_LANES (lane)
         fits->zero[lane] =
-            round_within(-search->low[lane] / fits->scale[lane], 0, search->frame.levels.high);
+            round_within(-search->low[lane] / fits->scale[lane], 0, search->context.levels.high);
 }
 
-void VARIANT(search_explore)(const struct search *search, struct scan scan, struct fits *ideal)
+void VARIANT(search_scan)(const struct search *search, struct scan scan, struct fits *ideal)
 {
     struct fits fits, refitted;
     /* E4M3 values lie too far apart for a refit to survive being stored. */
-    bool coarse = search->frame.grid->scaling == SCALING_E4M3;
-    propose_plain(search, ideal);
+    bool coarse = search->context.grid->scaling == SCALING_E4M3;
+    propose_minmax(search, ideal);
     for (int step = scan.first; step < scan.steps; step += scan.count) {
         propose(search,
-                candidate_at(search->frame.grid, search->lines, search->skew, step, scan.steps),
+                candidate_at(search->context.grid, search->lines, search->skew, step, scan.steps),
                 &fits);
         if (coarse)
-            VARIANT(fits_make_storable)(&fits, &search->frame, 0, 0);
+            VARIANT(fits_make_storable)(&fits, &search->context, 0, 0);
         VARIANT(search_measure)(search, &fits, &refitted);
         VARIANT(fits_keep_better)(ideal, coarse ? &fits : &refitted);
     }
@@ -217,17 +219,16 @@ void VARIANT(search_explore)(const struct search *search, struct scan scan, stru
     }
 }
 
-void VARIANT(search_settle)(const struct search *search, const struct fits *ideal,
-                            struct fits *best)
+void VARIANT(search_round)(const struct search *search, const struct fits *ideal, struct fits *best)
 {
-    const struct grid *grid = search->frame.grid;
+    const struct grid *grid = search->context.grid;
     int scales = grid->scaling == SCALING_MULTIPLE ? 2 : 1;
     int offsets = grid->symmetric ? 1 : scales;
     for (int scale = 0; scale < scales; scale++) {
         for (int offset = 0; offset < offsets; offset++) {
             struct fits fits = *ideal, refitted;
             VARIANT(fits_make_storable)
-            (&fits, &search->frame, (float)(2 * scale + 1 - scales) / 2,
+            (&fits, &search->context, (float)(2 * scale + 1 - scales) / 2,
              (float)(2 * offset + 1 - offsets) / 2);
             VARIANT(search_measure)(search, &fits, &refitted);
             VARIANT(fits_keep_better)(best, &fits);

@@ -5,7 +5,7 @@
 #include "kernels/cpu/fits.h"
 
 struct search {
-    struct frame frame;
+    struct fit_context context;
     float low[STRIP], high[STRIP]; /* of the targets */
     const float *targets;          /* [lines, STRIP] */
     const float *importance;       /* [lines] */
@@ -23,12 +23,12 @@ struct scan {
 void VARIANT(search_begin)(struct search *search, const float *targets, const float *importance,
                            int64_t lines);
 /* The grid that spans the targets, storable. Its loss is not measured, and is left infinite. */
-void VARIANT(search_plain)(const struct search *search, struct fits *fits);
+void VARIANT(search_minmax)(const struct search *search, struct fits *fits);
 /* The scan's best, not yet storable. Only SCALING_E4M3 needs the frame's units for this. */
-void VARIANT(search_explore)(const struct search *search, struct scan scan, struct fits *ideal);
+void VARIANT(search_scan)(const struct search *search, struct scan scan, struct fits *ideal);
 /* Offers the storable grids around `ideal` to `best`. */
-void VARIANT(search_settle)(const struct search *search, const struct fits *ideal,
-                            struct fits *best);
+void VARIANT(search_round)(const struct search *search, const struct fits *ideal,
+                           struct fits *best);
 /* Sets the loss of `fits`, and `refitted` to the least-squares fit of the levels that it picks. */
 void VARIANT(search_measure)(const struct search *search, struct fits *restrict fits,
                              struct fits *restrict refitted);
@@ -40,7 +40,7 @@ struct super_block {
 };
 
 /* Stores the units for a sweep, whose targets will have moved by the time it fits each group. */
-void VARIANT(choose_loose_units)(struct super_block *block, const struct quantize_op *op);
+void VARIANT(choose_presweep_units)(struct super_block *block, const struct quantize_op *op);
 /* Stores the units, scales and zeros that suit these very targets. */
 void VARIANT(search_super_block)(struct super_block *block, const struct quantize_op *op);
 

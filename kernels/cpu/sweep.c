@@ -31,8 +31,8 @@ int64_t VARIANT(sweep_workspace)(int64_t rows, int64_t width, int threads)
 
 /* One pass over a group. A trial leaves nothing but the fits' loss; its errors go to the levels. */
 struct pass {
-    const struct swept *swept;
-    const struct frame *frame;
+    const struct strip_state *state;
+    const struct fit_context *context;
     struct fits *fits;
     bool trial;
     float *errors;
@@ -41,14 +41,14 @@ struct pass {
 
 static void sweep_line(const struct pass *pass, int64_t line, const float *sums)
 {
-    const struct swept *swept = pass->swept;
+    const struct strip_state *state = pass->state;
     _Alignas(64) float targets[STRIP], levels[STRIP], values[STRIP], weights[STRIP];
-    float pivot = factor_row(swept->op->factored, line)[line], inverse = 1 / pivot;
+    float pivot = factor_row(state->op->factored, line)[line], inverse = 1 / pivot;
     float *errors = pass->errors + line * STRIP, *loss = pass->fits->loss;
-    memcpy(weights, swept->errors + line * STRIP, sizeof weights);
+    memcpy(weights, state->errors + line * STRIP, sizeof weights);
     FOR_LANES (lane)
         targets[lane] = weights[lane] + sums[lane] * inverse;
-    VARIANT(round_line)(pass->frame, pass->fits, pass->inverses, targets, levels, values);
+    VARIANT(round_line)(pass->context, pass->fits, pass->inverses, targets, levels, values);
     FOR_LANES (lane) {
         errors[lane] = weights[lane] - values[lane];
         targets[lane] = (targets[lane] - values[lane]) * pivot;
@@ -57,14 +57,14 @@ static void sweep_line(const struct pass *pass, int64_t line, const float *sums)
         FOR_LANES (lane)
             loss[lane] += targets[lane] * targets[lane];
     } else {
-        memcpy(swept->residuals + line * STRIP, targets, sizeof targets);
-        memcpy(swept->levels + line * STRIP, levels, sizeof levels);
+        memcpy(state->residuals + line * STRIP, targets, sizeof targets);
+        memcpy(state->levels + line * STRIP, levels, sizeof levels);
     }
 }
 
 static void sweep_panel(const struct pass *pass, struct lines panel, float *sums)
 {
-    struct matrix factored = pass->swept->op->factored;
+    struct matrix factored = pass->state->op->factored;
     for (int64_t stop = panel.end; stop > panel.first; stop -= STRIP_STEP) {
         int64_t start = max64(stop - STRIP_STEP, panel.first);
         VARIANT(multiply_factor)
@@ -79,19 +79,20 @@ static void sweep_panel(const struct pass *pass, struct lines panel, float *sums
     }
 }
 
-static void sweep_group(const struct swept *swept, struct lines group, const struct frame *frame,
-                        struct fits *fits, bool trial)
+static void sweep_group(const struct strip_state *state, struct lines group,
+                        const struct fit_context *context, struct fits *fits, bool trial)
 {
-    struct pass pass = {swept, frame, fits, trial, .errors = trial ? swept->levels : swept->errors};
+    struct pass pass = {state, context, fits, trial,
+                        .errors = trial ? state->levels : state->errors};
     _Alignas(64) float sums[PANEL * STRIP];
     VARIANT(fits_invert)(fits, pass.inverses);
     memset(fits->loss, 0, sizeof fits->loss);
     for (int64_t end = group.end; end > group.first; end -= PANEL) {
         struct lines panel = {max64(end - PANEL, group.first), end};
-        memcpy(sums, swept->residuals + panel.first * STRIP,
+        memcpy(sums, state->residuals + panel.first * STRIP,
                (size_t)(end - panel.first) * STRIP * sizeof *sums);
         VARIANT(multiply_factor)
-        (swept->op->factored, PRODUCT_ADD, sums, panel, pass.errors + end * STRIP,
+        (state->op->factored, PRODUCT_ADD, sums, panel, pass.errors + end * STRIP,
          (struct lines){end, group.end});
         sweep_panel(&pass, panel, sums);
     }
@@ -100,22 +101,22 @@ static void sweep_group(const struct swept *swept, struct lines group, const str
 /* ---- Fitting a group on arrival ---- */
 
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
-static void find_targets(const struct swept *swept, struct lines lines)
+static void find_targets(const struct strip_state *state, struct lines lines)
 {
-    const struct quantize_op *op = swept->op;
+    const struct quantize_op *op = state->op;
     int64_t first = lines.first * STRIP, count = (lines.end - lines.first) * STRIP;
-    float *restrict targets = swept->levels + first;
-    memcpy(targets, swept->residuals + first, (size_t)count * sizeof *targets);
+    float *restrict targets = state->levels + first;
+    memcpy(targets, state->residuals + first, (size_t)count * sizeof *targets);
     if (op->cross_term.data.address || lines.end < op->weights.columns)
-        VARIANT(solve_factor)(op->factored, swept->levels, lines);
+        VARIANT(solve_factor)(op->factored, state->levels, lines);
     for (int64_t at = 0; at < count; at++)
-        targets[at] += swept->errors[first + at];
+        targets[at] += state->errors[first + at];
 }
 
-static void begin_search(struct search *search, const struct swept *swept, struct lines lines)
+static void begin_search(struct search *search, const struct strip_state *state, struct lines lines)
 {
     VARIANT(search_begin)
-    (search, swept->levels + lines.first * STRIP, swept->sweep->importance + lines.first,
+    (search, state->levels + lines.first * STRIP, state->sweep->importance + lines.first,
      lines.end - lines.first);
 }
 
@@ -123,96 +124,96 @@ static void begin_search(struct search *search, const struct swept *swept, struc
  * Each finalist is the best, by the factor's diagonal, of its share of the scan, and a trial sweep
  * decides between them. For a long group that would cost whole sweeps and gain under 1%.
  */
-static void choose_finalist(const struct swept *swept, struct lines group,
+static void choose_finalist(const struct strip_state *state, struct lines group,
                             const struct search *search, struct fits *best)
 {
     struct fits finalists[FINALISTS], ideal;
     int count = search->lines > LONGEST_TRIED ? 1 : FINALISTS;
     for (int i = 0; i < count; i++) {
         finalists[i] = *best;
-        VARIANT(search_explore)(search, (struct scan){scan_steps(swept->op), i, count}, &ideal);
-        VARIANT(search_settle)(search, &ideal, &finalists[i]);
+        VARIANT(search_scan)(search, (struct scan){scan_steps(state->op), i, count}, &ideal);
+        VARIANT(search_round)(search, &ideal, &finalists[i]);
     }
     for (int i = 0; i < count; i++) {
         if (count > 1)
-            sweep_group(swept, group, &search->frame, &finalists[i], true);
+            sweep_group(state, group, &search->context, &finalists[i], true);
         VARIANT(fits_keep_better)(best, &finalists[i]);
     }
 }
 
-static void finish_group(const struct swept *swept, struct lines group)
+static void finish_group(const struct strip_state *state, struct lines group)
 {
-    const struct quantize_op *op = swept->op;
+    const struct quantize_op *op = state->op;
     int64_t index = group_of_line(op, group.first);
     struct search search;
     struct fits fits;
-    VARIANT(frame_load)(&search.frame, op, index);
+    VARIANT(context_load)(&search.context, op, index);
     if (op->grid.scaling == SCALING_BLOCK) {
         VARIANT(fits_load)(&fits, op, index);
     } else {
-        find_targets(swept, group);
-        begin_search(&search, swept, group);
-        VARIANT(search_plain)(&search, &fits);
+        find_targets(state, group);
+        begin_search(&search, state, group);
+        VARIANT(search_minmax)(&search, &fits);
         if (op_searches(op))
-            choose_finalist(swept, group, &search, &fits);
+            choose_finalist(state, group, &search, &fits);
         VARIANT(fits_store)(&fits, op, index);
     }
-    sweep_group(swept, group, &search.frame, &fits, false);
+    sweep_group(state, group, &search.context, &fits, false);
 }
 
 /* The order scatters a super-block's groups, so its units are chosen beforehand, for V. */
-static void choose_units(const struct swept *swept)
+static void choose_units(const struct strip_state *state)
 {
-    const struct quantize_op *op = swept->op;
+    const struct quantize_op *op = state->op;
     int64_t width = op->weights.columns, size = op->grid.group;
-    find_targets(swept, (struct lines){0, width});
+    find_targets(state, (struct lines){0, width});
     struct super_block block;
     block.count = SUPER_BLOCK / size;
     for (block.first_group = 0; block.first_group < width / size;
          block.first_group += block.count) {
         for (int64_t i = 0; i < block.count; i++) {
-            int64_t first = swept->sweep->lines[(block.first_group + i) * size] / size * size;
-            begin_search(&block.groups[i], swept, (struct lines){first, first + size});
+            int64_t first = state->sweep->lines[(block.first_group + i) * size] / size * size;
+            begin_search(&block.groups[i], state, (struct lines){first, first + size});
         }
-        VARIANT(choose_loose_units)(&block, op);
+        VARIANT(choose_presweep_units)(&block, op);
     }
 }
 
 /* ---- A whole strip ---- */
 
 /* Short groups share one long product, as far as they fill a panel. */
-static void sweep_strip(const struct swept *swept)
+static void sweep_strip(const struct strip_state *state)
 {
-    const struct quantize_op *op = swept->op;
+    const struct quantize_op *op = state->op;
     int64_t width = op->weights.columns;
     for (int64_t end = width; end > 0;) {
         struct lines run = group_before(op, end);
         while (run.first > 0 && end - group_before(op, run.first).first <= PANEL)
             run.first = group_before(op, run.first).first;
         VARIANT(multiply_factor)
-        (op->factored, PRODUCT_ADD, swept->residuals + run.first * STRIP, run,
-         swept->errors + end * STRIP, (struct lines){end, width});
+        (op->factored, PRODUCT_ADD, state->residuals + run.first * STRIP, run,
+         state->errors + end * STRIP, (struct lines){end, width});
         while (end > run.first) {
             struct lines group = group_before(op, end);
             VARIANT(multiply_factor)
-            (op->factored, PRODUCT_ADD, swept->residuals + group.first * STRIP, group,
-             swept->errors + end * STRIP, (struct lines){end, run.end});
-            finish_group(swept, group);
+            (op->factored, PRODUCT_ADD, state->residuals + group.first * STRIP, group,
+             state->errors + end * STRIP, (struct lines){end, run.end});
+            finish_group(state, group);
             end = group.first;
         }
     }
 }
 
-static void store_losses(const struct swept *swept)
+static void store_losses(const struct strip_state *state)
 {
     double sums[STRIP] = {0};
-    for (int64_t line = 0; line < swept->op->weights.columns; line++) {
-        const float *residuals = swept->residuals + line * STRIP;
+    for (int64_t line = 0; line < state->op->weights.columns; line++) {
+        const float *residuals = state->residuals + line * STRIP;
         FOR_LANES (lane)
             sums[lane] += (double)residuals[lane] * residuals[lane];
     }
-    for (int lane = 0; lane < swept->op->weights.rows; lane++)
-        ((float *)cpu_pointer(swept->op->losses))[lane] = (float)sums[lane];
+    for (int lane = 0; lane < state->op->weights.rows; lane++)
+        ((float *)cpu_pointer(state->op->losses))[lane] = (float)sums[lane];
 }
 
 static ALWAYS_INLINE void encode_line(enum grid_kind kind, const float *restrict levels,
@@ -223,35 +224,35 @@ static ALWAYS_INLINE void encode_line(enum grid_kind kind, const float *restrict
 }
 
 /* Puts Q in the errors, and a byte for each code in `codes`. */
-static void decode_strip(const struct swept *swept, uint8_t *codes)
+static void decode_strip(const struct strip_state *state, uint8_t *codes)
 {
-    const struct quantize_op *op = swept->op;
+    const struct quantize_op *op = state->op;
     for (int64_t end = op->weights.columns; end > 0;) {
         struct lines group = group_before(op, end);
-        struct frame frame;
+        struct fit_context context;
         struct fits fits;
-        VARIANT(frame_load)(&frame, op, group_of_line(op, group.first));
+        VARIANT(context_load)(&context, op, group_of_line(op, group.first));
         VARIANT(fits_load)(&fits, op, group_of_line(op, group.first));
         for (int64_t at = group.first * STRIP; at < end * STRIP; at += STRIP) {
-            VARIANT(decode_line)(&frame, &fits, swept->levels + at, swept->errors + at);
-            WITH_KIND(op->grid.kind, encode_line, swept->levels + at, codes + at);
+            VARIANT(decode_line)(&context, &fits, state->levels + at, state->errors + at);
+            WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
         }
         end = group.first;
     }
 }
 
-static void store_strip(const struct swept *swept)
+static void store_strip(const struct strip_state *state)
 {
-    struct matrix weights = swept->op->weights;
-    const int32_t *lines = swept->sweep->lines;
-    uint8_t *strip_codes = (uint8_t *)swept->residuals;
-    decode_strip(swept, strip_codes);
+    struct matrix weights = state->op->weights;
+    const int32_t *lines = state->sweep->lines;
+    uint8_t *strip_codes = (uint8_t *)state->residuals;
+    decode_strip(state, strip_codes);
     for (int64_t first = 0; first < weights.columns; first += 64) {
         int64_t end = min64(first + 64, weights.columns);
         for (int lane = 0; lane < weights.rows; lane++) {
             float *errors = matrix_floats(weights, lane);
-            uint8_t *codes = (uint8_t *)cpu_pointer(swept->op->codes) + lane * weights.columns;
-            const float *values = swept->errors + lane;
+            uint8_t *codes = (uint8_t *)cpu_pointer(state->op->codes) + lane * weights.columns;
+            const float *values = state->errors + lane;
             for (int64_t column = first; column < end; column++) {
                 int64_t at = (int64_t)lines[column] * STRIP;
                 errors[column] -= values[at];
@@ -267,23 +268,24 @@ static void sweep_task(void *context, int64_t task, int thread)
     struct quantize_op op = VARIANT(strip_operation)(sweep->op, task);
     int64_t width = op.weights.columns;
     int64_t slot = strip_slot(sweep->op->weights.rows, sweep->threads, task, thread);
-    float *room = (float *)(sweep->slots + slot * slot_bytes(width));
-    struct swept swept = {sweep, &op, room, room + width * STRIP, room + 2 * width * STRIP};
-    VARIANT(strip_load)(swept.errors, op.weights, sweep->lines);
+    float *scratch = (float *)(sweep->slots + slot * slot_bytes(width));
+    struct strip_state state = {sweep, &op, scratch, scratch + width * STRIP,
+                                scratch + 2 * width * STRIP};
+    VARIANT(strip_load)(state.errors, op.weights, sweep->lines);
     if (op.cross_term.data.address) {
-        VARIANT(strip_load)(swept.residuals, op.cross_term, sweep->lines);
-        VARIANT(solve_transpose)(op.factored, swept.residuals);
+        VARIANT(strip_load)(state.residuals, op.cross_term, sweep->lines);
+        VARIANT(solve_transpose)(op.factored, state.residuals);
     } else {
-        memset(swept.residuals, 0, (size_t)width * STRIP * sizeof *room);
+        memset(state.residuals, 0, (size_t)width * STRIP * sizeof *scratch);
     }
     if (op.grid.scaling == SCALING_MULTIPLE)
-        choose_units(&swept);
-    sweep_strip(&swept);
+        choose_units(&state);
+    sweep_strip(&state);
     if (op.search_level == SEARCH_POLISH)
-        VARIANT(polish_strip)(&swept);
+        VARIANT(polish_strip)(&state);
     else if (op.losses.address)
-        store_losses(&swept);
-    store_strip(&swept);
+        store_losses(&state);
+    store_strip(&state);
 }
 
 void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op)
@@ -291,12 +293,12 @@ void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op)
     int64_t rows = op->weights.rows, width = op->weights.columns;
     struct sweep sweep = {.op = op, .threads = pool_threads(cpu->pool)};
     int64_t bytes = VARIANT(sweep_workspace)(rows, width, sweep.threads);
-    char *room = cpu_workspace(cpu, bytes, "quantize");
-    if (!room)
+    char *scratch = cpu_workspace(cpu, bytes, "quantize");
+    if (!scratch)
         return;
-    sweep.lines = (int32_t *)room;
-    sweep.importance = (float *)(room + words_bytes(width));
-    sweep.couplings = (float *)(room + 2 * words_bytes(width));
+    sweep.lines = (int32_t *)scratch;
+    sweep.importance = (float *)(scratch + words_bytes(width));
+    sweep.couplings = (float *)(scratch + 2 * words_bytes(width));
     sweep.slots = (char *)sweep.couplings + words_bytes(width * LONGEST_POLISHED);
     const int32_t *order = cpu_pointer(op->order);
     for (int64_t line = 0; line < width; line++) {

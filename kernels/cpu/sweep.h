@@ -15,7 +15,7 @@ struct sweep {
 };
 
 /* One strip's share of the workspace, each [width, STRIP]. The loss is the sum of residuals^2. */
-struct swept {
+struct strip_state {
     const struct sweep *sweep;
     const struct quantize_op *op; /* on the strip's rows */
     float *errors;                /* W, then W - Q once a line is finished */
@@ -52,6 +52,6 @@ void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op);
 /* Fills in the couplings. */
 void VARIANT(polish_prepare)(struct cpu *cpu, struct sweep *sweep);
 /* Improves the levels and the stored scales. It keeps the residuals, and spoils the errors. */
-void VARIANT(polish_strip)(const struct swept *swept);
+void VARIANT(polish_strip)(const struct strip_state *state);
 
 #endif

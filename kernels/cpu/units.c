@@ -16,14 +16,14 @@ static void round_units(float *units)
 }
 
 /* The unit whose outermost multiple is the largest value. */
-static void spanning_units(const struct targets *targets, float *restrict units)
+static void absmax_units(const struct targets *targets, float *restrict units)
 {
     float outermost = targets->multiples.low < 0 ? targets->multiples.low : targets->multiples.high;
     memset(units, 0, STRIP * sizeof *units);
     for (int64_t group = 0; group < targets->count; group++)
         FOR_LANES (lane) {
             float value = targets->values[group][lane];
-            units[lane] = float_size(value) > float_size(units[lane]) ? value : units[lane];
+            units[lane] = float_abs(value) > float_abs(units[lane]) ? value : units[lane];
         }
     FOR_LANES (lane)
         units[lane] /= outermost;
@@ -56,16 +56,16 @@ static void try_units(const struct targets *targets, float *restrict units, floa
 
 static void search_units(const struct targets *targets, float *restrict best)
 {
-    _Alignas(64) float spanning[STRIP], units[STRIP], losses[STRIP], least[STRIP];
-    spanning_units(targets, spanning);
+    _Alignas(64) float absmax[STRIP], units[STRIP], losses[STRIP], least[STRIP];
+    absmax_units(targets, absmax);
     FOR_LANES (lane) {
-        best[lane] = spanning[lane];
+        best[lane] = absmax[lane];
         least[lane] = INFINITY;
     }
     for (int step = 0; step < UNIT_STEPS; step++) {
         float ratio = unit_ratio_at(step);
         FOR_LANES (lane)
-            units[lane] = spanning[lane] * ratio;
+            units[lane] = absmax[lane] * ratio;
         try_units(targets, units, losses);
         FOR_LANES (lane) {
             best[lane] = losses[lane] < least[lane] ? units[lane] : best[lane];
@@ -75,11 +75,11 @@ static void search_units(const struct targets *targets, float *restrict best)
     round_units(best);
 }
 
-static void target_for_scales(struct targets *targets, const struct super_block *block,
-                              const struct fits *ideals)
+static void scale_targets(struct targets *targets, const struct super_block *block,
+                          const struct fits *ideals)
 {
     targets->count = block->count;
-    targets->multiples = grid_multiples_of(block->groups[0].frame.grid);
+    targets->multiples = grid_multiples_of(block->groups[0].context.grid);
     for (int64_t group = 0; group < block->count; group++) {
         memcpy(targets->values[group], ideals[group].scale, sizeof *targets->values);
         memcpy(targets->costs[group], ideals[group].curvature, sizeof *targets->costs);
@@ -87,83 +87,85 @@ static void target_for_scales(struct targets *targets, const struct super_block 
 }
 
 /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
-static void target_for_offsets(struct targets *restrict targets, const struct super_block *block,
-                               const struct fits *ideals, const float *units)
+static void offset_targets(struct targets *restrict targets, const struct super_block *block,
+                           const struct fits *ideals, const float *units)
 {
     for (int64_t group = 0; group < block->count; group++) {
         const struct fits *ideal = &ideals[group];
         FOR_LANES (lane) {
             float scale = stored_multiple(targets->multiples, ideal->scale[lane], units[lane], 0);
-            float depth = (scale - ideal->scale[lane]) * ideal->pivot[lane] - ideal->offset[lane];
+            float depth =
+                (scale - ideal->scale[lane]) * ideal->centroid[lane] - ideal->offset[lane];
             targets->values[group][lane] = depth > 0 ? depth : 0;
             targets->costs[group][lane] = block->groups[group].mass;
         }
     }
 }
 
-static void store_units(const struct frame *frame, const struct quantize_op *op, int64_t group)
+static void store_units(const struct fit_context *context, const struct quantize_op *op,
+                        int64_t group)
 {
     int64_t count = grid_unit_count(&op->grid, op->weights.columns);
     float *units = cpu_pointer(op->units);
     units += grid_unit_index(&op->grid, group * op->grid.group);
     for (int lane = 0; lane < op->weights.rows; lane++) {
-        units[lane * count] = frame->unit[lane];
-        units[lane * count + 1] = frame->offset_unit[lane];
+        units[lane * count] = context->unit[lane];
+        units[lane * count + 1] = context->offset_unit[lane];
     }
 }
 
 /* Returns a frame without units. */
-static struct frame explore_groups(struct super_block *block, const struct grid *grid, int steps,
-                                   struct fits *ideals)
+static struct fit_context scan_groups(struct super_block *block, const struct grid *grid, int steps,
+                                      struct fits *ideals)
 {
-    struct frame frame = {.grid = grid, .levels = grid_levels_of(grid)};
+    struct fit_context context = {.grid = grid, .levels = grid_levels_of(grid)};
     for (int64_t group = 0; group < block->count; group++) {
-        block->groups[group].frame = frame;
-        VARIANT(search_explore)(&block->groups[group], (struct scan){steps, 0, 1}, &ideals[group]);
+        block->groups[group].context = context;
+        VARIANT(search_scan)(&block->groups[group], (struct scan){steps, 0, 1}, &ideals[group]);
     }
-    return frame;
+    return context;
 }
 
-static void loosen(const struct targets *targets, float *units)
+static void add_headroom(const struct targets *targets, float *units)
 {
-    spanning_units(targets, units);
+    absmax_units(targets, units);
     FOR_LANES (lane)
         units[lane] *= UNIT_HEADROOM;
     round_units(units);
 }
 
-void VARIANT(choose_loose_units)(struct super_block *block, const struct quantize_op *op)
+void VARIANT(choose_presweep_units)(struct super_block *block, const struct quantize_op *op)
 {
     struct fits ideals[MOST_SUPER_GROUPS];
-    struct frame frame = explore_groups(block, &op->grid, LOOSE_STEPS, ideals);
+    struct fit_context context = scan_groups(block, &op->grid, PRESWEEP_STEPS, ideals);
     struct targets targets;
-    target_for_scales(&targets, block, ideals);
-    loosen(&targets, frame.unit);
+    scale_targets(&targets, block, ideals);
+    add_headroom(&targets, context.unit);
     if (!op->grid.symmetric) {
-        target_for_offsets(&targets, block, ideals, frame.unit);
-        loosen(&targets, frame.offset_unit);
+        offset_targets(&targets, block, ideals, context.unit);
+        add_headroom(&targets, context.offset_unit);
     }
-    store_units(&frame, op, block->first_group);
+    store_units(&context, op, block->first_group);
 }
 
 void VARIANT(search_super_block)(struct super_block *block, const struct quantize_op *op)
 {
     struct fits ideals[MOST_SUPER_GROUPS];
-    struct frame frame = explore_groups(block, &op->grid, scan_steps(op), ideals);
+    struct fit_context context = scan_groups(block, &op->grid, scan_steps(op), ideals);
     struct targets targets;
-    target_for_scales(&targets, block, ideals);
-    search_units(&targets, frame.unit);
+    scale_targets(&targets, block, ideals);
+    search_units(&targets, context.unit);
     if (!op->grid.symmetric) {
-        target_for_offsets(&targets, block, ideals, frame.unit);
-        search_units(&targets, frame.offset_unit);
+        offset_targets(&targets, block, ideals, context.unit);
+        search_units(&targets, context.offset_unit);
     }
-    store_units(&frame, op, block->first_group);
+    store_units(&context, op, block->first_group);
     for (int64_t group = 0; group < block->count; group++) {
         struct search *search = &block->groups[group];
         struct fits best;
-        search->frame = frame;
-        VARIANT(search_plain)(search, &best);
-        VARIANT(search_settle)(search, &ideals[group], &best);
+        search->context = context;
+        VARIANT(search_minmax)(search, &best);
+        VARIANT(search_round)(search, &ideals[group], &best);
         VARIANT(fits_store)(&best, op, block->first_group + group);
     }
 }

@@ -21,17 +21,17 @@ int64_t VARIANT(weigh_workspace)(int64_t rows, int64_t width, int threads)
            strip_slots(rows, threads) * 2 * width * STRIP * (int64_t)sizeof(float);
 }
 
-static void multiply(struct matrix factored, float *strip, float *half)
+static void multiply(struct matrix factored, float *strip, float *product)
 {
     int64_t width = factored.columns;
     for (int64_t first = 0; first < width; first += STRIP_STEP) {
         struct lines step = {first, min64(first + STRIP_STEP, width)};
         VARIANT(multiply_factor)
-        (factored, PRODUCT_SET, half + first * STRIP, step, strip + step.end * STRIP,
+        (factored, PRODUCT_SET, product + first * STRIP, step, strip + step.end * STRIP,
          (struct lines){step.end, width});
         for (int64_t line = first; line < step.end; line++)
             for (int64_t other = line; other < step.end; other++)
-                line_add(half + line * STRIP, factor_row(factored, line)[other],
+                line_add(product + line * STRIP, factor_row(factored, line)[other],
                          strip + other * STRIP);
     }
     memset(strip, 0, (size_t)width * STRIP * sizeof *strip);
@@ -40,11 +40,11 @@ static void multiply(struct matrix factored, float *strip, float *half)
         if (step.end < width)
             VARIANT(multiply_transpose)
         (factored, PRODUCT_ADD, strip + step.end * STRIP, (struct lines){step.end, width},
-         half + first * STRIP, step);
+         product + first * STRIP, step);
         for (int64_t line = first; line < step.end; line++)
             for (int64_t other = line; other < step.end; other++)
                 line_add(strip + other * STRIP, factor_row(factored, line)[other],
-                         half + line * STRIP);
+                         product + line * STRIP);
     }
 }
 
@@ -72,11 +72,12 @@ void VARIANT(cpu_weigh)(struct device *device, const struct weigh_op *op)
     struct cpu *cpu = (struct cpu *)device;
     struct weighing work = {.op = op, .threads = pool_threads(cpu->pool)};
     int64_t rows = op->in.rows, width = op->in.columns;
-    char *room = cpu_workspace(cpu, VARIANT(weigh_workspace)(rows, width, work.threads), "weigh");
-    if (!room)
+    char *scratch =
+        cpu_workspace(cpu, VARIANT(weigh_workspace)(rows, width, work.threads), "weigh");
+    if (!scratch)
         return;
-    work.lines = (int32_t *)room;
-    work.slots = (float *)(room + lines_bytes(width));
+    work.lines = (int32_t *)scratch;
+    work.slots = (float *)(scratch + lines_bytes(width));
     const int32_t *order = cpu_pointer(op->order);
     for (int64_t line = 0; line < width; line++)
         work.lines[order[width - 1 - line]] = (int32_t)line;

@@ -29,7 +29,7 @@ bool card_check_driver(struct card *card, const char *function, CUresult result)
 }
 
 /* What cuBLAS's and cuSOLVER's statuses have in common. */
-enum trouble {
+enum library_status {
     NOT_INITIALIZED,
     EXECUTION_FAILED,
     INTERNAL_ERROR,
@@ -37,10 +37,10 @@ enum trouble {
     INVALID_VALUE,
     ARCH_MISMATCH,
     NOT_SUPPORTED,
-    OTHER_TROUBLE
+    OTHER_STATUS
 };
 
-#define TROUBLE_OF(prefix, result)                                                                 \
+#define STATUS_OF(prefix, result)                                                                  \
     ((result) == prefix##NOT_INITIALIZED    ? NOT_INITIALIZED                                      \
      : (result) == prefix##EXECUTION_FAILED ? EXECUTION_FAILED                                     \
      : (result) == prefix##INTERNAL_ERROR   ? INTERNAL_ERROR                                       \
@@ -48,10 +48,10 @@ enum trouble {
      : (result) == prefix##INVALID_VALUE    ? INVALID_VALUE                                        \
      : (result) == prefix##ARCH_MISMATCH    ? ARCH_MISMATCH                                        \
      : (result) == prefix##NOT_SUPPORTED    ? NOT_SUPPORTED                                        \
-                                            : OTHER_TROUBLE)
+                                            : OTHER_STATUS)
 
 static bool fail_in_library(struct card *card, const char *function, int status,
-                            enum trouble trouble)
+                            enum library_status library_status)
 {
     static const char *const words[] = {
         [NOT_INITIALIZED] = "the library could not start",
@@ -61,14 +61,15 @@ static bool fail_in_library(struct card *card, const char *function, int status,
         [INVALID_VALUE] = "an invalid argument",
         [ARCH_MISMATCH] = "this version does not support the card",
         [NOT_SUPPORTED] = "this version does not support the call",
-        [OTHER_TROUBLE] = "an error",
+        [OTHER_STATUS] = "an error",
     };
     size_t free_bytes, total_bytes;
     char cause[80];
-    snprintf(cause, sizeof cause, "%s, status %d", words[trouble], status);
+    snprintf(cause, sizeof cause, "%s, status %d", words[library_status], status);
     /* The libraries load kernels as they go, and have three more names for finding no room. */
-    bool short_of_memory = trouble == ALLOC_FAILED;
-    if (trouble < ALLOC_FAILED && nvidia.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS)
+    bool short_of_memory = library_status == ALLOC_FAILED;
+    if (library_status < ALLOC_FAILED &&
+        nvidia.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS)
         short_of_memory = free_bytes < SCARCE_BYTES;
     return fail(card, function, cause, short_of_memory);
 }
@@ -76,13 +77,13 @@ static bool fail_in_library(struct card *card, const char *function, int status,
 bool card_check_blas(struct card *card, const char *function, cublasStatus_t result)
 {
     return result == CUBLAS_STATUS_SUCCESS ||
-           fail_in_library(card, function, (int)result, TROUBLE_OF(CUBLAS_STATUS_, result));
+           fail_in_library(card, function, (int)result, STATUS_OF(CUBLAS_STATUS_, result));
 }
 
 bool card_check_solver(struct card *card, const char *function, cusolverStatus_t result)
 {
     return result == CUSOLVER_STATUS_SUCCESS ||
-           fail_in_library(card, function, (int)result, TROUBLE_OF(CUSOLVER_STATUS_, result));
+           fail_in_library(card, function, (int)result, STATUS_OF(CUSOLVER_STATUS_, result));
 }
 
 struct card *card_enter(struct device *device, const char *operation)

@@ -32,7 +32,7 @@ struct card {
 #undef DECLARE_KERNEL
     } kernels;
 
-    CUdeviceptr library_room, slot_room;
+    CUdeviceptr library_workspace, slot_memory;
     void *pinned;
     struct slot slots[SLOTS];
     int next_slot;

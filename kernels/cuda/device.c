@@ -91,7 +91,7 @@ static enum quench_status report(const struct card *card, struct quench_error *e
     return card->failure.status;
 }
 
-static void admit(struct card *card, struct card_description *description)
+static void check_capability(struct card *card, struct card_description *description)
 {
     identify(card, description);
     snprintf(card->name, sizeof card->name, "cuda:%d (%s)", card->index, description->name);
@@ -107,7 +107,7 @@ enum quench_status cuda_vet_card(int index, struct quench_error *error)
     TRY(check_index(index, error));
     struct card card = {.index = index, .operation = "being described"};
     struct card_description description;
-    admit(&card, &description);
+    check_capability(&card, &description);
     TRY(report(&card, error));
     return nvidia_load_all(error);
 }
@@ -225,10 +225,10 @@ static void release_parts(struct card *card)
     }
     if (card->pinned)
         nvidia.cuMemFreeHost(card->pinned);
-    if (card->slot_room)
-        nvidia.cuMemFree(card->slot_room);
-    if (card->library_room)
-        nvidia.cuMemFree(card->library_room);
+    if (card->slot_memory)
+        nvidia.cuMemFree(card->slot_memory);
+    if (card->library_workspace)
+        nvidia.cuMemFree(card->library_workspace);
     if (card->module)
         nvidia.cuModuleUnload(card->module);
     if (card->copy_stream)
@@ -254,7 +254,7 @@ static void open_streams(struct card *card)
         CALL(card, cuEventCreate, &slot->arrived, CU_EVENT_DISABLE_TIMING);
         CALL(card, cuEventCreate, &slot->vacated, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
     }
-    if (CALL(card, cuMemAlloc, &card->slot_room, (size_t)SLOTS * SLOT_BYTES) &&
+    if (CALL(card, cuMemAlloc, &card->slot_memory, (size_t)SLOTS * SLOT_BYTES) &&
         !CALL(card, cuMemHostAlloc, &card->pinned, (size_t)SLOTS * SLOT_BYTES, 0) &&
         card->failure.status == QUENCH_STOPPED)
         error_set(&card->failure, QUENCH_STOPPED,
@@ -265,12 +265,12 @@ static void open_streams(struct card *card)
 /* Setting cuBLAS's stream resets its workspace, so the stream comes first. */
 static void open_libraries(struct card *card)
 {
-    CALL(card, cuMemAlloc, &card->library_room, LIBRARY_BYTES);
+    CALL(card, cuMemAlloc, &card->library_workspace, LIBRARY_BYTES);
     if (!CALL(card, cublasCreate, &card->blas))
         card->blas = NULL;
     CALL(card, cublasSetStream, card->blas, card->stream);
-    CALL(card, cublasSetWorkspace, card->blas, card_pointer((struct buffer){card->library_room}),
-         LIBRARY_BYTES);
+    CALL(card, cublasSetWorkspace, card->blas,
+         card_pointer((struct buffer){card->library_workspace}), LIBRARY_BYTES);
     /* The default mode uses no TF32. The flag keeps partial sums in f32 when a result is bf16. */
     CALL(card, cublasSetMathMode, card->blas,
          CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
@@ -304,7 +304,7 @@ static void load_kernels(struct card *card, const struct card_description *descr
 static void open_card(struct card *card)
 {
     struct card_description description;
-    admit(card, &description);
+    check_capability(card, &description);
     take_context(card);
     load_kernels(card, &description);
     open_streams(card);

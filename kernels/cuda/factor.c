@@ -19,7 +19,7 @@ static void factor_corner(struct card *card, struct matrix corner, struct buffer
                   (long long)divide_up(words * (int64_t)sizeof(float), MIB), size,
                   LIBRARY_BYTES >> 20);
     CALL(card, cusolverDnSpotrf, card->solver, CUBLAS_FILL_MODE_LOWER, size, elements, stride,
-         card_pointer((struct buffer){card->library_room}), words, card_pointer(info));
+         card_pointer((struct buffer){card->library_workspace}), words, card_pointer(info));
 }
 
 /* Finishes the panel's rows of U beyond the corner, and takes their share out of the rows below. */
@@ -42,7 +42,7 @@ void cuda_factor(struct card *card, const struct factor_op *op)
 {
     int64_t width = op->hessian.columns;
     struct arena arena = card_workspace(card);
-    struct factor_room room = factor_room(&arena, width);
+    struct factor_buffers room = factor_buffers(&arena, width);
     struct matrix factor = factor_of(op->hessian);
     if (!card_has_room(card, &arena))
         return;

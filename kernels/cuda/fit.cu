@@ -8,7 +8,7 @@ KERNEL(importance, launch)
     int64_t width = launch.op.weights.columns;
     matrix given = {launch.op.importance, ELEMENT_F32, 1, width, width};
     piece own = own_piece(given, span_size(&launch.op));
-    float largest = given.data.address ? grid_range_height(piece_range(given, own)) : 0;
+    float largest = given.data.address ? grid_range_above(piece_range(given, own)) : 0;
     FOR_COLUMNS (column, own)
         pointer<float>(launch.importance)[column] =
             given.data.address ? scaled_importance(floats(given, 0)[column], largest) : 1;
@@ -22,7 +22,7 @@ constexpr int TILE_STEP = WARP + 1; /* so that a row and a column both lie in al
 struct span_tile {
     float targets[SPAN_COLUMNS * TILE_STEP];
     float importance[SPAN_COLUMNS];
-    fit ideals[MOST_SUPER_GROUPS * WARP];
+    group_fit ideals[MOST_SUPER_GROUPS * WARP];
     float masses[MOST_SUPER_GROUPS];
 };
 
@@ -53,19 +53,19 @@ DEVICE void load_span(const span_work &work)
         work.tile.importance[own] = pointer<float>(launch.importance)[at];
 }
 
-DEVICE site site_in_span(const span_work &work, int group)
+DEVICE group_index index_in_span(const span_work &work, int group)
 {
     return {work.first_row + lane_index(), work.first_group + group};
 }
 
-DEVICE search<1> search_in_span(const span_work &work, int group, const frame &around)
+DEVICE search<1> search_in_span(const span_work &work, int group, const group_context &context)
 {
     int first = group * work.size;
-    return search_begin<1>(around, work.tile.targets + first * TILE_STEP + lane_index(), TILE_STEP,
+    return search_begin<1>(context, work.tile.targets + first * TILE_STEP + lane_index(), TILE_STEP,
                            work.tile.importance + first, min64(work.size, work.columns - first));
 }
 
-DEVICE void span_plainly(const span_work &work)
+DEVICE void minmax_span(const span_work &work)
 {
     const quantize_op &op = work.launch.op;
     FOR_OWN_GROUPS (group, work) {
@@ -73,8 +73,8 @@ DEVICE void span_plainly(const span_work &work)
         int end = (int)min64((group + 1) * work.size, work.columns);
         for (int column = group * work.size; column < end; column++)
             range = grid_range_include(range, work.tile.targets[column * TILE_STEP + lane_index()]);
-        site at = site_in_span(work, group);
-        parameters_store(grid_plain_fit(&op.grid, range, frame_load(op, at).unit), op, at);
+        group_index at = index_in_span(work, group);
+        parameters_store(grid_minmax_fit(&op.grid, range, context_load(op, at).unit), op, at);
     }
 }
 
@@ -82,8 +82,8 @@ DEVICE void search_span(const span_work &work)
 {
     const quantize_op &op = work.launch.op;
     FOR_OWN_GROUPS (group, work) {
-        site at = site_in_span(work, group);
-        search<1> own = search_in_span(work, group, frame_load(op, at));
+        group_index at = index_in_span(work, group);
+        search<1> own = search_in_span(work, group, context_load(op, at));
         fit_store(searched_fit(own, scan_steps(&op)), op, at);
     }
 }
@@ -91,25 +91,26 @@ DEVICE void search_span(const span_work &work)
 DEVICE void search_super_block(const span_work &work)
 {
     const quantize_op &op = work.launch.op;
-    bool loose = work.launch.aim == AIM_LOOSE_UNITS;
-    fit *ideals = work.tile.ideals + lane_index();
+    bool presweep = work.launch.aim == AIM_LOOSE_UNITS;
+    group_fit *ideals = work.tile.ideals + lane_index();
     FOR_OWN_GROUPS (group, work) {
-        search<1> own = search_in_span(work, group, frame_without_units(op));
-        ideals[group * WARP] = refine(own, scan(own, loose ? LOOSE_STEPS : scan_steps(&op), 0, 1));
+        search<1> own = search_in_span(work, group, context_without_units(op));
+        ideals[group * WARP] =
+            refine(own, scan(own, presweep ? PRESWEEP_STEPS : scan_steps(&op), 0, 1));
         if (lane_index() == 0)
             work.tile.masses[group] = own.mass;
     }
     __syncthreads();
     if ((int)threadIdx.x < work.rows)
-        choose_units(units_at(op, site_in_span(work, 0)), &op.grid, loose, ideals,
+        choose_units(units_at(op, index_in_span(work, 0)), &op.grid, presweep, ideals,
                      work.tile.masses);
-    if (loose)
+    if (presweep)
         return;
     __syncthreads();
     FOR_OWN_GROUPS (group, work) {
-        site at = site_in_span(work, group);
-        search<1> own = search_in_span(work, group, frame_load(op, at));
-        fit_store(settle(own, ideals[group * WARP], plain_fit(own)), op, at);
+        group_index at = index_in_span(work, group);
+        search<1> own = search_in_span(work, group, context_load(op, at));
+        fit_store(round_fit(own, ideals[group * WARP], minmax_fit(own)), op, at);
     }
 }
 
@@ -134,7 +135,7 @@ KERNEL(fit_span, launch)
     else if (op_searches(&op))
         search_span(work);
     else
-        span_plainly(work);
+        minmax_span(work);
 }
 
 /* ---- Long groups ---- */
@@ -142,23 +143,24 @@ KERNEL(fit_span, launch)
 KERNEL(fit_long, launch)
 {
     const quantize_op &op = launch.op;
-    bool arrival = launch.aim == AIM_ARRIVAL;
+    bool in_sweep = launch.aim == AIM_ARRIVAL;
     int64_t size = grid_group_size(&op.grid, op.weights.columns);
-    piece own = arrival ? piece{warp_index(), launch.group.first, launch.group.end}
-                        : own_piece(op.weights, size);
+    piece own = in_sweep ? piece{warp_index(), launch.group.first, launch.group.end}
+                         : own_piece(op.weights, size);
     if (own.row >= op.weights.rows || own.first == own.end)
         return;
-    site at = {own.row, arrival ? group_of_line(op, own.first) : own.first / size};
-    frame around = frame_load(op, at);
+    group_index at = {own.row, in_sweep ? group_of_line(op, own.first) : own.first / size};
+    group_context context = context_load(op, at);
     grid_parameters fitted;
-    if (arrival || op_searches(&op)) {
+    if (in_sweep || op_searches(&op)) {
         search<WARP> shared =
-            search_begin<WARP>(around, floats(launch.targets, own.row) + own.first, 1,
+            search_begin<WARP>(context, floats(launch.targets, own.row) + own.first, 1,
                                pointer<float>(launch.importance) + own.first, own.end - own.first);
-        fit best = op_searches(&op) ? searched_fit(shared, scan_steps(&op)) : plain_fit(shared);
+        group_fit best =
+            op_searches(&op) ? searched_fit(shared, scan_steps(&op)) : minmax_fit(shared);
         fitted = fit_parameters(best, &op.grid);
     } else {
-        fitted = grid_plain_fit(&op.grid, piece_range(launch.targets, own), around.unit);
+        fitted = grid_minmax_fit(&op.grid, piece_range(launch.targets, own), context.unit);
     }
     if (lane_index() == 0)
         parameters_store(fitted, op, at);

@@ -5,50 +5,50 @@
 #include "kernels/cuda/warps.cuh"
 
 /* weight = (level - zero) * scale + offset */
-struct fit {
+struct group_fit {
     float scale, zero, offset;
     float loss;
     /*
      * With the levels held, moving the scale by s and the offset by o from their best values adds
      * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
      */
-    float curvature, pivot;
+    float curvature, centroid;
 };
 
 /* What does not change while a group is fitted. */
-struct frame {
+struct group_context {
     const grid *on;
     grid_levels levels;
     float unit, offset_unit;
 };
 
 /* One group of one row. Groups count by column. */
-struct site {
+struct group_index {
     int64_t row, group;
 };
 
-DEVICE float *units_at(const quantize_op &op, site at)
+DEVICE float *units_at(const quantize_op &op, group_index at)
 {
     return pointer<float>(op.units) + at.row * grid_unit_count(&op.grid, op.weights.columns) +
            grid_unit_index(&op.grid, at.group * op.grid.group);
 }
 
-DEVICE frame frame_without_units(const quantize_op &op)
+DEVICE group_context context_without_units(const quantize_op &op)
 {
     return {&op.grid, grid_levels_of(&op.grid), 0, 0};
 }
 
-DEVICE frame frame_load(const quantize_op &op, site at)
+DEVICE group_context context_load(const quantize_op &op, group_index at)
 {
-    frame around = frame_without_units(op);
+    group_context context = context_without_units(op);
     if (grid_unit_count(&op.grid, op.weights.columns) > 0) {
-        around.unit = units_at(op, at)[0];
-        around.offset_unit = units_at(op, at)[1];
+        context.unit = units_at(op, at)[0];
+        context.offset_unit = units_at(op, at)[1];
     }
-    return around;
+    return context;
 }
 
-DEVICE int64_t parameter_index(const quantize_op &op, site at)
+DEVICE int64_t parameter_index(const quantize_op &op, group_index at)
 {
     return at.row * grid_group_count(&op.grid, op.weights.columns) + at.group;
 }
@@ -58,43 +58,43 @@ DEVICE grid_parameters parameters_load(const quantize_op &op, int64_t index)
     return {pointer<float>(op.scales)[index], pointer<float>(op.zeros)[index]};
 }
 
-DEVICE void parameters_store(grid_parameters fitted, const quantize_op &op, site at)
+DEVICE void parameters_store(grid_parameters fitted, const quantize_op &op, group_index at)
 {
     pointer<float>(op.scales)[parameter_index(op, at)] = fitted.scale;
     pointer<float>(op.zeros)[parameter_index(op, at)] = fitted.zero;
 }
 
-DEVICE fit fit_load(const quantize_op &op, site at)
+DEVICE group_fit fit_load(const quantize_op &op, group_index at)
 {
     grid_parameters stored = parameters_load(op, parameter_index(op, at));
     bool offset = grid_has_offset(&op.grid);
     return {stored.scale, offset ? 0 : stored.zero, offset ? stored.zero : 0, 0, 0, 0};
 }
 
-DEVICE grid_parameters fit_parameters(const fit &own, const grid *on)
+DEVICE grid_parameters fit_parameters(const group_fit &own, const grid *on)
 {
     return {own.scale, grid_has_offset(on) ? own.offset : own.zero};
 }
 
-DEVICE void fit_store(const fit &own, const quantize_op &op, site at)
+DEVICE void fit_store(const group_fit &own, const quantize_op &op, group_index at)
 {
     parameters_store(fit_parameters(own, &op.grid), op, at);
 }
 
-DEVICE fit better_fit(const fit &best, const fit &other)
+DEVICE group_fit better_fit(const group_fit &best, const group_fit &other)
 {
     return other.loss < best.loss ? other : best;
 }
 
-DEVICE float storable_scale(const frame &around, float scale, float nudge)
+DEVICE float storable_scale(const group_context &context, float scale, float bias)
 {
-    const grid *on = around.on;
+    const grid *on = context.on;
     if (on->scaling == SCALING_MULTIPLE)
-        return stored_multiple(grid_multiples_of(on), scale, around.unit, nudge);
+        return stored_multiple(grid_multiples_of(on), scale, context.unit, bias);
     if (on->scaling == SCALING_BYTES)
-        return stored_byte_scale(scale, around.unit);
+        return stored_byte_scale(scale, context.unit);
     if (on->scaling == SCALING_E4M3)
-        return stored_e4m3_scale(scale, around.unit);
+        return stored_e4m3_scale(scale, context.unit);
     return on->default_fit == DEFAULT_FIT_SEARCH ? rounded_to(on->scale_type, scale)
                                                  : stored_scale(on->scale_type, scale);
 }
@@ -103,17 +103,18 @@ DEVICE float storable_scale(const frame &around, float scale, float nudge)
  * Rounds the scale and then the zero to what the grid can store. Where the levels slide, the pivot
  * stays in place. The nudges are those of stored_multiple.
  */
-DEVICE fit storable(fit own, const frame &around, float scale_nudge = 0, float offset_nudge = 0)
+DEVICE group_fit storable(group_fit own, const group_context &context, float scale_bias = 0,
+                          float offset_bias = 0)
 {
-    const grid *on = around.on;
-    float origin = own.offset + (own.pivot - own.zero) * own.scale;
-    own.scale = storable_scale(around, own.scale, scale_nudge);
-    if (!grid_slides(on))
+    const grid *on = context.on;
+    float origin = own.offset + (own.centroid - own.zero) * own.scale;
+    own.scale = storable_scale(context, own.scale, scale_bias);
+    if (!grid_has_real_zero(on))
         return own;
-    origin -= own.pivot * own.scale;
+    origin -= own.centroid * own.scale;
     if (on->scaling == SCALING_MULTIPLE) {
         own.offset =
-            -stored_multiple(grid_multiples_of(on), -origin, around.offset_unit, offset_nudge);
+            -stored_multiple(grid_multiples_of(on), -origin, context.offset_unit, offset_bias);
     } else if (grid_has_offset(on)) {
         own.offset = rounded_to(on->scale_type, origin);
     } else {
@@ -124,17 +125,18 @@ DEVICE fit storable(fit own, const frame &around, float scale_nudge = 0, float o
 }
 
 /* `inverse` is scale_inverse of the scale. */
-DEVICE float nearest_level(const frame &around, const fit &own, float inverse, float target)
+DEVICE float nearest_level(const group_context &context, const group_fit &own, float inverse,
+                           float target)
 {
-    return grid_snap(around.on->kind, (target - own.offset) * inverse + own.zero, around.levels.low,
-                     around.levels.high);
+    return grid_snap(context.on->kind, (target - own.offset) * inverse + own.zero,
+                     context.levels.low, context.levels.high);
 }
 
 /* Exactly as a container decodes it. */
-DEVICE float level_weight(const frame &around, const fit &own, float level)
+DEVICE float level_weight(const group_context &context, const group_fit &own, float level)
 {
-    if (around.on->scaling == SCALING_BYTES)
-        return grid_byte_weight(level - own.zero, own.scale, around.unit);
+    if (context.on->scaling == SCALING_BYTES)
+        return grid_byte_weight(level - own.zero, own.scale, context.unit);
     return (level - own.zero) * own.scale + own.offset;
 }
 

@@ -34,16 +34,16 @@ DEVICE float hqq_stored_zero(const hqq_group &group, float zero)
 
 DEVICE grid_parameters hqq_start(const hqq_group &group, int start)
 {
-    float depth = -INFINITY, height = -INFINITY;
+    float below = -INFINITY, above = -INFINITY;
     for (int64_t k = start; k < group.count; k += STARTS) {
-        depth = fmaxf(depth, -group.weights[k]);
-        height = fmaxf(height, group.weights[k]);
+        below = fmaxf(below, -group.weights[k]);
+        above = fmaxf(above, group.weights[k]);
     }
-    float least = -lanes_max<STARTS>(depth), most = lanes_max<STARTS>(height);
-    spanning whole = span_between(&group.on, group.top, least, most);
+    float least = -lanes_max<STARTS>(below), most = lanes_max<STARTS>(above);
+    minmax_grid range = minmax_between(&group.on, group.top, least, most);
     float scale =
-        hqq_stored_scale(group, start_scale(group.on.scale_type, group.top, whole, start));
-    return {scale, hqq_stored_zero(group, start_zero(group.top, whole, scale, start))};
+        hqq_stored_scale(group, start_scale(group.on.scale_type, group.top, range, start));
+    return {scale, hqq_stored_zero(group, start_zero(group.top, range, scale, start))};
 }
 
 /*

@@ -30,7 +30,7 @@ static const struct import solver_imports[] = {CUDA_SOLVER_FUNCTIONS(IMPORT)};
  * NVIDIA_TF32_OVERRIDE=1 would turn f32 products into TF32 ones, whatever a handle's math mode. A
  * driver older than CUDA 12.2 would load every kernel of the libraries, which no plan allows for.
  */
-__attribute__((constructor)) static void instruct_libraries(void)
+__attribute__((constructor)) static void set_library_environment(void)
 {
     setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
     setenv("CUDA_MODULE_LOADING", "LAZY", 0);

@@ -30,25 +30,26 @@ DEVICE float current_descent(const polished_row &row, int line, int first)
  * Sends each weight in turn to the level nearest Q_l + P_l / A_ll. Few of them move, so the lanes
  * look at all their lines at once, and go straight to the next that does.
  */
-DEVICE void descend_group(const polished_row &row, int first, int end, const frame &around,
-                          const fit &own)
+DEVICE void descend_group(const polished_row &row, int first, int end, const group_context &context,
+                          const group_fit &own)
 {
     float inverse = scale_inverse(own.scale);
     for (int low = first + (end - first - 1) / WARP * WARP; low >= first; low -= WARP) {
         int high = low + WARP < end ? low + WARP : end, line = high - 1 - lane_index();
         bool waits = line >= low;
-        float level = waits ? row.levels[line] : 0, weight = level_weight(around, own, level);
+        float level = waits ? row.levels[line] : 0, weight = level_weight(context, own, level);
         float descent = waits ? current_descent(row, line, high) : 0;
-        float softness = waits ? 1 / coupling(row, line, line) : 0;
+        float inverse_diagonal = waits ? 1 / coupling(row, line, line) : 0;
         for (;;) {
-            float wanted = nearest_level(around, own, inverse, weight + descent * softness);
+            float wanted =
+                nearest_level(context, own, inverse, weight + descent * inverse_diagonal);
             unsigned moving = __ballot_sync(ALL_LANES, waits && wanted != level);
             if (!moving)
                 break;
             int mover = high - __ffs((int)moving);
             if (line == mover) {
                 row.levels[line] = wanted;
-                row.changes[line] = level_weight(around, own, wanted) - weight;
+                row.changes[line] = level_weight(context, own, wanted) - weight;
             }
             __syncwarp();
             waits = waits && line < mover;
@@ -63,8 +64,8 @@ struct quadratic {
     float cc, c1, mass, pc, p1;
 };
 
-DEVICE quadratic find_quadratic(const polished_row &row, int first, int end, const frame &around,
-                                const fit &own)
+DEVICE quadratic find_quadratic(const polished_row &row, int first, int end,
+                                const group_context &context, const group_fit &own)
 {
     for (int line = first + lane_index(); line < end; line += WARP)
         row.centred[line] = row.levels[line] - own.zero;
@@ -79,20 +80,22 @@ DEVICE quadratic find_quadratic(const polished_row &row, int first, int end, con
         sums = {sums.cc + coupled * row.centred[line], sums.c1 + coupled, sums.mass + mass,
                 sums.pc + descent * row.centred[line], sums.p1 + descent};
     }
-    if (!grid_slides(around.on))
+    if (!grid_has_real_zero(context.on))
         return {lanes_sum(sums.cc), 0, 0, lanes_sum(sums.pc), 0};
     return {lanes_sum(sums.cc), lanes_sum(sums.c1), lanes_sum(sums.mass), lanes_sum(sums.pc),
             lanes_sum(sums.p1)};
 }
 
 /* The storable fit nearest the least-squares one. Its loss is the change that it would bring. */
-DEVICE fit solve_quadratic(const quadratic &sums, const frame &around, const fit &own)
+DEVICE group_fit solve_quadratic(const quadratic &sums, const group_context &context,
+                                 const group_fit &own)
 {
-    float per_mass = sums.mass > 0 ? 1 / sums.mass : 0, pivot = sums.c1 * per_mass;
-    float move = (sums.pc - pivot * sums.p1) / (sums.cc - pivot * sums.c1);
+    float per_mass = sums.mass > 0 ? 1 / sums.mass : 0, centroid = sums.c1 * per_mass;
+    float move = (sums.pc - centroid * sums.p1) / (sums.cc - centroid * sums.c1);
     move = fabsf(move) < 0.5F * fabsf(own.scale) ? move : 0;
-    float offset = own.offset + (sums.p1 * per_mass - pivot * move);
-    fit moved = storable({own.scale + move, own.zero, offset, 0, 0, pivot + own.zero}, around);
+    float offset = own.offset + (sums.p1 * per_mass - centroid * move);
+    group_fit moved =
+        storable({own.scale + move, own.zero, offset, 0, 0, centroid + own.zero}, context);
     move = moved.scale - own.scale;
     float shift = moved.offset - own.offset - (moved.zero - own.zero) * moved.scale;
     moved.loss = move * (move * sums.cc + 2 * (shift * sums.c1 - sums.pc)) +
@@ -101,16 +104,16 @@ DEVICE fit solve_quadratic(const quadratic &sums, const frame &around, const fit
 }
 
 /* Moves the scale, and the offset if the levels slide, with the levels held. */
-DEVICE fit refit_group(const polished_row &row, int first, int end, const frame &around,
-                       const fit &own)
+DEVICE group_fit refit_group(const polished_row &row, int first, int end,
+                             const group_context &context, const group_fit &own)
 {
-    fit moved = solve_quadratic(find_quadratic(row, first, end, around, own), around, own);
+    group_fit moved = solve_quadratic(find_quadratic(row, first, end, context, own), context, own);
     if (!(moved.loss < 0))
         return own;
     __syncwarp();
     for (int line = first + lane_index(); line < end; line += WARP)
-        row.changes[line] += level_weight(around, moved, row.levels[line]) -
-                             level_weight(around, own, row.levels[line]);
+        row.changes[line] += level_weight(context, moved, row.levels[line]) -
+                             level_weight(context, own, row.levels[line]);
     __syncwarp();
     return moved;
 }
@@ -135,12 +138,12 @@ KERNEL(polish, launch)
     __syncwarp();
     for (int end = row.count; end > 0;) {
         int first = (int)(group_before(op, part, part.first + end).first - part.first);
-        site at = {index, group_of_line(op, part.first + first)};
-        frame around = frame_load(op, at);
-        fit own = fit_load(op, at);
-        descend_group(row, first, end, around, own);
+        group_index at = {index, group_of_line(op, part.first + first)};
+        group_context context = context_load(op, at);
+        group_fit own = fit_load(op, at);
+        descend_group(row, first, end, context, own);
         if (polish_refits(&op.grid, op.weights.columns)) {
-            own = refit_group(row, first, end, around, own);
+            own = refit_group(row, first, end, context, own);
             if (lane_index() == 0)
                 fit_store(own, op, at);
         }

@@ -80,14 +80,14 @@ void cuda_cross(struct card *card, const struct cross_op *op)
 void cuda_energy(struct card *card, const struct energy_op *op)
 {
     struct arena arena = card_workspace(card);
-    struct matrix weighed = take_matrix(&arena, ELEMENT_F32, op->in.rows, op->in.columns);
+    struct matrix weighted = take_matrix(&arena, ELEMENT_F32, op->in.rows, op->in.columns);
     if (!card_has_room(card, &arena))
         return;
     CALL(card, cublasSsymm, card->blas, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER,
          (int)op->in.columns, (int)op->in.rows, &ONE, card_pointer(op->hessian.data),
          leading(op->hessian), card_pointer(op->in.data), leading(op->in), &ZERO,
-         card_pointer(weighed.data), leading(weighed));
-    cuda_row_dot(card, &(struct row_dot_op){op->out, op->in, weighed});
+         card_pointer(weighted.data), leading(weighted));
+    cuda_row_dot(card, &(struct row_dot_op){op->out, op->in, weighted});
 }
 
 void cuda_weigh(struct card *card, const struct weigh_op *op)

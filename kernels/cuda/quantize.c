@@ -1,7 +1,7 @@
 /* Chooses between a sweep and rounding to nearest, and does the latter. */
 #include "kernels/cuda/sweep.h"
 
-static void settle_shared_scales(struct card *card, const struct quantize_op *op)
+static void set_shared_scales(struct card *card, const struct quantize_op *op)
 {
     int64_t blocks =
         divide_up(op->weights.rows, SCALE_ROWS) * grid_group_count(&op->grid, op->weights.columns);
@@ -38,7 +38,7 @@ static void round_to_nearest(struct card *card, const struct quantize_op *op)
 void cuda_quantize_batch(struct card *card, const struct quantize_op *ops, int count)
 {
     for (int i = 0; i < count; i++)
-        settle_shared_scales(card, &ops[i]);
+        set_shared_scales(card, &ops[i]);
     for (int i = 0, taken; i < count; i += taken) {
         bool sweeps = ops[i].factored.data.address;
         taken = sweeps ? card_sweep_count(card, ops + i, count - i) : 1;

@@ -48,7 +48,7 @@ KERNEL(round_inputs, op)
     grid_parameters parameters = op.grid.fixed;
     if (parameters.scale == 0) {
         grid_range range = piece_range(op.in, own);
-        parameters = input_fit(op.grid.kind, -grid_range_depth(range), grid_range_height(range));
+        parameters = input_fit(op.grid.kind, -grid_range_below(range), grid_range_above(range));
     }
     FOR_QUADS (column, own) {
         quad values = load_quad(op.in, own.row, column, own.end);

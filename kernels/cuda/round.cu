@@ -8,7 +8,7 @@ KERNEL(row_unit, op)
     if (own.row >= op.weights.rows)
         return;
     float unit = op.grid.scaling == SCALING_BYTES
-                     ? grid_byte_unit(&op.grid, grid_range_size(piece_range(op.weights, own)))
+                     ? grid_byte_unit(&op.grid, grid_range_absmax(piece_range(op.weights, own)))
                      : op.tensor_scale;
     if (lane_index() < 2)
         units_at(op, {own.row, 0})[lane_index()] = lane_index() == 0 ? unit : 0;
@@ -34,7 +34,7 @@ KERNEL(block_scale, op)
     __syncthreads();
     range = lanes_range<WARPS>(ranges[lane_index() % WARPS]);
     if (first + threadIdx.x < end)
-        parameters_store(grid_plain_fit(&op.grid, range, 0), op, {first + threadIdx.x, group});
+        parameters_store(grid_minmax_fit(&op.grid, range, 0), op, {first + threadIdx.x, group});
 }
 
 /* Each format's own tool divides and rounds like this, to the last bit. */
@@ -44,7 +44,8 @@ DEVICE uint8_t nearest_code(const quantize_op &op, grid_parameters fitted, float
     if (on.default_fit == DEFAULT_FIT_NARROW && on.scale_type == ELEMENT_F16 && !op_searches(&op))
         return (uint8_t)(int32_t)half_precision_nearest(fitted, weight);
     if (on.scaling == SCALING_BYTES ||
-        (on.kind == GRID_INTEGER && on.default_fit == DEFAULT_FIT_RANGE && !grid_slides(&on)))
+        (on.kind == GRID_INTEGER && on.default_fit == DEFAULT_FIT_RANGE &&
+         !grid_has_real_zero(&on)))
         return (uint8_t)(int32_t)grid_nearest(on, fitted, weight);
     grid_levels levels = grid_levels_of(&on);
     float offset = grid_has_offset(&on) ? fitted.zero : 0;
@@ -58,7 +59,7 @@ template <class Codes> DEVICE void store_codes(const quantize_op &op, piece own,
 {
     uint32_t size = (uint32_t)grid_group_size(&op.grid, op.weights.columns);
     int64_t first_group = parameter_index(op, {own.row, 0});
-    float unit = frame_load(op, {own.row, 0}).unit, *weights = floats(op.weights, own.row);
+    float unit = context_load(op, {own.row, 0}).unit, *weights = floats(op.weights, own.row);
     FOR_COLUMNS (column, own) {
         grid_parameters fitted = parameters_load(op, first_group + (uint32_t)column / size);
         float weight = weights[column];

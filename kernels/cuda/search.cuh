@@ -8,7 +8,7 @@
 #include "kernels/cuda/fits.cuh"
 
 template <int LANES> struct search {
-    frame around;
+    group_context context;
     const float *targets; /* `step` floats apart */
     int step;
     const float *importance;
@@ -22,19 +22,19 @@ template <int LANES> struct search {
     for (int line = lane_index() % LANES; line < (own).count; line += LANES)
 
 template <int LANES>
-DEVICE search<LANES> search_begin(const frame &around, const float *targets, int step,
+DEVICE search<LANES> search_begin(const group_context &context, const float *targets, int step,
                                   const float *importance, int64_t count)
 {
-    search<LANES> own = {around, targets, step, importance, (int)count, 0, 0, 0, 0};
-    float depth = -INFINITY, height = -INFINITY, mass = 0, squares = 0;
+    search<LANES> own = {context, targets, step, importance, (int)count, 0, 0, 0, 0};
+    float below = -INFINITY, above = -INFINITY, mass = 0, squares = 0;
     FOR_SEARCHED (line, own) {
-        depth = fmaxf(depth, -targets[line * step]);
-        height = fmaxf(height, targets[line * step]);
+        below = fmaxf(below, -targets[line * step]);
+        above = fmaxf(above, targets[line * step]);
         mass += importance[line];
         squares += importance[line] * importance[line];
     }
-    own.low = -lanes_max<LANES>(depth);
-    own.high = lanes_max<LANES>(height);
+    own.low = -lanes_max<LANES>(below);
+    own.high = lanes_max<LANES>(above);
     own.mass = lanes_sum<LANES>(mass);
     own.skew = importance_skew(own.mass, lanes_sum<LANES>(squares), count);
     return own;
@@ -49,13 +49,13 @@ struct moments {
 
 /* Levels that slide are centred on 0, and others on the zero. EVEN levels are whole numbers. */
 template <bool EVEN, int LANES>
-DEVICE moments sum_moments(const search<LANES> &own, const fit &tried)
+DEVICE moments sum_moments(const search<LANES> &own, const group_fit &tried)
 {
-    bool slides = grid_slides(own.around.on);
-    float origin = slides ? tried.offset - tried.zero * tried.scale : 0;
-    float centre = slides ? 0 : tried.zero, inverse = 1 / tried.scale;
-    float low = own.around.levels.low - centre, high = own.around.levels.high - centre;
-    grid_kind kind = EVEN ? GRID_INTEGER : own.around.on->kind;
+    bool real_zero = grid_has_real_zero(own.context.on);
+    float origin = real_zero ? tried.offset - tried.zero * tried.scale : 0;
+    float centre = real_zero ? 0 : tried.zero, inverse = 1 / tried.scale;
+    float low = own.context.levels.low - centre, high = own.context.levels.high - centre;
+    grid_kind kind = EVEN ? GRID_INTEGER : own.context.on->kind;
     moments sums = {};
     FOR_SEARCHED (line, own) {
         float target = own.targets[line * own.step] - origin;
@@ -68,109 +68,114 @@ DEVICE moments sum_moments(const search<LANES> &own, const fit &tried)
                 sums.c + weighted_level};
     }
     return {lanes_sum<LANES>(sums.ee), lanes_sum<LANES>(sums.ec), lanes_sum<LANES>(sums.cc),
-            slides ? lanes_sum<LANES>(sums.e) : 0, slides ? lanes_sum<LANES>(sums.c) : 0};
+            real_zero ? lanes_sum<LANES>(sums.e) : 0, real_zero ? lanes_sum<LANES>(sums.c) : 0};
 }
 
 /*
  * Sets the loss of `tried`, and returns the least-squares fit of the levels that it picks. A refit
  * that would turn the scale's sign, or lift a super-block's origin over 0, stays put.
  */
-template <int LANES> DEVICE fit measure(const search<LANES> &own, fit &tried)
+template <int LANES> DEVICE group_fit measure(const search<LANES> &own, group_fit &tried)
 {
-    const grid *on = own.around.on;
-    bool slides = grid_slides(on), even = on->kind == GRID_INTEGER || on->kind == GRID_BALANCED;
+    const grid *on = own.context.on;
+    bool real_zero = grid_has_real_zero(on),
+         even = on->kind == GRID_INTEGER || on->kind == GRID_BALANCED;
     moments sums = even ? sum_moments<true>(own, tried) : sum_moments<false>(own, tried);
-    float origin = 0, pivot = 0, mean = 0, gradient = sums.ec, curvature = sums.cc;
-    if (slides) {
+    float origin = 0, centroid = 0, mean = 0, gradient = sums.ec, curvature = sums.cc;
+    if (real_zero) {
         float per_mass = 1 / own.mass;
         origin = tried.offset - tried.zero * tried.scale;
-        pivot = sums.c * per_mass;
+        centroid = sums.c * per_mass;
         mean = sums.e * per_mass;
-        gradient -= pivot * sums.e;
-        curvature = curvature * (1 + 0x1p-18F) - pivot * sums.c;
+        gradient -= centroid * sums.e;
+        curvature = curvature * (1 + 0x1p-18F) - centroid * sums.c;
     }
-    float move = gradient / curvature, shift = slides ? mean - pivot * move : 0;
+    float move = gradient / curvature, shift = real_zero ? mean - centroid * move : 0;
     float highest = on->scaling == SCALING_MULTIPLE ? 0 : INFINITY;
     bool moves = move / tried.scale > -0.5F && origin + shift <= highest;
     tried.loss = sums.ee;
     tried.curvature = curvature;
-    tried.pivot = pivot;
+    tried.centroid = centroid;
     return {tried.scale + (moves ? move : 0),
-            slides ? 0 : tried.zero,
+            real_zero ? 0 : tried.zero,
             origin + (moves ? shift : 0),
             sums.ee - (moves ? move * gradient + mean * sums.e : 0),
             curvature,
-            pivot};
+            centroid};
 }
 
 /* ---- Candidates ---- */
 
 /* Its loss is not measured, and is left infinite. */
-template <int LANES> DEVICE fit propose(const search<LANES> &own, candidate wanted)
+template <int LANES> DEVICE group_fit propose(const search<LANES> &own, candidate wanted)
 {
-    const grid *on = own.around.on;
-    fit proposed = {0, own.around.levels.zero, 0, INFINITY, 0, 0};
+    const grid *on = own.context.on;
+    group_fit proposed = {0, own.context.levels.zero, 0, INFINITY, 0, 0};
     if (on->symmetric) {
-        float factor = wanted.ratio / grid_reach(own.around.levels);
-        proposed.scale = -own.low > own.high ? -own.low * (wanted.lean < 0 ? -factor : factor)
-                                             : own.high * (wanted.lean > 0 ? -factor : factor);
+        float factor = wanted.ratio / grid_half_range(own.context.levels);
+        proposed.scale = -own.low > own.high ? -own.low * (wanted.side < 0 ? -factor : factor)
+                                             : own.high * (wanted.side > 0 ? -factor : factor);
         return proposed;
     }
     /* Only a float offset can lie far from 0. */
     float limit = grid_has_offset(on) && on->scaling != SCALING_MULTIPLE ? INFINITY : 0;
-    float top = own.around.levels.high, low = fminf(own.low, limit);
+    float top = own.context.levels.high, low = fminf(own.low, limit);
     float range = fmaxf(own.high, -limit) - low;
     float origin = fminf(low + range * candidate_margin(wanted, top), limit);
     proposed.scale = range * (wanted.ratio / top);
-    proposed.zero = grid_slides(on) ? 0 : round_within(-origin / proposed.scale, 0, top);
-    proposed.offset = grid_slides(on) ? origin : 0;
+    proposed.zero = grid_has_real_zero(on) ? 0 : round_within(-origin / proposed.scale, 0, top);
+    proposed.offset = grid_has_real_zero(on) ? origin : 0;
     return proposed;
 }
 
 /* The grid that spans the targets, storable and of infinite loss. */
-template <int LANES> DEVICE fit plain_fit(const search<LANES> &own)
+template <int LANES> DEVICE group_fit minmax_fit(const search<LANES> &own)
 {
-    fit plain = storable(propose(own, {1, 0}), own.around);
-    if (!own.around.on->symmetric && !grid_slides(own.around.on))
-        plain.zero = round_within(-own.low / plain.scale, 0, own.around.levels.high);
+    group_fit plain = storable(propose(own, {1, 0}), own.context);
+    if (!own.context.on->symmetric && !grid_has_real_zero(own.context.on))
+        plain.zero = round_within(-own.low / plain.scale, 0, own.context.levels.high);
     return plain;
 }
 
 /* E4M3 values lie too far apart for a refit to survive being stored. */
-DEVICE bool has_coarse_scales(const frame &around)
+DEVICE bool has_coarse_scales(const group_context &context)
 {
-    return around.on->scaling == SCALING_E4M3;
+    return context.on->scaling == SCALING_E4M3;
 }
 
 /* The best of every `stride`th of `steps` candidates, from number `first`; not yet storable. */
-template <int LANES> DEVICE fit scan(const search<LANES> &own, int steps, int first, int stride)
+template <int LANES>
+DEVICE group_fit scan(const search<LANES> &own, int steps, int first, int stride)
 {
-    fit best = propose(own, {1, 0});
+    group_fit best = propose(own, {1, 0});
     for (int step = first; step < steps; step += stride) {
-        fit tried = propose(own, candidate_at(own.around.on, own.count, own.skew, step, steps));
-        if (has_coarse_scales(own.around))
-            tried = storable(tried, own.around);
-        fit refitted = measure(own, tried);
-        best = better_fit(best, has_coarse_scales(own.around) ? tried : refitted);
+        group_fit tried =
+            propose(own, candidate_at(own.context.on, own.count, own.skew, step, steps));
+        if (has_coarse_scales(own.context))
+            tried = storable(tried, own.context);
+        group_fit refitted = measure(own, tried);
+        best = better_fit(best, has_coarse_scales(own.context) ? tried : refitted);
     }
     return best;
 }
 
 /* One more round of least squares for a scan's best. */
-template <int LANES> DEVICE fit refine(const search<LANES> &own, const fit &ideal)
+template <int LANES> DEVICE group_fit refine(const search<LANES> &own, const group_fit &ideal)
 {
-    fit tried = ideal;
-    return has_coarse_scales(own.around) ? ideal : better_fit(ideal, measure(own, tried));
+    group_fit tried = ideal;
+    return has_coarse_scales(own.context) ? ideal : better_fit(ideal, measure(own, tried));
 }
 
 /* The best of `best` and the storable grids around `ideal`. */
-template <int LANES> DEVICE fit settle(const search<LANES> &own, const fit &ideal, fit best)
+template <int LANES>
+DEVICE group_fit round_fit(const search<LANES> &own, const group_fit &ideal, group_fit best)
 {
-    int scales = own.around.on->scaling == SCALING_MULTIPLE ? 2 : 1;
-    int offsets = own.around.on->symmetric ? 1 : scales;
+    int scales = own.context.on->scaling == SCALING_MULTIPLE ? 2 : 1;
+    int offsets = own.context.on->symmetric ? 1 : scales;
     for (int choice = 0; choice < scales * offsets; choice++) {
-        fit tried = storable(ideal, own.around, (float)(2 * (choice / offsets) + 1 - scales) / 2,
-                             (float)(2 * (choice % offsets) + 1 - offsets) / 2);
+        group_fit tried =
+            storable(ideal, own.context, (float)(2 * (choice / offsets) + 1 - scales) / 2,
+                     (float)(2 * (choice % offsets) + 1 - offsets) / 2);
         measure(own, tried);
         best = better_fit(best, tried);
     }
@@ -178,11 +183,11 @@ template <int LANES> DEVICE fit settle(const search<LANES> &own, const fit &idea
 }
 
 /* The whole search, where the units are known. */
-template <int LANES> DEVICE fit searched_fit(const search<LANES> &own, int steps)
+template <int LANES> DEVICE group_fit searched_fit(const search<LANES> &own, int steps)
 {
-    fit plain = plain_fit(own);
+    group_fit plain = minmax_fit(own);
     measure(own, plain);
-    return settle(own, refine(own, scan(own, steps, 0, 1)), plain);
+    return round_fit(own, refine(own, scan(own, steps, 0, 1)), plain);
 }
 
 #endif

@@ -222,7 +222,7 @@ static void polish(struct sweep *sweep, struct buffer room)
 /* ---- A batch ---- */
 
 /* All else may differ, since each kernel reads its own matrix's operation. */
-static bool go_together(const struct quantize_op *a, const struct quantize_op *b)
+static bool can_batch(const struct quantize_op *a, const struct quantize_op *b)
 {
     return b->factored.data.address && a->weights.rows == b->weights.rows &&
            a->weights.columns == b->weights.columns && a->grid.group == b->grid.group &&
@@ -233,9 +233,9 @@ int card_sweep_count(const struct card *card, const struct quantize_op *ops, int
 {
     struct arena arena = {0};
     int taken = 0;
-    polish_room(&arena, ops->weights.columns);
-    for (; taken < count && taken < MOST_BATCHED && go_together(ops, &ops[taken]); taken++) {
-        sweep_room(&arena, ops->weights.rows, ops->weights.columns);
+    polish_buffer(&arena, ops->weights.columns);
+    for (; taken < count && taken < MOST_BATCHED && can_batch(ops, &ops[taken]); taken++) {
+        sweep_buffers(&arena, ops->weights.rows, ops->weights.columns);
         if (arena.used > card->workspace_bytes)
             break;
     }
@@ -252,9 +252,9 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
                           .size = grid_group_size(&ops->grid, width),
                           .groups = grid_group_count(&ops->grid, width)};
     struct arena arena = card_workspace(card);
-    struct matrix part_room = polish_room(&arena, width);
+    struct matrix part_buffer = polish_buffer(&arena, width);
     for (int i = 0; i < count; i++) {
-        sweep.launch.matrices[i] = sweep_room(&arena, ops->weights.rows, width);
+        sweep.launch.matrices[i] = sweep_buffers(&arena, ops->weights.rows, width);
         sweep.launch.matrices[i].op = ops[i];
     }
     if (ops->weights.rows == 0 || !card_has_room(card, &arena))
@@ -264,7 +264,7 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
         load_matrix(card, work);
     sweep_groups(&sweep, 0, sweep.groups);
     if (ops->search_level == SEARCH_POLISH)
-        polish(&sweep, part_room.data);
+        polish(&sweep, part_buffer.data);
     FOR_MATRICES (work, &sweep) {
         struct matrix residuals = by_line(work, work->residuals);
         if (ops->search_level != SEARCH_POLISH && work->op.losses.address)

@@ -40,11 +40,11 @@ KERNEL(band, work)
 struct row_scratch {
     /* What each walk carries down. The first also keeps W - Q of the finished groups. */
     float carried[FINALISTS][BAND];
-    fit fits[WARP];
+    group_fit fits[WARP];
 };
 
 /* One row's part of the block. */
-struct swept_row {
+struct row_state {
     row_scratch &scratch;
     float *errors, *residuals, *levels;
     const float *band, *importance;
@@ -57,13 +57,13 @@ struct held_line {
 };
 
 /* sums[walk] += U[line][c] carried[walk][c], over c from `first` to `end`. */
-template <int WALKS>
-DEVICE void add_carried(const swept_row &row, int line, int first, int end, float (&sums)[WALKS])
+template <int CHAINS>
+DEVICE void add_carried(const row_state &row, int line, int first, int end, float (&sums)[CHAINS])
 {
     for (int c = first; c < end; c++) {
         float factor = row.band[c * BAND + c - line];
-        for (int walk = 0; walk < WALKS; walk++)
-            sums[walk] = fmaf(factor, row.scratch.carried[walk][c], sums[walk]);
+        for (int chain = 0; chain < CHAINS; chain++)
+            sums[chain] = fmaf(factor, row.scratch.carried[chain][c], sums[chain]);
     }
 }
 
@@ -72,35 +72,35 @@ DEVICE void add_carried(const swept_row &row, int line, int first, int end, floa
  * carry(walk, line, sum) in turn. WARP lines are in hand at a time, always with the same lanes, and
  * once all of them have their sums each goes through finish(walk, line, sum).
  */
-template <int WALKS, class Carry, class Finish>
-DEVICE void walk_group(const swept_row &row, int first, int end, Carry carry, Finish finish)
+template <int CHAINS, class Carry, class Finish>
+DEVICE void back_substitute(const row_state &row, int first, int end, Carry carry, Finish finish)
 {
     for (int low = first + (end - first - 1) / WARP * WARP; low >= first; low -= WARP) {
         int high = low + WARP < end ? low + WARP : end;
         held_line own = {low + lane_index(), 0, 0, 0};
-        float sums[WALKS] = {};
+        float sums[CHAINS] = {};
         if (own.line < high) {
             own.weight = row.errors[own.line];
             own.pivot = row.band[own.line * BAND];
             own.inverse = 1 / own.pivot;
-            for (int walk = 0; walk < WALKS; walk++)
-                sums[walk] = row.residuals[own.line];
+            for (int chain = 0; chain < CHAINS; chain++)
+                sums[chain] = row.residuals[own.line];
             add_carried(row, own.line, high, end, sums);
         }
         for (int line = high - 1; line >= low; line--) {
             /* Loaded first, so that it arrives while the line is rounded. */
             float factor = own.line < line ? row.band[line * BAND + line - own.line] : 0;
             if (own.line == line)
-                for (int walk = 0; walk < WALKS; walk++)
-                    row.scratch.carried[walk][line] = carry(walk, own, sums[walk]);
+                for (int chain = 0; chain < CHAINS; chain++)
+                    row.scratch.carried[chain][line] = carry(chain, own, sums[chain]);
             __syncwarp();
             if (own.line < line)
-                for (int walk = 0; walk < WALKS; walk++)
-                    sums[walk] = fmaf(factor, row.scratch.carried[walk][line], sums[walk]);
+                for (int chain = 0; chain < CHAINS; chain++)
+                    sums[chain] = fmaf(factor, row.scratch.carried[chain][line], sums[chain]);
         }
         if (own.line < high)
-            for (int walk = 0; walk < WALKS; walk++)
-                finish(walk, own, sums[walk]);
+            for (int chain = 0; chain < CHAINS; chain++)
+                finish(chain, own, sums[chain]);
     }
     __syncwarp();
 }
@@ -109,26 +109,26 @@ struct rounded_line {
     float level, error, residual;
 };
 
-DEVICE rounded_line round_line(const frame &around, const fit &own, float inverse,
+DEVICE rounded_line round_line(const group_context &context, const group_fit &own, float inverse,
                                const held_line &held, float sum)
 {
     float target = held.weight + sum * held.inverse;
-    float level = nearest_level(around, own, inverse, target);
-    float value = level_weight(around, own, level);
+    float level = nearest_level(context, own, inverse, target);
+    float value = level_weight(context, own, level);
     return {level, held.weight - value, (target - value) * held.pivot};
 }
 
-DEVICE void round_group(const swept_row &row, int first, int end, const frame &around,
-                        const fit &own)
+DEVICE void round_group(const row_state &row, int first, int end, const group_context &context,
+                        const group_fit &own)
 {
     float inverse = scale_inverse(own.scale);
-    walk_group<1>(
+    back_substitute<1>(
         row, first, end,
         [&](int, const held_line &held, float sum) {
-            return round_line(around, own, inverse, held, sum).error;
+            return round_line(context, own, inverse, held, sum).error;
         },
         [&](int, const held_line &held, float sum) {
-            rounded_line rounded = round_line(around, own, inverse, held, sum);
+            rounded_line rounded = round_line(context, own, inverse, held, sum);
             row.levels[held.line] = rounded.level;
             row.errors[held.line] = rounded.error;
             row.residuals[held.line] = rounded.residual;
@@ -138,10 +138,10 @@ DEVICE void round_group(const swept_row &row, int first, int end, const frame &a
 /* ---- Fitting a group on arrival ---- */
 
 /* W + inverse(U[group][group]) residuals, which lasts until the next walk. */
-DEVICE const float *find_targets(const swept_row &row, int first, int end)
+DEVICE const float *find_targets(const row_state &row, int first, int end)
 {
     float *targets = row.scratch.carried[1];
-    walk_group<1>(
+    back_substitute<1>(
         row, first, end, [](int, const held_line &held, float sum) { return -sum * held.inverse; },
         [&](int, const held_line &held, float sum) {
             targets[held.line] = held.weight + sum * held.inverse;
@@ -151,39 +151,41 @@ DEVICE const float *find_targets(const swept_row &row, int first, int end)
 
 /* Leaves in the scratch's first fits the best, by the factor's diagonal, of each share of the scan.
  */
-DEVICE void find_finalists(const swept_row &row, const search<1> &own, int steps, const fit &plain)
+DEVICE void find_finalists(const row_state &row, const search<1> &own, int steps,
+                           const group_fit &plain)
 {
     constexpr int SCANNING = WARP / FINALISTS * FINALISTS;
-    fit *fits = row.scratch.fits;
+    group_fit *fits = row.scratch.fits;
     int lane = lane_index();
     if (lane < SCANNING)
         fits[lane] = scan(own, steps, lane, SCANNING);
     __syncwarp();
     if (lane < FINALISTS) {
-        fit ideal = fits[lane];
+        group_fit ideal = fits[lane];
         for (int other = lane + FINALISTS; other < SCANNING; other += FINALISTS)
             ideal = better_fit(ideal, fits[other]);
-        fits[lane] = settle(own, refine(own, ideal), plain);
+        fits[lane] = round_fit(own, refine(own, ideal), plain);
     }
     __syncwarp();
 }
 
-DEVICE fit try_finalists(const swept_row &row, int first, int end, const frame &around, fit best)
+DEVICE group_fit try_finalists(const row_state &row, int first, int end,
+                               const group_context &context, group_fit best)
 {
-    fit finalists[FINALISTS];
+    group_fit finalists[FINALISTS];
     float inverses[FINALISTS];
     for (int i = 0; i < FINALISTS; i++) {
         finalists[i] = row.scratch.fits[i];
         finalists[i].loss = 0;
         inverses[i] = scale_inverse(finalists[i].scale);
     }
-    walk_group<FINALISTS>(
+    back_substitute<FINALISTS>(
         row, first, end,
         [&](int i, const held_line &held, float sum) {
-            return round_line(around, finalists[i], inverses[i], held, sum).error;
+            return round_line(context, finalists[i], inverses[i], held, sum).error;
         },
         [&](int i, const held_line &held, float sum) {
-            float residual = round_line(around, finalists[i], inverses[i], held, sum).residual;
+            float residual = round_line(context, finalists[i], inverses[i], held, sum).residual;
             finalists[i].loss += residual * residual;
         });
     for (int i = 0; i < FINALISTS; i++) {
@@ -193,16 +195,16 @@ DEVICE fit try_finalists(const swept_row &row, int first, int end, const frame &
     return best;
 }
 
-DEVICE fit fit_on_arrival(const swept_row &row, int first, int end, const quantize_op &op,
-                          const frame &around)
+DEVICE group_fit fit_group(const row_state &row, int first, int end, const quantize_op &op,
+                           const group_context &context)
 {
-    search<1> own = search_begin<1>(around, find_targets(row, first, end), 1,
+    search<1> own = search_begin<1>(context, find_targets(row, first, end), 1,
                                     row.importance + first, end - first);
-    fit plain = plain_fit(own);
+    group_fit plain = minmax_fit(own);
     if (!op_searches(&op))
         return plain;
     find_finalists(row, own, scan_steps(&op), plain);
-    return try_finalists(row, first, end, around, plain);
+    return try_finalists(row, first, end, context, plain);
 }
 
 KERNEL(sweep, launch)
@@ -214,7 +216,7 @@ KERNEL(sweep, launch)
         return;
     lines block = launch.lines;
     int64_t start = warp_index() * work.errors.stride + block.first;
-    swept_row row = {scratches[threadIdx.x / WARP],
+    row_state row = {scratches[threadIdx.x / WARP],
                      pointer<float>(work.errors.data) + start,
                      pointer<float>(work.residuals) + start,
                      pointer<float>(work.levels) + start,
@@ -230,12 +232,12 @@ KERNEL(sweep, launch)
             add_carried(row, line, end, count, sums);
             row.residuals[line] = sums[0];
         }
-        site at = {warp_index(), group_of_line(op, block.first + first)};
-        frame around = frame_load(op, at);
-        fit own = fitted ? fit_load(op, at) : fit_on_arrival(row, first, end, op, around);
+        group_index at = {warp_index(), group_of_line(op, block.first + first)};
+        group_context context = context_load(op, at);
+        group_fit own = fitted ? fit_load(op, at) : fit_group(row, first, end, op, context);
         if (!fitted && lane_index() == 0)
             fit_store(own, op, at);
-        round_group(row, first, end, around, own);
+        round_group(row, first, end, context, own);
         end = first;
     }
 }

@@ -17,7 +17,7 @@ void card_upload(struct card *card, struct buffer to, const void *host, int64_t 
     for (int64_t at = 0; at < bytes; at += SLOT_BYTES) {
         int index = card->next_slot;
         const struct slot *slot = &card->slots[index];
-        CUdeviceptr card_side = card->slot_room + (CUdeviceptr)index * SLOT_BYTES;
+        CUdeviceptr card_side = card->slot_memory + (CUdeviceptr)index * SLOT_BYTES;
         size_t size = (size_t)min64(SLOT_BYTES, bytes - at);
         card->next_slot = (index + 1) % SLOTS;
         if (!CALL(card, cuEventSynchronize, slot->vacated))

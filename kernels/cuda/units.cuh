@@ -12,17 +12,17 @@ struct unit_target {
 /* `target_of(group)` gives each of `count` wishes. A loose unit leaves room for a sweep's targets.
  */
 template <class Targets>
-DEVICE float choose_unit(grid_levels multiples, int count, bool loose, Targets target_of)
+DEVICE float choose_unit(grid_levels multiples, int count, bool presweep, Targets target_of)
 {
     float largest = 0;
     for (int group = 0; group < count; group++)
         largest = fabsf(target_of(group).value) > fabsf(largest) ? target_of(group).value : largest;
-    float spanning = largest / (multiples.low < 0 ? multiples.low : multiples.high);
-    if (loose)
-        return stored_unit(spanning * UNIT_HEADROOM);
-    float best = spanning, least = INFINITY;
+    float absmax = largest / (multiples.low < 0 ? multiples.low : multiples.high);
+    if (presweep)
+        return stored_unit(absmax * UNIT_HEADROOM);
+    float best = absmax, least = INFINITY;
     for (int step = 0; step < UNIT_STEPS; step++) {
-        float unit = spanning * unit_ratio_at(step), inverse = 1 / unit;
+        float unit = absmax * unit_ratio_at(step), inverse = 1 / unit;
         float loss = 0, gradient = 0, curvature = 0;
         for (int group = 0; group < count; group++) {
             unit_target own = target_of(group);
@@ -41,23 +41,23 @@ DEVICE float choose_unit(grid_levels multiples, int count, bool loose, Targets t
 }
 
 /* Stores both, given each group's ideal fit, WARP fits apart, and its sum of importances. */
-DEVICE void choose_units(float *units, const grid *on, bool loose, const fit *ideals,
+DEVICE void choose_units(float *units, const grid *on, bool presweep, const group_fit *ideals,
                          const float *masses)
 {
     grid_levels multiples = grid_multiples_of(on);
     int count = SUPER_BLOCK / (int)on->group;
-    float unit = choose_unit(multiples, count, loose, [&](int group) {
+    float unit = choose_unit(multiples, count, presweep, [&](int group) {
         return unit_target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
     });
     /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
     auto offset_target = [&](int group) {
-        const fit &ideal = ideals[group * WARP];
+        const group_fit &ideal = ideals[group * WARP];
         float scale = stored_multiple(multiples, ideal.scale, unit, 0);
-        return unit_target{fmaxf((scale - ideal.scale) * ideal.pivot - ideal.offset, 0),
+        return unit_target{fmaxf((scale - ideal.scale) * ideal.centroid - ideal.offset, 0),
                            masses[group]};
     };
     units[0] = unit;
-    units[1] = on->symmetric ? 0 : choose_unit(multiples, count, loose, offset_target);
+    units[1] = on->symmetric ? 0 : choose_unit(multiples, count, presweep, offset_target);
 }
 
 #endif

@@ -52,9 +52,9 @@ static int64_t attention_bytes(const struct workload *workload)
     return most;
 }
 
-struct factor_room factor_room(struct arena *arena, int64_t width)
+struct factor_buffers factor_buffers(struct arena *arena, int64_t width)
 {
-    struct factor_room room;
+    struct factor_buffers room;
     int64_t lines = min64(width, CORNER_LINES);
     room.corner = take_matrix(arena, ELEMENT_F32, lines, lines);
     room.diagonal = take_words(arena, width);
@@ -62,7 +62,7 @@ struct factor_room factor_room(struct arena *arena, int64_t width)
     return room;
 }
 
-struct swept sweep_room(struct arena *arena, int64_t rows, int64_t width)
+struct swept sweep_buffers(struct arena *arena, int64_t rows, int64_t width)
 {
     struct swept room = {.errors = take_matrix(arena, ELEMENT_F32, rows, width)};
     room.residuals = take_matrix(arena, ELEMENT_F32, rows, width).data;
@@ -76,7 +76,7 @@ struct swept sweep_room(struct arena *arena, int64_t rows, int64_t width)
     return room;
 }
 
-struct matrix polish_room(struct arena *arena, int64_t width)
+struct matrix polish_buffer(struct arena *arena, int64_t width)
 {
     return take_matrix(arena, ELEMENT_F32, width, LONGEST_POLISHED);
 }
@@ -89,12 +89,12 @@ int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
     int64_t width = workload->hessian_width;
     take_words(&rounding, max64(workload->rounded_width, workload->longest_group));
     if (width > 0) {
-        factor_room(&factoring, width);
-        polish_room(&sweeping, width);
-        sweep_room(&sweeping, workload->quantized_rows, width);
+        factor_buffers(&factoring, width);
+        polish_buffer(&sweeping, width);
+        sweep_buffers(&sweeping, workload->quantized_rows, width);
         struct arena batch = sweeping;
         for (int64_t i = 1; i < min64(workload->batch, MOST_BATCHED); i++)
-            sweep_room(&batch, workload->quantized_rows, width);
+            sweep_buffers(&batch, workload->quantized_rows, width);
         sweeping.used = max64(sweeping.used, min64(batch.used, MOST_BATCH_BYTES));
     }
     return max64(max64(attention_bytes(workload), rounding.used),

@@ -33,17 +33,17 @@ struct attention_room attention_room(struct arena *arena, int64_t rows, int64_t 
 
 enum { CORNER_LINES = 512 }; /* that cuSOLVER factors at a time */
 
-struct factor_room {
+struct factor_buffers {
     struct matrix corner;
     struct buffer diagonal, info;
 };
 
-struct factor_room factor_room(struct arena *arena, int64_t width);
+struct factor_buffers factor_buffers(struct arena *arena, int64_t width);
 
 /* Leaves the operation out. */
-struct swept sweep_room(struct arena *arena, int64_t rows, int64_t width);
+struct swept sweep_buffers(struct arena *arena, int64_t rows, int64_t width);
 /* For the columns of U that belong to the part being polished. A batch shares it. */
-struct matrix polish_room(struct arena *arena, int64_t width);
+struct matrix polish_buffer(struct arena *arena, int64_t width);
 
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads);
 

@@ -12,18 +12,18 @@ static float *given_row(const struct selftest *test, struct matrix matrix, int64
 }
 
 /* H_ij = s_i s_j t(i - j), where t is a sum of positive definite functions. */
-struct matrix problem_hessian(struct selftest *test, int64_t width, int flavour)
+struct matrix problem_hessian(struct selftest *test, int64_t width, int variation)
 {
     struct matrix hessian =
         selftest_strided(test, ELEMENT_F32, width, width, hessian_stride(width));
     float *t = given_row(test, hessian, width - 1); /* backwards, until it is scaled in its turn */
     for (int64_t distance = 0; distance < width; distance++)
         t[width - 1 - distance] = (float)(exp(-(double)distance / 16) + 0.1 +
-                                          0.2 * cos((0.7 + flavour) * (double)distance));
+                                          0.2 * cos((0.7 + variation) * (double)distance));
     for (int64_t i = 0; i < width; i++) {
         float *row = given_row(test, hessian, i);
         for (int64_t j = 0; j <= i; j++)
-            row[j] = (float)((4 + (i + flavour) % 4) * (4 + (j + flavour) % 4)) / 32 *
+            row[j] = (float)((4 + (i + variation) % 4) * (4 + (j + variation) % 4)) / 32 *
                      t[width - 1 - i + j];
     }
     return hessian;
@@ -117,7 +117,7 @@ void check_diagonal(struct selftest *test)
     }
 }
 
-static void expect_weighed(struct selftest *test, const struct factor_op *op, bool inverse,
+static void expect_applied(struct selftest *test, const struct factor_op *op, bool inverse,
                            bool in_place)
 {
     struct matrix in = selftest_random(test, ELEMENT_F32, row_count(test), op->hessian.rows, 1);
@@ -132,12 +132,12 @@ void check_factor(struct selftest *test)
     for (int i = 0; i < 4; i++) {
         struct factor_op op = problem_make(test, begin(test, i), 32, i >= 2);
         problem_factor(test, &op);
-        expect_weighed(test, &op, false, false);
+        expect_applied(test, &op, false, false);
     }
-    const float spoilers[] = {-5, NAN, INFINITY};
-    for (int i = 0; i < COUNT_OF(spoilers); i++) {
+    const float bad_pivots[] = {-5, NAN, INFINITY};
+    for (int i = 0; i < COUNT_OF(bad_pivots); i++) {
         struct factor_op op = problem_make(test, begin(test, 2 * i), 32, false);
-        selftest_set(test, op.hessian, 3, 3, spoilers[i]);
+        selftest_set(test, op.hessian, 3, 3, bad_pivots[i]);
         problem_factor(test, &op);
     }
 }
@@ -148,7 +148,7 @@ void check_weigh(struct selftest *test)
         struct factor_op op = problem_make(test, begin(test, i), 32, false);
         problem_factor(test, &op);
         for (int kind = 1; kind < 4; kind++)
-            expect_weighed(test, &op, kind / 2, kind % 2);
+            expect_applied(test, &op, kind / 2, kind % 2);
     }
 }
 

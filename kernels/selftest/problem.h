@@ -4,8 +4,8 @@
 
 #include "kernels/selftest/harness.h"
 
-/* Each `flavour` is another one. NaN fills the factor's room. */
-struct matrix problem_hessian(struct selftest *test, int64_t width, int flavour);
+/* Each `variation` is another one. NaN fills the factor's room. */
+struct matrix problem_hessian(struct selftest *test, int64_t width, int variation);
 void problem_accept_room(struct selftest *test, struct matrix hessian);
 
 /* The operands of `factor`, in an order that scrambles the groups and the columns in each. */

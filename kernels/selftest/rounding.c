@@ -134,8 +134,8 @@ static bool is_storable(const struct grid *grid, struct grid_parameters group, c
         return e4m3_nearest(group.scale * units[0]) / units[0] == group.scale;
     return rounded_to(grid->scale_type, group.scale) == group.scale &&
            (grid->symmetric ||
-            (grid_slides(grid) ? rounded_to(grid->scale_type, group.zero) == group.zero
-                               : is_multiple(group.zero, 1, 0, 1 << grid->bits)));
+            (grid_has_real_zero(grid) ? rounded_to(grid->scale_type, group.zero) == group.zero
+                                      : is_multiple(group.zero, 1, 0, 1 << grid->bits)));
 }
 
 /* Sets errors to W - Q for one row, by decoding it. */
@@ -172,24 +172,26 @@ static void accept_outputs(struct selftest *test, const struct quantize_op *op)
 
 /* ---- quantize ---- */
 
-struct aim {
+struct objective {
     struct matrix weights;
     const struct factor_op *factoring; /* NULL without a factor */
     struct matrix shift, cross_term;   /* V - W, and that times A; optional */
 };
 
-static void add_cross_term(struct selftest *test, struct aim *aim)
+static void add_cross_term(struct selftest *test, struct objective *objective)
 {
     double shift[WIDEST], cross_term[WIDEST];
-    aim->shift = selftest_random(test, ELEMENT_F32, aim->weights.rows, aim->weights.columns, 0.02F);
-    aim->cross_term = selftest_blank(test, ELEMENT_F32, aim->weights.rows, aim->weights.columns);
-    for (int64_t row = 0; row < aim->shift.rows; row++) {
-        const float *given = selftest_given(test, matrix_rows(aim->shift, row, 1).data);
-        for (int64_t column = 0; column < aim->shift.columns; column++)
+    objective->shift = selftest_random(test, ELEMENT_F32, objective->weights.rows,
+                                       objective->weights.columns, 0.02F);
+    objective->cross_term =
+        selftest_blank(test, ELEMENT_F32, objective->weights.rows, objective->weights.columns);
+    for (int64_t row = 0; row < objective->shift.rows; row++) {
+        const float *given = selftest_given(test, matrix_rows(objective->shift, row, 1).data);
+        for (int64_t column = 0; column < objective->shift.columns; column++)
             shift[column] = given[column];
-        problem_multiply(test, aim->factoring, cross_term, shift);
-        for (int64_t column = 0; column < aim->shift.columns; column++)
-            selftest_set(test, aim->cross_term, row, column, (float)cross_term[column]);
+        problem_multiply(test, objective->factoring, cross_term, shift);
+        for (int64_t column = 0; column < objective->shift.columns; column++)
+            selftest_set(test, objective->cross_term, row, column, (float)cross_term[column]);
     }
 }
 
@@ -204,27 +206,29 @@ static void check_stated_loss(struct selftest *test, const struct quantize_op *o
 }
 
 /* What the operation was to minimise. */
-static double loss_of(struct selftest *test, const struct quantize_op *op, const struct aim *aim)
+static double loss_of(struct selftest *test, const struct quantize_op *op,
+                      const struct objective *objective)
 {
-    double errors[WIDEST] = {0}, weighed[WIDEST], loss = 0;
+    double errors[WIDEST] = {0}, weighted[WIDEST], loss = 0;
     int64_t width = op->weights.columns;
     const float *importance = op->importance.address ? selftest_found(test, op->importance) : NULL;
     accept_outputs(test, op);
     selftest_accept_matrix(test, op->weights);
     for (int64_t row = 0; row < op->weights.rows; row++) {
-        decode_errors(test, op, aim->weights, row, errors);
+        decode_errors(test, op, objective->weights, row, errors);
         for (int64_t column = 0; column < width; column++) {
             if (!(fabs(selftest_get(test, op->weights, row, column) - errors[column]) < 1e-6))
                 selftest_mismatch(test, "the error left in [%lld, %lld] is not that of its code",
                                   (long long)row, (long long)column);
-            errors[column] += op->cross_term.rows ? selftest_get(test, aim->shift, row, column) : 0;
-            weighed[column] = errors[column] * (importance ? importance[column] : 1);
+            errors[column] +=
+                op->cross_term.rows ? selftest_get(test, objective->shift, row, column) : 0;
+            weighted[column] = errors[column] * (importance ? importance[column] : 1);
         }
-        if (aim->factoring)
-            problem_multiply(test, aim->factoring, weighed, errors);
+        if (objective->factoring)
+            problem_multiply(test, objective->factoring, weighted, errors);
         double own = 0;
         for (int64_t column = 0; column < width; column++)
-            own += errors[column] * weighed[column];
+            own += errors[column] * weighted[column];
         if (op->losses.address)
             check_stated_loss(test, op, row, own);
         loss += own;
@@ -232,15 +236,15 @@ static double loss_of(struct selftest *test, const struct quantize_op *op, const
     return loss;
 }
 
-static struct quantize_op aimed_operation(struct selftest *test, const struct aim *aim,
-                                          const struct grid *grid, enum search_level search_level)
+static struct quantize_op operation_for(struct selftest *test, const struct objective *objective,
+                                        const struct grid *grid, enum search_level search_level)
 {
-    struct quantize_op op = new_operation(test, aim->weights, grid);
+    struct quantize_op op = new_operation(test, objective->weights, grid);
     op.search_level = search_level;
-    op.cross_term = aim->cross_term;
-    if (aim->factoring) {
-        op.factored = aim->factoring->hessian;
-        op.order = aim->factoring->order;
+    op.cross_term = objective->cross_term;
+    if (objective->factoring) {
+        op.factored = objective->factoring->hessian;
+        op.order = objective->factoring->order;
         if (search_level != SEARCH_POLISH)
             op.losses = selftest_bytes(test, op.weights.rows * 4);
     }
@@ -248,11 +252,11 @@ static struct quantize_op aimed_operation(struct selftest *test, const struct ai
 }
 
 static double run_quantize(struct selftest *test, const struct quantize_op *op,
-                           const struct aim *aim)
+                           const struct objective *objective)
 {
     if (selftest_device(test))
         test->device->quantize(test->device, op);
-    return loss_of(test, op, aim);
+    return loss_of(test, op, objective);
 }
 
 static void check_nearest(struct selftest *test, const struct named_grid *named, bool weighted)
@@ -260,14 +264,14 @@ static void check_nearest(struct selftest *test, const struct named_grid *named,
     struct workload workload = workload_of(test, &named->grid);
     workload.hessian_width = 0;
     selftest_begin(test, workload, "%s without a factor", named->name);
-    struct aim aim = {.weights = new_weights(test, &workload)};
+    struct objective objective = {.weights = new_weights(test, &workload)};
     for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_SCALES;
          search_level++) {
-        struct quantize_op op = aimed_operation(test, &aim, &named->grid, search_level);
+        struct quantize_op op = operation_for(test, &objective, &named->grid, search_level);
         bool searches = search_level != SEARCH_DEFAULT || op.grid.default_fit == DEFAULT_FIT_SEARCH;
         if (searches && weighted == (search_level == SEARCH_DEFAULT))
             op.importance = selftest_vector(test, op.weights.columns, 0, 50).data;
-        double loss = run_quantize(test, &op, &aim);
+        double loss = run_quantize(test, &op, &objective);
         if (searches)
             selftest_expect_value(test, "a search's loss", loss, TOLERANCE_SEARCH * loss);
         else
@@ -285,13 +289,13 @@ static void check_sweeps(struct selftest *test, const struct named_grid *named, 
     struct factor_op factoring =
         problem_make(test, workload.hessian_width, workload.longest_group, false);
     problem_factor(test, &factoring);
-    struct aim aim = {.weights = new_weights(test, &workload), .factoring = &factoring};
+    struct objective objective = {.weights = new_weights(test, &workload), .factoring = &factoring};
     if (has_cross_term)
-        add_cross_term(test, &aim);
+        add_cross_term(test, &objective);
     for (enum search_level search_level = SEARCH_DEFAULT; search_level <= SEARCH_POLISH;
          search_level++) {
-        struct quantize_op op = aimed_operation(test, &aim, &named->grid, search_level);
-        double loss = run_quantize(test, &op, &aim);
+        struct quantize_op op = operation_for(test, &objective, &named->grid, search_level);
+        double loss = run_quantize(test, &op, &objective);
         selftest_expect_value(test, names[search_level], loss, TOLERANCE_SWEEP * loss);
     }
 }
@@ -317,18 +321,18 @@ void check_quantize_batch(struct selftest *test)
         factorings[i] = problem_make(test, workload.hessian_width, workload.longest_group, i);
         problem_factor(test, &factorings[i]);
     }
-    struct aim aims[COUNT] = {0};
+    struct objective objectives[COUNT] = {0};
     struct quantize_op ops[COUNT];
     for (int i = 0; i < COUNT; i++) {
-        aims[i].weights = new_weights(test, &workload);
-        aims[i].factoring = &factorings[i % 2];
-        ops[i] = aimed_operation(test, &aims[i], &named->grid,
-                                 i < COUNT - 1 ? SEARCH_POLISH : SEARCH_DEFAULT);
+        objectives[i].weights = new_weights(test, &workload);
+        objectives[i].factoring = &factorings[i % 2];
+        ops[i] = operation_for(test, &objectives[i], &named->grid,
+                               i < COUNT - 1 ? SEARCH_POLISH : SEARCH_DEFAULT);
     }
     if (selftest_device(test))
         device_quantize_batch(test->device, ops, COUNT);
     for (int i = 0; i < COUNT; i++) {
-        double loss = loss_of(test, &ops[i], &aims[i]);
+        double loss = loss_of(test, &ops[i], &objectives[i]);
         selftest_expect_value(test, "a sweep's loss", loss, TOLERANCE_SWEEP * loss);
     }
 }

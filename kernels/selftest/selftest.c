@@ -56,7 +56,7 @@ static enum quench_status run_checks(const struct backend *backend, int number, 
 }
 
 /* The file that exists if this card has passed with this driver and build; NULL if none can. */
-static char *certificate_path(const struct card_description *card)
+static char *pass_record_path(const struct card_description *card)
 {
     const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     bool own_folder = caches && caches[0] == '/';
@@ -83,12 +83,12 @@ static void remember(const char *path, const struct card_description *card, bool
     free(text);
 }
 
-static enum quench_status prove(const struct backend *backend, int number, bool again, bool large,
-                                int *cases, struct quench_error *error)
+static enum quench_status check_once(const struct backend *backend, int number, bool again,
+                                     bool large, int *cases, struct quench_error *error)
 {
     struct card_description card;
     TRY(backend->describe_card(number, &card, error));
-    char *path = certificate_path(&card);
+    char *path = pass_record_path(&card);
     enum quench_status status = QUENCH_OK;
     if (again || !path || !path_exists(path)) {
         status = run_checks(backend, number, large, cases, error);
@@ -104,11 +104,12 @@ enum quench_status selftest_require(const struct backend *backend, int card,
                                     struct quench_error *error)
 {
     int cases;
-    return backend->describe_card ? prove(backend, card, false, false, &cases, error) : QUENCH_OK;
+    return backend->describe_card ? check_once(backend, card, false, false, &cases, error)
+                                  : QUENCH_OK;
 }
 
 enum quench_status selftest_repeat(const struct backend *backend, int card, bool large, int *cases,
                                    struct quench_error *error)
 {
-    return prove(backend, card, true, large, cases, error);
+    return check_once(backend, card, true, large, cases, error);
 }
