@@ -1,6 +1,7 @@
 /*
- * A grid is a way to store weights: each becomes a code, read through its group's parameters.
- * Whatever the grid, a method leaves these arrays, and grid_decode_row turns them into weights:
+ * A grid is a quantization scheme's arithmetic: each weight becomes a code, decoded with its
+ * group's scale and zero point. Some grids quantize the scales too, against second-level scales
+ * called units: a K-quant's d and dmin, or NVFP4's global scale. Every method leaves these arrays:
  *
  *   codes   u8  [rows, columns]
  *   scales  f32 [rows, grid_group_count]    the whole step, with any unit multiplied in
@@ -43,21 +44,21 @@ enum grid_scaling {
     /* Any value of scale_type. Only a grid with DEFAULT_FIT_SEARCH has scales of 0. */
     SCALING_FLOAT,
     /*
-     * Each SUPER_BLOCK columns have the units (d, dmin), values of scale_type and of either sign.
-     * scale = s * d and zero = -m * dmin, exactly, where s and m are integers of multiple_bits:
-     * s is signed if the grid is symmetric, and else both are unsigned. Any of them can be 0.
-     * grid_multiple(scale, d) is s, and grid_multiple(-zero, dmin) is m.
+     * llama.cpp's K-quants. Each SUPER_BLOCK columns have the units (d, dmin), values of scale_type
+     * and of either sign. scale = s * d and zero = -m * dmin, exactly, where s and m are integers
+     * of multiple_bits: s is signed if the grid is symmetric, and else both are unsigned. Any of
+     * them can be 0. grid_multiple(scale, d) is s, and grid_multiple(-zero, dmin) is m.
      */
     SCALING_MULTIPLE,
     /*
-     * Weights are 8-bit integers first. A row's one unit u is a positive f32, and scale = r * u,
-     * where r = grid_byte_ratio(scale, u) is a multiple of 1/16, at most 127/8 in size, and so an
-     * exact f16. weight = round((code - zero) * r) * u, with ties to even.
+     * QQQ's groups: weights are 8-bit integers first. A row's one unit u is a positive f32, and
+     * scale = r * u, where r = grid_byte_ratio(scale, u) is a multiple of 1/16, at most 127/8 in
+     * size, and so an exact f16. weight = round((code - zero) * r) * u, with ties to even.
      */
     SCALING_BYTES,
     /*
-     * scale = e / g in f32, where e is a positive E4M3 value whose byte is
-     * e4m3_code(scale * g). Every row's one unit is g, the quantize_op's tensor_scale.
+     * NVFP4: scale = e / g in f32, where e is a positive E4M3 value whose byte is e4m3_code(scale *
+     * g). Every row's one unit is g, the quantize_op's tensor_scale.
      */
     SCALING_E4M3,
     /*
@@ -70,12 +71,11 @@ enum grid_scaling {
 
 enum { SUPER_BLOCK = 256, SCALE_ROWS = 128 };
 
-/* What the least effort does. */
+/* How a group's scale and zero are chosen when the method asks for no search. */
 enum default_fit {
-    DEFAULT_FIT_RANGE,  /* spans each group's range, in f32 */
-    DEFAULT_FIT_NARROW, /* the same, but rounding to nearest works in scale_type throughout, as
-                           MLC's */
-    DEFAULT_FIT_SEARCH, /* searches, as is usual for GGUF */
+    DEFAULT_FIT_RANGE,  /* min-max, in f32 */
+    DEFAULT_FIT_NARROW, /* min-max, computed in scale_type throughout, as MLC does */
+    DEFAULT_FIT_SEARCH, /* a scale search, as llama-quantize does */
 };
 
 struct grid {

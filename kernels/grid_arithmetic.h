@@ -1,6 +1,7 @@
 /*
- * Fit, nearest and decode for each kind of grid. They are scalar and free of branches on data, so
- * that one text serves a CPU's vectorised loops and a GPU's threads. Codes are whole floats.
+ * Min-max fit, rounding and decoding on integer grids, as compressed-tensors does them. They are
+ * scalar and free of branches on data, so that one text serves a CPU's vectorised loops and a GPU's
+ * threads. Codes are whole floats.
  */
 #ifndef QUENCH_KERNELS_GRID_ARITHMETIC_H
 #define QUENCH_KERNELS_GRID_ARITHMETIC_H
@@ -13,7 +14,7 @@ struct grid_parameters {
     float scale, zero;
 };
 
-/* What a group spans. Start from {0}: every range includes 0. */
+/* A group's minimum and maximum. Start from {0}: every range includes 0. */
 struct grid_range {
     uint32_t below; /* the bits of the lowest value, if it is negative */
     int32_t above;  /* the bits of the highest */

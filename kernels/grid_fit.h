@@ -1,5 +1,5 @@
 /*
- * The plain fit and the nearest level on every grid. Like grid_arithmetic.h, this is scalar and
+ * The min-max fit and the nearest level on every grid. Like grid_arithmetic.h, this is scalar and
  * free of branches on data. A loop vectorises once the grid's kind and scaling are constants.
  */
 #ifndef QUENCH_KERNELS_GRID_FIT_H
@@ -54,7 +54,7 @@ static inline bool grid_has_offset(const struct grid *grid)
     return !grid->symmetric && grid->zero == ZERO_OFFSET;
 }
 
-/* Whether a group's levels can slide by any amount, and not just by whole steps. */
+/* Whether the zero point or offset is a real number, and not a code. */
 static inline bool grid_has_real_zero(const struct grid *grid)
 {
     return !grid->symmetric && grid->zero != ZERO_WHOLE;
@@ -115,7 +115,7 @@ static inline struct grid_levels grid_multiples_of(const struct grid *grid)
     return (struct grid_levels){low, low + count - 1, 0};
 }
 
-/* A nudge of -0.5 rounds down instead of to nearest, and one of 0.5 up. */
+/* A bias of -0.5 rounds down instead of to nearest, and one of 0.5 up. */
 static inline float stored_multiple(struct grid_levels multiples, float value, float unit,
                                     float bias)
 {
@@ -141,7 +141,7 @@ static inline float grid_byte_unit(const struct grid *grid, float largest)
     return largest > 1e-30F ? largest * (middle / (middle - 0.5F) / 127) : 1;
 }
 
-/* ---- The plain fit ---- */
+/* ---- The min-max fit ---- */
 
 static inline float grid_range_below(struct grid_range range)
 {
@@ -159,13 +159,13 @@ static inline float grid_range_absmax(struct grid_range range)
     return below > above ? below : above;
 }
 
-/* How many steps from the zero a symmetric grid's plain fit puts the largest weight. */
+/* How many steps from the zero a symmetric grid's min-max fit puts the largest weight. */
 static inline float grid_half_range(struct grid_levels levels)
 {
     return (levels.high - levels.low) / 2;
 }
 
-/* Spans the range, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one. */
+/* The min-max fit, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one. */
 static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,
                                                      struct grid_range range, float unit)
 {

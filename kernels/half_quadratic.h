@@ -1,7 +1,7 @@
 /*
- * Where the half-quadratic solver starts, on every device. The L0.7 error of a group has a local
- * minimum for nearly every way to lay the grid over it, so the solver descends from several starts
- * and keeps the best point that any of them visits.
+ * HQQ's half-quadratic solver (Badri and Shaji, 2023), as all devices share it. HQQ moves only the
+ * zero, from the min-max fit. A group's L0.7 error has many local minima, so this one moves the
+ * scale too, descends from several starts, and keeps the best point that any of them visits.
  */
 #ifndef QUENCH_KERNELS_HALF_QUADRATIC_H
 #define QUENCH_KERNELS_HALF_QUADRATIC_H
@@ -20,7 +20,7 @@ static inline int descent_updates(const struct grid *grid)
     return grid->bits > 2 ? 1 : 3;
 }
 
-/* The grid that spans a group, as a step and the weight at its middle. */
+/* A group's min-max fit, as a step and the weight at its middle. */
 struct minmax_grid {
     float step, middle;
 };
@@ -49,19 +49,19 @@ static inline float least_scale(enum element type)
     return type == ELEMENT_F16 ? 0x1p-24F : 0x1p-120F;
 }
 
-/* The first start spans the range. The others are a ladder of scales. */
+/* The first start is the min-max fit. The others are a ladder of scales. */
 static inline float start_scale(enum element type, float top, struct minmax_grid range, int start)
 {
     static const float ladder[STARTS] = {0,  -11, -10, -9, -8, -7, -6, -5,
                                          -4, -3,  -2,  -1, 1,  2,  3,  4};
     float spacing = 0.07F / (top > 1 ? top : 1.2F);
-    /* Where the type cannot tell such rungs apart, the ladder climbs instead, by what it can. */
+    /* Where the type cannot tell those scales apart, they rise by its precision instead. */
     float precision = type == ELEMENT_BF16 ? 0x1p-8F : type == ELEMENT_F16 ? 0x1p-11F : 0;
     float climb = precision > spacing ? precision - spacing : 0;
     return range.step * (1 + spacing * ladder[start] + climb * (float)start);
 }
 
-/* Each rung is shifted by part of a step. `scale` is the start's, as stored. */
+/* Each start's zero is shifted by part of a step. `scale` is the start's, as stored. */
 static inline float start_zero(float top, struct minmax_grid range, float scale, int start)
 {
     static const float shifts[STARTS] = {0,     0.1F,  -0.1F, 0.3F,   -0.3F, 0,     0.2F, -0.2F,

@@ -1,4 +1,4 @@
-/* The solver's choices that every device shares: what it tries, how often, and what it accepts. */
+/* The constants and rules of GPTQ's sweep and of the scale search, which all devices share. */
 #ifndef QUENCH_KERNELS_SOLVER_RULES_H
 #define QUENCH_KERNELS_SOLVER_RULES_H
 
@@ -8,9 +8,10 @@
 /* ---- The factor and the sweep ---- */
 
 /*
- * The factor is kept as U = J R' J, with J the reversal: line l stands for step K - 1 - l, and
- * J A J = U'U. Row l of U is then the column of R that a step needs, in one run. It lies
- * FACTOR_SHIFT to the right of the Hessian's own elements, so only U[r][c] with c >= r exists.
+ * The Cholesky factor is kept as U = J R' J, with J the reversal, so J A J = U'U. A *line* is a
+ * weight column under its index in U: line l is the column that the sweep visits at step K - 1 - l.
+ * Row l of U is then the column of R that a step needs, in one run. It lies FACTOR_SHIFT to the
+ * right of the Hessian's own elements, so only U[r][c] with c >= r exists.
  */
 enum { FACTOR_SHIFT = 16 };
 
@@ -23,7 +24,7 @@ struct lines {
 };
 
 enum {
-    FINALISTS = 3,          /* grids of a group between which trial sweeps decide */
+    FINALISTS = 3,          /* a group's best fits, between which trial sweeps decide */
     LONGEST_TRIED = 256,    /* lines */
     LONGEST_POLISHED = 128, /* lines; a longer group is polished in parts, at a fixed scale */
 };
@@ -34,7 +35,7 @@ static inline bool polish_refits(const struct grid *grid, int64_t columns)
            grid->scaling != SCALING_BYTES;
 }
 
-/* ---- The search for a group's grid ---- */
+/* ---- The search for a group's scale and zero ---- */
 
 static inline bool op_searches(const struct quantize_op *op)
 {
@@ -67,8 +68,8 @@ struct ratios {
 };
 
 /*
- * The scales worth trying, over the plain one. Fewer levels and longer groups gain more from
- * clipping. Short groups gain from lucky fits, the more so where a few columns matter most.
+ * The scales worth trying, as ratios to the min-max scale. Fewer levels and longer groups gain more
+ * from clipping. Short groups gain from lucky fits, the more so where a few columns matter most.
  */
 static inline struct ratios ratios_of(const struct grid *grid, int64_t lines, float skew)
 {
@@ -92,9 +93,9 @@ static inline float ratio_at(struct ratios ratios, int step, int steps)
 }
 
 /*
- * Levels that cover `ratio` times the plain grid's range. On a symmetric grid a lean of 1 gives the
- * larger side the more levels, -1 the fewer, and 0 keeps the scale positive. Other grids lie that
- * far (-1 to 1) toward one end of the range.
+ * A fit that covers `ratio` times the min-max range. On a symmetric grid, a side of 1 gives the
+ * weights' larger side the extra level (a negative scale, as in Q4_0), -1 gives it to the other,
+ * and 0 keeps the scale positive. Other grids lie that far (-1 to 1) toward one end of the range.
  */
 struct candidate {
     float ratio, side;
@@ -106,7 +107,7 @@ static inline struct candidate candidate_at(const struct grid *grid, int64_t lin
 {
     struct ratios ratios = ratios_of(grid, lines, skew);
     if (!grid->symmetric) {
-        float turns = (float)step * 0.618034F; /* golden steps spread the leans evenly */
+        float turns = (float)step * 0.618034F; /* the golden ratio spreads the sides evenly */
         return (struct candidate){ratio_at(ratios, step, steps),
                                   2 * (turns - (float)(int)turns) - 1};
     }
@@ -135,7 +136,7 @@ enum {
     PRESWEEP_STEPS = 4, /* of each group's scan, before a sweep */
 };
 
-/* A sweep's targets outgrow the weights, and a multiple that runs out costs far more than this. */
+/* A sweep's updated weights outgrow the original ones, and a clipped scale costs more than this. */
 #define UNIT_HEADROOM 1.08F
 
 /* Over the unit whose outermost multiple is the largest value. */

@@ -1,4 +1,4 @@
-/* A right-looking Cholesky factorisation, J A J = U'U, in the Hessian's spare room. */
+/* A right-looking Cholesky factorisation, J A J = U'U, in the Hessian's upper triangle. */
 #include <math.h>
 #include <string.h>
 
@@ -72,7 +72,7 @@ static float *panel_column(const struct factoring *work, int64_t column)
 
 enum direction { INTO_STRIP, FROM_STRIP };
 
-/* Copies between a strip and U from [top][left], leaving out what U has no room for. */
+/* Copies between a strip and U from [top][left], leaving out what lies below U's diagonal. */
 static void copy_strip(const struct factoring *work, enum direction direction, float *strip,
                        int64_t top, int64_t lines, int64_t left)
 {

@@ -1,4 +1,4 @@
-/* One group's grid in each lane of a strip, and rounding a line on it. */
+/* A group's scale and zero for each row of a strip, one row in each SIMD lane, and rounding. */
 #ifndef QUENCH_KERNELS_CPU_FITS_H
 #define QUENCH_KERNELS_CPU_FITS_H
 
@@ -25,7 +25,7 @@ struct fits {
     float loss[STRIP];
     /*
      * With the levels held, moving the scale by s and the offset by o from their best values adds
-     * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
+     * curvature * s^2 + (the sum of the importances) * (o + centroid * s)^2 to the loss.
      */
     float curvature[STRIP], centroid[STRIP];
 };
@@ -48,8 +48,8 @@ void VARIANT(fits_load)(struct fits *fits, const struct quantize_op *op, int64_t
 void VARIANT(fits_store)(const struct fits *fits, const struct quantize_op *op, int64_t group);
 
 /*
- * Rounds scales and then zeros to what the grid can store. Where the levels slide, the pivot stays
- * in place. The nudges are those of stored_multiple.
+ * Rounds scales and then zeros to what the grid can store. A real zero moves so that the centroid
+ * keeps its weight. The biases are those of stored_multiple.
  */
 void VARIANT(fits_make_storable)(struct fits *fits, const struct fit_context *context,
                                  float scale_bias, float offset_bias);

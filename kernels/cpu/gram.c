@@ -100,7 +100,7 @@ static void pack(struct cpu *cpu, struct operand *operand, struct matrix in, int
 #endif
 }
 
-/* Panels on the diagonal are made whole, which spills into a Hessian's room for its factor. */
+/* Panels on the diagonal are made whole, which spills into the Hessian's upper triangle. */
 static void add_square(const struct round *round, int64_t top, int64_t left, float *out,
                        int64_t out_stride)
 {

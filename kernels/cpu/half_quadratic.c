@@ -1,6 +1,6 @@
 /*
- * The half-quadratic solver. Each vector lane descends from a start of its own, so lanes never mix,
- * and nothing is transposed.
+ * HQQ's solver; see kernels/half_quadratic.h. Each vector lane descends from a start of its own, so
+ * lanes never mix, and nothing is transposed.
  */
 #include "kernels/half_quadratic.h"
 
@@ -20,7 +20,7 @@ struct candidates {
     float scales[STARTS], zeros[STARTS];
 };
 
-/* Sums over a group, with q a code less the zero, and u the part of its error that pulls. */
+/* Sums over a group, with q a code less the zero, and u its error after shrinkage is taken off. */
 struct moments {
     vector powers, q, qq, u, uq;
 };

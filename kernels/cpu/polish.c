@@ -1,8 +1,9 @@
 /*
- * After the sweep every column can answer all the others. The lines are taken in parts: several
- * whole groups, or a piece of a long one. With Y the residuals, P = U'Y is half the loss's descent
- * direction, and changing a part's weights by D changes the loss by D'A D - 2 P'D. Only that
- * part's block of A is needed, and Y is brought up to date once for the part.
+ * Coordinate descent on GPTQ's loss after the sweep, as in QuantEase and CDQuant, and a
+ * least-squares refit of each group's scale. The lines are taken in parts: several whole groups, or
+ * a piece of a long one. With Y the residuals, P = U'Y is half the loss's descent direction, and
+ * changing a part's weights by D changes the loss by D'A D - 2 P'D. Only that part's block of A is
+ * needed, and Y is brought up to date once for the part.
  */
 #include "kernels/cpu/sweep.h"
 
@@ -86,7 +87,7 @@ void VARIANT(polish_prepare)(struct cpu *cpu, struct sweep *sweep)
 /* ---- One part. Lines count from its first. ---- */
 
 struct part {
-    _Alignas(64) float descent[LONGEST_POLISHED * STRIP]; /* P, as it was on arrival */
+    _Alignas(64) float descent[LONGEST_POLISHED * STRIP]; /* P, before any change to the part */
     float changes[LONGEST_POLISHED * STRIP];              /* D */
     const float *couplings;
     float *levels;
@@ -188,7 +189,7 @@ static void solve_quadratic(const struct quadratic *sums, const struct fit_conte
     }
 }
 
-/* Moves the scale, and the offset if the levels slide, with the levels held. */
+/* Moves the scale, and a real zero, with the levels held. */
 static void refit_group(struct part *part, struct lines group, const struct fit_context *context,
                         struct fits *fits)
 {

@@ -1,4 +1,4 @@
-/* Rounding to nearest, on grids that are fitted plainly or searched for. */
+/* Rounding to nearest, with min-max scales or searched ones. */
 #include "kernels/cpu/search.h"
 #include "kernels/cpu/sweep.h"
 
@@ -38,7 +38,7 @@ static struct grid_range range_of(const float *values, int64_t count)
     return widened((struct grid_range){0}, values, count);
 }
 
-/* ---- What is settled before any group is fitted ---- */
+/* ---- Scales that several groups share ---- */
 
 static void row_unit_task(void *context, int64_t row, int thread)
 {
@@ -158,7 +158,7 @@ static void round_groups(const struct quantize_op *op, struct row row, int64_t g
     }
 }
 
-/* ---- Plain fits ---- */
+/* ---- Min-max fits ---- */
 
 static void round_row(const struct quantize_op *op, struct row row)
 {

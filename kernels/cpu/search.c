@@ -50,7 +50,7 @@ static ALWAYS_INLINE vector snap_vector(enum grid_kind kind, vector targets, vec
     return *(vector *)levels;
 }
 
-/* Where the levels slide they are centred on 0, and else on the zero. */
+/* With a real zero the levels are centred on 0, and else on the zero. */
 static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool real_zero,
                                       const struct search *search, const struct fits *fits,
                                       struct moments *moments)

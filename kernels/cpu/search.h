@@ -1,4 +1,7 @@
-/* Finds a group's scale and zero in each lane, by the sum of importance * (target - weight)^2. */
+/*
+ * The scale search, like llama.cpp's make_qkx2_quants: in each lane it tries a range of scales and
+ * zeros, refits each by least squares, and keeps the least sum of importance * (target - weight)^2.
+ */
 #ifndef QUENCH_KERNELS_CPU_SEARCH_H
 #define QUENCH_KERNELS_CPU_SEARCH_H
 
@@ -19,14 +22,14 @@ struct scan {
     int steps, first, count;
 };
 
-/* Leaves the frame as it is. */
+/* Leaves the context as it is. */
 void VARIANT(search_begin)(struct search *search, const float *targets, const float *importance,
                            int64_t lines);
-/* The grid that spans the targets, storable. Its loss is not measured, and is left infinite. */
+/* The targets' min-max fit, storable. Its loss is not measured, and is left infinite. */
 void VARIANT(search_minmax)(const struct search *search, struct fits *fits);
-/* The scan's best, not yet storable. Only SCALING_E4M3 needs the frame's units for this. */
+/* The scan's best, not yet storable. Only SCALING_E4M3 needs the context's units for this. */
 void VARIANT(search_scan)(const struct search *search, struct scan scan, struct fits *ideal);
-/* Offers the storable grids around `ideal` to `best`. */
+/* Tries the storable fits around `ideal`, and keeps any that beats `best`. */
 void VARIANT(search_round)(const struct search *search, const struct fits *ideal,
                            struct fits *best);
 /* Sets the loss of `fits`, and `refitted` to the least-squares fit of the levels that it picks. */
@@ -39,7 +42,7 @@ struct super_block {
     int64_t first_group, count;
 };
 
-/* Stores the units for a sweep, whose targets will have moved by the time it fits each group. */
+/* Stores units with headroom, since a sweep moves the targets before it fits each group. */
 void VARIANT(choose_presweep_units)(struct super_block *block, const struct quantize_op *op);
 /* Stores the units, scales and zeros that suit these very targets. */
 void VARIANT(search_super_block)(struct super_block *block, const struct quantize_op *op);

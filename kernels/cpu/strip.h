@@ -1,7 +1,7 @@
 /*
- * The solver works on strips: STRIP independent lanes side by side, f32 [lines, STRIP]. A lane is
- * a row of weights or a column of the factor. A strip is already the packed operand of a matrix
- * product, and the other operand is read where it lies, so no product repacks anything.
+ * A strip is STRIP rows of weights (or columns of the factor), transposed to f32 [lines, STRIP], so
+ * that each has a SIMD lane of its own. A strip is already the packed operand of a matrix product,
+ * and the other operand is read where it lies, so no product repacks anything.
  */
 #ifndef QUENCH_KERNELS_CPU_STRIP_H
 #define QUENCH_KERNELS_CPU_STRIP_H

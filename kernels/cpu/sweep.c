@@ -1,9 +1,10 @@
 /*
- * The sweep, in which each column makes up for those before it. It runs from the last line to the
- * first (see factor_row), a group G at a time. The loss is |U (W - Q) + Z|^2, where U'Z is the
- * pull, so V itself is never needed. With S = Z + what the finished lines carry into G, the group
- * would go to T = W + inverse(U_GG) S if it were not rounded, and its grid is fitted to that. Line
- * l is then rounded from W_l + (S_l + the sum over G's c > l of U_lc (W_c - Q_c)) / U_ll.
+ * GPTQ's column sweep, with the Cholesky factor of A itself, so that no inverse is formed (as in
+ * LDLQ). It runs from the last line to the first (see factor_row), a group G at a time. The loss is
+ * |U (W - Q) + Z|^2, where U'Z is the cross term, so V itself is never needed. With S = Z + what
+ * the finished lines carry into G, the group would go to T = W + inverse(U_GG) S if it were not
+ * rounded, and its grid is fitted to that. Line l is then rounded from W_l + (S_l + the sum over
+ * G's c > l of U_lc (W_c - Q_c)) / U_ll.
  */
 #include "kernels/cpu/sweep.h"
 
@@ -98,7 +99,7 @@ static void sweep_group(const struct strip_state *state, struct lines group,
     }
 }
 
-/* ---- Fitting a group on arrival ---- */
+/* ---- Fitting a group when the sweep reaches it ---- */
 
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
 static void find_targets(const struct strip_state *state, struct lines lines)

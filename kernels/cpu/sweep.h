@@ -1,4 +1,4 @@
-/* Rounding with a factor: the sweep, and the polish that may follow it. */
+/* GPTQ's column sweep, and the coordinate descent (polish) that may follow it. */
 #ifndef QUENCH_KERNELS_CPU_SWEEP_H
 #define QUENCH_KERNELS_CPU_SWEEP_H
 
@@ -51,7 +51,7 @@ void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op);
 
 /* Fills in the couplings. */
 void VARIANT(polish_prepare)(struct cpu *cpu, struct sweep *sweep);
-/* Improves the levels and the stored scales. It keeps the residuals, and spoils the errors. */
+/* Improves the levels and the stored scales. It updates the residuals, but not the errors. */
 void VARIANT(polish_strip)(const struct strip_state *state);
 
 #endif

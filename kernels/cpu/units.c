@@ -1,7 +1,7 @@
-/* The units of a super-block, of which its groups' scales and offsets are whole multiples. */
+/* A K-quant super-block's d and dmin, of which its groups' scales and offsets are multiples. */
 #include "kernels/cpu/search.h"
 
-/* What a unit is to serve: each group's value, and the cost of missing it by 1. */
+/* The value that each group would like, and the cost of missing it by 1. */
 struct targets {
     _Alignas(64) float values[MOST_SUPER_GROUPS][STRIP];
     float costs[MOST_SUPER_GROUPS][STRIP];
@@ -29,7 +29,7 @@ static void absmax_units(const struct targets *targets, float *restrict units)
         units[lane] /= outermost;
 }
 
-/* What the wishes lose with these units, which then move to their least-squares values. */
+/* The loss with these units, which then move to their least-squares values. */
 static void try_units(const struct targets *targets, float *restrict units, float *restrict losses)
 {
     _Alignas(64) float inverses[STRIP], gradient[STRIP] = {0}, curvature[STRIP] = {0};
@@ -86,7 +86,7 @@ static void scale_targets(struct targets *targets, const struct super_block *blo
     }
 }
 
-/* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
+/* Each offset follows its scale to the nearest multiple, so that the centroid keeps its weight. */
 static void offset_targets(struct targets *restrict targets, const struct super_block *block,
                            const struct fits *ideals, const float *units)
 {
@@ -114,7 +114,7 @@ static void store_units(const struct fit_context *context, const struct quantize
     }
 }
 
-/* Returns a frame without units. */
+/* Returns a context without units. */
 static struct fit_context scan_groups(struct super_block *block, const struct grid *grid, int steps,
                                       struct fits *ideals)
 {

@@ -66,7 +66,9 @@ static bool fail_in_library(struct card *card, const char *function, int status,
     size_t free_bytes, total_bytes;
     char cause[80];
     snprintf(cause, sizeof cause, "%s, status %d", words[library_status], status);
-    /* The libraries load kernels as they go, and have three more names for finding no room. */
+    /*
+     * The libraries load kernels as they go, and have three more names for running out of memory.
+     */
     bool short_of_memory = library_status == ALLOC_FAILED;
     if (library_status < ALLOC_FAILED &&
         nvidia.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS)

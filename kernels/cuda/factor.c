@@ -1,11 +1,13 @@
 /*
- * A right-looking Cholesky factorisation, J A J = U'U, in the Hessian's spare room. cuSOLVER
+ * A right-looking Cholesky factorisation, J A J = U'U, in the Hessian's upper triangle. cuSOLVER
  * factors each corner in a copy, and cuBLAS does the rest. So cuSOLVER never sees the triangle that
  * holds the Hessian, and its workspace does not grow with the width.
  */
 #include "kernels/cuda/products.h"
 
-/* cuSOLVER works in cuBLAS's room: both are on one stream, and neither keeps anything there. */
+/*
+ * cuSOLVER works in cuBLAS's workspace: both are on one stream, and neither keeps anything there.
+ */
 static void factor_corner(struct card *card, struct matrix corner, struct buffer info)
 {
     int words = 0, size = (int)corner.columns, stride = (int)corner.stride;

@@ -1,4 +1,4 @@
-/* One group's grid, as one thread holds it, and rounding on it. */
+/* One group's scale and zero, as one thread holds them, and rounding. */
 #ifndef QUENCH_KERNELS_CUDA_FITS_CUH
 #define QUENCH_KERNELS_CUDA_FITS_CUH
 
@@ -10,7 +10,7 @@ struct group_fit {
     float loss;
     /*
      * With the levels held, moving the scale by s and the offset by o from their best values adds
-     * stiffness * s^2 + (the sum of the importances) * (o + pivot * s)^2 to the loss.
+     * curvature * s^2 + (the sum of the importances) * (o + centroid * s)^2 to the loss.
      */
     float curvature, centroid;
 };
@@ -100,8 +100,8 @@ DEVICE float storable_scale(const group_context &context, float scale, float bia
 }
 
 /*
- * Rounds the scale and then the zero to what the grid can store. Where the levels slide, the pivot
- * stays in place. The nudges are those of stored_multiple.
+ * Rounds the scale and then the zero to what the grid can store. A real zero moves so that the
+ * centroid keeps its weight. The biases are those of stored_multiple.
  */
 DEVICE group_fit storable(group_fit own, const group_context &context, float scale_bias = 0,
                           float offset_bias = 0)

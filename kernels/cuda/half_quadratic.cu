@@ -1,4 +1,7 @@
-/* The half-quadratic solver. Half a warp takes a group, with a lane for each start. */
+/*
+ * HQQ's solver; see kernels/half_quadratic.h. Half a warp takes a group, with a lane for each
+ * start.
+ */
 #include "kernels/cuda/warps.cuh"
 
 struct hqq_group {

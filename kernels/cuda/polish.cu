@@ -1,7 +1,7 @@
 /*
- * Polishes one part of the lines, with a warp for each row; kernels/cpu/polish.c gives the
- * mathematics. P = U'Y is half the loss's descent direction on arrival, and D the change made to
- * the part's weights. Lines count from the part's first.
+ * Coordinate descent on one part of the lines, with a warp for each row; kernels/cpu/polish.c gives
+ * the mathematics. P = U'Y is half the loss's descent direction at the start, and D the change made
+ * to the part's weights. Lines count from the part's first.
  */
 #include "kernels/cuda/fits.cuh"
 
@@ -103,7 +103,7 @@ DEVICE group_fit solve_quadratic(const quadratic &sums, const group_context &con
     return moved;
 }
 
-/* Moves the scale, and the offset if the levels slide, with the levels held. */
+/* Moves the scale, and a real zero, with the levels held. */
 DEVICE group_fit refit_group(const polished_row &row, int first, int end,
                              const group_context &context, const group_fit &own)
 {

@@ -1,4 +1,4 @@
-/* What is settled before any group is fitted, and rounding to nearest once all are. */
+/* Scales that several groups share, and rounding to nearest. */
 #include "kernels/cuda/fits.cuh"
 
 /* A warp takes a row. */

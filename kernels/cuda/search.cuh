@@ -1,6 +1,6 @@
 /*
- * Finds a group's scale and zero, by the sum of importance * (target - weight)^2. A team of LANES
- * lanes, 1 or WARP, shares the lines, and all of its lanes get the same result.
+ * The scale search of kernels/cpu/search.h. LANES lanes, 1 or WARP, share a group's lines, and all
+ * get the same result.
  */
 #ifndef QUENCH_KERNELS_CUDA_SEARCH_CUH
 #define QUENCH_KERNELS_CUDA_SEARCH_CUH
@@ -47,7 +47,10 @@ struct moments {
     float ee, ec, cc, e, c;
 };
 
-/* Levels that slide are centred on 0, and others on the zero. EVEN levels are whole numbers. */
+/*
+ * With a real zero the levels are centred on 0, and else on the zero. EVEN levels are whole
+ * numbers.
+ */
 template <bool EVEN, int LANES>
 DEVICE moments sum_moments(const search<LANES> &own, const group_fit &tried)
 {
@@ -128,7 +131,7 @@ template <int LANES> DEVICE group_fit propose(const search<LANES> &own, candidat
     return proposed;
 }
 
-/* The grid that spans the targets, storable and of infinite loss. */
+/* The targets' min-max fit, storable and of infinite loss. */
 template <int LANES> DEVICE group_fit minmax_fit(const search<LANES> &own)
 {
     group_fit plain = storable(propose(own, {1, 0}), own.context);
@@ -166,7 +169,7 @@ template <int LANES> DEVICE group_fit refine(const search<LANES> &own, const gro
     return has_coarse_scales(own.context) ? ideal : better_fit(ideal, measure(own, tried));
 }
 
-/* The best of `best` and the storable grids around `ideal`. */
+/* The best of `best` and the storable fits around `ideal`. */
 template <int LANES>
 DEVICE group_fit round_fit(const search<LANES> &own, const group_fit &ideal, group_fit best)
 {

@@ -1,5 +1,5 @@
 /*
- * The host's part of the sweep and the polish. A run of lines is halved until it is one block,
+ * The host's part of GPTQ's sweep and the polish. A run of lines is halved until it is one block,
  * which one launch takes for the whole batch. Between halves, a product carries the later one's
  * errors into the earlier, so most of the work is in a few large products. Those are per matrix,
  * and give the same bits in any batch.

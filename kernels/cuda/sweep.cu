@@ -1,8 +1,8 @@
 /*
- * One block of the sweep, with a warp for each row. kernels/cpu/sweep.c gives the mathematics. On
- * arrival the residuals hold what all lines beyond the block carry into it. The warp then takes its
- * groups from the last to the first: it finds their targets, searches with a lane for each
- * candidate, tries the finalists side by side, and rounds.
+ * One block of GPTQ's column sweep, with a warp for each row. kernels/cpu/sweep.c gives the
+ * mathematics. At the start the residuals hold what all lines beyond the block carry into it. The
+ * warp then takes its groups from the last to the first: it finds their targets, searches with a
+ * lane for each candidate, tries the finalists side by side, and rounds.
  */
 #include "kernels/cuda/search.cuh"
 
@@ -35,10 +35,12 @@ KERNEL(band, work)
     }
 }
 
-/* ---- Walking down a group. Lines count from the block's first. ---- */
+/* ---- Back substitution in a group. Lines count from the block's first. ---- */
 
 struct row_scratch {
-    /* What each walk carries down. The first also keeps W - Q of the finished groups. */
+    /*
+     * What each chain carries to earlier lines. The first also keeps W - Q of the finished groups.
+     */
     float carried[FINALISTS][BAND];
     group_fit fits[WARP];
 };
@@ -56,7 +58,7 @@ struct held_line {
     float weight, pivot, inverse;
 };
 
-/* sums[walk] += U[line][c] carried[walk][c], over c from `first` to `end`. */
+/* sums[chain] += U[line][c] carried[chain][c], over c from `first` to `end`. */
 template <int CHAINS>
 DEVICE void add_carried(const row_state &row, int line, int first, int end, float (&sums)[CHAINS])
 {
@@ -68,9 +70,10 @@ DEVICE void add_carried(const row_state &row, int line, int first, int end, floa
 }
 
 /*
- * Each line's sum is its residual plus U times what the group's later lines carry, and it carries
- * carry(walk, line, sum) in turn. WARP lines are in hand at a time, always with the same lanes, and
- * once all of them have their sums each goes through finish(walk, line, sum).
+ * Runs CHAINS recurrences side by side. A line's sum is its residual plus U times what the group's
+ * later lines carry, and it carries carry(chain, line, sum) in turn. WARP lines are held at a time,
+ * always by the same lanes, and once all have their sums each goes through finish(chain, line,
+ * sum).
  */
 template <int CHAINS, class Carry, class Finish>
 DEVICE void back_substitute(const row_state &row, int first, int end, Carry carry, Finish finish)
@@ -135,9 +138,9 @@ DEVICE void round_group(const row_state &row, int first, int end, const group_co
         });
 }
 
-/* ---- Fitting a group on arrival ---- */
+/* ---- Fitting a group when the sweep reaches it ---- */
 
-/* W + inverse(U[group][group]) residuals, which lasts until the next walk. */
+/* W + inverse(U[group][group]) residuals, which lasts until the next back substitution. */
 DEVICE const float *find_targets(const row_state &row, int first, int end)
 {
     float *targets = row.scratch.carried[1];

@@ -1,4 +1,4 @@
-/* Rounding with a factor, for several matrices at once. */
+/* GPTQ's column sweep, for several matrices at once. */
 #ifndef QUENCH_KERNELS_CUDA_SWEEP_H
 #define QUENCH_KERNELS_CUDA_SWEEP_H
 

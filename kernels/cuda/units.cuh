@@ -1,4 +1,4 @@
-/* The units of a super-block, of which its groups' scales and offsets are whole multiples. */
+/* A K-quant super-block's d and dmin, of which its groups' scales and offsets are multiples. */
 #ifndef QUENCH_KERNELS_CUDA_UNITS_CUH
 #define QUENCH_KERNELS_CUDA_UNITS_CUH
 
@@ -9,8 +9,7 @@ struct unit_target {
     float value, cost;
 };
 
-/* `target_of(group)` gives each of `count` wishes. A loose unit leaves room for a sweep's targets.
- */
+/* `target_of(group)` gives each of `count` targets. Before a sweep, the unit gets headroom. */
 template <class Targets>
 DEVICE float choose_unit(grid_levels multiples, int count, bool presweep, Targets target_of)
 {
@@ -49,7 +48,9 @@ DEVICE void choose_units(float *units, const grid *on, bool presweep, const grou
     float unit = choose_unit(multiples, count, presweep, [&](int group) {
         return unit_target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
     });
-    /* Each offset follows its scale to the nearest multiple, so that the pivot stays in place. */
+    /*
+     * Each offset follows its scale to the nearest multiple, so that the centroid keeps its weight.
+     */
     auto offset_target = [&](int group) {
         const group_fit &ideal = ideals[group * WARP];
         float scale = stored_multiple(multiples, ideal.scale, unit, 0);

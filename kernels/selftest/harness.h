@@ -41,7 +41,7 @@ struct selftest {
 enum quench_status selftest_open(struct selftest *test, const struct backend *backend, int card,
                                  bool large, struct quench_error *error);
 void selftest_close(struct selftest *test);
-/* Runs a check. The CPU's exam fills `record`, and any other compares with it. */
+/* Runs a check. On the CPU it fills `record`, and elsewhere it compares with it. */
 enum quench_status selftest_run(struct selftest *test, void (*check)(struct selftest *test),
                                 struct record *record);
 
@@ -71,7 +71,7 @@ struct matrix selftest_random(struct selftest *test, enum element type, int64_t 
 struct matrix selftest_vector(struct selftest *test, int64_t count, float low, float high);
 void selftest_set(struct selftest *test, struct matrix matrix, int64_t row, int64_t column,
                   float value);
-/* Room for that many bytes, and where to write what the device is to be given. */
+/* A buffer of that many bytes, and where to write what the device is to be given. */
 struct buffer selftest_bytes(struct selftest *test, int64_t bytes);
 void *selftest_given(const struct selftest *test, struct buffer buffer);
 

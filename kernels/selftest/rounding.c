@@ -1,7 +1,7 @@
 /*
- * Checks of rounding, on every kind of grid. A plain fit must equal the CPU's. A search or a sweep
- * takes another path after one near tie, so there the codes must be valid and decode to what the
- * operation says, and their loss must be near the CPU's.
+ * Checks of rounding, on every kind of grid. A min-max fit must equal the CPU's. A search or a
+ * sweep takes another path after one near tie, so there the codes must be valid and decode to what
+ * the operation says, and their loss must be near the CPU's.
  */
 #include <math.h>
 
@@ -88,7 +88,7 @@ static struct matrix copy_of(struct selftest *test, struct matrix from)
     return copy;
 }
 
-/* An operation on a copy of the weights, with room for its outputs. */
+/* An operation on a copy of the weights, with buffers for its outputs. */
 static struct quantize_op new_operation(struct selftest *test, struct matrix weights,
                                         const struct grid *grid)
 {
@@ -285,7 +285,7 @@ static void check_sweeps(struct selftest *test, const struct named_grid *named, 
                                         "a polished sweep's loss"};
     struct workload workload = workload_of(test, &named->grid);
     selftest_begin(test, workload, "%s with a factor%s", named->name,
-                   has_cross_term ? " and a pull" : "");
+                   has_cross_term ? " and a cross term" : "");
     struct factor_op factoring =
         problem_make(test, workload.hessian_width, workload.longest_group, false);
     problem_factor(test, &factoring);
@@ -308,7 +308,10 @@ void check_quantize(struct selftest *test)
         check_sweeps(test, &grids[i], i % 3 == 0);
 }
 
-/* More operations than fit in a batch, with two factors, and one of another effort among them. */
+/*
+ * More operations than fit in a batch, with two factors, and one of another search level among
+ * them.
+ */
 void check_quantize_batch(struct selftest *test)
 {
     enum { COUNT = 5 };
@@ -375,7 +378,7 @@ void check_half_quadratic(struct selftest *test)
         struct matrix weights = new_weights(test, &workload);
         struct quantize_op op = new_operation(test, weights, grid);
         op.weights = weights;
-        /* The last is given what the solver found, and fresh room for its codes and norms. */
+        /* The last is given what the solver found, and fresh buffers for its codes and norms. */
         const enum fitting fittings[] = {FITTING_RANGE, FITTING_SOLVED, FITTING_GIVEN};
         for (int turn = 0; turn < COUNT_OF(fittings); turn++) {
             struct buffer norms = selftest_bytes(test, weights.rows * sizeof(struct row_norms));

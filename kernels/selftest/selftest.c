@@ -12,7 +12,7 @@
 
 #define CHECK_ROW(name) {#name, check_##name},
 
-/* The first mismatch ends the proof, since later checks rely on earlier operations. */
+/* The first mismatch ends the self-test, since later checks rely on earlier operations. */
 static const struct check {
     const char *operation;
     void (*run)(struct selftest *test);

@@ -1,4 +1,4 @@
-/* A card proves itself before it is trusted: every operation must agree with the CPU's. */
+/* A card's self-test, before its first use: every operation must agree with the CPU's. */
 #ifndef QUENCH_KERNELS_SELFTEST_SELFTEST_H
 #define QUENCH_KERNELS_SELFTEST_SELFTEST_H
 
