@@ -57,14 +57,14 @@ static void offer_snapshot(const struct calibration *self, const struct moe *moe
     struct pipeline *pipeline = self->pipeline;
     const struct recorder *recorder = &self->conversion->recorder;
     struct snapshot snapshot = describe_snapshot(self, moe, experts_done);
-    bool leads = pipeline->team->rank == 0;
+    bool is_rank0 = pipeline->team->rank == 0;
     raise_to(&pipeline->demand.snapshot_bytes, snapshot.bytes);
-    double wanted =
-        worker_ready(&pipeline->worker) && leads && recorder->wants(recorder->context, &snapshot);
+    double wanted = worker_ready(&pipeline->worker) && is_rank0 &&
+                    recorder->wants(recorder->context, &snapshot);
     collective_sum_numbers(pipeline, &wanted, 1);
     if (wanted == 0 || !worker_ready(&pipeline->worker))
         return;
-    if (leads)
+    if (is_rank0)
         recorder->keep(recorder->context, &snapshot);
     else
         snapshot_write(&snapshot, NULL, 0);
@@ -216,9 +216,9 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     const struct recorder *recorder = &self->conversion->recorder;
     const struct decoder *decoder = self->model.decoder;
     const struct sublayer *sublayer = &decoder->sublayers[self->sublayer];
-    bool weighs = conversion_is_imatrix(self->conversion);
-    struct layer_hooks hooks = {self,      pending, weighs ? imatrix_stages : gptq_stages,
-                                weighs,    route,   between_experts,
+    bool is_imatrix = conversion_is_imatrix(self->conversion);
+    struct layer_hooks hooks = {self,       pending, is_imatrix ? imatrix_stages : gptq_stages,
+                                is_imatrix, route,   between_experts,
                                 stage_cost};
     self->model.peak = sublayer->layer == NONE ? NULL : self->similarity.peak;
     self->prior = (struct hessian){0};
@@ -230,7 +230,7 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     if (sublayer->layer == NONE)
         return;
     if (self->reference)
-        sinks_watch(self->pipeline, &self->reference->model.states[STATE_RESIDUAL]);
+        sinks_check(self->pipeline, &self->reference->model.states[STATE_RESIDUAL]);
     similarity_after_sublayer(&self->similarity, sublayer->block);
     if (self->sublayer + 1 < decoder->layer_starts[sublayer->layer + 1])
         return;

@@ -10,9 +10,9 @@
 #include "engine/pipeline/phase.h"
 #include "engine/quant/subspace.h"
 
-enum { TILE_WEIGHTS = 1 << 19, ROUNDS = 8, TURNED_AT_ONCE = 16 };
+enum { TILE_WEIGHTS = 1 << 19, ROUNDS = 8, TRANSPOSED_ROWS = 16 };
 
-struct correcting {
+struct correction {
     struct pipeline *pipeline;
     const struct conversion *conversion;
     int module;
@@ -23,134 +23,128 @@ struct correcting {
     struct buffer squares; /* [tile rows] */
 
     /* On the host: */
-    float *errors; /* V - Q: a tile, or all rows where they are kept */
-    bool keeps;    /* so that the cross term is solved for once, and not in every round */
-    float *spare;  /* a tile */
-    float *a, *b;  /* A' and B: [columns, rank] and [rows, rank] */
+    float *errors;     /* V - Q: a tile, or all rows where they are kept */
+    bool keeps_errors; /* so that the cross term is solved for once, and not in every round */
+    float *spare;      /* a tile */
+    float *a, *b;      /* A' and B: [columns, rank] and [rows, rank] */
 };
 
-static void correcting_open(struct correcting *correcting, struct arenas *arenas)
+static void correction_open(struct correction *self, struct arenas *arenas)
 {
-    int64_t rows = correcting->rows, columns = correcting->columns;
+    int64_t rows = self->rows, columns = self->columns;
     int64_t tile_rows = min64(rows, max64(TILE_WEIGHTS / columns, ROW_ALIGNMENT));
-    const struct factoring *factoring = correcting->factoring;
-    correcting->keeps =
-        tile_rows == rows || (factoring && factoring->stage_stats.cross_term.sums.rows);
-    correcting->subspace = subspace_open(arenas, correcting->rank, rows, columns);
-    correcting->tile = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, tile_rows, columns);
-    correcting->transposed =
-        arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, columns, tile_rows);
-    correcting->squares = arenas_words(arenas, tile_rows);
-    correcting->errors =
-        ARENAS_HOST(arenas, float, (correcting->keeps ? rows : tile_rows) * columns);
-    correcting->spare = ARENAS_HOST(arenas, float, tile_rows *columns);
-    correcting->a = ARENAS_HOST(arenas, float, columns * correcting->rank);
-    correcting->b = ARENAS_HOST(arenas, float, rows * correcting->rank);
+    const struct factoring *factoring = self->factoring;
+    self->keeps_errors = tile_rows == rows || (factoring && factoring->stats.cross_term.sums.rows);
+    self->subspace = subspace_open(arenas, self->rank, rows, columns);
+    self->tile = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, tile_rows, columns);
+    self->transposed = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, columns, tile_rows);
+    self->squares = arenas_words(arenas, tile_rows);
+    self->errors = ARENAS_HOST(arenas, float, (self->keeps_errors ? rows : tile_rows) * columns);
+    self->spare = ARENAS_HOST(arenas, float, tile_rows *columns);
+    self->a = ARENAS_HOST(arenas, float, columns * self->rank);
+    self->b = ARENAS_HOST(arenas, float, rows * self->rank);
     raise_to(&arenas->worker->workload.quantized_rows, tile_rows);
 }
 
 static void transpose(float *restrict out, const float *restrict in, int64_t rows, int64_t columns)
 {
-    for (int64_t top = 0; top < rows; top += TURNED_AT_ONCE)
+    for (int64_t top = 0; top < rows; top += TRANSPOSED_ROWS)
         for (int64_t column = 0; column < columns; column++)
-            for (int64_t row = top; row < min64(top + TURNED_AT_ONCE, rows); row++)
+            for (int64_t row = top; row < min64(top + TRANSPOSED_ROWS, rows); row++)
                 out[column * rows + row] = in[row * columns + column];
 }
 
 /* Fills a buffer of at least that size with f32 [rows, columns]. */
-static struct matrix put(const struct correcting *correcting, struct matrix arenas,
-                         const float *values, int64_t rows, int64_t columns)
+static struct matrix upload_into(const struct correction *self, struct matrix buffer,
+                                 const float *values, int64_t rows, int64_t columns)
 {
-    struct device *device = correcting->pipeline->worker.device;
-    device->upload(device, arenas.data, values, rows * columns * (int64_t)sizeof *values);
-    return (struct matrix){arenas.data, ELEMENT_F32, rows, columns, columns};
+    struct device *device = self->pipeline->worker.device;
+    device->upload(device, buffer.data, values, rows * columns * (int64_t)sizeof *values);
+    return (struct matrix){buffer.data, ELEMENT_F32, rows, columns, columns};
 }
 
-static void read_decoded(const struct correcting *correcting, int64_t first_row, int64_t rows)
+static void read_decoded(const struct correction *self, int64_t first_row, int64_t rows)
 {
-    struct worker *worker = &correcting->pipeline->worker;
-    const struct output *output = correcting->conversion->output;
-    WORKER_DO(worker, output->container->read_rows(output, correcting->module, first_row, rows,
-                                                   correcting->spare, worker->error));
+    struct worker *worker = &self->pipeline->worker;
+    const struct output *output = self->conversion->output;
+    WORKER_DO(worker, output->container->read_rows(output, self->module, first_row, rows,
+                                                   self->spare, worker->error));
 }
 
 /* weights += the cross term on them, times the inverse of the factored matrix */
-static void add_cross_term(const struct correcting *correcting, int64_t first_row,
-                           struct matrix weights)
+static void add_cross_term(const struct correction *self, int64_t first_row, struct matrix weights)
 {
-    struct device *device = correcting->pipeline->worker.device;
-    const struct factoring *factoring = correcting->factoring;
+    struct device *device = self->pipeline->worker.device;
+    const struct factoring *factoring = self->factoring;
     struct matrix cross_term = weights;
-    cross_term.data = correcting->transposed.data;
-    cross_term_of_rows(&factoring->stage_stats.cross_term, device, weights, first_row,
-                       (float)(correcting->conversion->method->cross_term * factoring->data_scale),
+    cross_term.data = self->transposed.data;
+    cross_term_of_rows(&factoring->stats.cross_term, device, weights, first_row,
+                       (float)(self->conversion->method->cross_term * factoring->data_scale),
                        cross_term);
     DEVICE_RUN(device, weigh, .out = cross_term, .in = cross_term,
-               .factored = factoring->stage_stats.hessian->sums, .order = factoring->order,
+               .factored = factoring->stats.hessian->sums, .order = factoring->order,
                .inverse = true);
     DEVICE_RUN(device, combine, .out = weights, .in = cross_term);
 }
 
-static void find_errors(const struct correcting *correcting, int64_t first_row, int64_t rows,
+static void find_errors(const struct correction *self, int64_t first_row, int64_t rows,
                         float *errors)
 {
-    struct worker *worker = &correcting->pipeline->worker;
-    struct weight_source source = correcting->pipeline->setup.model->weights;
-    struct matrix weights = matrix_rows(correcting->tile, 0, rows);
-    int64_t count = rows * correcting->columns;
-    worker_load_rows(worker, &source, correcting->module, first_row, weights);
-    read_decoded(correcting, first_row, rows);
+    struct worker *worker = &self->pipeline->worker;
+    struct weight_source source = self->pipeline->setup.model->weights;
+    struct matrix weights = matrix_rows(self->tile, 0, rows);
+    int64_t count = rows * self->columns;
+    worker_load_rows(worker, &source, self->module, first_row, weights);
+    read_decoded(self, first_row, rows);
     if (!worker_ready(worker))
         return;
-    if (correcting->factoring && correcting->factoring->stage_stats.cross_term.sums.rows)
-        add_cross_term(correcting, first_row, weights);
+    if (self->factoring && self->factoring->stats.cross_term.sums.rows)
+        add_cross_term(self, first_row, weights);
     worker->device->download(worker->device, errors, weights.data, count * (int64_t)sizeof *errors);
     for (int64_t i = 0; i < count; i++)
-        errors[i] -= correcting->spare[i];
+        errors[i] -= self->spare[i];
 }
 
-static void pass_errors(const struct correcting *correcting, int round)
+static void pass_errors(const struct correction *self, int round)
 {
-    struct pipeline *pipeline = correcting->pipeline;
-    int64_t all = correcting->rows, columns = correcting->columns;
+    struct pipeline *pipeline = self->pipeline;
+    int64_t all = self->rows, columns = self->columns;
     for (int64_t row = 0; row < all && phase_step(pipeline, round * all + row, ROUNDS * all);
-         row += correcting->tile.rows) {
-        int64_t rows = min64(correcting->tile.rows, all - row);
-        float *errors = correcting->errors + (correcting->keeps ? row * columns : 0);
-        if (round == 0 || !correcting->keeps)
-            find_errors(correcting, row, rows, errors);
+         row += self->tile.rows) {
+        int64_t rows = min64(self->tile.rows, all - row);
+        float *errors = self->errors + (self->keeps_errors ? row * columns : 0);
+        if (round == 0 || !self->keeps_errors)
+            find_errors(self, row, rows, errors);
         if (!worker_ready(&pipeline->worker))
             return;
-        transpose(correcting->spare, errors, rows, columns);
+        transpose(self->spare, errors, rows, columns);
         /* NOLINTNEXTLINE(readability-suspicious-call-argument) */
-        struct matrix transposed =
-            put(correcting, correcting->transposed, correcting->spare, columns, rows);
-        subspace_add(&correcting->subspace,
-                     put(correcting, correcting->tile, errors, rows, columns), transposed, row);
+        struct matrix transposed = upload_into(self, self->transposed, self->spare, columns, rows);
+        subspace_add(&self->subspace, upload_into(self, self->tile, errors, rows, columns),
+                     transposed, row);
     }
 }
 
-static void write_floats(const struct correcting *correcting, enum output_adapter_part part,
+static void write_floats(const struct correction *self, enum output_adapter_part part,
                          int64_t first, const float *values, int64_t count)
 {
-    struct worker *worker = &correcting->pipeline->worker;
-    const struct conversion *conversion = correcting->conversion;
+    struct worker *worker = &self->pipeline->worker;
+    const struct conversion *conversion = self->conversion;
     const int64_t size = sizeof *values;
-    int64_t offset =
-        output_adapter_piece(conversion->adapter, correcting->module).offset + first * size;
+    int64_t offset = output_adapter_piece(conversion->adapter, self->module).offset + first * size;
     for (enum output_adapter_part before = 0; before < part; before++)
-        offset += output_adapter_part_bytes(conversion->qconfig, correcting->module, before);
+        offset += output_adapter_part_bytes(conversion->qconfig, self->module, before);
     WORKER_DO(worker,
               file_write(&conversion->adapter->file, offset, values, count * size, worker->error));
 }
 
 /* A's rows and B's columns get equal lengths, as in LoftQ, so that both train at one rate. */
-static void write_factors(const struct correcting *correcting)
+static void write_factors(const struct correction *self)
 {
-    const struct subspace *subspace = &correcting->subspace;
-    int64_t rank = correcting->rank, columns = correcting->columns;
-    transpose(correcting->b, subspace_turn(subspace, subspace->left), rank, correcting->rows);
-    float *a = subspace_turn(subspace, subspace->right);
+    const struct subspace *subspace = &self->subspace;
+    int64_t rank = self->rank, columns = self->columns;
+    transpose(self->b, subspace_rotate(subspace, subspace->left), rank, self->rows);
+    float *a = subspace_rotate(subspace, subspace->right);
     for (int64_t k = 0; k < rank; k++) {
         double square = 0;
         for (int64_t i = k * columns; i < (k + 1) * columns; i++)
@@ -158,48 +152,48 @@ static void write_factors(const struct correcting *correcting)
         float share = square > 0 ? (float)sqrt(sqrt(square)) : 1;
         for (int64_t i = k * columns; i < (k + 1) * columns; i++)
             a[i] /= share;
-        for (int64_t row = 0; row < correcting->rows; row++)
-            correcting->b[row * rank + k] *= share;
+        for (int64_t row = 0; row < self->rows; row++)
+            self->b[row * rank + k] *= share;
     }
-    write_floats(correcting, OUTPUT_ADAPTER_A, 0, a, rank * columns);
-    write_floats(correcting, OUTPUT_ADAPTER_B, 0, correcting->b, correcting->rows * rank);
-    transpose(correcting->a, a, rank, columns);
+    write_floats(self, OUTPUT_ADAPTER_A, 0, a, rank * columns);
+    write_floats(self, OUTPUT_ADAPTER_B, 0, self->b, self->rows * rank);
+    transpose(self->a, a, rank, columns);
 }
 
 /* The lengths of the rows of Q + B A, with which the DoRA starts as the same correction. */
-static void write_magnitudes(const struct correcting *correcting)
+static void write_magnitudes(const struct correction *self)
 {
-    struct worker *worker = &correcting->pipeline->worker;
+    struct worker *worker = &self->pipeline->worker;
     struct device *device = worker->device;
-    int64_t rank = correcting->rank, width = correcting->columns;
-    struct matrix a = put(correcting, correcting->subspace.right, correcting->a, width, rank);
-    struct matrix b =
-        put(correcting, correcting->subspace.left, correcting->b, correcting->rows, rank);
-    for (int64_t row = 0; row < b.rows && worker_ready(worker); row += correcting->tile.rows) {
-        int64_t rows = min64(correcting->tile.rows, b.rows - row);
-        float *lengths = correcting->errors;
-        read_decoded(correcting, row, rows);
-        struct matrix tile = put(correcting, correcting->tile, correcting->spare, rows, width);
+    int64_t rank = self->rank, width = self->columns;
+    struct matrix a = upload_into(self, self->subspace.right, self->a, width, rank);
+    struct matrix b = upload_into(self, self->subspace.left, self->b, self->rows, rank);
+    for (int64_t row = 0; row < b.rows && worker_ready(worker); row += self->tile.rows) {
+        int64_t rows = min64(self->tile.rows, b.rows - row);
+        float *lengths = self->errors;
+        read_decoded(self, row, rows);
+        struct matrix tile = upload_into(self, self->tile, self->spare, rows, width);
         DEVICE_RUN(device, matmul, .out = tile, .in = matrix_rows(b, row, rows), .weights = a,
                    .scale = 1, .accumulate = true);
-        DEVICE_RUN(device, row_dot, .out = correcting->squares, .a = tile, .b = tile);
-        device->download(device, lengths, correcting->squares, rows * (int64_t)sizeof *lengths);
+        DEVICE_RUN(device, row_dot, .out = self->squares, .a = tile, .b = tile);
+        device->download(device, lengths, self->squares, rows * (int64_t)sizeof *lengths);
         for (int64_t i = 0; i < rows; i++)
             lengths[i] = sqrtf(lengths[i]);
-        write_floats(correcting, OUTPUT_ADAPTER_MAGNITUDE, row, lengths, rows);
+        write_floats(self, OUTPUT_ADAPTER_MAGNITUDE, row, lengths, rows);
     }
 }
 
-static struct phase_cost correcting_cost(const struct correcting *correcting)
+static struct phase_cost correction_cost(const struct correction *self)
 {
-    double columns = (double)correcting->columns, weights = (double)correcting->rows * columns;
-    double probes = (double)correcting->subspace.probes.rows;
+    double columns = (double)self->columns, weights = (double)self->rows * columns;
+    double probes = (double)self->subspace.probes.rows;
     struct phase_cost cost = {.solver_flops = ROUNDS * 4 * probes * weights,
-                              .weights = (ROUNDS + (correcting->keeps ? 2 : 2 * ROUNDS)) * weights};
-    if (correcting->factoring)
+                              .weights =
+                                  (ROUNDS + (self->keeps_errors ? 2 : 2 * ROUNDS)) * weights};
+    if (self->factoring)
         cost.solver_flops +=
             ROUNDS * 2 * probes * columns * columns +
-            (correcting->factoring->stage_stats.cross_term.sums.rows ? 4 * weights * columns : 0);
+            (self->factoring->stats.cross_term.sums.rows ? 4 * weights * columns : 0);
     return cost;
 }
 
@@ -211,30 +205,30 @@ void correction_emit(struct pipeline *pipeline, struct arenas arenas,
     if (!output_adapter_covers(conversion->qconfig, module))
         return;
     const struct quench_module *about = &pipeline->setup.model->modules[module].about;
-    struct correcting correcting = {pipeline,
-                                    conversion,
-                                    module,
-                                    factoring,
-                                    about->rows,
-                                    about->columns,
-                                    .rank = conversion->qconfig->adapter_rank};
-    correcting_open(&correcting, &arenas);
-    phase_begin(pipeline, &arenas, "correcting", correcting_cost(&correcting));
+    struct correction self = {pipeline,
+                              conversion,
+                              module,
+                              factoring,
+                              about->rows,
+                              about->columns,
+                              .rank = conversion->qconfig->adapter_rank};
+    correction_open(&self, &arenas);
+    phase_begin(pipeline, &arenas, "correcting", correction_cost(&self));
     if (!worker_ready(worker))
         return;
     conversion_reach(conversion, worker, module);
-    correcting.factoring = factoring && factoring->usable ? factoring : NULL;
-    subspace_start(&correcting.subspace, correcting.factoring);
+    self.factoring = factoring && factoring->usable ? factoring : NULL;
+    subspace_start(&self.subspace, self.factoring);
     for (int round = 0; round < ROUNDS && worker_ready(worker); round++) {
         if (round > 0)
-            subspace_next_round(&correcting.subspace);
-        pass_errors(&correcting, round);
+            subspace_next_round(&self.subspace);
+        pass_errors(&self, round);
         if (worker_ready(worker))
-            subspace_end_round(&correcting.subspace);
+            subspace_end_round(&self.subspace);
     }
     if (worker_ready(worker))
-        write_factors(&correcting);
+        write_factors(&self);
     if (worker_ready(worker) && conversion->qconfig->adapter_dora)
-        write_magnitudes(&correcting);
+        write_magnitudes(&self);
     worker_finish(worker);
 }

@@ -48,7 +48,7 @@ static bool adds_to_residual(const struct reference_pass *self, const struct op 
 
 /* E = (X - Z) W' + the residual's error / the projection's scale */
 static struct matrix output_error(struct reference_pass *self, const struct batch *batch,
-                                  struct matrix gap)
+                                  struct matrix input_error)
 {
     struct worker *worker = self->pass.model->forward.worker;
     const struct op *op = &self->pass.sublayer.ops[self->stage->stage.first_op];
@@ -62,7 +62,7 @@ static struct matrix output_error(struct reference_pass *self, const struct batc
         residual_error_measure(worker, error, runner_value(&self->runner, op->into),
                                activations_load(found, batch->first, batch->count));
     linear_apply(&self->projection, 0,
-                 (struct matmul_op){error, gap, .scale = op->scale, .accumulate = adds});
+                 (struct matmul_op){error, input_error, .scale = op->scale, .accumulate = adds});
     DEVICE_RUN(worker->device, convert, .out = rounded, .in = error, .scale = 1 / op->scale);
     return rounded;
 }
@@ -71,14 +71,16 @@ static void add_cross_term(void *context, const struct batch *batch, struct matr
 {
     struct reference_pass *self = context;
     struct device *device = self->pass.model->forward.worker->device;
-    struct matrix gap = matrix_rows(self->gap, 0, in.rows), sums = self->cross_term->sums;
+    struct matrix input_error = matrix_rows(self->input_error, 0, in.rows),
+                  sums = self->cross_term->sums;
     runner_begin(&self->runner, batch, (struct matrix){0});
-    DEVICE_RUN(device, difference, .out = gap,
+    DEVICE_RUN(device, difference, .out = input_error,
                .a = runner_value(&self->runner, self->stage->stage.input), .b = in);
     if (self->cross_term->of_output)
-        DEVICE_RUN(device, cross, .out = sums, .a = output_error(self, batch, gap), .b = in);
+        DEVICE_RUN(device, cross, .out = sums, .a = output_error(self, batch, input_error),
+                   .b = in);
     else
-        DEVICE_RUN(device, cross, .out = sums, .a = in, .b = gap);
+        DEVICE_RUN(device, cross, .out = sums, .a = in, .b = input_error);
     if (self->runner.goal.finishes)
         runner_finish(&self->runner);
 }
@@ -105,7 +107,7 @@ struct input_observer reference_pass_open(struct reference_pass *self, struct re
     reference->finished |= finishes;
     runner_open(&self->runner, &self->pass, arenas,
                 (struct runner_goal){OP_BIT(stage->stage.input), .finishes = finishes});
-    self->gap = forward_buffer(forward, arenas, ELEMENT_BF16, stage->stage.width);
+    self->input_error = forward_buffer(forward, arenas, ELEMENT_BF16, stage->stage.width);
     arenas->worker->cost.flops_per_token +=
         (finishes ? 4 : 2) * (double)(cross_term->sums.rows * cross_term->sums.columns);
     if (cross_term->of_output) {

@@ -26,7 +26,7 @@ struct reference_pass {
     struct expert_tokens expert;
     struct pass pass;
     struct op_runner runner;
-    struct matrix gap; /* bf16: X - Z */
+    struct matrix input_error; /* bf16: X - Z */
 
     /* For an output projection: */
     struct linear projection;

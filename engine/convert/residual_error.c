@@ -12,7 +12,7 @@ enum { ROWS_AT_ONCE = 2048 };
  * the rest, and a drift to match, which its next norm makes harmless. Least squares would spoil a
  * matrix for all other tokens to cancel it.
  */
-static const float LONGEST_ERROR = 2;
+static const float CLIP_NORM = 2;
 
 /* NaN comes last. */
 static int compare_squares(const void *left, const void *right)
@@ -21,14 +21,14 @@ static int compare_squares(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void shorten(struct worker *worker, struct matrix rows)
+static void clip_rows(struct worker *worker, struct matrix rows)
 {
     struct device *device = worker->device;
     float squares[ROWS_AT_ONCE], *scratch = worker_row_squares(worker, rows);
     int64_t bytes = rows.rows * (int64_t)sizeof *squares;
     memcpy(squares, scratch, (size_t)bytes);
     qsort(scratch, (size_t)rows.rows, sizeof *scratch, compare_squares);
-    float longest = LONGEST_ERROR * sqrtf(scratch[rows.rows / 2]);
+    float longest = CLIP_NORM * sqrtf(scratch[rows.rows / 2]);
     for (int64_t i = 0; i < rows.rows; i++)
         scratch[i] = fminf(longest / sqrtf(squares[i]), 1);
     device->upload(device, worker->staging, scratch, bytes);
@@ -40,5 +40,5 @@ void residual_error_measure(struct worker *worker, struct matrix error, struct m
 {
     DEVICE_RUN(worker->device, difference, .out = error, .a = wanted, .b = found);
     for (int64_t first = 0; first < error.rows && worker_ready(worker); first += ROWS_AT_ONCE)
-        shorten(worker, matrix_rows(error, first, min64(ROWS_AT_ONCE, error.rows - first)));
+        clip_rows(worker, matrix_rows(error, first, min64(ROWS_AT_ONCE, error.rows - first)));
 }

@@ -8,23 +8,23 @@
 #include "engine/pipeline/phase.h"
 
 /* The mean's standard error is then 1/32 of the tokens' spread. They must fit in one batch. */
-enum { MOST_DRAWN = 1024 };
+enum { MOST_SAMPLED = 1024 };
 
-enum moment { BEFORE, BETWEEN, KEPT_MOMENTS };
+enum point { BEFORE, BETWEEN, KEPT_POINTS };
 
 /* One from each equal stretch, by hash: an even stride would favour the samples' first tokens. */
-static void draw_tokens(struct similarity *similarity, int32_t *drawn)
+static void sample_tokens(struct similarity *similarity, int32_t *sampled)
 {
     const struct activations *states = similarity->states;
-    int64_t tokens = pipeline_text_tokens(similarity->pipeline), count = similarity->all_drawn;
+    int64_t tokens = pipeline_text_tokens(similarity->pipeline), count = similarity->all_sampled;
     for (int64_t i = 0; i < count; i++) {
         int64_t first = i * tokens / count, end = (i + 1) * tokens / count;
         int64_t row = first + (int64_t)(hash_number(0, (uint64_t)i) % (uint64_t)(end - first)) -
                       states->first_token;
         if (row < 0)
-            similarity->first_drawn++;
+            similarity->first_sampled++;
         else if (row < states->rows)
-            drawn[similarity->drawn.count++] = (int32_t)row;
+            sampled[similarity->sampled.count++] = (int32_t)row;
     }
 }
 
@@ -36,59 +36,58 @@ static int64_t row_bytes(const struct similarity *similarity)
 struct similarity similarity_open(struct pipeline *pipeline, struct arenas *arenas,
                                   const struct activations *states)
 {
-    int64_t count = min64(MOST_DRAWN, pipeline_text_tokens(pipeline));
-    int32_t *drawn = ARENAS_HOST(arenas, int32_t, count);
+    int64_t count = min64(MOST_SAMPLED, pipeline_text_tokens(pipeline));
+    int32_t *sampled = ARENAS_HOST(arenas, int32_t, count);
     struct similarity similarity = {pipeline, states, count,
-                                    .drawn = {drawn, .on_device = arenas_words(arenas, count)}};
+                                    .sampled = {sampled, .on_device = arenas_words(arenas, count)}};
     similarity.kept = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
-                                    KEPT_MOMENTS * count, states->held.columns);
+                                    KEPT_POINTS * count, states->held.columns);
     similarity.peak = ARENAS_HOST(arenas, float, 1);
     if (worker_ready(&pipeline->worker)) {
         *similarity.peak = 0;
         struct device *device = pipeline->worker.device;
-        draw_tokens(&similarity, drawn);
-        location_write(&pipeline->worker, (struct location){.device = similarity.drawn.on_device},
-                       0, drawn, similarity.drawn.count * (int64_t)sizeof *drawn);
+        sample_tokens(&similarity, sampled);
+        location_write(&pipeline->worker, (struct location){.device = similarity.sampled.on_device},
+                       0, sampled, similarity.sampled.count * (int64_t)sizeof *sampled);
         device->clear(device, similarity.kept.data, similarity.kept.rows * row_bytes(&similarity));
     }
     return similarity;
 }
 
-static struct matrix kept_at(const struct similarity *similarity, enum moment moment)
+static struct matrix kept_at(const struct similarity *similarity, enum point point)
 {
-    return matrix_rows(similarity->kept, moment * similarity->all_drawn, similarity->drawn.count);
+    return matrix_rows(similarity->kept, point * similarity->all_sampled,
+                       similarity->sampled.count);
 }
 
 void similarity_add_to_snapshot(const struct similarity *similarity, struct snapshot *snapshot)
 {
     int64_t bytes = row_bytes(similarity);
-    for (enum moment moment = BEFORE; moment < KEPT_MOMENTS; moment++)
-        snapshot_add(snapshot,
-                     (struct snapshot_part){similarity->all_drawn * bytes,
-                                            similarity->first_drawn * bytes,
-                                            similarity->drawn.count * bytes,
-                                            {.device = kept_at(similarity, moment).data}});
+    for (enum point point = BEFORE; point < KEPT_POINTS; point++)
+        snapshot_add(snapshot, (struct snapshot_part){similarity->all_sampled * bytes,
+                                                      similarity->first_sampled * bytes,
+                                                      similarity->sampled.count * bytes,
+                                                      {.device = kept_at(similarity, point).data}});
     snapshot_add_whole(snapshot, (struct location){.host = (char *)similarity->peak},
                        sizeof(float));
 }
 
-static void copy_drawn(const struct similarity *similarity, struct matrix to)
+static void copy_sampled(const struct similarity *similarity, struct matrix to)
 {
     if (worker_ready(&similarity->pipeline->worker) && to.rows)
-        activations_gather(similarity->states, similarity->drawn, (struct buffer){0}, to);
+        activations_gather(similarity->states, similarity->sampled, (struct buffer){0}, to);
 }
 
 void similarity_start(const struct similarity *similarity)
 {
-    for (enum moment moment = BEFORE; moment < KEPT_MOMENTS;
-         moment++) /* it may have no attention */
-        copy_drawn(similarity, kept_at(similarity, moment));
+    for (enum point point = BEFORE; point < KEPT_POINTS; point++) /* it may have no attention */
+        copy_sampled(similarity, kept_at(similarity, point));
 }
 
 void similarity_after_sublayer(const struct similarity *similarity, enum quench_block block)
 {
     if (block == QUENCH_BLOCK_ATTENTION)
-        copy_drawn(similarity, kept_at(similarity, BETWEEN));
+        copy_sampled(similarity, kept_at(similarity, BETWEEN));
     peak_share(similarity->pipeline, similarity->peak); /* a snapshot holds one for all */
 }
 
@@ -126,12 +125,12 @@ struct quench_similarity similarity_after_layer(const struct similarity *similar
     struct worker *worker = arenas.worker;
     struct matrix before = kept_at(similarity, BEFORE), between = kept_at(similarity, BETWEEN);
     struct matrix after = arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
-                                        similarity->all_drawn, before.columns);
+                                        similarity->all_sampled, before.columns);
     phase_begin(similarity->pipeline, &arenas, "similarity",
                 (struct phase_cost){.values = 3 * (double)(after.rows * after.columns)});
     struct quench_similarity result = {.layer = layer};
     after.rows = before.rows;
-    copy_drawn(similarity, after);
+    copy_sampled(similarity, after);
     if (!worker_ready(worker))
         return result;
     result.peak = *similarity->peak;

@@ -10,8 +10,9 @@
 struct similarity {
     struct pipeline *pipeline;
     const struct activations *states;
-    int64_t all_drawn, first_drawn; /* by the team, and how many of those come before `drawn` */
-    struct token_list drawn;        /* this worker's */
+    int64_t all_sampled,
+        first_sampled;         /* by the team, and how many of those come before `sampled` */
+    struct token_list sampled; /* this worker's */
     struct matrix kept; /* bf16: all drawn tokens before the layer, then after its attention */
     float *peak;        /* of the layer so far, on the host; see peak.h */
 };

@@ -9,7 +9,7 @@
 #include "engine/pipeline/snapshot.h"
 
 /* After each sublayer, with the original model's states. */
-void sinks_watch(struct pipeline *pipeline, const struct activations *states);
+void sinks_check(struct pipeline *pipeline, const struct activations *states);
 void sinks_add_to_snapshot(struct snapshot *snapshot);
 
 #endif

@@ -13,7 +13,7 @@
 /* Data-free tiles, and the pieces in which codes go to the container, hold about this many. */
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
 /* A sweep reads the whole factor for each tile, so its tiles are tall. */
-enum { LEAST_SWEPT_ROWS = 1024 };
+enum { LEAST_SWEEP_ROWS = 1024 };
 /* HQQ's time for a weight, in flops of an f32 product. */
 static const double HQQ_FLOPS_PER_WEIGHT = 1400;
 
@@ -53,7 +53,7 @@ static int64_t choose_tile_rows(const struct solving *solving)
     int64_t unit = solving->scheme->grid.scaling == SCALING_BLOCK ? SCALE_ROWS : ROW_ALIGNMENT;
     int64_t peers = pipeline_peers(solving->pipeline).count;
     int64_t wanted = round_up(
-        solving->factoring ? max64(LEAST_SWEPT_ROWS, columns / 4) : small_tile_rows(columns), unit);
+        solving->factoring ? max64(LEAST_SWEEP_ROWS, columns / 4) : small_tile_rows(columns), unit);
     if (peers > 1)
         wanted = round_up(divide_up(rows, round_up(divide_up(rows, wanted), peers)), unit);
     return min64(rows, wanted);
@@ -76,7 +76,7 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
     solving->tile_rows = choose_tile_rows(solving);
     solving->groups = grid_group_count(grid, columns);
     solving->rounder = rounder_open(arenas, solving->tile_rows, columns, grid);
-    if (solving->factoring && solving->factoring->stage_stats.cross_term.sums.rows)
+    if (solving->factoring && solving->factoring->stats.cross_term.sums.rows)
         solving->cross_term =
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, solving->tile_rows, columns);
     if (solving->by_group || solving->conversion->method->half_quadratic)
@@ -107,10 +107,10 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
         return cost;
     int products = 1 + (search_level == SEARCH_POLISH ? 2 : 0);
     if (solving->cross_term.rows)
-        products += solving->factoring->stage_stats.cross_term.of_output ? 1 : 3;
+        products += solving->factoring->stats.cross_term.of_output ? 1 : 3;
     cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
-    int energies = rounder_derives_loss(&solving->factoring->stage_stats, search_level) ? 1 : 2;
-    cost.product_flops = energies * weights * columns;
+    int row_sums = rounder_derives_loss(&solving->factoring->stats, search_level) ? 1 : 2;
+    cost.product_flops = row_sums * weights * columns;
     cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
     return cost;
 }
@@ -182,9 +182,7 @@ static void record(const struct solving *solving)
         .error = ratio(solving->loss.lost, solving->loss.whole),
         .lp_error = ratio(solving->loss.lp_lost, solving->loss.lp_whole),
         .error_kind = rounder_measures_output(factoring) ? "output" : "weight",
-        .tokens = factoring
-                      ? factoring->stage_stats.hessian->tokens - factoring->stage_stats.sink_samples
-                      : 0,
+        .tokens = factoring ? factoring->stats.hessian->tokens - factoring->stats.sink_samples : 0,
         .fallback = factoring && factoring->fallback[0] ? factoring->fallback : NULL,
     };
     if (solving->importance) {
@@ -205,8 +203,8 @@ static struct rounding rounding_of(const struct solving *solving, struct matrix 
         rounding.importance = solving->importance->columns;
     if (solving->cross_term.rows && factoring->usable) {
         rounding.cross_term = matrix_rows(solving->cross_term, 0, tile.rows);
-        cross_term_of_rows(&factoring->stage_stats.cross_term, solving->pipeline->worker.device,
-                           tile, first_row, (float)(method->cross_term * factoring->data_scale),
+        cross_term_of_rows(&factoring->stats.cross_term, solving->pipeline->worker.device, tile,
+                           first_row, (float)(method->cross_term * factoring->data_scale),
                            rounding.cross_term);
     }
     return rounding;
@@ -233,11 +231,12 @@ static void sweep_tiles(struct solving *batch, int count, const struct matrix *t
     for (int i = 0; i < count; i++) {
         struct rounding rounding = rounding_of(&batch[i], tiles[i], row);
         ops[i] = rounder_operation(&batch[i].rounder, tiles[i], &rounding);
-        batch[i].loss.whole += rounder_energy(&batch[i].rounder, tiles[i], batch[i].factoring);
+        batch[i].loss.whole +=
+            rounder_squared_norm(&batch[i].rounder, tiles[i], batch[i].factoring);
     }
     device_quantize_batch(batch->pipeline->worker.device, ops, count);
     for (int i = 0; i < count; i++)
-        batch[i].loss.lost += rounder_lost(&batch[i].rounder, &ops[i], batch[i].factoring);
+        batch[i].loss.lost += rounder_squared_error(&batch[i].rounder, &ops[i], batch[i].factoring);
 }
 
 /* The tile from `row` on of each module. */
@@ -283,7 +282,7 @@ static void round_modules(struct solving *batch, int count)
 }
 
 /* The peers go on only once the module is recorded, since they will read it. */
-static void conclude(struct solving *solving, struct arenas arenas)
+static void finish_module(struct solving *solving, struct arenas arenas)
 {
     struct pipeline *pipeline = solving->pipeline;
     double sums[] = {solving->loss.lost, solving->loss.whole};
@@ -323,7 +322,7 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
     if (worker_ready(&pipeline->worker))
         round_modules(batch, count);
     for (int i = 0; i < count; i++)
-        conclude(&batch[i], afterwards);
+        finish_module(&batch[i], afterwards);
 }
 
 /* Without a scheme if the module is not pending. */

@@ -31,7 +31,7 @@ static void convert_without_samples(struct pipeline *pipeline, struct arenas are
     collective_wait(pipeline);
 }
 
-static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
+static void run_task(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     convert_without_samples(pipeline, arenas, context);
     calibration_run(pipeline, arenas, context);
@@ -39,5 +39,5 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 
 struct pipeline_task conversion_task(struct conversion *conversion)
 {
-    return (struct pipeline_task){walk, conversion};
+    return (struct pipeline_task){run_task, conversion};
 }

@@ -4,7 +4,7 @@
 #include "kernels/grid_fit.h"
 
 /* In each of the types, sizes order as their bits do. */
-static float largest_size(const void *values, enum element type, int64_t count)
+static float absmax_of(const void *values, enum element type, int64_t count)
 {
     if (type == ELEMENT_F32) {
         struct grid_range range = {0};
@@ -30,7 +30,7 @@ static float largest_weight(struct worker *worker, const struct quench_model *mo
         enum element type = ELEMENT_F32;
         worker->status = weights_read_rows(&model->weights, module, row, rows, worker->host_staging,
                                            &type, worker->error);
-        float size = largest_size(worker->host_staging, type, rows * about->columns);
+        float size = absmax_of(worker->host_staging, type, rows * about->columns);
         largest = size > largest ? size : largest;
     }
     return largest;

@@ -79,7 +79,7 @@ static void score(struct evaluation *evaluation, struct model_state models[2], s
         hash_number(pipeline->samples->fingerprint, (uint64_t)evaluation->score_from);
 }
 
-static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
+static void run_task(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     struct evaluation *evaluation = context;
     struct model_state models[2];
@@ -92,5 +92,5 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, void *context)
 
 struct pipeline_task evaluation_task(struct evaluation *evaluation)
 {
-    return (struct pipeline_task){walk, evaluation};
+    return (struct pipeline_task){run_task, evaluation};
 }

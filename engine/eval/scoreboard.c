@@ -12,7 +12,7 @@ bool scoreboard_add(struct scoreboard *board, const struct score *score)
     if (!isfinite(divergence))
         return false;
     for (int i = 0; i < 2; i++)
-        board->surprise[i] += normaliser[i] - score->target[i];
+        board->nll[i] += normaliser[i] - score->target[i];
     divergence = fmax(divergence, 0); /* below by rounding only */
     board->divergences[board->tokens++] = (float)divergence;
     board->sum += divergence;
@@ -42,8 +42,8 @@ struct quench_evaluation scoreboard_result(const struct scoreboard *board)
     qsort(board->divergences, (size_t)board->tokens, sizeof(float), compare_floats);
     return (struct quench_evaluation){
         .tokens = board->tokens,
-        .reference_perplexity = exp(board->surprise[0] / tokens),
-        .perplexity = exp(board->surprise[1] / tokens),
+        .reference_perplexity = exp(board->nll[0] / tokens),
+        .perplexity = exp(board->nll[1] / tokens),
         .kl_mean = mean,
         .kl_error = sqrt(variance / fmax(tokens - 1, 1)),
         .kl_median = quantile(board->divergences, board->tokens, 0.5),

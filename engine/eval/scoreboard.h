@@ -8,7 +8,7 @@
 struct scoreboard {
     float *divergences;
     int64_t tokens, agreements;
-    double surprise[2]; /* sums of -log p(target): the reference's, then the other's */
+    double nll[2]; /* sums of -log p(target): the reference's, then the other's */
     double sum, squares;
 };
 

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 /* Each rung takes no more memory than the one before, and is no faster. */
-static const struct strategy ladder[] = {
+static const struct strategy strategies[] = {
     {0},
     {.spill_inner = true},
     {.spill_inner = true, .spill_pooled = true},
@@ -13,7 +13,7 @@ static const struct strategy ladder[] = {
 };
 
 /* A further worker in the process has a stack, and calls the container at the same time. */
-static const int64_t FURTHER_WORKER_BYTES = 3 * MIB;
+static const int64_t EXTRA_WORKER_BYTES = 3 * MIB;
 
 /* The RAM that goes with the pipeline's arenas. */
 static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit)
@@ -24,12 +24,12 @@ static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit
     if (demand->ran_on_host)
         each += cpu_backend.overhead_bytes(&demand->host_workload, threads) +
                 demand_host_workspace(demand, &fit->setup);
-    return budget->held_bytes + budget->working_bytes + (workers - 1) * FURTHER_WORKER_BYTES +
+    return budget->held_bytes + budget->working_bytes + (workers - 1) * EXTRA_WORKER_BYTES +
            workers * each;
 }
 
-static struct fit weigh(const struct budget *budget, struct pipeline_setup setup,
-                        struct demand demand)
+static struct fit measure_memory(const struct budget *budget, struct pipeline_setup setup,
+                                 struct demand demand)
 {
     const struct backend *backend = setup.backend;
     int workers = setup_workers_here(&setup);
@@ -56,7 +56,7 @@ static struct fit widen_batches(const struct budget *budget, struct fit fit,
     setup.strategy.batch = 2 * MOST_BATCHED;
     do {
         setup.strategy.batch /= 2;
-        fit = weigh(budget, setup, pipeline_count(&setup, task, layers));
+        fit = measure_memory(budget, setup, pipeline_count(&setup, task, layers));
     } while (!fit.fits && setup.strategy.batch > 1);
     return fit;
 }
@@ -64,29 +64,29 @@ static struct fit widen_batches(const struct budget *budget, struct fit fit,
 struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
                       struct pipeline_task task, struct quench_memory *layers)
 {
-    int leanest = setup.tokens ? COUNT_OF(ladder) - 1 : 0, wanted_threads = setup.threads;
-    setup.strategy = ladder[leanest];
-    struct demand lean = pipeline_count(&setup, task, layers);
-    struct fit fit = weigh(budget, setup, lean);
+    int last = setup.tokens ? COUNT_OF(strategies) - 1 : 0, wanted_threads = setup.threads;
+    setup.strategy = strategies[last];
+    struct demand smallest = pipeline_count(&setup, task, layers);
+    struct fit fit = measure_memory(budget, setup, smallest);
     while (!fit.fits && !budget->threads_fixed && setup.threads > 1) {
         setup.threads /= 2;
-        fit = weigh(budget, setup, lean);
+        fit = measure_memory(budget, setup, smallest);
     }
     if (!fit.fits) {
         setup.threads = wanted_threads;
-        fit = weigh(budget, setup, lean);
-    } else if (leanest > 0 || setup.threads < wanted_threads) {
-        int rung = 0;
+        fit = measure_memory(budget, setup, smallest);
+    } else if (last > 0 || setup.threads < wanted_threads) {
+        int index = 0;
         do {
-            setup.strategy = ladder[rung];
+            setup.strategy = strategies[index];
             if (setup.workers <= 1 && setup.strategy.spill_pooled && !setup.strategy.spill_states)
                 continue; /* a lone worker pools nothing */
-            fit = weigh(budget, setup, pipeline_count(&setup, task, layers));
-        } while (!fit.fits && ++rung <= leanest);
+            fit = measure_memory(budget, setup, pipeline_count(&setup, task, layers));
+        } while (!fit.fits && ++index <= last);
     }
     fit = widen_batches(budget, fit, task, layers);
     setup.threads = budget->threads_fixed ? wanted_threads : 1;
-    struct fit least = weigh(budget, setup, lean);
+    struct fit least = measure_memory(budget, setup, smallest);
     fit.min_ram_bytes = least.ram_bytes;
     fit.min_vram_bytes = least.vram_bytes;
     return fit;

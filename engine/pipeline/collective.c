@@ -89,8 +89,8 @@ static void begin_exchange(struct pipeline *pipeline, int64_t bytes)
 }
 
 /* Every partner's copy of its part goes to this worker. The sum replaces, or is added to, `own`. */
-static void sum_parts(const struct division *division, struct location own, int64_t own_start,
-                      bool adds)
+static void reduce_scatter(const struct division *division, struct location own, int64_t own_start,
+                           bool adds)
 {
     struct pipeline *pipeline = division->pipeline;
     struct worker *worker = &pipeline->worker;
@@ -119,7 +119,7 @@ static void sum_parts(const struct division *division, struct location own, int6
 }
 
 /* Every partner's own part goes to all the others. */
-static void spread_parts(const struct division *division)
+static void all_gather(const struct division *division)
 {
     struct pipeline *pipeline = division->pipeline;
     struct worker *worker = &pipeline->worker;
@@ -147,9 +147,9 @@ void collective_sum_floats(struct pipeline *pipeline, struct location location, 
         return;
     struct division division = divide(pipeline, location, NULL, count, sizeof(float));
     begin_exchange(pipeline, division.starts[division.parts]);
-    sum_parts(&division, location, division.starts[division.rank], false);
+    reduce_scatter(&division, location, division.starts[division.rank], false);
     begin_exchange(pipeline, division.starts[division.parts]);
-    spread_parts(&division);
+    all_gather(&division);
 }
 
 static struct division divide_by_token(struct pipeline *pipeline, struct location pooled,
@@ -163,12 +163,12 @@ static struct division divide_by_token(struct pipeline *pipeline, struct locatio
 void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes)
 {
     struct division division = divide_by_token(pipeline, pooled, row_bytes);
-    spread_parts(&division);
+    all_gather(&division);
 }
 
 void collective_add_rows(struct pipeline *pipeline, struct location pooled, struct location own,
                          int64_t row_bytes)
 {
     struct division division = divide_by_token(pipeline, pooled, row_bytes);
-    sum_parts(&division, own, 0, true);
+    reduce_scatter(&division, own, 0, true);
 }

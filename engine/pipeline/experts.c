@@ -11,7 +11,7 @@ struct expert_job {
     double cost;
 };
 
-struct block {
+struct expert_loop {
     struct moe moe;
     struct pipeline *pipeline;
     const struct layer_hooks *hooks;
@@ -23,31 +23,31 @@ struct block {
 };
 
 /* The shared expert, NONE, is run by the whole team, each worker with its own tokens. */
-static void run_together(const struct block *block, struct arenas arenas, const int *experts,
+static void run_together(const struct expert_loop *loop, struct arenas arenas, const int *experts,
                          int count)
 {
-    const struct moe *moe = &block->moe;
+    const struct moe *moe = &loop->moe;
     struct expert_tokens tokens[MOST_BATCHED];
     struct pass passes[MOST_BATCHED];
-    if (block->pipeline->worker.status != QUENCH_OK)
+    if (loop->pipeline->worker.status != QUENCH_OK)
         return;
     for (int64_t i = 0, taken = 0; i < count; taken += tokens[i++].count) {
         tokens[i] = (struct expert_tokens){experts[i] == NONE ? &moe->own : &moe->all,
-                                           block->rows + taken, .gates = block->gates + taken};
+                                           loop->rows + taken, .gates = loop->gates + taken};
         moe_select(moe, experts[i], 0, moe_live_rows(moe, tokens[i].all), &tokens[i]);
         passes[i] = (struct pass){moe->pass.model, sublayer_expert(&moe->pass.sublayer, experts[i]),
                                   &tokens[i]};
     }
-    block->pipeline->position.expert = experts[0];
-    stages_run(passes, count, arenas, block->hooks, 0, passes->sublayer.op_count);
-    block->pipeline->position.expert = NONE;
+    loop->pipeline->position.expert = experts[0];
+    stages_run(passes, count, arenas, loop->hooks, 0, passes->sublayer.op_count);
+    loop->pipeline->position.expert = NONE;
 }
 
-static bool need_the_same(const struct block *block, int one, int other)
+static bool need_the_same(const struct expert_loop *loop, int one, int other)
 {
-    const struct layer_hooks *hooks = block->hooks;
-    int first = block->moe.pass.sublayer.first_expert_module,
-        each = block->moe.pass.sublayer.modules_in_expert;
+    const struct layer_hooks *hooks = loop->hooks;
+    int first = loop->moe.pass.sublayer.first_expert_module,
+        each = loop->moe.pass.sublayer.modules_in_expert;
     for (int i = 0; hooks && i < each; i++)
         if (hooks->pending(hooks->context, first + one * each + i) !=
             hooks->pending(hooks->context, first + other * each + i))
@@ -55,33 +55,33 @@ static bool need_the_same(const struct block *block, int one, int other)
     return true;
 }
 
-static int most_together(const struct block *block)
+static int most_together(const struct expert_loop *loop)
 {
-    return (int)min64(max64(block->pipeline->setup.strategy.batch, 1),
-                      block->moe.routing->expert_count);
+    return (int)min64(max64(loop->pipeline->setup.strategy.batch, 1),
+                      loop->moe.routing->expert_count);
 }
 
-static void between_experts(const struct block *block, int done)
+static void between_experts(const struct expert_loop *loop, int done)
 {
-    if (block->hooks)
-        block->hooks->between_experts(block->hooks->context, &block->moe, done);
+    if (loop->hooks)
+        loop->hooks->between_experts(loop->hooks->context, &loop->moe, done);
 }
 
 /* One full set stands for each run of like experts. This keeps a plan to milliseconds. */
-static void count_routed(const struct block *block, struct arenas arenas, int first)
+static void count_routed(const struct expert_loop *loop, struct arenas arenas, int first)
 {
-    int workers = block->moe.pooled ? block->pipeline->team->size : 1, size = most_together(block);
-    for (int end = first; first < block->moe.routing->expert_count; first = end) {
+    int workers = loop->moe.pooled ? loop->pipeline->team->size : 1, size = most_together(loop);
+    for (int end = first; first < loop->moe.routing->expert_count; first = end) {
         int experts[MOST_BATCHED];
         for (int i = 0; i < MOST_BATCHED; i++)
             experts[i] = first;
-        while (end < block->moe.routing->expert_count && need_the_same(block, first, end))
+        while (end < loop->moe.routing->expert_count && need_the_same(loop, first, end))
             end++;
-        block->pipeline->repeats = (double)(end - first) / (workers * size);
-        run_together(block, arenas, experts, size);
+        loop->pipeline->repeats = (double)(end - first) / (workers * size);
+        run_together(loop, arenas, experts, size);
     }
-    block->pipeline->repeats = 1;
-    between_experts(block, first);
+    loop->pipeline->repeats = 1;
+    between_experts(loop, first);
 }
 
 static int by_expert(const void *left, const void *right)
@@ -96,13 +96,13 @@ static int costliest_first(const void *left, const void *right)
 }
 
 /* Finished experts count too, so that a resumed run sums outputs in an unbroken one's order. */
-static void assign_jobs(const struct block *block)
+static void assign_jobs(const struct expert_loop *loop)
 {
-    const struct moe *moe = &block->moe;
-    struct expert_job *jobs = block->jobs;
+    const struct moe *moe = &loop->moe;
+    struct expert_job *jobs = loop->jobs;
     int count = moe->routing->expert_count;
     for (int i = 0; i < count; i++)
-        jobs[i] = (struct expert_job){.expert = i, .worker = block->pipeline->team->rank};
+        jobs[i] = (struct expert_job){.expert = i, .worker = loop->pipeline->team->rank};
     for (int64_t i = 0; i < moe_live_rows(moe, &moe->all) * moe->routing->active_count; i++)
         jobs[moe->all.choices[i].expert].tokens++;
     if (!moe->pooled)
@@ -110,10 +110,9 @@ static void assign_jobs(const struct block *block)
     for (int i = 0; i < count; i++) {
         struct sublayer expert = sublayer_expert(&moe->pass.sublayer, i);
         for (struct stage stage = {0}; sublayer_next_stage(&expert, &stage);)
-            jobs[i].cost +=
-                block->hooks->cost(block->hooks->context, &stage, (double)jobs[i].tokens);
+            jobs[i].cost += loop->hooks->cost(loop->hooks->context, &stage, (double)jobs[i].tokens);
     }
-    struct balancer balancer = {.workers = block->pipeline->team->size};
+    struct balancer balancer = {.workers = loop->pipeline->team->size};
     qsort(jobs, (size_t)count, sizeof *jobs, costliest_first);
     for (int i = 0; i < count; i++)
         jobs[i].worker = balancer_give(&balancer, jobs[i].cost);
@@ -121,38 +120,37 @@ static void assign_jobs(const struct block *block)
 }
 
 /* This worker's next experts, from *next on, as many as can go together. 0 after the last. */
-static int take_experts(const struct block *block, int *next, int *experts)
+static int take_experts(const struct expert_loop *loop, int *next, int *experts)
 {
     int count = 0;
     int64_t tokens = 0;
-    for (; *next < block->moe.routing->expert_count && count < most_together(block); ++*next) {
-        const struct expert_job *job = &block->jobs[*next];
-        if (job->worker != block->pipeline->team->rank)
+    for (; *next < loop->moe.routing->expert_count && count < most_together(loop); ++*next) {
+        const struct expert_job *job = &loop->jobs[*next];
+        if (job->worker != loop->pipeline->team->rank)
             continue;
         tokens += job->tokens;
-        if (count &&
-            (tokens > block->moe.all.input.rows || !need_the_same(block, experts[0], *next)))
+        if (count && (tokens > loop->moe.all.input.rows || !need_the_same(loop, experts[0], *next)))
             break;
         experts[count++] = *next;
     }
     return count;
 }
 
-static void run_routed(const struct block *block, struct arenas arenas, int first)
+static void run_routed(const struct expert_loop *loop, struct arenas arenas, int first)
 {
-    const struct moe *moe = &block->moe;
-    struct pipeline *pipeline = block->pipeline;
+    const struct moe *moe = &loop->moe;
+    struct pipeline *pipeline = loop->pipeline;
     if (moe->pooled)
         activations_clear(&moe->all.sums);
     pipeline->independent = moe->pooled;
     if (pipeline_counting(pipeline)) {
-        count_routed(block, arenas, first);
+        count_routed(loop, arenas, first);
     } else if (worker_ready(&pipeline->worker)) {
         int experts[MOST_BATCHED];
-        assign_jobs(block);
-        for (int next = first, count; (count = take_experts(block, &next, experts));) {
-            run_together(block, arenas, experts, count);
-            between_experts(block, next);
+        assign_jobs(loop);
+        for (int next = first, count; (count = take_experts(loop, &next, experts));) {
+            run_together(loop, arenas, experts, count);
+            between_experts(loop, next);
         }
     }
     pipeline->independent = false;
@@ -165,19 +163,19 @@ static void run_routed(const struct block *block, struct arenas arenas, int firs
 void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks)
 {
     struct pipeline *pipeline = pass->model->pipeline;
-    struct block block = {moe_open(pass, &arenas, hooks && pipeline->team->size > 1), pipeline,
-                          .hooks = hooks};
-    const struct moe *moe = &block.moe;
+    struct expert_loop loop = {moe_open(pass, &arenas, hooks && pipeline->team->size > 1), pipeline,
+                               .hooks = hooks};
+    const struct moe *moe = &loop.moe;
 
-    block.jobs = ARENAS_HOST(&arenas, struct expert_job, moe->routing->expert_count);
-    block.rows = ARENAS_HOST(&arenas, int32_t, moe->all.input.rows);
-    block.gates = ARENAS_HOST(&arenas, float, moe->all.input.rows);
+    loop.jobs = ARENAS_HOST(&arenas, struct expert_job, moe->routing->expert_count);
+    loop.rows = ARENAS_HOST(&arenas, int32_t, moe->all.input.rows);
+    loop.gates = ARENAS_HOST(&arenas, float, moe->all.input.rows);
     if (moe->op->state != STATE_RESIDUAL)
         activations_clear(&moe->own.sums);
     if (!hooks)
         moe_route(moe, arenas, (struct input_observer){0});
     int first = hooks ? hooks->route(hooks->context, moe, &arenas) : 0;
-    run_routed(&block, arenas, first);
+    run_routed(&loop, arenas, first);
     if (pass->sublayer.shared)
-        run_together(&block, arenas, &(int){NONE}, 1);
+        run_together(&loop, arenas, &(int){NONE}, 1);
 }

@@ -65,7 +65,7 @@ struct pipeline_task {
     void *context;
 };
 
-struct walk_position {
+struct task_position {
     int worker;
     int layer;  /* NONE outside the layers */
     int expert; /* NONE outside the routed experts */
@@ -75,7 +75,7 @@ struct walk_position {
 
 /* Hears of every step, from each worker's own thread. Any status but OK ends the task. */
 struct monitor {
-    enum quench_status (*step)(void *context, const struct walk_position *position,
+    enum quench_status (*step)(void *context, const struct task_position *position,
                                struct quench_error *error);
     void *context;
 };
@@ -89,7 +89,7 @@ struct pipeline {
     bool independent;     /* each worker is at work of its own, so none has partners */
     void *outbox, *inbox; /* on the host, for a team's collectives */
     int64_t capacity;     /* tokens in the largest batch */
-    struct walk_position position;
+    struct task_position position;
     double phase_start, phase_seconds;
 
     /* While counting: */
@@ -99,7 +99,7 @@ struct pipeline {
 
     /* While working: */
     const struct samples *samples; /* this worker's */
-    bool sink_samples_retired;     /* no pass reaches them any more: see sinks.h */
+    bool sink_samples_dropped;     /* no pass reaches them any more: see sinks.h */
     struct monitor monitor;
     struct file scratch;
 };
@@ -133,7 +133,7 @@ static inline int64_t pipeline_text_tokens(const struct pipeline *pipeline)
 
 static inline int64_t pipeline_live_sink_samples(const struct pipeline *pipeline)
 {
-    return pipeline->sink_samples_retired ? 0 : pipeline->setup.sink_samples;
+    return pipeline->sink_samples_dropped ? 0 : pipeline->setup.sink_samples;
 }
 
 /* Those who are at the same work, this worker among them. The first of them writes its results. */

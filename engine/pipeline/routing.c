@@ -35,15 +35,15 @@ struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)
 enum { TABLE_COUNT = 3 };
 
 /* Anything with a row for each of moe->all's tokens. */
-struct table {
+struct token_table {
     struct location location;
     int64_t row_bytes;
 };
 
-static struct table table_at(const struct moe *moe, int index)
+static struct token_table table_at(const struct moe *moe, int index)
 {
     const struct routed_tokens *all = &moe->all;
-    return (const struct table[TABLE_COUNT]){
+    return (const struct token_table[TABLE_COUNT]){
         {activations_location(&all->input), activations_row_bytes(&all->input)},
         {{.host = (char *)all->choices},
          moe->routing->active_count * (int64_t)sizeof(struct expert_choice)},
@@ -90,7 +90,7 @@ int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens)
 {
     const struct pipeline *pipeline = moe->pass.model->pipeline;
     int64_t live = pipeline_text_tokens(pipeline) - tokens->input.first_token;
-    return pipeline->sink_samples_retired ? max64(min64(live, tokens->input.rows), 0)
+    return pipeline->sink_samples_dropped ? max64(min64(live, tokens->input.rows), 0)
                                           : tokens->input.rows;
 }
 

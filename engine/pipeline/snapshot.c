@@ -26,18 +26,18 @@ void snapshot_add_whole(struct snapshot *snapshot, struct location location, int
 }
 
 /* One worker's stretch of a part goes through the lead into the file. */
-static void write_stretch(struct pipeline *pipeline, const struct snapshot_part *part, int from,
-                          struct location to)
+static void write_range(struct pipeline *pipeline, const struct snapshot_part *part, int from,
+                        struct location to)
 {
     struct worker *worker = &pipeline->worker;
     int rank = pipeline->team->rank;
-    double stretch[2] = {0};
+    double range[2] = {0};
     if (rank == from) {
-        stretch[0] = (double)part->start;
-        stretch[1] = (double)part->held_bytes;
+        range[0] = (double)part->start;
+        range[1] = (double)part->held_bytes;
     }
-    collective_sum_numbers(pipeline, stretch, COUNT_OF(stretch));
-    int64_t start = (int64_t)stretch[0], bytes = (int64_t)stretch[1];
+    collective_sum_numbers(pipeline, range, COUNT_OF(range));
+    int64_t start = (int64_t)range[0], bytes = (int64_t)range[1];
     for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
         int64_t count = min64(worker->staging_bytes, bytes - done);
         if (rank == from)
@@ -53,8 +53,8 @@ void snapshot_write(const struct snapshot *snapshot, const struct file *file, in
     struct pipeline *pipeline = snapshot->pipeline;
     for (int i = 0; i < snapshot->part_count; offset += snapshot->parts[i++].bytes)
         for (int from = 0; from < pipeline->team->size; from++)
-            write_stretch(pipeline, &snapshot->parts[i], from,
-                          (struct location){file, .offset = offset});
+            write_range(pipeline, &snapshot->parts[i], from,
+                        (struct location){file, .offset = offset});
     worker_finish(&pipeline->worker);
 }
 

@@ -26,7 +26,7 @@ struct clause {
     char *layers;
 };
 
-struct sheet {
+struct scheme_table {
     const struct quench_model *model;
     int layer_count;
     char *beginning; /* what comes before the layer's number */
@@ -59,7 +59,7 @@ static const char *find_number(const char *name, int number, const char **after)
     return found ? found : *after;
 }
 
-static bool open_column(struct sheet *sheet, struct column *column,
+static bool open_column(struct scheme_table *table, struct column *column,
                         const struct quench_module *module)
 {
     struct builder beginning = {0}, ending = {0};
@@ -69,11 +69,11 @@ static bool open_column(struct sheet *sheet, struct column *column,
     if (*last)
         builder_format(&ending, "\\.\\d+\\.");
     append_escaped(&ending, last, last + strlen(last));
-    free(sheet->beginning);
-    sheet->beginning = builder_finish(&beginning);
+    free(table->beginning);
+    table->beginning = builder_finish(&beginning);
     column->ending = builder_finish(&ending);
-    column->schemes = NEW(const char *, sheet->layer_count);
-    return sheet->beginning && column->ending && column->schemes;
+    column->schemes = NEW(const char *, table->layer_count);
+    return table->beginning && column->ending && column->schemes;
 }
 
 static void append_digits(struct builder *regex, unsigned digits)
@@ -93,25 +93,25 @@ static void append_digits(struct builder *regex, unsigned digits)
     builder_format(regex, "%s", several ? "]" : "");
 }
 
-static unsigned last_digits(const struct sheet *sheet, const struct column *column,
+static unsigned last_digits(const struct scheme_table *table, const struct column *column,
                             const char *scheme, int tens)
 {
     unsigned digits = 0;
-    for (int layer = 10 * tens; layer < min64(10 * tens + 10, sheet->layer_count); layer++)
+    for (int layer = 10 * tens; layer < min64(10 * tens + 10, table->layer_count); layer++)
         digits |= (unsigned)(!scheme || same(column->schemes[layer], scheme)) << layer % 10;
     return digits;
 }
 
 /* The layers in which the column has that scheme, or all for NULL: "([0-3]|[12][0-9]|35)". */
-static char *layers_regex(const struct sheet *sheet, const struct column *column,
+static char *layers_regex(const struct scheme_table *table, const struct column *column,
                           const char *scheme)
 {
     struct builder regex = {0};
     int parts = 0;
-    for (int tens = 0, next; 10 * tens < sheet->layer_count; tens = next) {
-        unsigned digits = last_digits(sheet, column, scheme, tens);
+    for (int tens = 0, next; 10 * tens < table->layer_count; tens = next) {
+        unsigned digits = last_digits(table, column, scheme, tens);
         for (next = tens + 1;
-             tens && next < 10 && last_digits(sheet, column, scheme, next) == digits;)
+             tens && next < 10 && last_digits(table, column, scheme, next) == digits;)
             next++;
         if (!digits)
             continue;
@@ -129,60 +129,60 @@ static char *layers_regex(const struct sheet *sheet, const struct column *column
 }
 
 /* Prediction layers are numbered after the others, and no rule of a fit may take them. */
-static char *all_layers_regex(const struct sheet *sheet)
+static char *all_layers_regex(const struct scheme_table *table)
 {
-    for (int i = 0; i < sheet->model->info.module_count; i++)
-        if (sheet->model->modules[i].about.layer >= sheet->layer_count)
-            return layers_regex(sheet, NULL, NULL);
+    for (int i = 0; i < table->model->info.module_count; i++)
+        if (table->model->modules[i].about.layer >= table->layer_count)
+            return layers_regex(table, NULL, NULL);
     return string_copy("\\d+");
 }
 
 /* ---- Clauses ---- */
 
-static int tally(const struct sheet *sheet, const struct column *first, const struct column *end,
-                 const char *scheme)
+static int count_uses(const struct scheme_table *table, const struct column *first,
+                      const struct column *end, const char *scheme)
 {
     int count = 0;
     for (const struct column *column = first; column < end; column++)
-        for (int layer = 0; column->schemes && layer < sheet->layer_count; layer++)
+        for (int layer = 0; column->schemes && layer < table->layer_count; layer++)
             count += same(column->schemes[layer], scheme);
     return count;
 }
 
 /* `fallback` wins a draw. */
-static const char *commonest(const struct sheet *sheet, const struct allocation *allocation,
+static const char *commonest(const struct scheme_table *table, const struct allocation *allocation,
                              const struct column *first, const struct column *end,
                              const char *fallback)
 {
-    int most = tally(sheet, first, end, fallback);
+    int most = count_uses(table, first, end, fallback);
     for (int i = 0; i < allocation->scheme_count; i++) {
-        int count = tally(sheet, first, end, allocation->schemes[i].name);
+        int count = count_uses(table, first, end, allocation->schemes[i].name);
         fallback = count > most ? allocation->schemes[i].name : fallback;
         most = (int)max64(most, count);
     }
     return fallback;
 }
 
-static bool add_clause(struct sheet *sheet, struct clause clause)
+static bool add_clause(struct scheme_table *table, struct clause clause)
 {
     if (!clause.layers ||
-        !RESERVE(sheet->clauses, sheet->clause_capacity, sheet->clause_count + 1)) {
+        !RESERVE(table->clauses, table->clause_capacity, table->clause_count + 1)) {
         free(clause.layers);
         return false;
     }
-    sheet->clauses[sheet->clause_count++] = clause;
+    table->clauses[table->clause_count++] = clause;
     return true;
 }
 
-static bool add_exceptions(struct sheet *sheet, const struct column *column)
+static bool add_exceptions(struct scheme_table *table, const struct column *column)
 {
-    for (int layer = 0; layer < sheet->layer_count; layer++) {
+    for (int layer = 0; layer < table->layer_count; layer++) {
         const char *scheme = column->schemes[layer];
         bool is_new = scheme && !same(scheme, column->usual);
         for (int earlier = 0; is_new && earlier < layer; earlier++)
             is_new = !same(column->schemes[earlier], scheme);
-        if (is_new && !add_clause(sheet, (struct clause){column, scheme,
-                                                         layers_regex(sheet, column, scheme)}))
+        if (is_new && !add_clause(table, (struct clause){column, scheme,
+                                                         layers_regex(table, column, scheme)}))
             return false;
     }
     return true;
@@ -214,14 +214,14 @@ static size_t common_length(const struct clause *first, const struct clause *end
     return length;
 }
 
-static enum quench_status write_clause(const struct sheet *sheet, struct clause *first,
+static enum quench_status write_clause(const struct scheme_table *table, struct clause *first,
                                        struct quench_recipe *recipe, struct quench_error *error)
 {
-    struct clause *end = sheet->clauses + sheet->clause_count;
+    struct clause *end = table->clauses + table->clause_count;
     const char *ending = first->column->ending;
     size_t common = common_length(first, end);
     struct builder regex = {0};
-    builder_format(&regex, "re:%s\\.%s\\.%.*s", sheet->beginning, first->layers, (int)common,
+    builder_format(&regex, "re:%s\\.%s\\.%.*s", table->beginning, first->layers, (int)common,
                    ending);
     for (struct clause *other = first; ending[common] && other < end; other++) {
         if (!is_alike(first, other))
@@ -238,64 +238,66 @@ static enum quench_status write_clause(const struct sheet *sheet, struct clause 
 }
 
 /* Modules outside the layers get their rules at once. */
-static enum quench_status fill_sheet(struct sheet *sheet, const struct allocation *allocation,
+static enum quench_status fill_table(struct scheme_table *table,
+                                     const struct allocation *allocation,
                                      struct quench_recipe *recipe, struct quench_error *error)
 {
-    for (int i = 0; i < sheet->model->info.module_count; i++) {
+    for (int i = 0; i < table->model->info.module_count; i++) {
         if (allocation->bundle_of[i] == NONE)
             continue;
-        const struct quench_module *module = &sheet->model->modules[i].about;
+        const struct quench_module *module = &table->model->modules[i].about;
         const struct scheme *scheme = allocation_scheme(allocation, i);
         if (module->layer == NONE) {
             if (scheme)
                 TRY(add_rule(recipe, module->name, scheme->name, error));
             continue;
         }
-        struct column *column = &sheet->columns[module->block * QUENCH_ROLE_COUNT + module->role];
-        if (!column->schemes && !open_column(sheet, column, module))
+        struct column *column = &table->columns[module->block * QUENCH_ROLE_COUNT + module->role];
+        if (!column->schemes && !open_column(table, column, module))
             return FAIL_MEMORY(error);
         column->schemes[module->layer] = scheme ? scheme->name : KEPT;
     }
     return QUENCH_OK;
 }
 
-static enum quench_status write_sheet(struct sheet *sheet, const struct allocation *allocation,
+static enum quench_status write_table(struct scheme_table *table,
+                                      const struct allocation *allocation,
                                       struct quench_recipe *recipe, struct quench_error *error)
 {
-    TRY(fill_sheet(sheet, allocation, recipe, error));
-    struct column *first = sheet->columns, *end = first + MOST_KINDS;
-    sheet->base = commonest(sheet, allocation, first, end, allocation->schemes[0].name);
+    TRY(fill_table(table, allocation, recipe, error));
+    struct column *first = table->columns, *end = first + MOST_KINDS;
+    table->base = commonest(table, allocation, first, end, allocation->schemes[0].name);
     for (struct column *column = first; column < end; column++) {
-        column->usual = commonest(sheet, allocation, column, column + 1, sheet->base);
-        if (column->schemes && !add_exceptions(sheet, column))
+        column->usual = commonest(table, allocation, column, column + 1, table->base);
+        if (column->schemes && !add_exceptions(table, column))
             return FAIL_MEMORY(error);
     }
     for (const struct column *column = first; column < end; column++)
-        if (!same(column->usual, sheet->base) &&
-            !add_clause(sheet, (struct clause){column, column->usual, all_layers_regex(sheet)}))
+        if (!same(column->usual, table->base) &&
+            !add_clause(table, (struct clause){column, column->usual, all_layers_regex(table)}))
             return FAIL_MEMORY(error);
-    for (int64_t i = 0; i < sheet->clause_count; i++)
-        if (sheet->clauses[i].column)
-            TRY(write_clause(sheet, &sheet->clauses[i], recipe, error));
+    for (int64_t i = 0; i < table->clause_count; i++)
+        if (table->clauses[i].column)
+            TRY(write_clause(table, &table->clauses[i], recipe, error));
     TRY(recipe_set(recipe, KEY_BITS, NULL, error));
     if (allocation->plan->resolution.container->choose_mix)
         TRY(recipe_set(recipe, KEY_PURE, "true", error));
-    return recipe_set(recipe, KEY_SCHEME, sheet->base, error);
+    return recipe_set(recipe, KEY_SCHEME, table->base, error);
 }
 
 enum quench_status allocation_write(const struct allocation *allocation,
                                     struct quench_recipe *recipe, struct quench_error *error)
 {
     const struct quench_model *model = allocation->plan->model;
-    struct sheet sheet = {.model = model, .layer_count = model->info.layer_count};
-    enum quench_status status = write_sheet(&sheet, allocation, recipe, error);
+    struct scheme_table table = {.model = model, .layer_count = model->info.layer_count};
+    enum quench_status status = write_table(&table, allocation, recipe, error);
     for (int i = 0; i < MOST_KINDS; i++) {
-        free(sheet.columns[i].ending);
-        free((void *)sheet.columns[i].schemes);
+        free(table.columns[i].ending);
+        free((void *)table.columns[i].schemes);
     }
-    for (int64_t i = 0; i < sheet.clause_count; i++)
-        free(sheet.clauses[i].layers);
-    free(sheet.clauses);
-    free(sheet.beginning);
+    for (int64_t i = 0; i < table.clause_count; i++)
+        free(table.clauses[i].layers);
+    free(table.clauses);
+    free(table.beginning);
     return status;
 }

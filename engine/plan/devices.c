@@ -16,12 +16,13 @@ static _Thread_local struct known_card {
     char name[40];
 } known[TEAM_MOST_WORKERS];
 
-static int64_t free_bytes_of(const struct backend *backend, int card, struct quench_error *absence)
+static int64_t free_bytes_of(const struct backend *backend, int card,
+                             struct quench_error *unavailable)
 {
     struct card_description description;
     if (known[card].free_bytes)
         return known[card].free_bytes;
-    if (backend->describe_card(card, &description, absence) != QUENCH_OK)
+    if (backend->describe_card(card, &description, unavailable) != QUENCH_OK)
         return ASSUMED_CARD_BYTES;
     snprintf(known[card].name, sizeof known[card].name, "%.39s", description.name);
     return known[card].free_bytes = description.free_bytes;
@@ -76,19 +77,19 @@ static enum quench_status parse(const char *list, struct devices *devices,
     return QUENCH_OK;
 }
 
-/* 0 if there are none, and then `absence` says why. */
-static int count_visible(const struct backend *backend, struct quench_error *absence)
+/* 0 if there are none, and then `unavailable` says why. */
+static int count_visible(const struct backend *backend, struct quench_error *unavailable)
 {
     int count = 0;
     if (!backend->count_cards)
-        error_set(absence, QUENCH_BAD_INPUT, "this build has no CUDA");
-    else if (backend->count_cards(&count, absence) != QUENCH_OK)
+        error_set(unavailable, QUENCH_BAD_INPUT, "this build has no CUDA");
+    else if (backend->count_cards(&count, unavailable) != QUENCH_OK)
         count = 0;
     return (int)min64(count, TEAM_MOST_WORKERS);
 }
 
 /* Every card that can serve, else the CPU. An old card that drives the display is common. */
-static void take_what_serves(struct devices *devices, struct notes *notes)
+static void take_usable_cards(struct devices *devices, struct notes *notes)
 {
     struct quench_error reason;
     int visible = count_visible(&cuda_backend, &reason);
@@ -107,7 +108,7 @@ static void take_what_serves(struct devices *devices, struct notes *notes)
 static int keep_own_device(struct devices *devices, struct notes *notes)
 {
     const struct ranks *ranks = ranks_here();
-    int count = devices->count, own = ranks->turn_at_cards % count;
+    int count = devices->count, own = ranks->card_rank % count;
     devices->cards[0] = devices->cards[own];
     devices->count = 1;
     if (devices->backend->uses_ram)
@@ -122,16 +123,17 @@ static int keep_own_device(struct devices *devices, struct notes *notes)
 
 static void find_budgets(struct devices *devices, int64_t asked, int visible, int sharers)
 {
-    struct quench_error *absence = &devices->absence;
+    struct quench_error *unavailable = &devices->unavailable;
     devices->vram_budget = INT64_MAX;
     for (int i = 0; i < devices->count; i++) {
         int card = devices->cards[i];
         int64_t free_bytes = ASSUMED_CARD_BYTES;
         if (visible && card >= visible)
-            error_set(absence, QUENCH_BAD_INPUT, "there is no %s:%d, since the last card is %s:%d",
-                      devices->backend->name, card, devices->backend->name, visible - 1);
+            error_set(unavailable, QUENCH_BAD_INPUT,
+                      "there is no %s:%d, since the last card is %s:%d", devices->backend->name,
+                      card, devices->backend->name, visible - 1);
         else if (visible)
-            free_bytes = free_bytes_of(devices->backend, card, absence);
+            free_bytes = free_bytes_of(devices->backend, card, unavailable);
         devices->budgets[i] = asked ? asked : free_bytes / sharers;
         devices->vram_budget = min64(devices->vram_budget, devices->budgets[i]);
     }
@@ -155,11 +157,11 @@ enum quench_status devices_choose(const struct quench_resources *resources, stru
     const char *list = resources->device;
     *devices = (struct devices){0};
     if (!list || !list[0] || strcmp(list, "auto") == 0)
-        take_what_serves(devices, notes);
+        take_usable_cards(devices, notes);
     else
         TRY(parse(list, devices, error));
     bool on_cards = !devices->backend->uses_ram;
-    int visible = on_cards ? count_visible(devices->backend, &devices->absence) : 0;
+    int visible = on_cards ? count_visible(devices->backend, &devices->unavailable) : 0;
     if (on_cards && devices->cards[0] == UNNUMBERED)
         devices->count = (int)max64(visible, 1);
     for (int i = devices->count - 1; i >= 0 && devices->cards[0] == UNNUMBERED; i--)
@@ -168,22 +170,23 @@ enum quench_status devices_choose(const struct quench_resources *resources, stru
     if (on_cards)
         find_budgets(devices, resources->max_vram, visible, sharers);
     name_devices(devices);
-    if (devices->absence.status != QUENCH_OK)
+    if (devices->unavailable.status != QUENCH_OK)
         notes_add(notes, QUENCH_WARNING,
                   "%s; the figures are estimates for cards of %s, and a run needs another --device",
-                  devices->absence.message, quench_format_size(devices->vram_budget).text);
+                  devices->unavailable.message, quench_format_size(devices->vram_budget).text);
     return QUENCH_OK;
 }
 
 enum quench_status devices_check(const struct devices *devices, struct quench_error *error)
 {
-    const struct quench_error *absence = &devices->absence;
-    if (absence->status == QUENCH_OK)
+    const struct quench_error *unavailable = &devices->unavailable;
+    if (unavailable->status == QUENCH_OK)
         return QUENCH_OK;
     enum quench_status status =
-        absence->status == QUENCH_STOPPED ? QUENCH_STOPPED : QUENCH_BAD_INPUT;
-    return FAIL(error, status, "cannot run on %s: %s%s", devices->name, absence->message,
-                strstr(absence->message, "--device") ? "" : "; use --device cpu or other cards");
+        unavailable->status == QUENCH_STOPPED ? QUENCH_STOPPED : QUENCH_BAD_INPUT;
+    return FAIL(error, status, "cannot run on %s: %s%s", devices->name, unavailable->message,
+                strstr(unavailable->message, "--device") ? ""
+                                                         : "; use --device cpu or other cards");
 }
 
 const char *devices_variant(const struct devices *devices)

@@ -11,9 +11,9 @@ struct devices {
     int count;
     int cards[TEAM_MOST_WORKERS];
     int64_t budgets[TEAM_MOST_WORKERS];
-    int64_t vram_budget;         /* the least of those, since every card gets the same layout */
-    char name[256];              /* "cuda:0,cuda:1" */
-    struct quench_error absence; /* why they can only be planned for, unless its status is OK */
+    int64_t vram_budget;             /* the least of those, since every card gets the same layout */
+    char name[256];                  /* "cuda:0,cuda:1" */
+    struct quench_error unavailable; /* why they can only be planned for, unless its status is OK */
 };
 
 enum quench_status devices_choose(const struct quench_resources *resources, struct devices *devices,

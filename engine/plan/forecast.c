@@ -144,9 +144,9 @@ struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int ind
     return card;
 }
 
-static enum quench_status check_room(const struct quench_plan *plan, const char *path,
-                                     int64_t needed, const char *way_out,
-                                     struct quench_error *error)
+static enum quench_status check_free_space(const struct quench_plan *plan, const char *path,
+                                           int64_t needed, const char *way_out,
+                                           struct quench_error *error)
 {
     int64_t free_bytes = path_free_bytes(path);
     if (free_bytes < 0 || needed <= free_bytes)
@@ -163,8 +163,9 @@ enum quench_status plan_check_disk(const struct quench_plan *plan, int64_t writt
 {
     const struct quench_plan_summary *summary = &plan->summary;
     if (summary->output_disk_bytes < summary->disk_bytes)
-        TRY(check_room(plan, plan->resources.scratch, summary->scratch_bytes,
-                       "make room, choose another --scratch, or use fewer --samples", error));
-    return check_room(plan, plan->output ? plan->output : ".", summary->output_disk_bytes - written,
-                      "make room, or put the output or --scratch on another disk", error);
+        TRY(check_free_space(plan, plan->resources.scratch, summary->scratch_bytes,
+                             "make room, choose another --scratch, or use fewer --samples", error));
+    return check_free_space(plan, plan->output ? plan->output : ".",
+                            summary->output_disk_bytes - written,
+                            "make room, or put the output or --scratch on another disk", error);
 }

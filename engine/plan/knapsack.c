@@ -13,7 +13,7 @@
 
 enum { RANGES = 2048, BISECTIONS = 48 };
 /* The share of the loss that fewer labels may cost. */
-static const double PRICE_OF_BREVITY = 0.01;
+static const double LOSS_FOR_FEWER_LABELS = 0.01;
 
 static int compare_options(const void *left, const void *right)
 {
@@ -124,18 +124,18 @@ static void extend(struct packing *packing, int index, int64_t spare)
 
 static bool is_better(const struct packing *packing, struct sum a, struct sum b)
 {
-    bool a_lands = a.bytes >= packing->enough, b_lands = b.bytes >= packing->enough;
-    return isfinite(a.loss) && isfinite(b.loss) && a_lands != b_lands ? a_lands : a.loss < b.loss;
+    bool a_fills = a.bytes >= packing->enough, b_fills = b.bytes >= packing->enough;
+    return isfinite(a.loss) && isfinite(b.loss) && a_fills != b_fills ? a_fills : a.loss < b.loss;
 }
 
-/* Takes the best answer if it is better than `rival`, and returns whichever is. */
-static struct sum improve_on(struct packing *packing, struct sum rival)
+/* Takes the best answer if it is better than `incumbent`, and returns whichever is. */
+static struct sum improve_on(struct packing *packing, struct sum incumbent)
 {
     int64_t least = 0;
     for (int i = 0; i < packing->count; i++)
         least += packing->items[i].options[0].bytes;
     if (least > packing->budget)
-        return rival;
+        return incumbent;
     for (int range = 0; range < RANGES; range++)
         packing->sums[0][range] = (struct sum){0, range ? INFINITY : 0};
     for (int i = 0; i < packing->count; i++)
@@ -144,8 +144,8 @@ static struct sum improve_on(struct packing *packing, struct sum rival)
     for (int range = 0; range < RANGES; range++) {
         struct sum sum = packing->sums[packing->count % 2][range];
         sum.bytes += least;
-        if (is_better(packing, sum, rival)) {
-            rival = sum;
+        if (is_better(packing, sum, incumbent)) {
+            incumbent = sum;
             best = range;
         }
     }
@@ -154,7 +154,7 @@ static struct sum improve_on(struct packing *packing, struct sum rival)
         packing->items[i].chosen = step.option;
         best = step.range;
     }
-    return rival;
+    return incumbent;
 }
 
 /* What the kind's items cost at the price; INFINITY if one has no option left. */
@@ -194,10 +194,10 @@ static double ban_least_useful(struct packing *packing, double most)
 }
 
 /* Tries to do nearly as well with fewer labels, more timidly if that fails. */
-static void shorten(struct packing *packing, struct sum best)
+static void reduce_labels(struct packing *packing, struct sum best)
 {
-    double allowance = PRICE_OF_BREVITY * best.loss;
-    struct sum rival = {best.bytes, best.loss + allowance};
+    double allowance = LOSS_FOR_FEWER_LABELS * best.loss;
+    struct sum incumbent = {best.bytes, best.loss + allowance};
     for (int attempt = 0; attempt < 2; attempt++) {
         memset(packing->banned, true, sizeof packing->banned);
         for (const struct knapsack_item *item = packing->items;
@@ -205,7 +205,7 @@ static void shorten(struct packing *packing, struct sum best)
             packing->banned[item->kind][item->options[item->chosen].label] = false;
         for (double left = allowance / (attempt ? 8 : 1.5); left > 0;)
             left -= ban_least_useful(packing, left);
-        if (improve_on(packing, rival).loss != rival.loss)
+        if (improve_on(packing, incumbent).loss != incumbent.loss)
             return;
     }
 }
@@ -229,7 +229,7 @@ bool knapsack_solve(struct knapsack_item *items, int count, int64_t budget, int6
         find_price(packing);
         struct sum best = improve_on(packing, (struct sum){0, INFINITY});
         if (isfinite(best.loss))
-            shorten(packing, best);
+            reduce_labels(packing, best);
     }
     free(steps);
     free(packing);

@@ -66,7 +66,7 @@ static double distance(const struct grid *a, const struct grid *b)
            fabs(log2(group_ratio(a, b))) + fabs((double)(a->bits - b->bits));
 }
 
-struct reckoning probe_grid_nearest(const struct grid *grid)
+struct grid_estimate probe_grid_nearest(const struct grid *grid)
 {
     int nearest = 0;
     for (int i = 1; i < PROBE_GRID_COUNT; i++)
@@ -74,5 +74,6 @@ struct reckoning probe_grid_nearest(const struct grid *grid)
             nearest = i;
     const struct grid *known = &probe_grids[nearest];
     double step = (exp2(known->bits) - 1) / (exp2(grid->bits) - 1);
-    return (struct reckoning){nearest, step * step * pow(group_ratio(grid, known), GROUP_EXPONENT)};
+    return (struct grid_estimate){nearest,
+                                  step * step * pow(group_ratio(grid, known), GROUP_EXPONENT)};
 }

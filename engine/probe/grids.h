@@ -11,11 +11,11 @@ enum { REFERENCE_GRID = 0 };
 const struct grid *probe_grid_at(int index);
 
 /* A grid's squared error is `factor` times that of a probe grid. */
-struct reckoning {
+struct grid_estimate {
     int probe_grid;
     double factor;
 };
 
-struct reckoning probe_grid_nearest(const struct grid *grid);
+struct grid_estimate probe_grid_nearest(const struct grid *grid);
 
 #endif

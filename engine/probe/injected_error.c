@@ -30,13 +30,13 @@ static float norm_of(const float *values, int64_t count)
     return sqrtf(sum);
 }
 
-void injected_error_record(struct injected_error *injected_error, struct worker *worker,
+void injected_error_record(struct injected_error *injected, struct worker *worker,
                            struct matrix sample, struct matrix errors)
 {
     struct device *device = worker->device;
-    int64_t columns = injected_error->columns;
-    for (int64_t row = 0; row < injected_error->rows; row++) {
-        float *values = injected_error->errors + row * columns;
+    int64_t columns = injected->columns;
+    for (int64_t row = 0; row < injected->rows; row++) {
+        float *values = injected->errors + row * columns;
         device->download(device, values, matrix_rows(sample, row, 1).data, 4 * columns);
         float norm = norm_of(values, columns);
         device->download(device, values, matrix_rows(errors, row, 1).data, 4 * columns);
@@ -45,15 +45,13 @@ void injected_error_record(struct injected_error *injected_error, struct worker 
     }
 }
 
-static void inject_row(const struct injected_error *injected_error, int64_t row,
-                       float *restrict values)
+static void inject_row(const struct injected_error *injected, int64_t row, float *restrict values)
 {
-    uint64_t state = (uint64_t)injected_error->module << 32 | (uint64_t)row;
+    uint64_t state = (uint64_t)injected->module << 32 | (uint64_t)row;
     uint64_t random = random_next(&state);
-    int64_t columns = injected_error->columns;
+    int64_t columns = injected->columns;
     const float *restrict errors =
-        injected_error->errors +
-        (int64_t)((random >> 1) % (uint64_t)injected_error->rows) * columns;
+        injected->errors + (int64_t)((random >> 1) % (uint64_t)injected->rows) * columns;
     float scale = random & 1 ? norm_of(values, columns) : -norm_of(values, columns);
     for (int64_t i = 0; i < columns; i++)
         values[i] += scale * errors[i];
@@ -73,8 +71,8 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
     return QUENCH_OK;
 }
 
-struct weight_source weights_with_injected_error(const struct injected_error *injected_error)
+struct weight_source weights_with_injected_error(const struct injected_error *injected)
 {
-    const struct quench_model *model = injected_error->model;
-    return (struct weight_source){model, &model->weights, injected_error, .read_rows = read_rows};
+    const struct quench_model *model = injected->model;
+    return (struct weight_source){model, &model->weights, injected, .read_rows = read_rows};
 }

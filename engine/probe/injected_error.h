@@ -19,8 +19,8 @@ struct injected_error {
 struct injected_error injected_error_open(struct arenas *arenas, const struct quench_model *model,
                                           int module);
 /* Both are f32 [rows, columns]. */
-void injected_error_record(struct injected_error *injected_error, struct worker *worker,
+void injected_error_record(struct injected_error *injected, struct worker *worker,
                            struct matrix sample, struct matrix errors);
-struct weight_source weights_with_injected_error(const struct injected_error *injected_error);
+struct weight_source weights_with_injected_error(const struct injected_error *injected);
 
 #endif

@@ -11,11 +11,11 @@
 #include "engine/probe/replicas.h"
 #include "engine/probe/sensitivity.h"
 
-struct probe_order {
+struct probe_args {
     struct replicas replicas;   /* the pipeline's samples must be these very ones */
     struct quench_probe *probe; /* from sensitivity_new; filled in */
 };
 
-struct pipeline_task probe_task(struct probe_order *order);
+struct pipeline_task probe_task(struct probe_args *args);
 
 #endif

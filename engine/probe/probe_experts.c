@@ -8,46 +8,45 @@
 
 enum { SAMPLED_EXPERTS = 3, MOST_EXPERT_MODULES = 4 };
 /* Other text wakes other experts, so this much of each one's energy is the layer's mean. */
-static const double SHARED_ENERGY = 0.1;
+static const double MEAN_SHARE = 0.1;
 
-struct mixture {
+struct moe_probe {
     struct probing *probing;
     struct moe moe;
     struct hessian prior;
     struct expert_tokens own, others;
-    double *energies; /* of each routed expert's output */
+    double *squares; /* of each routed expert's output */
 };
 
 /* The clean replica is held out. */
 static void add_to_prior(void *context, const struct batch *batch, struct matrix in)
 {
-    struct mixture *mixture = context;
-    int64_t held_out = max64(mixture->probing->replicas->tokens - batch->first, 0);
+    struct moe_probe *self = context;
+    int64_t held_out = max64(self->probing->replicas->tokens - batch->first, 0);
     if (held_out < in.rows)
-        hessian_add(&mixture->prior, matrix_rows(in, held_out, in.rows - held_out));
+        hessian_add(&self->prior, matrix_rows(in, held_out, in.rows - held_out));
 }
 
 /* Leaves the expert's output in `clean`. `expert` is NONE for the shared one. */
-static struct examined run_expert(struct mixture *mixture, struct arenas arenas, int expert)
+static struct probe_target run_expert(struct moe_probe *self, struct arenas arenas, int expert)
 {
-    struct probing *probing = mixture->probing;
-    struct examined examined = {sublayer_expert(&mixture->moe.pass.sublayer, expert), 1,
-                                &mixture->others, &mixture->own, &mixture->prior};
+    struct probing *probing = self->probing;
+    struct probe_target target = {sublayer_expert(&self->moe.pass.sublayer, expert), 1,
+                                  &self->others, &self->own, &self->prior};
     probing->pipeline->position.expert = expert;
-    moe_select(&mixture->moe, expert, 0, probing->replicas->tokens, &mixture->own);
-    probing_run(probing, arenas, &examined, probing->pipeline->setup.model->weights,
-                probing->clean);
-    return examined;
+    moe_select(&self->moe, expert, 0, probing->replicas->tokens, &self->own);
+    probing_run(probing, arenas, &target, probing->pipeline->setup.model->weights, probing->clean);
+    return target;
 }
 
-static void examine_expert(struct mixture *mixture, struct arenas arenas, int expert, double share)
+static void measure_expert(struct moe_probe *self, struct arenas arenas, int expert, double share)
 {
-    const struct replicas *replicas = mixture->probing->replicas;
-    struct examined examined = run_expert(mixture, arenas, expert);
-    examined.share = share;
-    moe_select(&mixture->moe, expert, replicas->tokens, replicas->tokens + replicas->other_tokens,
-               &mixture->others);
-    probing_examine(mixture->probing, arenas, &examined);
+    const struct replicas *replicas = self->probing->replicas;
+    struct probe_target target = run_expert(self, arenas, expert);
+    target.share = share;
+    moe_select(&self->moe, expert, replicas->tokens, replicas->tokens + replicas->other_tokens,
+               &self->others);
+    probing_measure(self->probing, arenas, &target);
 }
 
 /* How many of the evenly spaced marks on the experts' summed energies lie below `reached`. */
@@ -57,45 +56,44 @@ static int marks_below(double reached, double total)
 }
 
 /* Experts are drawn in proportion to their energy, so the plain mean of their shares is right. */
-static void examine_routed(struct mixture *mixture, struct arenas arenas)
+static void measure_routed(struct moe_probe *self, struct arenas arenas)
 {
-    struct probing *probing = mixture->probing;
-    const struct sublayer *sublayer = &mixture->moe.pass.sublayer;
+    struct probing *probing = self->probing;
+    const struct sublayer *sublayer = &self->moe.pass.sublayer;
     float(*divergences)[NOISE_COUNT] = probing->probe->divergences + sublayer->first_expert_module;
-    int count = mixture->moe.routing->expert_count, each = sublayer->modules_in_expert;
+    int count = self->moe.routing->expert_count, each = sublayer->modules_in_expert;
     double total = 0, reached = 0, shares[MOST_EXPERT_MODULES][NOISE_COUNT] = {0};
     assert(each <= MOST_EXPERT_MODULES);
     for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
-        run_expert(mixture, arenas, i);
-        total += mixture->energies[i] = probing_energy(probing, probing->clean);
+        run_expert(self, arenas, i);
+        total += self->squares[i] = probing_relative_square(probing, probing->clean);
     }
     for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
         int before = marks_below(reached, total);
-        reached += mixture->energies[i];
+        reached += self->squares[i];
         double weight = (double)(marks_below(reached, total) - before) / SAMPLED_EXPERTS;
         if (weight <= 0)
             continue;
-        examine_expert(mixture, arenas, i, weight);
+        measure_expert(self, arenas, i, weight);
         for (int k = 0; k < each; k++)
             for (int noise = 0; noise < NOISE_COUNT; noise++)
-                shares[k][noise] +=
-                    weight * divergences[i * each + k][noise] / mixture->energies[i];
+                shares[k][noise] += weight * divergences[i * each + k][noise] / self->squares[i];
     }
     for (int i = 0; i < count && worker_ready(arenas.worker); i++) {
-        double energy = (1 - SHARED_ENERGY) * mixture->energies[i] + SHARED_ENERGY * total / count;
+        double square = (1 - MEAN_SHARE) * self->squares[i] + MEAN_SHARE * total / count;
         for (int k = 0; k < each; k++)
             for (int noise = 0; noise < NOISE_COUNT; noise++)
-                divergences[i * each + k][noise] = (float)(energy * shares[k][noise]);
+                divergences[i * each + k][noise] = (float)(square * shares[k][noise]);
     }
 }
 
-static void count_routed(struct mixture *mixture, struct arenas arenas)
+static void count_routed(struct moe_probe *self, struct arenas arenas)
 {
-    struct pipeline *pipeline = mixture->probing->pipeline;
-    pipeline->repeats = mixture->moe.routing->expert_count;
-    run_expert(mixture, arenas, 0);
+    struct pipeline *pipeline = self->probing->pipeline;
+    pipeline->repeats = self->moe.routing->expert_count;
+    run_expert(self, arenas, 0);
     pipeline->repeats = SAMPLED_EXPERTS;
-    examine_expert(mixture, arenas, 0, 0);
+    measure_expert(self, arenas, 0, 0);
     pipeline->repeats = 1;
 }
 
@@ -106,26 +104,26 @@ static struct expert_tokens tokens_open(struct arenas *arenas, const struct moe 
     return tokens;
 }
 
-void probing_examine_experts(struct probing *probing, struct arenas arenas)
+void probing_measure_experts(struct probing *probing, struct arenas arenas)
 {
     struct pipeline *pipeline = probing->pipeline;
     struct replicas *replicas = probing->replicas;
     struct model_state model =
-        replicas_focus(replicas, &probing->before, 0, replicas_first_token(replicas, 0));
+        replicas_select(replicas, &probing->before, 0, replicas_first_token(replicas, 0));
     struct pass pass = {&model, .sublayer = model.decoder->sublayers[probing->sublayer]};
-    struct mixture mixture = {probing, .moe = moe_open(&pass, &arenas, false)};
-    int64_t width = mixture.moe.op->width;
-    mixture.prior = hessian_open(&arenas, width, pipeline->capacity);
-    mixture.own = tokens_open(&arenas, &mixture.moe, replicas->tokens);
-    mixture.others = tokens_open(&arenas, &mixture.moe, replicas->other_tokens);
-    mixture.energies = ARENAS_HOST(&arenas, double, mixture.moe.routing->expert_count);
+    struct moe_probe self = {probing, .moe = moe_open(&pass, &arenas, false)};
+    int64_t width = self.moe.op->width;
+    self.prior = hessian_open(&arenas, width, pipeline->capacity);
+    self.own = tokens_open(&arenas, &self.moe, replicas->tokens);
+    self.others = tokens_open(&arenas, &self.moe, replicas->other_tokens);
+    self.squares = ARENAS_HOST(&arenas, double, self.moe.routing->expert_count);
     pipeline->worker.cost.flops_per_token += (double)(width * width);
-    moe_route(&mixture.moe, arenas, (struct input_observer){add_to_prior, &mixture});
+    moe_route(&self.moe, arenas, (struct input_observer){add_to_prior, &self});
     if (pipeline_counting(pipeline))
-        count_routed(&mixture, arenas);
+        count_routed(&self, arenas);
     else
-        examine_routed(&mixture, arenas);
+        measure_routed(&self, arenas);
     if (pass.sublayer.shared)
-        examine_expert(&mixture, arenas, NONE, 1);
+        measure_expert(&self, arenas, NONE, 1);
     pipeline->position.expert = NONE;
 }

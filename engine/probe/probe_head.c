@@ -66,26 +66,27 @@ static void score_replicas(struct probing *probing, struct arenas arenas,
 }
 
 /* A tied head is stored as the embedding, which no method calibrates. */
-static void examine_head(struct probing *probing, struct arenas arenas)
+static void measure_head(struct probing *probing, struct arenas arenas)
 {
     const struct quench_model *model = probing->pipeline->setup.model;
     struct replicas *replicas = probing->replicas;
     int head = model->decoder->head;
     bool tied = model->modules[head].about.tied;
     struct model_state others =
-        replicas_focus(replicas, &probing->all, replicas->tokens, replicas->other_tokens);
+        replicas_select(replicas, &probing->all, replicas->tokens, replicas->other_tokens);
     struct pass pass = {&others, .sublayer = model->decoder->sublayers[probing->sublayer]};
-    struct observation seen;
-    observation_make(&seen,
-                     &(struct stage_pass){&pass, .stage = decoder_head_stage(model->decoder)}, NULL,
-                     &arenas);
-    struct trial trial = probing_trial(
-        probing, &arenas,
-        (struct trial){
-            .module = head, .seen = &seen, .factoring = tied ? NULL : &seen.factoring, .share = 1});
+    struct input_stats inputs;
+    input_stats_collect(&inputs,
+                        &(struct stage_pass){&pass, .stage = decoder_head_stage(model->decoder)},
+                        NULL, &arenas);
+    struct trial trial = probing_trial(probing, &arenas,
+                                       (struct trial){.module = head,
+                                                      .inputs = &inputs,
+                                                      .factoring = tied ? NULL : &inputs.factoring,
+                                                      .share = 1});
     double divergence = 0;
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        if (noise == NOISE_ROUNDED || !tied)
+        if (noise == NOISE_RTN || !tied)
             score_replicas(probing, arenas,
                            weights_with_injected_error(&trial.injected_errors[noise]), 0, 1,
                            &divergence);
@@ -97,7 +98,7 @@ void probing_score(struct probing *probing, struct arenas arenas, double diverge
 {
     struct replicas *replicas = probing->replicas;
     probing->pipeline->position.layer = NONE;
-    examine_head(probing, arenas);
+    measure_head(probing, arenas);
     for (int first = 0; first < replicas_count(replicas); first += REPLICAS_AT_ONCE)
         score_replicas(
             probing, arenas, probing->all.forward.source, replicas_first_token(replicas, first),

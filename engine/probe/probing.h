@@ -15,15 +15,15 @@ struct probing {
     struct model_state before; /* the clean replica and the other windows, before the sublayer */
 
     /* f32, as a replica's residual: */
-    struct matrix clean, disturbed;
-    struct matrix errors[ROUTE_COUNT]; /* the sums of the sublayer's */
+    struct matrix clean, perturbed;
+    struct matrix errors[PATH_COUNT]; /* the sums of the sublayer's */
 
     struct buffer row_words;
     float *inverse_norms; /* on the host: 1 / |clean residual|^2 after the sublayer */
 };
 
 /* The present sublayer, or one of its experts. */
-struct examined {
+struct probe_target {
     struct sublayer sublayer;
     double share; /* of its sites' ratios */
     /* Of an expert: its tokens among the other windows' and the clean replica's. */
@@ -34,20 +34,20 @@ struct examined {
 /* The first `count` rows of `from`, to the rows from `first` on. */
 void probing_copy(const struct probing *probing, const struct activations *to, int64_t first,
                   const struct activations *from, int64_t count);
-double probing_energy(const struct probing *probing, struct matrix error);
-/* Takes `clean` from `disturbed`, adds that to the route's errors, and returns its energy. */
-double probing_take_error(const struct probing *probing, enum route route);
+double probing_relative_square(const struct probing *probing, struct matrix error);
+/* Takes `clean` from `perturbed`, adds that to the route's errors, and returns its energy. */
+double probing_take_error(const struct probing *probing, enum error_path path);
 /* A module's trial, with its ratios going to its site. */
 struct trial probing_trial(struct probing *probing, struct arenas *arenas, struct trial trial);
 
 /* Runs the clean replica. `out` gets the new residual, or what an expert adds to it. */
-void probing_run(struct probing *probing, struct arenas arenas, const struct examined *examined,
+void probing_run(struct probing *probing, struct arenas arenas, const struct probe_target *target,
                  struct weight_source source, struct matrix out);
 /* Finds the energy of the error that each module leaves. `clean` holds the result without any. */
-void probing_examine(struct probing *probing, struct arenas arenas,
-                     const struct examined *examined);
+void probing_measure(struct probing *probing, struct arenas arenas,
+                     const struct probe_target *target);
 /* The same for the sublayer's experts, from a few of them. */
-void probing_examine_experts(struct probing *probing, struct arenas arenas);
+void probing_measure_experts(struct probing *probing, struct arenas arenas);
 
 /* The mean KL divergence of each replica from the clean one. Also tries and scores the head. */
 void probing_score(struct probing *probing, struct arenas arenas,

@@ -43,10 +43,10 @@ int replicas_band(const struct replicas *replicas, int layer)
     return band;
 }
 
-int replicas_index(int band, enum quench_block block, enum route route)
+int replicas_index(int band, enum quench_block block, enum error_path path)
 {
-    return 1 + band * REPLICAS_PER_BAND + (block != QUENCH_BLOCK_ATTENTION) * ROUTE_COUNT +
-           (int)route;
+    return 1 + band * REPLICAS_PER_BAND + (block != QUENCH_BLOCK_ATTENTION) * PATH_COUNT +
+           (int)path;
 }
 
 int64_t replicas_first_token(const struct replicas *replicas, int replica)
@@ -69,13 +69,13 @@ static void cut_windows(struct replicas *replicas, const struct samples *calibra
     int64_t length = samples->longest, own = replicas->tokens / length;
     int64_t wanted = own + replicas->other_tokens / length;
     int64_t available = calibration->starts[calibration->count] / length;
-    bool led = has_start_token(calibration);
+    bool has_bos = has_start_token(calibration);
     for (int64_t i = 0, taken = 0; i < wanted; i++) {
         bool for_replica = taken < own && i >= (2 * taken + 1) * wanted / (2 * own);
         int32_t *window = samples->ids + (for_replica ? taken++ : own + i - taken) * length;
         memcpy(window, calibration->ids + i * available / wanted * length,
                (size_t)length * sizeof *window);
-        window[0] = led ? calibration->ids[0] : window[0];
+        window[0] = has_bos ? calibration->ids[0] : window[0];
     }
     for (int replica = 0; replica < replicas_count(replicas); replica++)
         memcpy(samples->ids + replicas_first_token(replicas, replica), samples->ids,
@@ -114,8 +114,8 @@ enum quench_status replicas_make(struct replicas *replicas, const struct samples
     return QUENCH_OK;
 }
 
-struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model,
-                                  int64_t first, int64_t count)
+struct model_state replicas_select(struct replicas *replicas, const struct model_state *model,
+                                   int64_t first, int64_t count)
 {
     replicas->samples.count = count / replicas->samples.longest;
     model->pipeline->setup.tokens = count;

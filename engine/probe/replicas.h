@@ -11,19 +11,19 @@
 #include "engine/pipeline/model_state.h"
 
 /* Errors that pass through a branch's output projection act unlike those of the projection. */
-enum route { ROUTE_INNER, ROUTE_OUTER, ROUTE_COUNT };
+enum error_path { PATH_INNER, PATH_OUTER, PATH_COUNT };
 
-static inline enum route replicas_route(const struct quench_module *module)
+static inline enum error_path replicas_path(const struct quench_module *module)
 {
-    return module->role == QUENCH_ROLE_O || module->role == QUENCH_ROLE_DOWN ? ROUTE_OUTER
-                                                                             : ROUTE_INNER;
+    return module->role == QUENCH_ROLE_O || module->role == QUENCH_ROLE_DOWN ? PATH_OUTER
+                                                                             : PATH_INNER;
 }
 
-enum { MOST_BANDS = 6, REPLICAS_PER_BAND = 2 * ROUTE_COUNT };
+enum { MOST_BANDS = 6, REPLICAS_PER_BAND = 2 * PATH_COUNT };
 enum { EMBEDDING_REPLICA = 0, MOST_REPLICAS = 1 + MOST_BANDS * REPLICAS_PER_BAND };
 
 struct replicas {
-    struct samples samples; /* of equal length; narrowed by replicas_focus */
+    struct samples samples; /* of equal length; narrowed by replicas_select */
     int64_t tokens;         /* in one lane: no more than a block */
     int64_t other_tokens;
     int band_count;
@@ -40,11 +40,11 @@ int64_t replicas_useful_tokens(void);
 
 int replicas_count(const struct replicas *replicas);
 int replicas_band(const struct replicas *replicas, int layer);
-int replicas_index(int band, enum quench_block block, enum route route);
+int replicas_index(int band, enum quench_block block, enum error_path path);
 int64_t replicas_first_token(const struct replicas *replicas, int replica);
 
 /* The track's states from token `first` on, to which the pipeline's passes are now confined. */
-struct model_state replicas_focus(struct replicas *replicas, const struct model_state *model,
-                                  int64_t first, int64_t count);
+struct model_state replicas_select(struct replicas *replicas, const struct model_state *model,
+                                   int64_t first, int64_t count);
 
 #endif

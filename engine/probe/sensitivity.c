@@ -57,11 +57,11 @@ struct quench_probe *sensitivity_guess(const struct quench_model *model)
     for (int i = 0; i < PROBE_GRID_COUNT; i++) {
         const struct grid *grid = probe_grid_at(i);
         double group = grid->group ? (double)grid->group : 1024;
-        for (int manner = 0; manner < MANNER_COUNT; manner++)
-            ratios.weights[i][manner] = (float)(exp2(8 - 2 * grid->bits) * log2(group));
+        for (int rounding_kind = 0; rounding_kind < ROUNDING_KINDS; rounding_kind++)
+            ratios.weights[i][rounding_kind] = (float)(exp2(8 - 2 * grid->bits) * log2(group));
     }
     for (int i = 0; probe && i < model->info.module_count; i++) {
-        probe->divergences[i][NOISE_ROUNDED] = probe->divergences[i][NOISE_SWEPT] = 1;
+        probe->divergences[i][NOISE_RTN] = probe->divergences[i][NOISE_GPTQ] = 1;
         if (model->modules[i].about.expert <= 0)
             probe->ratios[probe->sites[i]] = ratios;
     }
@@ -91,18 +91,18 @@ bool sensitivity_is_sound(const struct quench_probe *probe)
     return true;
 }
 
-static enum manner manner_of(const struct method *method)
+static enum rounding_kind rounding_kind_of(const struct method *method)
 {
     if (method->statistic == STATISTIC_HESSIAN)
-        return method->search_level == SEARCH_DEFAULT ? MANNER_SWEPT : MANNER_SEARCHED;
-    return method->statistic == STATISTIC_SQUARES ? MANNER_WEIGHED : MANNER_ROUNDED;
+        return method->search_level == SEARCH_DEFAULT ? KIND_GPTQ : KIND_GPTQ_SEARCH;
+    return method->statistic == STATISTIC_SQUARES ? KIND_IMATRIX : KIND_RTN;
 }
 
 struct treatment treatment_of_reference(const struct method *method)
 {
     return (struct treatment){
         .grid = {REFERENCE_GRID, method->cross_term > 0 ? LEFT_BY_CROSS_TERM : 1},
-        .manner = manner_of(method)};
+        .rounding_kind = rounding_kind_of(method)};
 }
 
 struct treatment treatment_of(const struct scheme *scheme, const struct method *method)
@@ -110,8 +110,9 @@ struct treatment treatment_of(const struct scheme *scheme, const struct method *
     if (!scheme || scheme->floats)
         return (struct treatment){0};
     struct treatment treatment = treatment_of_reference(method);
-    struct reckoning nearest = probe_grid_nearest(&scheme->grid);
-    treatment.grid = (struct reckoning){nearest.probe_grid, treatment.grid.factor * nearest.factor};
+    struct grid_estimate nearest = probe_grid_nearest(&scheme->grid);
+    treatment.grid =
+        (struct grid_estimate){nearest.probe_grid, treatment.grid.factor * nearest.factor};
     treatment.inputs = scheme->inputs.kind;
     return treatment;
 }
@@ -124,8 +125,8 @@ double sensitivity_divergence(const struct quench_probe *probe, int module,
     double inputs = treatment->inputs == INPUTS_KEPT   ? 0
                     : treatment->inputs == INPUTS_E4M3 ? ratios->float_inputs
                                                        : ratios->integer_inputs;
-    return divergences[treatment->manner >= MANNER_SWEPT ? NOISE_SWEPT : NOISE_ROUNDED] *
+    return divergences[treatment->rounding_kind >= KIND_GPTQ ? NOISE_GPTQ : NOISE_RTN] *
                treatment->grid.factor *
-               ratios->weights[treatment->grid.probe_grid][treatment->manner] +
-           divergences[NOISE_ROUNDED] * inputs;
+               ratios->weights[treatment->grid.probe_grid][treatment->rounding_kind] +
+           divergences[NOISE_RTN] * inputs;
 }

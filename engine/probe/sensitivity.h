@@ -16,20 +16,20 @@
 enum { PROBE_VERSION = 1 };
 
 /* A sweep moves its errors to where the inputs have little energy, so they spread differently. */
-enum noise { NOISE_ROUNDED, NOISE_SWEPT, NOISE_COUNT };
+enum noise { NOISE_RTN, NOISE_GPTQ, NOISE_COUNT };
 
-enum manner {
-    MANNER_ROUNDED,  /* to nearest */
-    MANNER_WEIGHED,  /* the same, with scales searched by the columns' importance */
-    MANNER_SWEPT,    /* against the Hessian */
-    MANNER_SEARCHED, /* the same, with scales searched */
-    MANNER_COUNT
+enum rounding_kind {
+    KIND_RTN,         /* to nearest */
+    KIND_IMATRIX,     /* the same, with scales searched by the columns' importance */
+    KIND_GPTQ,        /* against the Hessian */
+    KIND_GPTQ_SEARCH, /* the same, with scales searched */
+    ROUNDING_KINDS
 };
 
 /* As multiples of the reference grid's error, unsearched, under the same kind of noise. */
 struct error_ratios {
-    float weights[PROBE_GRID_COUNT][MANNER_COUNT];
-    float integer_inputs, float_inputs; /* of rounding the inputs; beside NOISE_ROUNDED */
+    float weights[PROBE_GRID_COUNT][ROUNDING_KINDS];
+    float integer_inputs, float_inputs; /* of rounding the inputs; beside NOISE_RTN */
 };
 
 /* A site is one module, or one role of all a layer's routed experts. */
@@ -62,8 +62,8 @@ int64_t sensitivity_tokens_offered(const struct quench_recipe *recipe);
 
 /* A scheme and a method, made ready for asking about many modules. */
 struct treatment {
-    struct reckoning grid; /* its factor is 0 if nothing is rounded */
-    enum manner manner;
+    struct grid_estimate grid; /* its factor is 0 if nothing is rounded */
+    enum rounding_kind rounding_kind;
     enum input_kind inputs;
 };
 

@@ -11,14 +11,14 @@
 /* Of the sampled rows, so many go through every probe grid. */
 enum { COMPARED_ROWS = 32 };
 /* A token's energy counts up to this multiple of the geometric mean. */
-static const double HEAVIEST_TOKEN = 8;
+static const double CLIP_SQUARE = 8;
 /* A probe has fewer tokens than a run, so its sweep stays near the weights as `best` does. */
 static const double DAMP = 0.01, RELATIVE_DAMP = 0.1;
 
 /* ---- Inputs ---- */
 
 /* `scales` has a word for each token. */
-static void tame_tokens(struct worker *worker, struct matrix in, struct buffer scales,
+static void clip_tokens(struct worker *worker, struct matrix in, struct buffer scales,
                         struct matrix out)
 {
     struct device *device = worker->device;
@@ -28,7 +28,7 @@ static void tame_tokens(struct worker *worker, struct matrix in, struct buffer s
     double logs = 0;
     for (int64_t t = 0; t < in.rows; t++)
         logs += log(values[t] + 1e-30);
-    double most = HEAVIEST_TOKEN * exp(logs / (double)in.rows);
+    double most = CLIP_SQUARE * exp(logs / (double)in.rows);
     for (int64_t t = 0; t < in.rows; t++)
         values[t] = values[t] > most ? (float)sqrt(most / values[t]) : 1;
     device->upload(device, scales, values, 4 * in.rows);
@@ -44,41 +44,41 @@ static void add_input_errors(struct hessian *sums, enum input_kind kind, struct 
     hessian_add(sums, errors);
 }
 
-struct observing {
-    struct observation *seen;
-    struct matrix tamed, errors;
+struct input_pass {
+    struct input_stats *inputs;
+    struct matrix clipped, errors;
     struct buffer scales;
 };
 
 static void observe(void *context, const struct batch *batch, struct matrix in)
 {
-    const struct observing *self = context;
-    struct observation *seen = self->seen;
-    struct matrix tamed = matrix_rows(self->tamed, 0, batch->count);
+    const struct input_pass *self = context;
+    struct input_stats *inputs = self->inputs;
+    struct matrix clipped = matrix_rows(self->clipped, 0, batch->count);
     struct matrix errors = matrix_rows(self->errors, 0, batch->count);
-    tame_tokens(seen->squares.worker, in, self->scales, tamed);
-    hessian_add(&seen->squares, tamed);
-    add_input_errors(&seen->integer_errors, INPUTS_INT8, tamed, errors);
-    add_input_errors(&seen->float_errors, INPUTS_E4M3, tamed, errors);
+    clip_tokens(inputs->squares.worker, in, self->scales, clipped);
+    hessian_add(&inputs->squares, clipped);
+    add_input_errors(&inputs->integer_errors, INPUTS_INT8, clipped, errors);
+    add_input_errors(&inputs->float_errors, INPUTS_E4M3, clipped, errors);
 }
 
-void observation_make(struct observation *observation, const struct stage_pass *stage,
-                      const struct hessian *prior, struct arenas *arenas)
+void input_stats_collect(struct input_stats *stats, const struct stage_pass *stage,
+                         const struct hessian *prior, struct arenas *arenas)
 {
     const struct forward *forward = &stage->pass->model->forward;
     int64_t width = stage->stage.width, capacity = forward->capacity;
-    observation->hessian = hessian_open(arenas, width, capacity);
-    observation->squares = hessian_open_diagonal(arenas, width, capacity);
-    observation->integer_errors = hessian_open_diagonal(arenas, width, capacity);
-    observation->float_errors = hessian_open_diagonal(arenas, width, capacity);
+    stats->hessian = hessian_open(arenas, width, capacity);
+    stats->squares = hessian_open_diagonal(arenas, width, capacity);
+    stats->integer_errors = hessian_open_diagonal(arenas, width, capacity);
+    stats->float_errors = hessian_open_diagonal(arenas, width, capacity);
     struct arenas during = *arenas;
-    struct observing observing = {observation, .scales = arenas_words(&during, capacity)};
-    observing.tamed = forward_buffer(forward, &during, ELEMENT_BF16, width);
-    observing.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
-    statistics_collect(stage, during, &observation->hessian, false,
-                       (struct input_observer){observe, &observing});
-    observation->factoring = factoring_open(
-        arenas, statistics_describe(stage, &observation->hessian, prior), DAMP, RELATIVE_DAMP);
+    struct input_pass pass = {stats, .scales = arenas_words(&during, capacity)};
+    pass.clipped = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    pass.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
+    statistics_collect(stage, during, &stats->hessian, false,
+                       (struct input_observer){observe, &pass});
+    stats->factoring = factoring_open(arenas, statistics_describe(stage, &stats->hessian, prior),
+                                      DAMP, RELATIVE_DAMP);
 }
 
 /* ---- Weights ---- */
@@ -95,10 +95,10 @@ struct trial_work {
 
 /* Squared errors, summed with all columns alike and by their inputs' energy. */
 struct errors {
-    double even, weighed;
+    double unweighted, weighted;
 };
 
-static double weighed_sum(const float *values, const struct hessian *weights, int64_t count)
+static double weighted_sum(const float *values, const struct hessian *weights, int64_t count)
 {
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
@@ -107,26 +107,26 @@ static double weighed_sum(const float *values, const struct hessian *weights, in
 }
 
 /* Leaves each column's sum of squares in host_sums. */
-static struct errors measure(const struct trial_work *trial_work, struct matrix rows)
+static struct errors measure(const struct trial_work *work, struct matrix rows)
 {
-    struct device *device = trial_work->pipeline->worker.device;
-    const struct observation *seen = trial_work->trial->seen;
-    DEVICE_RUN(device, column_squares, .out = trial_work->column_sums, .in = rows);
-    device->download(device, trial_work->host_sums, trial_work->column_sums, 4 * rows.columns);
-    bool informed = seen && hessian_mean_diagonal(&seen->squares) > 0;
+    struct device *device = work->pipeline->worker.device;
+    const struct input_stats *inputs = work->trial->inputs;
+    DEVICE_RUN(device, column_squares, .out = work->column_sums, .in = rows);
+    device->download(device, work->host_sums, work->column_sums, 4 * rows.columns);
+    bool informed = inputs && hessian_mean_diagonal(&inputs->squares) > 0;
     return (struct errors){
-        weighed_sum(trial_work->host_sums, NULL, rows.columns),
-        weighed_sum(trial_work->host_sums, informed ? &seen->squares : NULL, rows.columns)};
+        weighted_sum(work->host_sums, NULL, rows.columns),
+        weighted_sum(work->host_sums, informed ? &inputs->squares : NULL, rows.columns)};
 }
 
 /* Returns W - Q for as many of the sampled rows as the rounder holds. */
-static struct matrix round_sample(const struct trial_work *trial_work,
-                                  const struct rounder *rounder, struct rounding rounding)
+static struct matrix round_sample(const struct trial_work *work, const struct rounder *rounder,
+                                  struct rounding rounding)
 {
     struct device *device = rounder->worker->device;
-    rounding.tensor_scale = trial_work->tensor_scale;
+    rounding.tensor_scale = work->tensor_scale;
     DEVICE_RUN(device, convert, .out = rounder->weights, .scale = 1,
-               .in = matrix_rows(trial_work->sample, 0, rounder->weights.rows));
+               .in = matrix_rows(work->sample, 0, rounder->weights.rows));
     struct quantize_op op = rounder_operation(rounder, rounder->weights, &rounding);
     rounder->worker->device->quantize(rounder->worker->device, &op);
     return rounder->weights;
@@ -138,124 +138,123 @@ static void add_ratio(float *ratio, double share, double error, double reference
 }
 
 /* A sweep's loss weighs the columns far more evenly than rounding's does. */
-static void compare_probe_grid(const struct trial_work *trial_work, struct arenas arenas, int index,
+static void compare_probe_grid(const struct trial_work *work, struct arenas arenas, int index,
                                struct errors *reference)
 {
-    const struct trial *trial = trial_work->trial;
+    const struct trial *trial = work->trial;
     const struct grid *grid = probe_grid_at(index);
-    int64_t rows = min64(trial_work->sample.rows, COMPARED_ROWS);
-    int64_t columns = trial_work->sample.columns;
+    int64_t rows = min64(work->sample.rows, COMPARED_ROWS);
+    int64_t columns = work->sample.columns;
     if (grid->scaling == SCALING_MULTIPLE && columns % SUPER_BLOCK)
         return;
     struct rounder rounder = rounder_open(&arenas, rows, columns, grid);
-    phase_begin(trial_work->pipeline, &arenas, "comparing grids",
+    phase_begin(work->pipeline, &arenas, "comparing grids",
                 (struct phase_cost){.values = 40 * (double)(rows * columns)});
-    if (!phase_step(trial_work->pipeline, 0, 1))
+    if (!phase_step(work->pipeline, 0, 1))
         return;
     struct rounding rounding = {0};
-    struct errors plain = measure(trial_work, round_sample(trial_work, &rounder, rounding));
+    struct errors plain = measure(work, round_sample(work, &rounder, rounding));
     rounding.search_level = SEARCH_SCALES;
-    struct errors searched = measure(trial_work, round_sample(trial_work, &rounder, rounding));
-    rounding.importance = trial_work->importance.columns;
+    struct errors searched = measure(work, round_sample(work, &rounder, rounding));
+    rounding.importance = work->importance.columns;
     bool calibrated = trial->factoring;
-    struct errors weighed =
-        calibrated ? measure(trial_work, round_sample(trial_work, &rounder, rounding)) : searched;
+    struct errors weighted =
+        calibrated ? measure(work, round_sample(work, &rounder, rounding)) : searched;
     if (index == REFERENCE_GRID)
         *reference = plain;
     if (!calibrated) {
-        plain.even = plain.weighed;
-        searched.even = searched.weighed;
-        reference->even = reference->weighed;
+        plain.unweighted = plain.weighted;
+        searched.unweighted = searched.weighted;
+        reference->unweighted = reference->weighted;
     }
     float *ratios = trial->ratios->weights[index];
-    add_ratio(&ratios[MANNER_ROUNDED], trial->share, plain.weighed, reference->weighed);
-    add_ratio(&ratios[MANNER_WEIGHED], trial->share, weighed.weighed, reference->weighed);
-    add_ratio(&ratios[MANNER_SWEPT], trial->share, plain.even, reference->even);
-    add_ratio(&ratios[MANNER_SEARCHED], trial->share, searched.even, reference->even);
+    add_ratio(&ratios[KIND_RTN], trial->share, plain.weighted, reference->weighted);
+    add_ratio(&ratios[KIND_IMATRIX], trial->share, weighted.weighted, reference->weighted);
+    add_ratio(&ratios[KIND_GPTQ], trial->share, plain.unweighted, reference->unweighted);
+    add_ratio(&ratios[KIND_GPTQ_SEARCH], trial->share, searched.unweighted, reference->unweighted);
 }
 
-static void compare_inputs(const struct trial_work *trial_work, double reference)
+static void compare_inputs(const struct trial_work *work, double reference)
 {
-    const struct trial *trial = trial_work->trial;
-    struct matrix sample = trial_work->sample;
-    measure(trial_work, matrix_rows(sample, 0, min64(sample.rows, COMPARED_ROWS)));
+    const struct trial *trial = work->trial;
+    struct matrix sample = work->sample;
+    measure(work, matrix_rows(sample, 0, min64(sample.rows, COMPARED_ROWS)));
     add_ratio(&trial->ratios->integer_inputs, trial->share,
-              weighed_sum(trial_work->host_sums, &trial->seen->integer_errors, sample.columns),
+              weighted_sum(work->host_sums, &trial->inputs->integer_errors, sample.columns),
               reference);
     add_ratio(&trial->ratios->float_inputs, trial->share,
-              weighed_sum(trial_work->host_sums, &trial->seen->float_errors, sample.columns),
+              weighted_sum(work->host_sums, &trial->inputs->float_errors, sample.columns),
               reference);
 }
 
 /* Rows at even steps, in an order in which the compared ones are evenly spread too. */
-static void load_sample(struct trial_work *trial_work)
+static void load_sample(struct trial_work *work)
 {
-    struct worker *worker = &trial_work->pipeline->worker;
-    const struct quench_model *model = trial_work->pipeline->setup.model;
+    struct worker *worker = &work->pipeline->worker;
+    const struct quench_model *model = work->pipeline->setup.model;
     struct weight_source source = model->weights;
-    struct trial *trial = trial_work->trial;
+    struct trial *trial = work->trial;
     const struct quench_module *about = &model->modules[trial->module].about;
-    struct matrix sample = trial_work->sample;
+    struct matrix sample = work->sample;
     int64_t half = divide_up(sample.rows, 2), step = about->rows / sample.rows;
     uint64_t random = (uint64_t)trial->module;
     for (int64_t i = 0; i < sample.rows; i++) {
-        int64_t location = i < half ? 2 * i : 2 * (i - half) + 1;
-        int64_t row = location * about->rows / sample.rows + (int64_t)(random_next(&random) % step);
+        int64_t index = i < half ? 2 * i : 2 * (i - half) + 1;
+        int64_t row = index * about->rows / sample.rows + (int64_t)(random_next(&random) % step);
         worker_load_rows(worker, &source, trial->module, row, matrix_rows(sample, i, 1));
     }
     if (!worker_ready(worker))
         return;
-    double energy = measure(trial_work, sample).even;
-    if (!isfinite(energy))
+    double square = measure(work, sample).unweighted;
+    if (!isfinite(square))
         WORKER_FAIL(worker, QUENCH_BAD_INPUT,
                     "%s holds NaN, infinity or weights too large to square: the checkpoint is "
                     "damaged, so fetch it again",
                     about->name);
-    trial_work->tensor_scale = grid_tensor_scale((float)sqrt(energy)); /* none is larger */
+    work->tensor_scale = grid_tensor_scale((float)sqrt(square)); /* none is larger */
 }
 
-static void record_injected_errors(const struct trial_work *trial_work, struct arenas arenas)
+static void record_injected_errors(const struct trial_work *work, struct arenas arenas)
 {
-    struct trial *trial = trial_work->trial;
+    struct trial *trial = work->trial;
     struct factoring *factoring = trial->factoring;
-    struct matrix sample = trial_work->sample;
+    struct matrix sample = work->sample;
     const struct grid *grid = probe_grid_at(REFERENCE_GRID);
     struct rounder rounder = rounder_open(&arenas, sample.rows, sample.columns, grid);
     double width = (double)sample.columns;
     double depth = 3 * (double)sample.rows + (factoring && !factoring->group ? width / 3 : 0);
-    phase_begin(trial_work->pipeline, &arenas, "solving",
+    phase_begin(work->pipeline, &arenas, "solving",
                 (struct phase_cost){.solver_flops = factoring ? depth * width * width : 0});
-    if (!phase_step(trial_work->pipeline, 0, 1))
+    if (!phase_step(work->pipeline, 0, 1))
         return;
     if (factoring)
         factoring_prepare(factoring, grid->group);
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        struct rounding rounding = {.factoring = noise == NOISE_SWEPT ? factoring : NULL};
+        struct rounding rounding = {.factoring = noise == NOISE_GPTQ ? factoring : NULL};
         injected_error_record(&trial->injected_errors[noise], rounder.worker, sample,
-                              round_sample(trial_work, &rounder, rounding));
+                              round_sample(work, &rounder, rounding));
     }
 }
 
-static void try_sample(struct trial_work *trial_work, struct arenas arenas)
+static void try_sample(struct trial_work *work, struct arenas arenas)
 {
-    const struct trial *trial = trial_work->trial;
+    const struct trial *trial = work->trial;
     int64_t columns = trial->injected_errors[0].columns;
-    trial_work->sample = arenas_matrix(&arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32,
-                                       trial->injected_errors[0].rows, columns);
-    trial_work->importance = importance_open(&arenas, columns);
-    trial_work->column_sums = arenas_words(&arenas, columns);
-    trial_work->host_sums = ARENAS_HOST(&arenas, float, columns);
-    load_sample(trial_work);
+    work->sample = arenas_matrix(&arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32,
+                                 trial->injected_errors[0].rows, columns);
+    work->importance = importance_open(&arenas, columns);
+    work->column_sums = arenas_words(&arenas, columns);
+    work->host_sums = ARENAS_HOST(&arenas, float, columns);
+    load_sample(work);
     if (trial->factoring)
-        importance_set(
-            &trial_work->importance,
-            (struct squares){trial->seen->hessian.diagonal, NULL, trial->seen->hessian.tokens});
-    record_injected_errors(trial_work, arenas);
+        importance_set(&work->importance, (struct squares){trial->inputs->hessian.diagonal, NULL,
+                                                           trial->inputs->hessian.tokens});
+    record_injected_errors(work, arenas);
     struct errors reference = {0};
     for (int i = 0; i < PROBE_GRID_COUNT; i++)
-        compare_probe_grid(trial_work, arenas, i, &reference);
-    if (trial->seen && worker_ready(arenas.worker))
-        compare_inputs(trial_work, reference.weighed);
+        compare_probe_grid(work, arenas, i, &reference);
+    if (trial->inputs && worker_ready(arenas.worker))
+        compare_inputs(work, reference.weighted);
 }
 
 void trial_run(struct pipeline *pipeline, struct arenas *arenas, struct trial *trial)

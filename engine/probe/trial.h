@@ -7,7 +7,7 @@
 #include "engine/probe/sensitivity.h"
 
 /* What a probe knows of one input. */
-struct observation {
+struct input_stats {
     struct hessian hessian;
     /*
      * Only diagonals, and with no token much larger than the rest: the few huge ones of many
@@ -18,14 +18,14 @@ struct observation {
 };
 
 /* Sums over the pass's tokens, into an observation that must not move afterwards. */
-void observation_make(struct observation *observation, const struct stage_pass *stage,
-                      const struct hessian *prior, struct arenas *arenas);
+void input_stats_collect(struct input_stats *stats, const struct stage_pass *stage,
+                         const struct hessian *prior, struct arenas *arenas);
 
 struct trial {
     int module;
-    const struct observation *seen; /* NULL for an embedding */
-    struct factoring *factoring;    /* NULL if methods round the module without data */
-    struct error_ratios *ratios;    /* `share` times the module's are added here */
+    const struct input_stats *inputs; /* NULL for an embedding */
+    struct factoring *factoring;      /* NULL if methods round the module without data */
+    struct error_ratios *ratios;      /* `share` times the module's are added here */
     double share;
     struct injected_error injected_errors[NOISE_COUNT]; /* out: the reference grid's errors */
 };

@@ -17,7 +17,7 @@ static const double TOKENS_TO_TRUST_DIAGONAL = 8;
  * An expert's inner activations are sparse, and a few tokens make most of each sum: without this,
  * its down projection loses more on held-out text than plain rounding does.
  */
-static const double DOUBT = 0.7, DOUBT_OF_SPARSE = 4;
+static const double NOISE_DAMP = 0.7, SPARSE_NOISE_DAMP = 4;
 /* Below this an f32 factor of a singular matrix can succeed, with pivots that are mere rounding. */
 static const double LEAST_DAMP = 1e-4;
 static const double MOST_DAMP = 1;
@@ -28,7 +28,7 @@ struct ranked_column {
 };
 
 /* A = data * H + prior * P + diag(own_diagonal * H + identity), whose mean diagonal is 1. */
-struct blend {
+struct shrinkage {
     double data, prior, own_diagonal, identity;
 };
 
@@ -37,12 +37,11 @@ struct ridge {
     double flat, proportional;
 };
 
-struct factoring factoring_open(struct arenas *arenas, struct stage_stats stage_stats, double damp,
+struct factoring factoring_open(struct arenas *arenas, struct stage_stats stats, double damp,
                                 double relative_damp)
 {
-    int64_t width = stage_stats.hessian->sums.columns;
-    struct factoring factoring = {
-        .stage_stats = stage_stats, .damp = damp, .relative_damp = relative_damp};
+    int64_t width = stats.hessian->sums.columns;
+    struct factoring factoring = {.stats = stats, .damp = damp, .relative_damp = relative_damp};
     factoring.order = arenas_words(arenas, width);
     factoring.added = arenas_words(arenas, width);
     factoring.failed = arenas_words(arenas, 1);
@@ -57,57 +56,57 @@ static double normaliser(const struct hessian *hessian)
     return mean > 1e-30 ? 1 / mean : 0;
 }
 
-static struct blend choose_blend(const struct stage_stats *stage_stats)
+static struct shrinkage choose_shrinkage(const struct stage_stats *stats)
 {
-    double width = (double)stage_stats->hessian->sums.columns,
-           tokens = stage_stats->effective_tokens;
-    double own = normaliser(stage_stats->hessian), prior = normaliser(stage_stats->prior);
+    double width = (double)stats->hessian->sums.columns, tokens = stats->effective_tokens;
+    double own = normaliser(stats->hessian), prior = normaliser(stats->prior);
     double prior_share = 1;
     if (own > 0)
-        prior_share = stage_stats->routed || tokens < width
+        prior_share = stats->routed || tokens < width
                           ? PRIOR_STRENGTH * width / (PRIOR_STRENGTH * width + tokens)
                           : 0;
-    struct blend blend = {.data = (1 - prior_share) * own, .prior = prior_share * prior};
+    struct shrinkage shrinkage = {.data = (1 - prior_share) * own, .prior = prior_share * prior};
     if (prior == 0) {
         double trust = own > 0 ? tokens / (tokens + TOKENS_TO_TRUST_DIAGONAL) : 0;
-        blend.own_diagonal = prior_share * trust * own;
-        blend.identity = prior_share * (1 - trust);
+        shrinkage.own_diagonal = prior_share * trust * own;
+        shrinkage.identity = prior_share * (1 - trust);
     }
-    return blend;
+    return shrinkage;
 }
 
-static double diagonal_of(const struct stage_stats *stage_stats, struct blend blend, int64_t column)
+static double diagonal_of(const struct stage_stats *stats, struct shrinkage shrinkage,
+                          int64_t column)
 {
-    return (blend.data + blend.own_diagonal) * stage_stats->hessian->diagonal[column] +
-           blend.identity +
-           (stage_stats->prior ? blend.prior * stage_stats->prior->diagonal[column] : 0);
+    return (shrinkage.data + shrinkage.own_diagonal) * stats->hessian->diagonal[column] +
+           shrinkage.identity +
+           (stats->prior ? shrinkage.prior * stats->prior->diagonal[column] : 0);
 }
 
 /* The square of the mean root, which a few huge channels do not move. */
-static double typical_diagonal(const struct stage_stats *stage_stats, struct blend blend)
+static double typical_diagonal(const struct stage_stats *stats, struct shrinkage shrinkage)
 {
-    int64_t width = stage_stats->hessian->sums.columns;
+    int64_t width = stats->hessian->sums.columns;
     double roots = 0;
     for (int64_t i = 0; i < width; i++)
-        roots += sqrt(diagonal_of(stage_stats, blend, i));
+        roots += sqrt(diagonal_of(stats, shrinkage, i));
     return pow(roots / (double)width, 2);
 }
 
-static struct ridge choose_ridge(const struct factoring *factoring, struct blend blend)
+static struct ridge choose_ridge(const struct factoring *factoring, struct shrinkage shrinkage)
 {
-    const struct stage_stats *stage_stats = &factoring->stage_stats;
+    const struct stage_stats *stats = &factoring->stats;
     struct ridge ridge = {0, factoring->relative_damp};
-    if (!stage_stats->routed)
+    if (!stats->routed)
         return ridge;
     /* With s the prior's share, the data's part of A has the variance (1 - s)^2 n / N. */
-    bool sparse = !stage_stats->prior;
-    double weight = PRIOR_STRENGTH * (double)stage_stats->hessian->sums.columns;
-    double share = weight / (weight + stage_stats->effective_tokens);
+    bool sparse = !stats->prior;
+    double weight = PRIOR_STRENGTH * (double)stats->hessian->sums.columns;
+    double share = weight / (weight + stats->effective_tokens);
     share = sparse ? fmin(share, 0.5) : share;
     double variance = share * (1 - share) / PRIOR_STRENGTH;
     ridge.flat =
-        (sparse ? DOUBT_OF_SPARSE : DOUBT) * variance * typical_diagonal(stage_stats, blend);
-    ridge.proportional += sparse ? DOUBT_OF_SPARSE * variance : 0;
+        (sparse ? SPARSE_NOISE_DAMP : NOISE_DAMP) * variance * typical_diagonal(stats, shrinkage);
+    ridge.proportional += sparse ? SPARSE_NOISE_DAMP * variance : 0;
     return ridge;
 }
 
@@ -121,16 +120,16 @@ static int compare_ranked(const void *left, const void *right)
 }
 
 /* Groups by their largest diagonal entry, and each group's columns by theirs, descending. */
-static void upload_order(const struct factoring *factoring, struct blend blend)
+static void upload_order(const struct factoring *factoring, struct shrinkage shrinkage)
 {
-    const struct hessian *hessian = factoring->stage_stats.hessian;
+    const struct hessian *hessian = factoring->stats.hessian;
     struct ranked_column *ranking = factoring->ranking;
     int64_t width = hessian->sums.columns;
     for (int64_t first = 0; first < width; first += factoring->group) {
         int64_t end = min64(first + factoring->group, width);
         float largest = 0;
         for (int64_t i = first; i < end; i++) {
-            double rank = diagonal_of(&factoring->stage_stats, blend, i);
+            double rank = diagonal_of(&factoring->stats, shrinkage, i);
             ranking[i] = (struct ranked_column){0, (float)rank, (int32_t)first, (int32_t)i};
             largest = fmaxf(largest, (float)rank);
         }
@@ -146,47 +145,47 @@ static void upload_order(const struct factoring *factoring, struct blend blend)
     worker->device->upload(worker->device, factoring->order, order, width * (int64_t)sizeof *order);
 }
 
-static bool try_factor(const struct factoring *factoring, struct blend blend, double damp)
+static bool try_factor(const struct factoring *factoring, struct shrinkage shrinkage, double damp)
 {
-    const struct hessian *hessian = factoring->stage_stats.hessian;
+    const struct hessian *hessian = factoring->stats.hessian;
     struct device *device = hessian->worker->device;
     int64_t width = hessian->sums.columns;
-    struct ridge ridge = choose_ridge(factoring, blend);
+    struct ridge ridge = choose_ridge(factoring, shrinkage);
     float *added = hessian->worker->host_staging;
     for (int64_t i = 0; i < width; i++)
         added[i] =
-            (float)(blend.own_diagonal * hessian->diagonal[i] + blend.identity + damp + ridge.flat +
-                    ridge.proportional * diagonal_of(&factoring->stage_stats, blend, i));
+            (float)(shrinkage.own_diagonal * hessian->diagonal[i] + shrinkage.identity + damp +
+                    ridge.flat + ridge.proportional * diagonal_of(&factoring->stats, shrinkage, i));
     device->upload(device, factoring->added, added, width * (int64_t)sizeof *added);
 
     struct factor_op op = {.hessian = hessian->sums,
-                           .scale = (float)blend.data,
-                           .prior_scale = (float)blend.prior,
+                           .scale = (float)shrinkage.data,
+                           .prior_scale = (float)shrinkage.prior,
                            .added = factoring->added,
                            .order = factoring->order,
                            .failed = factoring->failed};
-    if (blend.prior > 0)
-        op.prior = factoring->stage_stats.prior->sums;
+    if (shrinkage.prior > 0)
+        op.prior = factoring->stats.prior->sums;
     device->factor(device, &op);
     int32_t failed;
     device->download(device, &failed, factoring->failed, sizeof failed);
     return !failed;
 }
 
-static void describe_shortage(struct factoring *factoring, struct blend blend)
+static void describe_fallback(struct factoring *factoring, struct shrinkage shrinkage)
 {
-    const struct stage_stats *stage_stats = &factoring->stage_stats;
-    int64_t width = stage_stats->hessian->sums.columns;
+    const struct stage_stats *stats = &factoring->stats;
+    int64_t width = stats->hessian->sums.columns;
     char *text = factoring->fallback;
-    const char *cause = stage_stats->hessian->tokens ? "inputs all zero" : "no tokens";
-    if (blend.data == 0)
+    const char *cause = stats->hessian->tokens ? "inputs all zero" : "no tokens";
+    if (shrinkage.data == 0)
         snprintf(text, FALLBACK_LENGTH, "%s: %s", cause,
-                 blend.prior > 0 ? "used the layer's statistics" : "rounded to nearest");
-    else if (stage_stats->effective_tokens < (double)width)
+                 shrinkage.prior > 0 ? "used the layer's statistics" : "rounded to nearest");
+    else if (stats->effective_tokens < (double)width)
         snprintf(text, FALLBACK_LENGTH,
                  "few tokens (%.0f effective for width %" PRId64 "): shrunk toward %s",
-                 stage_stats->effective_tokens, width,
-                 blend.prior > 0 ? "the layer's statistics" : "weighted rounding");
+                 stats->effective_tokens, width,
+                 shrinkage.prior > 0 ? "the layer's statistics" : "weighted rounding");
     else
         text[0] = '\0';
 }
@@ -196,19 +195,19 @@ void factoring_prepare(struct factoring *factoring, int64_t group)
     if (factoring->group == group)
         return;
     factoring->group = group;
-    struct blend blend = choose_blend(&factoring->stage_stats);
-    describe_shortage(factoring, blend);
+    struct shrinkage shrinkage = choose_shrinkage(&factoring->stats);
+    describe_fallback(factoring, shrinkage);
     factoring->usable = false;
-    factoring->data_scale = blend.data;
-    if (blend.data == 0 && blend.prior == 0)
+    factoring->data_scale = shrinkage.data;
+    if (shrinkage.data == 0 && shrinkage.prior == 0)
         return;
 
-    upload_order(factoring, blend);
+    upload_order(factoring, shrinkage);
     double asked = fmax(factoring->damp, LEAST_DAMP), damp = asked;
-    factoring->usable = try_factor(factoring, blend, damp);
+    factoring->usable = try_factor(factoring, shrinkage, damp);
     while (!factoring->usable && damp < MOST_DAMP) {
         damp = fmin(damp * 10, MOST_DAMP);
-        factoring->usable = try_factor(factoring, blend, damp);
+        factoring->usable = try_factor(factoring, shrinkage, damp);
     }
     size_t length = strlen(factoring->fallback);
     if (!factoring->usable)

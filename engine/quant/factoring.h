@@ -21,7 +21,7 @@ struct stage_stats {
 };
 
 struct factoring {
-    struct stage_stats stage_stats;
+    struct stage_stats stats;
     double damp;          /* of the mean diagonal element, added to each */
     double relative_damp; /* of each diagonal element, added to it */
     struct buffer order, added, failed;
@@ -34,7 +34,7 @@ struct factoring {
     char fallback[FALLBACK_LENGTH]; /* empty if all went as asked */
 };
 
-struct factoring factoring_open(struct arenas *arenas, struct stage_stats stage_stats, double damp,
+struct factoring factoring_open(struct arenas *arenas, struct stage_stats stats, double damp,
                                 double relative_damp);
 /* Factors with groups of this size kept whole, unless that is done already. */
 void factoring_prepare(struct factoring *factoring, int64_t group);

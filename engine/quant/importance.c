@@ -28,7 +28,7 @@ static double prior_share(int64_t tokens)
     return (1 - count / IMPORTANCE_ENOUGH_TOKENS) * PRIOR_TOKENS / (PRIOR_TOKENS + count);
 }
 
-static void describe_shortage(char *text, double share, int64_t tokens, bool has_prior)
+static void describe_fallback(char *text, double share, int64_t tokens, bool has_prior)
 {
     const char *prior = has_prior ? "the layer's statistics" : "equal importance";
     if (share == 0)
@@ -56,5 +56,5 @@ void importance_set(struct importance *importance, struct squares squares)
     worker->device->upload(worker->device, importance->columns, columns,
                            width * (int64_t)sizeof *columns);
     importance->tokens = max64(squares.tokens, 0);
-    describe_shortage(importance->fallback, share, squares.tokens, prior > 0);
+    describe_fallback(importance->fallback, share, squares.tokens, prior > 0);
 }

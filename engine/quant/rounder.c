@@ -15,8 +15,8 @@ struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns
     rounder.scales = arenas_words(arenas, groups);
     rounder.zeros = arenas_words(arenas, groups);
     rounder.units = arenas_words(arenas, rows * grid_unit_count(grid, columns));
-    rounder.energies = arenas_words(arenas, rows);
-    rounder.host_energies = ARENAS_HOST(arenas, float, rows);
+    rounder.row_sums = arenas_words(arenas, rows);
+    rounder.host_row_sums = ARENAS_HOST(arenas, float, rows);
     raise_to(&arenas->worker->workload.rounded_width, columns);
     raise_to(&arenas->worker->workload.longest_group, grid_group_size(grid, columns));
     raise_to(&arenas->worker->workload.quantized_rows, rows);
@@ -25,62 +25,61 @@ struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns
 
 bool rounder_measures_output(const struct factoring *factoring)
 {
-    return factoring && hessian_mean_diagonal(factoring->stage_stats.hessian) > 0;
+    return factoring && hessian_mean_diagonal(factoring->stats.hessian) > 0;
 }
 
-static double sum_energies(const struct rounder *rounder, int64_t count)
+static double sum_rows(const struct rounder *rounder, int64_t count)
 {
     struct device *device = rounder->worker->device;
-    device->download(device, rounder->host_energies, rounder->energies,
+    device->download(device, rounder->host_row_sums, rounder->row_sums,
                      count * (int64_t)sizeof(float));
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
-        sum += rounder->host_energies[i];
+        sum += rounder->host_row_sums[i];
     return sum;
 }
 
-double rounder_energy(const struct rounder *rounder, struct matrix tile,
-                      const struct factoring *factoring)
+double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
+                            const struct factoring *factoring)
 {
     struct device *device = rounder->worker->device;
     if (rounder_measures_output(factoring))
-        DEVICE_RUN(device, energy, .out = rounder->energies, .in = tile,
-                   .hessian = factoring->stage_stats.hessian->sums);
+        DEVICE_RUN(device, energy, .out = rounder->row_sums, .in = tile,
+                   .hessian = factoring->stats.hessian->sums);
     else
-        DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = tile, .b = tile);
-    return sum_energies(rounder, tile.rows);
+        DEVICE_RUN(device, row_dot, .out = rounder->row_sums, .a = tile, .b = tile);
+    return sum_rows(rounder, tile.rows);
 }
 
-bool rounder_derives_loss(const struct stage_stats *stage_stats, enum search_level search_level)
+bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level)
 {
-    return search_level != SEARCH_POLISH && !stage_stats->prior &&
-           !stage_stats->cross_term.sums.rows;
+    return search_level != SEARCH_POLISH && !stats->prior && !stats->cross_term.sums.rows;
 }
 
 /* The trace of E diag(added) E'. */
-static double ridge_energy(const struct rounder *rounder, struct matrix errors,
-                           const struct factoring *factoring)
+static double ridge_loss(const struct rounder *rounder, struct matrix errors,
+                         const struct factoring *factoring)
 {
     struct device *device = rounder->worker->device;
     struct matrix added = {factoring->added, ELEMENT_F32, 1, errors.columns, errors.columns};
     struct matrix squares = added;
-    squares.data = factoring->stage_stats.hessian->words;
+    squares.data = factoring->stats.hessian->words;
     DEVICE_RUN(device, column_squares, .out = squares.data, .in = errors);
-    DEVICE_RUN(device, row_dot, .out = rounder->energies, .a = squares, .b = added);
-    return sum_energies(rounder, 1);
+    DEVICE_RUN(device, row_dot, .out = rounder->row_sums, .a = squares, .b = added);
+    return sum_rows(rounder, 1);
 }
 
 /* With A = data_scale H + diag(added), the sweep's own loss E A E' saves a product with H. */
-double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
-                    const struct factoring *factoring)
+double rounder_squared_error(const struct rounder *rounder, const struct quantize_op *done,
+                             const struct factoring *factoring)
 {
     if (done->losses.address) {
-        double swept = sum_energies(rounder, done->weights.rows);
-        double on_data = swept - ridge_energy(rounder, done->weights, factoring);
-        if (on_data > LEAST_DERIVED_SHARE * swept)
+        double sweep_loss = sum_rows(rounder, done->weights.rows);
+        double on_data = sweep_loss - ridge_loss(rounder, done->weights, factoring);
+        if (on_data > LEAST_DERIVED_SHARE * sweep_loss)
             return on_data / factoring->data_scale;
     }
-    return rounder_energy(rounder, done->weights, factoring);
+    return rounder_squared_norm(rounder, done->weights, factoring);
 }
 
 struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
@@ -98,10 +97,10 @@ struct quantize_op rounder_operation(const struct rounder *rounder, struct matri
                              .cross_term = rounding->cross_term,
                              .tensor_scale = rounding->tensor_scale};
     if (factoring && factoring->usable) {
-        op.factored = factoring->stage_stats.hessian->sums;
+        op.factored = factoring->stats.hessian->sums;
         op.order = factoring->order;
-        if (rounder_derives_loss(&factoring->stage_stats, op.search_level))
-            op.losses = rounder->energies;
+        if (rounder_derives_loss(&factoring->stats, op.search_level))
+            op.losses = rounder->row_sums;
     }
     return op;
 }

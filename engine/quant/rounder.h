@@ -8,8 +8,8 @@ struct rounder {
     struct worker *worker;
     struct grid grid;
     struct matrix weights; /* f32: where the caller puts a tile */
-    struct buffer codes, scales, zeros, units, energies;
-    float *host_energies;
+    struct buffer codes, scales, zeros, units, row_sums;
+    float *host_row_sums;
 };
 
 /* How to round a tile; {0} is plain rounding to nearest. See quantize_op. */
@@ -36,12 +36,12 @@ bool rounder_measures_output(const struct factoring *factoring);
 struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
                                      const struct rounding *rounding);
 /* Before that operation: the tile's part of loss.whole. */
-double rounder_energy(const struct rounder *rounder, struct matrix tile,
-                      const struct factoring *factoring);
+double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
+                            const struct factoring *factoring);
 /* After it: the tile's part of loss.lost. */
-double rounder_lost(const struct rounder *rounder, const struct quantize_op *done,
-                    const struct factoring *factoring);
+double rounder_squared_error(const struct rounder *rounder, const struct quantize_op *done,
+                             const struct factoring *factoring);
 /* Whether that follows from the sweep's own loss, as a rule, without a product. */
-bool rounder_derives_loss(const struct stage_stats *stage_stats, enum search_level search_level);
+bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level);
 
 #endif

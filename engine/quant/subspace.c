@@ -22,11 +22,11 @@ struct subspace subspace_open(struct arenas *arenas, int64_t rank, int64_t rows,
     subspace.left = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, rows);
     subspace.right = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, columns);
     subspace.small = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, count, count);
-    subspace.unturned = ARENAS_HOST(arenas, float, count *longer);
-    subspace.turned = ARENAS_HOST(arenas, float, count *longer);
+    subspace.unrotated = ARENAS_HOST(arenas, float, count *longer);
+    subspace.rotated = ARENAS_HOST(arenas, float, count *longer);
     subspace.basis = ARENAS_HOST(arenas, double, count *count);
-    subspace.energy = ARENAS_HOST(arenas, double, count *count);
-    subspace.turn = ARENAS_HOST(arenas, double, count *count);
+    subspace.projected = ARENAS_HOST(arenas, double, count *count);
+    subspace.rotation = ARENAS_HOST(arenas, double, count *count);
     subspace.values = ARENAS_HOST(arenas, double, count);
     subspace.work = ARENAS_HOST(arenas, double, count *WORK_PER_DIRECTION);
     arenas_host(arenas, LAPACK_BYTES);
@@ -40,13 +40,13 @@ static int64_t bytes_of(struct matrix matrix)
     return matrix.rows * matrix.columns * (int64_t)sizeof(float);
 }
 
-/* The probes are the rows of `turned` at unit length, and random ones in place of zeros. */
+/* The probes are the rows of `rotated` at unit length, and random ones in place of zeros. */
 static void begin_round(struct subspace *subspace)
 {
     struct device *device = subspace->worker->device;
     int64_t columns = subspace->probes.columns;
     for (int64_t row = 0; row < subspace->probes.rows; row++) {
-        float *probe = subspace->turned + row * columns;
+        float *probe = subspace->rotated + row * columns;
         double square = 0;
         for (int64_t i = 0; i < columns; i++)
             square += (double)probe[i] * probe[i];
@@ -55,14 +55,14 @@ static void begin_round(struct subspace *subspace)
             probe[i] = square > 0 ? (float)(probe[i] * inverse)
                                   : (float)(random_next(&subspace->random) >> 40) * 0x1p-23F - 1;
     }
-    device->upload(device, subspace->probes.data, subspace->turned, bytes_of(subspace->probes));
+    device->upload(device, subspace->probes.data, subspace->rotated, bytes_of(subspace->probes));
     device->clear(device, subspace->right.data, bytes_of(subspace->right));
 }
 
 void subspace_start(struct subspace *subspace, const struct factoring *factoring)
 {
     subspace->factoring = factoring;
-    memset(subspace->turned, 0, (size_t)bytes_of(subspace->probes));
+    memset(subspace->rotated, 0, (size_t)bytes_of(subspace->probes));
     begin_round(subspace);
 }
 
@@ -82,9 +82,9 @@ static void inner_products(const struct subspace *subspace, struct matrix a, str
 {
     struct device *device = subspace->worker->device;
     DEVICE_RUN(device, matmul, .out = subspace->small, .in = a, .weights = b, .scale = 1);
-    device->download(device, subspace->unturned, subspace->small.data, bytes_of(subspace->small));
+    device->download(device, subspace->unrotated, subspace->small.data, bytes_of(subspace->small));
     for (int64_t i = 0; i < a.rows * b.rows; i++)
-        out[i] = subspace->unturned[i];
+        out[i] = subspace->unrotated[i];
 }
 
 /* Leaves the eigenvectors as the rows of `matrix`, by rising value. */
@@ -103,7 +103,7 @@ static void diagonalise(const struct subspace *subspace, double *matrix)
 static void whiten(const struct subspace *subspace)
 {
     int64_t count = subspace->small.rows;
-    double *basis = subspace->basis, *scales = subspace->turn;
+    double *basis = subspace->basis, *scales = subspace->rotation;
     for (int64_t i = 0; i < count; i++)
         scales[i] = basis[i * count + i] > 0 ? 1 / sqrt(basis[i * count + i]) : 0;
     for (int64_t i = 0; i < count * count; i++)
@@ -134,40 +134,41 @@ void subspace_end_round(struct subspace *subspace)
     int64_t count = subspace->small.rows;
     if (factoring)
         DEVICE_RUN(device, weigh, .out = subspace->probes, .in = subspace->right,
-                   .factored = factoring->stage_stats.hessian->sums, .order = factoring->order);
+                   .factored = factoring->stats.hessian->sums, .order = factoring->order);
     else
         DEVICE_RUN(device, convert, .out = subspace->probes, .in = subspace->right, .scale = 1);
     inner_products(subspace, subspace->left, subspace->left, subspace->basis);
-    inner_products(subspace, subspace->probes, subspace->right, subspace->energy);
+    inner_products(subspace, subspace->probes, subspace->right, subspace->projected);
     whiten(subspace);
-    multiply_small(subspace->turn, subspace->basis, subspace->energy, count);
-    multiply_small(subspace->energy, subspace->turn, subspace->basis, count);
-    diagonalise(subspace, subspace->energy);
-    memset(subspace->turn, 0, (size_t)(count * count) * sizeof *subspace->turn);
+    multiply_small(subspace->rotation, subspace->basis, subspace->projected, count);
+    multiply_small(subspace->projected, subspace->rotation, subspace->basis, count);
+    diagonalise(subspace, subspace->projected);
+    memset(subspace->rotation, 0, (size_t)(count * count) * sizeof *subspace->rotation);
     for (int64_t row = 0; row < count; row++)
         for (int64_t k = 0; k < count; k++)
             for (int64_t i = 0; i < count; i++)
-                subspace->turn[row * count + i] += subspace->energy[(count - 1 - row) * count + k] *
-                                                   subspace->basis[k * count + i];
+                subspace->rotation[row * count + i] +=
+                    subspace->projected[(count - 1 - row) * count + k] *
+                    subspace->basis[k * count + i];
 }
 
-float *subspace_turn(const struct subspace *subspace, struct matrix factor)
+float *subspace_rotate(const struct subspace *subspace, struct matrix factor)
 {
     struct device *device = subspace->worker->device;
-    device->download(device, subspace->unturned, factor.data, bytes_of(factor));
-    memset(subspace->turned, 0, (size_t)bytes_of(factor));
+    device->download(device, subspace->unrotated, factor.data, bytes_of(factor));
+    memset(subspace->rotated, 0, (size_t)bytes_of(factor));
     for (int64_t at = 0; at < factor.rows * factor.rows; at++) {
-        float *restrict out = subspace->turned + at / factor.rows * factor.columns;
-        const float *restrict in = subspace->unturned + at % factor.rows * factor.columns;
-        float share = (float)subspace->turn[at];
+        float *restrict out = subspace->rotated + at / factor.rows * factor.columns;
+        const float *restrict in = subspace->unrotated + at % factor.rows * factor.columns;
+        float share = (float)subspace->rotation[at];
         for (int64_t i = 0; i < factor.columns; i++)
             out[i] += share * in[i];
     }
-    return subspace->turned;
+    return subspace->rotated;
 }
 
 void subspace_next_round(struct subspace *subspace)
 {
-    subspace_turn(subspace, subspace->probes);
+    subspace_rotate(subspace, subspace->probes);
     begin_round(subspace);
 }

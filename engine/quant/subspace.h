@@ -18,8 +18,8 @@ struct subspace {
     uint64_t random;
 
     /* On the host: */
-    float *unturned, *turned;      /* [p, the larger of N and K] */
-    double *basis, *energy, *turn; /* [p, p]; the last takes Y to U' */
+    float *unrotated, *rotated;           /* [p, the larger of N and K] */
+    double *basis, *projected, *rotation; /* [p, p]; the last takes Y to U' */
     double *values, *work;
 };
 
@@ -33,9 +33,9 @@ void subspace_add(const struct subspace *subspace, struct matrix tile, struct ma
 void subspace_end_round(struct subspace *subspace);
 void subspace_next_round(struct subspace *subspace);
 /*
- * Given `left`, U', and given `right`, U'E, best direction first. The rows are in `turned` until
+ * Given `left`, U', and given `right`, U'E, best direction first. The rows are in `rotated` until
  * the next call. Those past the rank of E are zero.
  */
-float *subspace_turn(const struct subspace *subspace, struct matrix factor);
+float *subspace_rotate(const struct subspace *subspace, struct matrix factor);
 
 #endif

@@ -9,40 +9,40 @@
 /* An error of 1 is that of storing zeros. Even 2 bits without data stay far below this. */
 static const double RUINOUS_ERROR = 0.9;
 
-struct troubles {
+struct problems {
     int fallbacks, ruined;
     char first_ruined[128];
 };
 
-static enum quench_status count_troubles(void *context, const struct module_record *record,
+static enum quench_status count_problems(void *context, const struct module_record *record,
                                          const char *output, struct quench_error *error)
 {
     (void)output, (void)error;
-    struct troubles *troubles = context;
-    troubles->fallbacks += record->result.fallback != NULL;
-    if (record->result.error >= RUINOUS_ERROR && !troubles->ruined++)
-        snprintf(troubles->first_ruined, sizeof troubles->first_ruined, "%s", record->result.name);
+    struct problems *problems = context;
+    problems->fallbacks += record->result.fallback != NULL;
+    if (record->result.error >= RUINOUS_ERROR && !problems->ruined++)
+        snprintf(problems->first_ruined, sizeof problems->first_ruined, "%s", record->result.name);
     return QUENCH_OK;
 }
 
 static enum quench_status advise_on_modules(struct run_context *ctx, struct quench_error *error)
 {
-    struct troubles troubles = {0};
+    struct problems problems = {0};
     char text[384];
-    TRY(store_visit_modules(ctx->store, ctx->run.id, count_troubles, &troubles, error));
-    if (troubles.fallbacks) {
+    TRY(store_visit_modules(ctx->store, ctx->run.id, count_problems, &problems, error));
+    if (problems.fallbacks) {
         snprintf(text, sizeof text,
                  "%d modules needed a fallback, which 'quench show %" PRId64
                  "' lists; more calibration text usually helps",
-                 troubles.fallbacks, ctx->run.id);
+                 problems.fallbacks, ctx->run.id);
         TRY(commit_warning(ctx, text, error));
     }
-    if (!troubles.ruined)
+    if (!problems.ruined)
         return QUENCH_OK;
     snprintf(text, sizeof text,
              "almost nothing is left of %s (%d such modules in all), as when weights are too small "
              "for fp16 scales: keep them with --ignore, or choose another format or scheme",
-             troubles.first_ruined, troubles.ruined);
+             problems.first_ruined, problems.ruined);
     return commit_warning(ctx, text, error);
 }
 

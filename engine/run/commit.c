@@ -11,7 +11,7 @@
 #include "engine/quant/factoring.h"
 
 enum { MOST_WAITING = 1024 };
-static const double WORK_PER_CHORE = 30;
+static const double WORK_PER_COST = 30;
 static const double SECONDS_BETWEEN_POLLS = 0.2;
 
 struct waiting_record {
@@ -36,13 +36,13 @@ enum quench_status commit_open(struct run_context *ctx, struct quench_error *err
     return ctx->waiting && ctx->transfer ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-bool chore_is_due(const struct run_context *ctx, const struct chore *chore, double least,
-                  double most)
+bool periodic_is_due(const struct run_context *ctx, const struct periodic *periodic, double least,
+                     double most)
 {
     double interval = ctx->forced_interval >= 0
                           ? ctx->forced_interval
-                          : fmin(fmax(least, WORK_PER_CHORE * chore->cost), most);
-    return system_seconds() - chore->done_at >= interval;
+                          : fmin(fmax(least, WORK_PER_COST * periodic->cost), most);
+    return system_seconds() - periodic->done_at >= interval;
 }
 
 static void keep_time(struct run_context *ctx, const char *next_phase)
@@ -139,7 +139,7 @@ enum quench_status commit_now(struct run_context *ctx, struct quench_error *erro
     ctx->waiting_count = 0;
     memset(ctx->timings, 0, sizeof ctx->timings);
     keep_time(ctx, phase);
-    ctx->commit = (struct chore){ctx->timed_since, ctx->timed_since - start};
+    ctx->commit = (struct periodic){ctx->timed_since, ctx->timed_since - start};
     return QUENCH_OK;
 }
 
@@ -178,7 +178,7 @@ enum quench_status commit_tick(struct run_context *ctx, const char *phase,
 {
     keep_time(ctx, phase);
     /* With no results waiting, a commit only tells other processes of the progress. */
-    if (ctx->waiting_count ? chore_is_due(ctx, &ctx->commit, 0.2, 60)
+    if (ctx->waiting_count ? periodic_is_due(ctx, &ctx->commit, 0.2, 60)
                            : ctx->timed_since - ctx->commit.done_at >= 1)
         TRY(commit_now(ctx, error));
     if (ctx->timed_since - ctx->polled_at >= SECONDS_BETWEEN_POLLS) {

@@ -26,7 +26,7 @@ enum quench_status commit_tick(struct run_context *ctx, const char *phase,
 enum quench_status commit_warning(struct run_context *ctx, const char *text,
                                   struct quench_error *error);
 /* Whether a chore's time has come, if at least `least` and at most `most` seconds lie between. */
-bool chore_is_due(const struct run_context *ctx, const struct chore *chore, double least,
-                  double most);
+bool periodic_is_due(const struct run_context *ctx, const struct periodic *periodic, double least,
+                     double most);
 
 #endif

@@ -9,7 +9,7 @@
 #include "engine/run/state_file.h"
 #include "engine/team/ranks.h"
 
-static const double SECONDS_BETWEEN_QUESTIONS = 0.2;
+static const double SECONDS_BETWEEN_POLLS = 0.2;
 
 struct follower {
     struct quench_job *job;
@@ -21,14 +21,14 @@ struct follower {
     struct conversion conversion;
     struct local_output local;
     struct rank0_server server;
-    double asked_at;
+    double polled_at;
 };
 
 static enum quench_status reach(void *context, int module, bool writing, struct quench_error *error)
 {
     struct follower *follower = context;
     bool blank;
-    TRY(local_output_reach(&follower->local, module, &blank, error));
+    TRY(local_output_access(&follower->local, module, &blank, error));
     return blank && !writing ? rank0_fetch(&follower->server, module, error) : QUENCH_OK;
 }
 
@@ -46,7 +46,7 @@ static enum quench_status record(void *context, int module,
     struct follower *follower = context;
     TRY(check_current(follower, error));
     TRY(reach(follower, module, true, error));
-    return rank0_hand_in(&follower->server, module, result, error);
+    return rank0_submit(&follower->server, module, result, error);
 }
 
 static void restore(void *context, const struct snapshot *snapshot)
@@ -54,7 +54,7 @@ static void restore(void *context, const struct snapshot *snapshot)
     state_file_restore(((struct follower *)context)->message.partial_folder, snapshot);
 }
 
-static enum quench_status step(void *context, const struct walk_position *position,
+static enum quench_status step(void *context, const struct task_position *position,
                                struct quench_error *error)
 {
     (void)position;
@@ -62,11 +62,11 @@ static enum quench_status step(void *context, const struct walk_position *positi
     if (job_is_stopping(follower->job))
         return FAIL(error, QUENCH_STOPPED, "a signal paused run %" PRId64,
                     follower->message.run.id);
-    if (system_seconds() - follower->asked_at < SECONDS_BETWEEN_QUESTIONS)
+    if (system_seconds() - follower->polled_at < SECONDS_BETWEEN_POLLS)
         return QUENCH_OK;
     TRY(check_current(follower, error));
-    enum quench_status status = rank0_ask(error);
-    follower->asked_at = system_seconds();
+    enum quench_status status = rank0_poll(error);
+    follower->polled_at = system_seconds();
     if (status != QUENCH_OK)
         follower->team.label = NULL; /* the cause is rank 0's */
     return status;
@@ -100,7 +100,7 @@ static enum quench_status check_inputs(struct follower *follower, struct quench_
 }
 
 /* The plan is this rank's own, for the memory and the device that it has. */
-static enum quench_status draw_plan(struct follower *follower, struct quench_error *error)
+static enum quench_status make_plan(struct follower *follower, struct quench_error *error)
 {
     const struct job_message *message = &follower->message;
     const struct samples *samples = &message->samples;
@@ -124,7 +124,7 @@ static enum quench_status prepare(struct follower *follower, struct quench_error
     follower->server = (struct rank0_server){conversion, .buffer = NEW(char, RANK0_BUFFER_BYTES)};
     if (!message->whole || !follower->server.buffer)
         return FAIL_MEMORY(error);
-    TRY(draw_plan(follower, error));
+    TRY(make_plan(follower, error));
     const struct resolution *resolution = &follower->plan->resolution;
     *conversion = follower->plan->conversion;
     conversion->finished = message->finished;
@@ -162,11 +162,11 @@ static enum quench_status work(struct quench_job *job, void *order, struct quenc
     (void)order, (void)error;
     for (;;) {
         struct follower follower = {.job = job, .team = ranks_team()};
-        if (!job_message_take(&follower.message))
+        if (!job_message_receive(&follower.message))
             return QUENCH_OK;
         follow(&follower);
         local_output_close(&follower.local);
-        ranks_wait();
+        ranks_barrier();
         free(follower.server.buffer);
         quench_plan_free(follower.plan);
         quench_model_close(follower.model);
@@ -178,7 +178,7 @@ enum quench_status quench_job_follow(struct quench_job **result, struct quench_e
 {
     enum quench_status status = job_start((struct job_work){work, free, NULL}, result, error);
     if (status != QUENCH_OK)
-        ranks_desert();
+        ranks_abandon();
     return status;
 }
 
@@ -197,6 +197,6 @@ int quench_ranks_count(void)
 void quench_ranks_leave(void)
 {
     if (ranks_here()->rank == 0)
-        job_message_dismiss();
+        job_message_shut_down();
     ranks_leave();
 }

@@ -21,8 +21,8 @@ enum item {
 };
 
 /* It goes first. A rank answers whether it has room for the items, which then follow. */
-struct heading {
-    bool dismissed;
+struct header {
+    bool shut_down;
     int threads;
     int64_t run, max_ram, max_vram, sample_count, longest, sink_samples;
     uint64_t source_fingerprint, token_fingerprint, source_stamp;
@@ -30,19 +30,19 @@ struct heading {
     int64_t bytes[JOB_MESSAGE_ITEMS];
 };
 
-static void send_all(const struct heading *heading, const void *const *items)
+static void send_all(const struct header *header, const void *const *items)
 {
     for (int rank = 1; rank < ranks_here()->size; rank++) {
-        bool has_room = false;
-        wire_send(rank, CHANNEL_JOB_MESSAGE, heading, sizeof *heading);
+        bool allocated = false;
+        wire_send(rank, CHANNEL_JOB_MESSAGE, header, sizeof *header);
         if (items)
-            wire_receive(rank, CHANNEL_JOB_MESSAGE, &has_room, sizeof has_room);
-        for (int i = 0; has_room && i < JOB_MESSAGE_ITEMS; i++)
-            wire_send(rank, CHANNEL_JOB_MESSAGE, items[i], heading->bytes[i]);
+            wire_receive(rank, CHANNEL_JOB_MESSAGE, &allocated, sizeof allocated);
+        for (int i = 0; allocated && i < JOB_MESSAGE_ITEMS; i++)
+            wire_send(rank, CHANNEL_JOB_MESSAGE, items[i], header->bytes[i]);
     }
 }
 
-void job_message_give(const struct run_context *ctx)
+void job_message_send(const struct run_context *ctx)
 {
     const struct quench_run *run = &ctx->run;
     const struct quench_resources *resources = &ctx->plan->resources;
@@ -61,72 +61,72 @@ void job_message_give(const struct run_context *ctx)
         [FINISHED] = conversion->finished,
         [COMPARED] = conversion->compared,
     };
-    struct heading heading = {.threads = resources->threads,
-                              .run = run->id,
-                              .max_ram = resources->max_ram,
-                              .max_vram = resources->max_vram,
-                              .sample_count = samples->count,
-                              .longest = samples->longest,
-                              .sink_samples = samples->sink_samples,
-                              .source_fingerprint = run->source_fingerprint,
-                              .token_fingerprint = run->token_fingerprint,
-                              .source_stamp = ctx->identity.stamp.files,
-                              .start = conversion->start};
+    struct header header = {.threads = resources->threads,
+                            .run = run->id,
+                            .max_ram = resources->max_ram,
+                            .max_vram = resources->max_vram,
+                            .sample_count = samples->count,
+                            .longest = samples->longest,
+                            .sink_samples = samples->sink_samples,
+                            .source_fingerprint = run->source_fingerprint,
+                            .token_fingerprint = run->token_fingerprint,
+                            .source_stamp = ctx->identity.stamp.files,
+                            .start = conversion->start};
     for (enum item text = MODEL; text <= FOLDER; text++)
-        heading.bytes[text] = items[text] ? (int64_t)strlen(items[text]) + 1 : 0;
+        header.bytes[text] = items[text] ? (int64_t)strlen(items[text]) + 1 : 0;
     if (samples->count) {
-        heading.bytes[IDS] = samples->starts[samples->count] * (int64_t)sizeof *samples->ids;
-        heading.bytes[STARTS] = (samples->count + 1) * (int64_t)sizeof *samples->starts;
+        header.bytes[IDS] = samples->starts[samples->count] * (int64_t)sizeof *samples->ids;
+        header.bytes[STARTS] = (samples->count + 1) * (int64_t)sizeof *samples->starts;
     }
-    heading.bytes[FINISHED] = ctx->model->info.module_count * (int64_t)sizeof(bool);
-    heading.bytes[COMPARED] = ctx->model->info.layer_count * (int64_t)sizeof(bool);
-    send_all(&heading, items);
+    header.bytes[FINISHED] = ctx->model->info.module_count * (int64_t)sizeof(bool);
+    header.bytes[COMPARED] = ctx->model->info.layer_count * (int64_t)sizeof(bool);
+    send_all(&header, items);
 }
 
-void job_message_dismiss(void)
+void job_message_shut_down(void)
 {
-    send_all(&(struct heading){.dismissed = true}, NULL);
+    send_all(&(struct header){.shut_down = true}, NULL);
 }
 
-bool job_message_take(struct job_message *message)
+bool job_message_receive(struct job_message *message)
 {
-    struct heading heading;
-    wire_receive(0, CHANNEL_JOB_MESSAGE, &heading, sizeof heading);
-    if (heading.dismissed)
+    struct header header;
+    wire_receive(0, CHANNEL_JOB_MESSAGE, &header, sizeof header);
+    if (header.shut_down)
         return false;
     void *items[JOB_MESSAGE_ITEMS];
-    bool has_room = true;
+    bool allocated = true;
     for (int i = 0; i < JOB_MESSAGE_ITEMS; i++) {
-        items[i] = heading.bytes[i] ? NEW(char, heading.bytes[i]) : NULL;
-        has_room = has_room && (items[i] || !heading.bytes[i]);
+        items[i] = header.bytes[i] ? NEW(char, header.bytes[i]) : NULL;
+        allocated = allocated && (items[i] || !header.bytes[i]);
     }
-    wire_send(0, CHANNEL_JOB_MESSAGE, &has_room, sizeof has_room);
-    for (int i = 0; has_room && i < JOB_MESSAGE_ITEMS; i++)
-        wire_receive(0, CHANNEL_JOB_MESSAGE, items[i], heading.bytes[i]);
+    wire_send(0, CHANNEL_JOB_MESSAGE, &allocated, sizeof allocated);
+    for (int i = 0; allocated && i < JOB_MESSAGE_ITEMS; i++)
+        wire_receive(0, CHANNEL_JOB_MESSAGE, items[i], header.bytes[i]);
     *message = (struct job_message){
-        .run = {.id = heading.run,
+        .run = {.id = header.run,
                 .model = items[MODEL],
                 .output = items[OUTPUT],
                 .recipe = items[RECIPE],
                 .method = items[METHOD],
-                .source_fingerprint = heading.source_fingerprint,
-                .token_fingerprint = heading.token_fingerprint},
-        .source_stamp = heading.source_stamp,
+                .source_fingerprint = header.source_fingerprint,
+                .token_fingerprint = header.token_fingerprint},
+        .source_stamp = header.source_stamp,
         .resources = {.device = items[DEVICE],
-                      .max_ram = heading.max_ram,
-                      .max_vram = heading.max_vram,
-                      .threads = heading.threads,
+                      .max_ram = header.max_ram,
+                      .max_vram = header.max_vram,
+                      .threads = header.threads,
                       .scratch = items[SCRATCH]},
         .partial_folder = items[FOLDER],
         .samples = {.ids = items[IDS],
                     .starts = items[STARTS],
-                    .count = heading.sample_count,
-                    .longest = heading.longest,
-                    .sink_samples = heading.sink_samples},
+                    .count = header.sample_count,
+                    .longest = header.longest,
+                    .sink_samples = header.sink_samples},
         .finished = items[FINISHED],
         .compared = items[COMPARED],
-        .start = heading.start,
-        .whole = has_room,
+        .start = header.start,
+        .whole = allocated,
     };
     memcpy((void *)message->items, (void *)items, sizeof items);
     return true;

@@ -19,12 +19,12 @@ struct job_message {
     void *items[JOB_MESSAGE_ITEMS];
 };
 
-void job_message_give(const struct run_context *ctx);
+void job_message_send(const struct run_context *ctx);
 /* Tells the other ranks that no more work will come. */
-void job_message_dismiss(void);
+void job_message_shut_down(void);
 
 /* Waits for rank 0. False if it dismisses this rank. */
-bool job_message_take(struct job_message *message);
+bool job_message_receive(struct job_message *message);
 void job_message_free(struct job_message *message);
 
 #endif

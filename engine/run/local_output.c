@@ -56,8 +56,8 @@ static struct local_output_slot *find_slot(struct local_output *local, int modul
     return oldest;
 }
 
-enum quench_status local_output_reach(struct local_output *local, int module, bool *blank,
-                                      struct quench_error *error)
+enum quench_status local_output_access(struct local_output *local, int module, bool *blank,
+                                       struct quench_error *error)
 {
     const struct layout *layout = &local->output.layout;
     int file = layout->modules[module].file;

@@ -26,7 +26,7 @@ enum quench_status local_output_open(struct local_output *local, const struct co
                                      struct quench_error *error);
 void local_output_close(struct local_output *local);
 /* Lets the output reach this module, until the next call. If *blank, its bytes are all zeros. */
-enum quench_status local_output_reach(struct local_output *local, int module, bool *blank,
-                                      struct quench_error *error);
+enum quench_status local_output_access(struct local_output *local, int module, bool *blank,
+                                       struct quench_error *error);
 
 #endif

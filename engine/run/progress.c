@@ -41,7 +41,7 @@ static bool is_due(const struct progress *progress)
     return system_seconds() - progress->posted_at >= SECONDS_BETWEEN_EVENTS;
 }
 
-void progress_move(struct progress *progress, const struct walk_position *position)
+void progress_move(struct progress *progress, const struct task_position *position)
 {
     if (!is_due(progress))
         return;

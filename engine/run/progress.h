@@ -19,7 +19,7 @@ struct progress progress_open(struct quench_job *job);
 /* Starts the clock. */
 void progress_begin(struct progress *progress, double whole, double left);
 /* Each of these posts an event, unless the last one was only a moment ago. */
-void progress_move(struct progress *progress, const struct walk_position *position);
+void progress_move(struct progress *progress, const struct task_position *position);
 void progress_tell(struct progress *progress, const char *what, int64_t done, int64_t total);
 /* Posts the latest figures now, as an event of this kind. `text` is optional. */
 void progress_post(struct progress *progress, enum quench_event_kind kind, const char *text);

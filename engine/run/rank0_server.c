@@ -8,11 +8,11 @@
 #include "engine/quant/factoring.h"
 #include "engine/team/wire.h"
 
-enum business { BUSINESS_ASK, BUSINESS_FETCH, BUSINESS_HAND_IN };
+enum request_kind { REQUEST_POLL, REQUEST_FETCH, REQUEST_SUBMIT };
 
 /* Any bytes of the module follow it, and then the visitor's outcome and the desk's. */
 struct request {
-    enum business business;
+    enum request_kind request_kind;
     int module;
     int64_t peak_bytes;
 
@@ -48,11 +48,11 @@ static void move_module(const struct rank0_server *server, const struct request 
     const struct output *output = server->conversion->output;
     const struct output_adapter *adapter = server->conversion->adapter;
     const struct placement *placement = &output->layout.modules[request->module];
-    bool handed_in = request->business == BUSINESS_HAND_IN, sending = handed_in == (other == 0);
+    bool submitted = request->request_kind == REQUEST_SUBMIT, sending = submitted == (other == 0);
     for (int i = 0; i < placement->piece_count; i++)
         move_piece(server, other, sending, &output->files[placement->file], placement->pieces[i],
                    outcome);
-    if (handed_in)
+    if (submitted)
         move_piece(server, other, sending, &adapter->file,
                    output_adapter_piece(adapter, request->module), outcome);
 }
@@ -70,34 +70,35 @@ static enum quench_status record(const struct rank0_server *server, const struct
     return recorder->record(recorder->context, request->module, &result, error);
 }
 
-static void serve(struct rank0_server *server, int visitor)
+static void serve(struct rank0_server *server, int client)
 {
     struct request request;
     struct quench_error outcome = {QUENCH_OK};
     enum quench_status theirs;
-    wire_receive(visitor, CHANNEL_REQUEST, &request, sizeof request);
+    wire_receive(client, CHANNEL_REQUEST, &request, sizeof request);
     server->peak_bytes = max64(server->peak_bytes, request.peak_bytes);
-    if (request.business != BUSINESS_ASK)
-        move_module(server, &request, visitor, &outcome);
-    wire_receive(visitor, CHANNEL_RANK0, &theirs, sizeof theirs);
-    if (request.business == BUSINESS_ASK)
+    if (request.request_kind != REQUEST_POLL)
+        move_module(server, &request, client, &outcome);
+    wire_receive(client, CHANNEL_RANK0, &theirs, sizeof theirs);
+    if (request.request_kind == REQUEST_POLL)
         outcome.status = server->monitor.step(server->monitor.context,
-                                              &(struct walk_position){.worker = visitor}, &outcome);
-    if (request.business == BUSINESS_HAND_IN && theirs == QUENCH_OK && outcome.status == QUENCH_OK)
+                                              &(struct task_position){.worker = client}, &outcome);
+    if (request.request_kind == REQUEST_SUBMIT && theirs == QUENCH_OK &&
+        outcome.status == QUENCH_OK)
         outcome.status = record(server, &request, &outcome);
-    wire_send(visitor, CHANNEL_RANK0, &outcome, sizeof outcome);
+    wire_send(client, CHANNEL_RANK0, &outcome, sizeof outcome);
 }
 
-static void *attend(void *context)
+static void *serve_requests(void *context)
 {
     struct rank0_server *server = context;
     for (double idle_since = system_seconds(); !atomic_load(&server->closing);) {
-        int visitor = wire_peek(CHANNEL_REQUEST);
-        if (visitor < 0) {
-            wire_doze(idle_since);
+        int client = wire_probe(CHANNEL_REQUEST);
+        if (client < 0) {
+            wire_back_off(idle_since);
             continue;
         }
-        serve(server, visitor);
+        serve(server, client);
         idle_since = system_seconds();
     }
     return NULL;
@@ -106,7 +107,7 @@ static void *attend(void *context)
 enum quench_status rank0_open(struct rank0_server *server, struct quench_error *error)
 {
     server->buffer = NEW(char, RANK0_BUFFER_BYTES);
-    if (server->buffer && pthread_create(&server->thread, NULL, attend, server) == 0)
+    if (server->buffer && pthread_create(&server->thread, NULL, serve_requests, server) == 0)
         return QUENCH_OK;
     free(server->buffer);
     return FAIL_MEMORY(error);
@@ -119,13 +120,13 @@ void rank0_close(struct rank0_server *server)
     free(server->buffer);
 }
 
-static enum quench_status visit(const struct rank0_server *server, struct request *request,
-                                struct quench_error *error)
+static enum quench_status send_request(const struct rank0_server *server, struct request *request,
+                                       struct quench_error *error)
 {
     struct quench_error own = {QUENCH_OK}, answer;
     request->peak_bytes = system_peak_bytes();
     wire_send(0, CHANNEL_REQUEST, request, sizeof *request);
-    if (request->business != BUSINESS_ASK)
+    if (request->request_kind != REQUEST_POLL)
         move_module(server, request, 0, &own);
     wire_send(0, CHANNEL_RANK0, &own.status, sizeof own.status);
     wire_receive(0, CHANNEL_RANK0, &answer, sizeof answer);
@@ -133,25 +134,25 @@ static enum quench_status visit(const struct rank0_server *server, struct reques
     return error->status;
 }
 
-enum quench_status rank0_ask(struct quench_error *error)
+enum quench_status rank0_poll(struct quench_error *error)
 {
-    return visit(NULL, &(struct request){.business = BUSINESS_ASK}, error);
+    return send_request(NULL, &(struct request){.request_kind = REQUEST_POLL}, error);
 }
 
 enum quench_status rank0_fetch(const struct rank0_server *server, int module,
                                struct quench_error *error)
 {
-    return visit(server, &(struct request){BUSINESS_FETCH, .module = module}, error);
+    return send_request(server, &(struct request){REQUEST_FETCH, .module = module}, error);
 }
 
-enum quench_status rank0_hand_in(const struct rank0_server *server, int module,
-                                 const struct quench_module_result *result,
-                                 struct quench_error *error)
+enum quench_status rank0_submit(const struct rank0_server *server, int module,
+                                const struct quench_module_result *result,
+                                struct quench_error *error)
 {
-    struct request request = {BUSINESS_HAND_IN, module, .error = result->error,
+    struct request request = {REQUEST_SUBMIT, module, .error = result->error,
                               .lp_error = result->lp_error, .tokens = result->tokens};
     snprintf(request.error_kind, sizeof request.error_kind, "%s", result->error_kind);
     snprintf(request.fallback, sizeof request.fallback, "%s",
              result->fallback ? result->fallback : "");
-    return visit(server, &request, error);
+    return send_request(server, &request, error);
 }

@@ -30,11 +30,11 @@ enum quench_status rank0_open(struct rank0_server *server, struct quench_error *
 void rank0_close(struct rank0_server *server);
 
 /* For the other ranks, given the conversion and a buffer. */
-enum quench_status rank0_ask(struct quench_error *error);
+enum quench_status rank0_poll(struct quench_error *error);
 enum quench_status rank0_fetch(const struct rank0_server *server, int module,
                                struct quench_error *error);
-enum quench_status rank0_hand_in(const struct rank0_server *server, int module,
-                                 const struct quench_module_result *result,
-                                 struct quench_error *error);
+enum quench_status rank0_submit(const struct rank0_server *server, int module,
+                                const struct quench_module_result *result,
+                                struct quench_error *error);
 
 #endif

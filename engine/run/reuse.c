@@ -38,9 +38,9 @@ void reuse_make_keys(struct run_context *ctx)
         base = hash_string(base, OUTPUT_ADAPTER_FOLDER);
     if (recipe_switch(ctx->plan->recipe, KEY_POSITIVE_SCALES)) /* no scheme's name says it */
         base = hash_string(base, "positive scales");
-    bool weighs = conversion_is_imatrix(conversion);
+    bool is_imatrix = conversion_is_imatrix(conversion);
     uint64_t chain = hash_number(base, ctx->run.token_fingerprint);
-    if (weighs)
+    if (is_imatrix)
         base = chain;
     chain = hash_bytes(chain, &conversion->damp, sizeof conversion->damp);
     for (int first = 0, end = 0; first < model->info.module_count; first = end) {
@@ -48,9 +48,9 @@ void reuse_make_keys(struct run_context *ctx)
         while (end < model->info.module_count && model->modules[end].about.layer == layer)
             chain = hash_scheme(chain, conversion->qconfig, end++);
         if (layer != NONE && layer < model->info.layer_count)
-            ctx->layer_keys[layer] = weighs ? base : chain;
+            ctx->layer_keys[layer] = is_imatrix ? base : chain;
         for (int i = first; i < end; i++) {
-            bool chained = !weighs && conversion_calibrates(conversion, i);
+            bool chained = !is_imatrix && conversion_calibrates(conversion, i);
             uint64_t own = hash_scheme(base, conversion->qconfig, i);
             ctx->keys[i] = hash_string(chained ? chain : own, model->modules[i].about.name);
         }
@@ -58,9 +58,9 @@ void reuse_make_keys(struct run_context *ctx)
     ctx->key = chain;
 }
 
-enum quench_status checksum_stretch(const struct run_context *ctx, const struct file *file,
-                                    struct piece piece, uint64_t *checksum,
-                                    struct quench_error *error)
+enum quench_status checksum_range(const struct run_context *ctx, const struct file *file,
+                                  struct piece piece, uint64_t *checksum,
+                                  struct quench_error *error)
 {
     return checksum_fold(file, piece, ctx->transfer, NULL, 0, checksum, error);
 }
@@ -71,8 +71,8 @@ enum quench_status checksum_module(const struct run_context *ctx, int module, ui
     const struct placement *placement = &ctx->output.layout.modules[module];
     *checksum = 0;
     for (int i = 0; i < placement->piece_count; i++)
-        TRY(checksum_stretch(ctx, &ctx->output.files[placement->file], placement->pieces[i],
-                             checksum, error));
+        TRY(checksum_range(ctx, &ctx->output.files[placement->file], placement->pieces[i], checksum,
+                           error));
     return checksum_toggle_adapter(ctx, module, checksum, error);
 }
 
@@ -81,7 +81,7 @@ enum quench_status checksum_toggle_adapter(const struct run_context *ctx, int mo
 {
     const struct output_adapter *adapter = &ctx->adapter;
     uint64_t own = 0;
-    TRY(checksum_stretch(ctx, &adapter->file, output_adapter_piece(adapter, module), &own, error));
+    TRY(checksum_range(ctx, &adapter->file, output_adapter_piece(adapter, module), &own, error));
     *checksum ^= own;
     return QUENCH_OK;
 }

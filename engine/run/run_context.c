@@ -20,7 +20,7 @@
 #include "engine/text/sink_samples.h"
 
 /* Slow work outside the pipeline, which reports through a struct quench_observer. */
-struct errand {
+struct observed {
     struct run_context *ctx;
     const char *phase;
     enum quench_status status;
@@ -29,20 +29,20 @@ struct errand {
 
 static bool observe(void *context, const char *what, int64_t done, int64_t total)
 {
-    struct errand *errand = context;
-    progress_tell(&errand->ctx->progress, what, done, total);
-    errand->status = commit_tick(errand->ctx, errand->phase, &errand->error);
-    return errand->status == QUENCH_OK;
+    struct observed *observed = context;
+    progress_tell(&observed->ctx->progress, what, done, total);
+    observed->status = commit_tick(observed->ctx, observed->phase, &observed->error);
+    return observed->status == QUENCH_OK;
 }
 
 /* An observer can only say "stop", so the errand keeps the true reason. */
-static enum quench_status errand_outcome(const struct errand *errand, enum quench_status status,
-                                         struct quench_error *error)
+static enum quench_status observed_status(const struct observed *observed,
+                                          enum quench_status status, struct quench_error *error)
 {
-    if (errand->status == QUENCH_OK)
+    if (observed->status == QUENCH_OK)
         return status;
-    *error = errand->error;
-    return errand->status;
+    *error = observed->error;
+    return observed->status;
 }
 
 enum quench_status run_open_plan(const struct quench_run *run,
@@ -66,14 +66,14 @@ enum quench_status run_open_plan(const struct quench_run *run,
 
 static enum quench_status load_samples(struct run_context *ctx, struct quench_error *error)
 {
-    struct errand errand = {.ctx = ctx, .phase = "tokenizing"};
-    struct quench_observer observer = {observe, &errand};
+    struct observed observed = {.ctx = ctx, .phase = "tokenizing"};
+    struct quench_observer observer = {observe, &observed};
     struct samples *samples = &ctx->samples;
     struct notes notes = {0};
     memory_trim();
     enum quench_status status = samples_load(ctx->plan->model, &ctx->plan->resolution.calibration,
                                              &observer, samples, &notes, error);
-    status = errand_outcome(&errand, status, error);
+    status = observed_status(&observed, status, error);
     for (int64_t i = 0; i < notes.count && status == QUENCH_OK; i++)
         status = commit_warning(ctx, notes.items[i].text, error);
     notes_free(&notes);
@@ -96,9 +96,9 @@ struct identity plan_identity(const struct quench_plan *plan, struct quench_stor
 
 enum quench_status run_hash_source(struct run_context *ctx, struct quench_error *error)
 {
-    struct errand errand = {.ctx = ctx, .phase = "hashing"};
-    struct quench_observer observer = {observe, &errand};
-    return errand_outcome(&errand, identity_complete(&ctx->identity, &observer, error), error);
+    struct observed observed = {.ctx = ctx, .phase = "hashing"};
+    struct quench_observer observer = {observe, &observed};
+    return observed_status(&observed, identity_complete(&ctx->identity, &observer, error), error);
 }
 
 /* With nothing to show what a run's modules were made from, it starts over. */
@@ -250,7 +250,7 @@ static enum quench_status open_conversion(struct run_context *ctx, struct quench
     conversion->adapter = &ctx->adapter;
     conversion->recorder = (struct recorder){.record = record_module,
                                              .wants = state_file_is_due,
-                                             .keep = state_file_keep,
+                                             .keep = state_file_save,
                                              .restore = restore,
                                              .compare = record_similarity,
                                              .context = ctx};
@@ -269,30 +269,31 @@ static enum quench_status open_conversion(struct run_context *ctx, struct quench
 }
 
 /* The lead tells of the progress. The others keep the ledger going while it waits for them. */
-static enum quench_status step(void *context, const struct walk_position *position,
+static enum quench_status step(void *context, const struct task_position *position,
                                struct quench_error *error)
 {
     struct run_context *ctx = context;
-    bool leads = position->worker == 0;
+    bool is_rank0 = position->worker == 0;
     pthread_mutex_lock(&ctx->lock);
-    if (leads)
+    if (is_rank0)
         progress_move(&ctx->progress, position);
-    enum quench_status status = commit_tick(ctx, leads ? position->phase : ctx->timed_phase, error);
+    enum quench_status status =
+        commit_tick(ctx, is_rank0 ? position->phase : ctx->timed_phase, error);
     pthread_mutex_unlock(&ctx->lock);
     return status;
 }
 
-static enum quench_status lead_ranks(struct run_context *ctx, struct pipeline_args args,
-                                     struct conversion *conversion, struct quench_error *error)
+static enum quench_status run_on_rank0(struct run_context *ctx, struct pipeline_args args,
+                                       struct conversion *conversion, struct quench_error *error)
 {
     struct rank0_server server = {.conversion = conversion, .monitor = args.monitor};
     struct team team = ranks_team();
     TRY(rank0_open(&server, error));
-    job_message_give(ctx);
+    job_message_send(ctx);
     args.ranks = &team;
     enum quench_status status = pipeline_run(&args, conversion_task(conversion), error);
     /* On NFS the partial folder cannot be removed while they have scratch files open in it. */
-    ranks_wait();
+    ranks_barrier();
     rank0_close(&server);
     ctx->followers_peak_bytes = server.peak_bytes;
     return status;
@@ -319,7 +320,7 @@ static enum quench_status quantize(struct run_context *ctx, struct quench_error 
                                  .samples = &ctx->samples,
                                  .scratch_folder = scratch ? scratch : ctx->partial.folder,
                                  .monitor = {step, ctx}};
-    enum quench_status status = args.setup.ranked ? lead_ranks(ctx, args, &conversion, error)
+    enum quench_status status = args.setup.ranked ? run_on_rank0(ctx, args, &conversion, error)
                                                   : pipeline_run(&args, task, error);
     free(conversion.finished);
     return status;
@@ -328,18 +329,18 @@ static enum quench_status quantize(struct run_context *ctx, struct quench_error 
 static enum quench_status finish_output(struct run_context *ctx, struct quench_error *error)
 {
     const struct output *output = &ctx->output;
-    struct errand errand = {.ctx = ctx, .phase = "copying"};
-    struct quench_observer observer = {observe, &errand};
+    struct observed observed = {.ctx = ctx, .phase = "copying"};
+    struct quench_observer observer = {observe, &observed};
     if (output->container->write_rest)
-        TRY(errand_outcome(&errand, output->container->write_rest(output, &observer, error),
-                           error));
+        TRY(observed_status(&observed, output->container->write_rest(output, &observer, error),
+                            error));
     TRY(output_sync(output, error));
     TRY(run_hash_source(ctx, error));
     TRY(commit_now(ctx, error));
     TRY(commit_check_inputs(ctx, error));
     ctx->inputs_checked = false; /* nothing more is read from them */
-    errand.phase = "sealing";
-    TRY(errand_outcome(&errand, seal_output(ctx, &observer, error), error));
+    observed.phase = "sealing";
+    TRY(observed_status(&observed, seal_output(ctx, &observer, error), error));
     TRY(commit_now(ctx, error));
     return advice_give(ctx, error);
 }
@@ -362,17 +363,17 @@ static enum quench_status hash_tokenizers(struct run_context *ctx, uint64_t *has
 static enum quench_status prepare(struct run_context *ctx, const struct quench_resources *resources,
                                   struct quench_error *error)
 {
-    struct errand errand = {.ctx = ctx, .phase = "preparing"};
-    struct quench_observer observer = {observe, &errand};
+    struct observed observed = {.ctx = ctx, .phase = "preparing"};
+    struct quench_observer observer = {observe, &observed};
     uint64_t tokenizer, again;
-    TRY(errand_outcome(
-        &errand, run_open_plan(&ctx->run, resources, &observer, &ctx->model, &ctx->plan, error),
+    TRY(observed_status(
+        &observed, run_open_plan(&ctx->run, resources, &observer, &ctx->model, &ctx->plan, error),
         error));
     TRY(store_set_resources(ctx->store, ctx->run.id, resources, error));
     TRY(hash_tokenizers(ctx, &tokenizer, error));
     if (ctx->plan->conversion.calibrated)
         TRY(load_samples(ctx, error));
-    TRY(errand_outcome(&errand, check_inputs(ctx, &observer, error), error));
+    TRY(observed_status(&observed, check_inputs(ctx, &observer, error), error));
     TRY(describe_run(ctx, error));
     TRY(open_output(ctx, error));
     TRY(hash_tokenizers(ctx, &again, error));

@@ -11,7 +11,7 @@
 #include "engine/store/store.h"
 
 /* Something costly that is done from time to time, for a few percent of the time at most. */
-struct chore {
+struct periodic {
     double done_at, cost;
 };
 
@@ -48,7 +48,7 @@ struct run_context {
     /* The ledger: */
     struct waiting_record *waiting;
     int waiting_count, first_pending;
-    struct chore commit, snapshot;
+    struct periodic commit, snapshot;
     double forced_interval;                       /* QUENCH_COMMIT_SECONDS, or negative */
     struct quench_timing timings[RUN_MAX_PHASES]; /* since the last commit */
     const char *timed_phase;

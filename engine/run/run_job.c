@@ -7,7 +7,7 @@
 #include "engine/base/system.h"
 #include "engine/run/commit.h"
 
-struct run_order {
+struct run_args {
     char *database;
     int64_t run;
     struct quench_resources resources;
@@ -15,7 +15,7 @@ struct run_order {
 
 static void free_order(void *context)
 {
-    struct run_order *order = context;
+    struct run_args *order = context;
     resources_free(&order->resources);
     free(order->database);
     free(order);
@@ -65,7 +65,7 @@ static enum quench_status begin(struct run_context *ctx, struct quench_error *er
     return commit_now(ctx, error);
 }
 
-static enum quench_status conclude_done(struct run_context *ctx, struct quench_error *error)
+static enum quench_status end_done(struct run_context *ctx, struct quench_error *error)
 {
     ctx->run.status = QUENCH_RUN_DONE;
     ctx->run.layers_done = ctx->run.layer_count;
@@ -76,8 +76,8 @@ static enum quench_status conclude_done(struct run_context *ctx, struct quench_e
 }
 
 /* Records why the work ended early. That reason matters more than a failure to record it. */
-static enum quench_status conclude_early(struct run_context *ctx, enum quench_status status,
-                                         struct quench_error *error)
+static enum quench_status end_early(struct run_context *ctx, enum quench_status status,
+                                    struct quench_error *error)
 {
     struct quench_run *run = &ctx->run;
     struct quench_error ignored;
@@ -135,8 +135,9 @@ static bool has_ended(const struct quench_run *run)
     return run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED;
 }
 
-static enum quench_status sit(struct run_context *ctx, const struct quench_resources *resources,
-                              struct quench_error *error)
+static enum quench_status work_on_run(struct run_context *ctx,
+                                      const struct quench_resources *resources,
+                                      struct quench_error *error)
 {
     struct quench_run *run = &ctx->run;
     struct partial *partial = &ctx->partial;
@@ -149,7 +150,7 @@ static enum quench_status sit(struct run_context *ctx, const struct quench_resou
     }
     TRY(begin(ctx, error));
     enum quench_status status = convert_and_publish(ctx, resources, error);
-    return status == QUENCH_OK ? conclude_done(ctx, error) : conclude_early(ctx, status, error);
+    return status == QUENCH_OK ? end_done(ctx, error) : end_early(ctx, status, error);
 }
 
 /* Loads the run again once its folder is taken, since another process may just have ended it. */
@@ -176,8 +177,8 @@ static enum quench_status take_run(struct run_context *ctx, int64_t id, struct s
     return store_load_run(ctx->store, id, stored, error);
 }
 
-static enum quench_status attempt(struct quench_job *job, const struct run_order *order,
-                                  bool *again, struct quench_error *error)
+static enum quench_status attempt(struct quench_job *job, const struct run_args *order, bool *again,
+                                  struct quench_error *error)
 {
     struct run_context ctx = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct stored_run *stored = NULL;
@@ -186,7 +187,7 @@ static enum quench_status attempt(struct quench_job *job, const struct run_order
     if (status == QUENCH_OK) {
         struct quench_resources resources = merged(stored->resources, order->resources);
         ctx.run = stored->run;
-        status = sit(&ctx, &resources, error);
+        status = work_on_run(&ctx, &resources, error);
     }
     *again &= ctx.inputs_touched && ctx.request == REQUEST_NONE && !job_is_stopping(job);
     if (*again)
@@ -217,7 +218,7 @@ enum quench_status quench_job_run(const struct quench_store *store, int64_t run,
                                   const struct quench_resources *resources,
                                   struct quench_job **result, struct quench_error *error)
 {
-    struct run_order *order = NEW(struct run_order, 1);
+    struct run_args *order = NEW(struct run_args, 1);
     if (!order)
         return FAIL_MEMORY(error);
     order->run = run;

@@ -211,7 +211,7 @@ static enum quench_status adopt(struct creation *creation, const struct quench_r
 }
 
 /* Adopts the folder's run, or clears what one that has ended left behind. */
-static enum quench_status meet_owner(struct creation *creation, struct quench_error *error)
+static enum quench_status handle_owner(struct creation *creation, struct quench_error *error)
 {
     struct partial *partial = &creation->partial;
     struct stored_run *stored = NULL;
@@ -245,7 +245,7 @@ static enum quench_status create(struct creation *creation, struct quench_error 
         TRY(add_run(store, plan, creation->recipe, creation->queued, &creation->added, error));
     TRY(partial_open(&creation->partial, plan->output, error));
     if (creation->partial.owner)
-        TRY(meet_owner(creation, error));
+        TRY(handle_owner(creation, error));
     if (creation->adopted)
         return QUENCH_OK;
     if (!creation->added)

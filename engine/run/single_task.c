@@ -15,7 +15,7 @@ struct quench_observer single_task_observer(struct single_task *single)
     return (struct quench_observer){observe, &single->progress};
 }
 
-static enum quench_status step(void *context, const struct walk_position *position,
+static enum quench_status step(void *context, const struct task_position *position,
                                struct quench_error *error)
 {
     struct single_task *single = context;

@@ -35,8 +35,8 @@ static enum quench_status checksum_of(const struct run_context *ctx, const struc
                                       struct quench_error *error)
 {
     *checksum = hash_bytes(0, &header->resume_point, sizeof header->resume_point);
-    return checksum_stretch(ctx, file, (struct piece){sizeof *header, header->bytes}, checksum,
-                            error);
+    return checksum_range(ctx, file, (struct piece){sizeof *header, header->bytes}, checksum,
+                          error);
 }
 
 struct resume_point state_file_resume_point(const struct run_context *ctx)
@@ -91,22 +91,24 @@ static void save(struct run_context *ctx, const struct snapshot *snapshot)
 bool state_file_is_due(void *context, const struct snapshot *snapshot)
 {
     const struct run_context *ctx = context;
-    const struct chore *chore = &ctx->snapshot;
-    struct chore expected = {chore->done_at, (double)snapshot->bytes / GUESSED_BYTES_PER_SECOND};
-    return chore_is_due(ctx, chore->cost > 0 ? chore : &expected, LEAST_SECONDS_BETWEEN, INFINITY);
+    const struct periodic *periodic = &ctx->snapshot;
+    struct periodic expected = {periodic->done_at,
+                                (double)snapshot->bytes / GUESSED_BYTES_PER_SECOND};
+    return periodic_is_due(ctx, periodic->cost > 0 ? periodic : &expected, LEAST_SECONDS_BETWEEN,
+                           INFINITY);
 }
 
 /* The other workers have come to hand their parts over, so none of them is at the ledger. */
-void state_file_keep(void *context, const struct snapshot *snapshot)
+void state_file_save(void *context, const struct snapshot *snapshot)
 {
     struct run_context *ctx = context;
     struct worker *worker = &snapshot->pipeline->worker;
-    struct chore *chore = &ctx->snapshot;
+    struct periodic *periodic = &ctx->snapshot;
     WORKER_DO(worker, commit_now(ctx, worker->error));
     WORKER_DO(worker, commit_tick(ctx, "saving states", worker->error));
     double start = system_seconds();
     if (worker_ready(worker))
         save(ctx, snapshot);
-    chore->done_at = system_seconds();
-    chore->cost = chore->done_at - start;
+    periodic->done_at = system_seconds();
+    periodic->cost = periodic->done_at - start;
 }

@@ -12,7 +12,7 @@ struct resume_point state_file_resume_point(const struct run_context *ctx);
 
 /* The journal's `wants` and `keep`; the context is the sitting. */
 bool state_file_is_due(void *context, const struct snapshot *snapshot);
-void state_file_keep(void *context, const struct snapshot *snapshot);
+void state_file_save(void *context, const struct snapshot *snapshot);
 /* `folder` is the partial output's. */
 void state_file_restore(const char *folder, const struct snapshot *snapshot);
 

@@ -33,13 +33,13 @@ void wire_swap(const struct parcel *parcels, int size)
     abort();
 }
 
-int wire_peek(enum channel channel)
+int wire_probe(enum channel channel)
 {
     (void)channel;
     abort();
 }
 
-void wire_doze(double waiting_since)
+void wire_back_off(double waiting_since)
 {
     (void)waiting_since;
     abort();

@@ -13,7 +13,7 @@
 static struct ranks ranks = {.size = 1, .on_machine = 1, .on_cores = 1, .on_cards = 1};
 
 /* What each rank tells the others of itself. */
-struct whereabouts {
+struct rank_info {
     char version[16], host[64];
     uint64_t cards;
     cpu_set_t cores;
@@ -48,9 +48,9 @@ static int launched_rank(void)
     return (int)first_set(names, COUNT_OF(names), 0);
 }
 
-static struct whereabouts own_whereabouts(void)
+static struct rank_info own_info(void)
 {
-    struct whereabouts own = {.version = PACKAGE_VERSION};
+    struct rank_info own = {.version = PACKAGE_VERSION};
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     gethostname(own.host, sizeof own.host - 1);
     sched_getaffinity(0, sizeof own.cores, &own.cores);
@@ -60,9 +60,9 @@ static struct whereabouts own_whereabouts(void)
     return own;
 }
 
-static enum quench_status meet(struct quench_error *error)
+static enum quench_status exchange_info(struct quench_error *error)
 {
-    struct whereabouts own = own_whereabouts(), all[TEAM_MOST_WORKERS] = {0};
+    struct rank_info own = own_info(), all[TEAM_MOST_WORKERS] = {0};
     struct parcel parcels[TEAM_MOST_WORKERS];
     for (int i = 0; i < ranks.size; i++)
         parcels[i] = (struct parcel){&own, &all[i], sizeof own, sizeof own};
@@ -79,7 +79,7 @@ static enum quench_status meet(struct quench_error *error)
         ranks.on_machine++;
         ranks.on_cores += CPU_COUNT(&common) > 0;
         ranks.on_cards += all[i].cards == own.cards;
-        ranks.turn_at_cards += all[i].cards == own.cards && i < ranks.rank;
+        ranks.card_rank += all[i].cards == own.cards && i < ranks.rank;
     }
     return QUENCH_OK;
 }
@@ -109,7 +109,7 @@ enum quench_status ranks_join(struct quench_error *error)
     ranks.size = size;
     enum quench_status status = check_size(launched, error);
     if (status == QUENCH_OK)
-        status = meet(error);
+        status = exchange_info(error);
     if (status != QUENCH_OK) {
         wire_close();
         ranks.size = 1;
@@ -123,17 +123,17 @@ void ranks_leave(void)
         wire_close();
 }
 
-void ranks_desert(void)
+void ranks_abandon(void)
 {
     ranks.size = 1;
 }
 
-void ranks_wait(void)
+void ranks_barrier(void)
 {
-    char heard[TEAM_MOST_WORKERS];
+    char received[TEAM_MOST_WORKERS];
     struct parcel parcels[TEAM_MOST_WORKERS];
     for (int i = 0; i < ranks.size; i++)
-        parcels[i] = (struct parcel){".", &heard[i], 1, 1};
+        parcels[i] = (struct parcel){".", &received[i], 1, 1};
     wire_swap(parcels, ranks.size);
 }
 
@@ -158,7 +158,7 @@ static void raise_alarm(struct team *team)
 static bool hears_alarm(struct team *team)
 {
     (void)team;
-    return wire_peek(CHANNEL_ALARM) >= 0;
+    return wire_probe(CHANNEL_ALARM) >= 0;
 }
 
 static void clear_alarm(struct team *team, int raised_by)

@@ -7,20 +7,20 @@
 /* Each count includes this rank. A process on its own is rank 0 of 1. */
 struct ranks {
     int rank, size;
-    int on_machine;    /* the ranks that share its RAM */
-    int on_cores;      /* those of them that may run on one of its cores */
-    int on_cards;      /* those of them that see the same cards, */
-    int turn_at_cards; /* and how many of these come before it */
-    char label[96];    /* "rank 1 on HOST" */
+    int on_machine; /* the ranks that share its RAM */
+    int on_cores;   /* those of them that may run on one of its cores */
+    int on_cards;   /* those of them that see the same cards, */
+    int card_rank;  /* and how many of these come before it */
+    char label[96]; /* "rank 1 on HOST" */
 };
 
 enum quench_status ranks_join(struct quench_error *error);
 void ranks_leave(void);
 /* For a rank that cannot do its part: it will exit without waiting, and so end the others. */
-void ranks_desert(void);
+void ranks_abandon(void);
 const struct ranks *ranks_here(void);
 /* Returns once every rank has called it. */
-void ranks_wait(void);
+void ranks_barrier(void);
 /* For one walk. Every rank must come to at least one agreement in it. */
 struct team ranks_team(void);
 

@@ -1,14 +1,14 @@
 #include "engine/team/team.h"
 
 /* Hands the error of worker `first`, who has failed, to the others. */
-static void spread_error(struct team *team, int first, const struct quench_error *own,
-                         struct quench_error *told)
+static void broadcast_error(struct team *team, int first, const struct quench_error *own,
+                            struct quench_error *received)
 {
     struct parcel parcels[TEAM_MOST_WORKERS] = {0};
     for (int i = 0; team->rank == first && i < team->size; i++)
         parcels[i] = (struct parcel){.out = own, .out_bytes = sizeof *own};
-    parcels[first].in = told;
-    parcels[first].in_bytes = sizeof *told;
+    parcels[first].in = received;
+    parcels[first].in_bytes = sizeof *received;
     team->swap(team, parcels);
 }
 
@@ -38,11 +38,11 @@ enum quench_status team_agree(struct team *team, enum quench_status own, struct 
     if (first < 0)
         return QUENCH_OK;
     team->broken = true;
-    struct quench_error told;
-    spread_error(team, first, error, &told);
+    struct quench_error received;
+    broadcast_error(team, first, error, &received);
     if (own != QUENCH_OK)
         return own;
-    *error = told;
+    *error = received;
     return statuses[first];
 }
 

@@ -34,8 +34,8 @@ static const struct {
     MPI_FUNCTIONS(SYMBOL)};
 
 /* No call blocks, so threads can take turns, which every transport supports. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-#define IN_TURN(call) (pthread_mutex_lock(&turn), (call), pthread_mutex_unlock(&turn))
+static pthread_mutex_t mpi_lock = PTHREAD_MUTEX_INITIALIZER;
+#define LOCKED(call) (pthread_mutex_lock(&mpi_lock), (call), pthread_mutex_unlock(&mpi_lock))
 
 /* MPI counts bytes in an int. */
 static const int64_t LONGEST_MESSAGE = GIB;
@@ -68,7 +68,7 @@ void wire_close(void)
 }
 
 /* MPI's own waits spin, and would take a core from the ranks that still compute. */
-void wire_doze(double waiting_since)
+void wire_back_off(double waiting_since)
 {
     double waited = system_seconds() - waiting_since;
     if (waited < SECONDS_AWAKE)
@@ -81,8 +81,8 @@ void wire_doze(double waiting_since)
 static void await(MPI_Request *requests, int count)
 {
     double since = system_seconds();
-    for (int done = 0;; wire_doze(since)) {
-        IN_TURN(mpi.Testall(count, requests, &done, MPI_STATUSES_IGNORE));
+    for (int done = 0;; wire_back_off(since)) {
+        LOCKED(mpi.Testall(count, requests, &done, MPI_STATUSES_IGNORE));
         if (done)
             return;
     }
@@ -92,8 +92,8 @@ void wire_send(int to, enum channel channel, const void *data, int64_t bytes)
 {
     for (int64_t done = 0; done < bytes; done += LONGEST_MESSAGE) {
         MPI_Request request;
-        IN_TURN(mpi.Isend((const char *)data + done, (int)min64(bytes - done, LONGEST_MESSAGE),
-                          mpi.byte, to, channel, mpi.world, &request));
+        LOCKED(mpi.Isend((const char *)data + done, (int)min64(bytes - done, LONGEST_MESSAGE),
+                         mpi.byte, to, channel, mpi.world, &request));
         await(&request, 1);
     }
 }
@@ -102,8 +102,8 @@ void wire_receive(int from, enum channel channel, void *data, int64_t bytes)
 {
     for (int64_t done = 0; done < bytes; done += LONGEST_MESSAGE) {
         MPI_Request request;
-        IN_TURN(mpi.Irecv((char *)data + done, (int)min64(bytes - done, LONGEST_MESSAGE), mpi.byte,
-                          from, channel, mpi.world, &request));
+        LOCKED(mpi.Irecv((char *)data + done, (int)min64(bytes - done, LONGEST_MESSAGE), mpi.byte,
+                         from, channel, mpi.world, &request));
         await(&request, 1);
     }
 }
@@ -114,21 +114,21 @@ void wire_swap(const struct parcel *parcels, int size)
     int count = 0;
     for (int i = 0; i < size; i++)
         if (parcels[i].in_bytes)
-            IN_TURN(mpi.Irecv(parcels[i].in, (int)parcels[i].in_bytes, mpi.byte, i, CHANNEL_SWAP,
-                              mpi.world, &requests[count++]));
+            LOCKED(mpi.Irecv(parcels[i].in, (int)parcels[i].in_bytes, mpi.byte, i, CHANNEL_SWAP,
+                             mpi.world, &requests[count++]));
     for (int i = 0; i < size; i++)
         if (parcels[i].out_bytes)
-            IN_TURN(mpi.Isend(parcels[i].out, (int)parcels[i].out_bytes, mpi.byte, i, CHANNEL_SWAP,
-                              mpi.world, &requests[count++]));
+            LOCKED(mpi.Isend(parcels[i].out, (int)parcels[i].out_bytes, mpi.byte, i, CHANNEL_SWAP,
+                             mpi.world, &requests[count++]));
     await(requests, count);
 }
 
 /* A probe that finds nothing lets MPI take in what has arrived, so a second one may find it. */
-int wire_peek(enum channel channel)
+int wire_probe(enum channel channel)
 {
     MPI_Status status;
     int found = 0;
     for (int look = 0; look < 2 && !found; look++)
-        IN_TURN(mpi.Iprobe(MPI_ANY_SOURCE, channel, mpi.world, &found, &status));
+        LOCKED(mpi.Iprobe(MPI_ANY_SOURCE, channel, mpi.world, &found, &status));
     return found ? status.MPI_SOURCE : -1;
 }

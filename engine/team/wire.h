@@ -19,8 +19,8 @@ void wire_receive(int from, enum channel channel, void *data, int64_t bytes);
 /* As a team's swap. */
 void wire_swap(const struct parcel *parcels, int size);
 /* A rank whose message waits on the channel, or -1. */
-int wire_peek(enum channel channel);
+int wire_probe(enum channel channel);
 /* Passes time between two looks, the longer the longer ago the waiting began. */
-void wire_doze(double waiting_since);
+void wire_back_off(double waiting_since);
 
 #endif
