@@ -20,7 +20,7 @@ struct calibration {
     struct similarity similarity;
     int sublayer;
 
-    /* Within a mixture-of-experts block: */
+    /* Within an MoE sublayer: */
     const struct moe *moe;
     struct hessian prior; /* of all tokens' inputs; it has no worker if no expert needs it */
 };
@@ -135,7 +135,7 @@ static void imatrix_stages(void *context, const struct stage_pass *stages, int c
                       self->prior.worker ? &self->prior : NULL);
 }
 
-/* Only the matrices that read the block's input take it. */
+/* Only the matrices that read the experts' input take it. */
 static bool experts_need_prior(const struct calibration *self, const struct moe *moe)
 {
     const struct sublayer *sublayer = &moe->pass.sublayer;
@@ -183,7 +183,10 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
     return 0;
 }
 
-/* A team's workers are never all between the same two experts, so only one alone offers these. */
+/*
+ * A team's workers are never all between the same two experts, so only a lone worker takes these
+ * snapshots.
+ */
 static void between_experts(void *context, const struct moe *moe, int done)
 {
     const struct calibration *self = context;
@@ -209,7 +212,7 @@ static double stage_cost(void *context, const struct stage *stage, double tokens
     return forward + statistics + SOLVER_COST * width * (3 * solved + width * width / 3);
 }
 
-/* ---- The walk ---- */
+/* ---- The loop over sublayers ---- */
 
 static void run_sublayer(struct calibration *self, struct arenas arenas)
 {

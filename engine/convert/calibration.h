@@ -1,4 +1,4 @@
-/* Walks the layers with the calibration samples, and quantizes each stage as it is met. */
+/* Runs the calibration samples through the layers, and quantizes each stage in turn. */
 #ifndef QUENCH_CONVERT_CALIBRATION_H
 #define QUENCH_CONVERT_CALIBRATION_H
 

@@ -1,7 +1,8 @@
 /*
- * The correction approximates V - Q, in the norm that the rounding minimised. V is what the
- * rounding aimed at: the weights W, moved by the cross term if there is one. To correct toward W
- * instead would undo what the cross term makes up for.
+ * A low-rank correction of the quantization error, as in LoftQ and EoRA. It approximates V - Q in
+ * the norm that the quantizer minimised. V is the quantizer's target: the weights W, moved by the
+ * cross term if there is one. To correct toward W instead would undo what the cross term makes up
+ * for.
  */
 #include "engine/convert/correction.h"
 
@@ -138,7 +139,7 @@ static void write_floats(const struct correction *self, enum output_adapter_part
               file_write(&conversion->adapter->file, offset, values, count * size, worker->error));
 }
 
-/* A's rows and B's columns get equal lengths, as in LoftQ, so that both train at one rate. */
+/* A's rows and B's columns get equal norms, as in LoftQ, so that both train at one rate. */
 static void write_factors(const struct correction *self)
 {
     const struct subspace *subspace = &self->subspace;
@@ -160,7 +161,7 @@ static void write_factors(const struct correction *self)
     transpose(self->a, a, rank, columns);
 }
 
-/* The lengths of the rows of Q + B A, with which the DoRA starts as the same correction. */
+/* The norms of the rows of Q + B A, with which the DoRA starts as the same correction. */
 static void write_magnitudes(const struct correction *self)
 {
     struct worker *worker = &self->pipeline->worker;

@@ -51,7 +51,7 @@ void imatrix_stage(const struct stage_pass *stage, struct arenas arenas,
     }
 }
 
-/* The sum over a layer's experts stands for all of its tokens. `row` is room for one expert's. */
+/* The sum over a layer's experts stands for all of its tokens. `row` holds one expert's. */
 static void sum_experts(struct worker *worker, const struct imatrix *imatrix,
                         const struct imatrix_entry *entry, int64_t width, float *row, float *prior)
 {

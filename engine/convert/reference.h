@@ -1,6 +1,6 @@
 /*
- * Asymmetric calibration, as in GPTAQ and QEP: the original model goes along with the quantized
- * one, and each stage's cross term (engine/quant/cross_term.h) is summed from the two.
+ * Asymmetric calibration, as in GPTAQ and QEP: the original model runs beside the quantized one,
+ * and each stage's cross term (engine/quant/cross_term.h) is summed from the two.
  */
 #ifndef QUENCH_CONVERT_REFERENCE_H
 #define QUENCH_CONVERT_REFERENCE_H
@@ -12,7 +12,7 @@ struct reference {
     struct model_state model;
     bool finished; /* the present sublayer, in the pass that summed its last cross term */
 
-    /* Within a mixture-of-experts block, in bf16 and with the rows of moe->all: */
+    /* Within an MoE sublayer, in bf16 and with the rows of moe->all: */
     const struct moe *moe;
     struct activations expert_input, residual_error;
 };
@@ -44,7 +44,7 @@ void reference_open_experts(struct reference *reference, const struct moe *moe,
                             struct arenas *arenas);
 /* Fills in what the quantized model's experts need, and then runs the original's. */
 void reference_run_experts(struct reference *reference, struct arenas arenas);
-/* Whatever the original has left of that sublayer. */
+/* Runs the original to the end of that sublayer, unless a statistics pass has done so. */
 void reference_finish(struct reference *reference, struct arenas arenas, int sublayer);
 
 #endif

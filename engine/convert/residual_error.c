@@ -8,9 +8,9 @@
 
 enum { ROWS_AT_ONCE = 2048 };
 /*
- * In medians. A token that serves as an attention sink has states hundreds of times longer than
- * the rest, and a drift to match, which its next norm makes harmless. Least squares would spoil a
- * matrix for all other tokens to cancel it.
+ * In medians of the rows' norms. An attention sink's state is hundreds of times larger than the
+ * rest, and so is its error, which the next norm makes harmless. To cancel it, least squares would
+ * spoil a matrix for all other tokens.
  */
 static const float CLIP_NORM = 2;
 

@@ -4,7 +4,7 @@
 
 #include "engine/worker/worker.h"
 
-/* drift = wanted - found, with the rows that are far longer than most cut short. */
+/* error = wanted - found, with each row's norm clipped to twice the median. */
 void residual_error_measure(struct worker *worker, struct matrix error, struct matrix wanted,
                             struct matrix found);
 

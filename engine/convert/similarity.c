@@ -12,7 +12,7 @@ enum { MOST_SAMPLED = 1024 };
 
 enum point { BEFORE, BETWEEN, KEPT_POINTS };
 
-/* One from each equal stretch, by hash: an even stride would favour the samples' first tokens. */
+/* One from each equal range, by hash: an even stride would favour the samples' first tokens. */
 static void sample_tokens(struct similarity *similarity, int32_t *sampled)
 {
     const struct activations *states = similarity->states;

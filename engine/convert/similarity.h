@@ -1,6 +1,6 @@
 /*
- * How far each layer turns the residual stream: the mean cosine between a token's state before and
- * after it. A fixed draw of tokens stands for all, so no second copy of the states is needed.
+ * How much each layer changes the residual stream: the mean cosine between a token's state before
+ * and after it. A fixed sample of tokens stands for all, so no second copy of the states is needed.
  */
 #ifndef QUENCH_CONVERT_SIMILARITY_H
 #define QUENCH_CONVERT_SIMILARITY_H
@@ -13,7 +13,7 @@ struct similarity {
     int64_t all_sampled,
         first_sampled;         /* by the team, and how many of those come before `sampled` */
     struct token_list sampled; /* this worker's */
-    struct matrix kept; /* bf16: all drawn tokens before the layer, then after its attention */
+    struct matrix kept; /* bf16: all sampled tokens before the layer, then after its attention */
     float *peak;        /* of the layer so far, on the host; see peak.h */
 };
 

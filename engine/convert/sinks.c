@@ -5,7 +5,7 @@
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 
-/* How much longer than other tokens' a sink's state is at least, by geometric means. */
+/* The least ratio of a sink's norm to that of other tokens, by geometric means. */
 static const double SINK_NORM_RATIO = 8;
 
 enum { TEXT_LOGS, TEXT_COUNT, SINK_SAMPLE_LOGS, SINK_SAMPLE_COUNT, SUMS };

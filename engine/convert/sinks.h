@@ -1,5 +1,5 @@
 /*
- * Retires the sink samples (see engine/text/sink_samples.h) once they have become attention sinks.
+ * Drops the sink samples (see engine/text/sink_samples.h) once they have become attention sinks.
  * Their states are then huge and all alike, so later errors hardly touch them, and they would only
  * crowd the other tokens out of the statistics.
  */

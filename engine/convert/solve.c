@@ -88,8 +88,8 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
 
 /*
  * With data, these cost rows x columns^2 each: the sweep, the cross term, twice the polish, and in
- * bf16 the energies before and after. Reordering each weight and each element of a Hessian adds
- * half as much in matrices as narrow as experts'.
+ * bf16 the products with the Hessian for the error. Reordering each weight and each element of a
+ * Hessian adds half as much in matrices as narrow as experts'.
  */
 static struct phase_cost solving_cost(const struct solving *solving, int modules, int factors)
 {

@@ -16,8 +16,7 @@ void statistics_add(const struct pass *pass, const struct batch *batch, struct m
                     int module, struct hessian *hessian);
 /* Leaves each of the team's workers with the sum of all theirs. */
 void statistics_sum(struct pipeline *pipeline, struct hessian *hessian);
-/* `prior`, the Hessian of all tokens of the experts' block, is optional and used where it applies.
- */
+/* `prior`, the Hessian of the experts' input over all tokens, is optional. */
 struct stage_stats statistics_describe(const struct stage_pass *stage,
                                        const struct hessian *hessian, const struct hessian *prior);
 

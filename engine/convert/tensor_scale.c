@@ -3,7 +3,7 @@
 #include "engine/base/numbers.h"
 #include "kernels/grid_fit.h"
 
-/* In each of the types, sizes order as their bits do. */
+/* In each of the types, magnitudes order as their bits do. */
 static float absmax_of(const void *values, enum element type, int64_t count)
 {
     if (type == ELEMENT_F32) {

@@ -4,7 +4,7 @@
 
 #include "kernels/kernels.h"
 
-/* Start from {0}, with room in `divergences` for every token. */
+/* Start from {0}, with a float in `divergences` for every token. */
 struct scoreboard {
     float *divergences;
     int64_t tokens, agreements;

@@ -34,7 +34,7 @@ struct batch {
     int64_t samples;
     const int32_t *ids;
 
-    struct token_list list; /* an expert's: its rows of the block's input */
+    struct token_list list; /* an expert's: its rows of the experts' input */
     struct buffer gates;    /* f32 [count] */
 };
 

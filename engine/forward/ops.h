@@ -27,8 +27,7 @@ struct operands {
 struct op_class {
     void (*open)(struct op_instance *self, struct arenas *arenas);
     void (*apply)(const struct op_instance *self, const struct operands *operands);
-    /* Optional: the OPERATION_BIT that it rests on, if a backend may lack that; and a name for it.
-     */
+    /* Optional: its OPERATION_BIT, if a backend may lack that, and its name in a plan. */
     uint64_t needs;
     const char *name;
 };

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stddef.h>
 
-/* Each rung takes no more memory than the one before, and is no faster. */
+/* Each takes no more memory than the one before, and is no faster. */
 static const struct strategy strategies[] = {
     {0},
     {.spill_inner = true},
@@ -12,7 +12,7 @@ static const struct strategy strategies[] = {
     {.spill_inner = true, .spill_pooled = true, .spill_states = true, .stream_weights = true},
 };
 
-/* A further worker in the process has a stack, and calls the container at the same time. */
+/* Each extra worker in the process has a stack, and calls the container at the same time. */
 static const int64_t EXTRA_WORKER_BYTES = 3 * MIB;
 
 /* The RAM that goes with the pipeline's arenas. */

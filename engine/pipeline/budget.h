@@ -14,7 +14,7 @@ struct budget {
     int64_t working_bytes;   /* on top of that, while it runs */
 };
 
-/* If nothing fits, this is the leanest way. */
+/* If nothing fits, this is the way that takes the least memory. */
 struct fit {
     struct pipeline_setup setup;
     struct demand demand;

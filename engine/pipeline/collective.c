@@ -53,7 +53,7 @@ void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int coun
         numbers[i % count] += all[i];
 }
 
-/* A place in one part for each partner. In a round, a slice of each part goes through the boxes. */
+/* A location cut into a part for each peer. Each round moves one slice of every part. */
 struct division {
     struct pipeline *pipeline;
     struct location location;
@@ -81,14 +81,14 @@ static int64_t slice_bytes(const struct division *division, int part, int64_t do
     return max64(min64(left, division->slice), 0);
 }
 
-/* It takes no buffers, and is reckoned at the speed of a disk. */
+/* It takes no buffers, and is predicted at the speed of a disk. */
 static void begin_exchange(struct pipeline *pipeline, int64_t bytes)
 {
     phase_begin(pipeline, &(struct arenas){0}, "exchanging",
                 (struct phase_cost){.disk_bytes = (double)bytes});
 }
 
-/* Every partner's copy of its part goes to this worker. The sum replaces, or is added to, `own`. */
+/* Each worker gets every peer's copy of its part. The sum replaces, or is added to, `own`. */
 static void reduce_scatter(const struct division *division, struct location own, int64_t own_start,
                            bool adds)
 {
@@ -118,7 +118,7 @@ static void reduce_scatter(const struct division *division, struct location own,
     }
 }
 
-/* Every partner's own part goes to all the others. */
+/* Every peer's own part goes to all the others. */
 static void all_gather(const struct division *division)
 {
     struct pipeline *pipeline = division->pipeline;

@@ -1,7 +1,7 @@
 /*
- * What workers do together. All of them make the same calls in the same order, unless one has
- * failed. Data goes by way of the host, and sums are taken in the workers' order. For a worker
- * without partners each call does nothing.
+ * Collective operations, as in MPI. All workers make the same calls in the same order, unless one
+ * has failed. Data goes through the host, and sums are taken in rank order. For a worker without
+ * peers each call does nothing.
  */
 #ifndef QUENCH_PIPELINE_COLLECTIVE_H
 #define QUENCH_PIPELINE_COLLECTIVE_H
@@ -10,21 +10,21 @@
 
 #include "engine/worker/location.h"
 
-/* Of each of a worker's two boxes. */
+/* Of a worker's send buffer, and of its receive buffer. */
 enum { COLLECTIVE_BOX_BYTES = 2 << 20 };
 
-/* Waits for the partners, and takes on their failure. Returns whether the work goes on. */
+/* A barrier, at which every peer takes on any failure. Returns whether the work goes on. */
 bool collective_wait(struct pipeline *pipeline);
-/* From the host of one partner to that of another. The rest ignore `data`. */
+/* A send from one peer's host to another's. The rest ignore `data`. */
 void collective_pass(struct pipeline *pipeline, int from, int to, void *data, int64_t bytes);
 
-/* Each partner is left with the sums. */
+/* All-reduce: each peer is left with the sums. */
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count);
 void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count);
 
-/* `pooled` has a row for each of the team's tokens. Fills in those of the others from theirs. */
+/* All-gather: `pooled` has a row for each of the team's tokens, and gets the other peers' rows. */
 void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes);
-/* The row of each of the worker's own tokens += that token's row of every partner. All f32. */
+/* Reduce-scatter: each of the worker's own rows += that token's row of every peer. All f32. */
 void collective_add_rows(struct pipeline *pipeline, struct location pooled, struct location own,
                          int64_t row_bytes);
 

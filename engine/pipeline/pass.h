@@ -9,7 +9,7 @@
 #include "engine/forward/router.h"
 #include "engine/pipeline/model_state.h"
 
-/* The tokens of a mixture-of-experts block, with a row of each member for each. */
+/* The tokens of an MoE sublayer. Each member has a row for each token. */
 struct routed_tokens {
     struct activations input;      /* bf16 */
     struct activations sums;       /* f32: what the experts' outputs are added to */
@@ -33,7 +33,7 @@ struct pass {
     const struct expert_tokens *expert; /* NULL for all tokens */
 };
 
-/* Shown each batch of some value. */
+/* A callback for each batch of some value. */
 struct input_observer {
     void (*add)(void *context, const struct batch *batch, struct matrix in);
     void *context;

@@ -21,7 +21,7 @@ static void search_row(struct worker *worker, struct matrix row, float *peak)
     }
 }
 
-/* No value exceeds its row's length, so nearly all rows can stay on the device. */
+/* No value exceeds its row's norm, so nearly all rows can stay on the device. */
 static void watch_some(struct worker *worker, struct matrix rows, float *peak)
 {
     float squares[ROWS_AT_ONCE];

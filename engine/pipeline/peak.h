@@ -7,8 +7,8 @@
 #define F16_LARGEST 65504.0F
 
 /*
- * Raises *peak to the largest size in the longest of these rows, f32 or bf16, and in any row that
- * is long enough to come near fp16's limit. So a peak of half that limit or more is exact.
+ * Raises *peak to the largest magnitude in the row of largest norm, f32 or bf16, and in any row
+ * whose norm comes near fp16's limit. So a peak of half that limit or more is exact.
  */
 void peak_watch(struct worker *worker, struct matrix rows, float *peak);
 /* Leaves each worker with the team's largest. */

@@ -1,7 +1,7 @@
 /*
- * A task walks through a model's layers in phases. Walked without a device it only lays out its
- * buffers and adds up its work, which is the prediction; walked with one, it does the work in
- * exactly those buffers. Every worker of a team makes the same walk, over its share of the samples.
+ * A task takes a model through its layers, in phases. Run without a device, it only lays out its
+ * buffers and adds up its work, which is the prediction; with one, it does the work in exactly
+ * those buffers. Every worker of a team runs the same task, over its share of the samples.
  */
 #ifndef QUENCH_PIPELINE_PIPELINE_H
 #define QUENCH_PIPELINE_PIPELINE_H
@@ -11,7 +11,7 @@
 
 /* Where data lives. No choice here changes a result. */
 struct strategy {
-    bool spill_inner;    /* a branch's inner activations go to scratch */
+    bool spill_inner;    /* the inputs of o_proj and down_proj go to scratch */
     bool spill_pooled;   /* and what a team's experts need of all tokens */
     bool spill_states;   /* and the hidden states */
     bool stream_weights; /* as in struct forward */
@@ -86,7 +86,7 @@ struct pipeline {
     struct worker worker, host; /* the latter: see struct worker */
     struct team *team;
     struct partition partition;
-    bool independent;     /* each worker is at work of its own, so none has partners */
+    bool independent;     /* workers have separate work, so none has peers */
     void *outbox, *inbox; /* on the host, for a team's collectives */
     int64_t capacity;     /* tokens in the largest batch */
     struct task_position position;
@@ -136,7 +136,7 @@ static inline int64_t pipeline_live_sink_samples(const struct pipeline *pipeline
     return pipeline->sink_samples_dropped ? 0 : pipeline->setup.sink_samples;
 }
 
-/* Those who are at the same work, this worker among them. The first of them writes its results. */
+/* The workers that share the present work, this one among them. The first writes the results. */
 struct peers {
     int rank, count;
 };
@@ -149,7 +149,7 @@ static inline struct peers pipeline_peers(const struct pipeline *pipeline)
 
 /*
  * Moves `batch`, which starts as {0}, on to the next one. False at the end, or on failure. Sink
- * samples have batches of their own, since a residual's error is held against the batch's median.
+ * samples have batches of their own, since the residual's error is clipped by the batch's median.
  */
 bool pipeline_next_batch(struct pipeline *pipeline, struct batch *batch);
 

@@ -1,6 +1,6 @@
 /*
- * The pass by token that begins a mixture-of-experts block. It keeps the block's input and each
- * token's choices, from which every expert then takes its own tokens.
+ * The router's pass, which begins an MoE sublayer. It keeps the experts' input and each token's
+ * choices, from which every expert then takes its own tokens.
  */
 #ifndef QUENCH_PIPELINE_ROUTING_H
 #define QUENCH_PIPELINE_ROUTING_H
@@ -31,8 +31,8 @@ void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot);
 /* How many of these tokens, from the first on, still go through the layers. */
 int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens);
 /*
- * Fills in `chosen`, whose lists have room for them, with an expert's among the rows from `first`
- * to before `end` of chosen->all. `expert` is NONE for the shared one.
+ * Fills in `chosen`, whose lists are long enough, with an expert's tokens among the rows from
+ * `first` to before `end` of chosen->all. `expert` is NONE for the shared one.
  */
 void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
                 struct expert_tokens *chosen);

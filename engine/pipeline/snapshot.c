@@ -25,7 +25,7 @@ void snapshot_add_whole(struct snapshot *snapshot, struct location location, int
     snapshot_add(snapshot, (struct snapshot_part){bytes, 0, bytes, location});
 }
 
-/* One worker's stretch of a part goes through the lead into the file. */
+/* One worker's range of a part goes through rank 0 into the file. */
 static void write_range(struct pipeline *pipeline, const struct snapshot_part *part, int from,
                         struct location to)
 {

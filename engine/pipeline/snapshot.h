@@ -13,7 +13,7 @@ struct resume_point {
     int sublayer, expert;
 };
 
-/* Of its bytes, this worker holds one stretch. */
+/* Of its bytes, this worker holds one range. */
 struct snapshot_part {
     int64_t bytes;
     int64_t start, held_bytes;
@@ -36,7 +36,7 @@ void snapshot_add_whole(struct snapshot *snapshot, struct location location, int
 
 /*
  * Copy the parts, end to end, to or from a file at `offset`. Failures stick to the worker. A team
- * writes together, and only its lead has the file; each worker reads by itself.
+ * writes together, and only rank 0 has the file; each worker reads by itself.
  */
 void snapshot_write(const struct snapshot *snapshot, const struct file *file, int64_t offset);
 void snapshot_read(const struct snapshot *snapshot, const struct file *file, int64_t offset);

@@ -10,7 +10,7 @@ static bool is_pending(const struct layer_hooks *hooks, const struct stage *stag
     return false;
 }
 
-/* The input of each output projection waits while the projection is changed. */
+/* Keeps each output projection's input while the hook quantizes it, and then applies it. */
 static void keep_and_finish(struct stage_pass *stages, int count, struct arenas arenas,
                             const struct layer_hooks *hooks)
 {

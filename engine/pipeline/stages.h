@@ -1,6 +1,6 @@
 /*
- * Takes a model through a sublayer's stages. Whoever wants something of them, such as to quantize
- * their matrices, says so by hooks: the layer loop itself knows of no method.
+ * Takes a model through a sublayer's stages. GPTQ and the importance matrix attach by hooks: the
+ * layer loop itself knows no method.
  */
 #ifndef QUENCH_PIPELINE_STAGES_H
 #define QUENCH_PIPELINE_STAGES_H
@@ -17,16 +17,16 @@ struct stage_pass {
 
 struct layer_hooks {
     void *context;
-    /* What is still to be done to the module, or NULL. Experts go together only where it is equal.
-     */
+    /* The module's pending work, or NULL. Experts are batched only where this is equal. */
     const void *(*pending)(void *context, int module);
-    /* Comes before a stage with such modules is run, for up to MOST_BATCHED like experts at once.
-     */
+    /* Runs before a stage with pending modules, for up to MOST_BATCHED like experts at once. */
     void (*stage)(void *context, const struct stage_pass *stages, int count, struct arenas arenas);
     /* It changes no weights, and so finishes every sublayer itself, pending or not. */
     bool finishes;
 
-    /* In place of moe_route. What it takes lasts for the block. Returns the first expert to run. */
+    /*
+     * In place of moe_route. What it takes lasts for the sublayer. Returns the first expert to run.
+     */
     int (*route)(void *context, const struct moe *moe, struct arenas *arenas);
     void (*between_experts)(void *context, const struct moe *moe, int done);
     /* In flops, to balance a team. It must not depend on what is finished. */
@@ -35,7 +35,8 @@ struct layer_hooks {
 
 /*
  * The stages of operations `first` to before `end` of like passes and, if `end` is the sublayer's,
- * all that it stores. Experts have together no more tokens than their block. `hooks` is optional.
+ * all that it stores. Experts have together no more tokens than their sublayer. `hooks` is
+ * optional.
  */
 void stages_run(const struct pass *passes, int count, struct arenas arenas,
                 const struct layer_hooks *hooks, int first, int end);

@@ -6,7 +6,7 @@
 
 #include "engine/recipe/recipe.h"
 
-/* A fit lands if it reaches this share of its target. */
+/* A fit should reach this share of its target. */
 static const double LEAST_FILL = 0.99;
 /* A server takes this share of a card, and needs some of that for its activations and kernels. */
 static const double CARD_SHARE = 0.9;

@@ -21,8 +21,7 @@ enum quench_status devices_choose(const struct quench_resources *resources, stru
 enum quench_status devices_check(const struct devices *devices, struct quench_error *error);
 /* The CPU's kernel variant, or the first card's name. For the thread that chose them. */
 const char *devices_variant(const struct devices *devices);
-/* Asking a card is slow, so a thread remembers its free memory from plan to plan, until this call.
- */
+/* Asking a card is slow, so a thread remembers its free memory until this call. */
 void devices_forget(void);
 
 #endif

@@ -1,7 +1,8 @@
 /*
- * A price for bytes, found by bisection, makes each item's choice its own: the least of
- * loss + price x bytes. That alone can leave a large gap under the budget. So a dynamic programme
- * keeps one partial answer for each narrow range of bytes, the best at that price.
+ * A multiple-choice knapsack. A Lagrange multiplier, the price of a byte, found by bisection, makes
+ * each item's choice its own: the least of loss + price x bytes. That alone can leave a large gap
+ * under the budget. So a dynamic programme keeps one partial answer for each narrow range of bytes,
+ * the best at that price.
  */
 #include "engine/plan/knapsack.h"
 
@@ -193,7 +194,7 @@ static double ban_least_useful(struct packing *packing, double most)
     return most;
 }
 
-/* Tries to do nearly as well with fewer labels, more timidly if that fails. */
+/* Tries to do nearly as well with fewer labels, banning fewer if that fails. */
 static void reduce_labels(struct packing *packing, struct sum best)
 {
     double allowance = LOSS_FOR_FEWER_LABELS * best.loss;

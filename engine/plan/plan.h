@@ -7,7 +7,7 @@
 #include "engine/plan/resources.h"
 #include "engine/recipe/resolve.h"
 
-/* Modules in a rank's mirror of the output: one batch being written, and two just written. */
+/* Modules in a rank's local output: one batch being written, and two just written. */
 enum { LOCAL_OUTPUT_SLOTS = 3 * MOST_BATCHED };
 
 struct quench_plan {
@@ -38,7 +38,7 @@ void plan_forecast(struct quench_plan *plan, struct quench_token_count count);
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples);
 /* Predicted for the copying that follows the conversion. */
 double plan_copying_seconds(const struct quench_plan *plan);
-/* QUENCH_NO_FIT if the disks lack room, given that `written` bytes of the output are there. */
+/* QUENCH_NO_FIT if the disks lack space, given that `written` bytes of the output are there. */
 enum quench_status plan_check_disk(const struct quench_plan *plan, int64_t written,
                                    struct quench_error *error);
 

@@ -13,7 +13,7 @@
 static const int64_t PROGRAM_BYTES = 16 * MIB;
 /* Of the free memory, a default budget leaves a tenth to the file cache and other programs. */
 static const double DEFAULT_SHARE = 0.9;
-/* Open MPI with its plug-ins, the shared memory for each neighbour, and the buffers of the desk. */
+/* Open MPI with its plug-ins, the shared memory for each neighbour, and rank 0's server. */
 static const int64_t RANK_BYTES = 16 * MIB, NEIGHBOUR_BYTES = 4 * MIB;
 enum { MOST_THREADS = 1024 };
 

@@ -57,7 +57,7 @@ static double group_ratio(const struct grid *a, const struct grid *b)
     return a->group > 0 && b->group > 0 ? (double)a->group / (double)b->group : 1;
 }
 
-/* What no formula makes up for weighs most. */
+/* The differences that no formula corrects for count most. */
 static double distance(const struct grid *a, const struct grid *b)
 {
     return 256 * (a->kind != b->kind) + 128 * (a->multiple_bits != b->multiple_bits) +

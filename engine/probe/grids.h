@@ -1,4 +1,4 @@
-/* The grids on which a probe measures errors. Any other is reckoned from the nearest of them. */
+/* The grids on which a probe measures errors. Any other's is estimated from the nearest of them. */
 #ifndef QUENCH_PROBE_GRIDS_H
 #define QUENCH_PROBE_GRIDS_H
 

@@ -7,19 +7,19 @@
 #include "engine/probe/probing.h"
 
 /*
- * The energy that each lane is given in all. It is about that of a whole model at 4 bits: far
- * above what rounding the activations adds, and where routers change their minds as they will.
+ * The relative squared error injected into each replica in all. It is about that of a whole model
+ * at 4 bits: far above bf16's rounding, and enough to flip routers' choices as often.
  */
 static const double INJECTED_ERROR = 0.02;
 
 struct probe_state {
     struct probing probing;
     int live_replicas;
-    double injected[MOST_REPLICAS]; /* energy */
+    double injected[MOST_REPLICAS]; /* relative squared error */
     double divergences[MOST_REPLICAS];
 };
 
-/* Notes the clean lane as it is now, and starts from it the lanes up to `last`. */
+/* Saves the clean replica's residual, and starts the replicas up to `last` as copies of it. */
 static void begin_errors(struct probe_state *state, int last)
 {
     struct probing *probing = &state->probing;
@@ -45,7 +45,7 @@ static void begin_errors(struct probe_state *state, int last)
         *value = *value > 1e-30F ? 1 / *value : 0;
 }
 
-/* Adds the route's errors to a lane, scaled to that energy. */
+/* Adds the path's errors to a replica, scaled to the wanted relative squared error. */
 static void inject_errors(struct probe_state *state, enum error_path path, int replica,
                           double wanted)
 {
@@ -117,7 +117,10 @@ static double band_middle(const struct replicas *replicas, int band)
     return (replicas->edges[band] + replicas->edges[band + 1] - 1) / 2.0;
 }
 
-/* Divergence for each unit of energy: geometric between the middles of the two nearest bands. */
+/*
+ * Divergence per unit of squared error, interpolated geometrically between the middles of the two
+ * nearest bands.
+ */
 static double gain_of(const struct probe_state *state, const struct quench_module *module)
 {
     const struct replicas *replicas = state->probing.replicas;

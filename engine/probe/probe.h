@@ -1,9 +1,9 @@
 /*
- * The task that measures how much each module's errors matter, in one walk through the layers.
- * A module's divergence is the product of two things. The energy of the error that it leaves in
- * the states varies wildly from one module to the next, and takes only its own branch to measure.
- * The divergence for each unit of that energy takes the rest of the model, but varies slowly with
- * depth, so that a few lanes find it.
+ * The sensitivity probe: each module's share of the KL divergence, from one run through the layers.
+ * That share is a product. The squared error that the module leaves in the residual stream varies
+ * widely between modules, and takes only its own sublayer to measure. The divergence per unit of
+ * squared error takes the rest of the model, but varies slowly with depth, so a few replicas of the
+ * text (replicas.h) find it.
  */
 #ifndef QUENCH_PROBE_PROBE_H
 #define QUENCH_PROBE_PROBE_H

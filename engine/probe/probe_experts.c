@@ -7,7 +7,7 @@
 #include "engine/probe/probing.h"
 
 enum { SAMPLED_EXPERTS = 3, MOST_EXPERT_MODULES = 4 };
-/* Other text wakes other experts, so this much of each one's energy is the layer's mean. */
+/* Other text uses other experts, so each one's output is shrunk this far toward their mean. */
 static const double MEAN_SHARE = 0.1;
 
 struct moe_probe {
@@ -49,13 +49,16 @@ static void measure_expert(struct moe_probe *self, struct arenas arenas, int exp
     probing_measure(self->probing, arenas, &target);
 }
 
-/* How many of the evenly spaced marks on the experts' summed energies lie below `reached`. */
+/* How many of the evenly spaced marks on the experts' summed squares lie below `reached`. */
 static int marks_below(double reached, double total)
 {
     return total > 0 ? (int)(reached / total * SAMPLED_EXPERTS + 0.5) : 0;
 }
 
-/* Experts are drawn in proportion to their energy, so the plain mean of their shares is right. */
+/*
+ * Experts are drawn in proportion to their squared output, so the plain mean of their shares is
+ * right.
+ */
 static void measure_routed(struct moe_probe *self, struct arenas arenas)
 {
     struct probing *probing = self->probing;

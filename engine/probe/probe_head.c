@@ -1,4 +1,4 @@
-/* The end of a probe: each lane's logits against the clean lane's, and the head's own errors. */
+/* The end of a probe: each replica's logits against the clean one's, and the head's own errors. */
 #include <stddef.h>
 
 #include "engine/eval/scoreboard.h"
@@ -7,7 +7,7 @@
 #include "engine/pipeline/trace_nan.h"
 #include "engine/probe/probing.h"
 
-/* The clean logits are computed once for so many lanes. */
+/* The clean logits are computed once for so many replicas. */
 enum { REPLICAS_AT_ONCE = 9 };
 
 static double mean_divergence(struct pipeline *pipeline, struct scoreboard board,

@@ -48,8 +48,7 @@ struct trial probing_trial(struct probing *probing, struct arenas *arenas, struc
     return trial;
 }
 
-/* Where experts add to a state of their own, the rest of the sublayer carries that to the residual.
- */
+/* If experts add to a state of their own, the rest of the sublayer takes that to the residual. */
 void probing_run(struct probing *probing, struct arenas arenas, const struct probe_target *target,
                  struct weight_source source, struct matrix out)
 {

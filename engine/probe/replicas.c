@@ -6,7 +6,7 @@
 #include "engine/base/memory.h"
 
 enum { WINDOW = 256, SHORTEST_WINDOW = 8, OTHERS_PER_REPLICA_WINDOW = 4 };
-/* Each token of a lane costs about as much as this many do in a run of `gptq`. */
+/* Each token of a replica costs about as much as this many do in a run of `gptq`. */
 enum { TOKENS_PER_REPLICA_TOKEN = 24, LEAST_REPLICA_TOKENS = 512, MOST_REPLICA_TOKENS = 2048 };
 
 int64_t replicas_useful_tokens(void)
@@ -62,7 +62,7 @@ static bool has_start_token(const struct samples *samples)
     return samples->count > 1;
 }
 
-/* Windows at even steps through the text, of which the lane takes some, at even steps again. */
+/* Windows at even steps through the text, of which the replicas take some, at even steps again. */
 static void cut_windows(struct replicas *replicas, const struct samples *calibration)
 {
     struct samples *samples = &replicas->samples;

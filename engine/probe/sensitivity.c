@@ -4,7 +4,7 @@
 
 #include "engine/base/memory.h"
 
-/* Of its divergence, a method that aims at the original model's states leaves about this share. */
+/* Of its divergence, a method with a cross term leaves about this share. */
 static const double LEFT_BY_CROSS_TERM = 0.5;
 
 /* Returns how many there are. `sites` is optional. */

@@ -15,7 +15,7 @@
 /* Part of every probe's key: raise it when the figures or their layout change. */
 enum { PROBE_VERSION = 1 };
 
-/* A sweep moves its errors to where the inputs have little energy, so they spread differently. */
+/* GPTQ moves its errors to directions in which the inputs are small, so they spread otherwise. */
 enum noise { NOISE_RTN, NOISE_GPTQ, NOISE_COUNT };
 
 enum rounding_kind {

@@ -10,9 +10,9 @@
 
 /* Of the sampled rows, so many go through every probe grid. */
 enum { COMPARED_ROWS = 32 };
-/* A token's energy counts up to this multiple of the geometric mean. */
+/* A token's squared norm is clipped to this multiple of the geometric mean. */
 static const double CLIP_SQUARE = 8;
-/* A probe has fewer tokens than a run, so its sweep stays near the weights as `best` does. */
+/* A probe has fewer tokens than a run, so it adds relative damping, as `best` does. */
 static const double DAMP = 0.01, RELATIVE_DAMP = 0.1;
 
 /* ---- Inputs ---- */
@@ -93,7 +93,7 @@ struct trial_work {
     float *host_sums;
 };
 
-/* Squared errors, summed with all columns alike and by their inputs' energy. */
+/* Squared errors, summed with all columns alike and weighted by their squared inputs. */
 struct errors {
     double unweighted, weighted;
 };
@@ -137,7 +137,7 @@ static void add_ratio(float *ratio, double share, double error, double reference
     *ratio += (float)(reference > 0 ? share * error / reference : 0);
 }
 
-/* A sweep's loss weighs the columns far more evenly than rounding's does. */
+/* GPTQ's loss weights the columns far more evenly than that of rounding to nearest does. */
 static void compare_probe_grid(const struct trial_work *work, struct arenas arenas, int index,
                                struct errors *reference)
 {

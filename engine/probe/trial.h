@@ -6,7 +6,7 @@
 #include "engine/probe/injected_error.h"
 #include "engine/probe/sensitivity.h"
 
-/* What a probe knows of one input. */
+/* The statistics of one stage's input. */
 struct input_stats {
     struct hessian hessian;
     /*
@@ -17,7 +17,7 @@ struct input_stats {
     struct factoring factoring;
 };
 
-/* Sums over the pass's tokens, into an observation that must not move afterwards. */
+/* Sums over the pass's tokens, into `stats`, which must not move afterwards. */
 void input_stats_collect(struct input_stats *stats, const struct stage_pass *stage,
                          const struct hessian *prior, struct arenas *arenas);
 
@@ -30,7 +30,7 @@ struct trial {
     struct injected_error injected_errors[NOISE_COUNT]; /* out: the reference grid's errors */
 };
 
-/* The disturbances stay in the room. */
+/* The injected errors stay allocated in `arenas`. */
 void trial_run(struct pipeline *pipeline, struct arenas *arenas, struct trial *trial);
 
 #endif

@@ -1,7 +1,8 @@
 /*
- * What lets a matrix aim at the original model. Z are its inputs in the partly quantized model and
- * X those in the original. With E what its outputs would miss of the original's, the cross term is
- * E'Z: solving with it moves the weights so as to cancel the part of E that Z predicts.
+ * The cross term of asymmetric calibration, as in GPTAQ and QEP. Z is a matrix's input in the
+ * partly quantized model, X its input in the original, and E the original's output less W Z. GPTQ
+ * with the cross term E'Z quantizes W + E'Z inverse(A) in place of W, which cancels the part of E
+ * that is linear in Z.
  */
 #ifndef QUENCH_QUANT_CROSS_TERM_H
 #define QUENCH_QUANT_CROSS_TERM_H
@@ -20,8 +21,7 @@ struct cross_term {
 
 /* `rows` is the output projection's, or 0 for any other stage. */
 struct cross_term cross_term_open(struct arenas *arenas, int64_t rows, int64_t width);
-/* out = scale * the cross term on `weights`, which are the matrix's rows from `first_row` on; all
- * f32 */
+/* out = scale * the cross term of `weights`, the matrix's rows from `first_row` on. All f32. */
 void cross_term_of_rows(const struct cross_term *cross_term, struct device *device,
                         struct matrix weights, int64_t first_row, float scale, struct matrix out);
 

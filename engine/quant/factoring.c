@@ -8,8 +8,7 @@
 
 /* With N effective tokens for n columns, the prior counts PRIOR_STRENGTH * n / N times the data. */
 static const double PRIOR_STRENGTH = 0.25;
-/* A diagonal from fewer tokens than this is more noise than signal, and gives way to the identity.
- */
+/* A diagonal from fewer tokens than this is mostly noise, and is shrunk toward the identity. */
 static const double TOKENS_TO_TRUST_DIAGONAL = 8;
 /*
  * Sampled correlations are partly chance, and a sweep that trusts them moves its error into
@@ -119,7 +118,10 @@ static int compare_ranked(const void *left, const void *right)
     return a->rank != b->rank ? (a->rank < b->rank ? 1 : -1) : a->column - b->column;
 }
 
-/* Groups by their largest diagonal entry, and each group's columns by theirs, descending. */
+/*
+ * Act-order: groups by their largest diagonal entry, and each group's columns by theirs,
+ * descending.
+ */
 static void upload_order(const struct factoring *factoring, struct shrinkage shrinkage)
 {
     const struct hessian *hessian = factoring->stats.hessian;

@@ -1,6 +1,7 @@
 /*
- * From a Hessian to the factor that the sweep needs: shrink it toward a prior when tokens are few,
- * damp it, order its columns, and factor it, with more damping if that fails.
+ * GPTQ's preparation of a Hessian: damping, act-order and the Cholesky factor, with more damping if
+ * that fails. Unlike GPTQ, it keeps each group's columns together, and with few tokens shrinks the
+ * Hessian toward a prior.
  */
 #ifndef QUENCH_QUANT_FACTORING_H
 #define QUENCH_QUANT_FACTORING_H
@@ -10,7 +11,7 @@
 
 enum { FALLBACK_LENGTH = 160 };
 
-/* What calibration found out about one input. */
+/* The calibration statistics of one stage's input. */
 struct stage_stats {
     const struct hessian *hessian;
     const struct hessian *prior; /* optional; without one the prior is the Hessian's diagonal */

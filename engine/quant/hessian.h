@@ -1,4 +1,4 @@
-/* The statistics of one input: X'X over its calibration tokens. */
+/* GPTQ's Hessian: X'X over an input's calibration tokens. An imatrix needs only its diagonal. */
 #ifndef QUENCH_QUANT_HESSIAN_H
 #define QUENCH_QUANT_HESSIAN_H
 

@@ -1,6 +1,6 @@
 /*
- * From a column's summed squared inputs to its weight in the search for scales. Sums from few
- * tokens are mostly noise, so they give way gradually to a prior.
+ * An imatrix entry, the sums of each column's squared inputs, as weights for the scale search. Sums
+ * from few tokens are mostly noise, so they are shrunk toward a prior.
  */
 #ifndef QUENCH_QUANT_IMPORTANCE_H
 #define QUENCH_QUANT_IMPORTANCE_H

@@ -8,12 +8,11 @@ enum statistic { STATISTIC_NONE, STATISTIC_SQUARES, STATISTIC_HESSIAN };
 
 struct method {
     const char *name;
-    int forward_passes; /* of activations: none, one model's, or both the quantized and the
-                           original's */
+    int forward_passes; /* none, one model's, or the original's too */
     enum statistic statistic;
     enum search_level search_level;
-    double cross_term;      /* alpha: how much of the error before it a matrix tries to cancel */
-    double relative_damp;   /* rho: the weight of staying near the original weights */
+    double cross_term;      /* its weight: see cross_term.h */
+    double relative_damp;   /* of each diagonal element of the Hessian, added to it */
     bool adds_sink_samples; /* see engine/text/sink_samples.h */
     int edition;            /* raised when this method alone comes to give other bytes */
     bool half_quadratic;    /* minimises the L0.7 norm of the error in the weights */

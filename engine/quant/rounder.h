@@ -1,4 +1,4 @@
-/* Turns tiles of weight rows into codes, by sweep or by plain rounding, and measures the loss. */
+/* Quantizes tiles of weight rows, by GPTQ's sweep or to nearest, and measures the error. */
 #ifndef QUENCH_QUANT_ROUNDER_H
 #define QUENCH_QUANT_ROUNDER_H
 

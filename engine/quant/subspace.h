@@ -26,7 +26,7 @@ struct subspace {
 struct subspace subspace_open(struct arenas *arenas, int64_t rank, int64_t rows, int64_t columns);
 /* Starts the first round. */
 void subspace_start(struct subspace *subspace, const struct factoring *factoring);
-/* `tile` is E's rows from `first_row` on, and `transposed` the same turned round. Both f32. */
+/* `tile` is E's rows from `first_row` on, and `transposed` its transpose. Both f32. */
 void subspace_add(const struct subspace *subspace, struct matrix tile, struct matrix transposed,
                   int64_t first_row);
 /* Finds the best directions that the round has seen. */

@@ -1,4 +1,4 @@
-/* The job of every rank but 0: to walk with it through each run that it briefs them on. */
+/* The job of every rank but 0: to work on each run that rank 0 sends it. */
 #include <inttypes.h>
 
 #include "engine/base/memory.h"

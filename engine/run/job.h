@@ -10,7 +10,7 @@ struct job_work {
     void *order;
 };
 
-/* Takes over the order, even on failure. */
+/* Takes over the work's arguments, even on failure. */
 enum quench_status job_start(struct job_work work, struct quench_job **result,
                              struct quench_error *error);
 

@@ -20,7 +20,7 @@ enum item {
     COMPARED
 };
 
-/* It goes first. A rank answers whether it has room for the items, which then follow. */
+/* It goes first. A rank answers whether it could allocate the items, which then follow. */
 struct header {
     bool shut_down;
     int threads;

@@ -1,4 +1,4 @@
-/* What rank 0 tells the other ranks before a walk, since only it has the database and the text. */
+/* What rank 0 tells the other ranks before a run, since only it has the database and the text. */
 #ifndef QUENCH_RUN_JOB_MESSAGE_H
 #define QUENCH_RUN_JOB_MESSAGE_H
 
@@ -23,7 +23,7 @@ void job_message_send(const struct run_context *ctx);
 /* Tells the other ranks that no more work will come. */
 void job_message_shut_down(void);
 
-/* Waits for rank 0. False if it dismisses this rank. */
+/* Waits for rank 0. False if it says that no more work will come. */
 bool job_message_receive(struct job_message *message);
 void job_message_free(struct job_message *message);
 

@@ -2,7 +2,7 @@
 
 #include "engine/base/memory.h"
 
-/* It has no header: only the modules' data is handed in. */
+/* It has no header: only the modules' data is sent to rank 0. */
 static enum quench_status open_adapter(struct local_output *local, struct quench_error *error)
 {
     const struct qconfig *qconfig = local->output.qconfig;

@@ -1,6 +1,6 @@
 /*
  * A rank's stand-in for the output, which only rank 0 has. It has the same layout, but holds only
- * the last few modules that were reached, each in a sparse scratch file of its own.
+ * the last few modules that were used, each in a sparse scratch file of its own.
  */
 #ifndef QUENCH_RUN_LOCAL_OUTPUT_H
 #define QUENCH_RUN_LOCAL_OUTPUT_H
@@ -25,7 +25,7 @@ enum quench_status local_output_open(struct local_output *local, const struct co
                                      const struct qconfig *qconfig, const char *folder,
                                      struct quench_error *error);
 void local_output_close(struct local_output *local);
-/* Lets the output reach this module, until the next call. If *blank, its bytes are all zeros. */
+/* Maps this module into the output, until the next call. If *blank, its bytes are all zeros. */
 enum quench_status local_output_access(struct local_output *local, int module, bool *blank,
                                        struct quench_error *error);
 

@@ -34,8 +34,8 @@ static bool holds_only_lock(const char *folder)
 }
 
 /*
- * A holder with no live run only looks in, or is about to begin. Without this wait, two commands
- * that start together could each turn the other away.
+ * A holder with no live run is only inspecting the folder, or is about to begin. Without this wait,
+ * two commands that start together could each turn the other away.
  */
 static bool take_lock(const struct file *lock)
 {
@@ -302,7 +302,7 @@ enum quench_status partial_clear(struct partial *partial, bool disown, struct qu
     return remove_entry(partial, OWNER, error);
 }
 
-/* A folder that has lost its lock file, and is not empty, counts as a stranger's. */
+/* A folder that has lost its lock file, and is not empty, counts as not a run's. */
 enum quench_status partial_remove(struct partial *partial, struct quench_error *error)
 {
     TRY(partial_clear(partial, true, error));

@@ -29,8 +29,7 @@ char *partial_path(const struct partial *partial, const char *name);
 
 /* Ids alone do not tell, since another database has the same ones. */
 bool partial_belongs_to(const struct partial *partial, const struct quench_run *run);
-/* Of a folder that belongs to the run: whether the one at the run's own output is another of its.
- */
+/* Of a folder that belongs to the run: whether the run's own output has another such folder. */
 bool partial_is_copy(const struct partial *partial, const struct quench_run *run);
 /* Makes the folder the run's, unless it is another run's. */
 enum quench_status partial_claim(struct partial *partial, const struct quench_run *run,

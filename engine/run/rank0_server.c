@@ -10,13 +10,13 @@
 
 enum request_kind { REQUEST_POLL, REQUEST_FETCH, REQUEST_SUBMIT };
 
-/* Any bytes of the module follow it, and then the visitor's outcome and the desk's. */
+/* Any bytes of the module follow it, and then the client's status and the server's. */
 struct request {
     enum request_kind request_kind;
     int module;
     int64_t peak_bytes;
 
-    /* A module's result, as it is handed in: */
+    /* A module's result, when it is submitted: */
     double error, lp_error;
     int64_t tokens;
     char error_kind[8], fallback[FALLBACK_LENGTH];

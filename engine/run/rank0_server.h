@@ -1,7 +1,7 @@
 /*
- * Only rank 0 touches the output and the database. While the team walks, a thread of it sits at a
- * desk where the other ranks hand in the modules that they have made, fetch those that they need,
- * and ask whether the run goes on. Modules travel packed, as the output holds them.
+ * Only rank 0 touches the output and the database. During a run one of its threads serves the other
+ * ranks, which submit the modules that they have quantized, fetch those that they need, and poll
+ * for a stop. Modules travel packed, as the output holds them.
  */
 #ifndef QUENCH_RUN_RANK0_SERVER_H
 #define QUENCH_RUN_RANK0_SERVER_H
@@ -11,14 +11,14 @@
 
 #include "engine/convert/conversion.h"
 
-/* One rank's side of the desk. */
+/* The server on rank 0, and a client on any other. */
 struct rank0_server {
     const struct conversion *conversion; /* its output and adapter are the rank's own */
     char *buffer;                        /* RANK0_BUFFER_BYTES */
 
     /* On rank 0: */
     struct monitor monitor;
-    int64_t peak_bytes; /* the most RAM that a visitor has reported */
+    int64_t peak_bytes; /* the most RAM that a client has reported */
     pthread_t thread;
     atomic_bool closing;
 };

@@ -20,9 +20,9 @@ static uint64_t hash_scheme(uint64_t hash, const struct qconfig *qconfig, int mo
 }
 
 /*
- * A calibrated module's key covers the schemes of all layers up to its own, unless it is weighed by
- * the original model's activations. Any other's covers its own scheme only. The weights' hash may
- * not be known yet, so it is no part of a key, and is compared beside it.
+ * A calibrated module's key covers the schemes of all layers up to its own, unless an imatrix of
+ * the original model weights it. Any other's covers its own scheme only. The weights' hash may not
+ * be known yet, so it is no part of a key, and is compared beside it.
  */
 void reuse_make_keys(struct run_context *ctx)
 {

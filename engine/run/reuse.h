@@ -4,7 +4,7 @@
 
 #include "engine/run/run_context.h"
 
-/* Fills in the sitting's keys. */
+/* Fills in the context's keys. */
 void reuse_make_keys(struct run_context *ctx);
 /* Marks as finished the recorded modules whose bytes are in the output, unharmed. */
 enum quench_status reuse_own(struct run_context *ctx, struct quench_error *error);
@@ -15,7 +15,7 @@ enum quench_status reuse_earlier(struct run_context *ctx, struct quench_error *e
 enum quench_status reuse_similarities(struct run_context *ctx, bool reuse,
                                       struct quench_error *error);
 
-/* Folds a stretch of a file into *checksum. */
+/* Folds a range of a file into *checksum. */
 enum quench_status checksum_range(const struct run_context *ctx, const struct file *file,
                                   struct piece piece, uint64_t *checksum,
                                   struct quench_error *error);

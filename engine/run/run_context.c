@@ -35,7 +35,7 @@ static bool observe(void *context, const char *what, int64_t done, int64_t total
     return observed->status == QUENCH_OK;
 }
 
-/* An observer can only say "stop", so the errand keeps the true reason. */
+/* An observer can only say "stop", so the true reason is kept beside it. */
 static enum quench_status observed_status(const struct observed *observed,
                                           enum quench_status status, struct quench_error *error)
 {
@@ -268,7 +268,7 @@ static enum quench_status open_conversion(struct run_context *ctx, struct quench
     return QUENCH_OK;
 }
 
-/* The lead tells of the progress. The others keep the ledger going while it waits for them. */
+/* Rank 0 reports progress. The others keep the commits going while it waits for them. */
 static enum quench_status step(void *context, const struct task_position *position,
                                struct quench_error *error)
 {
@@ -308,7 +308,7 @@ static enum quench_status quantize(struct run_context *ctx, struct quench_error 
     progress_begin(&ctx->progress, plan->summary.seconds, left);
     TRY(commit_now(ctx, error));
     memory_trim();
-    /* The ledger goes on marking modules in the sitting's own list. */
+    /* Commits go on marking modules in the context's own list. */
     int count = ctx->model->info.module_count;
     conversion.finished = NEW(bool, count);
     if (!conversion.finished)

@@ -1,4 +1,4 @@
-/* A sitting is one job's work on a run: from its start or its resumption to its end or a stop. */
+/* One job's work on a run: from its start or its resumption to its end or a stop. */
 #ifndef QUENCH_RUN_RUN_CONTEXT_H
 #define QUENCH_RUN_RUN_CONTEXT_H
 
@@ -10,7 +10,7 @@
 #include "engine/run/progress.h"
 #include "engine/store/store.h"
 
-/* Something costly that is done from time to time, for a few percent of the time at most. */
+/* A costly step that recurs, such as a commit, and may take a few percent of the time. */
 struct periodic {
     double done_at, cost;
 };
@@ -18,7 +18,7 @@ struct periodic {
 enum { RUN_MAX_PHASES = 20 };
 
 struct run_context {
-    pthread_mutex_t lock; /* held by whichever worker is telling the sitting something */
+    pthread_mutex_t lock; /* held by a worker while it reports progress or a result */
     struct progress progress;
     struct quench_store *store;
     struct quench_run run;
@@ -45,7 +45,7 @@ struct run_context {
     char *transfer;       /* CHECKSUM_RUN bytes, for checksums and copies */
     bool has_results;     /* in the database, or waiting for it */
 
-    /* The ledger: */
+    /* For commit.c: */
     struct waiting_record *waiting;
     int waiting_count, first_pending;
     struct periodic commit, snapshot;
@@ -55,8 +55,7 @@ struct run_context {
     double timed_since;
 };
 
-/* Opens the run's model and draws its plan, which must be able to run here. Free both in any case.
- */
+/* Opens the run's model and makes its plan, which must be able to run here. Always free both. */
 enum quench_status run_open_plan(const struct quench_run *run,
                                  const struct quench_resources *resources,
                                  const struct quench_observer *observer,

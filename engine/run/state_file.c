@@ -98,7 +98,7 @@ bool state_file_is_due(void *context, const struct snapshot *snapshot)
                            INFINITY);
 }
 
-/* The other workers have come to hand their parts over, so none of them is at the ledger. */
+/* The other workers are waiting to send their parts, so none of them is committing. */
 void state_file_save(void *context, const struct snapshot *snapshot)
 {
     struct run_context *ctx = context;

@@ -7,10 +7,12 @@
 
 #include "engine/run/run_context.h"
 
-/* The resume point of a sound snapshot that lies before all pending work; else the beginning. */
+/*
+ * The resume point of an undamaged snapshot that lies before all pending work; else the beginning.
+ */
 struct resume_point state_file_resume_point(const struct run_context *ctx);
 
-/* The journal's `wants` and `keep`; the context is the sitting. */
+/* The recorder's snapshot callbacks; `context` is the run's. */
 bool state_file_is_due(void *context, const struct snapshot *snapshot);
 void state_file_save(void *context, const struct snapshot *snapshot);
 /* `folder` is the partial output's. */

@@ -21,7 +21,7 @@ void ranks_abandon(void);
 const struct ranks *ranks_here(void);
 /* Returns once every rank has called it. */
 void ranks_barrier(void);
-/* For one walk. Every rank must come to at least one agreement in it. */
+/* For one task. Every rank must come to at least one agreement in it. */
 struct team ranks_team(void);
 
 #endif

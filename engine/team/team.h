@@ -1,9 +1,9 @@
 /*
- * One worker's end of a team: threads of one process, or MPI ranks. Worker 0 is the lead.
+ * One worker's end of a team: threads of one process, or MPI ranks.
  *
  * Workers swap data only right after they have agreed that none has failed. One that fails skips
  * ahead to its next agreement, which pairs with the others' next one, whichever that is. All learn
- * of the failure there and meet no more, so nobody is left waiting.
+ * of the failure there and communicate no more, so nobody is left waiting.
  */
 #ifndef QUENCH_TEAM_TEAM_H
 #define QUENCH_TEAM_TEAM_H
@@ -25,7 +25,7 @@ struct team {
     bool broken;       /* all know of a failure */
     const char *label; /* optional: put before this worker's failure, to tell where it arose */
 
-    /* Every worker calls it, with a parcel for each, itself included. */
+    /* All-to-all: every worker calls it, with a parcel for each, itself included. */
     void (*swap)(struct team *team, const struct parcel *parcels);
     /* An alarm calls busy workers to an agreement. */
     void (*raise_alarm)(struct team *team);
@@ -39,7 +39,7 @@ enum quench_status team_agree(struct team *team, enum quench_status own,
 /* Whether another worker has failed, so that this one should come to an agreement at once. */
 bool team_is_alarmed(struct team *team);
 
-/* Runs `work` on `size` threads, the caller's as the lead, or on none. */
+/* Runs `work` on `size` threads, the caller's as rank 0, or on none. */
 enum quench_status team_of_threads(int size, void (*work)(void *context, struct team *team),
                                    void *context, struct quench_error *error);
 

@@ -20,7 +20,7 @@ void wire_receive(int from, enum channel channel, void *data, int64_t bytes);
 void wire_swap(const struct parcel *parcels, int size);
 /* A rank whose message waits on the channel, or -1. */
 int wire_probe(enum channel channel);
-/* Passes time between two looks, the longer the longer ago the waiting began. */
+/* Sleeps between two polls, the longer the longer the wait has lasted. */
 void wire_back_off(double waiting_since);
 
 #endif

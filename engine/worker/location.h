@@ -12,7 +12,7 @@ struct location {
     struct buffer device;
 };
 
-/* These do nothing once the worker has failed. `at` counts from the place's start. */
+/* These do nothing once the worker has failed. `at` counts from the location's start. */
 void location_read(struct worker *worker, struct location from, int64_t at, void *host,
                    int64_t bytes);
 void location_write(struct worker *worker, struct location to, int64_t at, const void *host,

@@ -1,5 +1,5 @@
 /*
- * One device, and the way to and from it. The first failure sticks, and later transfers do
+ * One device, and transfers to and from it. The first failure sticks, and later transfers do
  * nothing, so that code built on a worker reads straight through and is checked at its end.
  */
 #ifndef QUENCH_WORKER_WORKER_H
@@ -59,7 +59,9 @@ void worker_write_file(struct worker *worker, const struct file *file, int64_t o
                        struct buffer from, int64_t bytes);
 /* to = scale * the rows, of `type`, that wait in the host's staging area. */
 void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);
-/* Each row's squared length, in the host's staging area. It has room for a batch's rows. */
+/*
+ * Each row's squared norm, in the host's staging area, which holds a float for each row of a batch.
+ */
 float *worker_row_squares(struct worker *worker, struct matrix rows);
 
 #endif
