@@ -9,7 +9,8 @@
 enum {
     ROUND_WORDS = 512, /* the Hessian is read and written once for this many */
     ROUND_TOKENS = PAIRS_HALVES ? 2 * ROUND_WORDS : ROUND_WORDS,
-    DEPTH = VECTOR_BYTES == 64 ? 512 : 256, /* words of a panel in one product */
+    /* Words of a panel in one product. An f32 sum of 1,024 squares would be 3e-6 too low. */
+    DEPTH = VECTOR_BYTES == 64 && !HAS_PAIRS ? 512 : 256,
     /* An odd number of lines more spreads panels over the cache's sets, and holds any units. */
     UNITS = ROUND_WORDS * PANEL,
     PANEL_STEP = UNITS + (HAS_FIXED_POINT && PANEL > 16 ? PANEL + 16 : 16),
