@@ -104,6 +104,7 @@ struct attention_op {
     int64_t heads, kv_heads;
     int64_t window; /* a query sees itself and window - 1 before it; 0 for all */
     float scale;
+    struct buffer sinks; /* f32 [heads], optional: a score that joins the softmax, with no value */
 };
 
 /* out[t] = silu(sum over i of kernel[i] * in[t + 1 - taps + i]), by channel, inside each sample. */
@@ -128,7 +129,13 @@ struct delta_rule_op {
     int64_t samples, key_heads;
 };
 
-enum activation { ACTIVATION_SILU, ACTIVATION_GELU_TANH, ACTIVATION_SIGMOID };
+enum activation {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_SWIGLU_OAI, /* gpt-oss's x * sigmoid(1.702 x), and 1 is added to `up` */
+    ACTIVATION_COUNT
+};
 
 /* out = row_scale * activation(gate) * up */
 struct gated_op {
@@ -136,6 +143,8 @@ struct gated_op {
     struct matrix gate, up;   /* f32 [T, I] */
     struct buffer row_scales; /* f32 [T], optional */
     enum activation activation;
+    float limit;      /* optional: first the gate is held below it, and `up` within it */
+    bool interleaved; /* `gate` is [T, 2 I], with `up` in its odd columns */
 };
 
 /* out[t] = row_scale[t] * in[rows[t]], for each row t of out. Any of f32 and bf16. */

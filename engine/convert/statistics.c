@@ -45,6 +45,7 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
         if (stage->finishes && ungated && pass->expert)
             DEVICE_RUN(pipeline->worker.device, gather, .out = in, .in = in,
                        .row_scales = batch.gates);
+        seen.gates = batch.gates;
         if (stage->finishes)
             runner_finish(&runner);
     }

@@ -40,6 +40,19 @@ struct buffer forward_vector(const struct forward *forward, struct arenas *arena
     return buffer;
 }
 
+/* Stacked experts have their biases in one tensor, in the order of their rows. */
+static struct buffer load_bias(const struct forward *forward, struct arenas *arenas,
+                               const struct module *module)
+{
+    struct worker *worker = arenas->worker;
+    int64_t bytes = module->about.rows * (int64_t)sizeof(float);
+    struct buffer buffer = arenas_buffer(arenas, QUENCH_USE_WEIGHTS, bytes);
+    const float *values = forward_read_tensor(forward, worker, module->bias);
+    if (values)
+        worker->device->upload(worker->device, buffer, values + module->first_row, bytes);
+    return buffer;
+}
+
 struct linear linear_open(const struct forward *forward, struct arenas *arenas, int module,
                           enum element type)
 {
@@ -59,7 +72,7 @@ struct linear linear_open_rows(const struct forward *forward, struct arenas *are
                             .inputs = weights_input_grid(&forward->source, module)};
     linear.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, held, columns);
     if (matrix->bias != NONE)
-        linear.bias = forward_vector(forward, arenas, matrix->bias, rows, 0);
+        linear.bias = load_bias(forward, arenas, matrix);
     if (linear.inputs.kind != INPUTS_KEPT)
         linear.rounded = forward_buffer(forward, arenas, type, columns);
     if (held == rows)

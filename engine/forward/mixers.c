@@ -85,6 +85,9 @@ static void attention_open(struct op_instance *self, struct arenas *arenas)
     const struct attention *shape = &self->op->attention;
     struct workload *workload = &self->worker->workload;
     self->buffers[0] = arenas_words(arenas, self->forward->capacity + 1);
+    if (self->op->weights[0].name)
+        self->buffers[1] =
+            forward_vector(self->forward, arenas, self->op->weights[0].index, shape->heads, 0);
     /* A query sees half its sample on average; softmax halves the rate of the products. */
     int64_t seen = min64(self->forward->longest / 2, shape->window ? shape->window : INT64_MAX);
     self->worker->cost.flops_per_token +=
@@ -103,7 +106,8 @@ static void attention_apply(const struct op_instance *self, const struct operand
     DEVICE_RUN(device, attention, .out = operands->out, .q = operands->in[0], .k = operands->in[1],
                .v = operands->in[2], .starts = self->buffers[0], .samples = batch->samples,
                .longest = self->forward->longest, .heads = shape->heads,
-               .kv_heads = shape->kv_heads, .window = shape->window, .scale = shape->scale);
+               .kv_heads = shape->kv_heads, .window = shape->window, .scale = shape->scale,
+               .sinks = self->buffers[1]);
 }
 
 const struct op_class attention_class = {attention_open, attention_apply, OPERATION_BIT(attention),

@@ -49,11 +49,20 @@ static void linears_open(struct op_instance *self, struct arenas *arenas)
                              op->kind == OP_LINEAR ? op->width : op->weights[i].rows);
 }
 
+/* An expert's input comes multiplied by its gates, so they must multiply the bias too. */
 static void linear_op_apply(const struct op_instance *self, const struct operands *operands)
 {
-    linear_apply(self->linears, 0,
-                 (struct matmul_op){operands->out, operands->in[0], .scale = self->op->scale,
+    struct linear linear = self->linears[0];
+    struct matrix out = operands->out;
+    struct buffer bias = linear.bias, gates = operands->batch->gates;
+    linear.bias = gates.address ? (struct buffer){0} : bias;
+    linear_apply(&linear, 0,
+                 (struct matmul_op){out, operands->in[0], .scale = self->op->scale,
                                     .accumulate = accumulates(self->op)});
+    if (gates.address && bias.address)
+        DEVICE_RUN(self->worker->device, matmul, out, {gates, ELEMENT_F32, out.rows, 1, 1},
+                   {bias, ELEMENT_F32, out.columns, 1, 1}, .scale = self->op->scale,
+                   .accumulate = true);
 }
 
 /* Gate and up go a tile at a time, so only their product is ever as wide as the MLP. */
@@ -61,26 +70,29 @@ static void gated_open(struct op_instance *self, struct arenas *arenas)
 {
     int64_t tile = min64(self->op->width, WEIGHT_TILE_ROWS);
     linears_open(self, arenas);
-    for (int i = 0; i < 2; i++)
-        self->matrices[i] = forward_buffer(self->forward, arenas, ELEMENT_F32, tile);
+    for (int i = 0, count = self->op->interleaved ? 1 : 2; i < count; i++)
+        self->matrices[i] = forward_buffer(self->forward, arenas, ELEMENT_F32, 2 * tile / count);
     arenas->worker->cost.values_per_token += 2 * (double)(self->op->width - tile);
 }
 
 /* An expert's result comes multiplied by its gates. */
 static void gated_apply(const struct op_instance *self, const struct operands *operands)
 {
+    const struct op *op = self->op;
     struct matrix in = operands->in[0], out = operands->out;
     bool fused = weight_of(self, 1) == NONE;
+    int64_t step = op->interleaved ? 2 : 1;
     for (int64_t first = 0; first < out.columns; first += WEIGHT_TILE_ROWS) {
         int64_t width = min64(WEIGHT_TILE_ROWS, out.columns - first);
-        struct matrix gate = matrix_columns(matrix_rows(self->matrices[0], 0, in.rows), 0, width);
+        struct matrix gate =
+            matrix_columns(matrix_rows(self->matrices[0], 0, in.rows), 0, step * width);
         struct matrix up = matrix_columns(matrix_rows(self->matrices[1], 0, in.rows), 0, width);
-        linear_apply(&self->linears[0], first, (struct matmul_op){gate, in, .scale = 1});
-        linear_apply(&self->linears[!fused], first + (fused ? out.columns : 0),
-                     (struct matmul_op){up, in, .scale = 1});
-        DEVICE_RUN(self->worker->device, gated, .out = matrix_columns(out, first, width),
-                   .gate = gate, .up = up, .row_scales = operands->batch->gates,
-                   .activation = self->op->activation);
+        linear_apply(&self->linears[0], step * first, (struct matmul_op){gate, in, .scale = 1});
+        if (!op->interleaved)
+            linear_apply(&self->linears[!fused], first + (fused ? out.columns : 0),
+                         (struct matmul_op){up, in, .scale = 1});
+        DEVICE_RUN(self->worker->device, gated, matrix_columns(out, first, width), gate, up,
+                   operands->batch->gates, op->activation, op->limit, op->interleaved);
     }
 }
 

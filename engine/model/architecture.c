@@ -70,7 +70,8 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     decoder->max_positions = settings_size(settings, "max_position_embeddings", 0);
     decoder->states[decoder->state_count++] =
         (struct state_shape){ELEMENT_F32, decoder->hidden_size};
-    decoder->activation = read_activation(settings);
+    decoder->activation =
+        architecture->family->swiglu_oai ? ACTIVATION_SWIGLU_OAI : read_activation(settings);
     decoder->embedding_scale = architecture->family->scaled_embedding
                                    ? architecture_root_of(architecture, decoder->hidden_size)
                                    : settings_scalar(settings, "embedding_multiplier", 1);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/string.h"
 #include "engine/model/architecture.h"
 #include "engine/model/modules.h"
 
@@ -21,7 +22,11 @@ struct binding {
 static enum quench_status check_vector(const struct binding *binding, int tensor, int64_t width)
 {
     const struct tensor *about = &binding->model->checkpoint.tensors[tensor];
-    if (about->rank != 1 || about->shape[0] != width || !tensor_type_is_float(about->type))
+    bool stacked = about->rank == 2 &&
+                   about->shape[0] == binding->architecture->decoder->routing.expert_count &&
+                   string_ends_with(about->name, "_proj_bias");
+    if (about->rank != 1 + stacked || about->shape[stacked] != width ||
+        !tensor_type_is_float(about->type))
         return FAIL_INPUT(binding->error,
                           "%s is not the vector of %" PRId64
                           " floats that config.json calls for: " MISMATCH,

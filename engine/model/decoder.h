@@ -19,6 +19,7 @@ enum {
     ROLE_K_NORM,
     ROLE_Q_A_NORM,
     ROLE_KV_A_NORM,
+    ROLE_SINKS, /* of attention, one for each head */
     ROLE_ROUTER_BIAS,
     ROLE_ROUTER_NORM,
     ROLE_EXPERT_SCALES,
@@ -67,7 +68,7 @@ enum op_kind {
     OP_HEADS,      /* of each head of x, `size` channels from `first` on, and then all of y */
     OP_JOIN,       /* x, y and z side by side */
     OP_ROPE,       /* rotates each head of x, from channel `first` on */
-    OP_ATTENTION,  /* causal, of queries x, keys y and values z */
+    OP_ATTENTION,  /* causal, of queries x, keys y and values z; any weight is its sinks */
     OP_CONVOLVE,   /* causal, by channel, and then SiLU */
     OP_DELTA_RULE, /* of x, which is all q, all k and all v; y and z give decays and betas */
     OP_KIND_COUNT
@@ -96,8 +97,11 @@ struct op {
     struct weight weights[OP_MAX_WEIGHTS];
     union {
         int state;
-        float limit;
-        enum activation activation;
+        struct {
+            float limit;
+            enum activation activation;
+            bool interleaved; /* a single weight has rows of Gate and Up in turn */
+        };
         struct {
             int64_t width;
             float epsilon, offset;

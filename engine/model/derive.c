@@ -50,12 +50,14 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
                             derivation->name);
     bool fp8 = is_fp8(derivation, weight);
     if (weight->bias) {
-        stpcpy(end, ".bias");
-        add(derivation, plain, 0, weight->rows, 0);
+        stpcpy(end, experts ? "_bias" : ".bias");
+        add(derivation, plain, experts, weight->rows, 0);
     }
     end = stpcpy(end, weight->bare ? "" : ".weight");
     if (weight->taps)
         add(derivation, plain, weight->rows, 1, weight->taps);
+    else if (experts && derivation->architecture->family->experts->interleaved)
+        add(derivation, plain, experts, weight->columns, weight->rows);
     else
         add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, weight->rows, weight->columns);
     if (fp8) {
@@ -80,7 +82,7 @@ static void derive_weight(void *context, struct weight *weight, int layer, int e
         stacked.parent = NULL;
         stacked.bare = names->stacked_bare;
         stacked.name = down ? names->stacked_down : names->stacked_gate_up;
-        stacked.rows *= down ? 1 : 2;
+        stacked.rows *= weight->role == QUENCH_ROLE_GATE ? 2 : 1;
         add_weight(derivation, &stacked, layer, NONE, architecture->decoder->routing.expert_count);
     }
 }

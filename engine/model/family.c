@@ -92,6 +92,12 @@ static const struct expert_names QWEN_STACKED_EXPERTS = {MLP_EXPERTS, STACKED("m
 static const struct expert_names GEMMA_EXPERTS = {
     .router = "router.proj", .experts = "experts", STACKED("experts")};
 
+static const struct expert_names GPT_OSS_EXPERTS = {.router = "mlp.router",
+                                                    .experts = "mlp.experts",
+                                                    STACKED("mlp.experts"),
+                                                    .interleaved = true,
+                                                    .biases = true};
+
 static const struct family FAMILIES[] = {
     {
         .type = "llama",
@@ -367,6 +373,23 @@ static const struct family FAMILIES[] = {
         .attention = latent_attention_block,
         .experts = &STACKED_EXPERTS,
         .growing_queries = true,
+    },
+    {
+        .type = "gpt_oss",
+        .listed_only = true,
+        .keys = "{'vocab_size': 201088, 'num_attention_heads': 64, 'num_key_value_heads': 8,"
+                " 'head_dim': 64, 'max_position_embeddings': 131072, 'rms_norm_eps': 1e-5,"
+                " 'attention_bias': true, 'sliding_window': 128, 'layer_types': null,"
+                " 'num_experts': 128, 'num_experts_per_tok': 4, 'swiglu_limit': 7,"
+                " 'rope_theta': 1.5e5, 'rope_parameters': {'rope_type': 'yarn', 'factor': 32,"
+                " 'truncate': false, 'original_max_position_embeddings': 4096}}",
+        .only = "{'swiglu_alpha': 1.702}",
+        .norms = PLAIN_NORMS,
+        .experts = &GPT_OSS_EXPERTS,
+        .windows = WINDOW_EVEN,
+        .sinks = "sinks",
+        .always_renormalise = true,
+        .swiglu_oai = true,
     },
 };
 

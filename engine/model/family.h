@@ -7,6 +7,7 @@
 /* Which layers have a sliding window, where config.json has no `layer_types`. */
 enum window_rule {
     WINDOW_ALL,
+    WINDOW_EVEN,
     WINDOW_LATE,          /* from max_window_layers on */
     WINDOW_EARLY_EVEN,    /* even layers below max_window_layers */
     WINDOW_PATTERN,       /* all but the last of every sliding_window_pattern */
@@ -43,6 +44,8 @@ struct expert_names {
     const struct mlp_names *mlp;                /* of a routed expert; NULL for the usual ones */
     const char *stacked_gate_up, *stacked_down; /* set if experts are published in 3-D */
     bool stacked_bare;                          /* those two names have no ".weight" */
+    bool interleaved; /* gpt-oss's: gate_up_proj has their rows in turn, and is stored transposed */
+    bool biases;      /* the router's too */
     const char *shared, *shared_gate;
 };
 
@@ -66,6 +69,7 @@ struct family {
     enum qk_norm qk_norm;
     enum output_gate output_gate;
     bool normed_values, unscaled_scores;
+    const char *sinks;           /* the name of attention's, if it has them */
     bool growing_queries;        /* by llama_4_scaling_beta */
     bool qkv_bias, never_o_bias; /* whatever attention_bias says */
     bool fused_qkv, fused_qkvz, fused_gate_up;
@@ -76,6 +80,7 @@ struct family {
     bool plain_final_norm, normed_embedding;
     bool uncapped_in_wrapper; /* which has a head of its own */
     bool sigmoid_routing, always_renormalise;
+    bool swiglu_oai;          /* whatever hidden_act says */
     bool listed_only;         /* its safetensors outputs are held to share/architectures.jsonl */
     bool prediction_has_head; /* an MTP layer has its own embedding and head */
 };

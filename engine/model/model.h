@@ -14,7 +14,7 @@ struct module {
     int64_t first_row; /* in the tensor seen as [all its rows, columns] */
     bool transposed;   /* stored [.., columns, rows]; first_row still counts the module's rows */
     bool sensitive;    /* in a layer, and yet kept unless a rule of the user's names it */
-    int bias;          /* tensor, or NONE */
+    int bias;          /* tensor, or NONE; stacked experts share one, [experts, rows] */
 };
 
 static inline bool module_is_router(const struct quench_module *module)

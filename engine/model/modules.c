@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/model/architecture.h"
+#include "engine/model/family.h"
 #include "engine/model/tensor_list.h"
 
 #define WEIGHT ".weight"
@@ -158,7 +159,14 @@ static enum quench_status add_draft(struct drafting *drafting, int tensor, int e
     return QUENCH_OK;
 }
 
-/* In an unknown family, transposed gate and up stay one module: gpt_oss interleaves them. */
+/* Interleaved gate and up stay one module. So do transposed ones of an unknown family, which may
+ * be. */
+static bool splits_gate_up(const struct drafting *drafting)
+{
+    const struct decoder *decoder = drafting->rules->decoder;
+    const struct expert_names *names = decoder ? decoder->family->experts : NULL;
+    return names ? !names->interleaved : !drafting->transposed;
+}
 static enum quench_status draft_tensor(struct drafting *drafting, int index,
                                        struct quench_error *error)
 {
@@ -166,8 +174,7 @@ static enum quench_status draft_tensor(struct drafting *drafting, int index,
     const struct tensor_place *place = &drafting->places[index];
     if (tensor->rank == 2)
         return add_draft(drafting, index, place->expert, place->role, error);
-    bool split = place->role == QUENCH_ROLE_GATE_UP &&
-                 (!drafting->transposed || drafting->rules->decoder) &&
+    bool split = place->role == QUENCH_ROLE_GATE_UP && splits_gate_up(drafting) &&
                  tensor->shape[drafting->transposed ? 2 : 1] % 2 == 0;
     for (int expert = 0; expert < tensor->shape[0]; expert++) {
         TRY(add_draft(drafting, index, expert, split ? QUENCH_ROLE_GATE : place->role, error));
@@ -235,6 +242,8 @@ static struct module make_module(const struct drafting *drafting, const struct d
     module.about.columns = tensor->shape[!module.transposed];
     module.about.tied = draft->role == QUENCH_ROLE_HEAD && draft->tensor == drafting->embedding;
     if (tensor->rank == 3) {
+        stpcpy(end, "_bias");
+        module.bias = checkpoint_find_near(checkpoint, name, draft->tensor);
         cut_from_stack(drafting, &module, name);
     } else {
         end = module.about.tied ? stpcpy(name, "lm_head") : end - strlen(WEIGHT);

@@ -18,7 +18,9 @@ static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
     for (int i = 0; i < model->info.module_count; i++) {
         const struct module *module = &model->modules[i];
         raise_to(&widest, module->about.columns);
-        raise_to(&widest, module->bias == NONE ? 0 : module->about.rows);
+        raise_to(&widest, module->bias == NONE
+                              ? 0
+                              : tensor_elements(&model->checkpoint.tensors[module->bias]));
     }
     for (int i = 0; model->decoder && i < model->decoder->sublayer_count; i++) {
         const struct sublayer *sublayer = &model->decoder->sublayers[i];

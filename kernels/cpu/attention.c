@@ -36,6 +36,7 @@ struct head {
     struct matrix out, q, k, v;
     int64_t depth, window;
     float scale;
+    const float *sink; /* optional */
     struct slot slot;
 };
 
@@ -83,8 +84,9 @@ static void start_queries(const struct head *head, int64_t first, int64_t end)
     int64_t lanes = round_up(end - first, PANEL);
     memset(slot->sums, 0, (size_t)(lanes * head->v.columns) * sizeof(float));
     for (int64_t lane = 0; lane < lanes; lane++) {
-        slot->largest[lane] = -FLT_MAX; /* finite, for a query that sees nothing of a block */
-        slot->total[lane] = 0;
+        /* Finite, for a query that sees nothing of a block. */
+        slot->largest[lane] = head->sink ? *head->sink : -FLT_MAX;
+        slot->total[lane] = head->sink ? 1 : 0;
     }
 }
 
@@ -214,7 +216,7 @@ static void attention_task(void *context, int64_t task, int thread)
     if (first >= length)
         return;
     int64_t shared = index / (op->heads / op->kv_heads), d = work->head_size, dv = work->value_size;
-    if (length == 1) { /* a lone token sees itself only */
+    if (length == 1 && !op->sinks.address) { /* a lone token sees itself only */
         VARIANT(floats_store)
         (matrix_at(op->out, *start, index * dv), op->out.type,
          matrix_at(op->v, *start, shared * dv), dv);
@@ -228,6 +230,7 @@ static void attention_task(void *context, int64_t task, int thread)
         .depth = depth_in_words(d, HAS_PAIRS),
         .window = op->window ? op->window : INT32_MAX,
         .scale = op->scale,
+        .sink = op->sinks.address ? (const float *)cpu_pointer(op->sinks) + index : NULL,
         .slot = slot_of(work, thread),
     };
     attend(&head, first, min64(first + QUERIES, length));

@@ -220,6 +220,8 @@ static ALWAYS_INLINE vector activate(enum activation activation, vector x)
     vector y = x;
     if (activation == ACTIVATION_GELU_TANH)
         y *= (x * x * 0.044715F + 1) * twice_root;
+    if (activation == ACTIVATION_SWIGLU_OAI)
+        y *= 1.702F;
     return (activation == ACTIVATION_SIGMOID ? vector_of(1.0F) : x) / (1 + vector_exp(-y));
 }
 
@@ -248,14 +250,36 @@ void VARIANT(cpu_convolve)(struct device *device, const struct convolve_op *op)
     VARIANT(for_each_row)(device, op->out, convolve_row, op);
 }
 
+/* A run of gates and of ups, taken apart and clamped. */
+static void prepare_gated(const struct gated_op *op, int64_t row, int64_t first, int64_t count,
+                          float *gates, float *ups)
+{
+    int64_t step = op->interleaved ? 2 : 1;
+    const float *gate = matrix_at(op->gate, row, first * step);
+    const float *up = op->interleaved ? gate + 1 : matrix_at(op->up, row, first);
+    for (int64_t i = 0; i < count; i++) {
+        float x = gate[i * step];
+        gates[i] = op->limit > 0 && x > op->limit && x < INFINITY ? op->limit : x;
+        ups[i] = up[i * step];
+    }
+    if (op->limit > 0)
+        clamp(ups, count, op->limit);
+    for (int64_t i = 0; op->activation == ACTIVATION_SWIGLU_OAI && i < count; i++)
+        ups[i] += 1;
+}
+
 static void gated_row(const void *context, int64_t row)
 {
     const struct gated_op *op = context;
     float scale = row_scale(op->row_scales, row);
-    _Alignas(64) float values[RUN];
+    bool plain = !op->interleaved && op->limit == 0 && op->activation != ACTIVATION_SWIGLU_OAI;
+    _Alignas(64) float values[RUN], ups[RUN];
     for (int64_t first = 0; first < op->out.columns; first += RUN) {
         int64_t count = min64(RUN, op->out.columns - first);
-        const float *gate = matrix_at(op->gate, row, first), *up = matrix_at(op->up, row, first);
+        const float *gate = plain ? matrix_at(op->gate, row, first) : values;
+        const float *up = plain ? matrix_at(op->up, row, first) : ups;
+        if (!plain)
+            prepare_gated(op, row, first, count, values, ups);
         for (int64_t i = 0; i < count; i += VECTOR_LANES)
             *(vector *)(values + i) = activate(op->activation, vector_load(gate + i, count - i)) *
                                       vector_load(up + i, count - i) * scale;

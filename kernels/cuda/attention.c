@@ -41,8 +41,9 @@ static void attend_tile(struct card *card, const struct heads *heads, int64_t fi
              .out_step = count * scores.stride, .a_step = length * room->q.stride,
              .b_step = length * room->k.stride);
 
+    struct buffer sinks = buffer_at(op->sinks, op->sinks.address ? 4 * heads->first : 0);
     struct softmax_launch softmax = {weights, matrix_rows(scores, 0, heads->count * count), count,
-                                     op->window};
+                                     op->window, sinks};
     launch_softmax(card, by_rows(softmax.scores), &softmax);
 
     struct matrix out = matrix_rows(op->out, heads->sample.first + first, count);
@@ -87,7 +88,7 @@ static void attend_samples(struct card *card, const struct attention_op *op, con
                            int64_t count)
 {
     for (int64_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && starts[end + 1] - starts[end] == 1)
+        while (end < count && starts[end + 1] - starts[end] == 1 && !op->sinks.address)
             end++;
         if (end > first)
             attend_lone_tokens(card, op, (struct lines){starts[first], starts[end]});

@@ -20,13 +20,15 @@ KERNEL(softmax, launch)
     int64_t end = keys - (launch.queries - 1 - row % launch.queries);
     piece seen = {row, launch.window ? max64(end - launch.window, 0) : 0, end};
     const float *scores = floats(launch.scores, row);
-    float largest = -INFINITY, total = 0;
+    float sink =
+        launch.sinks.address ? pointer<float>(launch.sinks)[row / launch.queries] : -INFINITY;
+    float largest = sink, total = 0;
     FOR_COLUMNS (key, seen)
         largest = fmaxf(largest, scores[key]);
     largest = lanes_max(largest);
     FOR_COLUMNS (key, seen)
         total += expf(scores[key] - largest);
-    float share = 1 / lanes_sum(total);
+    float share = 1 / (lanes_sum(total) + expf(sink - largest));
     uint16_t *out = halves(launch.out, row);
     for (int64_t key = lane_index(); key < keys; key += WARP) {
         bool sees = key >= seen.first && key < seen.end;

@@ -69,8 +69,25 @@ KERNEL(difference, op)
 DEVICE float activate(activation kind, float x)
 {
     const float twice_root = 1.59576912F; /* 2 sqrt(2 / pi) */
-    float y = kind == ACTIVATION_GELU_TANH ? x * ((x * x * 0.044715F + 1) * twice_root) : x;
+    float y = kind == ACTIVATION_GELU_TANH    ? x * ((x * x * 0.044715F + 1) * twice_root)
+              : kind == ACTIVATION_SWIGLU_OAI ? x * 1.702F
+                                              : x;
     return (kind == ACTIVATION_SIGMOID ? 1 : x) / (1 + expf(-y));
+}
+
+/* NaN and infinity stay, so that a limit hides no overflow. */
+DEVICE float held_below(float x, float limit)
+{
+    return limit > 0 && x > limit && x < INFINITY ? limit : x;
+}
+
+/* Every other column, from the first or the second. */
+DEVICE quad load_interleaved(matrix in, int64_t row, int64_t column, int64_t end, int odd)
+{
+    quad values;
+    FOR_QUAD (i)
+        values.at[i] = column + i < end ? floats(in, row)[2 * (column + i) + odd] : 0;
+    return values;
 }
 
 KERNEL(gated, op)
@@ -78,10 +95,15 @@ KERNEL(gated, op)
     piece own = own_piece(op.out);
     float scale = row_scale(op.row_scales, own.row);
     FOR_QUADS (column, own) {
-        quad gate = load_quad(op.gate, own.row, column, own.end);
-        quad up = load_quad(op.up, own.row, column, own.end);
-        FOR_QUAD (i)
-            gate.at[i] = activate(op.activation, gate.at[i]) * up.at[i] * scale;
+        quad gate = op.interleaved ? load_interleaved(op.gate, own.row, column, own.end, 0)
+                                   : load_quad(op.gate, own.row, column, own.end);
+        quad up = op.interleaved ? load_interleaved(op.gate, own.row, column, own.end, 1)
+                                 : load_quad(op.up, own.row, column, own.end);
+        FOR_QUAD (i) {
+            float held = copysignf(held_below(fabsf(up.at[i]), op.limit), up.at[i]);
+            gate.at[i] = activate(op.activation, held_below(gate.at[i], op.limit)) *
+                         (op.activation == ACTIVATION_SWIGLU_OAI ? held + 1 : held) * scale;
+        }
         store_quad(op.out, own.row, column, own.end, gate);
     }
 }

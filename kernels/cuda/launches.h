@@ -39,6 +39,7 @@ struct heads_launch {
 struct softmax_launch {
     struct matrix out, scores; /* bf16 and f32 */
     int64_t queries, window;
+    struct buffer sinks; /* optional, from the first of these heads on */
 };
 
 /* ---- The factor. U is the matrix of solver_rules.h. ---- */

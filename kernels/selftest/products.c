@@ -92,10 +92,12 @@ void check_attention(struct selftest *test)
         struct matrix k = selftest_random(test, ELEMENT_F32, tokens, kv_heads * size, 1);
         struct matrix v = selftest_random(test, ELEMENT_F32, tokens, kv_heads * value_size, 1);
         struct matrix out = selftest_blank(test, ELEMENT_BF16, tokens, heads * value_size);
+        struct buffer sinks =
+            i == 3 ? selftest_vector(test, heads, -2, 4).data : (struct buffer){0};
         struct buffer given = selftest_bytes(test, sizeof starts);
         memcpy(selftest_given(test, given), starts, sizeof starts);
         SELFTEST_RUN(test, attention, out, q, k, v, given, samples, longest, heads, kv_heads,
-                     shapes[i].window, .scale = 4 / sqrtf((float)size));
+                     shapes[i].window, 4 / sqrtf((float)size), sinks);
         for (int64_t token = 0; token < tokens; token++)
             selftest_expect(test, matrix_rows(out, token, 1), TOLERANCE_ATTENTION);
     }

@@ -137,15 +137,16 @@ void check_gated(struct selftest *test)
     for (int i = 0; i < 4; i++) {
         int64_t width = width_of(test, i);
         begin(test, width, ELEMENT_BF16, ELEMENT_F32);
-        struct matrix gate = random_rows(test, ELEMENT_F32, width);
+        bool interleaved = i == ACTIVATION_SWIGLU_OAI;
+        struct matrix gate = random_rows(test, ELEMENT_F32, interleaved ? 2 * width : width);
         struct matrix up = random_rows(test, ELEMENT_F32, width);
         add_overflow(test, gate);
         selftest_set(test, gate, 2, 0, -200); /* exp overflows */
         selftest_set(test, gate, 2, 1, 100);
         struct matrix out = selftest_blank(test, ELEMENT_BF16, up.rows, width);
         SELFTEST_RUN(test, gated, out, gate, up,
-                     i / 2 ? selftest_vector(test, up.rows, 0, 2).data : none,
-                     (enum activation)(i % (ACTIVATION_SIGMOID + 1)));
+                     i / 2 ? selftest_vector(test, up.rows, 0, 2).data : none, (enum activation)i,
+                     interleaved ? 0.5F : 0, interleaved);
         selftest_expect(test, out, TOLERANCE_F32);
     }
 }

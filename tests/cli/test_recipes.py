@@ -198,7 +198,7 @@ def test_experts_only_with_any_number_of_dense_layers(quench, tmp_path, dense):
     assert not notes(plan, "warning")
 
 
-@pytest.mark.parametrize("family", [*tiny.MOE, "qwen3_next", *tiny.DATA_FREE])
+@pytest.mark.parametrize("family", [*tiny.MOE, "qwen3_next", "gpt_oss", *tiny.DATA_FREE])
 def test_experts_only_in_every_family(quench, tiny_model, family):
     plan = plans.make(quench, tiny_model(family), "--recipe", "experts-only")
     # gpt_oss interleaves gate and up, which stay one module.

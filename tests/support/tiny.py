@@ -129,11 +129,10 @@ RECENT = {
     "glm4_moe_lite": {**GROUPED_EXPERTS, **LATENT},
     "ministral3": {"head_dim": 32, "rope_parameters": MISTRAL_YARN},
     "mistral4": {**GROUPED_EXPERTS, **LATENT, "rope_parameters": MISTRAL_YARN},
-}
-# quench has no forward pass for these.
-DATA_FREE = {
     "gpt_oss": {**LOCAL_EXPERTS, "head_dim": 32, "sliding_window": 24},
 }
+# quench has no forward pass for these.
+DATA_FREE = {"ernie4_5_moe": {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64, "moe_layer_start_index": 0}}
 FAMILIES = {**DENSE, **MOE, **RECENT, **DATA_FREE}
 
 TOWER = {

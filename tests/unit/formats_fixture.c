@@ -164,7 +164,7 @@ void fixture_open(struct fixture *fixture, int traits)
         "\"num_hidden_layers\": %d, \"num_nextn_predict_layers\": 1, \"num_attention_heads\": 3,"
         "\"num_key_value_heads\": 1, \"num_experts_per_tok\": 2, \"torch_dtype\": \"bfloat16\","
         "\"tie_word_embeddings\": %s%s}",
-        traits & SOURCE_TRANSPOSED ? "gpt_oss" : "qwen3_moe", HIDDEN, HEAD, EXPERTS, WIDTH, WIDTH,
+        traits & SOURCE_TRANSPOSED ? "other_moe" : "qwen3_moe", HIDDEN, HEAD, EXPERTS, WIDTH, WIDTH,
         VOCABULARY, LAYERS, traits & SOURCE_TIED ? "true" : "false",
         traits & SOURCE_FP8 ? ", \"quantization_config\": {\"quant_method\": \"fp8\","
                               "\"fmt\": \"e4m3\", \"weight_block_size\": [32, 32]}"

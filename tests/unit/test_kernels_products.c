@@ -226,7 +226,8 @@ static struct workload workload_of(const struct attention_shape *shape)
                              .value_size = shape->value_size};
 }
 
-static void check_query(const struct attention_op *op, int64_t head, int64_t first, int64_t query)
+static void check_query(const struct attention_op *op, int64_t head, int64_t first, int64_t query,
+                        double sink)
 {
     int64_t d = op->q.columns / op->heads, dv = op->v.columns / op->kv_heads;
     int64_t shared = head * op->kv_heads / op->heads;
@@ -239,6 +240,7 @@ static void check_query(const struct attention_op *op, int64_t head, int64_t fir
     }
     for (int64_t key = first; key <= query; key++)
         total += weights[key] = exp(op->scale * (weights[key] - largest));
+    total += exp(sink - op->scale * largest);
     for (int64_t i = 0; i < dv; i++) {
         double sum = 0, size = 0;
         for (int64_t key = first; key <= query; key++) {
@@ -256,13 +258,16 @@ static void try_attention(struct trial *trial, const void *context)
 {
     const struct attention_shape *shape = context;
     struct attention_op op = new_attention(trial, shape);
+    struct matrix sinks = new_matrix(trial, ELEMENT_F32, 1, op.heads, 3);
+    bool sunk = (shape - attention_shapes) % 2;
+    op.sinks = sunk ? sinks.data : op.sinks;
     trial->device->attention(trial->device, &op);
     for (int64_t sample = 0; trial->judged && sample < op.samples; sample++) {
         int64_t start = shape->starts[sample];
         for (int64_t query = start; query < shape->starts[sample + 1]; query++)
             for (int64_t head = 0; head < op.heads; head++)
                 check_query(&op, head, op.window ? max64(start, query + 1 - op.window) : start,
-                            query);
+                            query, sunk ? get(sinks, 0, head) : -INFINITY);
     }
 }
 
@@ -285,7 +290,7 @@ static void attention_passes_on_nan_and_infinity(void **state)
         set(operands[i / 2], i < 2 ? 119 : 3, 0, i % 2 ? NAN : INFINITY);
         trial.device->attention(trial.device, &op);
         assert_false(isfinite(get(op.out, 119, 0)));
-        check_query(&op, 0, 120, 129); /* the next sample is untouched */
+        check_query(&op, 0, 120, 129, -INFINITY); /* the next sample is untouched */
         trial_close(&trial);
     }
 }

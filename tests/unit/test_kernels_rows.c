@@ -169,7 +169,7 @@ static void try_gated(struct trial *trial, const void *width)
         bool gelu = kind == ACTIVATION_GELU_TANH;
         struct matrix out = new_matrix(trial, ELEMENT_BF16, ROWS, gate.columns, NAN);
         DEVICE_RUN(trial->device, gated, out, gate, up, gelu ? (struct buffer){0} : scales.data,
-                   kind);
+                   .activation = kind);
         for (int64_t row = 0; trial->judged && row < ROWS; row++) {
             for (int64_t i = 0; i < gate.columns; i++) {
                 double x = get(gate, row, i);
@@ -183,10 +183,27 @@ static void try_gated(struct trial *trial, const void *width)
     }
 }
 
+static void try_clamped_pairs(struct trial *trial, const void *width)
+{
+    struct matrix out = new_rows(trial, ELEMENT_BF16, width, NAN);
+    struct matrix pairs = new_matrix(trial, ELEMENT_F32, ROWS, 2 * out.columns, 6);
+    DEVICE_RUN(trial->device, gated, out, pairs, .activation = ACTIVATION_SWIGLU_OAI, .limit = 3,
+               .interleaved = true);
+    for (int64_t row = 0; trial->judged && row < ROWS; row++) {
+        for (int64_t i = 0; i < out.columns; i++) {
+            double x = fmin(get(pairs, row, 2 * i), 3),
+                   up = fmax(fmin(get(pairs, row, 2 * i + 1), 3), -3);
+            double y = x / (1 + exp(-1.702 * x)) * (up + 1);
+            assert_near(get(out, row, i), y, (0x1p-8 + 1e-5) * fabs(y) + 1e-14);
+        }
+    }
+}
+
 static void gated_applies_each_activation(void **state)
 {
     (void)state;
     try_widths(try_gated);
+    try_widths(try_clamped_pairs);
 }
 
 /* Bit 0 of `choice` asks for rows, and bit 1 for scales. */

@@ -223,7 +223,7 @@ static void names_give_order_roles_and_fusion(void **state)
         {"model.layers.2.mlp.shared_expert.gate_proj", "shared_expert gate 2 -1 8 0"},
         {"model.layers.2.mlp.shared_expert.up_proj", "shared_expert up 2 -1 8 0"},
         {"model.layers.10.linear_attn.in_proj_qkv", "attention qkv 10 -1 10 0"},
-        {"model.layers.10.linear_attn.in_proj_z", "attention other 10 -1 10 0"},
+        {"model.layers.10.linear_attn.in_proj_z", "attention attn_gate 10 -1 10 0"},
         {"model.layers.10.mystery", "none other 10 -1 12 0"},
         {"lm_head", "none head -1 -1 13 0"},
         {"mtp.layers.0.mlp.up_proj", "mlp up 11 -1 14 1"},

@@ -13,6 +13,22 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     return inventory_module_bytes(model, module, scheme, NULL);
 }
 
+/* A module is checked, reused and sent between ranks as one stretch of the file, which is its
+ * alone. */
+static enum quench_status accepts(const struct quench_model *model, int module,
+                                  const struct scheme *scheme, struct quench_error *error)
+{
+    const struct module *source = &model->modules[module];
+    const struct tensor *tensor = &model->checkpoint.tensors[source->tensor];
+    if (source->transposed && source->about.rows != tensor->shape[tensor->rank - 1])
+        return FAIL_INPUT(
+            error,
+            "%s shares the rows of a transposed tensor, which the dense format cannot rewrite: "
+            "choose another format, or save the model again with save_pretrained",
+            source->about.name);
+    return integer_accepts(model, module, scheme, error);
+}
+
 static struct layout_totals measure(const struct qconfig *qconfig)
 {
     return sharding_measure(qconfig, NULL);
@@ -110,7 +126,7 @@ const struct container dense_container = {
     .decoded = true,
     .parse_scheme = integer_parse_scheme,
     .name_scheme = integer_name_scheme,
-    .accepts = integer_accepts,
+    .accepts = accepts,
     .module_bytes = module_bytes,
     .measure = measure,
     .lay_out = lay_out,

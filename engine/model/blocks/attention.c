@@ -39,6 +39,8 @@ static bool is_windowed(struct architecture *architecture, int layer)
     if (type)
         return strcmp(type, "sliding_attention") == 0;
     switch (architecture->family->windows) {
+    case WINDOW_EVEN:
+        return layer % 2 == 0;
     case WINDOW_LATE:
         return layer >= settings_count(settings, "max_window_layers", 0);
     case WINDOW_EARLY_EVEN:
@@ -157,11 +159,13 @@ static int rotate(struct sublayer_builder *b, int x, int64_t first, int64_t head
 
 static int attend(struct sublayer_builder *b, struct attention shape, int q, int k, int v)
 {
-    return op_append(b, (struct op){OP_ATTENTION,
-                                    {q, k, v},
-                                    shape.heads * shape.value_size,
-                                    ELEMENT_BF16,
-                                    .attention = shape});
+    return op_append(
+        b, (struct op){OP_ATTENTION,
+                       {q, k, v},
+                       shape.heads * shape.value_size,
+                       ELEMENT_BF16,
+                       .weights = {{b->family->sinks, ROLE_SINKS, shape.heads, .bare = true}},
+                       .attention = shape});
 }
 
 static int project_out(struct sublayer_builder *b, int x)

@@ -15,8 +15,11 @@ static int gated_mlp(struct sublayer_builder *b, int x, int64_t width,
                     ELEMENT_BF16,
                     .weights = {{names->gate, QUENCH_ROLE_GATE, width, inputs},
                                 {names->up, QUENCH_ROLE_UP, width, inputs}},
-                    .activation = b->decoder->activation};
-    if (b->family->fused_gate_up) {
+                    .activation = b->decoder->activation,
+                    .limit = settings_scalar(b->settings, "swiglu_limit", 0),
+                    .interleaved =
+                        b->block == QUENCH_BLOCK_EXPERTS && b->family->experts->interleaved};
+    if (b->family->fused_gate_up || op.interleaved) {
         op.weights[0] =
             (struct weight){"gate_up_proj", QUENCH_ROLE_GATE_UP, 2 * width, .columns = inputs};
         op.weights[1] = (struct weight){0};
@@ -43,6 +46,7 @@ static struct sublayer *build_expert(const struct sublayer_builder *outer, int x
     struct sublayer_builder b;
     builder_begin(&b, outer->architecture, outer->sublayer.layer, block);
     b.parent = routed ? names->experts : names->shared;
+    b.bias = names->biases;
     x = op_append(&b, (struct op){OP_LOAD, .width = outer->ops[x].width, ELEMENT_BF16});
     x = gated_mlp(&b, x, width, routed && names->mlp ? names->mlp : &PROJECTION_NAMES);
     b.ops[x].scale = b.decoder->residual_scale;
@@ -60,6 +64,7 @@ int experts_block(struct sublayer_builder *b, int x, int router_input, int state
     int64_t shared_width = settings_count(settings, "shared_expert_intermediate_size",
                                           width * settings_count(settings, "n_shared_experts", 0));
     struct op op = {OP_EXPERTS, {x}, .state = state};
+    b->bias = names->biases;
     op.in[1] = op_linear(b, router_input, names->router, QUENCH_ROLE_ROUTER, count);
     if (b->family->sigmoid_routing)
         op.weights[0] = (struct weight){
