@@ -596,9 +596,16 @@ enum quench_status quench_store_recall(struct quench_store *store, const char *k
 
 /* ---- Comparing runs ---- */
 
-/* Whether the recipe, under that method, gives a module of one scheme about the run's error. */
-bool quench_run_rounds_like(const struct quench_run *run, const struct quench_recipe *recipe,
-                            const char *method);
+enum quench_likeness {
+    QUENCH_OTHER_WEIGHTS, /* or files that have changed since the run began */
+    QUENCH_SAME_WEIGHTS,  /* with the same adapter, if any */
+    QUENCH_SAME_ROUNDING, /* too: a module of the same scheme would get about the run's error */
+};
+
+/* `method` is that of the recipe's plan. */
+enum quench_likeness quench_run_likeness(const struct quench_run *run,
+                                         const struct quench_model *model,
+                                         const struct quench_recipe *recipe, const char *method);
 
 struct quench_compared_module {
     const char *name;

@@ -9,6 +9,9 @@
 
 /* On the comparison's first text; NaN if the run was not evaluated on that. */
 double comparison_kl(const struct quench_comparison *comparison, int run);
+/* As the run used it, or ABSENT. It knows what "best" and a default group size came to. */
+const char *run_option(const struct quench_run *run, const struct quench_recipe *recipe,
+                       const char *key);
 /* Sets the differences of a comparison that has its runs. */
 enum quench_status differences_find(struct quench_comparison *comparison, struct region *region,
                                     struct quench_error *error);

@@ -43,9 +43,8 @@ static bool uses(const struct quench_run *run, const struct quench_recipe *recip
     return strcmp(run->method, "external") != 0;
 }
 
-/* The run knows what "best" and a default group size came to; its recipe does not. */
-static const char *option_value(const struct quench_run *run, const struct quench_recipe *recipe,
-                                const char *key)
+const char *run_option(const struct quench_run *run, const struct quench_recipe *recipe,
+                       const char *key)
 {
     const char *value = strcmp(key, "model") == 0    ? run->model
                         : strcmp(key, "method") == 0 ? run->method
@@ -56,42 +55,11 @@ static const char *option_value(const struct quench_run *run, const struct quenc
     return value ? value : ABSENT;
 }
 
-/* A run has tied each hub data set to a commit, as hf:NAME@COMMIT:SPLIT, where its recipe had none.
- */
-static bool is_pinned_form(const char *pinned, const char *typed)
-{
-    for (; *typed || *pinned; typed++, pinned++) {
-        if (*pinned == '@' && *typed != '@' && strchr(":\n", *typed))
-            pinned += strcspn(pinned, ":\n");
-        if (*pinned != *typed || !*typed)
-            return *pinned == *typed;
-    }
-    return true;
-}
-
-bool quench_run_rounds_like(const struct quench_run *run, const struct quench_recipe *recipe,
-                            const char *method)
-{
-    static const char *const keys[] = {"adapter", "imatrix", "calib", "text-column", "chat-format",
-                                       "samples", "seq-len", "seed",  "damp"};
-    struct quench_error ignored;
-    struct quench_recipe *own = NULL, *other = quench_recipe_copy(recipe);
-    bool alike = other && strcmp(run->method, method) == 0 &&
-                 strcmp(run->format, recipe_text(recipe, KEY_FORMAT)) == 0 &&
-                 recipe_pin_paths(other, false, &ignored) == QUENCH_OK &&
-                 quench_recipe_parse(run->recipe, &own, &ignored) == QUENCH_OK;
-    for (int i = 0; alike && i < COUNT_OF(keys); i++)
-        alike = is_pinned_form(option_value(run, own, keys[i]), option_value(run, other, keys[i]));
-    quench_recipe_free(own);
-    quench_recipe_free(other);
-    return alike;
-}
-
 static void compare_option(struct search *search, const char *key)
 {
     for (int run = 0; run < search->comparison->run_count; run++)
         search->values[run] =
-            option_value(&search->comparison->runs[run]->run, search->recipes[run], key);
+            run_option(&search->comparison->runs[run]->run, search->recipes[run], key);
     keep_if_different(search, key);
 }
 

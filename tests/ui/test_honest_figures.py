@@ -1,12 +1,15 @@
 """What the workbench shows is true of the recipe, the text and the machine in hand."""
 
 import re
+import shutil
+import time
 
 import pytest
 
-from support import needs, plans, texts
+from support import needs, plans, synthetic, texts
 
 SHORT = ("--samples", 4, "--seq-len", 64)
+WEIGHTS = "model.safetensors"
 HAS_ERROR = r"{} .*\de-0\d"
 
 
@@ -51,6 +54,21 @@ def test_the_tree_shows_only_errors_that_this_recipe_gives(terminal, quench, tie
     terminal.expect("q_proj .*W4A16", absent=[HAS_ERROR.format("q_proj")])
     terminal.enter(":set seed 1")
     terminal.expect(HAS_ERROR.format("q_proj"))
+
+
+def test_nothing_is_shown_of_weights_that_were_replaced(terminal, quench, dense, tmp_path):
+    model = shutil.copytree(dense, tmp_path / "model")
+    quench("run", model, "-o", tmp_path / "first", *SHORT)
+    time.sleep(1.1)  # a run's start is kept in whole seconds
+    shutil.copy(
+        synthetic.write(tmp_path / "retrained", num_hidden_layers=4, seed=1) / WEIGHTS, model
+    )
+    terminal.resize(120, 40)
+    terminal.start(model, *SHORT)
+    terminal.type("5")
+    terminal.expect("error by layer")  # the results have loaded
+    terminal.type("1")
+    terminal.expect("q_proj", absent=[HAS_ERROR.format("q_proj"), "Cosine"])
 
 
 def test_unlike_errors_have_no_ratio(terminal, quench, dense, tmp_path):

@@ -66,15 +66,16 @@ static struct module_errors errors_by_module(const struct quench_model *model,
 static void choose_sources(struct results *results, const struct quench_run_list *list)
 {
     bool same_scheme = false;
-    for (int i = 0; i < list->count; i++) {
+    for (int i = 0; i < list->count && !(same_scheme && results->calibrated); i++) {
         const struct quench_run *run = &list->runs[i];
-        if (!run->layers_done || strcmp(run->model, quench_model_info(results->model)->source) != 0)
-            continue;
-        if (!results->calibrated && run->calibration_tokens > 0)
+        enum quench_likeness likeness =
+            run->layers_done
+                ? quench_run_likeness(run, results->model, results->recipe, results->method.text)
+                : QUENCH_OTHER_WEIGHTS;
+        if (likeness != QUENCH_OTHER_WEIGHTS && !results->calibrated && run->calibration_tokens > 0)
             results->calibrated = run->id;
         bool alike = strcmp(run->scheme, results->scheme.text) == 0;
-        if (results->recipe && (!results->measured || (alike && !same_scheme)) &&
-            quench_run_rounds_like(run, results->recipe, results->method.text)) {
+        if (likeness == QUENCH_SAME_ROUNDING && (!results->measured || (alike && !same_scheme))) {
             results->measured = run->id;
             same_scheme = alike;
         }
@@ -90,7 +91,7 @@ static enum quench_status load_results(void *data, const struct quench_observer 
     struct quench_run_detail *other = NULL;
     struct quench_run_list *list = NULL;
     enum quench_status status = quench_store_open(results->database, &store, error);
-    if (status == QUENCH_OK && results->model)
+    if (status == QUENCH_OK && results->recipe)
         status = quench_store_runs(store, &list, error);
     if (list)
         choose_sources(results, list);
@@ -148,9 +149,9 @@ void history_follow_draft(struct app *app)
     const struct setup *setup = draft_setup(&app->draft);
     const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
     const char *imatrix = setup_get(setup, "imatrix");
-    char *rounding =
-        must_format("%s %s %s %s %s%s", plan->method, plan->format, plan->scheme,
-                    setup_get(setup, "damp"), imatrix ? imatrix : "", app->draft.text_settings);
+    char *rounding = must_format("%s %s %s %s %s %s%s", setup_get(setup, "positive-scales"),
+                                 plan->method, plan->format, plan->scheme, setup_get(setup, "damp"),
+                                 imatrix ? imatrix : "", app->draft.text_settings);
     if (!history->rounding || strcmp(rounding, history->rounding) != 0) {
         module_errors_free(&app->outline.errors);
         task_cancel(&history->results.task);
