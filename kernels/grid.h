@@ -1,7 +1,8 @@
 /*
  * A grid is a quantization scheme's arithmetic: each weight becomes a code, decoded with its
  * group's scale and zero point. Some grids quantize the scales too, against second-level scales
- * called units: a K-quant's d and dmin, or NVFP4's global scale. Every method leaves these arrays:
+ * called units: a K-quant's d and dmin, or NVFP4's global scale. Every method leaves these arrays,
+ * which grid_weight decodes:
  *
  *   codes   u8  [rows, columns]
  *   scales  f32 [rows, grid_group_count]    the whole step, with any unit multiplied in

@@ -29,6 +29,22 @@ static inline struct grid_range grid_range_include(struct grid_range range, floa
     return range;
 }
 
+static inline float grid_range_below(struct grid_range range)
+{
+    return float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
+}
+
+static inline float grid_range_above(struct grid_range range)
+{
+    return float_from_bits((uint32_t)range.above);
+}
+
+static inline float grid_range_absmax(struct grid_range range)
+{
+    float below = grid_range_below(range), above = grid_range_above(range);
+    return below > above ? below : above;
+}
+
 /* The nearest whole number in [low, high], ties to even. NaN gives `low`. */
 static inline float round_within(float value, float low, float high)
 {
@@ -38,17 +54,18 @@ static inline float round_within(float value, float low, float high)
     return value < high ? value : high;
 }
 
+static inline float rounded_to(enum element type, float value)
+{
+    if (type == ELEMENT_BF16)
+        return bf16_to_float(float_to_bf16(value));
+    return type == ELEMENT_F16 ? f16_to_float(float_to_f16(value)) : value;
+}
+
 /* A scale as `type` holds it. One that comes to 0 is replaced by the type's epsilon. */
 static inline float stored_scale(enum element type, float scale)
 {
-    float epsilon = 0x1p-23F;
-    if (type == ELEMENT_BF16) {
-        scale = bf16_to_float(float_to_bf16(scale));
-        epsilon = 0x1p-7F;
-    } else if (type == ELEMENT_F16) {
-        scale = f16_to_float(float_to_f16(scale));
-        epsilon = 0x1p-10F;
-    }
+    float epsilon = type == ELEMENT_BF16 ? 0x1p-7F : type == ELEMENT_F16 ? 0x1p-10F : 0x1p-23F;
+    scale = rounded_to(type, scale);
     return scale == 0 ? epsilon : scale;
 }
 
@@ -60,13 +77,11 @@ static inline float grid_middle(struct grid grid)
 
 static inline struct grid_parameters grid_fit(struct grid grid, struct grid_range range)
 {
-    float below = float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
-    float above = float_from_bits((uint32_t)range.above);
+    float below = grid_range_below(range), above = grid_range_above(range);
     float middle = grid_middle(grid);
     if (grid.symmetric) {
-        float largest = below > above ? below : above;
-        return (struct grid_parameters){stored_scale(grid.scale_type, largest / (middle - 0.5F)),
-                                        middle};
+        float scale = grid_range_absmax(range) / (middle - 0.5F);
+        return (struct grid_parameters){stored_scale(grid.scale_type, scale), middle};
     }
     float scale = stored_scale(grid.scale_type, (above + below) / (2 * middle - 1));
     float zero = round_within(below / scale - middle, -middle, middle - 1) + middle;

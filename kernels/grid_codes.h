@@ -53,11 +53,6 @@ static inline float e4m3_value(uint8_t code)
     return code & 0x80U ? -size : size;
 }
 
-static inline uint8_t e2m1_code(float value)
-{
-    return (uint8_t)small_float_code(small_float_nearest(value, 1, 1, E2M1_LARGEST), 1, 1, 8U);
-}
-
 static inline float e2m1_value(uint8_t code)
 {
     float size = small_float_abs(code & 7U, 1, 1);
@@ -113,22 +108,6 @@ static inline float grid_weight(const struct grid *grid, struct grid_parameters 
     if (!grid->symmetric && grid->zero == ZERO_OFFSET)
         return level * parameters.scale + parameters.zero;
     return grid_decode(parameters, level);
-}
-
-/* One row, from its part of each array. `units` may be NULL unless the grid is SCALING_BYTES. */
-static inline void grid_decode_row(const struct grid *grid, float *weights, const uint8_t *codes,
-                                   const float *scales, const float *zeros, const float *units,
-                                   int64_t columns)
-{
-    struct grid own = *grid;
-    int64_t size = grid_group_size(grid, columns);
-    float unit = grid->scaling == SCALING_BYTES ? units[0] : 0;
-    for (int64_t first = 0; first < columns; first += size) {
-        struct grid_parameters parameters = {*scales++, *zeros++};
-        int64_t end = first + size < columns ? first + size : columns;
-        for (int64_t column = first; column < end; column++)
-            weights[column] = grid_weight(&own, parameters, unit, codes[column]);
-    }
 }
 
 #endif

@@ -12,13 +12,6 @@ static inline float float_abs(float value)
     return float_from_bits(float_bits(value) & 0x7fffffffU);
 }
 
-static inline float rounded_to(enum element type, float value)
-{
-    if (type == ELEMENT_BF16)
-        return bf16_to_float(float_to_bf16(value));
-    return type == ELEMENT_F16 ? f16_to_float(float_to_f16(value)) : value;
-}
-
 /* As rounded_to f16, and quicker, but it stops at the largest one. */
 static inline float half_nearest(float value)
 {
@@ -142,22 +135,6 @@ static inline float grid_byte_unit(const struct grid *grid, float largest)
 }
 
 /* ---- The min-max fit ---- */
-
-static inline float grid_range_below(struct grid_range range)
-{
-    return float_from_bits(range.below >> 31 ? range.below & 0x7fffffffU : 0);
-}
-
-static inline float grid_range_above(struct grid_range range)
-{
-    return float_from_bits((uint32_t)range.above);
-}
-
-static inline float grid_range_absmax(struct grid_range range)
-{
-    float below = grid_range_below(range), above = grid_range_above(range);
-    return below > above ? below : above;
-}
 
 /* How many steps from the zero a symmetric grid's min-max fit puts the largest weight. */
 static inline float grid_half_range(struct grid_levels levels)

@@ -1,6 +1,5 @@
-/* The CPU as a backend and a device: its memory, and what it costs. */
+/* The CPU as a device: its threads and its memory. */
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -149,60 +148,3 @@ enum quench_status cpu_open_variant(const struct cpu_variant *variant, int threa
     *result = device;
     return QUENCH_OK;
 }
-
-static enum quench_status open_device(int card, int threads, struct device **result,
-                                      struct quench_error *error)
-{
-    (void)card;
-    const struct cpu_variant *variant;
-    TRY(cpu_choose_variant(&variant, error));
-    return cpu_open_variant(variant, threads, result, error);
-}
-
-/* Predictions cannot fail. A bad QUENCH_KERNELS is reported when a device opens. */
-static const struct cpu_variant *predicted_variant(void)
-{
-    const struct cpu_variant *variant;
-    struct quench_error ignored;
-    (void)cpu_choose_variant(&variant, &ignored);
-    return variant;
-}
-
-static int64_t workspace_bytes(const struct workload *workload, int threads)
-{
-    return predicted_variant()->workspace_bytes(workload, threads);
-}
-
-/*
- * Operations allocate nothing. Loading OpenBLAS makes about 3 MiB resident, and the operations'
- * code and the buffers of `speed` up to 1 MiB. A thread touches about 70 KiB, most of it the
- * libraries' thread-local data.
- */
-static int64_t overhead_bytes(const struct workload *workload, int threads)
-{
-    (void)workload;
-    return 4 * MIB + threads * 192 * KIB;
-}
-
-static struct device_speed measured_speed;
-
-static void measure_speed(void)
-{
-    measured_speed = cpu_measure_speed(predicted_variant());
-}
-
-static struct device_speed speed(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, measure_speed);
-    return measured_speed;
-}
-
-const struct backend cpu_backend = {
-    .name = "cpu",
-    .uses_ram = true,
-    .workspace_bytes = workspace_bytes,
-    .overhead_bytes = overhead_bytes,
-    .speed = speed,
-    .open = open_device,
-};

@@ -20,6 +20,5 @@ enum quench_status cpu_choose_variant(const struct cpu_variant **result,
                                       struct quench_error *error);
 enum quench_status cpu_open_variant(const struct cpu_variant *variant, int threads,
                                     struct device **result, struct quench_error *error);
-struct device_speed cpu_measure_speed(const struct cpu_variant *variant);
 
 #endif

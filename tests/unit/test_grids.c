@@ -3,7 +3,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "kernels/grid_codes.h"
+#include "kernels/grid_fit.h"
 #include "tests/unit/grid_reference.h"
 #include "tests/unit/solver_problem.h"
 
@@ -96,19 +96,17 @@ static struct stored_group stored_at(const struct problem *p, int64_t row, int64
 /* The file can hold the row, and decodes it to W less the errors. */
 static void check_row(const struct problem *p, int64_t row)
 {
-    float decoded[512];
-    grid_decode_row(&p->grid, decoded, p->codes + row * p->width, p->scales + row * p->groups,
-                    p->zeros + row * p->groups,
-                    p->units + row * grid_unit_count(&p->grid, p->width), p->width);
     for (int64_t column = 0; column < p->width; column++) {
         struct stored_group group = stored_at(p, row, column);
         int code = p->codes[row * p->width + column];
         if (column % grid_group_size(&p->grid, p->width) == 0)
             assert_true(reference_is_storable(&p->grid, group));
         assert_true(code < reference_code_count(&p->grid));
-        assert_true(decoded[column] == reference_weight(&p->grid, group, code));
+        float decoded = grid_weight(&p->grid, (struct grid_parameters){group.scale, group.zero},
+                                    group.units[0], (uint8_t)code);
+        assert_true(decoded == reference_weight(&p->grid, group, code));
         int64_t at = row * p->stride + column;
-        assert_true(p->errors[at] == p->weights[at] - decoded[column]);
+        assert_true(p->errors[at] == p->weights[at] - decoded);
     }
 }
 
@@ -443,6 +441,11 @@ static void check_small_float(uint8_t (*encode)(float), float (*decode)(uint8_t)
         assert_int_equal(encode(nextafterf(tie, INFINITY)), code);
     }
     assert_int_equal(encode(INFINITY), last);
+}
+
+static uint8_t e2m1_code(float value)
+{
+    return (uint8_t)grid_code(GRID_E2M1, grid_snap(GRID_E2M1, value, 0, 0));
 }
 
 static void small_floats_round_to_even_and_saturate(void **state)

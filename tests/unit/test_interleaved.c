@@ -108,8 +108,11 @@ static void check_qqq(const struct fixture *fixture, struct grid grid)
     ASSERT_OK(qqq_write_rows(&matrix, &rows, &error));
     ASSERT_OK(qqq_read_rows(&matrix, FIRST, COUNT, values, &error));
     for (int64_t row = FIRST; row < FIRST + COUNT; row++) {
-        grid_decode_row(&grid, expected, codes + row * COLUMNS, scales + row * groups,
-                        zeros + row * groups, units[row], COLUMNS);
+        for (int64_t i = 0; i < COLUMNS; i++) {
+            int64_t at = row * groups + i / grid_group_size(&grid, COLUMNS);
+            expected[i] = grid_weight(&grid, (struct grid_parameters){scales[at], zeros[at]},
+                                      units[row][0], codes[row * COLUMNS + i]);
+        }
         assert_memory_equal(values + (row - FIRST) * COLUMNS, expected, sizeof expected);
     }
     file_close(&file);

@@ -1,4 +1,5 @@
-/* Times small products on one thread, for the plan's prediction of time. */
+/* The CPU as a backend: what it costs in memory, and its speed, timed on small products. */
+#include <pthread.h>
 #include <time.h>
 
 #include "engine/base/numbers.h"
@@ -42,7 +43,7 @@ static double product_flops(struct device *device, enum element type, struct buf
     return 2.0 * ROWS * ROWS * (double)depth / time_calls(device, &matmul);
 }
 
-struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
+static struct device_speed time_products(const struct cpu_variant *variant)
 {
     struct device_speed speed = {1e10, 1e10}; /* a slow core's, should memory run out */
     struct workload workload = {.product_width = 2 * WIDTH};
@@ -67,3 +68,60 @@ struct device_speed cpu_measure_speed(const struct cpu_variant *variant)
     device->close(device);
     return speed;
 }
+
+static enum quench_status open_device(int card, int threads, struct device **result,
+                                      struct quench_error *error)
+{
+    (void)card;
+    const struct cpu_variant *variant;
+    TRY(cpu_choose_variant(&variant, error));
+    return cpu_open_variant(variant, threads, result, error);
+}
+
+/* Predictions cannot fail. A bad QUENCH_KERNELS is reported when a device opens. */
+static const struct cpu_variant *predicted_variant(void)
+{
+    const struct cpu_variant *variant;
+    struct quench_error ignored;
+    (void)cpu_choose_variant(&variant, &ignored);
+    return variant;
+}
+
+static int64_t workspace_bytes(const struct workload *workload, int threads)
+{
+    return predicted_variant()->workspace_bytes(workload, threads);
+}
+
+/*
+ * Operations allocate nothing. Loading OpenBLAS makes about 3 MiB resident, and the operations'
+ * code and the buffers of `speed` up to 1 MiB. A thread touches about 70 KiB, most of it the
+ * libraries' thread-local data.
+ */
+static int64_t overhead_bytes(const struct workload *workload, int threads)
+{
+    (void)workload;
+    return 4 * MIB + threads * 192 * KIB;
+}
+
+static struct device_speed measured_speed;
+
+static void measure_speed(void)
+{
+    measured_speed = time_products(predicted_variant());
+}
+
+static struct device_speed speed(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, measure_speed);
+    return measured_speed;
+}
+
+const struct backend cpu_backend = {
+    .name = "cpu",
+    .uses_ram = true,
+    .workspace_bytes = workspace_bytes,
+    .overhead_bytes = overhead_bytes,
+    .speed = speed,
+    .open = open_device,
+};
