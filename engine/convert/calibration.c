@@ -93,7 +93,7 @@ static struct stage_stats collect_hessian(const struct calibration *self,
     const struct quench_model *model = self->pipeline->setup.model;
     int64_t width = stage->stage.width,
             output_rows = stage->kept ? model->modules[stage->stage.modules[0]].about.rows : 0;
-    *hessian = hessian_open(arenas, width, self->pipeline->capacity);
+    *hessian = hessian_open(arenas, width);
     struct cross_term cross_term =
         self->reference ? cross_term_open(arenas, output_rows, width) : (struct cross_term){0};
     for (int i = 0; self->conversion->output && i < stage->stage.module_count; i++)
@@ -164,9 +164,9 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
     int first = start.sublayer == self->sublayer ? start.expert : 0;
     self->moe = moe;
     if (first > 0 || experts_need_prior(self, moe))
-        self->prior = (conversion_is_imatrix(self->conversion)
-                           ? hessian_open_diagonal
-                           : hessian_open)(arenas, moe->op->width, self->pipeline->capacity);
+        self->prior =
+            (conversion_is_imatrix(self->conversion) ? hessian_open_diagonal
+                                                     : hessian_open)(arenas, moe->op->width);
     if (self->reference)
         reference_open_experts(self->reference, moe, arenas);
     if (first > 0) {

@@ -21,7 +21,6 @@ struct correction {
     int64_t rows, columns, rank;
     struct subspace subspace;
     struct matrix tile, transposed;
-    struct buffer squares; /* [tile rows] */
 
     /* On the host: */
     float *errors;     /* V - Q: a tile, or all rows where they are kept */
@@ -39,7 +38,6 @@ static void correction_open(struct correction *self, struct arenas *arenas)
     self->subspace = subspace_open(arenas, self->rank, rows, columns);
     self->tile = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, tile_rows, columns);
     self->transposed = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, columns, tile_rows);
-    self->squares = arenas_words(arenas, tile_rows);
     self->errors = ARENAS_HOST(arenas, float, (self->keeps_errors ? rows : tile_rows) * columns);
     self->spare = ARENAS_HOST(arenas, float, tile_rows *columns);
     self->a = ARENAS_HOST(arenas, float, columns * self->rank);
@@ -171,16 +169,14 @@ static void write_magnitudes(const struct correction *self)
     struct matrix b = upload_into(self, self->subspace.left, self->b, self->rows, rank);
     for (int64_t row = 0; row < b.rows && worker_ready(worker); row += self->tile.rows) {
         int64_t rows = min64(self->tile.rows, b.rows - row);
-        float *lengths = self->errors;
         read_decoded(self, row, rows);
         struct matrix tile = upload_into(self, self->tile, self->spare, rows, width);
         DEVICE_RUN(device, matmul, .out = tile, .in = matrix_rows(b, row, rows), .weights = a,
                    .scale = 1, .accumulate = true);
-        DEVICE_RUN(device, row_dot, .out = self->squares, .a = tile, .b = tile);
-        device->download(device, lengths, self->squares, rows * (int64_t)sizeof *lengths);
+        float *norms = worker_row_squares(worker, tile);
         for (int64_t i = 0; i < rows; i++)
-            lengths[i] = sqrtf(lengths[i]);
-        write_floats(self, OUTPUT_ADAPTER_MAGNITUDE, row, lengths, rows);
+            norms[i] = sqrtf(norms[i]);
+        write_floats(self, OUTPUT_ADAPTER_MAGNITUDE, row, norms, rows);
     }
 }
 

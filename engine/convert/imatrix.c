@@ -31,7 +31,7 @@ void imatrix_stage(const struct stage_pass *stage, struct arenas arenas,
                    struct conversion *conversion, const struct hessian *prior)
 {
     struct pipeline *pipeline = stage->pass->model->pipeline;
-    struct hessian squares = hessian_open_diagonal(&arenas, stage->stage.width, pipeline->capacity);
+    struct hessian squares = hessian_open_diagonal(&arenas, stage->stage.width);
     statistics_collect(stage, arenas, &squares, true, (struct input_observer){0});
     statistics_sum(pipeline, &squares);
 

@@ -192,22 +192,23 @@ static void record(const struct solving *solving)
     WORKER_DO(worker, recorder->record(recorder->context, solving->module, &result, worker->error));
 }
 
-static struct rounding rounding_of(const struct solving *solving, struct matrix tile,
-                                   int64_t first_row)
+static struct quantize_op operation_for(const struct solving *solving, struct matrix tile,
+                                        int64_t first_row)
 {
     const struct method *method = solving->conversion->method;
     const struct factoring *factoring = solving->factoring;
-    struct rounding rounding = {factoring, method->search_level,
-                                .tensor_scale = solving->tensor_scale};
+    struct quantize_op op = {tile, .search_level = method->search_level,
+                             .tensor_scale = solving->tensor_scale};
+    rounder_prepare(&solving->rounder, factoring, &op);
     if (solving->importance)
-        rounding.importance = solving->importance->columns;
+        op.importance = solving->importance->columns;
     if (solving->cross_term.rows && factoring->usable) {
-        rounding.cross_term = matrix_rows(solving->cross_term, 0, tile.rows);
+        op.cross_term = matrix_rows(solving->cross_term, 0, tile.rows);
         cross_term_of_rows(&factoring->stats.cross_term, solving->pipeline->worker.device, tile,
                            first_row, (float)(method->cross_term * factoring->data_scale),
-                           rounding.cross_term);
+                           op.cross_term);
     }
-    return rounding;
+    return op;
 }
 
 static struct matrix load_tile(const struct solving *solving, int64_t row)
@@ -229,8 +230,7 @@ static void sweep_tiles(struct solving *batch, int count, const struct matrix *t
 {
     struct quantize_op ops[MOST_BATCHED] = {0};
     for (int i = 0; i < count; i++) {
-        struct rounding rounding = rounding_of(&batch[i], tiles[i], row);
-        ops[i] = rounder_operation(&batch[i].rounder, tiles[i], &rounding);
+        ops[i] = operation_for(&batch[i], tiles[i], row);
         batch[i].loss.whole +=
             rounder_squared_norm(&batch[i].rounder, tiles[i], batch[i].factoring);
     }

@@ -2,35 +2,20 @@
 
 #include <stddef.h>
 
-static struct activations lay_out(struct pipeline *pipeline, struct arenas *arenas,
-                                  struct activations activations, enum element type,
-                                  int64_t columns, bool spill)
-{
-    activations.worker = &pipeline->worker;
-    int64_t held = spill ? pipeline->capacity : activations.rows;
-    activations.held = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, type, held, columns);
-    if (held < activations.rows) {
-        activations.file = &pipeline->scratch;
-        activations.offset = arenas->scratch_bytes;
-        arenas->scratch_bytes +=
-            round_up(activations.rows * activations_row_bytes(&activations), 4 * KIB);
-    }
-    return activations;
-}
-
 struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
-                                    enum element type, int64_t columns, bool spill)
+                                    enum element type, int64_t columns, bool pooled, bool spill)
 {
-    struct activations own = {.rows = pipeline->setup.tokens,
-                              .first_token = pipeline->partition.first_token};
-    return lay_out(pipeline, arenas, own, type, columns, spill);
-}
-
-struct activations activations_open_pooled(struct pipeline *pipeline, struct arenas *arenas,
-                                           enum element type, int64_t columns, bool spill)
-{
-    struct activations all = {.rows = pipeline->partition.all_tokens};
-    return lay_out(pipeline, arenas, all, type, columns, spill);
+    struct activations self = {&pipeline->worker,
+                               pooled ? pipeline->partition.all_tokens : pipeline->setup.tokens,
+                               .first_token = pooled ? 0 : pipeline->partition.first_token};
+    int64_t held = spill ? pipeline->capacity : self.rows;
+    self.held = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, type, held, columns);
+    if (held < self.rows) {
+        self.file = &pipeline->scratch;
+        self.offset = arenas->scratch_bytes;
+        arenas->scratch_bytes += round_up(self.rows * activations_row_bytes(&self), 4 * KIB);
+    }
+    return self;
 }
 
 struct activations activations_part(const struct activations *activations, int64_t first,
@@ -81,7 +66,8 @@ struct matrix activations_load(const struct activations *activations, int64_t fi
     if (activations->file) {
         int64_t bytes = count * activations_row_bytes(activations),
                 offset = offset_of(activations, first);
-        worker_read_file(activations->worker, activations->file, offset, rows.data, bytes);
+        location_copy(activations->worker, (struct location){activations->file, .offset = offset},
+                      (struct location){.device = rows.data}, bytes);
         file_read_ahead(activations->file, offset + bytes, bytes);
     }
     return rows;
@@ -91,8 +77,9 @@ struct matrix activations_load(const struct activations *activations, int64_t fi
 void activations_store(const struct activations *activations, int64_t first, int64_t count)
 {
     if (activations->file)
-        worker_write_file(activations->worker, activations->file, offset_of(activations, first),
-                          activations->held.data, count * activations_row_bytes(activations));
+        location_copy(activations->worker, (struct location){.device = activations->held.data},
+                      (struct location){activations->file, .offset = offset_of(activations, first)},
+                      count * activations_row_bytes(activations));
 }
 
 void activations_clear(const struct activations *activations)

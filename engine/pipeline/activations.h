@@ -17,11 +17,9 @@ struct activations {
     int64_t offset;
 };
 
+/* If `pooled`, with a row for each of the team's tokens. */
 struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
-                                    enum element type, int64_t columns, bool spill);
-/* With a row for each of the team's tokens. */
-struct activations activations_open_pooled(struct pipeline *pipeline, struct arenas *arenas,
-                                           enum element type, int64_t columns, bool spill);
+                                    enum element type, int64_t columns, bool pooled, bool spill);
 /* Some of its rows, which share its window. */
 struct activations activations_part(const struct activations *activations, int64_t first,
                                     int64_t count);

@@ -9,10 +9,8 @@ struct activations moe_open_activations(const struct moe *moe, struct arenas *ar
 {
     struct pipeline *pipeline = moe->pass.model->pipeline;
     const struct strategy *strategy = &pipeline->setup.strategy;
-    return moe->pooled
-               ? activations_open_pooled(pipeline, arenas, type, moe->op->width,
-                                         strategy->spill_pooled)
-               : activations_open(pipeline, arenas, type, moe->op->width, strategy->spill_states);
+    return activations_open(pipeline, arenas, type, moe->op->width, moe->pooled,
+                            moe->pooled ? strategy->spill_pooled : strategy->spill_states);
 }
 
 struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)

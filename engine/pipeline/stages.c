@@ -15,8 +15,9 @@ static void keep_and_finish(struct stage_pass *stages, int count, struct arenas 
                             const struct layer_hooks *hooks)
 {
     struct pipeline *pipeline = stages->pass->model->pipeline;
-    struct activations all = (pipeline->independent ? activations_open_pooled : activations_open)(
-        pipeline, &arenas, ELEMENT_BF16, stages->stage.width, pipeline->setup.strategy.spill_inner);
+    struct activations all =
+        activations_open(pipeline, &arenas, ELEMENT_BF16, stages->stage.width,
+                         pipeline->independent, pipeline->setup.strategy.spill_inner);
     struct activations kept[MOST_BATCHED];
     for (int64_t i = 0, first = 0; i < count; first += kept[i++].rows) {
         kept[i] = activations_part(&all, first, pass_tokens(stages[i].pass));

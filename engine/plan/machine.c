@@ -30,22 +30,12 @@ enum quench_status quench_card_count(int *count, struct quench_error *error)
     return cuda_backend.count_cards(count, error);
 }
 
-static enum quench_status require_card(int number, struct quench_error *error)
-{
-    int count;
-    TRY(quench_card_count(&count, error));
-    if (number < 0 || number >= count)
-        return FAIL_INPUT(error, "there is no cuda:%d: the last card is cuda:%d", number,
-                          count - 1);
-    return QUENCH_OK;
-}
-
 enum quench_status quench_card_examine(int number, bool thorough, struct quench_card *card,
                                        struct quench_error *error)
 {
     struct card_description found;
     *card = (struct quench_card){0};
-    TRY(require_card(number, error));
+    TRY(quench_card_count(&(int){0}, error));
     TRY(cuda_backend.describe_card(number, &found, error));
     snprintf(card->name, sizeof card->name, "%s", found.name);
     snprintf(card->capability, sizeof card->capability, "%d.%d", found.major, found.minor);
@@ -59,6 +49,6 @@ enum quench_status quench_benchmark(int card, struct quench_speed timings[QUENCH
 {
     if (card < 0)
         return selftest_benchmark(&cpu_backend, 0, system_cores(), timings, error);
-    TRY(require_card(card, error));
+    TRY(quench_card_count(&(int){0}, error));
     return selftest_benchmark(&cuda_backend, card, 1, timings, error);
 }

@@ -17,7 +17,7 @@ static const double GROUP_EXPONENT = 0.2;
         INTEGERS(bits, 0, symmetric)
 
 /* Stored probes are in this order: raise PROBE_VERSION with any change. */
-static const struct grid probe_grids[] = {
+const struct grid probe_grids[] = {
     EVERY_GROUP(4, true),
     EVERY_GROUP(4, false),
     EVERY_GROUP(3, true),
@@ -46,11 +46,6 @@ static const struct grid probe_grids[] = {
     GRID_HQQ(1, 64, ELEMENT_F16),
 };
 _Static_assert(COUNT_OF(probe_grids) == PROBE_GRID_COUNT, "the count is part of a probe's layout");
-
-const struct grid *probe_grid_at(int index)
-{
-    return &probe_grids[index];
-}
 
 static double group_ratio(const struct grid *a, const struct grid *b)
 {

@@ -8,7 +8,7 @@ enum { PROBE_GRID_COUNT = 44 };
 /* Symmetric, 4 bits, groups of 32: errors are given as multiples of this one's. */
 enum { REFERENCE_GRID = 0 };
 
-const struct grid *probe_grid_at(int index);
+extern const struct grid probe_grids[];
 
 /* A grid's squared error is `factor` times that of a probe grid. */
 struct grid_estimate {

@@ -38,11 +38,9 @@ static void begin_errors(struct probe_state *state, int last)
         return;
     for (int path = 0; path < PATH_COUNT; path++)
         device->clear(device, probing->errors[path].data, 4 * clean.rows * clean.columns);
-    DEVICE_RUN(device, row_dot, .out = probing->row_words, .a = clean, .b = clean);
-    device->download(device, probing->inverse_norms, probing->row_words, 4 * clean.rows);
-    for (float *value = probing->inverse_norms; value < probing->inverse_norms + clean.rows;
-         value++)
-        *value = *value > 1e-30F ? 1 / *value : 0;
+    const float *squares = worker_row_squares(worker, clean);
+    for (int64_t t = 0; t < clean.rows; t++)
+        probing->inverse_norms[t] = squares[t] > 1e-30F ? 1 / squares[t] : 0;
 }
 
 /* Adds the path's errors to a replica, scaled to the wanted relative squared error. */
@@ -162,7 +160,6 @@ static void probing_open(struct probing *probing, struct arenas *arenas)
     for (int i = 0; i < COUNT_OF(matrices); i++)
         *matrices[i] = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_F32, replicas->tokens,
                                      probing->all.decoder->states[STATE_RESIDUAL].width);
-    probing->row_words = arenas_words(arenas, replicas->tokens);
     probing->inverse_norms = ARENAS_HOST(arenas, float, replicas->tokens);
 }
 

@@ -116,7 +116,7 @@ void probing_measure_experts(struct probing *probing, struct arenas arenas)
     struct pass pass = {&model, .sublayer = model.decoder->sublayers[probing->sublayer]};
     struct moe_probe self = {probing, .moe = moe_open(&pass, &arenas, false)};
     int64_t width = self.moe.op->width;
-    self.prior = hessian_open(&arenas, width, pipeline->capacity);
+    self.prior = hessian_open(&arenas, width);
     self.own = tokens_open(&arenas, &self.moe, replicas->tokens);
     self.others = tokens_open(&arenas, &self.moe, replicas->other_tokens);
     self.squares = ARENAS_HOST(&arenas, double, self.moe.routing->expert_count);

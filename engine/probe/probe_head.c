@@ -38,6 +38,7 @@ static void score_replicas(struct probing *probing, struct arenas arenas,
         inputs[i] =
             arenas_matrix(&arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16, tokens, head.stage.width);
     struct buffer scores = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, count * bytes);
+    struct buffer targets = arenas_words(&arenas, tokens);
     struct score *host_scores = ARENAS_HOST(&arenas, struct score, tokens);
     struct scoreboard board = {.divergences = ARENAS_HOST(&arenas, float, tokens)};
     phase_begin(pipeline, &arenas, "scoring",
@@ -46,7 +47,7 @@ static void score_replicas(struct probing *probing, struct arenas arenas,
         return;
 
     device->clear(device, scores, count * bytes);
-    device->clear(device, probing->row_words, 4 * tokens);
+    device->clear(device, targets, 4 * tokens);
     head_load_input(&reference, &(struct batch){.count = tokens}, inputs[count]);
     for (int i = 0; i < count; i++)
         head_load_input(&head, &(struct batch){first + i * tokens, .count = tokens}, inputs[i]);
@@ -55,8 +56,8 @@ static void score_replicas(struct probing *probing, struct arenas arenas,
         struct matrix logits = head_logits(&reference, inputs[count], id);
         for (int i = 0; i < count; i++)
             DEVICE_RUN(device, score, .scores = buffer_at(scores, i * bytes),
-                       .logits = {logits, head_logits(&head, inputs[i], id)},
-                       .targets = probing->row_words, .first_id = id, .scale = decoder->logit_scale,
+                       .logits = {logits, head_logits(&head, inputs[i], id)}, .targets = targets,
+                       .first_id = id, .scale = decoder->logit_scale,
                        .soft_cap = decoder->logit_soft_cap);
     }
     for (int i = 0; i < count && worker_ready(&pipeline->worker); i++) {

@@ -21,9 +21,7 @@ double probing_relative_square(const struct probing *probing, struct matrix erro
     struct worker *worker = &probing->pipeline->worker;
     if (!worker_ready(worker))
         return 0;
-    float *squares = worker->host_staging;
-    DEVICE_RUN(worker->device, row_dot, .out = probing->row_words, .a = error, .b = error);
-    worker->device->download(worker->device, squares, probing->row_words, 4 * error.rows);
+    const float *squares = worker_row_squares(worker, error);
     double sum = 0;
     for (int64_t t = 0; t < error.rows; t++)
         sum += (double)squares[t] * probing->inverse_norms[t];

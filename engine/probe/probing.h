@@ -18,7 +18,6 @@ struct probing {
     struct matrix clean, perturbed;
     struct matrix errors[PATH_COUNT]; /* the sums of the sublayer's */
 
-    struct buffer row_words;
     float *inverse_norms; /* on the host: 1 / |clean residual|^2 after the sublayer */
 };
 

@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "engine/base/memory.h"
+#include "engine/probe/replicas.h"
+#include "engine/recipe/recipe.h"
 
 /* Of its divergence, a method with a cross term leaves about this share. */
 static const double LEFT_BY_CROSS_TERM = 0.5;
@@ -55,7 +57,7 @@ struct quench_probe *sensitivity_guess(const struct quench_model *model)
     struct quench_probe *probe = sensitivity_new(model);
     struct error_ratios ratios = {0};
     for (int i = 0; i < PROBE_GRID_COUNT; i++) {
-        const struct grid *grid = probe_grid_at(i);
+        const struct grid *grid = &probe_grids[i];
         double group = grid->group ? (double)grid->group : 1024;
         for (int rounding_kind = 0; rounding_kind < ROUNDING_KINDS; rounding_kind++)
             ratios.weights[i][rounding_kind] = (float)(exp2(8 - 2 * grid->bits) * log2(group));
@@ -89,6 +91,17 @@ bool sensitivity_is_sound(const struct quench_probe *probe)
         if (!isfinite(figures[i]) || figures[i] < 0)
             return false;
     return true;
+}
+
+int64_t sensitivity_tokens_offered(const struct quench_recipe *recipe)
+{
+    return min64(recipe_integer(recipe, KEY_SAMPLES) * recipe_integer(recipe, KEY_SEQ_LEN),
+                 replicas_useful_tokens());
+}
+
+bool quench_probe_suffices(const struct quench_probe *probe, const struct quench_recipe *recipe)
+{
+    return probe && probe->info.tokens_offered >= sensitivity_tokens_offered(recipe);
 }
 
 static enum rounding_kind rounding_kind_of(const struct method *method)

@@ -17,22 +17,18 @@ static const double DAMP = 0.01, RELATIVE_DAMP = 0.1;
 
 /* ---- Inputs ---- */
 
-/* `scales` has a word for each token. */
-static void clip_tokens(struct worker *worker, struct matrix in, struct buffer scales,
-                        struct matrix out)
+static void clip_tokens(struct worker *worker, struct matrix in, struct matrix out)
 {
     struct device *device = worker->device;
-    float *values = worker->host_staging;
-    DEVICE_RUN(device, row_dot, .out = scales, .a = in, .b = in);
-    device->download(device, values, scales, 4 * in.rows);
+    float *values = worker_row_squares(worker, in);
     double logs = 0;
     for (int64_t t = 0; t < in.rows; t++)
         logs += log(values[t] + 1e-30);
     double most = CLIP_SQUARE * exp(logs / (double)in.rows);
     for (int64_t t = 0; t < in.rows; t++)
         values[t] = values[t] > most ? (float)sqrt(most / values[t]) : 1;
-    device->upload(device, scales, values, 4 * in.rows);
-    DEVICE_RUN(device, gather, .out = out, .in = in, .row_scales = scales);
+    device->upload(device, worker->staging, values, 4 * in.rows);
+    DEVICE_RUN(device, gather, .out = out, .in = in, .row_scales = worker->staging);
 }
 
 static void add_input_errors(struct hessian *sums, enum input_kind kind, struct matrix in,
@@ -47,7 +43,6 @@ static void add_input_errors(struct hessian *sums, enum input_kind kind, struct 
 struct input_pass {
     struct input_stats *inputs;
     struct matrix clipped, errors;
-    struct buffer scales;
 };
 
 static void observe(void *context, const struct batch *batch, struct matrix in)
@@ -56,7 +51,7 @@ static void observe(void *context, const struct batch *batch, struct matrix in)
     struct input_stats *inputs = self->inputs;
     struct matrix clipped = matrix_rows(self->clipped, 0, batch->count);
     struct matrix errors = matrix_rows(self->errors, 0, batch->count);
-    clip_tokens(inputs->squares.worker, in, self->scales, clipped);
+    clip_tokens(inputs->squares.worker, in, clipped);
     hessian_add(&inputs->squares, clipped);
     add_input_errors(&inputs->integer_errors, INPUTS_INT8, clipped, errors);
     add_input_errors(&inputs->float_errors, INPUTS_E4M3, clipped, errors);
@@ -66,13 +61,13 @@ void input_stats_collect(struct input_stats *stats, const struct stage_pass *sta
                          const struct hessian *prior, struct arenas *arenas)
 {
     const struct forward *forward = &stage->pass->model->forward;
-    int64_t width = stage->stage.width, capacity = forward->capacity;
-    stats->hessian = hessian_open(arenas, width, capacity);
-    stats->squares = hessian_open_diagonal(arenas, width, capacity);
-    stats->integer_errors = hessian_open_diagonal(arenas, width, capacity);
-    stats->float_errors = hessian_open_diagonal(arenas, width, capacity);
+    int64_t width = stage->stage.width;
+    stats->hessian = hessian_open(arenas, width);
+    stats->squares = hessian_open_diagonal(arenas, width);
+    stats->integer_errors = hessian_open_diagonal(arenas, width);
+    stats->float_errors = hessian_open_diagonal(arenas, width);
     struct arenas during = *arenas;
-    struct input_pass pass = {stats, .scales = arenas_words(&during, capacity)};
+    struct input_pass pass = {.inputs = stats};
     pass.clipped = forward_buffer(forward, &during, ELEMENT_BF16, width);
     pass.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
     statistics_collect(stage, during, &stats->hessian, false,
@@ -121,14 +116,15 @@ static struct errors measure(const struct trial_work *work, struct matrix rows)
 
 /* Returns W - Q for as many of the sampled rows as the rounder holds. */
 static struct matrix round_sample(const struct trial_work *work, const struct rounder *rounder,
-                                  struct rounding rounding)
+                                  const struct factoring *factoring, struct quantize_op op)
 {
     struct device *device = rounder->worker->device;
-    rounding.tensor_scale = work->tensor_scale;
+    op.weights = rounder->weights;
+    op.tensor_scale = work->tensor_scale;
     DEVICE_RUN(device, convert, .out = rounder->weights, .scale = 1,
                .in = matrix_rows(work->sample, 0, rounder->weights.rows));
-    struct quantize_op op = rounder_operation(rounder, rounder->weights, &rounding);
-    rounder->worker->device->quantize(rounder->worker->device, &op);
+    rounder_prepare(rounder, factoring, &op);
+    device->quantize(device, &op);
     return rounder->weights;
 }
 
@@ -142,7 +138,7 @@ static void compare_probe_grid(const struct trial_work *work, struct arenas aren
                                struct errors *reference)
 {
     const struct trial *trial = work->trial;
-    const struct grid *grid = probe_grid_at(index);
+    const struct grid *grid = &probe_grids[index];
     int64_t rows = min64(work->sample.rows, COMPARED_ROWS);
     int64_t columns = work->sample.columns;
     if (grid->scaling == SCALING_MULTIPLE && columns % SUPER_BLOCK)
@@ -152,14 +148,14 @@ static void compare_probe_grid(const struct trial_work *work, struct arenas aren
                 (struct phase_cost){.values = 40 * (double)(rows * columns)});
     if (!phase_step(work->pipeline, 0, 1))
         return;
-    struct rounding rounding = {0};
-    struct errors plain = measure(work, round_sample(work, &rounder, rounding));
-    rounding.search_level = SEARCH_SCALES;
-    struct errors searched = measure(work, round_sample(work, &rounder, rounding));
-    rounding.importance = work->importance.columns;
+    struct quantize_op op = {0};
+    struct errors plain = measure(work, round_sample(work, &rounder, NULL, op));
+    op.search_level = SEARCH_SCALES;
+    struct errors searched = measure(work, round_sample(work, &rounder, NULL, op));
+    op.importance = work->importance.columns;
     bool calibrated = trial->factoring;
     struct errors weighted =
-        calibrated ? measure(work, round_sample(work, &rounder, rounding)) : searched;
+        calibrated ? measure(work, round_sample(work, &rounder, NULL, op)) : searched;
     if (index == REFERENCE_GRID)
         *reference = plain;
     if (!calibrated) {
@@ -192,7 +188,6 @@ static void load_sample(struct trial_work *work)
 {
     struct worker *worker = &work->pipeline->worker;
     const struct quench_model *model = work->pipeline->setup.model;
-    struct weight_source source = model->weights;
     struct trial *trial = work->trial;
     const struct quench_module *about = &model->modules[trial->module].about;
     struct matrix sample = work->sample;
@@ -201,7 +196,7 @@ static void load_sample(struct trial_work *work)
     for (int64_t i = 0; i < sample.rows; i++) {
         int64_t index = i < half ? 2 * i : 2 * (i - half) + 1;
         int64_t row = index * about->rows / sample.rows + (int64_t)(random_next(&random) % step);
-        worker_load_rows(worker, &source, trial->module, row, matrix_rows(sample, i, 1));
+        worker_load_rows(worker, &model->weights, trial->module, row, matrix_rows(sample, i, 1));
     }
     if (!worker_ready(worker))
         return;
@@ -219,7 +214,7 @@ static void record_injected_errors(const struct trial_work *work, struct arenas 
     struct trial *trial = work->trial;
     struct factoring *factoring = trial->factoring;
     struct matrix sample = work->sample;
-    const struct grid *grid = probe_grid_at(REFERENCE_GRID);
+    const struct grid *grid = &probe_grids[REFERENCE_GRID];
     struct rounder rounder = rounder_open(&arenas, sample.rows, sample.columns, grid);
     double width = (double)sample.columns;
     double depth = 3 * (double)sample.rows + (factoring && !factoring->group ? width / 3 : 0);
@@ -229,11 +224,10 @@ static void record_injected_errors(const struct trial_work *work, struct arenas 
         return;
     if (factoring)
         factoring_prepare(factoring, grid->group);
-    for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        struct rounding rounding = {.factoring = noise == NOISE_GPTQ ? factoring : NULL};
+    for (int noise = 0; noise < NOISE_COUNT; noise++)
         injected_error_record(&trial->injected_errors[noise], rounder.worker, sample,
-                              round_sample(work, &rounder, rounding));
-    }
+                              round_sample(work, &rounder, noise == NOISE_GPTQ ? factoring : NULL,
+                                           (struct quantize_op){0}));
 }
 
 static void try_sample(struct trial_work *work, struct arenas arenas)

@@ -8,21 +8,21 @@ int64_t hessian_bytes(int64_t width)
     return width * hessian_stride(width) * (int64_t)sizeof(float);
 }
 
-struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width, int64_t capacity)
+struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width)
 {
     struct hessian hessian = {arenas->worker, .sums.columns = width};
-    hessian.words = arenas_words(arenas, max64(width, capacity));
+    hessian.words = arenas_words(arenas, width);
     hessian.diagonal = ARENAS_HOST(arenas, float, width);
     if (worker_ready(arenas->worker))
         memset(hessian.diagonal, 0, (size_t)width * sizeof(float));
     return hessian;
 }
 
-struct hessian hessian_open(struct arenas *arenas, int64_t width, int64_t capacity)
+struct hessian hessian_open(struct arenas *arenas, int64_t width)
 {
     struct worker *worker = arenas->worker;
     struct buffer sums = arenas_buffer(arenas, QUENCH_USE_HESSIANS, hessian_bytes(width));
-    struct hessian hessian = hessian_open_diagonal(arenas, width, capacity);
+    struct hessian hessian = hessian_open_diagonal(arenas, width);
     hessian.sums = (struct matrix){sums, ELEMENT_F32, width, width, hessian_stride(width)};
     raise_to(&worker->workload.hessian_width, width);
     if (worker_ready(worker))
@@ -33,10 +33,7 @@ struct hessian hessian_open(struct arenas *arenas, int64_t width, int64_t capaci
 /* The first token with a norm that is not finite; the last, if only their sum overflowed. */
 static int64_t find_bad_token(const struct hessian *hessian, struct matrix in)
 {
-    struct device *device = hessian->worker->device;
-    float *norms = hessian->worker->host_staging;
-    DEVICE_RUN(device, row_dot, .out = hessian->words, .a = in, .b = in);
-    device->download(device, norms, hessian->words, in.rows * (int64_t)sizeof(float));
+    const float *norms = worker_row_squares(hessian->worker, in);
     int64_t token = 0;
     while (token + 1 < in.rows && isfinite(norms[token]))
         token++;

@@ -7,15 +7,14 @@
 struct hessian {
     struct worker *worker;
     struct matrix sums;  /* without rows if only the diagonal is kept */
-    struct buffer words; /* room for the diagonal, or for a value for each token of a block */
+    struct buffer words; /* f32 [width], for the diagonal */
     float *diagonal;     /* on the host, kept up to date */
     int64_t tokens;
 };
 
 int64_t hessian_bytes(int64_t width);
-/* An empty one, to be fed blocks of up to `capacity` tokens. */
-struct hessian hessian_open(struct arenas *arenas, int64_t width, int64_t capacity);
-struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width, int64_t capacity);
+struct hessian hessian_open(struct arenas *arenas, int64_t width);
+struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width);
 /* in: bf16 [T, width]. Returns the first of its tokens that is not finite, or -1. */
 int64_t hessian_add(struct hessian *hessian, struct matrix in);
 double hessian_mean_diagonal(const struct hessian *hessian);

@@ -14,7 +14,6 @@ struct method {
     double cross_term;      /* its weight: see cross_term.h */
     double relative_damp;   /* of each diagonal element of the Hessian, added to it */
     bool adds_sink_samples; /* see engine/text/sink_samples.h */
-    int edition;            /* raised when this method alone comes to give other bytes */
     bool half_quadratic;    /* minimises the L0.7 norm of the error in the weights */
     const char *scheme;     /* optional: the default scheme, in the formats that have it */
 };

@@ -82,25 +82,18 @@ double rounder_squared_error(const struct rounder *rounder, const struct quantiz
     return rounder_squared_norm(rounder, done->weights, factoring);
 }
 
-struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
-                                     const struct rounding *rounding)
+void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,
+                     struct quantize_op *op)
 {
-    const struct factoring *factoring = rounding->factoring;
-    struct quantize_op op = {.weights = tile,
-                             .grid = rounder->grid,
-                             .codes = rounder->codes,
-                             .scales = rounder->scales,
-                             .zeros = rounder->zeros,
-                             .units = rounder->units,
-                             .search_level = rounding->search_level,
-                             .importance = rounding->importance,
-                             .cross_term = rounding->cross_term,
-                             .tensor_scale = rounding->tensor_scale};
+    op->grid = rounder->grid;
+    op->codes = rounder->codes;
+    op->scales = rounder->scales;
+    op->zeros = rounder->zeros;
+    op->units = rounder->units;
     if (factoring && factoring->usable) {
-        op.factored = factoring->stats.hessian->sums;
-        op.order = factoring->order;
-        if (rounder_derives_loss(&factoring->stats, op.search_level))
-            op.losses = rounder->row_sums;
+        op->factored = factoring->stats.hessian->sums;
+        op->order = factoring->order;
+        if (rounder_derives_loss(&factoring->stats, op->search_level))
+            op->losses = rounder->row_sums;
     }
-    return op;
 }

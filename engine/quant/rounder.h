@@ -12,15 +12,6 @@ struct rounder {
     float *host_row_sums;
 };
 
-/* How to round a tile; {0} is plain rounding to nearest. See quantize_op. */
-struct rounding {
-    const struct factoring *factoring; /* optional: sweep with its factor, if that is usable */
-    enum search_level search_level;
-    struct buffer importance;
-    struct matrix cross_term; /* for the tile's rows, on the scale of the factored matrix */
-    float tensor_scale;
-};
-
 /* Sums over tiles, on the calibration inputs X if there are any, else with X the identity. */
 struct loss {
     double lost;              /* |(W - Q) X|^2 */
@@ -32,9 +23,9 @@ struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns
                             const struct grid *grid);
 /* Whether the loss will be measured on calibration inputs. `factoring` may be NULL. */
 bool rounder_measures_output(const struct factoring *factoring);
-/* The operation that leaves codes and their parameters in the rounder's buffers. */
-struct quantize_op rounder_operation(const struct rounder *rounder, struct matrix tile,
-                                     const struct rounding *rounding);
+/* Gives `op` the rounder's grid and buffers, and the factor if there is a usable one. */
+void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,
+                     struct quantize_op *op);
 /* Before that operation: the tile's part of loss.whole. */
 double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
                             const struct factoring *factoring);

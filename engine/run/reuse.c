@@ -30,8 +30,6 @@ void reuse_make_keys(struct run_context *ctx)
     const struct quench_model *model = ctx->model;
     uint64_t base = hash_number(ctx->identity.outline, NUMERICS_VERSION);
     base = hash_string(hash_string(base, conversion->method->name), ctx->output.container->name);
-    if (conversion->method->edition)
-        base = hash_number(base, (uint64_t)conversion->method->edition);
     if (ctx->output.container->edition)
         base = hash_number(base, ctx->output.container->edition(conversion->qconfig));
     if (conversion->qconfig->adapter_rank) /* its checksums cover the adapter too */

@@ -44,25 +44,3 @@ void worker_load_rows(struct worker *worker, const struct weight_source *source,
         worker_upload_staged(worker, type, 1, part);
     }
 }
-
-void worker_read_file(struct worker *worker, const struct file *file, int64_t offset,
-                      struct buffer to, int64_t bytes)
-{
-    for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
-        int64_t count = min64(worker->staging_bytes, bytes - done);
-        worker->status = file_read(file, offset + done, worker->host_staging, count, worker->error);
-        worker->device->upload(worker->device, buffer_at(to, done), worker->host_staging, count);
-    }
-}
-
-void worker_write_file(struct worker *worker, const struct file *file, int64_t offset,
-                       struct buffer from, int64_t bytes)
-{
-    for (int64_t done = 0; done < bytes && worker_ready(worker); done += worker->staging_bytes) {
-        int64_t count = min64(worker->staging_bytes, bytes - done);
-        worker->device->download(worker->device, worker->host_staging, buffer_at(from, done),
-                                 count);
-        worker->status =
-            file_write(file, offset + done, worker->host_staging, count, worker->error);
-    }
-}

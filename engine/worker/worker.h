@@ -53,10 +53,6 @@ void worker_finish(struct worker *worker);
 /* Fills `to` with a module's rows from `first_row` on, converted to its type. */
 void worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
                       int64_t first_row, struct matrix to);
-void worker_read_file(struct worker *worker, const struct file *file, int64_t offset,
-                      struct buffer to, int64_t bytes);
-void worker_write_file(struct worker *worker, const struct file *file, int64_t offset,
-                       struct buffer from, int64_t bytes);
 /* to = scale * the rows, of `type`, that wait in the host's staging area. */
 void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);
 /*
