@@ -190,6 +190,22 @@ enum quench_status commit_tick(struct run_context *ctx, const char *phase,
     return commit_check_inputs(ctx, error);
 }
 
+static bool observe(void *context, const char *what, int64_t done, int64_t total)
+{
+    struct run_context *ctx = context;
+    progress_tell(&ctx->progress, what, done, total);
+    if (ctx->stop.status == QUENCH_OK)
+        ctx->stop.status = commit_tick(ctx, ctx->observed_phase, &ctx->stop);
+    return ctx->stop.status == QUENCH_OK;
+}
+
+const struct quench_observer *commit_observer(struct run_context *ctx, const char *phase)
+{
+    ctx->observed_phase = phase;
+    ctx->observer = (struct quench_observer){observe, ctx};
+    return &ctx->observer;
+}
+
 enum quench_status commit_warning(struct run_context *ctx, const char *text,
                                   struct quench_error *error)
 {

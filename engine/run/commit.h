@@ -22,6 +22,8 @@ enum quench_status commit_check_inputs(const struct run_context *ctx, struct que
  */
 enum quench_status commit_tick(struct run_context *ctx, const char *phase,
                                struct quench_error *error);
+/* For slow work outside the pipeline: it reports progress, and calls commit_tick. */
+const struct quench_observer *commit_observer(struct run_context *ctx, const char *phase);
 enum quench_status commit_warning(struct run_context *ctx, const char *text,
                                   struct quench_error *error);
 /* Whether it is due again, at an interval of `least` to `most` seconds. */

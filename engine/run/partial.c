@@ -232,14 +232,9 @@ enum quench_status partial_publish_files(const struct partial *partial, struct q
     return status;
 }
 
-bool partial_is_whole(const struct partial *partial)
-{
-    return partial->was_whole;
-}
-
 bool partial_is_published(const struct partial *partial)
 {
-    return partial_is_whole(partial) && !path_exists(partial->data) && path_exists(partial->output);
+    return partial->was_whole && !path_exists(partial->data) && path_exists(partial->output);
 }
 
 typedef bool path_filter(const void *context, const char *path);

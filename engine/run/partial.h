@@ -17,7 +17,7 @@ struct partial {
     char *output, *folder, *data;
     struct file lock;
     int64_t owner, owner_created; /* the run that it belongs to, or 0 */
-    bool was_whole;               /* when it was opened */
+    bool was_whole;               /* an earlier job found the data whole */
 };
 
 /* Makes the folder if need be, and takes it. Fails if another process or job works in it. */
@@ -42,8 +42,6 @@ int64_t partial_used_bytes(const struct partial *partial);
 enum quench_status partial_publish(const struct partial *partial, struct quench_error *error);
 /* Moves the files beside OUTPUT, the first by name last. Goes on where an earlier job stopped. */
 enum quench_status partial_publish_files(const struct partial *partial, struct quench_error *error);
-/* Whether an earlier job found the data whole. */
-bool partial_is_whole(const struct partial *partial);
 /* Whether an earlier job got as far as the rename. */
 bool partial_is_published(const struct partial *partial);
 /* Takes back that the data is whole. */

@@ -56,21 +56,14 @@ void reuse_make_keys(struct run_context *ctx)
     ctx->key = chain;
 }
 
-enum quench_status checksum_range(const struct run_context *ctx, const struct file *file,
-                                  struct piece piece, uint64_t *checksum,
-                                  struct quench_error *error)
-{
-    return checksum_fold(file, piece, ctx->transfer, NULL, 0, checksum, error);
-}
-
 enum quench_status checksum_module(const struct run_context *ctx, int module, uint64_t *checksum,
                                    struct quench_error *error)
 {
     const struct placement *placement = &ctx->output.layout.modules[module];
     *checksum = 0;
     for (int i = 0; i < placement->piece_count; i++)
-        TRY(checksum_range(ctx, &ctx->output.files[placement->file], placement->pieces[i], checksum,
-                           error));
+        TRY(checksum_fold(&ctx->output.files[placement->file], placement->pieces[i], ctx->transfer,
+                          NULL, 0, checksum, error));
     return checksum_toggle_adapter(ctx, module, checksum, error);
 }
 
@@ -79,7 +72,8 @@ enum quench_status checksum_toggle_adapter(const struct run_context *ctx, int mo
 {
     const struct output_adapter *adapter = &ctx->adapter;
     uint64_t own = 0;
-    TRY(checksum_range(ctx, &adapter->file, output_adapter_piece(adapter, module), &own, error));
+    TRY(checksum_fold(&adapter->file, output_adapter_piece(adapter, module), ctx->transfer, NULL, 0,
+                      &own, error));
     *checksum ^= own;
     return QUENCH_OK;
 }
@@ -159,7 +153,7 @@ static enum quench_status try_earlier(void *context, const struct module_record 
     struct search *search = context;
     if (search->sound)
         return QUENCH_OK;
-    TRY(run_hash_source(search->ctx, error));
+    TRY(identity_complete(&search->ctx->identity, commit_observer(search->ctx, "hashing"), error));
     if (record->source != identity_fingerprint(&search->ctx->identity))
         return QUENCH_OK;
     char *path =

@@ -15,10 +15,6 @@ enum quench_status reuse_earlier(struct run_context *ctx, struct quench_error *e
 enum quench_status reuse_similarities(struct run_context *ctx, bool reuse,
                                       struct quench_error *error);
 
-/* Folds a range of a file into *checksum. */
-enum quench_status checksum_range(const struct run_context *ctx, const struct file *file,
-                                  struct piece piece, uint64_t *checksum,
-                                  struct quench_error *error);
 /* Of the module's bytes as they are in the output now. */
 enum quench_status checksum_module(const struct run_context *ctx, int module, uint64_t *checksum,
                                    struct quench_error *error);

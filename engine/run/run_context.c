@@ -19,32 +19,6 @@
 #include "engine/team/ranks.h"
 #include "engine/text/sink_samples.h"
 
-/* Slow work outside the pipeline, which reports through a struct quench_observer. */
-struct observed {
-    struct run_context *ctx;
-    const char *phase;
-    enum quench_status status;
-    struct quench_error error;
-};
-
-static bool observe(void *context, const char *what, int64_t done, int64_t total)
-{
-    struct observed *observed = context;
-    progress_tell(&observed->ctx->progress, what, done, total);
-    observed->status = commit_tick(observed->ctx, observed->phase, &observed->error);
-    return observed->status == QUENCH_OK;
-}
-
-/* An observer can only say "stop", so the true reason is kept beside it. */
-static enum quench_status observed_status(const struct observed *observed,
-                                          enum quench_status status, struct quench_error *error)
-{
-    if (observed->status == QUENCH_OK)
-        return status;
-    *error = observed->error;
-    return observed->status;
-}
-
 enum quench_status run_open_plan(const struct quench_run *run,
                                  const struct quench_resources *resources,
                                  const struct quench_observer *observer,
@@ -66,14 +40,12 @@ enum quench_status run_open_plan(const struct quench_run *run,
 
 static enum quench_status load_samples(struct run_context *ctx, struct quench_error *error)
 {
-    struct observed observed = {.ctx = ctx, .phase = "tokenizing"};
-    struct quench_observer observer = {observe, &observed};
     struct samples *samples = &ctx->samples;
     struct notes notes = {0};
     memory_trim();
-    enum quench_status status = samples_load(ctx->plan->model, &ctx->plan->resolution.calibration,
-                                             &observer, samples, &notes, error);
-    status = observed_status(&observed, status, error);
+    enum quench_status status =
+        samples_load(ctx->plan->model, &ctx->plan->resolution.calibration,
+                     commit_observer(ctx, "tokenizing"), samples, &notes, error);
     for (int64_t i = 0; i < notes.count && status == QUENCH_OK; i++)
         status = commit_warning(ctx, notes.items[i].text, error);
     notes_free(&notes);
@@ -92,13 +64,6 @@ struct identity plan_identity(const struct quench_plan *plan, struct quench_stor
 {
     return (struct identity){store, plan->model,
                              .imatrix = plan->resolution.imatrix_path ? &plan->imatrix.file : NULL};
-}
-
-enum quench_status run_hash_source(struct run_context *ctx, struct quench_error *error)
-{
-    struct observed observed = {.ctx = ctx, .phase = "hashing"};
-    struct quench_observer observer = {observe, &observed};
-    return observed_status(&observed, identity_complete(&ctx->identity, &observer, error), error);
 }
 
 /* With nothing to show what a run's modules were made from, it starts over. */
@@ -329,18 +294,14 @@ static enum quench_status quantize(struct run_context *ctx, struct quench_error 
 static enum quench_status finish_output(struct run_context *ctx, struct quench_error *error)
 {
     const struct output *output = &ctx->output;
-    struct observed observed = {.ctx = ctx, .phase = "copying"};
-    struct quench_observer observer = {observe, &observed};
     if (output->container->write_rest)
-        TRY(observed_status(&observed, output->container->write_rest(output, &observer, error),
-                            error));
+        TRY(output->container->write_rest(output, commit_observer(ctx, "copying"), error));
     TRY(output_sync(output, error));
-    TRY(run_hash_source(ctx, error));
+    TRY(identity_complete(&ctx->identity, commit_observer(ctx, "hashing"), error));
     TRY(commit_now(ctx, error));
     TRY(commit_check_inputs(ctx, error));
     ctx->inputs_checked = false; /* nothing more is read from them */
-    observed.phase = "sealing";
-    TRY(observed_status(&observed, seal_output(ctx, &observer, error), error));
+    TRY(seal_output(ctx, commit_observer(ctx, "sealing"), error));
     TRY(commit_now(ctx, error));
     return advice_give(ctx, error);
 }
@@ -363,17 +324,14 @@ static enum quench_status hash_tokenizers(struct run_context *ctx, uint64_t *has
 static enum quench_status prepare(struct run_context *ctx, const struct quench_resources *resources,
                                   struct quench_error *error)
 {
-    struct observed observed = {.ctx = ctx, .phase = "preparing"};
-    struct quench_observer observer = {observe, &observed};
     uint64_t tokenizer, again;
-    TRY(observed_status(
-        &observed, run_open_plan(&ctx->run, resources, &observer, &ctx->model, &ctx->plan, error),
-        error));
+    TRY(run_open_plan(&ctx->run, resources, commit_observer(ctx, "preparing"), &ctx->model,
+                      &ctx->plan, error));
     TRY(store_set_resources(ctx->store, ctx->run.id, resources, error));
     TRY(hash_tokenizers(ctx, &tokenizer, error));
     if (ctx->plan->conversion.calibrated)
         TRY(load_samples(ctx, error));
-    TRY(observed_status(&observed, check_inputs(ctx, &observer, error), error));
+    TRY(check_inputs(ctx, commit_observer(ctx, "preparing"), error));
     TRY(describe_run(ctx, error));
     TRY(open_output(ctx, error));
     TRY(hash_tokenizers(ctx, &again, error));

@@ -53,6 +53,9 @@ struct run_context {
     struct quench_timing timings[RUN_MAX_PHASES]; /* since the last commit */
     const char *timed_phase;
     double timed_since;
+    struct quench_observer observer;
+    const char *observed_phase;
+    struct quench_error stop; /* why the observer stopped the work, which it cannot say itself */
 };
 
 /* Opens the run's model and makes its plan, which must be able to run here. Always free both. */
@@ -63,8 +66,6 @@ enum quench_status run_open_plan(const struct quench_run *run,
                                  struct quench_error *error);
 /* Of all that the plan reads as it goes. Not yet open. */
 struct identity plan_identity(const struct quench_plan *plan, struct quench_store *store);
-/* Completes the identity, while no worker is reading. */
-enum quench_status run_hash_source(struct run_context *ctx, struct quench_error *error);
 /* Converts what is left of the run, as far as the whole output in the partial folder. */
 enum quench_status run_convert(struct run_context *ctx, const struct quench_resources *resources,
                                struct quench_error *error);

@@ -121,12 +121,17 @@ static enum quench_status convert_and_publish(struct run_context *ctx,
         return FAIL_INPUT(error,
                           "this build does not write %s: resume with the one that began the run",
                           ctx->run.format);
-    if (container->bare_files && partial_is_whole(&ctx->partial))
+    if (container->bare_files && ctx->partial.was_whole)
         return partial_publish_files(&ctx->partial, error);
     if (output_taken(container, ctx->run.output))
         return FAIL_INPUT(error, "the output %s already exists: move it away, then resume",
                           ctx->run.output);
-    TRY(run_convert(ctx, resources, error));
+    enum quench_status status = run_convert(ctx, resources, error);
+    if (ctx->stop.status != QUENCH_OK) {
+        *error = ctx->stop;
+        status = error->status;
+    }
+    TRY(status);
     return (container->bare_files ? partial_publish_files : partial_publish)(&ctx->partial, error);
 }
 

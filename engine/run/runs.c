@@ -202,7 +202,7 @@ static enum quench_status adopt(struct creation *creation, const struct quench_r
                           "'quench resume %" PRId64 "', give it up with 'quench cancel %" PRId64
                           "', or choose another output",
                           folder, run->id, run->id, run->id);
-    if (partial_is_whole(&creation->partial))
+    if (creation->partial.was_whole)
         TRY(recheck_whole(creation, run, error));
     TRY(store_move_run(creation->store, run->id, plan->model->info.source, plan->output,
                        creation->recipe, error));

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/audit/checksum.h"
 #include "engine/base/hash.h"
 #include "engine/base/string.h"
 #include "engine/base/system.h"
 #include "engine/run/commit.h"
-#include "engine/run/reuse.h"
 
 /* Change this with the header or the parts of any snapshot. Other versions are then passed over. */
 static const uint64_t FORMAT = UINT64_C(0x34746174736e6571); /* "qenstat4" */
@@ -35,8 +35,8 @@ static enum quench_status checksum_of(const struct run_context *ctx, const struc
                                       struct quench_error *error)
 {
     *checksum = hash_bytes(0, &header->resume_point, sizeof header->resume_point);
-    return checksum_range(ctx, file, (struct piece){sizeof *header, header->bytes}, checksum,
-                          error);
+    return checksum_fold(file, (struct piece){sizeof *header, header->bytes}, ctx->transfer, NULL,
+                         0, checksum, error);
 }
 
 struct resume_point state_file_resume_point(const struct run_context *ctx)
