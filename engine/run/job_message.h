@@ -4,9 +4,8 @@
 
 #include "engine/run/run_context.h"
 
-enum { JOB_MESSAGE_ITEMS = 11 };
+enum { JOB_MESSAGE_POINTERS = 11 };
 
-/* All that is pointed to lies in `items`. */
 struct job_message {
     struct quench_run run; /* its id, model, output, recipe, method and inputs' fingerprints */
     uint64_t source_stamp; /* without the devices */
@@ -15,8 +14,8 @@ struct job_message {
     struct samples samples;
     bool *finished, *compared;
     struct resume_point start;
-    bool whole; /* unless memory ran out */
-    void *items[JOB_MESSAGE_ITEMS];
+    bool whole;                          /* unless memory ran out */
+    int64_t bytes[JOB_MESSAGE_POINTERS]; /* behind each pointer, in the order above */
 };
 
 void job_message_send(const struct run_context *ctx);
