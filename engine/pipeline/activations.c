@@ -1,5 +1,6 @@
 #include "engine/pipeline/activations.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
@@ -57,6 +58,7 @@ static int64_t offset_of(const struct activations *activations, int64_t row)
 struct matrix activations_window(const struct activations *activations, int64_t first,
                                  int64_t count)
 {
+    assert(first >= 0 && first + count <= activations->rows && count <= activations->held.rows);
     return matrix_rows(activations->held, activations->file ? 0 : first, count);
 }
 

@@ -1,5 +1,6 @@
 #include "engine/pipeline/collective.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "engine/pipeline/phase.h"
@@ -43,6 +44,7 @@ void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int coun
         return;
     double *all = pipeline->inbox;
     int64_t bytes = count * (int64_t)sizeof *numbers;
+    assert(peers * bytes <= COLLECTIVE_BOX_BYTES);
     struct parcel parcels[TEAM_MOST_WORKERS];
     for (int64_t i = 0; i < peers; i++)
         parcels[i] = (struct parcel){numbers, all + i * count, bytes, bytes};

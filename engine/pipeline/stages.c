@@ -1,5 +1,6 @@
 #include "engine/pipeline/stages.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 static bool is_pending(const struct layer_hooks *hooks, const struct stage *stage)
@@ -39,6 +40,7 @@ static bool next_stages(struct stage_pass *stages, int count)
 void stages_run(const struct pass *passes, int count, struct arenas arenas,
                 const struct layer_hooks *hooks, int first, int end)
 {
+    assert(count >= 1 && count <= MOST_BATCHED && first <= end && end <= passes->sublayer.op_count);
     struct pipeline *pipeline = passes->model->pipeline;
     struct stage_pass stages[MOST_BATCHED];
     for (int i = 0; i < count; i++)

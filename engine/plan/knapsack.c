@@ -6,6 +6,7 @@
  */
 #include "engine/plan/knapsack.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -26,6 +27,7 @@ static int compare_options(const void *left, const void *right)
 
 void item_prune(struct knapsack_item *item)
 {
+    assert(item->count <= MOST_OPTIONS && item->kind < MOST_KINDS);
     qsort(item->options, (size_t)item->count, sizeof *item->options, compare_options);
     int kept = item->count > 0;
     for (int i = 1; i < item->count; i++)

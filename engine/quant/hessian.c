@@ -1,5 +1,6 @@
 #include "engine/quant/hessian.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -61,6 +62,7 @@ static void add_products(const struct hessian *hessian, struct matrix in)
 
 int64_t hessian_add(struct hessian *hessian, struct matrix in)
 {
+    assert(in.type == ELEMENT_BF16 && in.columns == hessian->sums.columns);
     if (hessian->sums.rows)
         add_products(hessian, in);
     else

@@ -1,5 +1,6 @@
 #include "engine/quant/rounder.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 /* A smaller difference of two f32 sums has too few digits left. */
@@ -85,6 +86,8 @@ double rounder_squared_error(const struct rounder *rounder, const struct quantiz
 void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,
                      struct quantize_op *op)
 {
+    assert(!factoring || !factoring->usable ||
+           factoring->group == grid_group_size(&rounder->grid, op->weights.columns));
     op->grid = rounder->grid;
     op->codes = rounder->codes;
     op->scales = rounder->scales;

@@ -1,5 +1,6 @@
 #include "engine/run/commit.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -147,6 +148,7 @@ enum quench_status commit_add(struct run_context *ctx, int module,
                               const struct quench_module_result *result, uint64_t checksum,
                               struct quench_error *error)
 {
+    assert(conversion_pending(&ctx->conversion, module));
     if (ctx->waiting_count == MOST_WAITING)
         TRY(commit_now(ctx, error));
     struct waiting_record *record = &ctx->waiting[ctx->waiting_count++];

@@ -6,6 +6,8 @@
 #ifndef QUENCH_WORKER_ARENAS_H
 #define QUENCH_WORKER_ARENAS_H
 
+#include <assert.h>
+
 #include "engine/base/arena.h"
 #include "engine/worker/worker.h"
 
@@ -26,6 +28,7 @@ static inline void arenas_check(const struct arenas *arenas)
 
 static inline struct buffer arenas_buffer(struct arenas *arenas, enum quench_use use, int64_t bytes)
 {
+    assert(bytes >= 0);
     struct buffer buffer = {arena_take(&arenas->device, use, bytes)};
     arenas_check(arenas);
     return buffer;

@@ -1,5 +1,7 @@
 #include "engine/worker/worker.h"
 
+#include <assert.h>
+
 #include "engine/base/numbers.h"
 
 void worker_finish(struct worker *worker)
@@ -14,6 +16,7 @@ void worker_upload_staged(struct worker *worker, enum element type, float scale,
         return;
     struct device *device = worker->device;
     int64_t bytes = to.rows * to.columns * element_bytes(type);
+    assert(bytes <= worker->staging_bytes);
     if (type == to.type && scale == 1 && to.stride == to.columns) {
         device->upload(device, to.data, worker->host_staging, bytes);
         return;
@@ -25,6 +28,7 @@ void worker_upload_staged(struct worker *worker, enum element type, float scale,
 
 float *worker_row_squares(struct worker *worker, struct matrix rows)
 {
+    assert(rows.rows * (int64_t)sizeof(float) <= worker->staging_bytes);
     struct device *device = worker->device;
     DEVICE_RUN(device, row_dot, .out = worker->staging, .a = rows, .b = rows);
     device->download(device, worker->host_staging, worker->staging,
@@ -36,6 +40,7 @@ void worker_load_rows(struct worker *worker, const struct weight_source *source,
                       int64_t first_row, struct matrix to)
 {
     int64_t step = worker->staging_bytes / (to.columns * (int64_t)sizeof(float));
+    assert(step > 0);
     for (int64_t row = 0; row < to.rows && worker_ready(worker); row += step) {
         struct matrix part = matrix_rows(to, row, min64(step, to.rows - row));
         enum element type = ELEMENT_F32;

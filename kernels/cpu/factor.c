@@ -1,4 +1,5 @@
 /* A right-looking Cholesky factorisation, J A J = U'U, in the Hessian's upper triangle. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -183,6 +184,8 @@ static bool factor_panels(struct pool *pool, struct factoring *work)
 
 void VARIANT(cpu_factor)(struct device *device, const struct factor_op *op)
 {
+    assert(op->hessian.stride >= op->hessian.columns + FACTOR_SHIFT);
+    assert(!op->prior.data.address || op->prior.columns == op->hessian.columns);
     struct cpu *cpu = (struct cpu *)device;
     int64_t width = op->hessian.columns;
     float *panel = cpu_workspace(cpu, VARIANT(factor_workspace)(width), "factor");

@@ -2,6 +2,8 @@
  * HQQ's solver; see kernels/half_quadratic.h. Each vector lane descends from a start of its own, so
  * lanes never mix, and nothing is transposed.
  */
+#include <assert.h>
+
 #include "kernels/half_quadratic.h"
 
 #include "kernels/cpu/rows.h"
@@ -265,5 +267,6 @@ static void solve_row(const void *context, int64_t row)
 
 void VARIANT(cpu_half_quadratic)(struct device *device, const struct half_quadratic_op *op)
 {
+    assert(op->weights.type == ELEMENT_F32 && grid_is_affine(&op->grid));
     VARIANT(for_each_row)(device, op->weights, solve_row, op);
 }

@@ -2,6 +2,8 @@
  * A task packs a block of weights, which then stays in the second-level cache, and takes a few
  * tokens at a time across it. The order of every sum depends on K alone.
  */
+#include <assert.h>
+
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/panel.h"
 
@@ -169,6 +171,9 @@ static int64_t share_tiles(struct multiplying *work, int threads)
 
 void VARIANT(cpu_matmul)(struct device *device, const struct matmul_op *op)
 {
+    assert(op->out.type == ELEMENT_F32 && op->in.type == op->weights.type);
+    assert(op->in.rows == op->out.rows && op->weights.rows == op->out.columns &&
+           op->weights.columns == op->in.columns);
     struct cpu *cpu = (struct cpu *)device;
     int threads = pool_threads(cpu->pool);
     if (op->out.rows == 0 || op->out.columns == 0)

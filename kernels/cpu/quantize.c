@@ -1,4 +1,6 @@
 /* Rounding to nearest, with min-max scales or searched ones. */
+#include <assert.h>
+
 #include "kernels/cpu/search.h"
 #include "kernels/cpu/sweep.h"
 
@@ -295,6 +297,9 @@ static void search_matrix(struct cpu *cpu, const struct quantize_op *op)
 
 void VARIANT(cpu_quantize)(struct device *device, const struct quantize_op *op)
 {
+    assert(op->weights.type == ELEMENT_F32 && op->grid.bits >= 1 && op->grid.bits <= 8);
+    assert(op->grid.scaling != SCALING_MULTIPLE || op->weights.columns % SUPER_BLOCK == 0);
+    assert(!op->factored.data.address || op->factored.columns == op->weights.columns);
     struct cpu *cpu = (struct cpu *)device;
     struct quantize_op shared = *op;
     int64_t rows = op->weights.rows, groups = grid_group_count(&op->grid, op->weights.columns);

@@ -1,4 +1,5 @@
 /* Folds logits into running sums, rescaled whenever a larger logit arrives. */
+#include <assert.h>
 #include <float.h>
 
 #include "kernels/cpu/forward.h"
@@ -91,5 +92,7 @@ static void score_row(const void *context, int64_t row)
 
 void VARIANT(cpu_score)(struct device *device, const struct score_op *op)
 {
+    assert(op->logits[0].rows == op->logits[1].rows &&
+           op->logits[0].columns == op->logits[1].columns);
     VARIANT(for_each_row)(device, op->logits[0], score_row, op);
 }
