@@ -1,7 +1,8 @@
 /*
- * Openers are samples of one token, made up and put after the real ones. A sequence's first token
- * becomes the attention sink of all the rest, by a mechanism in the first layers that rounding can
- * break. A text shows a solver one first token for each sample, which is too few to protect it.
+ * Sink samples have one token each. They are made up and put after the real ones. A sequence's
+ * first token becomes the attention sink of all the rest, by a mechanism in the first layers that
+ * rounding can break. A text shows a solver one first token for each sample, which is too few to
+ * protect it.
  */
 #ifndef QUENCH_TEXT_SINK_SAMPLES_H
 #define QUENCH_TEXT_SINK_SAMPLES_H

@@ -2,7 +2,7 @@
 
 On real weights several steps are worth only a few percent, about what another CPU's rounding
 changes. So each of those has a small model on which it decides the result. testing.md has the
-measured ratios, with and without each step. test_openers.py covers the sink samples.
+measured ratios, with and without each step. test_sink_samples.py covers the sink samples.
 """
 
 import itertools

@@ -32,7 +32,7 @@ double uniform(uint64_t *seed);
 
 struct problem new_problem(int64_t rows, int64_t width, struct grid grid, int threads);
 void free_problem(struct problem *p);
-/* X'X of correlated inputs. The spare room holds NaN, so that reading it shows. */
+/* X'X of correlated inputs. The upper triangle holds NaN, so that reading it shows. */
 float *new_hessian(const struct problem *p, int64_t tokens, uint64_t seed);
 struct matrix hessian_of(const struct problem *p, const float *data);
 float *element(const struct problem *p, float *hessian, int64_t i, int64_t j);

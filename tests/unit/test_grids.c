@@ -1,4 +1,4 @@
-/* Every grid under every effort, with and without a factor, in every variant. */
+/* Every grid at every search level, with and without a factor, in every variant. */
 #include <math.h>
 
 #include "engine/base/memory.h"
@@ -141,7 +141,7 @@ static double rounding_loss(const struct problem *p, const float *importance)
     return loss;
 }
 
-/* (V - Q) A (V - Q)', less the constant pull inverse(A) pull'. */
+/* (V - Q) A (V - Q)', less the constant C inverse(A) C', with C the cross term. */
 static double sweep_loss(const struct problem *p, int64_t row)
 {
     const float *errors = p->errors + row * p->stride;
@@ -235,7 +235,7 @@ static void the_search_comes_near_an_exhaustive_one(void **state)
     free_problem(&p);
 }
 
-/* Follows the paper from V = W + pull C'C, checking each choice and then adopting it. */
+/* Follows the paper from V = W + cross_term C'C, checking each choice and then adopting it. */
 static void follow_row(const struct problem *p, const double *factor, int64_t row)
 {
     int64_t width = p->width;

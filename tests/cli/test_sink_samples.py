@@ -10,7 +10,7 @@ from support import faults, teams, tokens
 from support.checkpoint import Checkpoint, digests
 
 VOCABULARY, SAMPLES, LENGTH = 4096, 8, 512
-TEXT, OPENERS = SAMPLES * LENGTH, SAMPLES * LENGTH // 16
+TEXT, SINK_SAMPLES = SAMPLES * LENGTH, SAMPLES * LENGTH // 16
 # One expert a token has a gate of 1, and with so few tokens each says how many it saw.
 STARVED = {"num_experts": 96, "num_experts_per_tok": 1, "moe_intermediate_size": 32}
 
@@ -80,12 +80,12 @@ def test_a_bad_token_that_the_text_lacks_is_named(quench, synthetic_model, tmp_p
 def test_they_stay_where_no_sinks_form_and_are_not_reported(quench, synthetic_model, tmp_path):
     model = synthetic_model("qwen3_moe", vocab_size=VOCABULARY, hidden_size=512, **STARVED)
     report = quench.convert(model, tmp_path / "out", *calibrated_on(varied_rows(), tmp_path))
-    assert seen_by_experts(report, 0) == seen_by_experts(report, 1) == (TEXT + OPENERS, TEXT)
+    assert seen_by_experts(report, 0) == seen_by_experts(report, 1) == (TEXT + SINK_SAMPLES, TEXT)
     assert report["calibration_tokens"] == TEXT
     assert {m["tokens"] for m in report["modules"] if "self_attn" in m["name"]} == {TEXT}
 
 
-@pytest.mark.parametrize(("begin", "added"), [(list, OPENERS), (led_alike, 0)])
+@pytest.mark.parametrize(("begin", "added"), [(list, SINK_SAMPLES), (led_alike, 0)])
 def test_they_retire_as_sinks(quench, with_sinks, tmp_path, begin, added):
     model = with_sinks("qwen3_moe", hidden_size=1024, **STARVED)
     rows = begin(varied_rows())
@@ -110,7 +110,7 @@ def test_a_resumed_run_in_the_least_memory_has_the_same_bytes(quench, with_sinks
     assert resumed["modules"] == whole["modules"]
 
 
-@pytest.mark.parametrize("workers", [3, 20])  # the last of 20 has openers only
+@pytest.mark.parametrize("workers", [3, 20])  # the last of 20 has sink samples only
 def test_a_team_matches_one_worker(quench, with_sinks, tmp_path, workers):
     job = [*calibrated_on(varied_rows(), tmp_path), "--threads", 1, "--device"]
     model = with_sinks("glm4_moe", num_hidden_layers=2, n_routed_experts=8)
