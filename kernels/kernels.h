@@ -220,7 +220,7 @@ struct diagonal_op {
 /*
  * Factors A = scale * H + prior_scale * P + diag(added), with rows and columns taken in `order`,
  * as A = R R' with R upper triangular. R goes into the Hessian's spare room, in a layout that only
- * the device's own `quantize` and `weigh` read.
+ * the device's own `quantize` and `apply_factor` read.
  */
 struct factor_op {
     struct matrix hessian;
@@ -271,7 +271,7 @@ struct energy_op {
 };
 
 /* out = in A, or in inverse(A), where A is what `factor` has factored. */
-struct weigh_op {
+struct apply_factor_op {
     struct matrix out, in;  /* f32 [N, K]; may be the same matrix */
     struct matrix factored; /* a Hessian after `factor` */
     struct buffer order;    /* as given to `factor` */
@@ -283,7 +283,7 @@ struct weigh_op {
 
 /* Sums over a row: of (W - Q)^2 and W^2, and of their sizes to LP_POWER. */
 struct row_norms {
-    float lost, whole, lp_lost, lp_whole;
+    float squared_error, squared_weight, lp_error, lp_weight;
 };
 
 enum fitting {
@@ -321,7 +321,7 @@ struct half_quadratic_op {
     X(factor)                                                                                      \
     X(half_quadratic)                                                                              \
     X(quantize)                                                                                    \
-    X(weigh)                                                                                       \
+    X(apply_factor)                                                                                \
     X(energy)
 
 /* The CPU has them all. */
@@ -346,7 +346,7 @@ struct workload {
     int64_t crossed_width;  /* M + N of cross */
     int64_t rounded_width;  /* K of quantize */
     int64_t longest_group;  /* of quantize's grid, in columns */
-    int64_t quantized_rows; /* N of quantize, energy and weigh */
+    int64_t quantized_rows; /* N of quantize, energy and apply_factor */
     int64_t batch;          /* operations in one quantize_batch */
 };
 
@@ -384,7 +384,7 @@ struct backend {
      */
     enum quench_status (*count_cards)(int *count, struct quench_error *error);
     /* Whether the card is new enough and the libraries are there, without opening it. */
-    enum quench_status (*vet_card)(int card, struct quench_error *error);
+    enum quench_status (*check_card)(int card, struct quench_error *error);
     enum quench_status (*describe_card)(int card, struct card_description *description,
                                         struct quench_error *error);
     /* The CPU ignores `card`, and a card `threads`. One thread at a time may use the device. */

@@ -25,7 +25,7 @@ struct lines {
 
 enum {
     FINALISTS = 3,          /* a group's best fits, between which trial sweeps decide */
-    LONGEST_TRIED = 256,    /* lines */
+    LONGEST_TRIAL = 256,    /* lines */
     LONGEST_POLISHED = 128, /* lines; a longer group is polished in parts, at a fixed scale */
 };
 

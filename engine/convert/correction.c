@@ -80,7 +80,7 @@ static void add_cross_term(const struct correction *self, int64_t first_row, str
     cross_term_of_rows(&factoring->stats.cross_term, device, weights, first_row,
                        (float)(self->conversion->method->cross_term * factoring->data_scale),
                        cross_term);
-    DEVICE_RUN(device, weigh, .out = cross_term, .in = cross_term,
+    DEVICE_RUN(device, apply_factor, .out = cross_term, .in = cross_term,
                .factored = factoring->stats.hessian->sums, .order = factoring->order,
                .inverse = true);
     DEVICE_RUN(device, combine, .out = weights, .in = cross_term);

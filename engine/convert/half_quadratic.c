@@ -92,9 +92,9 @@ void half_quadratic_round(const struct half_quadratic *self, const struct rounde
                      tile.rows * (int64_t)sizeof *self->host_norms);
     for (const struct row_norms *row = self->host_norms; row < self->host_norms + tile.rows;
          row++) {
-        loss->lost += row->lost;
-        loss->whole += row->whole;
-        loss->lp_lost += row->lp_lost;
-        loss->lp_whole += row->lp_whole;
+        loss->squared_error += row->squared_error;
+        loss->squared_weight += row->squared_weight;
+        loss->lp_error += row->lp_error;
+        loss->lp_weight += row->lp_weight;
     }
 }

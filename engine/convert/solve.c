@@ -179,8 +179,8 @@ static void record(const struct solving *solving)
         .scheme = solving->scheme->name,
         .layer = solving->about->layer,
         .expert = solving->about->expert,
-        .error = ratio(solving->loss.lost, solving->loss.whole),
-        .lp_error = ratio(solving->loss.lp_lost, solving->loss.lp_whole),
+        .error = ratio(solving->loss.squared_error, solving->loss.squared_weight),
+        .lp_error = ratio(solving->loss.lp_error, solving->loss.lp_weight),
         .error_kind = rounder_measures_output(factoring) ? "output" : "weight",
         .tokens = factoring ? factoring->stats.hessian->tokens - factoring->stats.sink_samples : 0,
         .fallback = factoring && factoring->fallback[0] ? factoring->fallback : NULL,
@@ -231,12 +231,13 @@ static void sweep_tiles(struct solving *batch, int count, const struct matrix *t
     struct quantize_op ops[MOST_BATCHED] = {0};
     for (int i = 0; i < count; i++) {
         ops[i] = operation_for(&batch[i], tiles[i], row);
-        batch[i].loss.whole +=
+        batch[i].loss.squared_weight +=
             rounder_squared_norm(&batch[i].rounder, tiles[i], batch[i].factoring);
     }
     device_quantize_batch(batch->pipeline->worker.device, ops, count);
     for (int i = 0; i < count; i++)
-        batch[i].loss.lost += rounder_squared_error(&batch[i].rounder, &ops[i], batch[i].factoring);
+        batch[i].loss.squared_error +=
+            rounder_squared_error(&batch[i].rounder, &ops[i], batch[i].factoring);
 }
 
 /* The tile from `row` on of each module. */
@@ -255,7 +256,7 @@ static void round_tiles(struct solving *batch, int count, int64_t row)
         sweep_tiles(batch, count, tiles, row);
     worker_finish(worker);
     for (int i = 0; i < count; i++)
-        if (!isfinite(batch[i].loss.whole + batch[i].loss.lost))
+        if (!isfinite(batch[i].loss.squared_weight + batch[i].loss.squared_error))
             WORKER_FAIL(
                 worker, QUENCH_BAD_INPUT,
                 "%s holds NaN, infinity or weights too large for its scales: if the checkpoint is "
@@ -285,10 +286,10 @@ static void round_modules(struct solving *batch, int count)
 static void finish_module(struct solving *solving, struct arenas arenas)
 {
     struct pipeline *pipeline = solving->pipeline;
-    double sums[] = {solving->loss.lost, solving->loss.whole};
+    double sums[] = {solving->loss.squared_error, solving->loss.squared_weight};
     collective_sum_numbers(pipeline, sums, COUNT_OF(sums));
-    solving->loss.lost = sums[0];
-    solving->loss.whole = sums[1];
+    solving->loss.squared_error = sums[0];
+    solving->loss.squared_weight = sums[1];
     if (pipeline_peers(pipeline).rank == 0) {
         correction_emit(pipeline, arenas, solving->conversion, solving->module, solving->factoring);
         if (worker_ready(&pipeline->worker))

@@ -42,9 +42,9 @@ void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int coun
     int peers = pipeline_peers(pipeline).count;
     if (peers == 1 || pipeline_counting(pipeline))
         return;
-    double *all = pipeline->inbox;
+    double *all = pipeline->receive_buffer;
     int64_t bytes = count * (int64_t)sizeof *numbers;
-    assert(peers * bytes <= COLLECTIVE_BOX_BYTES);
+    assert(peers * bytes <= COLLECTIVE_BUFFER_BYTES);
     struct parcel parcels[TEAM_MOST_WORKERS];
     for (int64_t i = 0; i < peers; i++)
         parcels[i] = (struct parcel){numbers, all + i * count, bytes, bytes};
@@ -73,7 +73,7 @@ static struct division divide(struct pipeline *pipeline, struct location locatio
         division.starts[i] = (bounds ? bounds[i] : units * i / division.parts) * unit_bytes;
         raise_to(&division.longest, division.starts[i] - division.starts[i - 1]);
     }
-    division.slice = (int64_t)COLLECTIVE_BOX_BYTES / division.parts / 64 * 64;
+    division.slice = (int64_t)COLLECTIVE_BUFFER_BYTES / division.parts / 64 * 64;
     return division;
 }
 
@@ -100,15 +100,16 @@ static void reduce_scatter(const struct division *division, struct location own,
     for (int64_t done = 0; done < division->longest; done += division->slice) {
         int64_t bytes = slice_bytes(division, division->rank, done);
         for (int i = 0; i < division->parts; i++) {
-            char *out = (char *)pipeline->outbox + i * division->slice;
-            parcels[i] = (struct parcel){out, (char *)pipeline->inbox + i * division->slice,
-                                         slice_bytes(division, i, done), bytes};
+            char *out = (char *)pipeline->send_buffer + i * division->slice;
+            parcels[i] =
+                (struct parcel){out, (char *)pipeline->receive_buffer + i * division->slice,
+                                slice_bytes(division, i, done), bytes};
             location_read(worker, division->location, division->starts[i] + done, out,
                           parcels[i].out_bytes);
         }
         if (!phase_step(pipeline, done, division->longest) || !exchange(pipeline, parcels))
             return;
-        float *sums = pipeline->outbox;
+        float *sums = pipeline->send_buffer;
         if (adds)
             location_read(worker, own, own_start + done, sums, bytes);
         else
@@ -129,11 +130,11 @@ static void all_gather(const struct division *division)
     for (int64_t done = 0; done < division->longest; done += division->slice) {
         int64_t bytes = slice_bytes(division, division->rank, done);
         location_read(worker, division->location, division->starts[division->rank] + done,
-                      pipeline->outbox, bytes);
+                      pipeline->send_buffer, bytes);
         for (int i = 0; i < division->parts; i++)
-            parcels[i] =
-                (struct parcel){pipeline->outbox, (char *)pipeline->inbox + i * division->slice,
-                                bytes, slice_bytes(division, i, done)};
+            parcels[i] = (struct parcel){pipeline->send_buffer,
+                                         (char *)pipeline->receive_buffer + i * division->slice,
+                                         bytes, slice_bytes(division, i, done)};
         parcels[division->rank] = (struct parcel){0};
         if (!phase_step(pipeline, done, division->longest) || !exchange(pipeline, parcels))
             return;

@@ -11,7 +11,7 @@
 #include "engine/worker/location.h"
 
 /* Of a worker's send buffer, and of its receive buffer. */
-enum { COLLECTIVE_BOX_BYTES = 2 << 20 };
+enum { COLLECTIVE_BUFFER_BYTES = 2 << 20 };
 
 /* A barrier, at which every peer takes on any failure. Returns whether the work goes on. */
 bool collective_wait(struct pipeline *pipeline);

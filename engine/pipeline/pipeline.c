@@ -51,7 +51,7 @@ static struct pipeline pipeline_start(const struct pipeline_setup *setup, struct
     return pipeline;
 }
 
-static void walk(struct pipeline *pipeline, struct arenas arenas, struct pipeline_task task)
+static void run(struct pipeline *pipeline, struct arenas arenas, struct pipeline_task task)
 {
     struct worker *worker = &pipeline->worker;
     worker->staging_bytes = staging_bytes(pipeline->setup.model, pipeline->capacity);
@@ -64,11 +64,11 @@ static void walk(struct pipeline *pipeline, struct arenas arenas, struct pipelin
         worker->host->staging.address = (uintptr_t)arenas_host(&arenas, worker->staging_bytes);
     }
     if (pipeline->team->size > 1) {
-        pipeline->outbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
-        pipeline->inbox = arenas_host(&arenas, COLLECTIVE_BOX_BYTES);
+        pipeline->send_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
+        pipeline->receive_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
     }
     phase_begin(pipeline, &arenas, "starting", (struct phase_cost){0});
-    task.walk(pipeline, arenas, task.context);
+    task.run(pipeline, arenas, task.context);
 }
 
 struct demand pipeline_count(const struct pipeline_setup *setup, struct pipeline_task task,
@@ -80,7 +80,7 @@ struct demand pipeline_count(const struct pipeline_setup *setup, struct pipeline
     pipeline.layers = layers;
     if (layers)
         memset(layers, 0, (size_t)setup->model->info.layer_count * sizeof *layers);
-    walk(&pipeline, (struct arenas){.worker = &pipeline.worker}, task);
+    run(&pipeline, (struct arenas){.worker = &pipeline.worker}, task);
     pipeline.demand.workload = pipeline.worker.workload;
     pipeline.demand.host_workload = pipeline.host.workload;
     pipeline.demand.ran_on_host = pipeline.worker.ran_on_host;
@@ -113,9 +113,9 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
                 pipeline->host.device, (struct buffer){(uintptr_t)(host + demand->host_bytes)},
                 host_workspace_bytes);
         device->set_workspace(device, buffer_at(memory, demand->device_bytes), workspace_bytes);
-        walk(pipeline,
-             (struct arenas){worker, .device.start = memory.address, .host.start = (uintptr_t)host},
-             task);
+        run(pipeline,
+            (struct arenas){worker, .device.start = memory.address, .host.start = (uintptr_t)host},
+            task);
         worker_finish(worker);
     }
     if (allocated)
@@ -171,7 +171,7 @@ static enum quench_status run_worker(const struct pipeline_args *args, struct pi
     return status;
 }
 
-struct commission {
+struct thread_args {
     const struct pipeline_args *args;
     struct pipeline_task task;
     enum quench_status status; /* the lead's, who hears of any failure */
@@ -180,12 +180,12 @@ struct commission {
 
 static void run_thread(void *context, struct team *team)
 {
-    struct commission *commission = context;
+    struct thread_args *thread_args = context;
     struct quench_error own;
-    enum quench_status status =
-        run_worker(commission->args, commission->task, team, team->rank ? &own : commission->error);
+    enum quench_status status = run_worker(thread_args->args, thread_args->task, team,
+                                           team->rank ? &own : thread_args->error);
     if (team->rank == 0)
-        commission->status = status;
+        thread_args->status = status;
 }
 
 enum quench_status pipeline_run(const struct pipeline_args *args, struct pipeline_task task,
@@ -193,9 +193,9 @@ enum quench_status pipeline_run(const struct pipeline_args *args, struct pipelin
 {
     if (args->setup.ranked)
         return run_worker(args, task, args->ranks, error);
-    struct commission commission = {args, task, .error = error};
-    TRY(team_of_threads(setup_workers_here(&args->setup), run_thread, &commission, error));
-    return commission.status;
+    struct thread_args thread_args = {args, task, .error = error};
+    TRY(team_of_threads(setup_workers_here(&args->setup), run_thread, &thread_args, error));
+    return thread_args.status;
 }
 
 bool pipeline_next_batch(struct pipeline *pipeline, struct batch *batch)

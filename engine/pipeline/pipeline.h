@@ -61,7 +61,7 @@ static inline int64_t demand_host_workspace(const struct demand *demand,
 struct pipeline;
 
 struct pipeline_task {
-    void (*walk)(struct pipeline *pipeline, struct arenas arenas, void *context);
+    void (*run)(struct pipeline *pipeline, struct arenas arenas, void *context);
     void *context;
 };
 
@@ -86,9 +86,9 @@ struct pipeline {
     struct worker worker, host; /* the latter: see struct worker */
     struct team *team;
     struct partition partition;
-    bool independent;     /* workers have separate work, so none has peers */
-    void *outbox, *inbox; /* on the host, for a team's collectives */
-    int64_t capacity;     /* tokens in the largest batch */
+    bool independent;                   /* workers have separate work, so none has peers */
+    void *send_buffer, *receive_buffer; /* on the host, for a team's collectives */
+    int64_t capacity;                   /* tokens in the largest batch */
     struct task_position position;
     double phase_start, phase_seconds;
 

@@ -94,7 +94,7 @@ static void take_usable_cards(struct devices *devices, struct notes *notes)
     struct quench_error reason;
     int visible = count_visible(&cuda_backend, &reason);
     for (int card = 0; card < visible; card++) {
-        if (cuda_backend.vet_card(card, &reason) == QUENCH_OK)
+        if (cuda_backend.check_card(card, &reason) == QUENCH_OK)
             devices->cards[devices->count++] = card;
         else
             notes_add(notes, QUENCH_WARNING, "cuda:%d is left out: %s", card, reason.message);

@@ -14,9 +14,9 @@ struct rounder {
 
 /* Sums over tiles, on the calibration inputs X if there are any, else with X the identity. */
 struct loss {
-    double lost;              /* |(W - Q) X|^2 */
-    double whole;             /* |W X|^2 */
-    double lp_lost, lp_whole; /* HQQ only: the sums of |W - Q| and |W| to LP_POWER */
+    double squared_error;       /* |(W - Q) X|^2 */
+    double squared_weight;      /* |W X|^2 */
+    double lp_error, lp_weight; /* HQQ only: the sums of |W - Q| and |W| to LP_POWER */
 };
 
 struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns,
@@ -26,10 +26,10 @@ bool rounder_measures_output(const struct factoring *factoring);
 /* Gives `op` the rounder's grid and buffers, and the factor if there is a usable one. */
 void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,
                      struct quantize_op *op);
-/* Before that operation: the tile's part of loss.whole. */
+/* Before that operation: the tile's part of loss.squared_weight. */
 double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
                             const struct factoring *factoring);
-/* After it: the tile's part of loss.lost. */
+/* After it: the tile's part of loss.squared_error. */
 double rounder_squared_error(const struct rounder *rounder, const struct quantize_op *done,
                              const struct factoring *factoring);
 /* Whether that follows from the sweep's own loss, as a rule, without a product. */

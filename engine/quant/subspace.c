@@ -133,7 +133,7 @@ void subspace_end_round(struct subspace *subspace)
     const struct factoring *factoring = subspace->factoring;
     int64_t count = subspace->small.rows;
     if (factoring)
-        DEVICE_RUN(device, weigh, .out = subspace->probes, .in = subspace->right,
+        DEVICE_RUN(device, apply_factor, .out = subspace->probes, .in = subspace->right,
                    .factored = factoring->stats.hessian->sums, .order = factoring->order);
     else
         DEVICE_RUN(device, convert, .out = subspace->probes, .in = subspace->right, .scale = 1);

@@ -8,11 +8,11 @@
 #include "engine/quant/factoring.h"
 #include "engine/team/wire.h"
 
-enum request_kind { REQUEST_POLL, REQUEST_FETCH, REQUEST_SUBMIT };
+enum request_kind { RANK0_POLL, RANK0_FETCH, RANK0_SUBMIT };
 
 /* Any bytes of the module follow it, and then the client's status and the server's. */
 struct request {
-    enum request_kind request_kind;
+    enum request_kind kind;
     int module;
     int64_t peak_bytes;
 
@@ -48,7 +48,7 @@ static void move_module(const struct rank0_server *server, const struct request 
     const struct output *output = server->conversion->output;
     const struct output_adapter *adapter = server->conversion->adapter;
     const struct placement *placement = &output->layout.modules[request->module];
-    bool submitted = request->request_kind == REQUEST_SUBMIT, sending = submitted == (other == 0);
+    bool submitted = request->kind == RANK0_SUBMIT, sending = submitted == (other == 0);
     for (int i = 0; i < placement->piece_count; i++)
         move_piece(server, other, sending, &output->files[placement->file], placement->pieces[i],
                    outcome);
@@ -77,14 +77,13 @@ static void serve(struct rank0_server *server, int client)
     enum quench_status theirs;
     wire_receive(client, CHANNEL_REQUEST, &request, sizeof request);
     server->peak_bytes = max64(server->peak_bytes, request.peak_bytes);
-    if (request.request_kind != REQUEST_POLL)
+    if (request.kind != RANK0_POLL)
         move_module(server, &request, client, &outcome);
     wire_receive(client, CHANNEL_RANK0, &theirs, sizeof theirs);
-    if (request.request_kind == REQUEST_POLL)
+    if (request.kind == RANK0_POLL)
         outcome.status = server->monitor.step(server->monitor.context,
                                               &(struct task_position){.worker = client}, &outcome);
-    if (request.request_kind == REQUEST_SUBMIT && theirs == QUENCH_OK &&
-        outcome.status == QUENCH_OK)
+    if (request.kind == RANK0_SUBMIT && theirs == QUENCH_OK && outcome.status == QUENCH_OK)
         outcome.status = record(server, &request, &outcome);
     wire_send(client, CHANNEL_RANK0, &outcome, sizeof outcome);
 }
@@ -126,7 +125,7 @@ static enum quench_status send_request(const struct rank0_server *server, struct
     struct quench_error own = {QUENCH_OK}, answer;
     request->peak_bytes = system_peak_bytes();
     wire_send(0, CHANNEL_REQUEST, request, sizeof *request);
-    if (request->request_kind != REQUEST_POLL)
+    if (request->kind != RANK0_POLL)
         move_module(server, request, 0, &own);
     wire_send(0, CHANNEL_RANK0, &own.status, sizeof own.status);
     wire_receive(0, CHANNEL_RANK0, &answer, sizeof answer);
@@ -136,20 +135,20 @@ static enum quench_status send_request(const struct rank0_server *server, struct
 
 enum quench_status rank0_poll(struct quench_error *error)
 {
-    return send_request(NULL, &(struct request){.request_kind = REQUEST_POLL}, error);
+    return send_request(NULL, &(struct request){.kind = RANK0_POLL}, error);
 }
 
 enum quench_status rank0_fetch(const struct rank0_server *server, int module,
                                struct quench_error *error)
 {
-    return send_request(server, &(struct request){REQUEST_FETCH, .module = module}, error);
+    return send_request(server, &(struct request){RANK0_FETCH, .module = module}, error);
 }
 
 enum quench_status rank0_submit(const struct rank0_server *server, int module,
                                 const struct quench_module_result *result,
                                 struct quench_error *error)
 {
-    struct request request = {REQUEST_SUBMIT, module, .error = result->error,
+    struct request request = {RANK0_SUBMIT, module, .error = result->error,
                               .lp_error = result->lp_error, .tokens = result->tokens};
     snprintf(request.error_kind, sizeof request.error_kind, "%s", result->error_kind);
     snprintf(request.fallback, sizeof request.fallback, "%s",

@@ -90,15 +90,15 @@ static void start_queries(const struct head *head, int64_t first, int64_t end)
     }
 }
 
-/* Hides keys from queries before them and beyond the window. Lane 0 is `lead` after row 0. */
-static void mask_scores(float *scores, int64_t keys, int64_t lead, int64_t window)
+/* Hides keys from queries before them and beyond the window. Lane 0 is `distance` after row 0. */
+static void mask_scores(float *scores, int64_t keys, int64_t distance, int64_t window)
 {
-    for (int64_t key = max64(lead + 1, 0); key < keys; key++)
+    for (int64_t key = max64(distance + 1, 0); key < keys; key++)
         for (int lane = 0; lane < PANEL; lane++)
             scores[key * PANEL + lane] =
-                lane < (int)(key - lead) ? -INFINITY : scores[key * PANEL + lane];
-    for (int64_t key = 0; key < min64(keys, lead + PANEL - window); key++)
-        for (int64_t lane = max64(key - lead + window, 0); lane < PANEL; lane++)
+                lane < (int)(key - distance) ? -INFINITY : scores[key * PANEL + lane];
+    for (int64_t key = 0; key < min64(keys, distance + PANEL - window); key++)
+        for (int64_t lane = max64(key - distance + window, 0); lane < PANEL; lane++)
             scores[key * PANEL + lane] = -INFINITY;
 }
 
@@ -129,8 +129,9 @@ static void softmax_step(const struct head *head, int64_t lane, int64_t keys)
     }
 }
 
-/* The panel of queries at `lane`, the first of them `lead` after the first of the packed keys. */
-static void attend_panel(const struct head *head, int64_t lane, int64_t lead, int64_t keys)
+/* The panel of queries at `lane`, the first of them `distance` after the first of the packed keys.
+ */
+static void attend_panel(const struct head *head, int64_t lane, int64_t distance, int64_t keys)
 {
     const struct slot *slot = &head->slot;
     struct panel_product product = {
@@ -147,7 +148,7 @@ static void attend_panel(const struct head *head, int64_t lane, int64_t lead, in
         .paired = HAS_PAIRS,
     };
     VARIANT(panel_multiply)(&product);
-    mask_scores(slot->scores, keys, lead, head->window);
+    mask_scores(slot->scores, keys, distance, head->window);
     softmax_step(head, lane, keys);
     if (HAS_PAIRS) { /* in place: a line of pairs lands on lines that have been read */
         struct matrix weights = matrix_of(slot->scores, ELEMENT_F32, keys, PANEL, PANEL);
@@ -196,9 +197,9 @@ static void attend(const struct head *head, int64_t first, int64_t end)
         VARIANT(pack_rows)(head->slot.keys, head->depth, k, HAS_PAIRS);
         VARIANT(pack_straight)(head->slot.values, VALUE_PANEL_STEP, v);
         for (int64_t query = first; query < end; query += PANEL) {
-            int64_t lead = query - key;
-            if (lead + PANEL > 0 && lead - (keys - 1) < head->window)
-                attend_panel(head, query - first, lead, min64(keys, lead + PANEL));
+            int64_t distance = query - key;
+            if (distance + PANEL > 0 && distance - (keys - 1) < head->window)
+                attend_panel(head, query - first, distance, min64(keys, distance + PANEL));
         }
     }
     finish_queries(head, first, end);

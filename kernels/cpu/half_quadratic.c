@@ -213,7 +213,7 @@ static struct grid_parameters fit_parameters(const struct group *group, enum fit
 /* ---- Codes and errors ---- */
 
 struct vector_norms {
-    vector lost, whole, lp_lost, lp_whole;
+    vector squared_error, squared_weight, lp_error, lp_weight;
 };
 
 static void encode(const struct group *group, struct grid_parameters parameters,
@@ -232,10 +232,10 @@ static void encode(const struct group *group, struct grid_parameters parameters,
         for (int64_t k = 0; k < count; k += VECTOR_LANES) {
             vector weight = vector_load(weights + k, count - k);
             vector error = vector_load(errors + k, count - k);
-            sums->lost += error * error;
-            sums->whole += weight * weight;
-            sums->lp_lost += lp_power(error);
-            sums->lp_whole += lp_power(weight);
+            sums->squared_error += error * error;
+            sums->squared_weight += weight * weight;
+            sums->lp_error += lp_power(error);
+            sums->lp_weight += lp_power(weight);
         }
     }
 }
@@ -261,8 +261,8 @@ static void solve_row(const void *context, int64_t row)
         encode(&group, (struct grid_parameters){scales[at], zeros[at]}, codes + first, &sums);
     }
     ((struct row_norms *)cpu_pointer(op->norms))[row] =
-        (struct row_norms){vector_sum(sums.lost), vector_sum(sums.whole), vector_sum(sums.lp_lost),
-                           vector_sum(sums.lp_whole)};
+        (struct row_norms){vector_sum(sums.squared_error), vector_sum(sums.squared_weight),
+                           vector_sum(sums.lp_error), vector_sum(sums.lp_weight)};
 }
 
 void VARIANT(cpu_half_quadratic)(struct device *device, const struct half_quadratic_op *op)

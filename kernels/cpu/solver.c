@@ -14,7 +14,7 @@ int64_t VARIANT(cpu_solver_workspace)(const struct workload *workload, int threa
     int64_t most = VARIANT(search_workspace)(rows, workload->longest_group, threads);
     if (width == 0)
         return most;
-    most = max64(most, VARIANT(weigh_workspace)(rows, width, threads));
+    most = max64(most, VARIANT(apply_factor_workspace)(rows, width, threads));
     most = max64(most, VARIANT(factor_workspace)(width));
     return max64(most, VARIANT(sweep_workspace)(rows, width, threads));
 }

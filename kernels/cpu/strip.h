@@ -75,6 +75,6 @@ static inline float *factor_row(struct matrix hessian, int64_t line)
 int64_t VARIANT(factor_workspace)(int64_t width);
 int64_t VARIANT(search_workspace)(int64_t rows, int64_t group, int threads);
 int64_t VARIANT(sweep_workspace)(int64_t rows, int64_t width, int threads);
-int64_t VARIANT(weigh_workspace)(int64_t rows, int64_t width, int threads);
+int64_t VARIANT(apply_factor_workspace)(int64_t rows, int64_t width, int threads);
 
 #endif

@@ -129,7 +129,7 @@ static void choose_finalist(const struct strip_state *state, struct lines group,
                             const struct search *search, struct fits *best)
 {
     struct fits finalists[FINALISTS], ideal;
-    int count = search->lines > LONGEST_TRIED ? 1 : FINALISTS;
+    int count = search->lines > LONGEST_TRIAL ? 1 : FINALISTS;
     for (int i = 0; i < count; i++) {
         finalists[i] = *best;
         VARIANT(search_scan)(search, (struct scan){scan_steps(state->op), i, count}, &ideal);

@@ -14,7 +14,7 @@ struct heads {
     const struct attention_op *op;
     struct lines sample;
     int64_t first, count;
-    struct attention_room room;
+    struct attention_buffers buffers;
 };
 
 static void pack(struct card *card, const struct heads *heads, struct matrix to, struct matrix from,
@@ -30,16 +30,16 @@ static void pack(struct card *card, const struct heads *heads, struct matrix to,
 static void attend_tile(struct card *card, const struct heads *heads, int64_t first, int64_t count)
 {
     const struct attention_op *op = heads->op;
-    const struct attention_room *room = &heads->room;
-    int64_t length = heads->sample.end - heads->sample.first, size = room->v.columns;
+    const struct attention_buffers *buffers = &heads->buffers;
+    int64_t length = heads->sample.end - heads->sample.first, size = buffers->v.columns;
     int64_t first_key = op->window ? max64(first + 1 - op->window, 0) / KEY_RUN * KEY_RUN : 0;
     int64_t keys = first + count - first_key;
-    struct matrix scores = matrix_columns(room->scores, 0, keys);
-    struct matrix weights = matrix_columns(room->weights, 0, keys);
-    MULTIPLY(card, PRODUCT_ABT, matrix_rows(scores, 0, count), matrix_rows(room->q, first, count),
-             matrix_rows(room->k, first_key, keys), .scale = op->scale, .count = heads->count,
-             .out_step = count * scores.stride, .a_step = length * room->q.stride,
-             .b_step = length * room->k.stride);
+    struct matrix scores = matrix_columns(buffers->scores, 0, keys);
+    struct matrix weights = matrix_columns(buffers->weights, 0, keys);
+    MULTIPLY(card, PRODUCT_ABT, matrix_rows(scores, 0, count),
+             matrix_rows(buffers->q, first, count), matrix_rows(buffers->k, first_key, keys),
+             .scale = op->scale, .count = heads->count, .out_step = count * scores.stride,
+             .a_step = length * buffers->q.stride, .b_step = length * buffers->k.stride);
 
     struct buffer sinks = buffer_at(op->sinks, op->sinks.address ? 4 * heads->first : 0);
     struct softmax_launch softmax = {weights, matrix_rows(scores, 0, heads->count * count), count,
@@ -48,9 +48,9 @@ static void attend_tile(struct card *card, const struct heads *heads, int64_t fi
 
     struct matrix out = matrix_rows(op->out, heads->sample.first + first, count);
     MULTIPLY(card, PRODUCT_AB, matrix_columns(out, heads->first * size, size),
-             matrix_rows(weights, 0, count), matrix_rows(room->v, first_key, keys), .scale = 1,
+             matrix_rows(weights, 0, count), matrix_rows(buffers->v, first_key, keys), .scale = 1,
              .count = heads->count, .out_step = size, .a_step = count * weights.stride,
-             .b_step = length * room->v.stride);
+             .b_step = length * buffers->v.stride);
 }
 
 static void attend_sample(struct card *card, const struct attention_op *op, struct lines sample)
@@ -58,13 +58,13 @@ static void attend_sample(struct card *card, const struct attention_op *op, stru
     int64_t length = sample.end - sample.first, most = min64(heads_at_once(length), op->heads);
     struct arena arena = card_workspace(card);
     struct heads heads = {.op = op, .sample = sample};
-    heads.room = attention_room(&arena, most * length, length, op->q.columns / op->heads,
-                                op->v.columns / op->kv_heads);
-    for (; heads.first < op->heads && card_has_room(card, &arena); heads.first += most) {
+    heads.buffers = attention_buffers(&arena, most * length, length, op->q.columns / op->heads,
+                                      op->v.columns / op->kv_heads);
+    for (; heads.first < op->heads && card_workspace_fits(card, &arena); heads.first += most) {
         heads.count = min64(most, op->heads - heads.first);
-        pack(card, &heads, heads.room.q, op->q, 1);
-        pack(card, &heads, heads.room.k, op->k, op->heads / op->kv_heads);
-        pack(card, &heads, heads.room.v, op->v, op->heads / op->kv_heads);
+        pack(card, &heads, heads.buffers.q, op->q, 1);
+        pack(card, &heads, heads.buffers.k, op->k, op->heads / op->kv_heads);
+        pack(card, &heads, heads.buffers.v, op->v, op->heads / op->kv_heads);
         for (int64_t first = 0; first < length; first += ATTENDED_QUERIES)
             attend_tile(card, &heads, first, min64(ATTENDED_QUERIES, length - first));
     }

@@ -3,7 +3,7 @@
 
 KERNEL(heads, launch)
 {
-    piece own = own_piece(launch.out);
+    row_piece own = own_piece(launch.out);
     int64_t head = (launch.first_head + own.row / launch.in.rows) / launch.sharing;
     matrix in = matrix_columns(launch.in, head * launch.out.columns, launch.out.columns);
     int64_t token = own.row % launch.in.rows;
@@ -18,7 +18,7 @@ KERNEL(softmax, launch)
     if (row >= launch.scores.rows)
         return;
     int64_t end = keys - (launch.queries - 1 - row % launch.queries);
-    piece seen = {row, launch.window ? max64(end - launch.window, 0) : 0, end};
+    row_piece seen = {row, launch.window ? max64(end - launch.window, 0) : 0, end};
     const float *scores = floats(launch.scores, row);
     float sink =
         launch.sinks.address ? pointer<float>(launch.sinks)[row / launch.queries] : -INFINITY;

@@ -33,7 +33,7 @@ const struct backend cuda_backend = {
     .speed = speed,
 #ifdef HAVE_CUDA
     .count_cards = cuda_count_cards,
-    .vet_card = cuda_vet_card,
+    .check_card = cuda_check_card,
     .describe_card = cuda_describe_card,
     .open = cuda_open,
 #endif

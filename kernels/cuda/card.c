@@ -101,7 +101,7 @@ struct arena card_workspace(const struct card *card)
     return (struct arena){.start = card->workspace.address};
 }
 
-bool card_has_room(struct card *card, const struct arena *arena)
+bool card_workspace_fits(struct card *card, const struct arena *arena)
 {
     if (card_works(card) && arena->used > card->workspace_bytes)
         error_set(&card->failure, QUENCH_FAILED,

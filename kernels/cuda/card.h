@@ -42,7 +42,7 @@ struct card {
 };
 
 enum quench_status cuda_count_cards(int *count, struct quench_error *error);
-enum quench_status cuda_vet_card(int index, struct quench_error *error);
+enum quench_status cuda_check_card(int index, struct quench_error *error);
 enum quench_status cuda_describe_card(int index, struct card_description *description,
                                       struct quench_error *error);
 enum quench_status cuda_open(int index, int threads, struct device **result,
@@ -75,9 +75,9 @@ bool card_check_solver(struct card *card, const char *function, cusolverStatus_t
                     : card_check_solver)(card, #function, nvidia.function(__VA_ARGS__))            \
          : false)
 
-/* An arena over the workspace. Once it is laid out, card_has_room says whether to go on. */
+/* An arena over the workspace. Once it is laid out, card_workspace_fits says whether to go on. */
 struct arena card_workspace(const struct card *card);
-bool card_has_room(struct card *card, const struct arena *arena);
+bool card_workspace_fits(struct card *card, const struct arena *arena);
 
 /* ---- Launches ---- */
 

@@ -102,7 +102,7 @@ static void check_capability(struct card *card, struct card_description *descrip
                   card->name, description->major, description->minor, LEAST_MAJOR);
 }
 
-enum quench_status cuda_vet_card(int index, struct quench_error *error)
+enum quench_status cuda_check_card(int index, struct quench_error *error)
 {
     TRY(check_index(index, error));
     struct card card = {.index = index, .operation = "being described"};

@@ -12,7 +12,7 @@ DEVICE int64_t row_index(buffer rows, int64_t row)
 }
 
 /* NaN and infinity pass a limit, so that it hides no overflow. */
-DEVICE void convert_piece(const matrix &out, piece own, const matrix &in, int64_t in_row,
+DEVICE void convert_piece(const matrix &out, row_piece own, const matrix &in, int64_t in_row,
                           float scale, float limit)
 {
     FOR_QUADS (column, own) {
@@ -28,20 +28,20 @@ DEVICE void convert_piece(const matrix &out, piece own, const matrix &in, int64_
 
 KERNEL(convert, op)
 {
-    piece own = own_piece(op.out);
+    row_piece own = own_piece(op.out);
     convert_piece(op.out, own, op.in, own.row, op.scale, op.limit);
 }
 
 KERNEL(gather, op)
 {
-    piece own = own_piece(op.out);
+    row_piece own = own_piece(op.out);
     convert_piece(op.out, own, op.in, row_index(op.rows, own.row),
                   row_scale(op.row_scales, own.row), 0);
 }
 
 KERNEL(combine, op)
 {
-    piece own = own_piece(op.in);
+    row_piece own = own_piece(op.in);
     int64_t row = row_index(op.rows, own.row);
     float scale = row_scale(op.row_scales, own.row);
     FOR_QUADS (column, own) {
@@ -55,7 +55,7 @@ KERNEL(combine, op)
 
 KERNEL(difference, op)
 {
-    piece own = own_piece(op.out);
+    row_piece own = own_piece(op.out);
     FOR_QUADS (column, own) {
         quad a = load_quad(op.a, own.row, column, own.end);
         quad b = load_quad(op.b, own.row, column, own.end);
@@ -92,7 +92,7 @@ DEVICE quad load_interleaved(matrix in, int64_t row, int64_t column, int64_t end
 
 KERNEL(gated, op)
 {
-    piece own = own_piece(op.out);
+    row_piece own = own_piece(op.out);
     float scale = row_scale(op.row_scales, own.row);
     FOR_QUADS (column, own) {
         quad gate = op.interleaved ? load_interleaved(op.gate, own.row, column, own.end, 0)
@@ -110,7 +110,7 @@ KERNEL(gated, op)
 
 KERNEL(bias, launch)
 {
-    piece own = own_piece(launch.out);
+    row_piece own = own_piece(launch.out);
     float *out = floats(launch.out, own.row);
     FOR_COLUMNS (column, own)
         out[column] = (launch.accumulate ? out[column] : 0) +
@@ -120,7 +120,7 @@ KERNEL(bias, launch)
 /* A warp takes one head of one token. */
 KERNEL(rope, op)
 {
-    piece own = own_piece(op.heads, op.head_size);
+    row_piece own = own_piece(op.heads, op.head_size);
     if (own.first + op.first >= own.end)
         return;
     const float *table = floats(op.table, row_index(op.positions, own.row));

@@ -44,22 +44,22 @@ void cuda_factor(struct card *card, const struct factor_op *op)
 {
     int64_t width = op->hessian.columns;
     struct arena arena = card_workspace(card);
-    struct factor_buffers room = factor_buffers(&arena, width);
+    struct factor_buffers buffers = factor_buffers(&arena, width);
     struct matrix factor = factor_of(op->hessian);
-    if (!card_has_room(card, &arena))
+    if (!card_workspace_fits(card, &arena))
         return;
     card_clear(card, op->failed, sizeof(int32_t));
-    launch_arrange(card, by_pieces(op->hessian), &(struct arrange_launch){*op, room.diagonal});
+    launch_arrange(card, by_pieces(op->hessian), &(struct arrange_launch){*op, buffers.diagonal});
     for (int64_t first = 0; first < width; first += CORNER_LINES) {
         struct lines panel = {first, min64(first + CORNER_LINES, width)},
                      all = {0, panel.end - first};
-        struct matrix corner = line_block(room.corner, all, all);
+        struct matrix corner = line_block(buffers.corner, all, all);
         launch_excerpt(card, by_pieces(corner),
                        &(struct excerpt_launch){corner, factor, first, first});
-        factor_corner(card, corner, room.info);
+        factor_corner(card, corner, buffers.info);
         struct corner_launch back = {line_block(factor, panel, panel), corner,
-                                     buffer_at(room.diagonal, first * (int64_t)sizeof(float)),
-                                     room.info, op->failed};
+                                     buffer_at(buffers.diagonal, first * (int64_t)sizeof(float)),
+                                     buffers.info, op->failed};
         launch_corner(card, by_pieces(corner), &back);
         if (panel.end < width)
             update_rest(card, factor, panel, corner);

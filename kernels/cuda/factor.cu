@@ -9,7 +9,7 @@ DEVICE float lower_element(const matrix &hessian, int64_t a, int64_t b)
 KERNEL(arrange, launch)
 {
     const factor_op &op = launch.op;
-    piece own = own_piece(op.hessian);
+    row_piece own = own_piece(op.hessian);
     const int32_t *last = pointer<int32_t>(op.order) + op.hessian.columns - 1;
     int64_t own_column = last[-own.row];
     FOR_COLUMNS (line, own) {
@@ -28,7 +28,7 @@ KERNEL(arrange, launch)
 
 KERNEL(excerpt, launch)
 {
-    piece own = own_piece(launch.out);
+    row_piece own = own_piece(launch.out);
     int64_t row = launch.first_row + own.row;
     const float *from = floats(launch.factor, row) + launch.first_column;
     FOR_COLUMNS (column, own)
@@ -37,7 +37,7 @@ KERNEL(excerpt, launch)
 
 KERNEL(corner, launch)
 {
-    piece own = own_piece(launch.corner);
+    row_piece own = own_piece(launch.corner);
     FOR_COLUMNS (column, own) {
         if (column < own.row)
             continue;
@@ -54,7 +54,7 @@ KERNEL(corner, launch)
 
 KERNEL(reorder, launch)
 {
-    piece own = own_piece(launch.by_line);
+    row_piece own = own_piece(launch.by_line);
     const int32_t *last = pointer<int32_t>(launch.order) + launch.by_line.columns - 1;
     float *by_line = floats(launch.by_line, own.row);
     float *by_column = floats(launch.by_column, own.row);

@@ -7,7 +7,7 @@ KERNEL(importance, launch)
 {
     int64_t width = launch.op.weights.columns;
     matrix given = {launch.op.importance, ELEMENT_F32, 1, width, width};
-    piece own = own_piece(given, span_size(&launch.op));
+    row_piece own = own_piece(given, span_size(&launch.op));
     float largest = given.data.address ? grid_range_above(piece_range(given, own)) : 0;
     FOR_COLUMNS (column, own)
         pointer<float>(launch.importance)[column] =
@@ -46,7 +46,7 @@ DEVICE void load_span(const span_work &work)
     if (own >= work.columns)
         return;
     int64_t at = work.first_group * work.size + own;
-    at = launch.aim == AIM_LOOSE_UNITS ? pointer<int32_t>(launch.lines)[at] : at;
+    at = launch.mode == FIT_PRESWEEP_UNITS ? pointer<int32_t>(launch.lines)[at] : at;
     for (int row = 0; row < work.rows; row++)
         work.tile.targets[own * TILE_STEP + row] = floats(launch.targets, work.first_row + row)[at];
     if (launch.importance.address)
@@ -91,7 +91,7 @@ DEVICE void search_span(const span_work &work)
 DEVICE void search_super_block(const span_work &work)
 {
     const quantize_op &op = work.launch.op;
-    bool presweep = work.launch.aim == AIM_LOOSE_UNITS;
+    bool presweep = work.launch.mode == FIT_PRESWEEP_UNITS;
     group_fit *ideals = work.tile.ideals + lane_index();
     FOR_OWN_GROUPS (group, work) {
         search<1> own = search_in_span(work, group, context_without_units(op));
@@ -143,10 +143,10 @@ KERNEL(fit_span, launch)
 KERNEL(fit_long, launch)
 {
     const quantize_op &op = launch.op;
-    bool in_sweep = launch.aim == AIM_ARRIVAL;
+    bool in_sweep = launch.mode == FIT_LONG_GROUP;
     int64_t size = grid_group_size(&op.grid, op.weights.columns);
-    piece own = in_sweep ? piece{warp_index(), launch.group.first, launch.group.end}
-                         : own_piece(op.weights, size);
+    row_piece own = in_sweep ? row_piece{warp_index(), launch.group.first, launch.group.end}
+                             : own_piece(op.weights, size);
     if (own.row >= op.weights.rows || own.first == own.end)
         return;
     group_index at = {own.row, in_sweep ? group_of_line(op, own.first) : own.first / size};

@@ -106,7 +106,7 @@ KERNEL(hqq_fit, op)
 /* A warp takes a row. */
 KERNEL(hqq_encode, op)
 {
-    piece own = {warp_index(), 0, op.weights.columns};
+    row_piece own = {warp_index(), 0, op.weights.columns};
     if (own.row >= op.weights.rows)
         return;
     uint32_t size = (uint32_t)grid_group_size(&op.grid, own.end);
@@ -120,11 +120,11 @@ KERNEL(hqq_encode, op)
         float code = round_within(weight / fitted.scale + fitted.zero, 0, top);
         float error = weight - grid_decode(fitted, code);
         pointer<uint8_t>(op.codes)[own.row * own.end + column] = (uint8_t)(int32_t)code;
-        sums = {sums.lost + error * error, sums.whole + weight * weight,
-                sums.lp_lost + lp_power(error), sums.lp_whole + lp_power(weight)};
+        sums = {sums.squared_error + error * error, sums.squared_weight + weight * weight,
+                sums.lp_error + lp_power(error), sums.lp_weight + lp_power(weight)};
     }
-    sums = {lanes_sum(sums.lost), lanes_sum(sums.whole), lanes_sum(sums.lp_lost),
-            lanes_sum(sums.lp_whole)};
+    sums = {lanes_sum(sums.squared_error), lanes_sum(sums.squared_weight), lanes_sum(sums.lp_error),
+            lanes_sum(sums.lp_weight)};
     if (lane_index() == 0)
         pointer<row_norms>(op.norms)[own.row] = sums;
 }

@@ -85,32 +85,32 @@ static inline int64_t span_size(const struct quantize_op *op)
     return size > SPAN_COLUMNS ? size : SPAN_COLUMNS / size * size;
 }
 
-enum fit_aim {
-    AIM_WEIGHTS,     /* the groups' grids, for rounding to nearest */
-    AIM_LOOSE_UNITS, /* only the super-blocks' units, before a sweep */
-    AIM_ARRIVAL,     /* the grid of the one long group at which a sweep has arrived */
+enum fit_mode {
+    FIT_WEIGHTS,        /* the groups' grids, for rounding to nearest */
+    FIT_PRESWEEP_UNITS, /* only the super-blocks' units, before a sweep */
+    FIT_LONG_GROUP,     /* the grid of the one long group at which a sweep has arrived */
 };
 
-/* But for AIM_WEIGHTS, targets and importances go by line. */
+/* But for FIT_WEIGHTS, targets and importances go by line. */
 struct fit_launch {
     struct quantize_op op;
-    enum fit_aim aim;
+    enum fit_mode mode;
     struct matrix targets;
     struct buffer importance; /* f32 [K] */
-    struct buffer lines;      /* AIM_LOOSE_UNITS: i32 [K], each column's line */
-    struct lines group;       /* AIM_ARRIVAL */
+    struct buffer lines;      /* FIT_PRESWEEP_UNITS: i32 [K], each column's line */
+    struct lines group;       /* FIT_LONG_GROUP */
 };
 
 /* ---- The sweep ---- */
 
 enum {
-    BAND = LONGEST_TRIED, /* no block of the sweep has more lines */
-    SWEPT_ROWS = 4,       /* in a block of threads, a warp for each */
+    BAND = LONGEST_TRIAL, /* no block of the sweep has more lines */
+    SWEEP_ROWS = 4,       /* in a block of threads, a warp for each */
     MOST_BATCHED = 8,
 };
 
 /* One matrix in a sweep. Its loss is the sum of residuals^2. */
-struct swept {
+struct sweep_state {
     struct quantize_op op;
     /* f32 [N, K] by line, and of one stride: */
     struct matrix errors;    /* W, then W - Q once a line is finished */
@@ -129,7 +129,7 @@ struct swept {
 /* The grid's second dimension counts the matrices, which have one shape. */
 struct block_launch {
     struct lines lines; /* whole groups, or a part of one */
-    struct swept matrices[MOST_BATCHED];
+    struct sweep_state matrices[MOST_BATCHED];
 };
 
 #define CUDA_KERNELS(X)                                                                            \
@@ -158,10 +158,10 @@ struct block_launch {
     X(fit_span, struct fit_launch, SPAN_WARPS *WARP)                                               \
     X(fit_long, struct fit_launch, 128)                                                            \
     X(round, struct quantize_op, 256)                                                              \
-    X(band, struct swept, 256)                                                                     \
-    X(sweep, struct block_launch, SWEPT_ROWS *WARP)                                                \
-    X(polish, struct block_launch, SWEPT_ROWS *WARP)                                               \
-    X(encode, struct swept, 256)                                                                   \
+    X(band, struct sweep_state, 256)                                                               \
+    X(sweep, struct block_launch, SWEEP_ROWS *WARP)                                                \
+    X(polish, struct block_launch, SWEEP_ROWS *WARP)                                               \
+    X(encode, struct sweep_state, 256)                                                             \
     X(hqq_fit, struct half_quadratic_op, 128)                                                      \
     X(hqq_encode, struct half_quadratic_op, 128)
 

@@ -120,8 +120,8 @@ DEVICE group_fit refit_group(const polished_row &row, int first, int end,
 
 KERNEL(polish, launch)
 {
-    __shared__ float scratches[SWEPT_ROWS][2][LONGEST_POLISHED];
-    const swept &work = launch.matrices[blockIdx.y];
+    __shared__ float scratches[SWEEP_ROWS][2][LONGEST_POLISHED];
+    const sweep_state &work = launch.matrices[blockIdx.y];
     const quantize_op &op = work.op;
     int64_t index = warp_index();
     if (index >= op.weights.rows)

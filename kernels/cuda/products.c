@@ -81,7 +81,7 @@ void cuda_energy(struct card *card, const struct energy_op *op)
 {
     struct arena arena = card_workspace(card);
     struct matrix weighted = take_matrix(&arena, ELEMENT_F32, op->in.rows, op->in.columns);
-    if (!card_has_room(card, &arena))
+    if (!card_workspace_fits(card, &arena))
         return;
     CALL(card, cublasSsymm, card->blas, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER,
          (int)op->in.columns, (int)op->in.rows, &ONE, card_pointer(op->hessian.data),
@@ -90,12 +90,12 @@ void cuda_energy(struct card *card, const struct energy_op *op)
     cuda_row_dot(card, &(struct row_dot_op){op->out, op->in, weighted});
 }
 
-void cuda_weigh(struct card *card, const struct weigh_op *op)
+void cuda_apply_factor(struct card *card, const struct apply_factor_op *op)
 {
     struct arena arena = card_workspace(card);
     struct matrix rows = take_matrix(&arena, ELEMENT_F32, op->in.rows, op->in.columns);
     struct matrix factor = factor_of(op->factored);
-    if (!card_has_room(card, &arena))
+    if (!card_workspace_fits(card, &arena))
         return;
     launch_reorder(card, by_pieces(rows), &(struct reorder_launch){rows, op->in, op->order, true});
     card_apply_triangle(card, op->inverse ? SOLVE_U_TRANSPOSED : TIMES_U, factor, rows);

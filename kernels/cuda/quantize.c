@@ -13,12 +13,12 @@ static void set_shared_scales(struct card *card, const struct quantize_op *op)
 
 static void fit_groups(struct card *card, const struct quantize_op *op)
 {
-    struct fit_launch launch = {.op = *op, .aim = AIM_WEIGHTS, .targets = op->weights};
+    struct fit_launch launch = {.op = *op, .mode = FIT_WEIGHTS, .targets = op->weights};
     int64_t size = grid_group_size(&op->grid, op->weights.columns);
     if (op_searches(op)) {
         struct arena arena = card_workspace(card);
         launch.importance = take_words(&arena, op->weights.columns);
-        if (!card_has_room(card, &arena))
+        if (!card_workspace_fits(card, &arena))
             return;
         launch_importance(card, by_groups(matrix_rows(op->weights, 0, 1), span_size(op)), &launch);
     }

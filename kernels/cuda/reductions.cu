@@ -1,7 +1,7 @@
 /* The operations that sum along a row or a group of its columns, with a warp for each. */
 #include "kernels/cuda/warps.cuh"
 
-DEVICE float piece_dot(const matrix &a, const matrix &b, piece own)
+DEVICE float piece_dot(const matrix &a, const matrix &b, row_piece own)
 {
     quad sums = {};
     FOR_QUADS (column, own) {
@@ -25,7 +25,7 @@ KERNEL(row_dot, op)
 
 KERNEL(norm, op)
 {
-    piece own = own_piece(op.in, op.width);
+    row_piece own = own_piece(op.in, op.width);
     float mean = piece_dot(op.in, op.in, own) / (float)op.width;
     /* Dividing by an infinite mean would turn an overflow into zeros. */
     float scale = mean == INFINITY ? NAN : 1 / sqrtf(mean + op.epsilon);
@@ -44,7 +44,7 @@ KERNEL(norm, op)
 
 KERNEL(round_inputs, op)
 {
-    piece own = own_piece(op.in, input_group_size(&op));
+    row_piece own = own_piece(op.in, input_group_size(&op));
     grid_parameters parameters = op.grid.fixed;
     if (parameters.scale == 0) {
         grid_range range = piece_range(op.in, own);
@@ -89,7 +89,7 @@ DEVICE float logit_at(const score_op &op, int model, int64_t row, int64_t column
     return op.soft_cap != 0 && logit * 0 == 0 ? op.soft_cap * tanhf(logit / op.soft_cap) : logit;
 }
 
-DEVICE void raise_largest(score &running, const score_op &op, int model, piece own)
+DEVICE void raise_largest(score &running, const score_op &op, int model, row_piece own)
 {
     float own_largest = -INFINITY;
     int32_t own_best = INT32_MAX;
@@ -111,7 +111,7 @@ DEVICE void raise_largest(score &running, const score_op &op, int model, piece o
 
 KERNEL(score, op)
 {
-    piece own = {warp_index(), 0, op.logits[0].columns};
+    row_piece own = {warp_index(), 0, op.logits[0].columns};
     if (own.row >= op.logits[0].rows)
         return;
     score running = pointer<score>(op.scores)[own.row];

@@ -4,7 +4,7 @@
 /* A warp takes a row. */
 KERNEL(row_unit, op)
 {
-    piece own = {warp_index(), 0, op.weights.columns};
+    row_piece own = {warp_index(), 0, op.weights.columns};
     if (own.row >= op.weights.rows)
         return;
     float unit = op.grid.scaling == SCALING_BYTES
@@ -23,7 +23,7 @@ KERNEL(block_scale, op)
     int64_t groups = grid_group_count(&op.grid, width), group = blockIdx.x % groups;
     int64_t first = blockIdx.x / groups * SCALE_ROWS;
     int64_t end = min64(first + SCALE_ROWS, op.weights.rows);
-    piece own = {first + threadIdx.x / WARP, group * size, min64((group + 1) * size, width)};
+    row_piece own = {first + threadIdx.x / WARP, group * size, min64((group + 1) * size, width)};
     grid_range range = {0, 0};
     for (; own.row < end; own.row += WARPS)
         FOR_COLUMNS (column, own)
@@ -55,7 +55,7 @@ DEVICE uint8_t nearest_code(const quantize_op &op, grid_parameters fitted, float
 }
 
 /* Writes the piece's codes, which `code_of(column, parameters, weight)` gives, and leaves W - Q. */
-template <class Codes> DEVICE void store_codes(const quantize_op &op, piece own, Codes code_of)
+template <class Codes> DEVICE void store_codes(const quantize_op &op, row_piece own, Codes code_of)
 {
     uint32_t size = (uint32_t)grid_group_size(&op.grid, op.weights.columns);
     int64_t first_group = parameter_index(op, {own.row, 0});
@@ -79,7 +79,7 @@ KERNEL(round, op)
 /* After a sweep, which has left the levels by line. */
 KERNEL(encode, work)
 {
-    piece own = own_piece(work.op.weights);
+    row_piece own = own_piece(work.op.weights);
     const float *levels = pointer<float>(work.levels) + own.row * work.errors.stride;
     store_codes(work.op, own, [&](int64_t column, grid_parameters, float) {
         return (uint8_t)grid_code(work.op.grid.kind, levels[pointer<int32_t>(work.lines)[column]]);

@@ -25,10 +25,10 @@ struct sweep {
 };
 
 #define FOR_MATRICES(work, sweep)                                                                  \
-    for (const struct swept *(work) = (sweep)->launch.matrices;                                    \
+    for (const struct sweep_state *(work) = (sweep)->launch.matrices;                              \
          (work) < (sweep)->launch.matrices + (sweep)->count; (work)++)
 
-static struct matrix by_line(const struct swept *work, struct buffer data)
+static struct matrix by_line(const struct sweep_state *work, struct buffer data)
 {
     struct matrix matrix = work->errors;
     matrix.data = data;
@@ -98,10 +98,10 @@ static void sweep_block(struct sweep *sweep, struct lines lines)
 }
 
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels, for a fit to them. */
-static struct fit_launch find_targets(struct card *card, const struct swept *work,
-                                      struct lines lines, enum fit_aim aim)
+static struct fit_launch find_targets(struct card *card, const struct sweep_state *work,
+                                      struct lines lines, enum fit_mode mode)
 {
-    struct fit_launch launch = {work->op,         aim,         by_line(work, work->levels),
+    struct fit_launch launch = {work->op,         mode,        by_line(work, work->levels),
                                 work->importance, work->lines, lines};
     struct matrix targets = line_columns(launch.targets, lines);
     struct matrix weights = line_columns(work->errors, lines);
@@ -134,7 +134,7 @@ static void sweep_long_group(struct sweep *sweep, struct lines group)
     FOR_MATRICES (work, sweep) {
         if (work->op.grid.scaling == SCALING_BLOCK)
             continue;
-        struct fit_launch launch = find_targets(sweep->card, work, group, AIM_ARRIVAL);
+        struct fit_launch launch = find_targets(sweep->card, work, group, FIT_LONG_GROUP);
         launch_fit_long(sweep->card, by_rows(work->errors), &launch);
     }
     sweep_fitted(sweep, group);
@@ -147,14 +147,14 @@ static void sweep_groups(struct sweep *sweep, int64_t first, int64_t end)
         sweep_groups(sweep, middle, end);
         carry(sweep, lines_of(sweep, middle, end), lines_of(sweep, first, middle));
         sweep_groups(sweep, first, middle);
-    } else if (sweep->size > LONGEST_TRIED) {
+    } else if (sweep->size > LONGEST_TRIAL) {
         sweep_long_group(sweep, lines_of(sweep, first, end));
     } else {
         sweep_block(sweep, lines_of(sweep, first, end));
     }
 }
 
-static void load_matrix(struct card *card, const struct swept *work)
+static void load_matrix(struct card *card, const struct sweep_state *work)
 {
     const struct quantize_op *op = &work->op;
     struct matrix residuals = by_line(work, work->residuals);
@@ -172,7 +172,7 @@ static void load_matrix(struct card *card, const struct swept *work)
     /* The order scatters a super-block's groups, so its units are chosen beforehand. */
     if (op->grid.scaling == SCALING_MULTIPLE) {
         struct fit_launch launch =
-            find_targets(card, work, (struct lines){0, residuals.columns}, AIM_LOOSE_UNITS);
+            find_targets(card, work, (struct lines){0, residuals.columns}, FIT_PRESWEEP_UNITS);
         launch_fit_span(card, by_spans(op), &launch);
     }
 }
@@ -185,10 +185,10 @@ static struct matrix part_matrix(struct buffer data, int64_t rows, struct lines 
 }
 
 /* With C the part's columns of U: its block of A is C'C, P = Y C, and afterwards Y -= D C'. */
-static void polish_part(struct sweep *sweep, struct buffer room, struct lines part)
+static void polish_part(struct sweep *sweep, struct buffer buffers, struct lines part)
 {
     struct card *card = sweep->card;
-    struct matrix columns = part_matrix(room, part.end, part);
+    struct matrix columns = part_matrix(buffers, part.end, part);
     struct lines earlier = {0, part.first};
     int64_t rows = sweep->op->weights.rows;
     FOR_MATRICES (work, sweep) {
@@ -209,12 +209,12 @@ static void polish_part(struct sweep *sweep, struct buffer room, struct lines pa
                  .accumulate = true);
 }
 
-static void polish(struct sweep *sweep, struct buffer room)
+static void polish(struct sweep *sweep, struct buffer buffers)
 {
     for (int64_t end = sweep->groups; end > 0; end -= groups_in_block(sweep)) {
         struct lines run = lines_of(sweep, max64(end - groups_in_block(sweep), 0), end);
         for (; run.end > run.first; run.end -= LONGEST_POLISHED)
-            polish_part(sweep, room,
+            polish_part(sweep, buffers,
                         (struct lines){max64(run.end - LONGEST_POLISHED, run.first), run.end});
     }
 }
@@ -257,7 +257,7 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
         sweep.launch.matrices[i] = sweep_buffers(&arena, ops->weights.rows, width);
         sweep.launch.matrices[i].op = ops[i];
     }
-    if (ops->weights.rows == 0 || !card_has_room(card, &arena))
+    if (ops->weights.rows == 0 || !card_workspace_fits(card, &arena))
         return;
     sweep.short_place = has_short_group(ops) ? find_short_place(&sweep) : sweep.groups;
     FOR_MATRICES (work, &sweep)

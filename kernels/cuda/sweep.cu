@@ -212,8 +212,8 @@ DEVICE group_fit fit_group(const row_state &row, int first, int end, const quant
 
 KERNEL(sweep, launch)
 {
-    __shared__ row_scratch scratches[SWEPT_ROWS];
-    const swept &work = launch.matrices[blockIdx.y];
+    __shared__ row_scratch scratches[SWEEP_ROWS];
+    const sweep_state &work = launch.matrices[blockIdx.y];
     const quantize_op &op = work.op;
     if (warp_index() >= op.weights.rows)
         return;
@@ -226,7 +226,7 @@ KERNEL(sweep, launch)
                      pointer<float>(work.band) + block.first * BAND,
                      pointer<float>(work.importance) + block.first};
     bool fitted = op.grid.scaling == SCALING_BLOCK ||
-                  grid_group_size(&op.grid, op.weights.columns) > LONGEST_TRIED;
+                  grid_group_size(&op.grid, op.weights.columns) > LONGEST_TRIAL;
     int count = (int)(block.end - block.first);
     for (int end = count; end > 0;) {
         int first = (int)(group_before(op, block, block.first + end).first - block.first);

@@ -89,12 +89,12 @@ template <int LANES = WARP> DEVICE grid_range lanes_range(grid_range range)
 }
 
 /* The columns of one row that fall to a warp. */
-struct piece {
+struct row_piece {
     int64_t row, first, end;
 };
 
 /* Rows are cut into pieces of `size`. The warps past the last piece get an empty one of row 0. */
-DEVICE piece own_piece(const matrix &shape, int64_t size = PIECE_COLUMNS)
+DEVICE row_piece own_piece(const matrix &shape, int64_t size = PIECE_COLUMNS)
 {
     int64_t count = divide_up(shape.columns, size), row = warp_index() / count;
     int64_t first = (warp_index() - row * count) * size;
@@ -151,7 +151,7 @@ DEVICE void store_quad(const matrix &to, int64_t row, int64_t column, int64_t en
 }
 
 /* What a warp's piece spans. */
-DEVICE grid_range piece_range(const matrix &from, piece own)
+DEVICE grid_range piece_range(const matrix &from, row_piece own)
 {
     grid_range range = {0, 0};
     FOR_QUADS (column, own) {

@@ -25,17 +25,17 @@ int64_t heads_at_once(int64_t length)
     return min64(max64(ATTENDED_ROWS / length, 1), MOST_HEADS);
 }
 
-struct attention_room attention_room(struct arena *arena, int64_t rows, int64_t length,
-                                     int64_t head_size, int64_t value_size)
+struct attention_buffers attention_buffers(struct arena *arena, int64_t rows, int64_t length,
+                                           int64_t head_size, int64_t value_size)
 {
-    struct attention_room room;
-    room.q = take_matrix(arena, ELEMENT_BF16, rows, head_size);
-    room.k = take_matrix(arena, ELEMENT_BF16, rows, head_size);
-    room.v = take_matrix(arena, ELEMENT_BF16, rows, value_size);
+    struct attention_buffers buffers;
+    buffers.q = take_matrix(arena, ELEMENT_BF16, rows, head_size);
+    buffers.k = take_matrix(arena, ELEMENT_BF16, rows, head_size);
+    buffers.v = take_matrix(arena, ELEMENT_BF16, rows, value_size);
     int64_t queries = rows / length * min64(length, ATTENDED_QUERIES);
-    room.scores = take_matrix(arena, ELEMENT_F32, queries, length);
-    room.weights = take_matrix(arena, ELEMENT_BF16, queries, length);
-    return room;
+    buffers.scores = take_matrix(arena, ELEMENT_F32, queries, length);
+    buffers.weights = take_matrix(arena, ELEMENT_BF16, queries, length);
+    return buffers;
 }
 
 /* A shorter sample can need more than the longest, as more of its heads go at once. */
@@ -46,7 +46,8 @@ static int64_t attention_bytes(const struct workload *workload)
         struct arena arena = {0};
         int64_t length = workload->longest_sample;
         length = heads > 1 ? min64(length, ATTENDED_ROWS / heads) : length;
-        attention_room(&arena, heads * length, length, workload->head_size, workload->value_size);
+        attention_buffers(&arena, heads * length, length, workload->head_size,
+                          workload->value_size);
         most = max64(most, arena.used);
     }
     return most;
@@ -54,26 +55,26 @@ static int64_t attention_bytes(const struct workload *workload)
 
 struct factor_buffers factor_buffers(struct arena *arena, int64_t width)
 {
-    struct factor_buffers room;
+    struct factor_buffers buffers;
     int64_t lines = min64(width, CORNER_LINES);
-    room.corner = take_matrix(arena, ELEMENT_F32, lines, lines);
-    room.diagonal = take_words(arena, width);
-    room.info = take_words(arena, 1);
-    return room;
+    buffers.corner = take_matrix(arena, ELEMENT_F32, lines, lines);
+    buffers.diagonal = take_words(arena, width);
+    buffers.info = take_words(arena, 1);
+    return buffers;
 }
 
-struct swept sweep_buffers(struct arena *arena, int64_t rows, int64_t width)
+struct sweep_state sweep_buffers(struct arena *arena, int64_t rows, int64_t width)
 {
-    struct swept room = {.errors = take_matrix(arena, ELEMENT_F32, rows, width)};
-    room.residuals = take_matrix(arena, ELEMENT_F32, rows, width).data;
-    room.levels = take_matrix(arena, ELEMENT_F32, rows, width).data;
-    room.band = take_words(arena, width * BAND);
-    room.importance = take_words(arena, width);
-    room.lines = take_words(arena, width);
-    room.couplings = take_words(arena, LONGEST_POLISHED * LONGEST_POLISHED);
-    room.descent = take_words(arena, rows * LONGEST_POLISHED);
-    room.changes = take_words(arena, rows * LONGEST_POLISHED);
-    return room;
+    struct sweep_state buffers = {.errors = take_matrix(arena, ELEMENT_F32, rows, width)};
+    buffers.residuals = take_matrix(arena, ELEMENT_F32, rows, width).data;
+    buffers.levels = take_matrix(arena, ELEMENT_F32, rows, width).data;
+    buffers.band = take_words(arena, width * BAND);
+    buffers.importance = take_words(arena, width);
+    buffers.lines = take_words(arena, width);
+    buffers.couplings = take_words(arena, LONGEST_POLISHED * LONGEST_POLISHED);
+    buffers.descent = take_words(arena, rows * LONGEST_POLISHED);
+    buffers.changes = take_words(arena, rows * LONGEST_POLISHED);
+    return buffers;
 }
 
 struct matrix polish_buffer(struct arena *arena, int64_t width)
@@ -81,7 +82,7 @@ struct matrix polish_buffer(struct arena *arena, int64_t width)
     return take_matrix(arena, ELEMENT_F32, width, LONGEST_POLISHED);
 }
 
-/* `energy` and `weigh` take one matrix, and so less than a sweep. */
+/* `energy` and `apply_factor` take one matrix, and so less than a sweep. */
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
 {
     (void)threads;

@@ -22,14 +22,14 @@ struct buffer take_words(struct arena *arena, int64_t count);
 enum { ATTENDED_QUERIES = 512 }; /* of a head at a time */
 
 /* Some heads of one sample, one after another. */
-struct attention_room {
+struct attention_buffers {
     struct matrix q, k, v;         /* bf16 [heads * length, size] */
     struct matrix scores, weights; /* f32 and bf16, [heads * queries, length] */
 };
 
 int64_t heads_at_once(int64_t length);
-struct attention_room attention_room(struct arena *arena, int64_t rows, int64_t length,
-                                     int64_t head_size, int64_t value_size);
+struct attention_buffers attention_buffers(struct arena *arena, int64_t rows, int64_t length,
+                                           int64_t head_size, int64_t value_size);
 
 enum { CORNER_LINES = 512 }; /* that cuSOLVER factors at a time */
 
@@ -41,7 +41,7 @@ struct factor_buffers {
 struct factor_buffers factor_buffers(struct arena *arena, int64_t width);
 
 /* Leaves the operation out. */
-struct swept sweep_buffers(struct arena *arena, int64_t rows, int64_t width);
+struct sweep_state sweep_buffers(struct arena *arena, int64_t rows, int64_t width);
 /* For the columns of U that belong to the part being polished. A batch shares it. */
 struct matrix polish_buffer(struct arena *arena, int64_t width);
 

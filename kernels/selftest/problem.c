@@ -29,7 +29,7 @@ struct matrix problem_hessian(struct selftest *test, int64_t width, int variatio
     return hessian;
 }
 
-void problem_accept_room(struct selftest *test, struct matrix hessian)
+void problem_accept_factor(struct selftest *test, struct matrix hessian)
 {
     for (int64_t row = 0; row < hessian.rows; row++)
         selftest_accept_matrix(
@@ -60,7 +60,7 @@ void problem_factor(struct selftest *test, const struct factor_op *op)
 {
     if (selftest_device(test))
         test->device->factor(test->device, op);
-    problem_accept_room(test, op->hessian);
+    problem_accept_factor(test, op->hessian);
     selftest_accept(test, op->failed, sizeof(int32_t));
     selftest_expect_value(test, "its failure",
                           *(const int32_t *)selftest_found(test, op->failed) != 0, 0);
@@ -122,11 +122,11 @@ static void expect_applied(struct selftest *test, const struct factor_op *op, bo
 {
     struct matrix in = selftest_random(test, ELEMENT_F32, row_count(test), op->hessian.rows, 1);
     struct matrix out = in_place ? in : selftest_blank(test, ELEMENT_F32, in.rows, in.columns);
-    SELFTEST_RUN(test, weigh, out, in, op->hessian, op->order, inverse);
+    SELFTEST_RUN(test, apply_factor, out, in, op->hessian, op->order, inverse);
     selftest_expect(test, out, inverse ? TOLERANCE_SOLVED : 4 * TOLERANCE_F32);
 }
 
-/* Only the device can read its factor, so `weigh` multiplies it out again. */
+/* Only the device can read its factor, so `apply_factor` multiplies it out again. */
 void check_factor(struct selftest *test)
 {
     for (int i = 0; i < 4; i++) {
@@ -142,7 +142,7 @@ void check_factor(struct selftest *test)
     }
 }
 
-void check_weigh(struct selftest *test)
+void check_apply_factor(struct selftest *test)
 {
     for (int i = 0; i < 3; i++) {
         struct factor_op op = problem_make(test, begin(test, i), 32, false);

@@ -6,7 +6,7 @@
 
 /* Each `variation` is another one. NaN fills the factor's room. */
 struct matrix problem_hessian(struct selftest *test, int64_t width, int variation);
-void problem_accept_room(struct selftest *test, struct matrix hessian);
+void problem_accept_factor(struct selftest *test, struct matrix hessian);
 
 /* The operands of `factor`, in an order that scrambles the groups and the columns in each. */
 struct factor_op problem_make(struct selftest *test, int64_t width, int64_t group, bool with_prior);

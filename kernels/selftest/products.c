@@ -51,7 +51,7 @@ void check_gram(struct selftest *test)
         struct matrix hessian = problem_hessian(test, shape.inputs, 0);
         struct matrix in = selftest_random(test, ELEMENT_BF16, shape.tokens, shape.inputs, 1);
         SELFTEST_RUN(test, gram, hessian, in);
-        problem_accept_room(test, hessian);
+        problem_accept_factor(test, hessian);
         for (int64_t row = 0; row < hessian.rows; row++)
             selftest_expect(test, matrix_columns(matrix_rows(hessian, row, 1), 0, row + 1),
                             TOLERANCE_BF16_PRODUCT);

@@ -358,7 +358,8 @@ static void expect_norms(struct selftest *test, const struct quantize_op *op, st
             for (int i = 0; i < 4; i++)
                 sums[i] += i < 2 ? pair[i] * pair[i] : pow(pair[i - 2], LP_POWER);
         }
-        const float claimed[] = {found->lost, found->whole, found->lp_lost, found->lp_whole};
+        const float claimed[] = {found->squared_error, found->squared_weight, found->lp_error,
+                                 found->lp_weight};
         for (int i = 0; i < 4; i++)
             if (!(fabs(claimed[i] - sums[i]) <= 1e-3 * sums[i]))
                 selftest_mismatch(test, "row %lld's norms are not its codes'", (long long)row);

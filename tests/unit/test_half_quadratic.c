@@ -64,7 +64,8 @@ static double judge(struct matrix weights, const struct grid *grid, const struct
             sums[3] += pow(fabs(weight), LP_POWER);
         }
         const struct row_norms *norms = &outcome->norms[row];
-        const float found[] = {norms->lost, norms->whole, norms->lp_lost, norms->lp_whole};
+        const float found[] = {norms->squared_error, norms->squared_weight, norms->lp_error,
+                               norms->lp_weight};
         for (int i = 0; i < COUNT_OF(found); i++)
             assert_near(found[i], sums[i], 1e-4 * sums[i] + 1e-30);
         total += sums[2];
@@ -113,7 +114,8 @@ static void threads_change_nothing_and_given_parameters_stay(void **state)
         if (threads > 1) {
             again.zeros[0] = 0;
             run(&trial, weights, grid, FITTING_GIVEN, &again);
-            assert_true(again.zeros[0] == 0 && again.norms[0].lost > solved.norms[0].lost);
+            assert_true(again.zeros[0] == 0 &&
+                        again.norms[0].squared_error > solved.norms[0].squared_error);
             judge(weights, &grid, &again);
         }
         trial_close(&trial);
@@ -137,9 +139,11 @@ static void degenerate_groups_decode_closely(void **state)
         run(&trial, weights, grid, FITTING_SOLVED, &solved);
         for (int row = 0; row < COUNT_OF(rows); row++) {
             check_parameters(&grid, solved.scales[row], solved.zeros[row], 15);
-            assert_true(solved.norms[row].lost <= 1e-5 * solved.norms[row].whole + 1e-12);
+            assert_true(solved.norms[row].squared_error <=
+                        1e-5 * solved.norms[row].squared_weight + 1e-12);
         }
-        assert_true(solved.norms[0].lost == 0 && isnan(solved.norms[ROWS - 1].whole));
+        assert_true(solved.norms[0].squared_error == 0 &&
+                    isnan(solved.norms[ROWS - 1].squared_weight));
         trial_close(&trial);
     }
 }

@@ -74,7 +74,7 @@ static void a_variant_passes_as_a_card(void **state)
     X(quantize, no_importance, op.importance.address = 0)                                          \
     X(quantize, no_polish, op.search_level -= op.search_level == SEARCH_POLISH)                    \
     X(quantize, wide_scales, op.grid.scale_type = ELEMENT_F32)                                     \
-    X(weigh, never_inverse, op.inverse = false)                                                    \
+    X(apply_factor, never_inverse, op.inverse = false)                                             \
     X(energy, last_row_skipped, op.in.rows--)
 
 #define DEFINE_BUG(operation, bug, change)                                                         \

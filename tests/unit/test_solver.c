@@ -132,18 +132,18 @@ static void the_sweep_is_gptq(void **state)
 /* |in A - product|^2 / |product|^2, for one row */
 static double product_error(const struct problem *p, const float *in, const float *product)
 {
-    double lost = 0, whole = 0;
+    double squared_error = 0, whole = 0;
     for (int64_t j = 0; j < p->width; j++) {
         double sum = -product[j];
         for (int64_t i = 0; i < p->width; i++)
             sum += in[i] * target_element(p, i, j);
-        lost += sum * sum;
+        squared_error += sum * sum;
         whole += (double)product[j] * product[j];
     }
-    return lost / whole;
+    return squared_error / whole;
 }
 
-static void weighing_multiplies_and_solves(void **state)
+static void apply_factor_multiplies_and_solves(void **state)
 {
     (void)state;
     for (int i = 0; i < COUNT_OF(shapes); i++) {
@@ -153,9 +153,11 @@ static void weighing_multiplies_and_solves(void **state)
         const float *found = p.errors + (p.rows - 1) * p.stride;
         out.data = buffer_of(p.errors);
         assert_true(factor(&p));
-        DEVICE_RUN(p.device, weigh, out, in, hessian_of(&p, p.hessian), buffer_of(p.order), false);
+        DEVICE_RUN(p.device, apply_factor, out, in, hessian_of(&p, p.hessian), buffer_of(p.order),
+                   false);
         assert_true(product_error(&p, given, found) < 1e-9);
-        DEVICE_RUN(p.device, weigh, out, in, hessian_of(&p, p.hessian), buffer_of(p.order), true);
+        DEVICE_RUN(p.device, apply_factor, out, in, hessian_of(&p, p.hessian), buffer_of(p.order),
+                   true);
         assert_true(product_error(&p, found, given) < 1e-6);
         free_problem(&p);
     }
@@ -268,7 +270,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rounding_takes_the_nearest_point),
         cmocka_unit_test(the_sweep_is_gptq),
-        cmocka_unit_test(weighing_multiplies_and_solves),
+        cmocka_unit_test(apply_factor_multiplies_and_solves),
         cmocka_unit_test(a_wide_sweep_beats_rounding),
         cmocka_unit_test(an_energy_takes_rows_in_several_rounds),
         cmocka_unit_test(threads_and_addresses_change_nothing),

@@ -3,8 +3,8 @@
 
 #include "kernels/cpu/sweep.h"
 
-struct weighing {
-    const struct weigh_op *op;
+struct applying {
+    const struct apply_factor_op *op;
     int threads;
     int32_t *lines; /* [width]: each column's line */
     float *slots;
@@ -15,7 +15,7 @@ static int64_t lines_bytes(int64_t width)
     return round_up(width * (int64_t)sizeof(int32_t), 64);
 }
 
-int64_t VARIANT(weigh_workspace)(int64_t rows, int64_t width, int threads)
+int64_t VARIANT(apply_factor_workspace)(int64_t rows, int64_t width, int threads)
 {
     return lines_bytes(width) +
            strip_slots(rows, threads) * 2 * width * STRIP * (int64_t)sizeof(float);
@@ -48,10 +48,10 @@ static void multiply(struct matrix factored, float *strip, float *product)
     }
 }
 
-static void weigh_task(void *context, int64_t task, int thread)
+static void apply_task(void *context, int64_t task, int thread)
 {
-    const struct weighing *work = context;
-    const struct weigh_op *op = work->op;
+    const struct applying *work = context;
+    const struct apply_factor_op *op = work->op;
     struct matrix in = strip_rows(op->in, task), out = strip_rows(op->out, task);
     int64_t width = in.columns, slot = strip_slot(op->in.rows, work->threads, task, thread);
     float *strip = work->slots + slot * 2 * width * STRIP;
@@ -67,13 +67,13 @@ static void weigh_task(void *context, int64_t task, int thread)
             matrix_floats(out, lane)[column] = strip[(int64_t)work->lines[column] * STRIP + lane];
 }
 
-void VARIANT(cpu_weigh)(struct device *device, const struct weigh_op *op)
+void VARIANT(cpu_apply_factor)(struct device *device, const struct apply_factor_op *op)
 {
     struct cpu *cpu = (struct cpu *)device;
-    struct weighing work = {.op = op, .threads = pool_threads(cpu->pool)};
+    struct applying work = {.op = op, .threads = pool_threads(cpu->pool)};
     int64_t rows = op->in.rows, width = op->in.columns;
-    char *scratch =
-        cpu_workspace(cpu, VARIANT(weigh_workspace)(rows, width, work.threads), "weigh");
+    char *scratch = cpu_workspace(cpu, VARIANT(apply_factor_workspace)(rows, width, work.threads),
+                                  "apply_factor");
     if (!scratch)
         return;
     work.lines = (int32_t *)scratch;
@@ -81,5 +81,5 @@ void VARIANT(cpu_weigh)(struct device *device, const struct weigh_op *op)
     const int32_t *order = cpu_pointer(op->order);
     for (int64_t line = 0; line < width; line++)
         work.lines[order[width - 1 - line]] = (int32_t)line;
-    pool_run(cpu->pool, divide_up(rows, STRIP), weigh_task, &work);
+    pool_run(cpu->pool, divide_up(rows, STRIP), apply_task, &work);
 }
