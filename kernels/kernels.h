@@ -43,7 +43,7 @@ static inline struct matrix matrix_columns(struct matrix matrix, int64_t first, 
 
 /*
  * A Hessian of width n is an f32 [n, n] matrix of this stride. Its lower triangle, diagonal
- * included, holds X'X. The rest has room for the factor, so that factoring leaves X'X whole.
+ * included, holds X'X. The rest holds the Cholesky factor, so that factoring leaves X'X whole.
  */
 static inline int64_t hessian_stride(int64_t width)
 {
@@ -179,8 +179,8 @@ struct column_squares_op {
 };
 
 /*
- * One token's running comparison of two models' logits, r (reference) and q. Start from zeros.
- * log sum exp = largest + log(sum), and KL = drift / sum[0] - logsumexp(r) + logsumexp(q).
+ * One token's running comparison of two models' logits, r (reference) and q. Start from zeros. log
+ * sum exp = largest + log(sum), and KL = logit_gap / sum[0] - logsumexp(r) + logsumexp(q).
  */
 struct score {
     double sum[2];    /* of exp(logit - largest) */
@@ -200,7 +200,7 @@ struct score_op {
 
 /* ---- The solver. K is a weight matrix's input width. ---- */
 
-/* The lower triangle of hessian += in' in. May also overwrite the factor's room. */
+/* The lower triangle of hessian += in' in. May also overwrite the upper one. */
 struct gram_op {
     struct matrix hessian;
     struct matrix in; /* bf16 [T, K] */
@@ -218,9 +218,9 @@ struct diagonal_op {
 };
 
 /*
- * Factors A = scale * H + prior_scale * P + diag(added), with rows and columns taken in `order`,
- * as A = R R' with R upper triangular. R goes into the Hessian's spare room, in a layout that only
- * the device's own `quantize` and `apply_factor` read.
+ * Cholesky: factors A = scale * H + prior_scale * P + diag(added), with rows and columns taken in
+ * `order`, as A = R R' with R upper triangular. R goes into the Hessian's upper triangle, in a
+ * layout that only the device's own `quantize` and `apply_factor` read.
  */
 struct factor_op {
     struct matrix hessian;
@@ -232,17 +232,18 @@ struct factor_op {
 };
 
 enum search_level {
-    SEARCH_DEFAULT, /* as the grid's default fit has it */
+    SEARCH_DEFAULT, /* the grid's default_fit */
     SEARCH_SCALES,  /* tries many scales and zeros for each group */
-    SEARCH_POLISH,  /* and after a sweep refits the scales, and descends column by column */
+    SEARCH_POLISH,  /* and after a sweep, coordinate descent on codes and scales */
 };
 
 /*
- * Chooses parameters and codes for each row; grid.h says what they mean. Without a factor every
- * weight goes to its nearest grid point, and a search minimises the sum of importance * (W - Q)^2.
- * With the factor of A the aim is (V - Q) A (V - Q)', where V = W + pull inverse(A). The columns
- * are swept in `order`, in which groups stay whole: each column makes up for the errors of those
- * before it, and each group's grid is fitted on arrival.
+ * Chooses scales, zeros and codes for each row; grid.h says what they mean. Without a factor it
+ * rounds to nearest, and a scale search minimises the sum of importance * (W - Q)^2, as llama.cpp
+ * does with an imatrix. With the factor of A it is GPTQ's column sweep, in `order`, in which groups
+ * stay whole: each column absorbs the rounding errors of those before it, and each group is fitted
+ * when the sweep reaches it. That minimises (V - Q) A (V - Q)', where V = W + cross_term
+ * inverse(A), as in GPTAQ and QEP. Plain GPTQ has no cross term, and V = W.
  */
 struct quantize_op {
     struct matrix weights; /* f32 [N, K]; left holding W - Q */
@@ -257,12 +258,13 @@ struct quantize_op {
     struct buffer importance; /* f32 [K], optional, >= 0, of any scale; unused with a factor */
     struct matrix cross_term; /* f32 [N, K], optional; unused without a factor */
     float tensor_scale;       /* SCALING_E4M3: grid_tensor_scale of the modules that share it */
-    struct buffer losses;     /* out: f32 [N], optional: each row's aim after an unpolished sweep */
+    struct buffer losses; /* out: f32 [N], optional: each row's loss after an unpolished sweep */
 };
 
 /*
- * The sum of `out` is the trace of in H in'; a device may spread it over the rows as it likes. It
- * may also round `in` to bf16, but never H, whose largest terms a sweep's errors make cancel.
+ * For the error on the calibration inputs. The sum of `out` is the trace of in H in'; a device may
+ * spread it over the rows as it likes. It may also round `in` to bf16, but never H, whose largest
+ * terms a sweep's errors make cancel.
  */
 struct energy_op {
     struct buffer out; /* f32 [N] */
@@ -288,11 +290,11 @@ struct row_norms {
 
 enum fitting {
     FITTING_GIVEN,  /* scales and zeros are inputs */
-    FITTING_RANGE,  /* each group's grid spans its range */
+    FITTING_RANGE,  /* min-max */
     FITTING_SOLVED, /* the half-quadratic solver improves on that */
 };
 
-/* Rounds without data. The grid is one that grid_is_affine accepts. */
+/* HQQ: quantizes without data. The grid is one that grid_is_affine accepts. */
 struct half_quadratic_op {
     struct matrix weights; /* f32 [N, K]; left as it is */
     struct grid grid;
@@ -422,7 +424,7 @@ struct device {
 
 /*
  * The same results as `quantize` on each in turn. No operation may write what another uses. A card
- * sweeps neighbours of one shape, grid and effort together, workload.batch of them at a time.
+ * sweeps neighbours of one shape, grid and search level together, workload.batch of them at a time.
  */
 void device_quantize_batch(struct device *device, const struct quantize_op *ops, int count);
 

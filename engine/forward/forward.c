@@ -65,7 +65,7 @@ struct linear linear_open_rows(const struct forward *forward, struct arenas *are
 {
     const struct module *matrix = &forward->source.model->modules[module];
     int64_t columns = matrix->about.columns;
-    /* Held product, the head could be larger than any layer. */
+    /* Held whole, the head could be larger than any layer. */
     bool streamed = forward->stream_weights || matrix->about.role == QUENCH_ROLE_HEAD;
     int64_t held = streamed ? min64(rows, WEIGHT_TILE_ROWS) : rows;
     struct linear linear = {forward, module, first_row, rows,

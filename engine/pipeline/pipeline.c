@@ -10,8 +10,7 @@
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
 enum { BATCH_TOKENS = 2048 };
 
-/* Room in f32 for any one row, bias or gain of the model, for a kernel twice, and for a word for
- * each token of a batch. */
+/* Holds in f32 any row, bias or gain, a convolution's kernel twice, or a word for each token. */
 static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
 {
     int64_t widest = capacity + 1;
@@ -155,8 +154,7 @@ static enum quench_status run_worker(const struct pipeline_args *args, struct pi
         WORKER_DO(worker, cpu_backend.open(0, setup->threads, &pipeline.host.device, error));
     if (args->demand.scratch_bytes) {
         WORKER_DO(worker, file_open(&pipeline.scratch, args->scratch_folder, FILE_SCRATCH, error));
-        /* Activations are copied whole, with the rows of dropped sink samples that were never
-         * written. */
+        /* Snapshots copy the rows of dropped sink samples too, which were never written. */
         WORKER_DO(worker, file_resize(&pipeline.scratch, args->demand.scratch_bytes, error));
     }
     if (worker->status == QUENCH_OK)
@@ -174,7 +172,7 @@ static enum quench_status run_worker(const struct pipeline_args *args, struct pi
 struct thread_args {
     const struct pipeline_args *args;
     struct pipeline_task task;
-    enum quench_status status; /* the lead's, who hears of any failure */
+    enum quench_status status; /* rank 0's, which learns of any failure */
     struct quench_error *error;
 };
 

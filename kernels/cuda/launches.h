@@ -86,9 +86,9 @@ static inline int64_t span_size(const struct quantize_op *op)
 }
 
 enum fit_mode {
-    FIT_WEIGHTS,        /* the groups' grids, for rounding to nearest */
+    FIT_WEIGHTS,        /* scales and zeros, for rounding to nearest */
     FIT_PRESWEEP_UNITS, /* only the super-blocks' units, before a sweep */
-    FIT_LONG_GROUP,     /* the grid of the one long group at which a sweep has arrived */
+    FIT_LONG_GROUP,     /* the one long group that a sweep has reached */
 };
 
 /* But for FIT_WEIGHTS, targets and importances go by line. */

@@ -222,7 +222,7 @@ void check_column_squares(struct selftest *test)
 
 static void expect_score(struct selftest *test, const struct score *score)
 {
-    selftest_expect_value(test, "a drift", score->logit_gap / score->sum[0], 1e-4);
+    selftest_expect_value(test, "a logit gap", score->logit_gap / score->sum[0], 1e-4);
     for (int model = 0; model < 2; model++) {
         selftest_expect_value(test, "a log sum", score->largest[model] + log(score->sum[model]),
                               1e-4);
