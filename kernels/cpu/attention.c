@@ -3,6 +3,7 @@
  * scores' = K Q', and out' += V' softmax(scores'). The softmax then never crosses lanes, and its
  * result is already a panel. A variant with pairs rounds Q, K, V and the softmax to bf16.
  */
+#include <assert.h>
 #include <float.h>
 
 #include "kernels/cpu/forward.h"
@@ -239,6 +240,8 @@ static void attention_task(void *context, int64_t task, int thread)
 
 void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op)
 {
+    assert(op->heads % op->kv_heads == 0 &&
+           op->q.columns / op->heads == op->k.columns / op->kv_heads);
     struct cpu *cpu = (struct cpu *)device;
     struct attending work = {.op = op,
                              .head_size = op->q.columns / op->heads,

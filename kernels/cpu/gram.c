@@ -3,6 +3,8 @@
  * An energy is the sum of the elements of H * X'X, so it needs no more than a square of X'X at
  * once.
  */
+#include <assert.h>
+
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/panel.h"
 
@@ -183,6 +185,7 @@ static void run_triangle(struct cpu *cpu, struct round *round, struct matrix in)
 
 void VARIANT(cpu_gram)(struct device *device, const struct gram_op *op)
 {
+    assert(op->in.type == ELEMENT_BF16 && op->in.columns == op->hessian.columns);
     struct cpu *cpu = (struct cpu *)device;
     struct round round = {.out = op->hessian, .symmetric = true};
     round.left.panels = cpu_workspace(cpu, VARIANT(gram_workspace)(op->in.columns), "gram");
@@ -218,6 +221,8 @@ static void rectangle_task(void *context, int64_t task, int thread)
 
 void VARIANT(cpu_cross)(struct device *device, const struct cross_op *op)
 {
+    assert(op->a.rows == op->b.rows && op->a.columns == op->out.rows &&
+           op->b.columns == op->out.columns);
     struct cpu *cpu = (struct cpu *)device;
     struct round round = {.out = op->out};
     int64_t height = op->a.columns, width = op->b.columns;
