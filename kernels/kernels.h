@@ -179,8 +179,8 @@ struct column_squares_op {
 };
 
 /*
- * One token's running comparison of two models' logits, r (reference) and q. Start from zeros. log
- * sum exp = largest + log(sum), and KL = logit_gap / sum[0] - logsumexp(r) + logsumexp(q).
+ * One token's running comparison of two models' logits, r (reference) and q. Start from zeros.
+ * logsumexp = largest + log(sum), and KL = logit_gap / sum[0] - logsumexp(r) + logsumexp(q).
  */
 struct score {
     double sum[2];    /* of exp(logit - largest) */
@@ -242,8 +242,8 @@ enum search_level {
  * rounds to nearest, and a scale search minimises the sum of importance * (W - Q)^2, as llama.cpp
  * does with an imatrix. With the factor of A it is GPTQ's column sweep, in `order`, in which groups
  * stay whole: each column absorbs the rounding errors of those before it, and each group is fitted
- * when the sweep reaches it. That minimises (V - Q) A (V - Q)', where V = W + cross_term
- * inverse(A), as in GPTAQ and QEP. Plain GPTQ has no cross term, and V = W.
+ * when the sweep reaches it. That minimises (V - Q) A (V - Q)', where the target V is W or, as in
+ * GPTAQ and QEP, W + cross_term inverse(A).
  */
 struct quantize_op {
     struct matrix weights; /* f32 [N, K]; left holding W - Q */

@@ -4,7 +4,7 @@
 
 #include "kernels/selftest/harness.h"
 
-/* Each `variation` is another one. NaN fills the factor's room. */
+/* Each `variation` is another one. NaN fills the upper triangle. */
 struct matrix problem_hessian(struct selftest *test, int64_t width, int variation);
 void problem_accept_factor(struct selftest *test, struct matrix hessian);
 
