@@ -16,7 +16,7 @@ static const struct strategy strategies[] = {
 static const int64_t EXTRA_WORKER_BYTES = 3 * MIB;
 
 /* The RAM that goes with the pipeline's arenas. */
-static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit)
+static int64_t overhead_bytes(const struct budget *budget, const struct memory_plan *fit)
 {
     const struct demand *demand = &fit->demand;
     int workers = setup_workers_here(&fit->setup), threads = fit->setup.threads;
@@ -28,12 +28,12 @@ static int64_t overhead_bytes(const struct budget *budget, const struct fit *fit
            workers * each;
 }
 
-static struct fit measure_memory(const struct budget *budget, struct pipeline_setup setup,
-                                 struct demand demand)
+static struct memory_plan measure_memory(const struct budget *budget, struct pipeline_setup setup,
+                                         struct demand demand)
 {
     const struct backend *backend = setup.backend;
     int workers = setup_workers_here(&setup);
-    struct fit fit = {.setup = setup, .demand = demand};
+    struct memory_plan fit = {.setup = setup, .demand = demand};
     fit.workspace_bytes = backend->workspace_bytes(&demand.workload, setup.threads);
     fit.ram_bytes = overhead_bytes(budget, &fit) + workers * demand.host_bytes;
     if (backend->uses_ram)
@@ -47,8 +47,8 @@ static struct fit measure_memory(const struct budget *budget, struct pipeline_se
 }
 
 /* What a card has left goes to sweeping several matrices at once. The CPU gains nothing by that. */
-static struct fit widen_batches(const struct budget *budget, struct fit fit,
-                                struct pipeline_task task, struct quench_memory *layers)
+static struct memory_plan widen_batches(const struct budget *budget, struct memory_plan fit,
+                                        struct pipeline_task task, struct quench_memory *layers)
 {
     if (!fit.fits || fit.setup.backend->uses_ram || !fit.demand.hessian_bytes)
         return fit;
@@ -61,13 +61,13 @@ static struct fit widen_batches(const struct budget *budget, struct fit fit,
     return fit;
 }
 
-struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
-                      struct pipeline_task task, struct quench_memory *layers)
+struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup setup,
+                              struct pipeline_task task, struct quench_memory *layers)
 {
     int last = setup.tokens ? COUNT_OF(strategies) - 1 : 0, wanted_threads = setup.threads;
     setup.strategy = strategies[last];
     struct demand smallest = pipeline_count(&setup, task, layers);
-    struct fit fit = measure_memory(budget, setup, smallest);
+    struct memory_plan fit = measure_memory(budget, setup, smallest);
     while (!fit.fits && !budget->threads_fixed && setup.threads > 1) {
         setup.threads /= 2;
         fit = measure_memory(budget, setup, smallest);
@@ -86,13 +86,13 @@ struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
     }
     fit = widen_batches(budget, fit, task, layers);
     setup.threads = budget->threads_fixed ? wanted_threads : 1;
-    struct fit least = measure_memory(budget, setup, smallest);
+    struct memory_plan least = measure_memory(budget, setup, smallest);
     fit.min_ram_bytes = least.ram_bytes;
     fit.min_vram_bytes = least.vram_bytes;
     return fit;
 }
 
-enum quench_status budget_check(const struct budget *budget, const struct fit *fit,
+enum quench_status budget_check(const struct budget *budget, const struct memory_plan *fit,
                                 struct quench_error *error)
 {
     if (fit->fits)
@@ -109,7 +109,7 @@ enum quench_status budget_check(const struct budget *budget, const struct fit *f
                     : "");
 }
 
-void budget_complete(const struct budget *budget, const struct fit *fit,
+void budget_complete(const struct budget *budget, const struct memory_plan *fit,
                      struct quench_memory *memory)
 {
     bool in_ram = fit->setup.backend->uses_ram;

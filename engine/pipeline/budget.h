@@ -15,7 +15,7 @@ struct budget {
 };
 
 /* If nothing fits, this is the way that takes the least memory. */
-struct fit {
+struct memory_plan {
     struct pipeline_setup setup;
     struct demand demand;
     bool fits;
@@ -25,13 +25,13 @@ struct fit {
 };
 
 /* `setup` has the threads that are wanted, and any strategy. `layers` is as in pipeline_count. */
-struct fit budget_fit(const struct budget *budget, struct pipeline_setup setup,
-                      struct pipeline_task task, struct quench_memory *layers);
+struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup setup,
+                              struct pipeline_task task, struct quench_memory *layers);
 /* QUENCH_NO_FIT, naming the least budget that would do, unless it fits. */
-enum quench_status budget_check(const struct budget *budget, const struct fit *fit,
+enum quench_status budget_check(const struct budget *budget, const struct memory_plan *fit,
                                 struct quench_error *error);
 /* Completes a phase's buffers to all that is then on a card, or in RAM if there is no card. */
-void budget_complete(const struct budget *budget, const struct fit *fit,
+void budget_complete(const struct budget *budget, const struct memory_plan *fit,
                      struct quench_memory *memory);
 const char *strategy_in_words(const struct pipeline_setup *setup);
 

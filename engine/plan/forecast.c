@@ -16,7 +16,7 @@ double plan_copying_seconds(const struct quench_plan *plan)
 static void describe_peak(struct quench_plan *plan)
 {
     const struct budget *budget = &plan->allotment.budget;
-    const struct fit *fit = &plan->fit;
+    const struct memory_plan *fit = &plan->fit;
     struct quench_plan_summary *summary = &plan->summary;
     for (int layer = 0; layer < plan->model->info.layer_count; layer++)
         budget_complete(budget, fit, &plan->layers[layer]);
@@ -81,7 +81,7 @@ static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest,
     struct conversion conversion = plan->conversion;
     plan->fit = budget_fit(&allotment->budget, setup, conversion_task(&conversion), plan->layers);
 
-    const struct fit *fit = &plan->fit;
+    const struct memory_plan *fit = &plan->fit;
     struct quench_plan_summary *summary = &plan->summary;
     summary->fits = fit->fits;
     summary->threads = fit->setup.threads * setup_workers_here(&setup);

@@ -26,7 +26,7 @@ struct quench_plan {
     int64_t copied_bytes;         /* of the output, outside the quantized modules */
 
     struct allotment allotment;
-    struct fit fit;
+    struct memory_plan fit;
     struct quench_error disk_fault; /* the last of the notes, while the disk is too small */
     struct quench_note disk_note;
     struct quench_memory *layers;

@@ -46,7 +46,7 @@ enum quench_status single_task_run(struct single_task *single, struct pipeline_t
     allotment.budget.held_bytes += held_bytes;
     struct pipeline_setup setup = allotment_setup(
         &allotment, single->model, samples->starts[samples->count], samples->longest);
-    struct fit fit = budget_fit(&allotment.budget, setup, task, NULL);
+    struct memory_plan fit = budget_fit(&allotment.budget, setup, task, NULL);
     fit.demand.hessian_bytes *= fit.fits; /* the advice that goes with them is for runs */
     TRY(budget_check(&allotment.budget, &fit, error));
     char *beside = path_parent(single->beside);
