@@ -272,6 +272,7 @@ struct quench_option {
 const struct quench_option *quench_option_at(int index);
 const char *quench_option_choice(const char *key, int index); /* methods, formats, servers */
 const char *quench_preset_at(int index);
+bool quench_server_takes(const char *server, const char *format);
 /* A format's usual schemes, fewest bits first. */
 const char *quench_scheme_at(const char *format, int index);
 
@@ -456,6 +457,8 @@ struct quench_rule_plan quench_plan_rule(const struct quench_plan *plan, int rul
 const struct quench_memory *quench_plan_layer(const struct quench_plan *plan, int layer);
 /* NULL past the last. */
 const struct quench_note *quench_plan_note(const struct quench_plan *plan, int index);
+/* If the first refusal is a server's: the values of `serve` that lift it. NULL past the last. */
+const char *quench_plan_server(const struct quench_plan *plan, int index);
 /* Sees each tensor of the output, which lives only for the call. */
 typedef void quench_tensor_visitor(void *context, const struct quench_tensor *tensor);
 void quench_plan_tensors(const struct quench_plan *plan, quench_tensor_visitor *visit,
