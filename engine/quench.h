@@ -218,6 +218,26 @@ enum quench_status quench_tokenize_text(const struct quench_model *model,
                                         quench_row_visitor *row, void *context,
                                         struct quench_error *error);
 
+struct quench_collect_request {
+    const char *server, *output;
+    const char *key, *model, *extra_body; /* optional; the last is a JSON object */
+    struct quench_text prompts;           /* without sources, the bundled ones */
+    int64_t tokens, max_tokens, parallel, timeout_seconds;
+};
+
+/* What the output holds, and how many prompts this call left out. */
+struct quench_collection {
+    int64_t chats, tokens, new_chats;
+    int64_t reasoning_chats, tool_calls, skipped;
+    char model[256];
+    struct quench_error first_skipped;
+};
+
+/* Appends a server's answers to the output until it has that many tokens or the prompts run out. */
+enum quench_status quench_collect(const struct quench_collect_request *request,
+                                  const struct quench_observer *observer,
+                                  struct quench_collection *result, struct quench_error *error);
+
 struct quench_token {
     int32_t id;
     const char *text; /* the characters that end in it; empty without a tokenizer */
@@ -483,14 +503,29 @@ enum quench_run_status {
 
 const char *quench_run_status_name(enum quench_run_status status);
 
+enum quench_text_kind {
+    QUENCH_TEXT_PROSE,
+    QUENCH_TEXT_CHAT,
+    QUENCH_TEXT_CODE,
+    QUENCH_TEXT_LANGUAGES,
+    QUENCH_TEXT_KINDS
+};
+const char *quench_text_kind_name(enum quench_text_kind kind);
+
+struct quench_kind_scores {
+    int64_t tokens; /* 0 if none of that kind were scored */
+    double kl_mean, perplexity, reference_perplexity;
+};
+
 struct quench_evaluation {
     int64_t tokens;       /* scored; 0 if there has been no evaluation */
     uint64_t fingerprint; /* of those tokens: figures compare only when it is equal */
     double perplexity, reference_perplexity;
     double kl_mean, kl_error, kl_median, kl_p99;
     double top1_agreement;
-    char text[128]; /* "wiki.test.raw, 128 x 2048" */
-    bool overlaps;  /* with the run's calibration text */
+    char text[128];                                     /* "wiki.test.raw, 128 x 2048" */
+    bool overlaps;                                      /* with the run's calibration text */
+    struct quench_kind_scores kinds[QUENCH_TEXT_KINDS]; /* of the bundled text only */
 };
 
 /* No string is NULL. */
