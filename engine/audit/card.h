@@ -2,7 +2,14 @@
 #ifndef QUENCH_AUDIT_CARD_H
 #define QUENCH_AUDIT_CARD_H
 
-#include "engine/audit/output_docs.h"
+#include "engine/formats/docs.h"
+
+/* All that the docs are made from, besides the modules' results. */
+struct doc_inputs {
+    const struct qconfig *qconfig;
+    const struct quench_recipe *recipe;
+    const struct quench_plan_summary *summary;
+};
 
 enum { CARD_WORST_MODULES = 5 };
 

@@ -2,7 +2,7 @@
 #ifndef QUENCH_AUDIT_CHANGES_H
 #define QUENCH_AUDIT_CHANGES_H
 
-#include "engine/audit/catalog.h"
+#include "engine/formats/catalog.h"
 #include "engine/formats/reader.h"
 
 /* Tensors of equal names, as they are stored. */

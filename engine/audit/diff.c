@@ -14,7 +14,7 @@ struct pairing {
 static enum quench_status open_side(struct pairing *pairing, int side, struct quench_error *error)
 {
     const char *path = pairing->paths[side] = pairing->request->paths[side];
-    if (gguf_recognise(path))
+    if (quench_is_gguf(path))
         return QUENCH_OK;
     enum quench_status status = quench_model_open(
         path, QUENCH_FETCH_WEIGHTS, pairing->request->observer, &pairing->sources[side], error);

@@ -9,7 +9,6 @@
 #include "engine/audit/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/numbers.h"
-#include "engine/formats/gguf/file.h"
 #include "engine/model/files.h"
 
 bool is_tokenizer_file(const char *name)
@@ -109,24 +108,21 @@ enum quench_status file_set_add_tokenizer(struct file_set *set, const char *fold
                         &(struct folder_walk){set, folder, is_tokenizer_file}, error);
 }
 
+static enum quench_status add_part(void *set, int part, const char *path, struct piece manifest,
+                                   struct quench_error *error)
+{
+    char label[32];
+    snprintf(label, sizeof label, MANIFEST_PART "%d", part + 1);
+    return add_file(set, path, label, false, manifest, error);
+}
+
 enum quench_status file_set_add_output(struct file_set *set, const char *path,
                                        struct quench_error *error)
 {
-    if (path_is_folder(path))
-        return folder_visit(path, NULL, add_entry,
-                            &(struct folder_walk){set, path, is_weights_or_config}, error);
-    struct gguf gguf;
-    TRY(gguf_open(&gguf, path, error));
-    const struct gguf_key *key = gguf_key(&gguf, DOC_KEYS[DOC_MANIFEST]);
-    struct piece hole = {key ? key->text_offset : 0, key ? key->text_bytes : 0};
-    enum quench_status status = QUENCH_OK;
-    for (int i = 0; i < gguf.part_count && status == QUENCH_OK; i++, hole = (struct piece){0}) {
-        char label[32];
-        snprintf(label, sizeof label, MANIFEST_PART "%d", i + 1);
-        status = add_file(set, gguf.parts[i].path, label, false, hole, error);
-    }
-    gguf_close(&gguf);
-    return status;
+    if (!path_is_folder(path))
+        return output_visit_parts(path, add_part, set, error);
+    return folder_visit(path, NULL, add_entry,
+                        &(struct folder_walk){set, path, is_weights_or_config}, error);
 }
 
 uint64_t output_fingerprint_part(const char *name, uint64_t checksum)

@@ -44,7 +44,8 @@ static void put_text(struct manifest *manifest, const char *text)
     builder_append(&manifest->waiting, "\"", 1);
 }
 
-char *manifest_decode(const char *name)
+/* The caller frees; NULL when memory runs out. */
+static char *decode(const char *name)
 {
     struct builder text = {0};
     for (; *name; name++) {
@@ -306,4 +307,29 @@ enum quench_status manifest_finish(struct manifest *manifest,
     file_close(&doc->file);
     free(manifest->waiting.text);
     return manifest->status;
+}
+
+/* ---- Reading ---- */
+
+bool checksum_is(const json_t *owner, const char *key, uint64_t checksum)
+{
+    char text[17];
+    const char *stored = json_string_value(json_object_get(owner, key));
+    snprintf(text, sizeof text, "%016" PRIx64, checksum);
+    return stored && strcmp(stored, text) == 0;
+}
+
+enum quench_status manifest_visit(const json_t *manifest, const char *section,
+                                  member_visitor *visit, void *context, struct quench_error *error)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(manifest, section), key, value)
+    {
+        char *name = decode(key);
+        enum quench_status status = name ? visit(context, name, value, error) : FAIL_MEMORY(error);
+        free(name);
+        TRY(status);
+    }
+    return QUENCH_OK;
 }

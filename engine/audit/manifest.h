@@ -6,8 +6,8 @@
 #ifndef QUENCH_AUDIT_MANIFEST_H
 #define QUENCH_AUDIT_MANIFEST_H
 
+#include "engine/audit/card.h"
 #include "engine/audit/checksum.h"
-#include "engine/audit/output_docs.h"
 #include "engine/base/string.h"
 
 enum { MANIFEST_VERSION = 1 };
@@ -50,7 +50,14 @@ void manifest_add_module(struct manifest *manifest, int module,
 enum quench_status manifest_finish(struct manifest *manifest,
                                    const struct quench_observer *observer);
 
-/* A name as it was before it was encoded. The caller frees; NULL when memory runs out. */
-char *manifest_decode(const char *name);
+/* `name` is decoded. Any status but OK ends the walk and is returned. */
+typedef enum quench_status member_visitor(void *context, const char *name, const json_t *value,
+                                          struct quench_error *error);
+
+/* The members of one section of the manifest. */
+enum quench_status manifest_visit(const json_t *manifest, const char *section,
+                                  member_visitor *visit, void *context, struct quench_error *error);
+/* Whether the member is that checksum, in hexadecimal. */
+bool checksum_is(const json_t *owner, const char *key, uint64_t checksum);
 
 #endif

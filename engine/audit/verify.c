@@ -11,22 +11,13 @@
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/formats/gguf/file.h"
-#include "engine/formats/gguf/parts.h"
+#include "engine/formats/parts.h"
+#include "engine/formats/requantized.h"
 #include "engine/model/adapter.h"
-#include "engine/recipe/import/requantized.h"
 
 static const int64_t LARGEST_MANIFEST = 256 * MIB;
 
 /* ---- The manifest ---- */
-
-bool checksum_is(const json_t *owner, const char *key, uint64_t checksum)
-{
-    char text[17];
-    const char *stored = json_string_value(json_object_get(owner, key));
-    snprintf(text, sizeof text, "%016" PRIx64, checksum);
-    return stored && strcmp(stored, text) == 0;
-}
 
 static enum quench_status parse_manifest(struct verifying *verifying, const char *text,
                                          struct quench_error *error)
@@ -38,7 +29,7 @@ static enum quench_status parse_manifest(struct verifying *verifying, const char
     const char *seal = strstr(text, "\n" MANIFEST_SEAL);
     if (!seal || !checksum_is(manifest, "seal", hash_bytes(0, text, seal + 1 - text))) {
         FAULT(verifying, "%s is damaged or was edited, so no checksum can be trusted",
-              (verifying->doc.embedded ? DOC_KEYS : DOC_FILES)[DOC_MANIFEST]);
+              doc_name(DOC_MANIFEST, verifying->doc.embedded));
         json_decref(manifest);
         return QUENCH_OK;
     }
@@ -59,30 +50,12 @@ static enum quench_status load_manifest(struct verifying *verifying, struct quen
               error->message);
         return QUENCH_OK;
     }
-    doc->room.bytes = min64(doc->room.bytes, LARGEST_MANIFEST);
-    char *text = NEW(char, doc->room.bytes + 1);
-    enum quench_status status =
-        text ? file_read(&doc->file, doc->room.offset, text, doc->room.bytes, error)
-             : FAIL_MEMORY(error);
+    char *text;
+    enum quench_status status = doc_read(doc, LARGEST_MANIFEST, &text, error);
     if (status == QUENCH_OK)
         status = parse_manifest(verifying, text, error);
     free(text);
     return status;
-}
-
-enum quench_status verify_visit(const struct verifying *verifying, const char *section,
-                                member_visitor *visit, void *context, struct quench_error *error)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach(json_object_get(verifying->manifest, section), key, value)
-    {
-        char *name = manifest_decode(key);
-        enum quench_status status = name ? visit(context, name, value, error) : FAIL_MEMORY(error);
-        free(name);
-        TRY(status);
-    }
-    return QUENCH_OK;
 }
 
 /* ---- Checksums ---- */
@@ -105,12 +78,12 @@ static char *locate(const struct checking *checking, const char *name)
         return string_format("%s/%s", verifying->path, name);
     const char *first = verifying->doc.file.path;
     bool is_part = string_starts_with(name, MANIFEST_PART);
-    char *whole = checking->part_count > 1 ? gguf_whole_path(first) : string_copy(first),
+    char *whole = checking->part_count > 1 ? parts_whole_path(first) : string_copy(first),
          *path = NULL;
     if (whole && is_part)
-        path = gguf_part_path(
-            whole, (int)(strtol(name + strlen(MANIFEST_PART), NULL, 10) & GGUF_MOST_PARTS) - 1,
-            checking->part_count);
+        path = parts_path(whole,
+                          (int)(strtol(name + strlen(MANIFEST_PART), NULL, 10) & MOST_PARTS) - 1,
+                          checking->part_count);
     else if (whole)
         path = string_format("%s.%s", whole, name);
     free(whole);
@@ -163,7 +136,7 @@ static enum quench_status check_contents(struct checking *checking, const json_t
     if (checksum_is(entry, "checksum", checksum))
         return QUENCH_OK;
     FAULT(verifying, "%s does not match its checksum", shown);
-    return verify_visit(verifying, "modules", check_module, checking, error);
+    return manifest_visit(verifying->manifest, "modules", check_module, checking, error);
 }
 
 static enum quench_status check_file(void *context, const char *name, const json_t *entry,
@@ -239,15 +212,15 @@ static enum quench_status require_listed(void *context, const char *name,
 static enum quench_status verify_files(struct checking *checking, struct quench_error *error)
 {
     struct verifying *verifying = checking->verifying;
-    TRY(verify_visit(verifying, "files", survey_file, checking, error));
-    TRY(verify_visit(verifying, "files", check_file, checking, error));
+    TRY(manifest_visit(verifying->manifest, "files", survey_file, checking, error));
+    TRY(manifest_visit(verifying->manifest, "files", check_file, checking, error));
     if (verifying->doc.embedded)
         return QUENCH_OK;
     TRY(listing_visit_files(verifying->path, note_wrong_file, checking, error));
     if (!verifying->source)
         return QUENCH_OK;
     json_object_clear(checking->listed);
-    TRY(verify_visit(verifying, "source_files", add_to_set, checking->listed, error));
+    TRY(manifest_visit(verifying->manifest, "source_files", add_to_set, checking->listed, error));
     return listing_visit_side_files(verifying->source->folder, require_listed, checking, error);
 }
 
@@ -279,7 +252,7 @@ enum quench_status quench_verify(const char *path, const struct quench_model *so
                                  struct quench_verdict *verdict, struct quench_error *error)
 {
     *verdict = (struct quench_verdict){0};
-    if (!path_exists(path) && !gguf_recognise(path))
+    if (!path_exists(path) && !quench_is_gguf(path))
         return FAIL_INPUT(error, "there is no %s: give a run's output, a folder or a GGUF file",
                           path);
     struct verifying verifying = {path, source, observer, .verdict = verdict};

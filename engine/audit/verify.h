@@ -17,19 +17,9 @@ struct verifying {
 
 #define FAULT(verifying, ...) notes_add(&(verifying)->notes, QUENCH_REFUSAL, __VA_ARGS__)
 
-/* `name` is decoded. Any status but OK ends the walk and is returned. */
-typedef enum quench_status member_visitor(void *context, const char *name, const json_t *value,
-                                          struct quench_error *error);
-
-/* The members of one section of the manifest. */
-enum quench_status verify_visit(const struct verifying *verifying, const char *section,
-                                member_visitor *visit, void *context, struct quench_error *error);
 /* That they are all there, finite, and account for the source's. */
 enum quench_status verify_tensors(struct verifying *verifying, struct quench_error *error);
 enum quench_status verify_source(struct verifying *verifying, struct quench_error *error);
-/* Whether the member is that checksum, in hexadecimal. */
-bool checksum_is(const json_t *owner, const char *key, uint64_t checksum);
-
 struct disagreement {
     int count;
     char first[LONGEST_TENSOR_NAME];

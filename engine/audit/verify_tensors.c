@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/audit/catalog.h"
 #include "engine/audit/verify.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/catalog.h"
 
 struct census {
     struct verifying *verifying;
@@ -74,12 +74,12 @@ static enum quench_status check_fate(void *context, const char *name, const json
 static enum quench_status account(struct census *census, struct quench_error *error)
 {
     struct verifying *verifying = census->verifying;
-    TRY(verify_visit(verifying, "tensors", check_present, census, error));
+    TRY(manifest_visit(verifying->manifest, "tensors", check_present, census, error));
     for (int i = 0; i < census->catalog.count; i++)
         if (!census->listed[i])
             FAULT(verifying, "the tensor %s is not in the manifest",
                   catalog_at(&census->catalog, i).name);
-    TRY(verify_visit(verifying, "source_tensors", check_fate, census, error));
+    TRY(manifest_visit(verifying->manifest, "source_tensors", check_fate, census, error));
     for (int i = 0; verifying->source && i < verifying->source->info.tensor_count; i++)
         if (!census->accounted[i])
             FAULT(verifying, "the source's tensor %s is not accounted for",

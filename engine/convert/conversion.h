@@ -2,7 +2,7 @@
 #ifndef QUENCH_CONVERT_CONVERSION_H
 #define QUENCH_CONVERT_CONVERSION_H
 
-#include "engine/formats/imatrix/matching.h"
+#include "engine/formats/imatrix.h"
 #include "engine/formats/output_adapter.h"
 
 #include "engine/pipeline/snapshot.h"

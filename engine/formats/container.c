@@ -8,12 +8,12 @@
 #include "engine/formats/awq/container.h"
 #include "engine/formats/compressed_tensors/container.h"
 #include "engine/formats/gguf/gguf.h"
-#include "engine/formats/gguf/parts.h"
 #include "engine/formats/gptq/container.h"
 #include "engine/formats/hf/dense.h"
 #include "engine/formats/hqq/container.h"
 #include "engine/formats/imatrix/container.h"
 #include "engine/formats/mlc/container.h"
+#include "engine/formats/parts.h"
 #include "engine/formats/qqq/container.h"
 
 const char *const DOC_FILES[DOC_COUNT] = {[DOC_RECIPE] = "quench-recipe.yaml",
@@ -48,7 +48,7 @@ const struct container *container_find(const char *name)
 
 bool output_taken(const struct container *container, const char *path)
 {
-    return container->bare_files ? gguf_path_taken(path) : path_exists(path);
+    return container->bare_files ? parts_taken(path) : path_exists(path);
 }
 
 static enum quench_status open_file(struct output *output, int index, struct quench_error *error)

@@ -106,6 +106,9 @@ enum { CONTAINER_WORKING_BYTES = 2 << 20 };
 const struct container *container_find(const char *name);
 /* NULL past the last. The first is the default. */
 const struct container *container_at(int index);
+/* The choices of options that only one format has: GGUF's types, and MLC's chat formats. */
+const char *tensor_type_at(int index);
+const char *conv_template_at(int index);
 /* Whether something lies where the output at `path` would go. */
 bool output_taken(const struct container *container, const char *path);
 

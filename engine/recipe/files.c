@@ -9,7 +9,6 @@
 #include "engine/base/replace.h"
 #include "engine/base/string.h"
 #include "engine/formats/container.h"
-#include "engine/formats/gguf/file.h"
 #include "engine/recipe/choices.h"
 #include "engine/recipe/import/import.h"
 #include "engine/recipe/recipe.h"
@@ -99,7 +98,7 @@ static bool is_checkpoint(const char *path)
 {
     struct stat facts;
     bool is_stream = stat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
-    return path_is_folder(path) || (!is_stream && gguf_recognise(path));
+    return path_is_folder(path) || (!is_stream && quench_is_gguf(path));
 }
 
 static enum quench_status load_path(const char *path, struct quench_recipe **result,

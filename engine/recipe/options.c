@@ -9,8 +9,6 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/container.h"
-#include "engine/formats/gguf/types.h"
-#include "engine/formats/mlc/conversation.h"
 #include "engine/quant/method.h"
 #include "engine/recipe/choices.h"
 #include "engine/recipe/encoding.h"
@@ -46,14 +44,6 @@ static const char *format_name_at(int index)
 {
     const struct container *container = container_at(index);
     return container ? container->name : NULL;
-}
-
-static const char *gguf_type_at(int index)
-{
-    for (int type = 0; type < GGUF_TYPE_LIMIT; type++)
-        if (gguf_traits(type) && gguf_traits(type)->supported && index-- == 0)
-            return gguf_traits(type)->name;
-    return NULL;
 }
 
 /* Samples and lengths are bounded so that tokens times any row's bytes stays inside 64 bits. */
@@ -127,7 +117,7 @@ static const struct option options[OPTION_COUNT] = {
                             "mlc: the chat format, if not the model's own"},
                            VALUE_CHOICE,
                            NULL,
-                           mlc_conversation_name_at,
+                           conv_template_at,
                            "conversation template"},
     [KEY_ADAPTER] = {{"adapter", "DIR", "merge this PEFT LoRA or DoRA adapter while reading"},
                      VALUE_PATH},
@@ -164,12 +154,12 @@ static const struct option options[OPTION_COUNT] = {
     [KEY_TOKEN_EMBEDDING_TYPE] = {{"token-embedding-type", "TYPE", "GGUF: the embedding's type"},
                                   VALUE_CHOICE,
                                   NULL,
-                                  gguf_type_at,
+                                  tensor_type_at,
                                   "GGUF type"},
     [KEY_OUTPUT_TENSOR_TYPE] = {{"output-tensor-type", "TYPE", "GGUF: the head's type"},
                                 VALUE_CHOICE,
                                 NULL,
-                                gguf_type_at,
+                                tensor_type_at,
                                 "GGUF type"},
     [KEY_SPLIT_MAX_SIZE] = {{"split-max-size", "SIZE", "GGUF: write parts of at most this size"},
                             VALUE_SIZE},

@@ -13,7 +13,6 @@
 #include "engine/base/numbers.h"
 #include "engine/recipe/dialect.h"
 #include "engine/recipe/encoding.h"
-#include "engine/recipe/tensor_pattern.h"
 
 enum {
     TRIALS_BEFORE_JIT = 100, /* about what compiling to machine code costs */
@@ -327,15 +326,50 @@ static enum quench_status select_modules(struct name_index *names, const char *p
     return status;
 }
 
+static enum quench_status test_tensor(void *matcher, const char *name, bool *matches,
+                                      struct quench_error *error)
+{
+    return pattern_test(matcher, name, matches, error);
+}
+
+/* An exact name may leave out ".weight". */
+static enum quench_status test_exact_tensor(void *pattern, const char *name, bool *matches,
+                                            struct quench_error *error)
+{
+    (void)error;
+    size_t length = strlen(pattern);
+    *matches = strncmp(name, pattern, length) == 0 &&
+               (!name[length] || strcmp(name + length, ".weight") == 0);
+    return QUENCH_OK;
+}
+
+enum quench_status pattern_select_tensors(const struct quench_model *model, const char *pattern,
+                                          int *modules, int *count, struct tensor_name *unquantized,
+                                          struct quench_error *error)
+{
+    if (pattern_kind(pattern) == PATTERN_EXACT)
+        return tensor_names_select(model, test_exact_tensor, (void *)pattern, modules, count,
+                                   unquantized, error);
+    struct matcher *matcher;
+    enum quench_status status = pattern_open(pattern, &matcher, error);
+    if (status == QUENCH_OK)
+        status =
+            tensor_names_select(model, test_tensor, matcher, modules, count, unquantized, error);
+    pattern_close(matcher);
+    return status;
+}
+
 enum quench_status pattern_select(struct name_index *names, const char *pattern, int *modules,
                                   int *count, struct quench_error *error)
 {
     *count = 0;
-    if (pattern_kind(pattern) != PATTERN_TENSOR)
+    if (pattern_kind(pattern) != PATTERN_TENSOR) {
         TRY(select_modules(names, pattern, modules, count, error));
-    if (*count || !tensor_pattern_meant(pattern))
-        return QUENCH_OK;
-    return tensor_pattern_select(names->model, pattern, modules, count, NULL, error);
+        if (*count || !tensor_names_meant(pattern))
+            return QUENCH_OK;
+    }
+    return pattern_select_tensors(names->model, pattern, modules, count, &(struct tensor_name){0},
+                                  error);
 }
 
 enum quench_status quench_pattern_match(const struct quench_model *model, const char *pattern,

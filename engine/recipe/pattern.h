@@ -2,6 +2,7 @@
 #ifndef QUENCH_RECIPE_PATTERN_H
 #define QUENCH_RECIPE_PATTERN_H
 
+#include "engine/formats/tensor_names.h"
 #include "engine/recipe/name_index.h"
 
 #define REGEX_PREFIX "re:"
@@ -16,6 +17,10 @@ enum quench_status pattern_check(const char *pattern, struct quench_error *error
 /* Lists the modules that match, in order. `modules` has room for all of the model's. */
 enum quench_status pattern_select(struct name_index *names, const char *pattern, int *modules,
                                   int *count, struct quench_error *error);
+/* The same by llama.cpp's names alone, as tensor_names_select. */
+enum quench_status pattern_select_tensors(const struct quench_model *model, const char *pattern,
+                                          int *modules, int *count, struct tensor_name *unquantized,
+                                          struct quench_error *error);
 
 /* For trying a pattern, other than an exact name, on ASCII names one by one. */
 struct matcher;

@@ -4,11 +4,11 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
+#include "engine/recipe/choices.h"
 #include "engine/recipe/faults.h"
 #include "engine/recipe/hints.h"
 #include "engine/recipe/pattern.h"
 #include "engine/recipe/recipe.h"
-#include "engine/recipe/tensor_pattern.h"
 
 struct rule_match {
     const struct quench_recipe *recipe;
@@ -23,27 +23,38 @@ static void remark_no_tensor(struct rule_match *matching, int index)
 {
     const struct quench_model *model = matching->names.model;
     const char *pattern = matching->recipe->rules[index].pattern;
-    struct gguf_name idle = {""};
-    struct quench_error unused;
-    tensor_pattern_select(model, pattern, matching->selected, &(int){0}, &idle, &unused);
-    struct quench_error *fault =
-        faults_add(idle.text[0] ? &matching->doubtful : &matching->unmatched, (uint64_t)index);
-    if (fault && idle.text[0])
+    struct tensor_name unquantized = {""};
+    pattern_select_tensors(model, pattern, matching->selected, &(int){0}, &unquantized,
+                           &(struct quench_error){0});
+    struct quench_error *fault = faults_add(
+        unquantized.text[0] ? &matching->doubtful : &matching->unmatched, (uint64_t)index);
+    if (!fault)
+        return;
+    struct nearest_stem nearest = tensor_names_nearest(
+        model, pattern + (pattern_kind(pattern) == PATTERN_TENSOR ? strlen(TENSOR_PREFIX) : 0));
+    if (unquantized.text[0])
         error_set(fault, QUENCH_BAD_INPUT, "the rule '%.300s' has no effect, since %s %s", pattern,
-                  idle.text,
-                  strcmp(idle.text, "output.weight")
+                  unquantized.text,
+                  strcmp(unquantized.text, "output.weight")
                       ? "is never quantized: remove it"
                       : "is tied to token_embd.weight: name that instead");
-    else if (fault)
-        error_set(fault, QUENCH_BAD_INPUT, "the rule '%.300s' matches no tensor: %s", pattern,
-                  tensor_pattern_hint(model, pattern).text);
+    else if (nearest.edits && choice_is_near(nearest.word.text, nearest.edits))
+        error_set(
+            fault, QUENCH_BAD_INPUT,
+            "the rule '%.300s' matches no tensor: no tensor is called '%s': did you mean '%s'?",
+            pattern, nearest.word.text, nearest.stem.text);
+    else
+        error_set(fault, QUENCH_BAD_INPUT,
+                  "the rule '%.300s' matches no tensor: the model has %d layers, and tensors' "
+                  "names look like 'blk.0.attn_output.weight'",
+                  pattern, model->info.layer_count);
 }
 
 static void remark_unmatched(struct rule_match *matching, int index)
 {
     const char *pattern = matching->recipe->rules[index].pattern;
     if (pattern_kind(pattern) == PATTERN_TENSOR ||
-        (matching->resolution->container->bare_files && tensor_pattern_meant(pattern))) {
+        (matching->resolution->container->bare_files && tensor_names_meant(pattern))) {
         remark_no_tensor(matching, index);
         return;
     }

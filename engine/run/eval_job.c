@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/audit/output_docs.h"
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/eval/evaluation.h"
+#include "engine/formats/docs.h"
 #include "engine/model/adapter.h"
 #include "engine/plan/resources.h"
 #include "engine/run/overlap.h"

@@ -6,8 +6,7 @@
 
 #include "engine/audit/file_set.h"
 #include "engine/base/string.h"
-#include "engine/formats/gguf/gguf.h"
-#include "engine/formats/gguf/parts.h"
+#include "engine/formats/parts.h"
 #include "engine/run/unhashed.h"
 
 static enum quench_status hash_output(struct provenance *provenance,
@@ -49,7 +48,7 @@ static enum quench_status find_by_path(const struct provenance *provenance, int6
 {
     struct quench_store *store = provenance->store;
     TRY(store_find_output(store, provenance->path, provenance->fingerprint, run, error));
-    char *whole = gguf_whole_path(provenance->path);
+    char *whole = parts_whole_path(provenance->path);
     enum quench_status status = whole ? QUENCH_OK : FAIL_MEMORY(error);
     if (status == QUENCH_OK && !*run && strcmp(whole, provenance->path) != 0) {
         status = store_find_output(store, whole, provenance->fingerprint, run, error);
@@ -111,14 +110,14 @@ enum quench_status provenance_add_external(const struct provenance *provenance,
     const struct quench_gguf_info *info = quench_gguf_info(file);
     const struct quench_model_info *model = &source->model->info;
     char *output =
-        info->part_count > 1 ? gguf_whole_path(provenance->path) : string_copy(provenance->path);
+        info->part_count > 1 ? parts_whole_path(provenance->path) : string_copy(provenance->path);
     struct quench_run record = {.status = QUENCH_RUN_DONE,
                                 .name = output ? path_name(output) : NULL,
                                 .model = model->source,
                                 .output = output,
                                 .recipe = "format: gguf\n",
                                 .method = METHOD_EXTERNAL,
-                                .format = gguf_container.name,
+                                .format = "gguf",
                                 .scheme = info->scheme,
                                 .source_fingerprint = identity_fingerprint(source),
                                 .output_fingerprint = provenance->fingerprint,

@@ -1,12 +1,12 @@
 /* Targets that open files: models, quantized checkpoints, adapters and importance matrices. */
 #include <string.h>
 
-#include "engine/audit/catalog.h"
 #include "engine/base/hash.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/catalog.h"
 #include "engine/formats/container.h"
-#include "engine/formats/imatrix/matching.h"
+#include "engine/formats/imatrix.h"
 #include "engine/formats/reader.h"
 #include "engine/model/adapter.h"
 #include "tests/fuzz/fuzz.h"

@@ -5,7 +5,6 @@
 #include "engine/recipe/pattern.h"
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/resolve.h"
-#include "engine/recipe/tensor_pattern.h"
 #include "tests/fuzz/fuzz.h"
 
 /* What is saved must load again, and mean the same. */
@@ -62,7 +61,8 @@ FUZZ_TARGET(pattern)
 {
     bool *matches = NEW(bool, input->model->info.module_count);
     enum quench_status status = quench_pattern_match(input->model, input->bytes, matches, error);
-    if (status == QUENCH_OK && !tensor_pattern_meant(input->bytes))
+    if (status == QUENCH_OK && pattern_kind(input->bytes) != PATTERN_TENSOR &&
+        !tensor_names_meant(input->bytes))
         require_plain_verdicts(input, matches);
     free(matches);
     return status;

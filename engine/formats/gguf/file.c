@@ -6,24 +6,13 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/header.h"
-#include "engine/formats/gguf/parts.h"
-
-int gguf_kind_bytes(enum gguf_kind kind)
-{
-    static const int bytes[KIND_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-    return bytes[kind];
-}
-
-int64_t gguf_tensor_elements(const struct gguf_tensor *tensor)
-{
-    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
-}
+#include "engine/formats/parts.h"
 
 bool gguf_recognise(const char *path)
 {
     struct quench_error ignored;
     struct file file = {0};
-    char magic[4], *found = gguf_find_path(path);
+    char magic[4], *found = parts_find_path(path);
     bool recognised = found && !path_is_folder(found) &&
                       file_open(&file, found, FILE_READ, &ignored) == QUENCH_OK &&
                       (string_has_extension(found, ".gguf") ||
@@ -62,7 +51,7 @@ static enum quench_status open_alone(struct gguf *gguf, const char *path,
 static enum quench_status open_part(struct gguf *part, const char *whole, int number, int count,
                                     struct quench_error *error)
 {
-    char *path = gguf_part_path(whole, number, count);
+    char *path = parts_path(whole, number, count);
     enum quench_status status =
         path && !path_exists(path)
             ? FAIL_INPUT(error,
@@ -125,9 +114,9 @@ static enum quench_status load(struct gguf *gguf, const char *path, struct quenc
 {
     TRY(open_alone(gguf, path, error));
     int64_t count = gguf_integer(gguf, "split.count", 1);
-    if (count > 1 && count <= GGUF_MOST_PARTS) {
+    if (count > 1 && count <= MOST_PARTS) {
         gguf_close(gguf);
-        char *whole = gguf_whole_path(path);
+        char *whole = parts_whole_path(path);
         enum quench_status status =
             whole ? open_parts(gguf, whole, (int)count, error) : FAIL_MEMORY(error);
         free(whole);
@@ -144,7 +133,7 @@ static enum quench_status load(struct gguf *gguf, const char *path, struct quenc
 enum quench_status gguf_open(struct gguf *gguf, const char *path, struct quench_error *error)
 {
     *gguf = (struct gguf){0};
-    char *found = gguf_find_path(path);
+    char *found = parts_find_path(path);
     enum quench_status status = found ? load(gguf, found, error) : FAIL_MEMORY(error);
     free(found);
     if (status != QUENCH_OK)
@@ -152,29 +141,7 @@ enum quench_status gguf_open(struct gguf *gguf, const char *path, struct quench_
     return status;
 }
 
-const struct gguf_key *gguf_key(const struct gguf *gguf, const char *name)
-{
-    for (int64_t i = 0; i < gguf->key_count; i++)
-        if (strcmp(gguf->keys[i].name, name) == 0)
-            return &gguf->keys[i];
-    return NULL;
-}
-
 const struct gguf_tensor *gguf_tensor(const struct gguf *gguf, const char *name)
 {
     return bsearch(name, gguf->tensors, (size_t)gguf->tensor_count, sizeof *gguf->tensors, by_name);
-}
-
-int64_t gguf_integer(const struct gguf *gguf, const char *name, int64_t absent)
-{
-    const struct gguf_key *key = gguf_key(gguf, name);
-    bool whole = key && !key->is_array && key->kind != KIND_STRING && key->kind != KIND_F32 &&
-                 key->kind != KIND_F64;
-    return whole ? key->integer : absent;
-}
-
-const char *gguf_text(const struct gguf *gguf, const char *name, const char *absent)
-{
-    const struct gguf_key *key = gguf_key(gguf, name);
-    return key && key->text ? key->text : absent;
 }

@@ -20,6 +20,40 @@ enum {
 
 static const int64_t MOST_ELEMENTS = INT64_C(1) << 48;
 
+int gguf_kind_bytes(enum gguf_kind kind)
+{
+    static const int bytes[KIND_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+    return bytes[kind];
+}
+
+int64_t gguf_tensor_elements(const struct gguf_tensor *tensor)
+{
+    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
+}
+
+const struct gguf_key *gguf_key(const struct gguf *gguf, const char *name)
+{
+    for (int64_t i = 0; i < gguf->key_count; i++)
+        if (strcmp(gguf->keys[i].name, name) == 0)
+            return &gguf->keys[i];
+    return NULL;
+}
+
+int64_t gguf_integer(const struct gguf *gguf, const char *name, int64_t absent)
+{
+    const struct gguf_key *key = gguf_key(gguf, name);
+    bool whole = key && !key->is_array && key->kind != KIND_STRING && key->kind != KIND_F32 &&
+                 key->kind != KIND_F64;
+    return whole ? key->integer : absent;
+}
+
+const char *gguf_text(const struct gguf *gguf, const char *name, const char *absent)
+{
+    const struct gguf_key *key = gguf_key(gguf, name);
+    return key && key->text ? key->text : absent;
+}
+/* ---- Parsing ---- */
+
 /* The first failure sticks, and all that is read after it is zero. */
 struct cursor {
     const struct file *file;

@@ -1,4 +1,4 @@
-/* Parses the header of one GGUF file. */
+/* The header of one GGUF file: parsing it, and file.h's functions that look into it. */
 #ifndef QUENCH_FORMATS_GGUF_HEADER_H
 #define QUENCH_FORMATS_GGUF_HEADER_H
 

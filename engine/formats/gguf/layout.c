@@ -5,8 +5,8 @@
 #include "engine/formats/gguf/gguf.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
-#include "engine/formats/gguf/parts.h"
 #include "engine/formats/gguf/tokens.h"
+#include "engine/formats/parts.h"
 
 /* A record with the longest name, and the padding after its data; a later part's other bytes. */
 enum { RECORD_BYTES = 160, PART_BYTES = 160 };
@@ -162,7 +162,7 @@ enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *la
     gguf_writer_start(&writer, NULL, error);
     TRY(put_model_keys(&writer, qconfig));
     int parts = divide(details, writer.offset, qconfig->split_bytes);
-    if (parts > GGUF_MOST_PARTS)
+    if (parts > MOST_PARTS)
         return FAIL_INPUT(error, "%d parts are too many: raise --split-max-size", parts);
     layout->files = NEW(struct layout_file, parts);
     if (!layout->files)
@@ -170,7 +170,7 @@ enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *la
     layout->file_count = parts;
     const char *name = qconfig->file_name ? qconfig->file_name : "model.gguf";
     for (int part = 0; part < parts; part++) {
-        layout->files[part].name = gguf_part_path(name, part, parts);
+        layout->files[part].name = parts_path(name, part, parts);
         if (!layout->files[part].name)
             return FAIL_MEMORY(error);
         TRY(put_records(&writer, layout, part, &layout->files[part].bytes));

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/formats/container.h"
 
 static const struct gguf_traits TRAITS[GGUF_TYPE_LIMIT] = {
     [GGUF_F32] = {"F32", 1, 4, true},
@@ -76,4 +77,12 @@ bool gguf_type_element(enum gguf_type type, enum element *element)
 enum gguf_type gguf_element_type(enum element element)
 {
     return ELEMENT_TYPES[element];
+}
+
+const char *tensor_type_at(int index)
+{
+    for (int type = 0; type < GGUF_TYPE_LIMIT; type++)
+        if (gguf_traits(type) && gguf_traits(type)->supported && index-- == 0)
+            return gguf_traits(type)->name;
+    return NULL;
 }

@@ -8,7 +8,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/writer.h"
-#include "engine/formats/imatrix/matching.h"
+#include "engine/formats/imatrix.h"
 
 enum form { FORM_GGUF, FORM_LEGACY, FORM_COUNT };
 enum { SUMS, TOKENS }; /* a module's pieces; the legacy form has only the first */

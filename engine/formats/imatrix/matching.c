@@ -1,4 +1,5 @@
-#include "engine/formats/imatrix/matching.h"
+/* Which entry of an importance matrix belongs to which module. */
+#include "engine/formats/imatrix.h"
 
 #include <inttypes.h>
 #include <string.h>

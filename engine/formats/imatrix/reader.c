@@ -1,4 +1,5 @@
-#include "engine/formats/imatrix/reader.h"
+/* Reading an importance matrix. */
+#include "engine/formats/imatrix.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -28,21 +28,9 @@ static void put(json_t **object, const char *key, json_t *value)
 
 /* ---- model_config ---- */
 
-static json_t *rope_settings(const struct quench_model *model)
-{
-    json_t *old = config_first(model->text_config, "rope_scaling");
-    return json_object_size(old) ? old : config_first(model->text_config, "rope_parameters");
-}
-
-const char *mlc_rope_type(const struct quench_model *model)
-{
-    const char *type = json_string_value(config_first(rope_settings(model), "rope_type type"));
-    return type && strcmp(type, "default") != 0 ? type : NULL;
-}
-
 static json_t *rope_base(const struct quench_model *model)
 {
-    const json_t *given = config_first(rope_settings(model), "rope_theta");
+    const json_t *given = config_first(mlc_rope_settings(model), "rope_theta");
     given = given ? given : config_first(model->text_config, "rope_theta");
     double usual = model->info.expert_count ? 1e6 : 1e4;
     double base = given ? json_number_value(given) : usual;
@@ -53,7 +41,7 @@ static json_t *rope_scaling(const struct quench_model *model)
 {
     if (!mlc_rope_type(model))
         return json_null();
-    json_t *scaling = json_copy(rope_settings(model));
+    json_t *scaling = json_copy(mlc_rope_settings(model));
     json_object_del(scaling, "rope_theta");
     put(&scaling, "rope_type", json_string(mlc_rope_type(model)));
     return scaling;

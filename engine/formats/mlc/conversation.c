@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/formats/container.h"
 
 enum { MOST_STOPS = 3 };
 
@@ -52,7 +53,7 @@ static const struct conversation conversations[] = {
     {"qwen3", CHATML, .forgets_reasoning = true},
 };
 
-const char *mlc_conversation_name_at(int index)
+const char *conv_template_at(int index)
 {
     return index < COUNT_OF(conversations) ? conversations[index].name : NULL;
 }

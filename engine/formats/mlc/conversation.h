@@ -6,9 +6,6 @@
 #include "engine/formats/mlc/template.h"
 #include "engine/text/tokenizer.h"
 
-/* NULL past the last. */
-const char *mlc_conversation_name_at(int index);
-
 /*
  * The conv_template of that name. With NULL it is the one that the tokenizer and the family
  * suggest, unless the model's own template writes turns otherwise: then one is made from that.

@@ -5,7 +5,6 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
-#include "engine/formats/mlc/chat_config.h"
 #include "engine/formats/mlc/parameters.h"
 #include "engine/model/files.h"
 

@@ -5,6 +5,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/formats/mlc/matrix.h"
+#include "engine/model/settings.h"
 
 static const struct mlc_family families[] = {
     {"llama", "self_attn.qkv_proj", NULL, .can_tie = true, .scales_rope = true,
@@ -148,4 +149,16 @@ int mlc_tensors(const struct mlc_parameter *parameter, const struct grid *grid,
 const char *mlc_type_name(enum tensor_type type)
 {
     return type == TENSOR_U32 ? "uint32" : type == TENSOR_F16 ? "float16" : "float32";
+}
+
+json_t *mlc_rope_settings(const struct quench_model *model)
+{
+    json_t *old = config_first(model->text_config, "rope_scaling");
+    return json_object_size(old) ? old : config_first(model->text_config, "rope_parameters");
+}
+
+const char *mlc_rope_type(const struct quench_model *model)
+{
+    const char *type = json_string_value(config_first(mlc_rope_settings(model), "rope_type type"));
+    return type && strcmp(type, "default") != 0 ? type : NULL;
 }

@@ -59,4 +59,9 @@ int mlc_tensors(const struct mlc_parameter *parameter, const struct grid *grid,
 /* As TVM spells it: "float16". */
 const char *mlc_type_name(enum tensor_type type);
 
+/* The config's rope_scaling or rope_parameters. */
+json_t *mlc_rope_settings(const struct quench_model *model);
+/* The type of the model's RoPE scaling, or NULL if it has none. */
+const char *mlc_rope_type(const struct quench_model *model);
+
 #endif

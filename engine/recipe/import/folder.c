@@ -5,8 +5,8 @@
 #include "engine/formats/container.h"
 #include "engine/formats/mlc/container.h"
 #include "engine/formats/mlc/mode.h"
+#include "engine/formats/requantized.h"
 #include "engine/model/settings.h"
-#include "engine/recipe/import/requantized.h"
 #include "engine/recipe/import/sources.h"
 
 /* It names its files without their folders, so they cannot be found again. */

@@ -6,9 +6,9 @@
 #include "engine/formats/gguf/gguf.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/requantized.h"
 #include "engine/recipe/encoding.h"
 #include "engine/recipe/import/name_sets.h"
-#include "engine/recipe/import/requantized.h"
 #include "engine/recipe/import/sources.h"
 #include "engine/recipe/pattern.h"
 

@@ -1,8 +1,10 @@
-/* Reading an importance matrix in either of llama.cpp's forms. Values are read when needed. */
-#ifndef QUENCH_FORMATS_IMATRIX_READER_H
-#define QUENCH_FORMATS_IMATRIX_READER_H
+/* An importance matrix as an input, in either of llama.cpp's forms. Values are read when needed. */
+#ifndef QUENCH_FORMATS_IMATRIX_H
+#define QUENCH_FORMATS_IMATRIX_H
 
+#include "engine/base/notes.h"
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/scheme.h"
 
 /* In the GGUF form, a weight's name with these gives its two tensors. */
 #define IMATRIX_SUMS ".in_sum2"
@@ -36,5 +38,18 @@ const struct imatrix_entry *imatrix_entry(const struct imatrix *imatrix, const c
 enum quench_status imatrix_read(const struct imatrix *imatrix, const struct imatrix_entry *entry,
                                 int row, float *sums, int64_t width, int64_t *tokens,
                                 struct quench_error *error);
+
+/* ---- Which entry belongs to which module ---- */
+
+/* Empty if GGUF has no name for the module. */
+struct gguf_name imatrix_name(const struct quench_module *module);
+/* Its own entry, or that of a matrix with the same input. NULL if there is none. */
+const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
+                                         const struct quench_module *module);
+/* False for the embedding, the head and others that llama-imatrix leaves out. */
+bool imatrix_usually_has(const struct quench_module *module);
+/* Refuses a file that is another model's, and warns of quantized modules that it lacks. */
+void imatrix_review(const struct imatrix *imatrix, const struct qconfig *qconfig,
+                    struct notes *notes);
 
 #endif

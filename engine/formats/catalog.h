@@ -1,6 +1,6 @@
 /* The tensors of any checkpoint, under the names and in the types that its files give them. */
-#ifndef QUENCH_AUDIT_CATALOG_H
-#define QUENCH_AUDIT_CATALOG_H
+#ifndef QUENCH_FORMATS_CATALOG_H
+#define QUENCH_FORMATS_CATALOG_H
 
 #include "engine/formats/gguf/file.h"
 #include "engine/formats/plain.h"

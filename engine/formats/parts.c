@@ -1,4 +1,4 @@
-#include "engine/formats/gguf/parts.h"
+#include "engine/formats/parts.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
@@ -23,21 +23,21 @@ static bool is_part_suffix(const char *text)
     return fnmatch("-" NUMBER "-of-" NUMBER EXTENSION, text, 0) == 0;
 }
 
-char *gguf_part_path(const char *whole, int part, int count)
+char *parts_path(const char *whole, int part, int count)
 {
     if (count == 1)
         return string_copy(whole);
     return string_format("%.*s-%05d-of-%05d" EXTENSION, stem_length(whole), whole, part + 1, count);
 }
 
-char *gguf_whole_path(const char *path)
+char *parts_whole_path(const char *path)
 {
     int stem = (int)strlen(path) - SUFFIX_LENGTH;
     return stem >= 0 && is_part_suffix(path + stem) ? string_format("%.*s" EXTENSION, stem, path)
                                                     : string_copy(path);
 }
 
-char *gguf_find_path(const char *path)
+char *parts_find_path(const char *path)
 {
     if (path_exists(path))
         return string_copy(path);
@@ -57,9 +57,9 @@ char *gguf_find_path(const char *path)
     return *first ? string_format("%.*s%s", stem_length(path), path, first) : string_copy(path);
 }
 
-bool gguf_path_taken(const char *whole)
+bool parts_taken(const char *whole)
 {
-    char *found = gguf_find_path(whole);
+    char *found = parts_find_path(whole);
     bool taken = path_exists(found ? found : whole);
     free(found);
     return taken;

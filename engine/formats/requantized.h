@@ -1,6 +1,6 @@
 /* Tools that quantize an output of quench's again carry its recipe and manifest over, unchanged. */
-#ifndef QUENCH_RECIPE_IMPORT_REQUANTIZED_H
-#define QUENCH_RECIPE_IMPORT_REQUANTIZED_H
+#ifndef QUENCH_FORMATS_REQUANTIZED_H
+#define QUENCH_FORMATS_REQUANTIZED_H
 
 #include "engine/base/error.h"
 

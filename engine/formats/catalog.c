@@ -1,4 +1,4 @@
-#include "engine/audit/catalog.h"
+#include "engine/formats/catalog.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "engine/audit/output_docs.h"
+#include "engine/formats/docs.h"
 
 #include <string.h>
 
@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/file.h"
+#include "engine/formats/gguf/gguf.h"
 
 static enum quench_status open_embedded(struct output_doc *doc, const char *output,
                                         enum doc_kind kind, enum file_mode mode,
@@ -71,18 +72,42 @@ enum quench_status doc_save(const char *output, enum doc_kind kind, const char *
     return status;
 }
 
+enum quench_status doc_read(struct output_doc *doc, int64_t limit, char **text,
+                            struct quench_error *error)
+{
+    doc->room.bytes = min64(doc->room.bytes, limit);
+    *text = NEW(char, doc->room.bytes + 1);
+    return *text ? file_read(&doc->file, doc->room.offset, *text, doc->room.bytes, error)
+                 : FAIL_MEMORY(error);
+}
+
+const char *doc_name(enum doc_kind kind, bool embedded)
+{
+    return (embedded ? DOC_KEYS : DOC_FILES)[kind];
+}
+
+enum quench_status output_visit_parts(const char *output, part_visitor *visit, void *context,
+                                      struct quench_error *error)
+{
+    struct gguf gguf;
+    TRY(gguf_open(&gguf, output, error));
+    const struct gguf_key *key = gguf_key(&gguf, DOC_KEYS[DOC_MANIFEST]);
+    struct piece manifest = {key ? key->text_offset : 0, key ? key->text_bytes : 0};
+    enum quench_status status = QUENCH_OK;
+    for (int i = 0; i < gguf.part_count && status == QUENCH_OK; i++)
+        status = visit(context, i, gguf.parts[i].path, i ? (struct piece){0} : manifest, error);
+    gguf_close(&gguf);
+    return status;
+}
+
 bool doc_names_adapter(const char *output)
 {
     struct output_doc doc;
     struct quench_error ignored;
-    char *yaml = doc_open(&doc, output, DOC_RECIPE, FILE_READ, &ignored) == QUENCH_OK &&
-                         doc.room.bytes < 16 * MIB
-                     ? NEW(char, doc.room.bytes + 1)
-                     : NULL;
-    bool named =
-        yaml &&
-        file_read(&doc.file, doc.room.offset, yaml, doc.room.bytes, &ignored) == QUENCH_OK &&
-        (string_starts_with(yaml, "adapter:") || strstr(yaml, "\nadapter:"));
+    char *yaml = NULL;
+    bool named = doc_open(&doc, output, DOC_RECIPE, FILE_READ, &ignored) == QUENCH_OK &&
+                 doc_read(&doc, 16 * MIB, &yaml, &ignored) == QUENCH_OK &&
+                 (string_starts_with(yaml, "adapter:") || strstr(yaml, "\nadapter:"));
     file_close(&doc.file);
     free(yaml);
     return named;

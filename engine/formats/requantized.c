@@ -1,4 +1,4 @@
-#include "engine/recipe/import/requantized.h"
+#include "engine/formats/requantized.h"
 
 #include <string.h>
 #include <sys/stat.h>

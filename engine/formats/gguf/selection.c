@@ -1,0 +1,94 @@
+/* tensor_names.h, over the contents of the model's GGUF file. */
+#include "engine/formats/tensor_names.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/string.h"
+#include "engine/formats/gguf/contents.h"
+
+_Static_assert(sizeof(struct tensor_name) == GGUF_NAME_ROOM, "names are copied whole");
+
+struct selection {
+    const struct quench_model *model;
+    name_test *test;
+    void *context;
+    int *marks; /* for each module */
+    struct tensor_name *unquantized;
+};
+
+bool tensor_names_meant(const char *pattern)
+{
+    static const char *const words[] = {"blk",    "attn_",      "ffn_",   "_exps",
+                                        "_shexp", "token_embd", "output", "rope_f"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (strstr(pattern, words[i]))
+            return true;
+    return false;
+}
+
+static enum quench_status select_content(void *context, const struct content *content,
+                                         struct quench_error *error)
+{
+    const struct selection *selection = context;
+    bool matches;
+    TRY(selection->test(selection->context, content->tensor.name, &matches, error));
+    if (!matches && content->kind == CONTENT_KEY_HALF)
+        TRY(selection->test(
+            selection->context,
+            gguf_module_name(&selection->model->modules[content->module].about).text, &matches,
+            error));
+    int count = content_module_count(content);
+    for (int i = 0; matches && i < count; i++)
+        selection->marks[content->module + i * content->stride] = true;
+    if (matches && !count)
+        memcpy(selection->unquantized->text, content->tensor.name, GGUF_NAME_ROOM);
+    return QUENCH_OK;
+}
+
+enum quench_status tensor_names_select(const struct quench_model *model, name_test *test,
+                                       void *context, int *modules, int *count,
+                                       struct tensor_name *unquantized, struct quench_error *error)
+{
+    struct selection selection = {model, test, context, modules, unquantized};
+    *count = 0;
+    memset(modules, 0, (size_t)model->info.module_count * sizeof *modules);
+    TRY(contents_visit(model, select_content, &selection, error));
+    /* Lists written for other models name the head, which a tied model has no tensor for. */
+    struct content head = {CONTENT_VECTOR, {.name = "output.weight"}, .module = NONE};
+    if (model->decoder && model->modules[model->decoder->head].about.tied)
+        TRY(select_content(&selection, &head, error));
+    for (int i = 0; i < model->info.module_count; i++)
+        if (modules[i])
+            modules[(*count)++] = i;
+    return QUENCH_OK;
+}
+
+static enum quench_status compare_stem(void *context, const struct content *content,
+                                       struct quench_error *error)
+{
+    (void)error;
+    struct nearest_stem *nearest = context;
+    const char *name = content->tensor.name;
+    struct tensor_name stem;
+    if (string_starts_with(name, "blk."))
+        name += strspn(name, "blk") + strspn(name + 3, ".0123456789");
+    snprintf(stem.text, sizeof stem.text, "%.*s", (int)strcspn(name, "."), name);
+    int edits = string_distance(nearest->word.text, stem.text);
+    if (edits < nearest->edits)
+        *nearest = (struct nearest_stem){nearest->word, stem, edits};
+    return QUENCH_OK;
+}
+
+struct nearest_stem tensor_names_nearest(const struct quench_model *model, const char *pattern)
+{
+    struct nearest_stem nearest = {.edits = INT_MAX};
+    for (size_t length; *pattern; pattern += length ? length : 1) {
+        length = strspn(pattern, "abcdefghijklmnopqrstuvwxyz_");
+        if (length > strlen(nearest.word.text) && strncmp(pattern, "weight", length) != 0)
+            snprintf(nearest.word.text, sizeof nearest.word.text, "%.*s", (int)length, pattern);
+    }
+    contents_visit(model, compare_stem, &nearest, &(struct quench_error){0});
+    return nearest;
+}
