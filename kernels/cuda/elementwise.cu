@@ -86,7 +86,7 @@ DEVICE quad load_interleaved(matrix in, int64_t row, int64_t column, int64_t end
 {
     quad values;
     FOR_QUAD (i)
-        values.at[i] = column + i < end ? floats(in, row)[2 * (column + i) + odd] : 0;
+        values.at[i] = column + i * WARP < end ? floats(in, row)[2 * (column + i * WARP) + odd] : 0;
     return values;
 }
 
