@@ -174,6 +174,9 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
             budget->held_bytes += sink_samples_for(plan->summary.tokens_asked) * SINK_SAMPLE_BYTES;
     }
     plan_forecast(plan, count);
+    for (uint64_t lacking = plan->fit.demand.ran_on_host; lacking;)
+        notes_add(&plan->notes, QUENCH_NOTE, "%s has no kernel for %s, so that runs on the CPU",
+                  plan->fit.setup.backend->name, op_name_needing(&lacking));
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
         !resolution->container->bare_files)
         notes_add(&plan->notes, QUENCH_WARNING,
