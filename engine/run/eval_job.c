@@ -15,57 +15,34 @@
 
 enum { DEFAULT_SAMPLES = 128, DEFAULT_LENGTH = 2048, BUNDLED_TEXT_LENGTH = 512 };
 
-struct eval_order {
-    char *database, *quantized, *reference, *text;
-    char *text_column, *chat_format, *encoding;
-    char *adapter, *reference_adapter;
-    int64_t run, samples, seq_len, score_from;
-    struct quench_resources resources;
-};
-
 struct eval_job {
-    const struct eval_order *order;
+    const char *database;
+    const struct quench_eval_request *asked;
     struct single_task single;
     struct quench_model *base; /* if the model is a merge */
     struct provenance output;
     struct identity source;
-    int64_t keeper; /* the run that the figures belong to, or 0 */
+    int64_t owner_run; /* the run that the figures belong to, or 0 */
     struct reader *reader;
     struct samples samples;
     bool overlaps;
 };
 
-static void free_order(void *context)
-{
-    struct eval_order *order = context;
-    resources_free(&order->resources);
-    free(order->database);
-    free(order->quantized);
-    free(order->reference);
-    free(order->text);
-    free(order->text_column);
-    free(order->chat_format);
-    free(order->encoding);
-    free(order->adapter);
-    free(order->reference_adapter);
-    free(order);
-}
-
 static enum quench_status load_samples(struct eval_job *eval,
                                        const struct quench_observer *observer,
                                        struct quench_error *error)
 {
-    const struct eval_order *order = eval->order;
+    const struct quench_eval_request *asked = eval->asked;
     int64_t positions = eval->single.model->decoder->max_positions;
-    int64_t length = order->text ? DEFAULT_LENGTH : BUNDLED_TEXT_LENGTH;
+    int64_t length = asked->text ? DEFAULT_LENGTH : BUNDLED_TEXT_LENGTH;
     struct sample_request *request = &eval->single.request;
     *request = (struct sample_request){
-        .path = order->text,
-        .column = order->text_column,
-        .chat_format = order->chat_format,
-        .encoding = order->encoding,
-        .count = order->samples ? order->samples : DEFAULT_SAMPLES,
-        .length = order->seq_len ? order->seq_len : min64(length, positions ? positions : length),
+        .path = asked->text,
+        .column = asked->text_column,
+        .chat_format = asked->chat_format,
+        .encoding = asked->encoding,
+        .count = asked->samples ? asked->samples : DEFAULT_SAMPLES,
+        .length = asked->seq_len ? asked->seq_len : min64(length, positions ? positions : length),
         .evaluation = true,
     };
     if (request->count < 1 || request->length < 2 || request->count > INT32_MAX / request->length)
@@ -79,29 +56,29 @@ static enum quench_status load_samples(struct eval_job *eval,
                           &eval->single.notes, error));
     eval->overlaps = eval->single.notes.count > notes;
     /* A shortfall, the only mere note, is news only to one who asked for a number of samples. */
-    single_task_post_notes(&eval->single, order->samples != 0);
-    if (eval->samples.longest <= order->score_from)
+    single_task_post_notes(&eval->single, asked->samples != 0);
+    if (eval->samples.longest <= asked->score_from)
         return FAIL_INPUT(error,
                           "no sample is longer than %" PRId64 " tokens, so there is nothing to "
                           "score: lower --score-from, or use a longer text",
-                          order->score_from);
+                          asked->score_from);
     return QUENCH_OK;
 }
 
 static enum quench_status find_run(struct eval_job *eval, const struct quench_observer *observer,
                                    struct quench_error *error)
 {
-    const struct eval_order *order = eval->order;
+    const struct quench_eval_request *asked = eval->asked;
     struct provenance *output = &eval->output;
-    if (!path_is_folder(order->quantized) && !quench_is_gguf(order->quantized))
-        return order->run ? FAIL_INPUT(error,
+    if (!path_is_folder(asked->quantized) && !quench_is_gguf(asked->quantized))
+        return asked->run ? FAIL_INPUT(error,
                                        "%s, the output of run %" PRId64 ", is gone: if it has "
                                        "moved, give its new path and a --reference",
-                                       order->quantized, order->run)
+                                       asked->quantized, asked->run)
                           : QUENCH_OK; /* the reader says what is wrong */
-    output->path = order->quantized;
-    TRY(quench_store_open(order->database, &output->store, error));
-    return provenance_find(output, order->run, observer, error);
+    output->path = asked->quantized;
+    TRY(quench_store_open(eval->database, &output->store, error));
+    return provenance_find(output, asked->run, observer, error);
 }
 
 /* Merges the adapter, if there is one, and finds out whether the result is the run's source. */
@@ -126,7 +103,7 @@ static enum quench_status choose_reference(struct eval_job *eval, const struct q
                                            const struct quench_observer *observer,
                                            enum source_verdict *verdict, struct quench_error *error)
 {
-    const char *given = eval->order->reference_adapter;
+    const char *given = eval->asked->reference_adapter;
     struct quench_recipe *recipe = NULL;
     if (run && !given)
         TRY(quench_recipe_parse(run->recipe, &recipe, error));
@@ -151,27 +128,27 @@ static enum quench_status open_reference(struct eval_job *eval,
                                          const struct quench_observer *observer,
                                          struct quench_error *error)
 {
-    const struct eval_order *order = eval->order;
+    const struct quench_eval_request *asked = eval->asked;
     struct single_task *single = &eval->single;
     const struct quench_run *run = eval->output.stored ? &eval->output.stored->run : NULL;
-    if (!order->reference && !run)
+    if (!asked->reference && !run)
         return FAIL_INPUT(error, "name the model to measure against: --reference MODEL");
-    const char *reference = order->reference ? order->reference : run->model;
+    const char *reference = asked->reference ? asked->reference : run->model;
     enum source_verdict verdict = SOURCE_UNKNOWN;
     TRY(quench_model_open(reference, QUENCH_FETCH_WEIGHTS, observer, &single->model, error));
     if (!single->model->decoder)
         return FAIL_INPUT(error, "cannot evaluate %s: %s", reference,
                           single->model->info.no_forward);
     TRY(choose_reference(eval, run, observer, &verdict, error));
-    if (!single->model->adapter && doc_names_adapter(order->quantized))
+    if (!single->model->adapter && doc_names_adapter(asked->quantized))
         notes_add(&single->notes, QUENCH_WARNING,
                   "the output holds a merged adapter: unless the reference has it too, give its "
                   "folder as --reference-adapter");
     if (!run)
         return QUENCH_OK;
     if (verdict == SOURCE_SAME)
-        eval->keeper = run->id;
-    else if (verdict == SOURCE_DIFFERS && !order->reference && !order->reference_adapter)
+        eval->owner_run = run->id;
+    else if (verdict == SOURCE_DIFFERS && !asked->reference && !asked->reference_adapter)
         return FAIL_INPUT(error,
                           "%s%s has changed since run %" PRId64 " read it: give the model that "
                           "the run was made from as --reference",
@@ -189,7 +166,7 @@ static enum quench_status keep(struct eval_job *eval, const struct quench_observ
 {
     const struct provenance *output = &eval->output;
     bool is_external =
-        output->store && !eval->keeper && quench_is_gguf(output->path) &&
+        output->store && !eval->owner_run && quench_is_gguf(output->path) &&
         (!output->stored || strcmp(output->stored->run.method, METHOD_EXTERNAL) == 0);
     if (is_external)
         TRY(identity_complete(&eval->source, observer, error));
@@ -197,24 +174,24 @@ static enum quench_status keep(struct eval_job *eval, const struct quench_observ
         return FAIL_INPUT(error, "the reference changed while it was being read: try again");
     if (output->store)
         TRY(provenance_check_current(output, error));
-    if (eval->order->adapter)
+    if (eval->asked->adapter)
         return QUENCH_OK;
     if (is_external)
-        TRY(provenance_add_external(output, &eval->source, &eval->keeper, error));
-    return eval->keeper ? store_put_evaluation(output->store, eval->keeper, result, error)
-                        : QUENCH_OK;
+        TRY(provenance_add_external(output, &eval->source, &eval->owner_run, error));
+    return eval->owner_run ? store_put_evaluation(output->store, eval->owner_run, result, error)
+                           : QUENCH_OK;
 }
 
 static enum quench_status name_text(const struct eval_job *eval, struct quench_evaluation *result,
                                     struct quench_error *error)
 {
-    const struct eval_order *order = eval->order;
-    char *names = sources_names(order->text ? order->text : "the bundled text", true),
+    const struct quench_eval_request *asked = eval->asked;
+    char *names = sources_names(asked->text ? asked->text : "the bundled text", true),
          from[40] = "";
     if (!names)
         return FAIL_MEMORY(error);
-    if (order->score_from > 1)
-        snprintf(from, sizeof from, ", from %" PRId64, order->score_from);
+    if (asked->score_from > 1)
+        snprintf(from, sizeof from, ", from %" PRId64, asked->score_from);
     snprintf(result->text, sizeof result->text, "%.72s, %d x %d%.20s", names,
              (int)eval->samples.count, (int)eval->samples.longest, from);
     result->overlaps = eval->overlaps;
@@ -222,18 +199,18 @@ static enum quench_status name_text(const struct eval_job *eval, struct quench_e
     return QUENCH_OK;
 }
 
-static enum quench_status examine(struct eval_job *eval, struct quench_error *error)
+static enum quench_status evaluate(struct eval_job *eval, struct quench_error *error)
 {
-    const struct eval_order *order = eval->order;
+    const struct quench_eval_request *asked = eval->asked;
     struct quench_observer observer = single_task_observer(&eval->single);
-    if (order->database)
+    if (eval->database)
         TRY(find_run(eval, &observer, error));
     TRY(open_reference(eval, &observer, error));
-    TRY(reader_open(order->quantized, eval->single.model, &eval->reader, error));
-    if (order->adapter)
-        TRY(reader_adapt(eval->reader, order->adapter, error));
+    TRY(reader_open(asked->quantized, eval->single.model, &eval->reader, error));
+    if (asked->adapter)
+        TRY(reader_adapt(eval->reader, asked->adapter, error));
     TRY(load_samples(eval, &observer, error));
-    struct evaluation evaluation = {eval->reader, .score_from = order->score_from};
+    struct evaluation evaluation = {eval->reader, .score_from = asked->score_from};
     TRY(single_task_run(&eval->single, evaluation_task(&evaluation), &eval->samples,
                         reader_table_bytes(eval->reader), error));
     TRY(name_text(eval, &evaluation.result, error));
@@ -241,15 +218,15 @@ static enum quench_status examine(struct eval_job *eval, struct quench_error *er
     return keep(eval, &observer, &evaluation.result, error);
 }
 
-static enum quench_status work(struct quench_job *job, void *context, struct quench_error *error)
+static enum quench_status work(struct quench_job *job, const struct job_args *args,
+                               struct quench_error *error)
 {
-    const struct eval_order *order = context;
-    struct eval_job eval = {.order = order,
+    struct eval_job eval = {args->database, &args->eval,
                             .single = {.progress = progress_open(job),
-                                       .resources = &order->resources,
-                                       .beside = order->quantized,
+                                       .resources = &args->resources,
+                                       .beside = args->eval.quantized,
                                        .stopped = "the evaluation was stopped"}};
-    enum quench_status status = examine(&eval, error);
+    enum quench_status status = evaluate(&eval, error);
     samples_free(&eval.samples);
     reader_close(eval.reader);
     single_task_close(&eval.single);
@@ -264,33 +241,13 @@ enum quench_status quench_job_eval(const struct quench_store *store,
                                    const struct quench_resources *resources,
                                    struct quench_job **result, struct quench_error *error)
 {
-    struct eval_order *order = NEW(struct eval_order, 1);
-    if (!order)
-        return FAIL_MEMORY(error);
-    *order = (struct eval_order){
-        .database = store ? string_copy(quench_store_path(store)) : NULL,
-        .quantized = path_absolute(request->quantized),
-        .reference = request->reference ? string_copy(request->reference) : NULL,
-        .text = request->text ? string_copy(request->text) : NULL,
-        .text_column = request->text_column ? string_copy(request->text_column) : NULL,
-        .chat_format = request->chat_format ? string_copy(request->chat_format) : NULL,
-        .encoding = request->encoding ? string_copy(request->encoding) : NULL,
-        .adapter = request->adapter ? string_copy(request->adapter) : NULL,
-        .reference_adapter =
-            request->reference_adapter ? string_copy(request->reference_adapter) : NULL,
-        .run = request->run,
-        .samples = request->samples,
-        .seq_len = request->seq_len,
-        .score_from = max64(request->score_from, 1),
-    };
-    if (!resources_copy(&order->resources, resources) || (store && !order->database) ||
-        !order->quantized || (request->reference && !order->reference) ||
-        (request->text && !order->text) || (request->text_column && !order->text_column) ||
-        (request->chat_format && !order->chat_format) || (request->encoding && !order->encoding) ||
-        (request->adapter && !order->adapter) ||
-        (request->reference_adapter && !order->reference_adapter)) {
-        free_order(order);
-        return FAIL_MEMORY(error);
-    }
-    return job_start((struct job_work){work, free_order, order}, result, error);
+    char *quantized = path_absolute(request->quantized);
+    struct job_args args = {.eval = *request};
+    args.eval.quantized = quantized;
+    args.eval.score_from = max64(request->score_from, 1);
+    enum quench_status status = quantized
+                                    ? job_start(work, store, NULL, resources, args, result, error)
+                                    : FAIL_MEMORY(error);
+    free(quantized);
+    return status;
 }

@@ -157,9 +157,10 @@ static void follow(struct follower *follower)
     (void)pipeline_run(&args, conversion_task(&follower->conversion), &error);
 }
 
-static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
+static enum quench_status work(struct quench_job *job, const struct job_args *args,
+                               struct quench_error *error)
 {
-    (void)order, (void)error;
+    (void)args, (void)error;
     for (;;) {
         struct follower follower = {.job = job, .team = ranks_team()};
         if (!job_message_receive(&follower.message))
@@ -176,7 +177,8 @@ static enum quench_status work(struct quench_job *job, void *order, struct quenc
 
 enum quench_status quench_job_follow(struct quench_job **result, struct quench_error *error)
 {
-    enum quench_status status = job_start((struct job_work){work, free, NULL}, result, error);
+    enum quench_status status =
+        job_start(work, NULL, NULL, NULL, (struct job_args){0}, result, error);
     if (status != QUENCH_OK)
         ranks_abandon();
     return status;

@@ -9,9 +9,15 @@
 #include <unistd.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/string.h"
+#include "engine/plan/resources.h"
+
+enum { JOB_STRINGS = 10 };
 
 struct quench_job {
-    struct job_work work;
+    job_function *function;
+    struct job_args args;
+    char *strings[JOB_STRINGS]; /* that `args` points to */
     pthread_t thread;
     atomic_bool stopping;
     int wake; /* readable while events wait */
@@ -52,7 +58,7 @@ void job_set_evaluation(struct quench_job *job, const struct quench_evaluation *
 static void *run_thread(void *context)
 {
     struct quench_job *job = context;
-    job->status = job->work.run(job, job->work.order, &job->error);
+    job->status = job->function(job, &job->args, &job->error);
     memory_trim();
     pthread_mutex_lock(&job->mutex);
     job->finished = true;
@@ -77,7 +83,10 @@ static int start_thread(struct quench_job *job)
 
 static void job_free(struct quench_job *job)
 {
-    job->work.free_order(job->work.order);
+    for (int i = 0; i < JOB_STRINGS; i++)
+        free(job->strings[i]);
+    resources_free(&job->args.resources);
+    quench_recipe_free(job->args.recipe);
     if (job->wake >= 0)
         close(job->wake);
     pthread_mutex_destroy(&job->mutex);
@@ -85,16 +94,36 @@ static void job_free(struct quench_job *job)
     free(job);
 }
 
-enum quench_status job_start(struct job_work work, struct quench_job **result,
-                             struct quench_error *error)
+/* False if memory runs out. */
+static bool copy_strings(struct quench_job *job)
+{
+    struct quench_eval_request *eval = &job->args.eval;
+    const char **strings[JOB_STRINGS] = {
+        &job->args.database, &job->args.model,        &eval->quantized,   &eval->reference,
+        &eval->text,         &eval->text_column,      &eval->chat_format, &eval->encoding,
+        &eval->adapter,      &eval->reference_adapter};
+    for (int i = 0; i < JOB_STRINGS; i++)
+        if (*strings[i] && !(*strings[i] = job->strings[i] = string_copy(*strings[i])))
+            return false;
+    return true;
+}
+
+enum quench_status job_start(job_function *function, const struct quench_store *store,
+                             const struct quench_recipe *recipe,
+                             const struct quench_resources *resources, struct job_args args,
+                             struct quench_job **result, struct quench_error *error)
 {
     struct quench_job *job = NEW(struct quench_job, 1);
-    if (!job) {
-        work.free_order(work.order);
+    if (!job)
+        return FAIL_MEMORY(error);
+    *job = (struct quench_job){function, args, .wake = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    job->args.database = store ? quench_store_path(store) : NULL;
+    job->args.recipe = recipe ? quench_recipe_copy(recipe) : NULL;
+    if (!resources_copy(&job->args.resources, resources) || !copy_strings(job) ||
+        (recipe && !job->args.recipe)) {
+        job_free(job);
         return FAIL_MEMORY(error);
     }
-    job->work = work;
-    pthread_mutex_init(&job->mutex, NULL);
     job->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int cause = job->wake < 0 ? errno : start_thread(job);
     if (cause) {

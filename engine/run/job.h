@@ -4,15 +4,24 @@
 
 #include "engine/base/notes.h"
 
-struct job_work {
-    enum quench_status (*run)(struct quench_job *job, void *order, struct quench_error *error);
-    void (*free_order)(void *order);
-    void *order;
+/* What a job is given. Each kind of job reads some of it. */
+struct job_args {
+    const char *database;
+    struct quench_resources resources;
+    int64_t run;
+    const char *model;
+    struct quench_recipe *recipe;
+    struct quench_eval_request eval;
 };
 
-/* Takes over the work's arguments, even on failure. */
-enum quench_status job_start(struct job_work work, struct quench_job **result,
-                             struct quench_error *error);
+typedef enum quench_status job_function(struct quench_job *job, const struct job_args *args,
+                                        struct quench_error *error);
+
+/* The job keeps copies of `args`, and of the three that may be NULL. */
+enum quench_status job_start(job_function *function, const struct quench_store *store,
+                             const struct quench_recipe *recipe,
+                             const struct quench_resources *resources, struct job_args args,
+                             struct quench_job **result, struct quench_error *error);
 
 /* These are for the engine thread. */
 bool job_is_stopping(const struct quench_job *job);

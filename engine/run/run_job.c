@@ -7,20 +7,6 @@
 #include "engine/base/system.h"
 #include "engine/run/commit.h"
 
-struct run_args {
-    char *database;
-    int64_t run;
-    struct quench_resources resources;
-};
-
-static void free_order(void *context)
-{
-    struct run_args *order = context;
-    resources_free(&order->resources);
-    free(order->database);
-    free(order);
-}
-
 static struct quench_resources merged(struct quench_resources own, struct quench_resources given)
 {
     return (struct quench_resources){
@@ -182,15 +168,15 @@ static enum quench_status take_run(struct run_context *ctx, int64_t id, struct s
     return store_load_run(ctx->store, id, stored, error);
 }
 
-static enum quench_status attempt(struct quench_job *job, const struct run_args *order, bool *again,
+static enum quench_status attempt(struct quench_job *job, const struct job_args *args, bool *again,
                                   struct quench_error *error)
 {
     struct run_context ctx = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct stored_run *stored = NULL;
-    TRY(quench_store_open(order->database, &ctx.store, error));
-    enum quench_status status = take_run(&ctx, order->run, &stored, error);
+    TRY(quench_store_open(args->database, &ctx.store, error));
+    enum quench_status status = take_run(&ctx, args->run, &stored, error);
     if (status == QUENCH_OK) {
-        struct quench_resources resources = merged(stored->resources, order->resources);
+        struct quench_resources resources = merged(stored->resources, args->resources);
         ctx.run = stored->run;
         status = work_on_run(&ctx, &resources, error);
     }
@@ -208,12 +194,13 @@ static enum quench_status attempt(struct quench_job *job, const struct run_args 
 }
 
 /* chmod, a new hard link or touch must not end a long run, so it resumes by itself. */
-static enum quench_status work(struct quench_job *job, void *order, struct quench_error *error)
+static enum quench_status work(struct quench_job *job, const struct job_args *args,
+                               struct quench_error *error)
 {
     enum { MOST_ATTEMPTS = 8 };
     for (int attempts = 1;; attempts++) {
         bool again = attempts < MOST_ATTEMPTS;
-        enum quench_status status = attempt(job, order, &again, error);
+        enum quench_status status = attempt(job, args, &again, error);
         if (status == QUENCH_OK || !again)
             return status;
     }
@@ -223,14 +210,5 @@ enum quench_status quench_job_run(const struct quench_store *store, int64_t run,
                                   const struct quench_resources *resources,
                                   struct quench_job **result, struct quench_error *error)
 {
-    struct run_args *order = NEW(struct run_args, 1);
-    if (!order)
-        return FAIL_MEMORY(error);
-    order->run = run;
-    order->database = string_copy(quench_store_path(store));
-    if (!resources_copy(&order->resources, resources) || !order->database) {
-        free_order(order);
-        return FAIL_MEMORY(error);
-    }
-    return job_start((struct job_work){work, free_order, order}, result, error);
+    return job_start(work, store, NULL, resources, (struct job_args){.run = run}, result, error);
 }
