@@ -263,6 +263,8 @@ enum quench_status quench_run_create(struct quench_store *store, const struct qu
 {
     TRY(check_output(plan, error));
     TRY(quench_plan_check(plan, error));
+    if (plan->resolution.unverified && !plan->resolution.allows_unverified)
+        return FAIL_INPUT(error, "%s", plan->resolution.unverified);
     TRY(allotment_check_device(&plan->allotment, error));
     struct creation creation = {store, plan, .queued = queued};
     struct quench_error ignored;
