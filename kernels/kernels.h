@@ -107,40 +107,23 @@ struct attention_op {
     struct buffer sinks; /* f32 [heads], optional: a score that joins the softmax, with no value */
 };
 
-/* out[t] = silu(sum over i of kernel[i] * in[t + 1 - taps + i]), by channel, inside each sample. */
-struct convolve_op {
-    struct matrix out, in;   /* f32 [T, C]; not the same matrix */
-    struct matrix kernel;    /* f32 [taps, C] */
-    struct buffer positions; /* i32 [T]: each token's place in its sample */
-};
-
-/*
- * The gated delta rule. Each value head has a state S [d, dv], which is 0 at a sample's start, and
- * reads key head h / (heads / key_heads). With q and k of length 1, for each token:
- *   S = exp(-exp(log_rate) softplus(a + bias)) S;  S += sigmoid(b) k' (v - k S);  out = q S /
- * sqrt(d)
- */
-struct delta_rule_op {
-    struct matrix out, v;            /* f32 [T, heads * dv] */
-    struct matrix q, k;              /* f32 [T, key_heads * d], of any length */
-    struct matrix a, b;              /* f32 [T, heads] */
-    struct buffer log_rates, biases; /* f32 [heads] */
-    struct buffer starts;            /* as of attention_op */
-    int64_t samples, key_heads;
-};
+#include "kernels/mixers.h"
 
 enum activation {
     ACTIVATION_SILU,
     ACTIVATION_GELU_TANH,
     ACTIVATION_SIGMOID,
     ACTIVATION_SWIGLU_OAI, /* gpt-oss's x * sigmoid(1.702 x), and 1 is added to `up` */
+    ACTIVATION_RELU_SQUARED,
+    ACTIVATION_SOFTPLUS,
+    ACTIVATION_NONE,
     ACTIVATION_COUNT
 };
 
 /* out = row_scale * activation(gate) * up */
 struct gated_op {
-    struct matrix out;        /* bf16 [T, I] */
-    struct matrix gate, up;   /* f32 [T, I] */
+    struct matrix out;        /* bf16 or f32 [T, I] */
+    struct matrix gate, up;   /* f32 [T, I]; `up` is optional */
     struct buffer row_scales; /* f32 [T], optional */
     enum activation activation;
     float limit;      /* optional: first the gate is held below it, and `up` within it */
@@ -327,7 +310,11 @@ struct half_quadratic_op {
     X(energy)
 
 /* The CPU has them all. */
-#define DEVICE_OPERATIONS(X) CARD_OPERATIONS(X) X(convolve) X(delta_rule)
+#define DEVICE_OPERATIONS(X)                                                                       \
+    CARD_OPERATIONS(X)                                                                             \
+    X(convolve)                                                                                    \
+    X(delta_rule)                                                                                  \
+    X(layer_norm) X(pool) X(select) X(sparse_attention) X(mix) X(hyper_weights) X(agreement)
 
 #define DECLARE_NUMBER(name) OPERATION_##name,
 enum device_operation { DEVICE_OPERATIONS(DECLARE_NUMBER) OPERATION_COUNT };
@@ -343,6 +330,7 @@ struct workload {
     int64_t head_size, value_size;
     int64_t key_size,
         state_width;        /* the delta rule: d, and heads / key_heads * dv rounded up to 64 */
+    int64_t index_size;     /* d of select */
     int64_t product_width;  /* K of matmul */
     int64_t hessian_width;  /* K of gram, factor, energy and the sweep */
     int64_t crossed_width;  /* M + N of cross */

@@ -94,15 +94,18 @@ static struct stage_stats collect_hessian(const struct calibration *self,
     int64_t width = stage->stage.width,
             output_rows = stage->kept ? model->modules[stage->stage.modules[0]].about.rows : 0;
     *hessian = hessian_open(arenas, width);
+    /* Groups of rows with inputs of their own share one Hessian, but could not share this. */
+    bool asymmetric =
+        self->reference && width == stage->pass->sublayer.ops[stage->stage.input].width;
     struct cross_term cross_term =
-        self->reference ? cross_term_open(arenas, output_rows, width) : (struct cross_term){0};
+        asymmetric ? cross_term_open(arenas, output_rows, width) : (struct cross_term){0};
     for (int i = 0; self->conversion->output && i < stage->stage.module_count; i++)
         model_read_ahead(model, stage->stage.modules[i]);
 
     struct arenas during = *arenas;
     struct reference_pass original;
     struct input_observer observer = {0};
-    if (self->reference)
+    if (asymmetric)
         observer = reference_pass_open(&original, self->reference, stage, &cross_term, &during);
     statistics_collect(stage, during, hessian, false, observer);
     statistics_sum(self->pipeline, hessian);

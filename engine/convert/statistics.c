@@ -9,7 +9,9 @@
 void statistics_add(const struct pass *pass, const struct batch *batch, struct matrix in,
                     int module, struct hessian *hessian)
 {
-    int64_t bad_row = hessian_add(hessian, in);
+    int64_t width = hessian->sums.columns, bad_row = -1;
+    for (int64_t first = 0; first < in.columns && bad_row < 0; first += width)
+        bad_row = hessian_add(hessian, matrix_columns(in, first, width));
     if (bad_row >= 0)
         trace_nan(pass->model->pipeline, module, batch_token(pass, batch, bad_row));
 }

@@ -38,6 +38,17 @@ struct batch {
     struct buffer gates;    /* f32 [count] */
 };
 
+/* Whether any sample is so long that an indexer hides keys. */
+static inline bool forward_is_sparse(const struct forward *forward)
+{
+    return forward->longest > forward->source.model->decoder->dense_positions;
+}
+
+static inline int64_t forward_width(const struct forward *forward, const struct op *op)
+{
+    return masked_width(op->width, op->by_position, forward->longest);
+}
+
 /* For one batch's activations. */
 struct matrix forward_buffer(const struct forward *forward, struct arenas *arenas,
                              enum element type, int64_t columns);

@@ -3,22 +3,25 @@
 
 #include "engine/forward/ops.h"
 
-/* Each token's place in its sample, plus `shift` in samples of over `longer` tokens. */
-static void upload_positions(const struct op_instance *self, const struct batch *batch,
-                             int64_t longer, int64_t shift, struct buffer to)
+/* With long frequencies, RoPE's table has the rows of long samples behind the others. */
+void op_upload_positions(const struct op_instance *self, const struct batch *batch, int64_t lag,
+                         struct buffer to)
 {
+    const struct rope *rope = self->op->kind == OP_ROPE ? self->op->rope.table : NULL;
     int32_t *positions = self->worker->host_staging;
     for (int64_t sample = 0, token = 0; sample < batch->samples; sample++) {
         int64_t length = batch->starts[sample + 1] - batch->starts[sample];
+        int64_t shift = rope && rope->long_frequencies && length > rope->long_after
+                            ? self->forward->longest
+                            : 0;
         for (int64_t position = 0; position < length; position++)
-            positions[token++] = (int32_t)(position + (length > longer ? shift : 0));
+            positions[token++] = (int32_t)(max64(position - lag, 0) + shift);
     }
     self->worker->device->upload(self->worker->device, to, positions,
                                  batch->count * (int64_t)sizeof *positions);
 }
 
-static void upload_starts(const struct op_instance *self, const struct batch *batch,
-                          struct buffer to)
+void op_upload_starts(const struct op_instance *self, const struct batch *batch, struct buffer to)
 {
     int32_t *starts = self->worker->host_staging;
     for (int64_t i = 0; i <= batch->samples; i++)
@@ -48,7 +51,7 @@ static void rope_open(struct op_instance *self, struct arenas *arenas)
             for (int64_t i = 0; i < pairs; i++) {
                 float angle = (float)(row % longest) * frequencies[i];
                 values[i] = cosf(angle) * rope->magnitude;
-                values[pairs + i] = sinf(angle) * rope->magnitude;
+                values[pairs + i] = sinf(self->op->rope.inverse ? -angle : angle) * rope->magnitude;
             }
         }
         worker_upload_staged(worker, ELEMENT_F32, 1, part);
@@ -61,9 +64,7 @@ static void rope_apply(const struct op_instance *self, const struct operands *op
     const struct op *op = self->op;
     const struct rope *rope = op->rope.table;
     const struct batch *batch = operands->batch;
-    int64_t longest = self->forward->longest;
-    upload_positions(self, batch, rope->long_after, rope->long_frequencies ? longest : 0,
-                     self->buffers[0]);
+    op_upload_positions(self, batch, op->rope.lag, self->buffers[0]);
     DEVICE_RUN(device, rope, .heads = operands->out, .table = self->matrices[0],
                .positions = self->buffers[0], .head_size = op->rope.head_size, .first = op->first,
                .adjacent = op->rope.adjacent);
@@ -85,11 +86,10 @@ static void attention_open(struct op_instance *self, struct arenas *arenas)
     const struct attention *shape = &self->op->attention;
     struct workload *workload = &self->worker->workload;
     self->buffers[0] = arenas_words(arenas, self->forward->capacity + 1);
-    if (self->op->weights[0].name)
-        self->buffers[1] =
-            forward_vector(self->forward, arenas, self->op->weights[0].index, shape->heads, 0);
+    self->buffers[1] = op_load_tensor(self, arenas, 0).data;
     /* A query sees half its sample on average; softmax halves the rate of the products. */
-    int64_t seen = min64(self->forward->longest / 2, shape->window ? shape->window : INT64_MAX);
+    int64_t seen = min64(self->forward->longest / 2, shape->window ? shape->window : INT64_MAX) +
+                   (shape->ratio ? self->forward->longest / 2 / shape->ratio : 0);
     self->worker->cost.flops_per_token +=
         4 * (double)(shape->heads * (shape->head_size + shape->value_size) * seen);
     workload->longest_sample = self->forward->longest;
@@ -97,18 +97,35 @@ static void attention_open(struct op_instance *self, struct arenas *arenas)
     raise_to(&workload->value_size, shape->value_size);
 }
 
+static struct attention_op dense_attention(const struct op_instance *self,
+                                           const struct operands *operands)
+{
+    const struct attention *shape = &self->op->attention;
+    op_upload_starts(self, operands->batch, self->buffers[0]);
+    return (struct attention_op){operands->out,          operands->in[0],  operands->in[1],
+                                 operands->in[2],        self->buffers[0], operands->batch->samples,
+                                 self->forward->longest, shape->heads,     shape->kv_heads,
+                                 shape->window,          shape->scale,     self->buffers[1]};
+}
+
 static void attention_apply(const struct op_instance *self, const struct operands *operands)
 {
-    struct device *device = self->worker->device;
-    const struct attention *shape = &self->op->attention;
-    const struct batch *batch = operands->batch;
-    upload_starts(self, batch, self->buffers[0]);
-    DEVICE_RUN(device, attention, .out = operands->out, .q = operands->in[0], .k = operands->in[1],
-               .v = operands->in[2], .starts = self->buffers[0], .samples = batch->samples,
-               .longest = self->forward->longest, .heads = shape->heads,
-               .kv_heads = shape->kv_heads, .window = shape->window, .scale = shape->scale,
-               .sinks = self->buffers[1]);
+    struct attention_op op = dense_attention(self, operands);
+    self->worker->device->attention(self->worker->device, &op);
 }
+
+static void sparse_attention_apply(const struct op_instance *self, const struct operands *operands)
+{
+    const struct matrix none = {0};
+    bool masked = self->op->in[3] && forward_is_sparse(self->forward);
+    DEVICE_RUN(self->worker->device, sparse_attention, .dense = dense_attention(self, operands),
+               .mask = masked ? operands->in[3] : none, .entries = operands->in[4],
+               .masks = masked ? self->sublayer->ops[self->op->in[3]].width : 1,
+               .ratio = self->op->attention.ratio);
+}
+
+const struct op_class sparse_attention_class = {
+    attention_open, sparse_attention_apply, OPERATION_BIT(sparse_attention), "sparse attention"};
 
 const struct op_class attention_class = {attention_open, attention_apply, OPERATION_BIT(attention),
                                          "attention"};
@@ -122,6 +139,7 @@ static void convolve_open(struct op_instance *self, struct arenas *arenas)
     self->matrices[0] =
         arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, weight->taps, channels);
     self->buffers[0] = arenas_words(arenas, self->forward->capacity);
+    self->buffers[1] = op_load_tensor(self, arenas, 1).data;
     float *stored = forward_read_tensor(self->forward, worker, weight->index);
     if (!stored)
         return;
@@ -133,9 +151,10 @@ static void convolve_open(struct op_instance *self, struct arenas *arenas)
 
 static void convolve_apply(const struct op_instance *self, const struct operands *operands)
 {
-    upload_positions(self, operands->batch, 0, 0, self->buffers[0]);
+    op_upload_positions(self, operands->batch, 0, self->buffers[0]);
     DEVICE_RUN(self->worker->device, convolve, operands->out, operands->in[0], self->matrices[0],
-               self->buffers[0]);
+               self->buffers[0], self->buffers[1], self->op->convolution.dilation,
+               self->op->convolution.silu);
 }
 
 const struct op_class convolve_class = {convolve_open, convolve_apply, OPERATION_BIT(convolve),
@@ -146,9 +165,9 @@ static void delta_rule_open(struct op_instance *self, struct arenas *arenas)
     const struct op *op = self->op;
     struct workload *workload = &self->worker->workload;
     int64_t heads = op->weights[0].rows;
-    for (int i = 0; i < 2; i++)
-        self->buffers[i] = forward_vector(self->forward, arenas, op->weights[i].index, heads, 0);
-    self->buffers[2] = arenas_words(arenas, self->forward->capacity + 1);
+    for (int i = 0; i < 3; i++)
+        self->buffers[i] = op_load_tensor(self, arenas, i).data;
+    self->buffers[3] = arenas_words(arenas, self->forward->capacity + 1);
     /* Three products with the state and two within a chunk, in f32 and so at half the rate. */
     self->worker->cost.flops_per_token += 4 * (double)(op->width * (3 * op->heads.size + 96));
     raise_to(&workload->key_size, op->heads.size);
@@ -159,13 +178,14 @@ static void delta_rule_apply(const struct op_instance *self, const struct operan
 {
     struct matrix qkv = operands->in[0];
     int64_t key_heads = self->op->heads.count, keys = key_heads * self->op->heads.size;
-    upload_starts(self, operands->batch, self->buffers[2]);
+    op_upload_starts(self, operands->batch, self->buffers[3]);
     DEVICE_RUN(self->worker->device, delta_rule, .out = operands->out,
                .q = matrix_columns(qkv, 0, keys), .k = matrix_columns(qkv, keys, keys),
                .v = matrix_columns(qkv, 2 * keys, self->op->width), .a = operands->in[1],
                .b = operands->in[2], .log_rates = self->buffers[0], .biases = self->buffers[1],
-               .starts = self->buffers[2], .samples = operands->batch->samples,
-               .key_heads = key_heads);
+               .starts = self->buffers[3], .skips = self->buffers[2],
+               .lower_bound = self->op->heads.lower_bound, .heads = self->op->weights[0].rows,
+               .samples = operands->batch->samples, .key_heads = key_heads);
 }
 
 const struct op_class delta_rule_class = {delta_rule_open, delta_rule_apply,

@@ -13,6 +13,38 @@ static bool accumulates(const struct op *op)
     return op->into && op->into != op->in[0];
 }
 
+struct matrix op_load_tensor(const struct op_instance *self, struct arenas *arenas, int index)
+{
+    const struct weight *weight = &self->op->weights[index];
+    int64_t rows = weight->taps ? weight->rows : 1,
+            columns = weight->taps ? weight->taps : weight->rows;
+    if (!weight->name)
+        return (struct matrix){0};
+    return (struct matrix){forward_vector(self->forward, arenas, weight->index, rows * columns, 0),
+                           ELEMENT_F32, rows, columns, columns};
+}
+
+static void project_open(struct op_instance *self, struct arenas *arenas)
+{
+    struct matrix weights = self->matrices[0] = op_load_tensor(self, arenas, 0);
+    arenas->worker->cost.flops_per_token += 4 * (double)(weights.rows * weights.columns);
+    raise_to(&arenas->worker->workload.product_width, weights.columns);
+}
+
+static void project_apply(const struct op_instance *self, const struct operands *operands)
+{
+    DEVICE_RUN(self->worker->device, matmul, operands->out, operands->in[0], self->matrices[0],
+               .scale = 1);
+}
+
+/* In place of a mask that would hide nothing, and that attention will not read. */
+static void clear_apply(const struct op_instance *self, const struct operands *operands)
+{
+    struct matrix out = operands->out;
+    self->worker->device->clear(self->worker->device, out.data,
+                                out.rows * out.stride * element_bytes(out.type));
+}
+
 static void embed_open(struct op_instance *self, struct arenas *arenas)
 {
     arenas->worker->cost.disk_bytes_per_token += 2 * (double)self->op->weights[0].columns;
@@ -43,7 +75,7 @@ static void linears_open(struct op_instance *self, struct arenas *arenas)
 {
     const struct op *op = self->op;
     enum element type = self->sublayer->ops[op->in[0]].type;
-    for (int i = 0; i < OP_MAX_WEIGHTS && weight_of(self, i) != NONE; i++)
+    for (int i = 0; i < COUNT_OF(self->linears) && weight_of(self, i) != NONE; i++)
         self->linears[i] =
             linear_open_rows(self->forward, arenas, weight_of(self, i), type, op->first,
                              op->kind == OP_LINEAR ? op->width : op->weights[i].rows);
@@ -56,9 +88,14 @@ static void linear_op_apply(const struct op_instance *self, const struct operand
     struct matrix out = operands->out;
     struct buffer bias = linear.bias, gates = operands->batch->gates;
     linear.bias = gates.address ? (struct buffer){0} : bias;
-    linear_apply(&linear, 0,
-                 (struct matmul_op){out, operands->in[0], .scale = self->op->scale,
-                                    .accumulate = accumulates(self->op)});
+    int64_t width = linear.weights.columns, groups = operands->in[0].columns / width,
+            rows = out.columns / groups;
+    for (int64_t i = 0; i < groups; i++)
+        linear_apply(&linear, i * rows,
+                     (struct matmul_op){matrix_columns(out, i * rows, rows),
+                                        matrix_columns(operands->in[0], i * width, width),
+                                        .scale = self->op->scale,
+                                        .accumulate = accumulates(self->op)});
     if (gates.address && bias.address)
         DEVICE_RUN(self->worker->device, matmul, out, {gates, ELEMENT_F32, out.rows, 1, 1},
                    {bias, ELEMENT_F32, out.columns, 1, 1}, .scale = self->op->scale,
@@ -80,15 +117,17 @@ static void gated_apply(const struct op_instance *self, const struct operands *o
 {
     const struct op *op = self->op;
     struct matrix in = operands->in[0], out = operands->out;
-    bool fused = weight_of(self, 1) == NONE;
+    bool fused = weight_of(self, 1) == NONE,
+         has_up = !op->interleaved && (!fused || op->weights[0].rows > op->width);
     int64_t step = op->interleaved ? 2 : 1;
     for (int64_t first = 0; first < out.columns; first += WEIGHT_TILE_ROWS) {
         int64_t width = min64(WEIGHT_TILE_ROWS, out.columns - first);
         struct matrix gate =
             matrix_columns(matrix_rows(self->matrices[0], 0, in.rows), 0, step * width);
-        struct matrix up = matrix_columns(matrix_rows(self->matrices[1], 0, in.rows), 0, width);
+        struct matrix up =
+            matrix_columns(matrix_rows(self->matrices[1], 0, in.rows), 0, has_up ? width : 0);
         linear_apply(&self->linears[0], step * first, (struct matmul_op){gate, in, .scale = 1});
-        if (!op->interleaved)
+        if (has_up)
             linear_apply(&self->linears[!fused], first + (fused ? out.columns : 0),
                          (struct matmul_op){up, in, .scale = 1});
         DEVICE_RUN(self->worker->device, gated, matrix_columns(out, first, width), gate, up,
@@ -110,15 +149,20 @@ static void add_apply(const struct op_instance *self, const struct operands *ope
 static void norm_open(struct op_instance *self, struct arenas *arenas)
 {
     self->buffers[0] = forward_vector(self->forward, arenas, weight_of(self, 0),
-                                      self->op->norm.width, self->op->norm.offset);
+                                      max64(self->op->norm.width, self->op->weights[0].rows),
+                                      self->op->norm.offset);
 }
 
+/* A gain that is wider than a run has a part for each. */
 static void norm_apply(const struct op_instance *self, const struct operands *operands)
 {
     const struct op *op = self->op;
-    DEVICE_RUN(self->worker->device, norm, .out = operands->out, .in = operands->in[0],
-               .gain = self->buffers[0], .width = op->norm.width, .epsilon = op->norm.epsilon,
-               .accumulate = accumulates(op));
+    int64_t step = op->weights[0].rows > op->norm.width ? op->norm.width : op->width;
+    for (int64_t first = 0; first < op->width; first += step)
+        DEVICE_RUN(self->worker->device, norm, matrix_columns(operands->out, first, step),
+                   matrix_columns(operands->in[0], first, step),
+                   buffer_at(self->buffers[0], first * (int64_t)sizeof(float)), op->norm.width,
+                   op->norm.epsilon, accumulates(op));
 }
 
 static void convert_open(struct op_instance *self, struct arenas *arenas)
@@ -160,7 +204,7 @@ static void join_apply(const struct op_instance *self, const struct operands *op
                    .in = operands->in[i], .scale = 1);
 }
 
-static const struct op_class *const CLASSES[OP_KIND_COUNT] = {
+static const struct op_class *const CLASSES[OP_KIND_COUNT + 1] = {
     [OP_EMBED] = &(const struct op_class){embed_open, .apply = embed_apply},
     [OP_LINEAR] = &(const struct op_class){linears_open, .apply = linear_op_apply},
     [OP_GATED] = &(const struct op_class){gated_open, .apply = gated_apply},
@@ -174,7 +218,24 @@ static const struct op_class *const CLASSES[OP_KIND_COUNT] = {
     [OP_ATTENTION] = &attention_class,
     [OP_CONVOLVE] = &convolve_class,
     [OP_DELTA_RULE] = &delta_rule_class,
+    [OP_PROJECT] = &(const struct op_class){project_open, .apply = project_apply},
+    [OP_NGRAMS] = &ngrams_class,
+    [OP_LAYER_NORM] = &layer_norm_class,
+    [OP_POOL] = &pool_class,
+    [OP_SELECT] = &select_class,
+    [OP_MIX] = &mix_class,
+    [OP_HYPER_WEIGHTS] = &hyper_weights_class,
+    [OP_AGREEMENT] = &agreement_class,
+    [OP_KIND_COUNT] = &sparse_attention_class,
 };
+
+static const struct op_class *class_of(const struct forward *forward, const struct op *op)
+{
+    static const struct op_class no_mask = {.apply = clear_apply};
+    if (op->kind == OP_ATTENTION && (op->in[4] || (op->in[3] && forward_is_sparse(forward))))
+        return &sparse_attention_class;
+    return op->kind == OP_SELECT && !forward_is_sparse(forward) ? &no_mask : CLASSES[op->kind];
+}
 
 /* ---- What a backend lacks, the CPU does, in buffers of the host's arena. ---- */
 
@@ -189,17 +250,19 @@ static void open_on_host(struct op_instance *self, struct arenas *arenas)
     struct worker *worker = arenas->worker, *host = self->worker = worker->host;
     struct arenas on_host = {host, .device = arenas->host};
     host->status = worker->status;
-    CLASSES[self->op->kind]->open(self, &on_host);
+    self->class->open(self, &on_host);
     for (int i = 0; i <= OP_MAX_INPUTS; i++) {
         const struct op *shape = operand_shape(self, i);
-        self->on_host[i] = forward_buffer(self->forward, &on_host, shape->type, shape->width).data;
+        self->on_host[i] = forward_buffer(self->forward, &on_host, shape->type,
+                                          forward_width(self->forward, shape))
+                               .data;
         worker->cost.disk_bytes_per_token +=
             (double)shape->width; /* a bus is a few times as fast */
     }
     assert(!on_host.host.used);
     arenas->host = on_host.device;
     worker->status = host->status;
-    worker->ran_on_host |= CLASSES[self->op->kind]->needs;
+    worker->ran_on_host |= self->class->needs;
     worker->cost.host_flops_per_token += host->cost.flops_per_token;
     host->cost = (struct token_cost){0};
 }
@@ -230,16 +293,17 @@ static void apply_on_host(const struct op_instance *self, const struct operands 
     }
     if (self->op->into == self->op->in[0])
         copies.out = copies.in[0];
-    CLASSES[self->op->kind]->apply(self, &copies);
+    self->class->apply(self, &copies);
     transfer(device, operands->out, copies.out, true);
 }
 
 void op_open(struct op_instance *self, const struct forward *forward,
              const struct sublayer *sublayer, int value, struct arenas *arenas)
 {
-    *self =
-        (struct op_instance){sublayer, &sublayer->ops[value], forward, .worker = forward->worker};
-    const struct op_class *class = CLASSES[self->op->kind];
+    *self = (struct op_instance){sublayer, &sublayer->ops[value],
+                                 class_of(forward, &sublayer->ops[value]), forward,
+                                 .worker = forward->worker};
+    const struct op_class *class = self->class;
     if (class->needs & forward->worker->lacks)
         open_on_host(self, arenas);
     else if (class->open)
@@ -249,14 +313,14 @@ void op_open(struct op_instance *self, const struct forward *forward,
 void op_apply(const struct op_instance *self, const struct operands *operands)
 {
     if (self->worker == self->forward->worker)
-        CLASSES[self->op->kind]->apply(self, operands);
+        self->class->apply(self, operands);
     else
         apply_on_host(self, operands);
 }
 
 const char *op_name_needing(uint64_t *operations)
 {
-    for (int kind = 0; kind < OP_KIND_COUNT; kind++) {
+    for (int kind = 0; kind < COUNT_OF(CLASSES); kind++) {
         if (CLASSES[kind] && CLASSES[kind]->needs & *operations) {
             *operations &= ~CLASSES[kind]->needs;
             return CLASSES[kind]->name;

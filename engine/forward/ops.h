@@ -8,11 +8,12 @@
 struct op_instance {
     const struct sublayer *sublayer;
     const struct op *op;
+    const struct op_class *class;
     const struct forward *forward;
     struct worker *worker; /* the forward's, or its host's if the backend lacks the operation */
-    struct linear linears[OP_MAX_WEIGHTS];
+    struct linear linears[2];
     float scale;
-    struct buffer buffers[3];
+    struct buffer buffers[4];
     struct matrix matrices[2];
     struct buffer on_host[OP_MAX_INPUTS + 1]; /* copies of its inputs and its result */
 };
@@ -33,6 +34,15 @@ struct op_class {
 };
 
 extern const struct op_class rope_class, attention_class, convolve_class, delta_rule_class;
+extern const struct op_class sparse_attention_class, layer_norm_class, pool_class, select_class;
+extern const struct op_class mix_class, hyper_weights_class, agreement_class, ngrams_class;
+
+/* For the classes: the operation's tensor number `index` in f32, or nothing if it has none. */
+struct matrix op_load_tensor(const struct op_instance *self, struct arenas *arenas, int index);
+/* Each token's place in its sample, less `lag`; and each sample's first row, then their end. */
+void op_upload_positions(const struct op_instance *self, const struct batch *batch, int64_t lag,
+                         struct buffer to);
+void op_upload_starts(const struct op_instance *self, const struct batch *batch, struct buffer to);
 
 void op_open(struct op_instance *self, const struct forward *forward,
              const struct sublayer *sublayer, int value, struct arenas *arenas);

@@ -2,6 +2,23 @@
 
 #include <math.h>
 
+/* No expert may come twice, since its rows are added to the state at once. */
+static void check_routes(const struct router *router, const struct tensor *tensor)
+{
+    int active = router->routing->active_count;
+    for (int64_t i = 0; i < tensor_elements(tensor) && worker_ready(router->worker); i++) {
+        bool sound =
+            router->routes[i] >= 0 && router->routes[i] < (float)router->routing->expert_count;
+        for (int64_t j = i - i % active; j < i; j++)
+            sound &= router->routes[j] != router->routes[i];
+        if (!sound)
+            WORKER_FAIL(router->worker, QUENCH_BAD_INPUT,
+                        "%s gives a token an expert twice, or one that does not exist: the "
+                        "checkpoint is damaged, so fetch it again",
+                        tensor->name);
+    }
+}
+
 struct router router_open(const struct forward *forward, struct arenas *arenas, const struct op *op)
 {
     struct worker *worker = forward->worker;
@@ -11,17 +28,23 @@ struct router router_open(const struct forward *forward, struct arenas *arenas, 
     router.correction = ARENAS_HOST(arenas, float, experts);
     router.factors = ARENAS_HOST(arenas, float, experts);
     router.ranks = ARENAS_HOST(arenas, float, 2 * experts);
+    const struct weight *weight = op->weights;
+    bool hashed = weight->name && weight->role == ROLE_HASH_ROUTES;
+    router.routes = hashed ? ARENAS_HOST(arenas, float, weight->rows * weight->taps) : NULL;
     if (!worker_ready(worker))
         return router;
     for (int64_t i = 0; i < experts; i++) {
         router.correction[i] = 0;
         router.factors[i] = 1;
     }
-    const struct weight *weight = op->weights;
     if (weight->name)
-        worker->status = weights_read_tensor(
-            &forward->source, weight->index,
-            weight->role == ROLE_ROUTER_BIAS ? router.correction : router.factors, worker->error);
+        worker->status = weights_read_tensor(&forward->source, weight->index,
+                                             hashed                             ? router.routes
+                                             : weight->role == ROLE_ROUTER_BIAS ? router.correction
+                                                                                : router.factors,
+                                             worker->error);
+    if (hashed)
+        check_routes(&router, &forward->source.model->checkpoint.tensors[weight->index]);
     return router;
 }
 
@@ -41,9 +64,11 @@ static int64_t largest_of(const float *values, int64_t count)
 
 static void logits_to_scores(const struct routing *routing, float *values)
 {
-    if (routing->kind == ROUTING_SIGMOID) {
+    if (routing->kind != ROUTING_SOFTMAX) {
         for (int i = 0; i < routing->expert_count; i++)
-            values[i] = sigmoid(values[i]);
+            values[i] = routing->kind == ROUTING_SIGMOID
+                            ? sigmoid(values[i])
+                            : sqrtf(values[i] > 20 ? values[i] : log1pf(expf(values[i])));
         return;
     }
     float largest = values[largest_of(values, routing->expert_count)], sum = 0;
@@ -74,9 +99,10 @@ static void drop_groups(const struct routing *routing, float *ranks)
         ranks[i] = ratings[i / size] == -INFINITY ? ranks[i] : -INFINITY;
 }
 
-static bool choose(const struct router *router, const struct routing *routing, float *scores,
+static bool choose(const struct router *router, int64_t id, float *scores,
                    struct expert_choice *choices)
 {
+    const struct routing *routing = router->routing;
     float *ranks = router->ranks;
     logits_to_scores(routing, scores);
     for (int i = 0; i < routing->expert_count; i++) {
@@ -88,7 +114,8 @@ static bool choose(const struct router *router, const struct routing *routing, f
         drop_groups(routing, ranks);
     float sum = 0;
     for (int i = 0; i < routing->active_count; i++) {
-        int64_t expert = largest_of(ranks, routing->expert_count);
+        int64_t expert = router->routes ? (int64_t)router->routes[id * routing->active_count + i]
+                                        : largest_of(ranks, routing->expert_count);
         ranks[expert] = -INFINITY;
         choices[i] = (struct expert_choice){(int32_t)expert, scores[expert]};
         sum += scores[expert];
@@ -99,8 +126,9 @@ static bool choose(const struct router *router, const struct routing *routing, f
     return true;
 }
 
-int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
-                     struct expert_choice *choices, float *shared_gates)
+int64_t router_apply(const struct router *router, const int32_t *ids, struct matrix logits,
+                     struct matrix shared_logits, struct expert_choice *choices,
+                     float *shared_gates)
 {
     const struct routing *routing = router->routing;
     struct device *device = router->worker->device;
@@ -110,7 +138,7 @@ int64_t router_apply(const struct router *router, struct matrix logits, struct m
         device->download(device, shared_gates, shared_logits.data, bytes);
     for (int64_t token = 0; token < logits.rows; token++) {
         shared_gates[token] = shared_logits.rows ? sigmoid(shared_gates[token]) : 1;
-        if (!choose(router, routing, router->scores + token * routing->expert_count,
+        if (!choose(router, ids[token], router->scores + token * routing->expert_count,
                     choices + token * routing->active_count))
             return token;
     }

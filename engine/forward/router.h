@@ -14,17 +14,19 @@ struct router {
     struct worker *worker;
     float *scores;               /* [a batch's tokens, experts] */
     float *correction, *factors; /* [experts]: added for choosing, and multiplying the gates */
-    float *ranks;                /* [experts], then [groups] */
+    float *routes; /* [vocabulary, active experts], where the token chooses them; or NULL */
+    float *ranks;  /* [experts], then [groups] */
 };
 
-/* `op` is OP_EXPERTS. By its role, its weight is the correction or the factors. */
+/* `op` is OP_EXPERTS. By its role, its weight is the correction, the factors or the routes. */
 struct router router_open(const struct forward *forward, struct arenas *arenas,
                           const struct op *op);
 /*
  * logits: f32 [T, experts]; shared_logits: f32 [T, 1], optional; choices: [T, active experts];
  * shared_gates: [T], 1 without logits. Returns the first token whose logits are not finite, or -1.
  */
-int64_t router_apply(const struct router *router, struct matrix logits, struct matrix shared_logits,
-                     struct expert_choice *choices, float *shared_gates);
+int64_t router_apply(const struct router *router, const int32_t *ids, struct matrix logits,
+                     struct matrix shared_logits, struct expert_choice *choices,
+                     float *shared_gates);
 
 #endif

@@ -23,12 +23,13 @@ static void build_embedding(struct architecture *architecture)
     struct sublayer_builder b;
     builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
     int64_t hidden = b.decoder->hidden_size;
-    struct weight table = {"embed_tokens", QUENCH_ROLE_EMBEDDING, b.decoder->vocabulary_size,
-                           .columns = hidden};
+    struct weight table = {name_or(b.family->names.embedding, "embed_tokens"),
+                           QUENCH_ROLE_EMBEDDING, b.decoder->vocabulary_size, .columns = hidden};
     int x = op_append(&b, (struct op){OP_EMBED, .width = hidden, ELEMENT_F32,
                                       .scale = b.decoder->embedding_scale, .weights = {table}});
     x = b.family->normed_embedding ? op_norm_plain(&b, x, hidden, 1) : x;
-    op_store(&b, STATE_RESIDUAL, x);
+    op_store(&b, STATE_RESIDUAL,
+             b.family->streams ? op_mix(&b, x, 0, residual_streams(architecture), 1) : x);
     if (settings_count(b.settings, "hidden_size_per_layer_input", 0))
         op_store(&b, builder_state(&b, &architecture->embedding_state, ELEMENT_BF16, hidden), x);
     builder_end(&b);
@@ -38,9 +39,12 @@ static void build_head(struct architecture *architecture)
 {
     struct sublayer_builder b;
     builder_begin(&b, architecture, NONE, QUENCH_BLOCK_NONE);
-    int x = op_norm(&b, op_load(&b, STATE_RESIDUAL), "norm", ROLE_INPUT_NORM, ELEMENT_BF16);
-    b.ops[x].norm.offset *= !b.family->plain_final_norm;
-    op_linear(&b, x, "lm_head", QUENCH_ROLE_HEAD, b.decoder->vocabulary_size);
+    struct residual residual;
+    int x = residual_read(&b, &residual, name_or(b.family->names.final_norm, "norm"), ELEMENT_BF16);
+    if (b.family->plain_final_norm)
+        b.ops[x].norm.offset = 0;
+    op_linear(&b, x, name_or(b.family->names.head, "lm_head"), QUENCH_ROLE_HEAD,
+              b.decoder->vocabulary_size);
     builder_end(&b);
 }
 
@@ -50,6 +54,8 @@ static enum activation read_activation(struct settings *settings)
         settings_text(settings, settings->values, "hidden_activation hidden_act", "silu");
     if (strcmp(name, "gelu_pytorch_tanh") == 0 || strcmp(name, "gelu_new") == 0)
         return ACTIVATION_GELU_TANH;
+    if (strcmp(name, "relu2") == 0 && settings_has(settings, "mamba_num_heads"))
+        return ACTIVATION_RELU_SQUARED;
     if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0)
         settings_lack(settings, "the activation %s", name);
     return ACTIVATION_SILU;
@@ -68,8 +74,8 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     decoder->hidden_size = settings_size(settings, "hidden_size", 0);
     decoder->vocabulary_size = settings_size(settings, "vocab_size", 0);
     decoder->max_positions = settings_size(settings, "max_position_embeddings", 0);
-    decoder->states[decoder->state_count++] =
-        (struct state_shape){ELEMENT_F32, decoder->hidden_size};
+    decoder->states[decoder->state_count++] = (struct state_shape){
+        ELEMENT_F32, .width = residual_streams(architecture) * decoder->hidden_size};
     decoder->activation =
         architecture->family->swiglu_oai ? ACTIVATION_SWIGLU_OAI : read_activation(settings);
     decoder->embedding_scale = architecture->family->scaled_embedding
@@ -130,12 +136,24 @@ void architecture_close(struct architecture *architecture)
 char *weight_name(const struct weight *weight, const char *root, int layer, int expert,
                   char name[WEIGHT_NAME_SIZE])
 {
-    if (layer == NONE || weight->common)
-        return stpcpy(stpcpy(name, weight->role == QUENCH_ROLE_HEAD ? "" : root), weight->name);
-    char *end = name_add_number(stpcpy(stpcpy(name, root), "layers."), layer);
-    if (weight->parent)
+    char *end = stpcpy(name, weight->role == QUENCH_ROLE_HEAD ? "" : root);
+    if (layer != NONE && !weight->common)
+        end = name_add_number(stpcpy(end, "layers."), layer);
+    if (weight->parent && !weight->common)
         end = stpcpy(stpcpy(end, weight->parent), ".");
     if (expert != NONE)
         end = name_add_number(end, expert);
     return stpcpy(end, weight->name);
+}
+
+int weight_find(const struct weight *weight, const struct checkpoint *checkpoint, const char *root,
+                int layer)
+{
+    char name[WEIGHT_NAME_SIZE];
+    stpcpy(weight_name(weight, root, layer, NONE, name), weight->bare ? "" : ".weight");
+    int found = checkpoint_find(checkpoint, name);
+    struct weight other = *weight;
+    other.name = weight->other_name;
+    other.other_name = NULL;
+    return found == NONE && other.name ? weight_find(&other, checkpoint, root, layer) : found;
 }

@@ -18,7 +18,7 @@ struct architecture {
     int prediction_layers;
 
     /* Numbers of states, once a block has asked for them. Keys and values: [windowed][k, v]. */
-    int embedding_state, expert_sums_state, shared_states[2][2];
+    int embedding_state, expert_sums_state, mask_state, shared_states[2][2];
 };
 
 /* Call architecture_close whatever the outcome. */
@@ -40,5 +40,8 @@ enum quench_status architecture_bind(struct architecture *architecture,
 /* Writes the name without ".weight", and returns its end. `root` is as in "model.". */
 char *weight_name(const struct weight *weight, const char *root, int layer, int expert,
                   char name[WEIGHT_NAME_SIZE]);
+/* The tensor of that very name, or NONE. Not for routed experts. */
+int weight_find(const struct weight *weight, const struct checkpoint *checkpoint, const char *root,
+                int layer);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/model/architecture.h"
 #include "engine/model/modules.h"
@@ -44,22 +45,43 @@ static enum quench_status fail_missing(const struct binding *binding, const stru
                       suffix);
 }
 
+/* The forward pass takes constants from config.json, so those stored must be the same. */
+static enum quench_status check_integers(const struct binding *binding, const struct weight *weight)
+{
+    const struct checkpoint *checkpoint = &binding->model->checkpoint;
+    const struct tensor *about = &checkpoint->tensors[weight->index];
+    int64_t count = weight->rows * max64(weight->taps, 1), stored[NGRAM_MOST_HEADS];
+    if (tensor_elements(about) != count ||
+        (about->type != TENSOR_I64 && (about->type != TENSOR_I32 || weight->constants)))
+        return FAIL_INPUT(binding->error,
+                          "%s is not the %" PRId64
+                          " integers that config.json calls for: " MISMATCH,
+                          about->name, count);
+    if (!weight->constants || !binding->model->info.has_weights)
+        return QUENCH_OK;
+    TRY(checkpoint_read(checkpoint, weight->index, 0, stored, about->bytes, binding->error));
+    if (memcmp(stored, weight->constants, (size_t)about->bytes) != 0)
+        settings_lack(&binding->architecture->settings, "a %s that config.json does not imply",
+                      weight->name);
+    return QUENCH_OK;
+}
+
 static enum quench_status bind_tensor(const struct binding *binding, struct weight *weight,
                                       int layer)
 {
-    char name[WEIGHT_NAME_SIZE];
     const char *suffix = weight->bare ? "" : ".weight";
-    stpcpy(weight_name(weight, binding->root, layer, NONE, name), suffix);
-    weight->index = checkpoint_find(&binding->model->checkpoint, name);
+    weight->index = weight_find(weight, &binding->model->checkpoint, binding->root, layer);
     if (weight->index == NONE)
         return fail_missing(binding, weight, layer, NONE, suffix);
     const struct tensor *about = &binding->model->checkpoint.tensors[weight->index];
+    if (weight->integers)
+        return check_integers(binding, weight);
     if (!weight->taps)
         return check_vector(binding, weight->index, weight->rows);
     if (about->shape[0] != weight->rows || tensor_elements(about) != weight->rows * weight->taps ||
         !tensor_type_is_float(about->type))
         return FAIL_INPUT(binding->error,
-                          "%s is not the kernel of %" PRId64 " x %" PRId64
+                          "%s is not the tensor of %" PRId64 " x %" PRId64
                           " floats that config.json calls for: " MISMATCH,
                           about->name, weight->rows, weight->taps);
     return QUENCH_OK;
@@ -72,7 +94,13 @@ static enum quench_status bind_module(const struct binding *binding, struct weig
                                          .block = weight->block,
                                          .expert = expert,
                                          .role = weight->role};
-    int index = modules_find(binding->model, &wanted);
+    int tensor = expert == NONE
+                     ? weight_find(weight, &binding->model->checkpoint, binding->root, layer)
+                     : NONE;
+    int index = tensor != NONE ? binding->model->uses[tensor].first_module
+                : weight->role == QUENCH_ROLE_OTHER || weight->parts
+                    ? NONE
+                    : modules_find(binding->model, &wanted);
     if (index == NONE)
         return fail_missing(binding, weight, layer, expert, ".weight");
     const struct module *module = &binding->model->modules[index];

@@ -1,6 +1,7 @@
 #include "engine/model/decoder.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/base/numbers.h"
@@ -20,6 +21,9 @@ void decoder_free(struct decoder *decoder)
         sublayer_free(decoder->sublayers[i].routed);
         sublayer_free(decoder->sublayers[i].shared);
         free(decoder->sublayers[i].ops);
+        if (decoder->sublayers[i].hash)
+            free(decoder->sublayers[i].hash->modules);
+        free(decoder->sublayers[i].hash);
     }
     for (int i = 0; i < COUNT_OF(decoder->ropes); i++) {
         free(decoder->ropes[i].frequencies);
@@ -30,12 +34,39 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
+/* As torch.chunk cuts it. */
+static struct weight weight_part(const struct weight *table, int part, char name[64])
+{
+    struct weight own = *table;
+    int64_t each = divide_up(table->rows, table->parts);
+    snprintf(name, 64, "%s%d", table->name, part);
+    own.name = name;
+    own.rows = min64(each, table->rows - part * each);
+    return own;
+}
+
+static void visit_weight(const struct sublayer *sublayer, struct weight *weight, int expert,
+                         weight_visitor *visit, void *context)
+{
+    if (!weight->parts)
+        visit(context, weight, sublayer->layer, expert);
+    for (int part = 0; part < weight->parts; part++) {
+        char name[64];
+        struct weight own = weight_part(weight, part, name);
+        own.index = sublayer->hash->modules[part];
+        if (own.rows > 0)
+            visit(context, &own, sublayer->layer, expert);
+        if (own.index != sublayer->hash->modules[part])
+            sublayer->hash->modules[part] = own.index;
+    }
+}
+
 static void visit_ops(const struct sublayer *sublayer, int expert, weight_visitor *visit,
                       void *context)
 {
     for (int i = 1; sublayer && i < sublayer->op_count; i++)
         for (int k = 0; k < OP_MAX_WEIGHTS && sublayer->ops[i].weights[k].name; k++)
-            visit(context, &sublayer->ops[i].weights[k], sublayer->layer, expert);
+            visit_weight(sublayer, &sublayer->ops[i].weights[k], expert, visit, context);
 }
 
 void sublayer_visit_weights(const struct decoder *decoder, const struct sublayer *sublayer,
@@ -141,7 +172,7 @@ bool sublayer_next_stage(const struct sublayer *sublayer, struct stage *stage)
     if (!first)
         return false;
     stage->input = sublayer->ops[first].in[0];
-    stage->width = sublayer->ops[stage->input].width;
+    stage->width = sublayer->ops[first].weights[0].columns;
     stage->module_count = 0;
     for (int i = first; i < sublayer->op_count; i++) {
         const struct weight *weights = sublayer->ops[i].weights;

@@ -23,6 +23,7 @@ enum {
     ROLE_ROUTER_BIAS,
     ROLE_ROUTER_NORM,
     ROLE_EXPERT_SCALES,
+    ROLE_HASH_ROUTES, /* the experts of each token id */
     ROLE_CONVOLUTION, /* of linear attention, with the next three */
     ROLE_LOG_RATES,
     ROLE_STEP_BIASES,
@@ -34,7 +35,9 @@ enum {
     ROLE_LAYER_PROJECTION_NORM,
 };
 
-/* A matrix [rows, columns], which is a module of the model; or a tensor [rows] or [rows, 1, taps].
+/*
+ * A matrix [rows, columns], which is a module of the model; or a tensor that is never quantized:
+ * [rows], [rows, taps], or for a convolution [rows, 1, taps].
  */
 struct weight {
     const char *name; /* below `parent`, without ".weight"; NULL if there is no such weight */
@@ -43,8 +46,13 @@ struct weight {
     bool bias;
     bool bare;          /* its name has no ".weight" */
     bool f32;           /* whatever the model's type is */
+    bool kept;          /* a module that publishers keep in 16 bits */
+    bool integers;      /* a tensor of them */
+    int parts;          /* a table that is stored in so many modules, numbered behind its name */
     bool common;        /* to all layers, and so named outside them */
     const char *parent; /* below the layer; optional */
+    const char *other_name;   /* optional: as transformers saves it again */
+    const int64_t *constants; /* optional: the integers that config.json implies */
     enum quench_block block;
     int index; /* of the module or the tensor, once bound to a checkpoint */
 };
@@ -57,20 +65,32 @@ enum op_kind {
     OP_STORE,   /* state = x */
     OP_EXPERTS, /* state += experts(x), routed by the logits y; sigmoid(z) gates a shared expert */
 
-    OP_EMBED,      /* scale * the weight's row for the token's id, from column `first` on */
-    OP_LINEAR,     /* scale * (x W' + bias), for the rows of W from `first` on */
-    OP_GATED,      /* activation(x Gate') * (x Up'); a single weight holds Gate above Up */
-    OP_GATE,       /* activation(x) * y */
-    OP_ADD,        /* x, added to `into` */
-    OP_NORM,       /* RMS norm of each run of norm.width; the gain is offset + any weight */
-    OP_CONVERT,    /* scale * any weight [1] * x in the operation's type, within any limit */
-    OP_SLICE,      /* columns of x from `first` on, where they lie */
-    OP_HEADS,      /* of each head of x, `size` channels from `first` on, and then all of y */
-    OP_JOIN,       /* x, y and z side by side */
-    OP_ROPE,       /* rotates each head of x, from channel `first` on */
-    OP_ATTENTION,  /* causal, of queries x, keys y and values z; any weight is its sinks */
-    OP_CONVOLVE,   /* causal, by channel, and then SiLU */
+    OP_EMBED,   /* scale * the weight's row for the token's id, from column `first` on */
+    OP_LINEAR,  /* scale * (x W' + bias), for the rows of W from `first` on. If x is g times as wide
+                   as W, each of its g parts has its own rows. */
+    OP_PROJECT, /* x W' in f32, for a tensor that is no module */
+    OP_NGRAMS,  /* the table's rows for the hashes of the token and those before it */
+    OP_GATED,   /* activation(x Gate') * (x Up'); a single weight holds Gate above Up, or is Gate
+                   alone */
+    OP_GATE,    /* activation(x), times any y */
+    OP_ADD,     /* x, added to `into` */
+    OP_NORM,    /* RMS norm of each run of norm.width; the gain is offset + any weight */
+    OP_CONVERT, /* scale * any weight [1] * x in the operation's type, within any limit */
+    OP_SLICE,   /* columns of x from `first` on, where they lie */
+    OP_HEADS,   /* of each head of x, `size` channels from `first` on, and then all of y */
+    OP_JOIN,    /* x, y and z side by side */
+    OP_ROPE,    /* rotates each head of x, from channel `first` on */
+    OP_ATTENTION,  /* causal, of queries x, keys y and values z; then any mask and entries; any
+                      weight is its sinks */
+    OP_CONVOLVE,   /* causal, by channel; a second weight is the bias */
     OP_DELTA_RULE, /* of x, which is all q, all k and all v; y and z give decays and betas */
+    /* These are the device operations of the same names, in kernels/mixers.h. */
+    OP_LAYER_NORM,
+    OP_POOL,
+    OP_SELECT,
+    OP_MIX,
+    OP_HYPER_WEIGHTS,
+    OP_AGREEMENT,
     OP_KIND_COUNT
 };
 
@@ -80,9 +100,39 @@ struct attention {
     int64_t window;                /* 0 for none */
     int64_t cached;                /* values that a server keeps for each token */
     float scale;
+    int64_t ratio; /* tokens in each of its entries, if it has any */
 };
 
-enum { OP_MAX_INPUTS = 3, OP_MAX_WEIGHTS = 2, SUBLAYER_MAX_OPS = 64 };
+struct rotation {
+    const struct rope *table;
+    int64_t head_size;
+    bool query;
+    bool adjacent; /* pairs channel 2i with 2i + 1, instead of i with i + r/2 */
+    bool inverse;
+    int64_t lag; /* a row turns as the one so many before it would */
+};
+
+/* As in select_op. */
+struct key_selection {
+    int64_t ratio, budget, local;
+    bool by_block, tail;
+};
+
+enum { NGRAM_MOST_ORDERS = 8, NGRAM_MOST_HEADS = 64 };
+
+/*
+ * The heads are divided evenly among the orders from 2 up. One of order n reads the row
+ * offset + (the XOR over j < n of token[t - j] * multipliers[j]) mod size. Tokens before the
+ * sample, or before an end token, count as end tokens.
+ */
+struct ngram_hash {
+    int orders, heads;
+    int64_t end_token, multipliers[NGRAM_MOST_ORDERS];
+    int64_t sizes[NGRAM_MOST_HEADS], offsets[NGRAM_MOST_HEADS];
+    int *modules; /* of the table's parts, once bound */
+};
+
+enum { OP_MAX_INPUTS = 5, OP_MAX_WEIGHTS = 4, SUBLAYER_MAX_OPS = 64 };
 
 /* A *value* is the number of the operation that gives it. Operation 0 does nothing, so 0 is none.
  */
@@ -91,6 +141,7 @@ struct op {
     int in[OP_MAX_INPUTS];
     int64_t width;
     enum element type;
+    bool by_position; /* its rows are `width` masks: see masked_width */
     int into; /* optional: the value that it overwrites, if that is in[0], or else is added to */
     float scale;
     int64_t first;
@@ -108,16 +159,32 @@ struct op {
         } norm;
         struct {
             int64_t size, count;
+            float lower_bound;
         } heads; /* of the delta rule: its keys' */
+        struct rotation rope;
+        struct key_selection select;
         struct {
-            const struct rope *table;
-            int64_t head_size;
-            bool query;
-            bool adjacent; /* pairs channel 2i with 2i + 1, instead of i with i + r/2 */
-        } rope;
+            int64_t width;
+            bool diagonal;
+        } mix;
+        struct {
+            int64_t streams;
+            int iterations;
+            float epsilon;
+        } hyper;
+        struct {
+            int64_t dilation;
+            bool silu;
+        } convolution;
         struct attention attention;
     };
 };
+
+/* Of a value or a state, where no sample is over `longest`. */
+static inline int64_t masked_width(int64_t width, bool by_position, int64_t longest)
+{
+    return by_position ? width * ((longest + MASK_BITS - 1) / MASK_BITS) : width;
+}
 
 /* A bit for each of a sublayer's operations. */
 typedef uint64_t op_set;
@@ -132,12 +199,13 @@ struct sublayer {
     /* With OP_EXPERTS. An expert loads its tokens' x, and what it stores is added to the state. */
     struct sublayer *routed, *shared; /* the first routed expert; optionally the shared one */
     int first_expert_module, modules_in_expert; /* the routed experts' lie one after another */
+    struct ngram_hash *hash;                    /* with OP_NGRAMS */
 };
 
 /* The matrices that read one value, and so share a Hessian. */
 struct stage {
     int input, first_op;
-    int64_t width;
+    int64_t width; /* of the matrices. An input that is wider is so many inputs side by side. */
     int module_count;
     int modules[SUBLAYER_MAX_OPS];
     /* The sublayer's last stage, if it is one matrix on the way to a state: o_proj, down_proj. */
@@ -147,6 +215,7 @@ struct stage {
 enum routing_kind {
     ROUTING_SOFTMAX, /* over all experts, then the best k */
     ROUTING_SIGMOID, /* chosen by corrected scores within the best groups, weighted by plain ones */
+    ROUTING_SQRT_SOFTPLUS, /* the same with those scores */
 };
 
 struct routing {
@@ -161,6 +230,7 @@ struct routing {
 struct state_shape {
     enum element type;
     int64_t width;
+    bool by_position;
 };
 
 enum { STATE_RESIDUAL, DECODER_MAX_STATES = 8 };
@@ -176,6 +246,7 @@ struct decoder {
     int64_t hidden_size, vocabulary_size, max_positions;
     struct rope ropes[2]; /* the second is that of windowed layers, if they have their own */
     int rope_count;
+    int64_t dense_positions; /* in samples no longer than this, an indexer hides nothing */
     struct routing routing;
     enum activation activation; /* of its MLPs */
     float embedding_scale, residual_scale;
@@ -186,6 +257,7 @@ void decoder_free(struct decoder *decoder);
 
 /* `expert` is NONE outside the routed experts. */
 typedef void weight_visitor(void *context, struct weight *weight, int layer, int expert);
+
 /* In running order. Every routed expert is visited, each with the weights of the first. */
 void sublayer_visit_weights(const struct decoder *decoder, const struct sublayer *sublayer,
                             weight_visitor *visit, void *context);

@@ -45,7 +45,9 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
                        int expert, int64_t experts)
 {
     const struct quench_model *model = derivation->model;
-    enum tensor_type plain = weight->f32 ? TENSOR_F32 : element_tensor_type(model->float_type);
+    enum tensor_type plain = weight->integers ? TENSOR_I64
+                             : weight->f32    ? TENSOR_F32
+                                              : element_tensor_type(model->float_type);
     char *end = weight_name(weight, derivation->root, layer + derivation->layers_ahead, expert,
                             derivation->name);
     bool fp8 = is_fp8(derivation, weight);
@@ -55,7 +57,7 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
     }
     end = stpcpy(end, weight->bare ? "" : ".weight");
     if (weight->taps)
-        add(derivation, plain, weight->rows, 1, weight->taps);
+        add(derivation, plain, weight->rows, weight->role == ROLE_CONVOLUTION, weight->taps);
     else if (experts && derivation->architecture->family->experts->interleaved)
         add(derivation, plain, experts, weight->columns, weight->rows);
     else
@@ -129,7 +131,8 @@ enum quench_status architecture_derive(const struct architecture *architecture,
     struct derivation derivation = {
         .architecture = architecture,
         .model = model,
-        .root = model->text_config == model->config  ? "model."
+        .root = model->text_config == model->config
+                    ? name_or(architecture->family->names.root, "model.")
                 : architecture->family->wrapped_root ? architecture->family->wrapped_root
                                                      : "language_model.model.",
         .unquantized = unquantized_set(model),

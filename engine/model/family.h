@@ -2,7 +2,7 @@
 #ifndef QUENCH_MODEL_FAMILY_H
 #define QUENCH_MODEL_FAMILY_H
 
-#include <stdbool.h>
+#include "engine/model/decoder.h"
 
 /* Which layers have a sliding window, where config.json has no `layer_types`. */
 enum window_rule {
@@ -18,7 +18,8 @@ enum window_rule {
 enum qk_norm { QK_NORM_NONE, QK_NORM_HEAD, QK_NORM_WHOLE, QK_NORM_PLAIN };
 /* Its sigmoid multiplies attention's result: the second half of each head of q_proj, or gate_proj.
  */
-enum output_gate { GATE_NONE, GATE_IN_QUERY, GATE_PROJECTION };
+enum output_gate { GATE_NONE, GATE_IN_QUERY, GATE_PROJECTION, GATE_SOFTPLUS /* Laguna's */ };
+enum streams { STREAMS_ONE, STREAMS_MHC, STREAMS_GATED };
 
 /* Around one block. The second is optional. */
 struct norm_names {
@@ -26,7 +27,7 @@ struct norm_names {
 };
 
 struct mlp_names {
-    const char *gate, *up, *down;
+    const char *gate, *up, *down; /* without a gate, the activation is applied to `up` */
 };
 
 extern const struct mlp_names PROJECTION_NAMES;
@@ -34,7 +35,10 @@ extern const struct mlp_names PROJECTION_NAMES;
 struct sublayer_builder;
 /* Appends a block's operations on the value x, and returns its output: see blocks/builder.h. */
 typedef int block_builder(struct sublayer_builder *b, int x);
+/* The same for an indexer, which may read the queries' latent too. Returns its mask, or 0. */
+typedef int indexer_builder(struct sublayer_builder *b, int x, int latent);
 struct architecture;
+struct settings;
 /* Appends a layer's sublayers to the decoder. */
 typedef void layer_builder(struct architecture *architecture, int layer);
 
@@ -47,6 +51,15 @@ struct expert_names {
     bool interleaved; /* gpt-oss's: gate_up_proj has their rows in turn, and is stored transposed */
     bool biases;      /* the router's too */
     const char *shared, *shared_gate;
+    const struct mlp_names *shared_mlp;
+    const char *router_bias; /* NULL for the router's e_score_correction_bias */
+};
+
+/* NULL where it is as in Llama. */
+struct family_names {
+    const char *root, *embedding, *final_norm, *head;
+    const char *attention, *q_norm, *k_norm, *o_proj, *mlp;
+    const struct mlp_names *dense;
 };
 
 struct family {
@@ -57,12 +70,20 @@ struct family {
      * in `only`, for each key there.
      */
     const char *keys, *only;
+    const char
+        *aliases; /* likewise: other keys, as "key" or "object.key", to those that they set */
+    void (*prepare)(
+        struct settings *settings); /* optional: derives keys from those of old configs */
+    struct family_names names;
     const char *wrapped_keys; /* more defaults inside a wrapper, whose config may leave sizes out */
     const char *wrapped_root; /* as published there; NULL for "language_model.model." */
-    const struct norm_names *norms;     /* of attention, then of the MLP */
-    layer_builder *layer;               /* NULL for usual_layer */
-    block_builder *attention;           /* NULL for attention_block */
-    block_builder *linear_attention;    /* for the layers of that type, if it has any */
+    const struct norm_names *norms;  /* of attention, then of the MLP */
+    layer_builder *layer;            /* NULL for usual_layer */
+    block_builder *attention;        /* NULL for attention_block */
+    block_builder *linear_attention; /* for the layers of that type, if it has any */
+    indexer_builder *indexer;
+    enum streams streams;
+    bool mean_of_streams;               /* is what the head reads */
     const struct expert_names *experts; /* NULL in a dense family */
     enum window_rule windows;
     bool last_layer_full; /* whatever layer_types says */
@@ -70,20 +91,28 @@ struct family {
     enum output_gate output_gate;
     bool normed_values, unscaled_scores;
     const char *sinks;           /* the name of attention's, if it has them */
+    bool windowed_sinks;         /* MiMo: only windowed layers have them, and twice the key heads */
     bool growing_queries;        /* by llama_4_scaling_beta */
     bool qkv_bias, never_o_bias; /* whatever attention_bias says */
     bool fused_qkv, fused_qkvz, fused_gate_up;
 
     bool adjacent_rope, local_rope; /* the latter: windowed layers have a RoPE of their own */
+    bool no_rope, adjacent_index_rope;
     bool yarn_is_longrope;
     bool gain_offset, scaled_embedding; /* gains are 1 + w; embeddings are times sqrt(H) */
     bool plain_final_norm, normed_embedding;
     bool uncapped_in_wrapper; /* which has a head of its own */
-    bool sigmoid_routing, always_renormalise;
+    enum routing_kind routing;
+    bool always_renormalise;
     bool swiglu_oai;          /* whatever hidden_act says */
     bool listed_only;         /* its safetensors outputs are held to share/architectures.jsonl */
     bool prediction_has_head; /* an MTP layer has its own embedding and head */
 };
+
+static inline const char *name_or(const char *name, const char *usual)
+{
+    return name ? name : usual;
+}
 
 extern const char COMMON_KEYS[];
 

@@ -39,7 +39,8 @@ static uint64_t running_order(const struct quench_module *module)
                        : module->role <= QUENCH_ROLE_LAYER_PROJECTION ? 0
                                                                       : 2;
     uint64_t block = module->block == QUENCH_BLOCK_NONE ? 0xff : module->block;
-    uint64_t role = module->role == QUENCH_ROLE_O ? QUENCH_ROLE_COUNT : module->role;
+    bool last = module->role == QUENCH_ROLE_O || module->role == QUENCH_ROLE_HEAD;
+    uint64_t role = last ? QUENCH_ROLE_COUNT : module->role;
     return section << 56 | (uint64_t)(module->layer + 1) << 40 | block << 32 |
            (uint64_t)(module->expert + 1) << 8 | role;
 }
@@ -100,7 +101,7 @@ static void settle_module(struct drafting *drafting, int index)
     }
     /* Publishers store keys and values even for layers that read an earlier layer's. */
     place->extra |= (place->role == QUENCH_ROLE_K || place->role == QUENCH_ROLE_V) &&
-                    drafting->rules->decoder &&
+                    drafting->rules->decoder && !place->built &&
                     decoder_op(drafting->rules->decoder, place->layer, OP_ATTENTION)->kind &&
                     !decoder_attention(drafting->rules->decoder, place->layer)->cached;
     if (place->extra)
@@ -116,21 +117,43 @@ static void settle_module(struct drafting *drafting, int index)
         *single = index;
     else if (single)
         place->role = QUENCH_ROLE_OTHER;
-    place->extra =
-        place->role == QUENCH_ROLE_OTHER && (place->layer < 0 || drafting->rules->decoder);
+    place->extra = place->role == QUENCH_ROLE_OTHER && !place->built &&
+                   (place->layer < 0 || drafting->rules->decoder);
+}
+
+/* A matrix under the name that its block gives it has the role that the block gives it. */
+static void place_as_built(void *context, struct weight *weight, int layer, int expert)
+{
+    const struct drafting *drafting = context;
+    int tensor =
+        weight->columns && expert == NONE
+            ? weight_find(weight, &drafting->model->checkpoint, drafting->rules->stack->root, layer)
+            : NONE;
+    if (tensor == NONE)
+        return;
+    struct tensor_place *place = &drafting->places[tensor];
+    place->fusion = (int)place->role == weight->role ? place->fusion : FUSION_NONE;
+    place->role = weight->role;
+    place->block = weight->block;
+    place->sensitive |= weight->kept;
+    place->extra = false;
+    place->built = true;
 }
 
 static void place_tensors(struct drafting *drafting)
 {
     struct quench_model *model = drafting->model;
+    const struct decoder *decoder = drafting->rules->decoder;
+    for (int i = 0; i < model->checkpoint.tensor_count; i++)
+        drafting->places[i] = name_place(model->checkpoint.tensors[i].name, drafting->rules->stack,
+                                         model->info.layer_count);
+    for (int i = 0; decoder && i < decoder->sublayer_count; i++)
+        sublayer_visit_weights(decoder, &decoder->sublayers[i], place_as_built, drafting);
     for (int i = 0; i < model->checkpoint.tensor_count; i++) {
-        struct tensor_place *place = &drafting->places[i];
-        *place = name_place(model->checkpoint.tensors[i].name, drafting->rules->stack,
-                            model->info.layer_count);
         if (holds_modules(drafting, i))
             settle_module(drafting, i);
-        model->uses[i].layer = place->layer;
-        model->uses[i].extra = place->extra;
+        model->uses[i].layer = drafting->places[i].layer;
+        model->uses[i].extra = drafting->places[i].extra;
     }
 }
 
@@ -222,7 +245,7 @@ static void cut_from_stack(const struct drafting *drafting, struct module *modul
 static bool is_sensitive(const struct drafting *drafting, const struct tensor_place *place)
 {
     if (place->extra || place->layer < 0)
-        return place->role == QUENCH_ROLE_LAYER_EMBEDDING ||
+        return (place->built && place->sensitive) || place->role == QUENCH_ROLE_LAYER_EMBEDDING ||
                place->role == QUENCH_ROLE_LAYER_PROJECTION;
     return place->sensitive || (drafting->any_delta && place->role == QUENCH_ROLE_KV_B) ||
            (drafting->delta[place->layer] && place->block == QUENCH_BLOCK_ATTENTION);
@@ -248,7 +271,11 @@ static struct module make_module(const struct drafting *drafting, const struct d
     } else {
         end = module.about.tied ? stpcpy(name, "lm_head") : end - strlen(WEIGHT);
         stpcpy(end, ".bias");
-        module.bias = checkpoint_find_near(checkpoint, name, draft->tensor);
+        /* DeepSeek V4 gives that name to the correction by which experts are chosen. */
+        const struct decoder *decoder = drafting->rules->decoder;
+        if (!decoder || draft->role != QUENCH_ROLE_ROUTER ||
+            decoder->routing.kind != ROUTING_SQRT_SOFTPLUS)
+            module.bias = checkpoint_find_near(checkpoint, name, draft->tensor);
         *end = '\0';
     }
     builder_append(names, name, (int64_t)strlen(name) + 1);

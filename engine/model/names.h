@@ -28,6 +28,7 @@ struct tensor_place {
     enum quench_role role; /* if the tensor is a matrix */
     enum fusion fusion;
     bool extra;
+    bool built;     /* a block of the family names it */
     bool sensitive; /* publishers keep it in 16 bits */
     int leaf;       /* where the module's own word starts in the name */
 };

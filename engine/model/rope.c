@@ -205,6 +205,7 @@ static void add_rope(struct architecture *architecture, const json_t *parameters
                      "rope_scaling and rope_parameters must be objects");
     rope->theta = parameter(&scaling, "rope_theta",
                             settings_positive(settings, settings->values, theta_key, 1e4));
+    rope->head_size = head_size;
     rope->width = rotated_width(architecture, &scaling, head_size);
     rope->magnitude = rope->score_scale = 1;
     rope->frequencies = NEW(float, rope->width / 2);

@@ -10,9 +10,9 @@ enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONG, 
 
 /* Scaling is already applied: channel pair i turns by position * frequencies[i]. */
 struct rope {
-    int64_t width;           /* r, the rotated channels of a head */
-    float *frequencies;      /* [r/2] */
-    float *long_frequencies; /* optional: for samples longer than `long_after` */
+    int64_t head_size, width; /* r, the rotated channels of a head */
+    float *frequencies;       /* [r/2] */
+    float *long_frequencies;  /* optional: for samples longer than `long_after` */
     int64_t long_after;
     float magnitude;    /* multiplies cosine and sine */
     float query_growth; /* queries are times 1 + this * ln(1 + position / trained_positions) */

@@ -48,6 +48,29 @@ static bool take_values(json_t *values, const json_t *config)
     return true;
 }
 
+static bool take_aliases(json_t *values, const json_t *config, const struct family *family)
+{
+    json_t *aliases = parse_table_entry(family->aliases), *key;
+    const char *path;
+    bool taken = aliases != NULL;
+    json_object_foreach(aliases, path, key)
+    {
+        const char *dot = strchr(path, '.');
+        json_t *given =
+            dot ? json_object_get(json_object_getn(config, path, (size_t)(dot - path)), dot + 1)
+                : json_object_get(config, path);
+        taken &= !given || json_object_set(values, json_string_value(key), given) == 0;
+    }
+    json_decref(aliases);
+    return taken;
+}
+
+void settings_put(struct settings *settings, const char *key, json_t *value)
+{
+    settings_require_memory(settings,
+                            json_object_set_new(settings->values, key, value) ? NULL : key);
+}
+
 enum quench_status settings_open(struct settings *settings, const struct family *family,
                                  const json_t *config, bool wrapped, struct quench_error *error)
 {
@@ -55,17 +78,23 @@ enum quench_status settings_open(struct settings *settings, const struct family 
     json_t *own = parse_table_entry(family->keys), *only = parse_table_entry(family->only), *known;
     json_t *sizes = parse_table_entry(wrapped ? family->wrapped_keys : NULL);
     if (!only || json_object_update(settings->values, own) ||
-        json_object_update(settings->values, sizes) || !take_values(settings->values, config))
+        json_object_update(settings->values, sizes) || !take_values(settings->values, config) ||
+        !take_aliases(settings->values, config, family))
         settings->status = FAIL_MEMORY(error);
     const char *key;
     json_object_foreach(only, key, known)
     {
         const json_t *given = config_first(config, key);
-        if (given && !json_equal(given, known))
+        bool same_number = json_is_number(given) &&
+                           json_number_value(given) == json_number_value(known) &&
+                           json_is_number(known);
+        if (given && !json_equal(given, known) && !same_number)
             settings_lack(settings, "this config's %s", key);
     }
     if (json_is_false(json_object_get(config, "is_causal")))
         settings_lack(settings, "attention in both directions (is_causal is false)");
+    if (family->prepare && settings->status == QUENCH_OK)
+        family->prepare(settings);
     json_decref(own);
     json_decref(sizes);
     json_decref(only);

@@ -26,6 +26,8 @@ json_t *config_first(const json_t *config, const char *keys);
 #define TEXT_CONFIG_KEYS "text_config llm_config language_config"
 #define EXPERT_COUNT_KEYS "num_local_experts n_routed_experts num_experts"
 
+/* Takes `value`, which is NULL if memory ran out. */
+void settings_put(struct settings *settings, const char *key, json_t *value);
 /* Whether the family reads that key at all. */
 bool settings_has(const struct settings *settings, const char *key);
 /* Each gives `absent` for a key that is missing, null or bad. */

@@ -118,6 +118,8 @@ union chunk {
     uint8_t bytes[CHUNK];
     uint16_t halves[CHUNK];
     double doubles[CHUNK];
+    int32_t words[CHUNK];
+    int64_t longs[CHUNK];
 };
 
 static void widen(enum tensor_type type, const union chunk *stored, float *restrict values,
@@ -130,6 +132,9 @@ static void widen(enum tensor_type type, const union chunk *stored, float *restr
     } else if (type == TENSOR_F16) {
         for (int64_t i = 0; i < count; i++)
             values[i] = f16_to_float(stored->halves[i]);
+    } else if (type == TENSOR_I32 || type == TENSOR_I64) {
+        for (int64_t i = 0; i < count; i++)
+            values[i] = type == TENSOR_I32 ? (float)stored->words[i] : (float)stored->longs[i];
     } else if (type == TENSOR_F64) {
         for (int64_t i = 0; i < count; i++)
             values[i] = (float)stored->doubles[i];
@@ -146,7 +151,8 @@ enum quench_status checkpoint_read_floats(const struct checkpoint *checkpoint, i
                                           struct quench_error *error)
 {
     const struct tensor *about = &checkpoint->tensors[tensor];
-    if (!tensor_type_is_float(about->type))
+    if (!tensor_type_is_float(about->type) && about->type != TENSOR_I32 &&
+        about->type != TENSOR_I64)
         return FAIL_INPUT(error, "%s holds %s, where floating-point numbers are needed",
                           about->name, tensor_type_name(about->type));
     TRY(check_range(about, first, count, tensor_elements(about), error));

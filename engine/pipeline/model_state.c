@@ -10,9 +10,10 @@ struct model_state model_state_open(struct pipeline *pipeline, struct arenas *ar
                                             setup->strategy.stream_weights, pipeline->capacity,
                                             setup->longest}};
     for (int i = 0; i < decoder->state_count; i++)
-        model.states[i] =
-            activations_open(pipeline, arenas, decoder->states[i].type, decoder->states[i].width,
-                             false, setup->strategy.spill_states);
+        model.states[i] = activations_open(
+            pipeline, arenas, decoder->states[i].type,
+            masked_width(decoder->states[i].width, decoder->states[i].by_position, setup->longest),
+            false, setup->strategy.spill_states);
     return model;
 }
 

@@ -94,7 +94,8 @@ void runner_open(struct op_runner *runner, const struct pass *pass, struct arena
         if (!(runner->opened & OP_BIT(i)))
             continue;
         if (!has_memory && i != goal.external)
-            runner->values[i] = forward_buffer(forward, arenas, op->type, op->width);
+            runner->values[i] =
+                forward_buffer(forward, arenas, op->type, forward_width(forward, op));
         if (op->kind == OP_LOAD || op->kind == OP_STORE)
             activations_count_transfers(activations_of(pass, op),
                                         pass->expert && op->kind == OP_STORE ? 2 : 1);
@@ -141,7 +142,7 @@ static void store(const struct op_runner *runner, const struct op *op)
     const struct batch *batch = runner->batch;
     const struct activations *to = activations_of(pass, op);
     struct matrix rows = runner->values[op->in[0]];
-    if (pass->model->peak)
+    if (pass->model->peak && !pass->sublayer.ops[op->in[0]].by_position)
         peak_watch(to->worker, rows, pass->model->peak);
     if (pass->expert) {
         activations_combine(to, batch->list, rows);

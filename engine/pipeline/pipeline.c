@@ -10,6 +10,16 @@
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
 enum { BATCH_TOKENS = 2048 };
 
+static int64_t staged_floats(const struct op *op)
+{
+    int64_t most = op->kind == OP_NORM ? op->norm.width : op->kind == OP_NGRAMS ? op->width : 0;
+    for (const struct weight *weight = op->weights; weight < op->weights + OP_MAX_WEIGHTS; weight++)
+        if (!weight->columns && !weight->integers)
+            raise_to(&most, weight->rows * max64(weight->taps, 1) *
+                                (weight->role == ROLE_CONVOLUTION ? 2 : 1));
+    return most;
+}
+
 /* Holds in f32 any row, bias or gain, a convolution's kernel twice, or a word for each token. */
 static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
 {
@@ -24,9 +34,7 @@ static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
     for (int i = 0; model->decoder && i < model->decoder->sublayer_count; i++) {
         const struct sublayer *sublayer = &model->decoder->sublayers[i];
         for (const struct op *op = sublayer->ops; op < sublayer->ops + sublayer->op_count; op++)
-            raise_to(&widest, op->weights[0].taps   ? 2 * op->weights[0].taps * op->width
-                              : op->kind == OP_NORM ? op->norm.width
-                                                    : 0);
+            raise_to(&widest, staged_floats(op));
     }
     return max64(MIB, widest * (int64_t)sizeof(float));
 }

@@ -64,7 +64,7 @@ void moe_route(const struct moe *moe, struct arenas arenas, struct input_observe
     for (struct batch batch = {0}; batch_next(pass, &batch);) {
         runner_begin(&runner, &batch, activations_window(&own->input, batch.first, batch.count));
         struct matrix input = runner_value(&runner, in[0]), logits = runner_value(&runner, in[1]);
-        int64_t bad_row = router_apply(&router, logits, runner_value(&runner, in[2]),
+        int64_t bad_row = router_apply(&router, batch.ids, logits, runner_value(&runner, in[2]),
                                        own->choices + batch.first * moe->routing->active_count,
                                        own->shared_gates + batch.first);
         if (bad_row >= 0)

@@ -27,6 +27,7 @@ struct slot {
 
 struct attending {
     const struct attention_op *op;
+    const struct sparse_attention_op *sparse;
     int64_t head_size, value_size;
     int64_t blocks; /* of queries, in the longest sample */
     float *slots;
@@ -37,7 +38,9 @@ struct head {
     struct matrix out, q, k, v;
     int64_t depth, window;
     float scale;
-    const float *sink; /* optional */
+    const float *sink;           /* optional */
+    struct matrix mask, entries; /* optional; with entries, the mask is for them */
+    int64_t ratio;
     struct slot slot;
 };
 
@@ -103,6 +106,23 @@ static void mask_scores(float *scores, int64_t keys, int64_t distance, int64_t w
             scores[key * PANEL + lane] = -INFINITY;
 }
 
+/* The packed keys, one every `step` positions from `position` on, and the first query. */
+struct tile {
+    int64_t query, position, step, keys;
+};
+
+/* The same for keys of any step, and by a mask if there is one. */
+static void mask_sparse(const struct head *head, struct tile tile)
+{
+    for (int64_t lane = 0; lane < min64(PANEL, head->q.rows - tile.query); lane++) {
+        const float *mask = head->mask.columns ? matrix_at(head->mask, tile.query + lane, 0) : NULL;
+        for (int64_t key = 0, at = tile.position; key < tile.keys; key++, at += tile.step)
+            if (at > tile.query + lane ||
+                (mask && !((int)mask[at / MASK_BITS] >> at % MASK_BITS & 1)))
+                head->slot.scores[key * PANEL + lane] = -INFINITY;
+    }
+}
+
 /* Turns scores into weights, and rescales the panel's earlier sums to the new largest score. */
 static void softmax_step(const struct head *head, int64_t lane, int64_t keys)
 {
@@ -130,10 +150,10 @@ static void softmax_step(const struct head *head, int64_t lane, int64_t keys)
     }
 }
 
-/* The panel of queries at `lane`, the first of them `distance` after the first of the packed keys.
- */
-static void attend_panel(const struct head *head, int64_t lane, int64_t distance, int64_t keys)
+/* The panel of queries at `lane`. */
+static void attend_panel(const struct head *head, int64_t lane, struct tile tile, bool of_entries)
 {
+    int64_t keys = tile.keys;
     const struct slot *slot = &head->slot;
     struct panel_product product = {
         .out = slot->scores,
@@ -149,7 +169,10 @@ static void attend_panel(const struct head *head, int64_t lane, int64_t distance
         .paired = HAS_PAIRS,
     };
     VARIANT(panel_multiply)(&product);
-    mask_scores(slot->scores, keys, distance, head->window);
+    if (!of_entries)
+        mask_scores(slot->scores, keys, tile.query - tile.position, head->window);
+    if (of_entries || (head->mask.columns && !head->entries.columns))
+        mask_sparse(head, tile);
     softmax_step(head, lane, keys);
     if (HAS_PAIRS) { /* in place: a line of pairs lands on lines that have been read */
         struct matrix weights = matrix_of(slot->scores, ELEMENT_F32, keys, PANEL, PANEL);
@@ -200,8 +223,20 @@ static void attend(const struct head *head, int64_t first, int64_t end)
         for (int64_t query = first; query < end; query += PANEL) {
             int64_t distance = query - key;
             if (distance + PANEL > 0 && distance - (keys - 1) < head->window)
-                attend_panel(head, query - first, distance, min64(keys, distance + PANEL));
+                attend_panel(head, query - first,
+                             (struct tile){query, key, 1, min64(keys, distance + PANEL)}, false);
         }
+    }
+    for (int64_t entry = 0; head->entries.columns && entry < end / head->ratio; entry += KEYS) {
+        struct tile tile = {first, (entry + 1) * head->ratio - 1, head->ratio,
+                            min64(KEYS, end / head->ratio - entry)};
+        struct matrix rows = matrix_rows(head->entries, tile.position, tile.keys);
+        rows.stride *= head->ratio;
+        VARIANT(pack_rows)(head->slot.keys, head->depth, rows, HAS_PAIRS);
+        VARIANT(pack_straight)(head->slot.values, VALUE_PANEL_STEP, rows);
+        for (; tile.query < end; tile.query += PANEL)
+            if (tile.query + PANEL > tile.position)
+                attend_panel(head, tile.query - first, tile, true);
     }
     finish_queries(head, first, end);
 }
@@ -218,12 +253,15 @@ static void attention_task(void *context, int64_t task, int thread)
     if (first >= length)
         return;
     int64_t shared = index / (op->heads / op->kv_heads), d = work->head_size, dv = work->value_size;
-    if (length == 1 && !op->sinks.address) { /* a lone token sees itself only */
+    const struct sparse_attention_op *sparse = work->sparse;
+    if (length == 1 && !op->sinks.address &&
+        !sparse->entries.columns) { /* a lone token sees itself only */
         VARIANT(floats_store)
         (matrix_at(op->out, *start, index * dv), op->out.type,
          matrix_at(op->v, *start, shared * dv), dv);
         return;
     }
+    int64_t words = sparse->mask.columns / sparse->masks;
     struct head head = {
         .out = matrix_block(op->out, *start, length, index * dv, dv),
         .q = matrix_block(op->q, *start, length, index * d, d),
@@ -233,17 +271,23 @@ static void attention_task(void *context, int64_t task, int thread)
         .window = op->window ? op->window : INT32_MAX,
         .scale = op->scale,
         .sink = op->sinks.address ? (const float *)cpu_pointer(op->sinks) + index : NULL,
+        .mask = matrix_block(sparse->mask, *start, length,
+                             index / (op->heads / sparse->masks) * words, words),
+        .entries = matrix_rows(sparse->entries, *start, length),
+        .ratio = sparse->ratio,
         .slot = slot_of(work, thread),
     };
     attend(&head, first, min64(first + QUERIES, length));
 }
 
-void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op)
+void VARIANT(cpu_sparse_attention)(struct device *device, const struct sparse_attention_op *sparse)
 {
+    const struct attention_op *op = &sparse->dense;
     assert(op->heads % op->kv_heads == 0 &&
            op->q.columns / op->heads == op->k.columns / op->kv_heads);
     struct cpu *cpu = (struct cpu *)device;
     struct attending work = {.op = op,
+                             .sparse = sparse,
                              .head_size = op->q.columns / op->heads,
                              .value_size = op->v.columns / op->kv_heads};
     const int32_t *starts = cpu_pointer(op->starts);
@@ -254,4 +298,9 @@ void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op
     work.slots = cpu_workspace(cpu, bytes, "attention");
     if (work.slots)
         pool_run(cpu->pool, op->samples * work.blocks * op->heads, attention_task, &work);
+}
+
+void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op)
+{
+    VARIANT(cpu_sparse_attention)(device, &(struct sparse_attention_op){*op, .masks = 1});
 }

@@ -220,6 +220,10 @@ static void scan_task(void *context, int64_t task, int thread)
 
 void VARIANT(cpu_delta_rule)(struct device *device, const struct delta_rule_op *op)
 {
+    if (!op->b.columns || op->a.columns != op->heads || op->lower_bound < 0) {
+        VARIANT(scan_by_token)(device, op);
+        return;
+    }
     struct cpu *cpu = (struct cpu *)device;
     struct scan scan = {op, op->k.columns / op->key_heads, op->v.columns / op->a.columns,
                         .group = op->a.columns / op->key_heads};

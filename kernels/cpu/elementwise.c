@@ -97,20 +97,6 @@ void VARIANT(cpu_difference)(struct device *device, const struct difference_op *
     VARIANT(for_each_row)(device, op->out, difference_row, op);
 }
 
-static float dot(const float *a, const float *b, int64_t count)
-{
-    vector sums[4] = {0};
-    int64_t i = 0;
-    for (; i + 4 * VECTOR_LANES <= count; i += 4 * VECTOR_LANES)
-        for (int part = 0; part < 4; part++)
-            sums[part] = vector_multiply_add(((const vector *)(a + i))[part],
-                                             ((const vector *)(b + i))[part], sums[part]);
-    vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    for (; i < count; i += VECTOR_LANES)
-        sum += vector_load(a + i, count - i) * vector_load(b + i, count - i);
-    return vector_sum(sum);
-}
-
 static void row_dot_row(const void *context, int64_t row)
 {
     const struct row_dot_op *op = context;
@@ -120,7 +106,7 @@ static void row_dot_row(const void *context, int64_t row)
         int64_t count = min64(RUN, op->a.columns - first);
         VARIANT(floats_load)(a, matrix_at(op->a, row, first), op->a.type, count);
         VARIANT(floats_load)(b, matrix_at(op->b, row, first), op->b.type, count);
-        sum += dot(a, b, count);
+        sum += vector_dot(a, b, count);
     }
     ((float *)cpu_pointer(op->out))[row] = sum;
 }
@@ -155,7 +141,7 @@ void VARIANT(cpu_column_squares)(struct device *device, const struct column_squa
 static void normalise(const struct norm_op *op, int64_t row, int64_t left)
 {
     const float *in = matrix_at(op->in, row, left), *gain = cpu_pointer(op->gain);
-    float mean = dot(in, in, op->width) / (float)op->width;
+    float mean = vector_dot(in, in, op->width) / (float)op->width;
     /* Dividing by an infinite mean would turn an overflow into zeros. */
     float scale = isinf(mean) ? NAN : 1 / sqrtf(mean + op->epsilon);
     _Alignas(64) float values[RUN];
@@ -218,6 +204,12 @@ static ALWAYS_INLINE vector activate(enum activation activation, vector x)
 {
     const float twice_root = 1.59576912F; /* 2 sqrt(2 / pi) */
     vector y = x;
+    for (int lane = 0; activation == ACTIVATION_SOFTPLUS && lane < VECTOR_LANES; lane++)
+        y[lane] = x[lane] > 20 ? x[lane] : log1pf(expf(x[lane]));
+    if (activation == ACTIVATION_SOFTPLUS || activation == ACTIVATION_NONE)
+        return y;
+    if (activation == ACTIVATION_RELU_SQUARED)
+        return vector_select(x < 0, vector_of(0.0F), x * x);
     if (activation == ACTIVATION_GELU_TANH)
         y *= (x * x * 0.044715F + 1) * twice_root;
     if (activation == ACTIVATION_SWIGLU_OAI)
@@ -233,13 +225,16 @@ static void convolve_row(const void *context, int64_t row)
     for (int64_t first = 0; first < op->out.columns; first += RUN) {
         int64_t count = min64(RUN, op->out.columns - first);
         memset(values, 0, sizeof values);
-        for (int64_t back = min64(position, taps - 1); back >= 0; back--) {
-            const float *in = matrix_at(op->in, row - back, first),
+        if (op->bias.address)
+            memcpy(values, (const float *)cpu_pointer(op->bias) + first,
+                   (size_t)count * sizeof *values);
+        for (int64_t back = min64(position / op->dilation, taps - 1); back >= 0; back--) {
+            const float *in = matrix_at(op->in, row - back * op->dilation, first),
                         *weights = matrix_at(op->kernel, taps - 1 - back, first);
             for (int64_t i = 0; i < count; i++)
                 values[i] += weights[i] * in[i];
         }
-        for (int64_t i = 0; i < count; i += VECTOR_LANES)
+        for (int64_t i = 0; op->silu && i < count; i += VECTOR_LANES)
             *(vector *)(values + i) = activate(ACTIVATION_SILU, *(vector *)(values + i));
         memcpy(matrix_at(op->out, row, first), values, (size_t)count * sizeof *values);
     }
@@ -256,11 +251,13 @@ static void prepare_gated(const struct gated_op *op, int64_t row, int64_t first,
 {
     int64_t step = op->interleaved ? 2 : 1;
     const float *gate = matrix_at(op->gate, row, first * step);
-    const float *up = op->interleaved ? gate + 1 : matrix_at(op->up, row, first);
+    const float *up = op->interleaved  ? gate + 1
+                      : op->up.columns ? matrix_at(op->up, row, first)
+                                       : NULL;
     for (int64_t i = 0; i < count; i++) {
         float x = gate[i * step];
         gates[i] = op->limit > 0 && x > op->limit && x < INFINITY ? op->limit : x;
-        ups[i] = up[i * step];
+        ups[i] = up ? up[i * step] : 1;
     }
     if (op->limit > 0)
         clamp(ups, count, op->limit);
@@ -272,7 +269,8 @@ static void gated_row(const void *context, int64_t row)
 {
     const struct gated_op *op = context;
     float scale = row_scale(op->row_scales, row);
-    bool plain = !op->interleaved && op->limit == 0 && op->activation != ACTIVATION_SWIGLU_OAI;
+    bool plain = op->up.columns && !op->interleaved && op->limit == 0 &&
+                 op->activation != ACTIVATION_SWIGLU_OAI;
     _Alignas(64) float values[RUN], ups[RUN];
     for (int64_t first = 0; first < op->out.columns; first += RUN) {
         int64_t count = min64(RUN, op->out.columns - first);

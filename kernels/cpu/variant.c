@@ -18,6 +18,10 @@ static int64_t workspace_bytes(const struct workload *workload, int threads)
         workload->head_size
             ? VARIANT(attention_workspace)(workload->head_size, workload->value_size, threads)
             : 0,
+        VARIANT(scan_workspace)(workload->key_size, workload->state_width, threads),
+        workload->index_size
+            ? VARIANT(select_workspace)(workload->index_size, workload->longest_sample, threads)
+            : 0,
         workload->key_size
             ? VARIANT(delta_rule_workspace)(workload->key_size, workload->state_width, threads)
             : 0,

@@ -26,7 +26,7 @@ static struct device_speed speed(void)
 
 const struct backend cuda_backend = {
     .name = "cuda",
-    .lacks = OPERATION_BIT(convolve) | OPERATION_BIT(delta_rule),
+    .lacks = ~(OPERATION_BIT(convolve) - 1), /* all behind CARD_OPERATIONS */
     .card_overhead_bytes = CONTEXT_BYTES + LIBRARY_BYTES + SLOTS * SLOT_BYTES,
     .workspace_bytes = cuda_workspace_bytes,
     .overhead_bytes = overhead_bytes,

@@ -69,6 +69,10 @@ KERNEL(difference, op)
 DEVICE float activate(activation kind, float x)
 {
     const float twice_root = 1.59576912F; /* 2 sqrt(2 / pi) */
+    if (kind == ACTIVATION_SOFTPLUS)
+        return x > 20 ? x : log1pf(expf(x));
+    if (kind == ACTIVATION_RELU_SQUARED || kind == ACTIVATION_NONE)
+        return kind == ACTIVATION_NONE ? x : x < 0 ? 0 : x * x;
     float y = kind == ACTIVATION_GELU_TANH    ? x * ((x * x * 0.044715F + 1) * twice_root)
               : kind == ACTIVATION_SWIGLU_OAI ? x * 1.702F
                                               : x;
@@ -97,8 +101,9 @@ KERNEL(gated, op)
     FOR_QUADS (column, own) {
         quad gate = op.interleaved ? load_interleaved(op.gate, own.row, column, own.end, 0)
                                    : load_quad(op.gate, own.row, column, own.end);
-        quad up = op.interleaved ? load_interleaved(op.gate, own.row, column, own.end, 1)
-                                 : load_quad(op.up, own.row, column, own.end);
+        quad up = op.interleaved  ? load_interleaved(op.gate, own.row, column, own.end, 1)
+                  : op.up.columns ? load_quad(op.up, own.row, column, own.end)
+                                  : quad{{1, 1, 1, 1}};
         FOR_QUAD (i) {
             float held = copysignf(held_below(fabsf(up.at[i]), op.limit), up.at[i]);
             gate.at[i] = activate(op.activation, held_below(gate.at[i], op.limit)) *

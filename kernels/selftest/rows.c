@@ -134,7 +134,7 @@ void check_rope(struct selftest *test)
 
 void check_gated(struct selftest *test)
 {
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < ACTIVATION_COUNT; i++) {
         int64_t width = width_of(test, i);
         begin(test, width, ELEMENT_BF16, ELEMENT_F32);
         bool interleaved = i == ACTIVATION_SWIGLU_OAI;
@@ -143,7 +143,9 @@ void check_gated(struct selftest *test)
         add_overflow(test, gate);
         selftest_set(test, gate, 2, 0, -200); /* exp overflows */
         selftest_set(test, gate, 2, 1, 100);
-        struct matrix out = selftest_blank(test, ELEMENT_BF16, up.rows, width);
+        struct matrix out =
+            selftest_blank(test, i == ACTIVATION_NONE ? ELEMENT_F32 : ELEMENT_BF16, up.rows, width);
+        up.columns = i == ACTIVATION_RELU_SQUARED ? 0 : up.columns;
         SELFTEST_RUN(test, gated, out, gate, up,
                      i / 2 ? selftest_vector(test, up.rows, 0, 2).data : none, (enum activation)i,
                      interleaved ? 0.5F : 0, interleaved);

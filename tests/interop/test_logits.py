@@ -96,3 +96,11 @@ def test_smollm(smollm, length):
 def test_granite(granite):
     rows = tokens.text_rows(granite, (ROOT / "LICENSE").read_text(), 1, 128)
     assert_as_close_as_bf16(granite, rows)
+
+
+def test_deepseek_v4_under_its_publishers_names(tiny_model, tmp_path):
+    saved, published = tiny_model("deepseek_v4"), tmp_path / "published"
+    tiny.publish_deepseek_v4(saved, published)
+    assert "embed.weight" in checkpoint.Checkpoint(published)
+    rows = tokens.random_rows(2, 96)
+    assert np.array_equal(program.logits(published, rows), program.logits(saved, rows))

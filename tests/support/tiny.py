@@ -1,6 +1,8 @@
 """Small random models of every family, built and saved by transformers."""
 
 import copy
+import json
+import shutil
 from pathlib import Path
 
 from support import needs, tokens
@@ -98,6 +100,110 @@ MISTRAL_YARN = {
     "mscale_all_dim": 1.0,
     "llama_4_scaling_beta": 0.3,
 }
+# An indexer that hides most keys, in samples of the tests' lengths.
+INDEXER = {"index_n_heads": 16, "index_head_dim": 32, "index_topk": 16}
+SPARSE_LATENT = {**GROUPED_EXPERTS, **LATENT, **INDEXER}
+NEMOTRON = {
+    "layers_block_type": ["mamba", "moe", "attention", "mlp"],
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 16,
+    "n_groups": 2,
+    "ssm_state_size": 32,
+    "n_routed_experts": 4,
+    "moe_intermediate_size": 64,
+    "moe_shared_expert_intermediate_size": 128,
+    "routed_scaling_factor": 2.5,
+}
+LFM2 = {"layer_types": ["conv", "full_attention"]}
+SLIDING_AND_FULL = {
+    "head_dim": 32,
+    "layer_types": ["full_attention", "sliding_attention"],
+    "sliding_window": 24,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+}
+LARGEST = {
+    "deepseek_v32": SPARSE_LATENT,
+    "glm_moe_dsa": {**SPARSE_LATENT, "indexer_types": ["full", "shared"]},
+    "glm5_next": {
+        **SPARSE_LATENT,
+        "qk_rope_head_dim": 0,
+        "index_kpool": 4,
+        "layer_types": ["linear_attention", "full_attention"],
+        "mlp_layer_types": ["dense", "sparse"],
+        "linear_num_heads": 4,
+        "linear_head_dim": 32,
+        "swiglu_limit": 2.0,
+        "pad_token_id": 0,
+    },
+    "qwen4_exp": {
+        **DELTA_NET,
+        **QWEN_EXPERTS,
+        "shared_expert_intermediate_size": 64,
+        "output_gate_type": "sigmoid",
+        "hc_lowrank": 32,
+        "indexer_n_heads": 16,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 32,
+        "indexer_budget": 16,
+        "indexer_compress_ratio": 4,
+        "ple_layer_ids": [1],
+        "heads_per_ngram": 2,
+        "ngram_vocab_size_base": 300,
+        "split_ngram_parts": 16,
+        "eos_token_id": 7,
+    },
+    "deepseek_v4": {
+        **INDEXER,
+        "index_topk": 4,
+        "num_hidden_layers": 3,
+        "num_key_value_heads": 1,
+        "head_dim": 64,
+        "qk_rope_head_dim": 16,
+        "q_lora_rank": 64,
+        "o_groups": 2,
+        "o_lora_rank": 64,
+        "sliding_window": 12,
+        "compress_ratios": [0, 4, 128],
+        "compress_rate_hca": 16,
+        "num_hash_layers": 1,
+        "intermediate_size": 64,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 64,
+        "swiglu_limit": 2.0,
+        "rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64},
+    },
+    "nemotron_h": NEMOTRON,
+    "nemotron_h_latent": {**NEMOTRON, "moe_latent_size": 64},
+    "minimax_m2": {**LOCAL_EXPERTS, "head_dim": 32, "partial_rotary_factor": 0.5},
+    "minimax_m3_vl": {
+        **LOCAL_EXPERTS,
+        "head_dim": 32,
+        "rotary_dim": 16,
+        "partial_rotary_factor": 0.5,
+        "dense_intermediate_size": 128,
+        "shared_intermediate_size": 64,
+        "sparse_attention_config": {"sparse_attention_freq": [0, 1]},
+        "mlp_layer_types": ["dense", "sparse"],
+        "index_n_heads": 2,
+        "index_head_dim": 32,
+        "index_block_size": 8,
+        "index_topk_blocks": 3,
+    },
+    "mimo_v2_flash": {**SLIDING_AND_FULL, "head_dim": 48, "v_head_dim": 32, "n_routed_experts": 4},
+    "laguna": {
+        **SLIDING_AND_FULL,
+        "num_attention_heads_per_layer": [4, 6],
+        "num_experts": 4,
+        "shared_expert_intermediate_size": 64,
+        "moe_routed_scaling_factor": 2.5,
+    },
+    "lfm2": {**LFM2, "conv_bias": True, "block_multiple_of": 64},
+    "lfm2_moe": {**LFM2, **QWEN_EXPERTS, "num_dense_layers": 1},
+}
 # These are not yet written as GGUF.
 RECENT = {
     "qwen3_5": DELTA_NET,
@@ -130,6 +236,7 @@ RECENT = {
     "ministral3": {"head_dim": 32, "rope_parameters": MISTRAL_YARN},
     "mistral4": {**GROUPED_EXPERTS, **LATENT, "rope_parameters": MISTRAL_YARN},
     "gpt_oss": {**LOCAL_EXPERTS, "head_dim": 32, "sliding_window": 24},
+    **LARGEST,
 }
 # quench has no forward pass for these.
 DATA_FREE = {"ernie4_5_moe": {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64, "moe_layer_start_index": 0}}
@@ -163,6 +270,9 @@ WRAPPERS = {
             "position_embedding_size": 16,
         }
     },
+    "qwen4_exp": {"vision_config": QWEN_TOWER},
+    "glm5_next": {"vision_config": {**QWEN_TOWER, "projection_intermediate_size": 32}},
+    "minimax_m3_vl": {"vision_config": TOWER, "projector_hidden_size": 32},
     "muse_glimmer": {"vision_config": TOWER, "out_hidden_size": 128, "projector_hidden_size": 32},
     "mistral3": {"vision_config": {**SIGLIP, "model_type": "pixtral", "head_dim": 16}},
     "llava": {"vision_config": {**SIGLIP, "model_type": "clip_vision_model"}},
@@ -180,8 +290,9 @@ STACKED = {"qwen3_5_moe", "qwen3_vl_moe", "gemma4_moe"}
 
 def model_type(family):
     """Of the decoder."""
-    name = family.replace("gemma4_moe", "gemma4")
-    return f"{name}_text" if name.startswith(("gemma", "muse", "qwen3_5", "qwen3_vl")) else name
+    name = family.replace("gemma4_moe", "gemma4").removesuffix("_latent")
+    inner = ("gemma", "muse", "qwen3_5", "qwen3_vl", "qwen4", "glm5_next", "minimax_m3")
+    return f"{name}_text" if name.startswith(inner) else name
 
 
 def rope(kind, **parameters):
@@ -194,7 +305,11 @@ def randomize(model):
     torch = needs.module("torch")
     for name, tensor in model.state_dict().items():
         noise = torch.randn(tensor.shape)
-        if name.endswith("A_log"):
+        if name.endswith("tid2eid"):
+            tensor.copy_(torch.rand(len(tensor), 4).argsort()[:, : tensor.shape[1]])
+        elif not tensor.is_floating_point():
+            continue
+        elif name.endswith("A_log"):
             tensor.copy_(torch.linspace(-5, 1, len(tensor)))  # from long memories to short ones
         elif ("norm" in name or "scal" in name) and tensor.ndim == 1:
             tensor += 0.3 * noise  # around 1, or around 0 where the gain is 1 + w
@@ -229,3 +344,20 @@ def build(
     )
     tokens.write_tokenizer(Path(folder))
     return Path(folder)
+
+
+def publish_deepseek_v4(saved, folder):
+    """transformers saves a mixture of its own names and keys and the publisher's."""
+    files = needs.module("safetensors.torch")
+    shutil.copytree(saved, folder)
+    changes = (("model.", ""), ("embed_tokens", "embed"), ("hc_head.hc_", "hc_head_"))
+    tensors = {}
+    for name, tensor in files.load_file(saved / "model.safetensors").items():
+        for old, new in (*changes, ("attn.norm.", "attn.kv_norm.")):
+            name = name.replace(old, new)
+        tensors[name] = tensor
+    files.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    own = {**COMMON, **LARGEST["deepseek_v4"]}
+    own["compress_ratios"] = [min(ratio, own["compress_rate_hca"]) for ratio in own["compress_ratios"]]
+    own.update(model_type="deepseek_v4", architectures=["DeepseekV4ForCausalLM"], dtype="bfloat16")
+    (folder / "config.json").write_text(json.dumps(own))

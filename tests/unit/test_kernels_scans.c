@@ -17,7 +17,8 @@ static void try_convolve(struct trial *trial, const void *width)
     struct matrix in = new_matrix(trial, ELEMENT_F32, TOKENS, *(const int *)width, 3);
     struct matrix out = new_matrix(trial, ELEMENT_F32, TOKENS, in.columns, NAN);
     struct matrix kernel = new_matrix(trial, ELEMENT_F32, TAPS, in.columns, 1);
-    DEVICE_RUN(trial->device, convolve, out, in, kernel, new_integers(trial, positions, TOKENS));
+    DEVICE_RUN(trial->device, convolve, out, in, kernel, new_integers(trial, positions, TOKENS),
+               .dilation = 1, .silu = true);
     for (int64_t at = 0; trial->judged && at < TOKENS * in.columns; at++) {
         int64_t token = at / in.columns, channel = at % in.columns;
         double sum = 0;
@@ -79,7 +80,8 @@ static void try_delta_rule(struct trial *trial, const void *context)
     struct delta_rule_op op = {.log_rates = constants.data,
                                .biases = matrix_rows(constants, 1, 1).data,
                                .samples = SAMPLES,
-                               .key_heads = shape->key_heads};
+                               .key_heads = shape->key_heads,
+                               .heads = shape->heads};
     op.out = new_matrix(trial, ELEMENT_F32, TOKENS, values, NAN);
     op.v = new_matrix(trial, ELEMENT_F32, TOKENS, values, 1);
     op.q = new_matrix(trial, ELEMENT_F32, TOKENS, keys, 2);

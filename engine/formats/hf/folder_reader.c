@@ -90,7 +90,11 @@ static enum quench_status find_twin(const struct shelf *shelf, int original, con
     const struct tensor *found = shelf_tensor(shelf, *tensor);
     bool same_shape = found->rank == wanted->rank &&
                       memcmp(found->shape, wanted->shape, found->rank * sizeof *found->shape) == 0;
-    return shelf_require(shelf, *tensor, tensor_holds_floats(found) && same_shape, error);
+    return shelf_require(shelf, *tensor,
+                         (tensor_holds_floats(found) ||
+                          (found->type == wanted->type && !tensor_type_is_float(found->type))) &&
+                             same_shape,
+                         error);
 }
 
 /* Leaves the entry missing if no tensor of the module goes by this name. */

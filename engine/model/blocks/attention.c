@@ -8,8 +8,7 @@
 
 enum { LARGEST_HEAD = 1 << 14, MOST_HEADS = 1 << 14 };
 
-/* NULL if config.json has no such list. */
-static const char *layer_type(struct settings *settings, int layer)
+const char *attention_layer_type(struct settings *settings, int layer)
 {
     const json_t *types = config_first(settings->values, "layer_types");
     const char *type = json_string_value(json_array_get(types, (size_t)layer));
@@ -20,21 +19,23 @@ static const char *layer_type(struct settings *settings, int layer)
 bool attention_is_linear(struct architecture *architecture, int layer)
 {
     struct settings *settings = &architecture->settings;
-    const char *type = layer_type(settings, layer);
+    const char *type = attention_layer_type(settings, layer);
     return architecture->family->linear_attention &&
-           (type ? strcmp(type, "linear_attention") == 0
+           (type ? strcmp(type, "linear_attention") == 0 || strcmp(type, "conv") == 0
                  : (layer + 1) % settings_size(settings, "full_attention_interval", 0) != 0);
 }
 
 static bool is_windowed(struct architecture *architecture, int layer)
 {
     struct settings *settings = &architecture->settings;
-    const char *type = layer_type(settings, layer);
+    const char *type = attention_layer_type(settings, layer);
     int from_last = architecture->decoder->layer_count - 1 - layer;
     if (attention_is_linear(architecture, layer) ||
         (architecture->family->last_layer_full && !from_last))
         return false;
-    if (type && strcmp(type, "sliding_attention") != 0 && strcmp(type, "full_attention") != 0)
+    if (type && strcmp(type, "sliding_attention") != 0 && strcmp(type, "full_attention") != 0 &&
+        !(architecture->family->indexer &&
+          (strcmp(type, "indexed_attention") == 0 || strstr(type, "_sparse"))))
         settings_lack(settings, "layers of type %s", type);
     if (type)
         return strcmp(type, "sliding_attention") == 0;
@@ -67,7 +68,12 @@ static void read_layer_heads(struct architecture *architecture, int layer, struc
         shape->head_size = max64(json_whole(own, "head_dim", shape->head_size), 1);
         shape->kv_heads = max64(json_whole(own, "num_key_value_heads", shape->kv_heads), 1);
     }
-    if (by_layer || is_windowed(architecture, layer))
+    const json_t *heads = json_array_get(
+        config_first(settings->values, "num_attention_heads_per_layer"), (size_t)layer);
+    shape->heads = heads ? max64(json_integer_value(heads), 1) : shape->heads;
+    if (architecture->family->windowed_sinks && is_windowed(architecture, layer))
+        shape->kv_heads *= 2;
+    if (by_layer || !settings_has(settings, "global_head_dim") || is_windowed(architecture, layer))
         return;
     shape->head_size = settings_size(settings, "global_head_dim", shape->head_size);
     if (settings_flag(settings, "attention_k_eq_v", false))
@@ -82,12 +88,12 @@ static struct attention read_heads(struct architecture *architecture, int layer)
     shape.kv_heads = settings_size(settings, "num_key_value_heads", shape.heads);
     bool latent = settings_has(settings, "kv_lora_rank");
     shape.head_size = latent ? settings_size(settings, "qk_nope_head_dim", 0) +
-                                   settings_size(settings, "qk_rope_head_dim", 0)
+                                   settings_count(settings, "qk_rope_head_dim", 0)
                              : settings_size(settings, "head_dim",
                                              architecture->decoder->hidden_size / shape.heads);
     if (layer != NONE)
         read_layer_heads(architecture, layer, &shape);
-    shape.value_size = latent ? settings_size(settings, "v_head_dim", 0) : shape.head_size;
+    shape.value_size = settings_size(settings, "v_head_dim", latent ? 0 : shape.head_size);
     if (latent && shape.kv_heads != shape.heads)
         settings_lack(settings, "latent attention with shared key and value heads");
     bool sound = max64(shape.heads, shape.kv_heads) <= MOST_HEADS &&
@@ -103,9 +109,9 @@ void attention_prepare(struct architecture *architecture)
 {
     int64_t usual = read_heads(architecture, NONE).head_size;
     int64_t last = read_heads(architecture, architecture->decoder->layer_count - 1).head_size;
-    if (architecture->settings.status == QUENCH_OK)
+    if (architecture->settings.status == QUENCH_OK && !architecture->family->no_rope)
         ropes_make(architecture, settings_count(&architecture->settings, "qk_rope_head_dim", last),
-                   usual);
+                   settings_count(&architecture->settings, "qk_rope_head_dim", usual));
 }
 
 int attention_first_sharing_layer(struct architecture *architecture)
@@ -114,8 +120,7 @@ int attention_first_sharing_layer(struct architecture *architecture)
     return (int)max64(architecture->decoder->layer_count - sharing, 0);
 }
 
-/* Also names the weights that follow. */
-static struct attention begin_attention(struct sublayer_builder *b)
+struct attention attention_begin(struct sublayer_builder *b)
 {
     struct settings *settings = b->settings;
     struct attention shape = read_heads(b->architecture, b->sublayer.layer);
@@ -126,7 +131,7 @@ static struct attention begin_attention(struct sublayer_builder *b)
                                     b->family->unscaled_scores ? 1 : (double)shape.head_size);
     shape.scale = settings_scalar(settings, "attention_multiplier", 1 / sqrt((double)divisor));
     shape.cached = shape.kv_heads * (shape.head_size + shape.value_size);
-    b->parent = "self_attn";
+    b->parent = name_or(b->family->names.attention, "self_attn");
     b->bias = b->family->qkv_bias ||
               settings_flag(settings, "qkv_bias", settings_flag(settings, "attention_bias", false));
     return shape;
@@ -135,6 +140,8 @@ static struct attention begin_attention(struct sublayer_builder *b)
 static bool has_rope(const struct sublayer_builder *b)
 {
     const json_t *thetas = config_first(b->settings->values, "layer_rope_theta");
+    if (b->family->no_rope)
+        return false;
     if (thetas)
         return json_number_value(json_array_get(thetas, (size_t)b->sublayer.layer)) != 0;
     return !settings_has(b->settings, "layer_rope_theta") ||
@@ -147,31 +154,56 @@ static int rotate(struct sublayer_builder *b, int x, int64_t first, int64_t head
         &b->decoder
              ->ropes[b->family->local_rope && is_windowed(b->architecture, b->sublayer.layer)];
     bool adjacent = settings_flag(b->settings, "rope_interleave", b->family->adjacent_rope);
-    if (b->family->local_rope && table->width != head_size)
+    if (b->family->local_rope && table->head_size != head_size)
         settings_lack(b->settings, "layers of one type with heads of two sizes");
-    return has_rope(b) ? op_append(b, (struct op){OP_ROPE,
-                                                  {x},
-                                                  .into = x,
-                                                  .first = first,
-                                                  .rope = {table, head_size, query, adjacent}})
+    return has_rope(b) ? op_rope(b, x, first,
+                                 (struct rotation){table, head_size, query, .adjacent = adjacent})
                        : x;
 }
 
-static int attend(struct sublayer_builder *b, struct attention shape, int q, int k, int v)
+int op_attention(struct sublayer_builder *b, struct attention shape, const int in[OP_MAX_INPUTS])
 {
-    return op_append(
-        b, (struct op){OP_ATTENTION,
-                       {q, k, v},
-                       shape.heads * shape.value_size,
-                       ELEMENT_BF16,
-                       .weights = {{b->family->sinks, ROLE_SINKS, shape.heads, .bare = true}},
-                       .attention = shape});
+    const char *sinks = b->family->windowed_sinks && !shape.window ? NULL : b->family->sinks;
+    struct op op = {OP_ATTENTION, .width = shape.heads * shape.value_size, ELEMENT_BF16,
+                    .weights = {{sinks, ROLE_SINKS, shape.heads, .bare = true}},
+                    .attention = shape};
+    memcpy(op.in, in, sizeof op.in);
+    return op_append(b, op);
+}
+
+/* The mask of the family's indexer, if it has one. */
+static int choose_keys(struct sublayer_builder *b, int x, int latent)
+{
+    const char *parent = b->parent;
+    int mask = b->family->indexer ? b->family->indexer(b, x, latent) : 0;
+    b->parent = parent;
+    return mask;
+}
+
+/* Laguna's, for each head or for each channel. */
+static int gate_by_softplus(struct sublayer_builder *b, int x, int out, struct attention shape)
+{
+    const json_t *gating = json_object_get(b->settings->values, "gating");
+    bool by_head = json_is_true(gating) ||
+                   (json_is_string(gating) && strcmp(json_string_value(gating), "per-head") == 0);
+    int gate = op_linear(b, x, "g_proj", QUENCH_ROLE_ATTENTION_GATE,
+                         by_head ? shape.heads : b->ops[out].width);
+    if (!by_head)
+        return op_gate(b, gate, out, ACTIVATION_SOFTPLUS);
+    b->ops[gate].weights[0].kept = true;
+    gate = op_activate(b, gate, 0, ACTIVATION_SOFTPLUS);
+    out = op_append(b, (struct op){OP_MIX,
+                                   {op_convert(b, out, ELEMENT_F32), gate},
+                                   .type = ELEMENT_F32,
+                                   .mix = {shape.value_size, true}});
+    return op_convert(b, out, ELEMENT_BF16);
 }
 
 static int project_out(struct sublayer_builder *b, int x)
 {
     b->bias = settings_flag(b->settings, "attention_bias", false) && !b->family->never_o_bias;
-    return op_linear(b, x, "o_proj", QUENCH_ROLE_O, b->decoder->hidden_size);
+    return op_linear(b, x, name_or(b->family->names.o_proj, "o_proj"), QUENCH_ROLE_O,
+                     b->decoder->hidden_size);
 }
 
 static int clamp(struct sublayer_builder *b, int x)
@@ -189,7 +221,10 @@ static int norm_and_rotate(struct sublayer_builder *b, int x, int64_t size, bool
         x = op_norm_plain(b, x, size,
                           query ? settings_scalar(b->settings, "qk_scale_factor", 1) : 1);
     else if (norm != QK_NORM_NONE)
-        x = op_norm_heads(b, x, query ? "q_norm" : "k_norm", query ? ROLE_Q_NORM : ROLE_K_NORM,
+        x = op_norm_heads(b, x,
+                          query ? name_or(b->family->names.q_norm, "q_norm")
+                                : name_or(b->family->names.k_norm, "k_norm"),
+                          query ? ROLE_Q_NORM : ROLE_K_NORM,
                           norm == QK_NORM_WHOLE ? b->ops[x].width : size);
     return rotate(b, clamp(b, x), 0, size, query);
 }
@@ -225,7 +260,8 @@ static void keys_and_values(struct sublayer_builder *b, int x, int qkv, struct a
     int v = qkv ? op_slice(b, qkv, queries + width, width)
             : !windowed && settings_flag(b->settings, "attention_k_eq_v", false)
                 ? k
-                : op_linear(b, x, "v_proj", QUENCH_ROLE_V, width);
+                : op_linear(b, x, "v_proj", QUENCH_ROLE_V, shape->kv_heads * shape->value_size);
+    b->ops[v].scale = settings_scalar(b->settings, "attention_value_scale", 1);
     kv[1] = clamp(b, b->family->normed_values ? op_norm_plain(b, v, size, 1) : v);
     kv[0] = norm_and_rotate(b, k, size, false);
     for (int i = 0; i < 2 && lends_keys(b); i++)
@@ -234,7 +270,7 @@ static void keys_and_values(struct sublayer_builder *b, int x, int qkv, struct a
 
 int attention_block(struct sublayer_builder *b, int x)
 {
-    struct attention shape = begin_attention(b);
+    struct attention shape = attention_begin(b);
     enum output_gate gating = b->family->output_gate;
     int64_t size = shape.head_size, queries = shape.heads * size;
     int qkv = b->family->fused_qkv ? op_linear(b, x, "qkv_proj", QUENCH_ROLE_QKV,
@@ -253,40 +289,47 @@ int attention_block(struct sublayer_builder *b, int x)
     b->bias = false;
     if (gating == GATE_PROJECTION)
         gate = op_linear(b, x, "gate_proj", QUENCH_ROLE_ATTENTION_GATE, queries);
-    int out = attend(b, shape, q, kv[0], kv[1]);
+    int mask = choose_keys(b, x, 0);
+    int out = op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, kv[0], kv[1], mask});
+    if (gating == GATE_SOFTPLUS)
+        out = gate_by_softplus(b, x, out, shape);
     return project_out(b, gate ? op_gate(b, gate, out, ACTIVATION_SIGMOID) : out);
 }
 
-/* transformers gives these norms its default epsilon, not the config's. */
+/* transformers gives these norms its default epsilon, not the config's, except in GLM-5.3-Flash. */
 static int latent_norm(struct sublayer_builder *b, int x, const char *name, int role)
 {
     int normed = op_norm(b, x, name, role, ELEMENT_BF16);
-    b->ops[normed].norm.epsilon = 1e-6F;
+    if (b->family->streams == STREAMS_ONE)
+        b->ops[normed].norm.epsilon = 1e-6F;
     return normed;
 }
 
 /* A head's key is its own unrotated part, then the rotated part that all heads share. */
 int latent_attention_block(struct sublayer_builder *b, int x)
 {
-    struct attention shape = begin_attention(b);
+    struct attention shape = attention_begin(b);
     int64_t q_rank = settings_count(b->settings, "q_lora_rank", 0);
     int64_t kv_rank = settings_size(b->settings, "kv_lora_rank", 0);
-    int64_t rotated = settings_size(b->settings, "qk_rope_head_dim", 0),
+    int64_t rotated = settings_count(b->settings, "qk_rope_head_dim", 0),
             plain = shape.head_size - rotated;
-    shape.scale *= b->decoder->ropes[0].score_scale;
+    shape.scale *= b->decoder->rope_count ? b->decoder->ropes[0].score_scale : 1;
+    settings_require(b->settings, q_rank || !b->family->indexer, "an indexer needs q_lora_rank");
     shape.cached = kv_rank + rotated;
     int q = q_rank ? op_linear(b, x, "q_a_proj", QUENCH_ROLE_Q_A, q_rank) : 0;
     int latent = op_linear(b, x, "kv_a_proj_with_mqa", QUENCH_ROLE_KV_A, kv_rank + rotated);
     b->bias = false;
-    q = q ? op_linear(b, latent_norm(b, q, "q_a_layernorm", ROLE_Q_A_NORM), "q_b_proj",
-                      QUENCH_ROLE_Q_B, shape.heads * shape.head_size)
+    int q_latent = q ? latent_norm(b, q, "q_a_layernorm", ROLE_Q_A_NORM) : 0;
+    q = q ? op_linear(b, q_latent, "q_b_proj", QUENCH_ROLE_Q_B, shape.heads * shape.head_size)
           : op_linear(b, x, "q_proj", QUENCH_ROLE_Q, shape.heads * shape.head_size);
     int normed = latent_norm(b, op_slice(b, latent, 0, kv_rank), "kv_a_layernorm", ROLE_KV_A_NORM);
     int kv = op_linear(b, normed, "kv_b_proj", QUENCH_ROLE_KV_B,
                        shape.heads * (plain + shape.value_size));
-    int k = op_heads(b, kv, shape.heads, 0, plain, op_slice(b, latent, kv_rank, rotated));
+    int k =
+        op_heads(b, kv, shape.heads, 0, plain, rotated ? op_slice(b, latent, kv_rank, rotated) : 0);
     int v = op_heads(b, kv, shape.heads, plain, shape.value_size, 0);
     q = rotate(b, q, plain, shape.head_size, true);
     k = rotate(b, k, plain, shape.head_size, false);
-    return project_out(b, attend(b, shape, q, k, v));
+    int mask = choose_keys(b, x, q_latent);
+    return project_out(b, op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, k, v, mask}));
 }

@@ -65,7 +65,7 @@ int builder_state(struct sublayer_builder *b, int *number, enum element type, in
     if (!*number) {
         assert(b->decoder->state_count < DECODER_MAX_STATES);
         b->decoder->states[ *number = b->decoder->state_count++] =
-            (struct state_shape){type, width};
+            (struct state_shape){type, .width = width};
     }
     return *number;
 }
@@ -73,7 +73,8 @@ int builder_state(struct sublayer_builder *b, int *number, enum element type, in
 int op_load(struct sublayer_builder *b, int state)
 {
     struct state_shape shape = b->decoder->states[state];
-    return op_append(b, (struct op){OP_LOAD, .width = shape.width, shape.type, .state = state});
+    return op_append(b, (struct op){OP_LOAD, .width = shape.width, shape.type, shape.by_position,
+                                    .state = state});
 }
 
 void op_store(struct sublayer_builder *b, int state, int x)
@@ -88,6 +89,22 @@ int op_linear(struct sublayer_builder *b, int x, const char *name, enum quench_r
         b,
         (struct op){
             OP_LINEAR, {x}, rows, ELEMENT_F32, .weights = {{name, role, rows, b->ops[x].width}}});
+}
+
+int op_kept_linear(struct sublayer_builder *b, int x, const char *name, int64_t rows)
+{
+    x = op_linear(b, x, name, QUENCH_ROLE_OTHER, rows);
+    b->ops[x].weights[0].kept = true;
+    return x;
+}
+
+int op_project(struct sublayer_builder *b, int x, const char *name, int64_t rows)
+{
+    return op_append(b, (struct op){OP_PROJECT,
+                                    {x},
+                                    rows,
+                                    ELEMENT_F32,
+                                    .weights = {bare_tensor(name, rows, b->ops[x].width)}});
 }
 
 static int add_norm(struct sublayer_builder *b, struct op op)
@@ -119,9 +136,21 @@ int op_norm_plain(struct sublayer_builder *b, int x, int64_t width, float gain)
 
 int op_gate(struct sublayer_builder *b, int gate, int x, enum activation activation)
 {
-    x = b->ops[x].type == ELEMENT_F32 ? x : op_convert(b, x, ELEMENT_F32);
+    x = !x || b->ops[x].type == ELEMENT_F32 ? x : op_convert(b, x, ELEMENT_F32);
     return op_append(
         b, (struct op){OP_GATE, {gate, x}, .type = ELEMENT_BF16, .activation = activation});
+}
+
+int op_activate(struct sublayer_builder *b, int gate, int x, enum activation activation)
+{
+    x = op_gate(b, gate, x, activation);
+    b->ops[x].type = ELEMENT_F32;
+    return x;
+}
+
+int op_rope(struct sublayer_builder *b, int x, int64_t first, struct rotation rotation)
+{
+    return op_append(b, (struct op){OP_ROPE, {x}, .into = x, .first = first, .rope = rotation});
 }
 
 int op_convert(struct sublayer_builder *b, int x, enum element type)

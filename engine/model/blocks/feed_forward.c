@@ -19,7 +19,10 @@ static int gated_mlp(struct sublayer_builder *b, int x, int64_t width,
                     .limit = settings_scalar(b->settings, "swiglu_limit", 0),
                     .interleaved =
                         b->block == QUENCH_BLOCK_EXPERTS && b->family->experts->interleaved};
-    if (b->family->fused_gate_up || op.interleaved) {
+    if (!names->gate) {
+        op.weights[0] = op.weights[1];
+        op.weights[1] = (struct weight){0};
+    } else if (b->family->fused_gate_up || op.interleaved) {
         op.weights[0] =
             (struct weight){"gate_up_proj", QUENCH_ROLE_GATE_UP, 2 * width, .columns = inputs};
         op.weights[1] = (struct weight){0};
@@ -29,12 +32,16 @@ static int gated_mlp(struct sublayer_builder *b, int x, int64_t width,
 
 int mlp_block(struct sublayer_builder *b, int x)
 {
-    b->parent = "mlp";
+    const struct mlp_names *names = b->family->names.dense;
+    b->parent = name_or(b->family->names.mlp, "mlp");
     b->bias = settings_flag(b->settings, "mlp_bias", false);
     bool wide = settings_flag(b->settings, "use_double_wide_mlp", false) &&
                 b->sublayer.layer >= attention_first_sharing_layer(b->architecture);
-    return gated_mlp(b, x, settings_size(b->settings, "intermediate_size", 0) * (wide ? 2 : 1),
-                     &PROJECTION_NAMES);
+    const char *key = settings_has(b->settings, "dense_intermediate_size")
+                          ? "dense_intermediate_size"
+                          : "intermediate_size";
+    return gated_mlp(b, x, settings_size(b->settings, key, 0) * (wide ? 2 : 1),
+                     names ? names : &PROJECTION_NAMES);
 }
 
 /* `outer` is building the sublayer that holds it, in which x is the experts' input. */
@@ -48,10 +55,45 @@ static struct sublayer *build_expert(const struct sublayer_builder *outer, int x
     b.parent = routed ? names->experts : names->shared;
     b.bias = names->biases;
     x = op_append(&b, (struct op){OP_LOAD, .width = outer->ops[x].width, ELEMENT_BF16});
-    x = gated_mlp(&b, x, width, routed && names->mlp ? names->mlp : &PROJECTION_NAMES);
+    const struct mlp_names *own = routed ? names->mlp : names->shared_mlp;
+    x = gated_mlp(&b, x, width, own ? own : &PROJECTION_NAMES);
     b.ops[x].scale = b.decoder->residual_scale;
     op_store(&b, 0, x);
     return builder_end_expert(&b);
+}
+
+static int64_t expert_width(struct settings *settings)
+{
+    return settings_size(settings, "moe_intermediate_size",
+                         settings_count(settings, "intermediate_size", 0));
+}
+
+static int64_t shared_expert_width(struct settings *settings)
+{
+    return settings_count(settings, "shared_expert_intermediate_size",
+                          expert_width(settings) * settings_count(settings, "n_shared_experts", 0));
+}
+
+/* The tensor by which the router's scores are corrected, or replaced; it may be none. */
+static struct weight choosing_tensor(struct sublayer_builder *b)
+{
+    const struct expert_names *names = b->family->experts;
+    const struct routing *routing = &b->decoder->routing;
+    struct weight weight = {name_or(names->router_bias, "e_score_correction_bias"),
+                            ROLE_ROUTER_BIAS,
+                            routing->expert_count,
+                            .bare = true,
+                            .f32 = true,
+                            .parent = names->router_bias ? NULL : names->router};
+    if (b->sublayer.layer < settings_count(b->settings, "num_hash_layers", 0)) {
+        weight =
+            integer_tensor("tid2eid", b->decoder->vocabulary_size, routing->active_count, NULL);
+        weight.role = ROLE_HASH_ROUTES;
+        weight.parent = names->router;
+    }
+    return routing->kind != ROUTING_SOFTMAX && settings_flag(b->settings, "use_expert_bias", true)
+               ? weight
+               : (struct weight){0};
 }
 
 int experts_block(struct sublayer_builder *b, int x, int router_input, int state)
@@ -59,17 +101,14 @@ int experts_block(struct sublayer_builder *b, int x, int router_input, int state
     const struct expert_names *names = b->family->experts;
     struct settings *settings = b->settings;
     int count = b->decoder->routing.expert_count;
-    int64_t width = settings_size(settings, "moe_intermediate_size",
-                                  settings_count(settings, "intermediate_size", 0));
-    int64_t shared_width = settings_count(settings, "shared_expert_intermediate_size",
-                                          width * settings_count(settings, "n_shared_experts", 0));
+    int64_t width = expert_width(settings);
+    /* Beside latent experts it reads another input, and is a plain MLP. */
+    int64_t shared_width =
+        settings_count(settings, "moe_latent_size", 0) ? 0 : shared_expert_width(settings);
     struct op op = {OP_EXPERTS, {x}, .state = state};
     b->bias = names->biases;
     op.in[1] = op_linear(b, router_input, names->router, QUENCH_ROLE_ROUTER, count);
-    if (b->family->sigmoid_routing)
-        op.weights[0] = (struct weight){
-            "e_score_correction_bias", ROLE_ROUTER_BIAS, count, .bare = true, .f32 = true,
-            .parent = names->router};
+    op.weights[0] = choosing_tensor(b);
     if (shared_width && names->shared_gate) {
         op.in[2] = op_linear(b, router_input, names->shared_gate, QUENCH_ROLE_SHARED_GATE, 1);
         b->ops[op.in[2]].weights[0].block = QUENCH_BLOCK_SHARED_EXPERT;
@@ -80,12 +119,48 @@ int experts_block(struct sublayer_builder *b, int x, int router_input, int state
     return op_append(b, op);
 }
 
+/* Nemotron's routed experts work between two projections. */
+static int latent_experts(struct sublayer_builder *b, int input, int router_input, int64_t width)
+{
+    const struct expert_names *names = b->family->experts;
+    int sums = builder_state(b, &b->architecture->expert_sums_state, ELEMENT_F32, width);
+    int latent = op_kept_linear(b, input, "mixer.fc1_latent_proj", width);
+    experts_block(b, op_convert(b, latent, ELEMENT_BF16), router_input, sums);
+    int routed = op_kept_linear(b, op_convert(b, op_load(b, sums), ELEMENT_BF16),
+                                "mixer.fc2_latent_proj", b->decoder->hidden_size);
+    b->parent = names->shared;
+    b->block = QUENCH_BLOCK_SHARED_EXPERT;
+    int x = gated_mlp(b, op_convert(b, router_input, ELEMENT_BF16),
+                      shared_expert_width(b->settings), names->shared_mlp);
+    return op_append(b, (struct op){OP_ADD, {x}, .into = routed});
+}
+
+void experts_sublayer(struct sublayer_builder *b, const char *norm)
+{
+    struct residual residual;
+    int64_t latent = settings_count(b->settings, "moe_latent_size", 0);
+    int x = residual_read(b, &residual, norm, ELEMENT_F32), input = op_convert(b, x, ELEMENT_BF16);
+    if (latent) {
+        x = latent_experts(b, input, x, latent);
+        op_store(b, STATE_RESIDUAL,
+                 op_append(b, (struct op){OP_ADD, {x}, .into = residual.streams}));
+    } else if (b->family->streams == STREAMS_ONE) {
+        experts_block(b, input, x, STATE_RESIDUAL);
+    } else {
+        int sums = builder_state(b, &b->architecture->expert_sums_state, ELEMENT_F32,
+                                 b->decoder->hidden_size);
+        experts_block(b, input, x, sums);
+        op_store(b, STATE_RESIDUAL, residual_add(b, &residual, op_load(b, sums), NULL));
+    }
+    builder_end(b);
+}
+
 struct routing experts_routing(struct architecture *architecture)
 {
     const struct family *family = architecture->family;
     struct settings *settings = &architecture->settings;
     struct routing routing = {
-        .kind = family->sigmoid_routing ? ROUTING_SIGMOID : ROUTING_SOFTMAX,
+        .kind = family->routing,
         .expert_count = (int)settings_size(settings, "num_experts", 0),
         .active_count = (int)settings_size(
             settings,

@@ -5,9 +5,9 @@
 
 int residual_block(struct sublayer_builder *b, block_builder *block, const struct norm_names *norms)
 {
-    int residual = op_load(b, STATE_RESIDUAL);
-    int x = block(b, op_norm(b, residual, norms->input, ROLE_INPUT_NORM, ELEMENT_BF16));
-    return op_add_residual(b, residual, x, norms->output);
+    struct residual residual;
+    int x = block(b, residual_read(b, &residual, norms->input, ELEMENT_BF16));
+    return residual_add(b, &residual, x, norms->output);
 }
 
 static void end_with_residual(struct sublayer_builder *b, int x)
@@ -26,19 +26,32 @@ static void attention_sublayer(struct architecture *architecture, int layer)
     end_with_residual(&b, residual_block(&b, block ? block : attention_block, &family->norms[0]));
 }
 
-void usual_layer(struct architecture *architecture, int layer)
+static void feed_forward_sublayer(struct architecture *architecture, int layer, bool sparse)
 {
     const struct norm_names *norms = &architecture->family->norms[1];
     struct sublayer_builder b;
-    attention_sublayer(architecture, layer);
     builder_begin(&b, architecture, layer, QUENCH_BLOCK_MLP);
-    if (!experts_in_layer(architecture, layer)) {
+    if (sparse)
+        experts_sublayer(&b, norms->input);
+    else
         end_with_residual(&b, residual_block(&b, mlp_block, norms));
-        return;
-    }
-    int x = op_norm(&b, op_load(&b, STATE_RESIDUAL), norms->input, ROLE_INPUT_NORM, ELEMENT_F32);
-    experts_block(&b, op_convert(&b, x, ELEMENT_BF16), x, STATE_RESIDUAL);
-    builder_end(&b);
+}
+
+void usual_layer(struct architecture *architecture, int layer)
+{
+    ngram_sublayer(architecture, layer);
+    attention_sublayer(architecture, layer);
+    feed_forward_sublayer(architecture, layer, experts_in_layer(architecture, layer));
+}
+
+void single_block_layer(struct architecture *architecture, int layer)
+{
+    const char *type = json_string_value(json_array_get(
+        json_object_get(architecture->settings.values, "mlp_layer_types"), (size_t)layer));
+    if (type)
+        feed_forward_sublayer(architecture, layer, strcmp(type, "sparse") == 0);
+    else
+        attention_sublayer(architecture, layer);
 }
 
 /* ---- Gemma 4 ---- */
