@@ -239,7 +239,14 @@ RECENT = {
     **LARGEST,
 }
 # quench has no forward pass for these.
-DATA_FREE = {"ernie4_5_moe": {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64, "moe_layer_start_index": 0}}
+DATA_FREE = {
+    "ernie4_5_moe": {
+        "moe_num_experts": 4,
+        "moe_k": 2,
+        "moe_intermediate_size": 64,
+        "moe_layer_start_index": 0,
+    }
+}
 FAMILIES = {**DENSE, **MOE, **RECENT, **DATA_FREE}
 
 TOWER = {
@@ -358,6 +365,8 @@ def publish_deepseek_v4(saved, folder):
         tensors[name] = tensor
     files.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     own = {**COMMON, **LARGEST["deepseek_v4"]}
-    own["compress_ratios"] = [min(ratio, own["compress_rate_hca"]) for ratio in own["compress_ratios"]]
+    own["compress_ratios"] = [
+        min(ratio, own["compress_rate_hca"]) for ratio in own["compress_ratios"]
+    ]
     own.update(model_type="deepseek_v4", architectures=["DeepseekV4ForCausalLM"], dtype="bfloat16")
     (folder / "config.json").write_text(json.dumps(own))
