@@ -4,7 +4,6 @@
 # A PEER, whose requirements clash with the rest, gets FOLDER-PEER from requirements-PEER.txt. That
 # sees FOLDER's packages too, so PyTorch is installed once. If that file begins "# --no-deps", only
 # what it lists is installed.
-# With micromamba, llama.cpp goes into FOLDER-llama.cpp.
 set -euo pipefail
 
 base=$1
@@ -17,15 +16,6 @@ wanted=$(sha256sum <"$pins")
 mkdir -p "$(dirname "$folder")"
 exec 9>"$folder.lock"
 flock 9
-
-# It has a prefix of its own, since its BLAS and OpenMP need not be PyTorch's.
-llama_build=9222
-if [[ -z $peer ]] && ! compgen -G "$base-llama.cpp/conda-meta/llama.cpp-$llama_build-*" >/dev/null &&
-    command -v micromamba >/dev/null; then
-    echo "installing llama.cpp for the tests in $base-llama.cpp"
-    micromamba create --yes --quiet --prefix "$base-llama.cpp" --channel conda-forge \
-        "llama.cpp=$llama_build=cpu*" || echo "the tests that need llama.cpp will not run" >&2
-fi
 
 [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && exit
 

@@ -14,7 +14,6 @@ from support.program import Quench
 
 WINDOW, SAMPLES = 512, 32
 METHODS = ["given", "imatrix", "gptq", "best"]  # "given" is imatrix, from llama.cpp's matrix
-CONVERTER_NEEDS, CONVERTER_PACKAGES = "sentencepiece==0.2.3", support.BUILD / "llama.cpp" / "python"
 PROGRAMS = ("llama-imatrix", "llama-quantize", "llama-perplexity")
 PURE = ("--pure", "--token-embedding-type", "bf16")
 TYPES = {"Q4_K_M": (), "Q4_0": PURE, "Q3_K": PURE}  # both tools take these options
@@ -76,8 +75,7 @@ class Bench:
         return ["-c", WINDOW, "-b", WINDOW, "--chunks", count, "-t", THREADS]
 
     def convert(self):
-        converter = ["env", f"PYTHONPATH={CONVERTER_PACKAGES}", sys.executable]
-        converter += [self.tree / "convert_hf_to_gguf.py", self.model]
+        converter = [sys.executable, self.tree / "convert_hf_to_gguf.py", self.model]
         return self.step("convert", *converter, "--outtype", "bf16", "--outfile", self.original)
 
     def gather(self):
@@ -127,11 +125,9 @@ class Bench:
 
 
 def prepare_tree(arguments):
-    """The tests' own llama.cpp will not do: it is built for SSE3."""
+    """The tests' own llama.cpp will not do: most of it is built without optimisation."""
     tree = (arguments.llama_cpp or llama_cpp.source_tree()).resolve()
     build_tree(tree)
-    if not CONVERTER_PACKAGES.exists():
-        run(sys.executable, "-m", "pip", "install", "--target", CONVERTER_PACKAGES, CONVERTER_NEEDS)
     os.environ["QUENCH_LLAMA_CPP"] = str(tree / "build" / "bin")
     return tree
 

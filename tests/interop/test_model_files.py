@@ -243,7 +243,7 @@ def test_an_embedding_model_gives_its_vector(quench, model, pooling, pool):
     ids = tokenizer_of(model)("a table", return_tensors="pt").input_ids
     wanted = pool(peer.load(model, "float32").model(ids).last_hidden_state[0].detach().numpy())
 
-    options = ["-p", "a table", "-t", 1, "-c", 64, "--embd-output-format", "array"]
+    options = ["-p", "a table", "-t", 1, "-c", 512, "--embd-output-format", "array"]
     file = gguf_of(quench, model)
     (vector,) = json.loads(
         llama_cpp.search(r"(\[\[.*\]\])", "llama-embedding", "-m", file, *options)

@@ -1,44 +1,60 @@
 """llama.cpp's programs and the `gguf` package, which judge quench's GGUF files."""
 
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from support import BUILD, needs
+from support import ROOT, needs
 
 TIMEOUT_SECONDS = 3600
 ATTEMPTS = 12
-SOURCE_PACKAGE, RELEASE = "llama_cpp_python", "0.3.38"
+
+
+@functools.cache
+def installed(*programs):
+    """The folder of make-llama.cpp.sh, which builds these programs if they are missing: minutes."""
+    command = [ROOT / "tests" / "make-llama.cpp.sh", sys.prefix, *programs]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        needs.unavailable(f"cannot build llama.cpp: {done.stderr[-2000:]}")
+    return Path(done.stdout.strip())
 
 
 def program(name):
-    """make-environment.sh puts llama.cpp beside the Python environment."""
-    folder = Path(os.environ.get("QUENCH_LLAMA_CPP", f"{sys.prefix}-llama.cpp/bin"))
-    if not (folder / name).exists():
-        needs.unavailable(f"no {name} in {folder}; ./bootstrap check installs it with micromamba")
-    return folder / name
+    """QUENCH_LLAMA_CPP names a folder of programs from another build."""
+    other = os.environ.get("QUENCH_LLAMA_CPP")
+    return (Path(other) if other else installed(name) / "build" / "bin") / name
+
+
+def library(name):
+    """Such as "ggml-base"."""
+    return program("llama-quantize").with_name(f"lib{name}.so")
 
 
 def source_tree():
-    """llama.cpp and its converter, from the source package of its Python binding."""
-    folder, name = BUILD / "llama.cpp", f"{SOURCE_PACKAGE}-{RELEASE}"
-    tree = folder / name / "vendor" / "llama.cpp"
-    if not tree.exists():
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder]
-        wanted = ["--no-binary", SOURCE_PACKAGE, f"{SOURCE_PACKAGE}=={RELEASE}"]
-        done = subprocess.run([*pip, *wanted], capture_output=True, text=True)
-        if done.returncode != 0:
-            needs.unavailable(f"cannot download {name}: {done.stderr[-2000:]}")
-        with tarfile.open(folder / f"{name}.tar.gz") as archive:
-            archive.extractall(folder, filter="data")
-    return tree
+    return installed() / "source"
+
+
+@functools.cache
+def converter():
+    script = [sys.executable, ROOT / "tests" / "tools" / "converter.py", source_tree()]
+    return subprocess.Popen(script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def convert(model, output, *options, pre="gpt-2"):
+    """convert_hf_to_gguf.py, to BF16. `pre` is the pre-tokenizer, if it does not know the hash."""
+    log = output.with_suffix(".log")
+    arguments = [str(word) for word in (model, "--outfile", output, "--outtype", "bf16", *options)]
+    print(json.dumps([arguments, pre, str(log)]), file=converter().stdin, flush=True)
+    assert converter().stdout.readline() == "0\n", log.read_text()[-3000:]
+    return output
 
 
 def call(name, *arguments):
