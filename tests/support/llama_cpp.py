@@ -44,8 +44,10 @@ def source_tree():
 
 @functools.cache
 def converter():
-    script = [sys.executable, ROOT / "tests" / "tools" / "converter.py", source_tree()]
-    return subprocess.Popen(script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    script = [sys.executable, ROOT / "tests" / "tools" / "converter.py"]
+    env = {**os.environ, "PYTHONPATH": f"{source_tree()}:{source_tree() / 'gguf-py'}"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(script, env=env, text=True, **pipes)
 
 
 def convert(model, output, *options, pre="gpt-2"):

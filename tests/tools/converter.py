@@ -1,4 +1,4 @@
-"""usage: converter.py LLAMA_CPP_TREE
+"""usage: PYTHONPATH=LLAMA_CPP_TREE:LLAMA_CPP_TREE/gguf-py converter.py
 
 Runs convert_hf_to_gguf.py for each line of input, [arguments, pre-tokenizer, log], and prints its
 exit status. Each run is a fork, so PyTorch and transformers are imported only once.
@@ -8,8 +8,6 @@ import json
 import os
 import sys
 import traceback
-
-sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
 
 import convert_hf_to_gguf
 from conversion.base import TextModel
