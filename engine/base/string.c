@@ -27,23 +27,16 @@ void builder_append(struct builder *builder, const void *bytes, int64_t count)
         memcpy(end, bytes, (size_t)count);
 }
 
-PRINTF_LIKE(2, 0)
-static void builder_format_list(struct builder *builder, const char *format, va_list values)
-{
-    va_list again;
-    va_copy(again, values);
-    int length = vsnprintf(NULL, 0, format, values);
-    char *end = builder_extend(builder, length);
-    if (end)
-        vsnprintf(end, (size_t)length + 1, format, again);
-    va_end(again);
-}
-
 void builder_format(struct builder *builder, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    builder_format_list(builder, format, values);
+    int length = vsnprintf(NULL, 0, format, values);
+    va_end(values);
+    char *end = builder_extend(builder, length);
+    va_start(values, format);
+    if (end)
+        vsnprintf(end, (size_t)length + 1, format, values);
     va_end(values);
 }
 
@@ -57,19 +50,17 @@ char *builder_finish(struct builder *builder)
 
 char *string_format(const char *format, ...)
 {
-    struct builder builder = {0};
+    char *text;
     va_list values;
     va_start(values, format);
-    builder_format_list(&builder, format, values);
+    int length = vasprintf(&text, format, values);
     va_end(values);
-    return builder_finish(&builder);
+    return length < 0 ? NULL : text;
 }
 
 char *string_copy(const char *text)
 {
-    size_t size = strlen(text) + 1;
-    char *copy = NEW(char, (int64_t)size);
-    return copy ? memcpy(copy, text, size) : NULL;
+    return strdup(text);
 }
 
 bool string_starts_with(const char *text, const char *prefix)
@@ -106,6 +97,19 @@ int string_distance(const char *a, const char *b)
         }
     }
     return row[width];
+}
+
+bool quench_is_nearer(const char *typed, const char *candidate, int *nearness)
+{
+    int length = (int)strnlen(typed, 64);
+    int allowed = length < 4 ? 1 : 2 + length / 8;
+    int distance = string_distance(typed, candidate);
+    if (length >= 3 && distance > allowed && string_starts_with(candidate, typed))
+        distance = allowed;
+    if (allowed + 1 - distance <= *nearness)
+        return false;
+    *nearness = allowed + 1 - distance;
+    return true;
 }
 
 struct quench_size_text quench_format_size(int64_t bytes)

@@ -15,4 +15,7 @@ void system_reset_peak(void);
 /* A monotonic clock. */
 double system_seconds(void);
 
+/* Of the environment; NULL if unset or empty. */
+const char *system_variable(const char *name);
+
 #endif

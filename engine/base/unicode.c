@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
@@ -81,4 +82,31 @@ enum quench_status quench_text_load(const char *path, int64_t limit, char **text
         *text = NULL;
     }
     return status;
+}
+
+static bool is_printable(utf8proc_int32_t point)
+{
+    bool reorders = (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+    return utf8proc_category(point) != UTF8PROC_CATEGORY_CC && !reorders && point != 0xfffe &&
+           point != 0xffff;
+}
+
+struct quench_printable_text quench_printable(const char *text)
+{
+    enum { LONGEST_PIECE = sizeof "\\xNN" };
+    struct quench_printable_text result;
+    char *end = result.text, *limit = result.text + sizeof result.text - LONGEST_PIECE;
+    while (*text && end <= limit) {
+        utf8proc_int32_t point;
+        utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text,
+                                                   (utf8proc_ssize_t)strnlen(text, 4), &point);
+        if (length > 0 && is_printable(point)) {
+            end = mempcpy(end, text, (size_t)length);
+            text += length;
+        } else {
+            end += snprintf(end, LONGEST_PIECE, "\\x%02x", (unsigned char)*text++);
+        }
+    }
+    *end = '\0';
+    return result;
 }

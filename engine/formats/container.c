@@ -16,10 +16,6 @@
 #include "engine/formats/parts.h"
 #include "engine/formats/qqq/container.h"
 
-const char *const DOC_FILES[DOC_COUNT] = {[DOC_RECIPE] = "quench-recipe.yaml",
-                                          [DOC_CARD] = "QUENCH.md",
-                                          [DOC_MANIFEST] = "quench-manifest.json"};
-
 static const struct container *const containers[] = {
     &compressed_tensors_container,
     &gptq_container,

@@ -8,6 +8,10 @@
 #include "engine/formats/gguf/file.h"
 #include "engine/formats/gguf/gguf.h"
 
+const char *const DOC_FILES[DOC_COUNT] = {[DOC_RECIPE] = "quench-recipe.yaml",
+                                          [DOC_CARD] = "QUENCH.md",
+                                          [DOC_MANIFEST] = "quench-manifest.json"};
+
 static enum quench_status open_embedded(struct output_doc *doc, const char *output,
                                         enum doc_kind kind, enum file_mode mode,
                                         struct quench_error *error)

@@ -12,6 +12,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
+#include "engine/base/system.h"
 
 #define MODEL_PREFIX "models--"
 
@@ -45,24 +46,17 @@ bool hub_is_id(const char *text)
            (text[length] == '@' ? hub_is_revision(text + length + 1) : !text[length]);
 }
 
-/* NULL if unset or empty. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* `base` and then `rest`, with a leading ~ expanded as the Python client does. */
 static char *expanded(const char *base, const char *rest)
 {
-    const char *home = variable("HOME");
+    const char *home = system_variable("HOME");
     bool tilde = base[0] == '~' && (!base[1] || base[1] == '/');
     return string_format("%s%s%s", !tilde ? "" : home ? home : ".", base + tilde, rest);
 }
 
 static char *in_hub_home(const char *rest)
 {
-    const char *home = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
+    const char *home = system_variable("HF_HOME"), *caches = system_variable("XDG_CACHE_HOME");
     if (home)
         return expanded(home, rest);
     char path[32];
@@ -73,8 +67,8 @@ static char *in_hub_home(const char *rest)
 /* NULL when memory runs out. */
 static char *cache_root(void)
 {
-    const char *given = variable("HF_HUB_CACHE");
-    given = given ? given : variable("HUGGINGFACE_HUB_CACHE");
+    const char *given = system_variable("HF_HUB_CACHE");
+    given = given ? given : system_variable("HUGGINGFACE_HUB_CACHE");
     char *path = given ? expanded(given, "") : in_hub_home("/hub");
     char *root = path ? path_absolute(path) : NULL;
     free(path);
@@ -83,15 +77,15 @@ static char *cache_root(void)
 
 const char *hub_endpoint(void)
 {
-    const char *endpoint = variable("HF_ENDPOINT");
+    const char *endpoint = system_variable("HF_ENDPOINT");
     return endpoint ? endpoint : "https://huggingface.co";
 }
 
 bool hub_is_offline(void)
 {
     static const char *const yes[] = {"1", "on", "yes", "true"};
-    const char *value = variable("HF_HUB_OFFLINE");
-    value = value ? value : variable("TRANSFORMERS_OFFLINE");
+    const char *value = system_variable("HF_HUB_OFFLINE");
+    value = value ? value : system_variable("TRANSFORMERS_OFFLINE");
     for (int i = 0; value && i < COUNT_OF(yes); i++) {
         if (strcasecmp(value, yes[i]) == 0)
             return true;
@@ -120,8 +114,8 @@ static char *first_word_of_file(char *path)
 
 char *hub_token(void)
 {
-    const char *token = variable("HF_TOKEN"), *path = variable("HF_TOKEN_PATH");
-    token = token ? token : variable("HUGGING_FACE_HUB_TOKEN");
+    const char *token = system_variable("HF_TOKEN"), *path = system_variable("HF_TOKEN_PATH");
+    token = token ? token : system_variable("HUGGING_FACE_HUB_TOKEN");
     return token ? first_word(token)
                  : first_word_of_file(path ? expanded(path, "") : in_hub_home("/token"));
 }

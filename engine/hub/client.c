@@ -6,6 +6,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/base/observer.h"
 
 enum { ATTEMPTS = 3, PAUSE_MICROSECONDS = 300 * 1000 };
 /* As huggingface_hub: five more tries of a busy server, after 1, 2, 4, 8 and 8 seconds. */
@@ -28,16 +29,17 @@ void hub_client_close(struct hub_client *client)
     hub_cache_close(&client->cache);
 }
 
-bool hub_client_report(const struct hub_client *client)
+enum quench_status hub_client_report(const struct hub_client *client, struct quench_error *error)
 {
-    const struct quench_observer *observer = client->observer;
-    return !observer || !observer->progress ||
-           observer->progress(observer->context, client->doing, client->done, client->total);
+    if (observer_tell(client->observer, client->doing, client->done, client->total, error))
+        return FAIL(error, QUENCH_STOPPED,
+                    "the download was stopped; it goes on from here next time");
+    return QUENCH_OK;
 }
 
-static bool go_on(void *context)
+static enum quench_status report(void *context, struct quench_error *error)
 {
-    return hub_client_report(((struct transfer *)context)->client);
+    return hub_client_report(((struct transfer *)context)->client, error);
 }
 
 static enum quench_status receive(void *context, const struct http_response *response,
@@ -147,8 +149,7 @@ static enum quench_status wait_for_hub(struct hub_client *client, int64_t second
     snprintf(waiting.doing, sizeof waiting.doing, "waiting %lld s, as the hub is busy (%d)",
              (long long)seconds, status);
     for (int64_t tenth = 0; tenth < 10 * seconds; tenth++) {
-        if (!hub_client_report(&waiting))
-            return FAIL(error, QUENCH_STOPPED, DOWNLOAD_STOPPED);
+        TRY(hub_client_report(&waiting, error));
         usleep(100 * 1000);
     }
     return QUENCH_OK;
@@ -188,7 +189,7 @@ static enum quench_status ask(struct transfer *transfer, const char *name, const
         .first = transfer->position,
         .count = name ? min64(transfer->end - transfer->position, LARGEST_RANGE) : 0,
         .receive = transfer->sink ? receive : NULL,
-        .go_on = go_on,
+        .report = report,
         .context = transfer};
     enum quench_status status = request.url
                                     ? ask_patiently(client, &request, response, passing, error)

@@ -28,8 +28,8 @@ typedef enum quench_status hub_sink(void *context, int64_t position, const void 
                                     int64_t count, struct quench_error *error);
 
 void hub_client_close(struct hub_client *client);
-/* Tells the observer, and returns whether to go on. */
-bool hub_client_report(const struct hub_client *client);
+/* Tells the observer, which may stop the download. */
+enum quench_status hub_client_report(const struct hub_client *client, struct quench_error *error);
 
 /* The hub's description of client->cache.revision, in JSON. */
 enum quench_status hub_client_describe(struct hub_client *client, struct builder *text,

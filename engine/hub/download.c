@@ -78,12 +78,6 @@ static enum quench_status write_part(void *context, int64_t position, const void
     return file_write(&download->file, position, bytes, count, error);
 }
 
-static enum quench_status check_observer(const struct hub_client *client,
-                                         struct quench_error *error)
-{
-    return hub_client_report(client) ? QUENCH_OK : FAIL(error, QUENCH_STOPPED, DOWNLOAD_STOPPED);
-}
-
 static enum quench_status fill_partial(struct download *download, struct quench_error *error)
 {
     const struct blob *blob = download->blob;
@@ -98,7 +92,7 @@ static enum quench_status fill_partial(struct download *download, struct quench_
         int64_t count = min64(have - position, sizeof chunk);
         TRY(file_read(&download->file, position, chunk, count, error));
         hash_part(download, position, chunk, count);
-        TRY(check_observer(download->client, error));
+        TRY(hub_client_report(download->client, error));
     }
     TRY(hub_client_read(download->client, blob->name, have, blob->facts.size, write_part, download,
                         error));
@@ -140,7 +134,7 @@ static enum quench_status fetch_blob(struct hub_client *client, const struct blo
            errno == EWOULDBLOCK) {
         snprintf(client->doing, sizeof client->doing, "waiting for another download of %s",
                  blob->name);
-        status = check_observer(client, error);
+        status = hub_client_report(client, error);
         usleep(LOCK_POLL_MICROSECONDS);
     }
     snprintf(client->doing, sizeof client->doing, "downloading %s", client->id);
@@ -150,7 +144,7 @@ static enum quench_status fetch_blob(struct hub_client *client, const struct blo
         status = hub_cache_link(&client->cache, blob->name, blob->facts.tag, error);
     file_close(&lock);
     client->done = done_after;
-    return status == QUENCH_OK ? check_observer(client, error) : status;
+    return status == QUENCH_OK ? hub_client_report(client, error) : status;
 }
 
 static enum quench_status examine_blob(struct hub_client *client, struct blob *blob,

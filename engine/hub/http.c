@@ -10,6 +10,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
+#include "engine/base/system.h"
 
 enum { CONNECT_SECONDS = 5, ANSWER_SECONDS = 10, STALL_SECONDS = 30, LONGEST_WAIT = 3600 };
 enum { MOST_REDIRECTS = 10 };
@@ -93,8 +94,8 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
 {
     struct exchange *exchange = context;
     (void)a, (void)b, (void)c, (void)d;
-    if (exchange->status == QUENCH_OK && !exchange->request->go_on(exchange->request->context))
-        exchange->status = FAIL(exchange->error, QUENCH_STOPPED, DOWNLOAD_STOPPED);
+    if (exchange->status == QUENCH_OK)
+        exchange->status = exchange->request->report(exchange->request->context, exchange->error);
     return exchange->status != QUENCH_OK;
 }
 
@@ -106,11 +107,9 @@ static void start_curl(void)
 static void set_lasting_options(struct http *http)
 {
     static const char *const bundles[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
-    for (int i = 0; i < COUNT_OF(bundles); i++) {
-        const char *bundle = getenv(bundles[i]);
-        if (bundle && *bundle)
-            curl_easy_setopt(http->curl, CURLOPT_CAINFO, bundle);
-    }
+    for (int i = 0; i < COUNT_OF(bundles); i++)
+        if (system_variable(bundles[i]))
+            curl_easy_setopt(http->curl, CURLOPT_CAINFO, system_variable(bundles[i]));
     curl_easy_setopt(http->curl, CURLOPT_USERAGENT, "quench");
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, http->fault);
     curl_easy_setopt(http->curl, CURLOPT_NOSIGNAL, 1L);

@@ -4,8 +4,6 @@
 
 #include "engine/base/string.h"
 
-#define DOWNLOAD_STOPPED "the download was stopped; it goes on from here next time"
-
 struct http;
 
 struct http_response {
@@ -25,7 +23,7 @@ struct http_request {
     /* Takes the body of a success; NULL asks for HEAD. A failure ends the request. */
     enum quench_status (*receive)(void *context, const struct http_response *response,
                                   const void *bytes, int64_t count, struct quench_error *error);
-    bool (*go_on)(void *context); /* asked at least once a second */
+    enum quench_status (*report)(void *context, struct quench_error *error); /* every second */
     void *context;
 };
 

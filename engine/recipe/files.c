@@ -1,4 +1,5 @@
 /* Recipe files and presets. In a file, a relative path starts from the file's folder. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,8 +15,6 @@
 #include "engine/recipe/recipe.h"
 #include "engine/text/sources.h"
 
-static const char ALL_DEFAULTS[] = "# Every option has its default.\n";
-
 /* Each is share/presets/NAME.yaml. */
 static const char *const presets[] = {"experts-only", "balanced", "compact", "quick"};
 
@@ -27,14 +26,10 @@ const char *quench_preset_at(int index)
 static enum quench_status load_preset(const char *name, struct quench_recipe **result,
                                       struct quench_error *error)
 {
-    char *path = string_format("presets/%s.yaml", name);
-    if (!path)
-        return FAIL_MEMORY(error);
-    const struct bundled_file *file = bundled_find(path);
-    free(path);
-    if (!file)
-        return FAIL(error, QUENCH_FAILED, "this build lacks the preset '%s'", name);
-    return quench_recipe_parse(file->text, result, error);
+    char path[64];
+    snprintf(path, sizeof path, "presets/%s.yaml", name);
+    assert(bundled_find(path));
+    return quench_recipe_parse(bundled_find(path)->text, result, error);
 }
 
 /* The absolute path of the folder that holds `path`, ended by a slash. NULL without memory. */
@@ -64,22 +59,20 @@ static char *path_from_folder(const char *path, const char *folder)
     return string_format("%s%s", *path == '/' ? "" : folder, path);
 }
 
-static enum quench_status anchor_paths(struct quench_recipe *recipe, const char *path,
-                                       struct quench_error *error)
+/* Passes each path in the recipe through `change`. False when memory runs out. */
+static bool map_paths(struct quench_recipe *recipe, char *(*change)(const char *, const char *),
+                      const char *folder)
 {
     for (int key = 0; key < OPTION_COUNT; key++) {
-        char **value = &recipe->entries[key].value;
-        if (!key_is_path((enum key)key) || !*value)
+        char **value = &recipe->entries[key].value, *old = *value;
+        if (!old || !key_is_path((enum key)key))
             continue;
-        char *folder = folder_of(path);
-        char *whole = folder ? sources_map(*value, path_from_folder, folder) : NULL;
-        free(folder);
-        if (!whole)
-            return FAIL_MEMORY(error);
-        free(*value);
-        *value = whole;
+        *value = folder ? sources_map(old, change, folder) : NULL;
+        free(old);
+        if (!*value)
+            return false;
     }
-    return QUENCH_OK;
+    return true;
 }
 
 static enum quench_status parse_file(const char *path, const char *text,
@@ -90,7 +83,11 @@ static enum quench_status parse_file(const char *path, const char *text,
     enum quench_status status = quench_recipe_parse(text, result, error);
     if (status == QUENCH_BAD_INPUT && import_recognises(text))
         return import_path(path, text, result, error);
-    return status == QUENCH_OK ? anchor_paths(*result, path, error) : status;
+    char *folder = status == QUENCH_OK ? folder_of(path) : NULL;
+    if (status == QUENCH_OK && !map_paths(*result, path_from_folder, folder))
+        status = FAIL_MEMORY(error);
+    free(folder);
+    return status;
 }
 
 /* A pipe can be read only once, so it is not looked into. */
@@ -193,19 +190,10 @@ static char *path_for_folder(const char *path, const char *folder)
 
 static char *yaml_for_folder(const struct quench_recipe *recipe, const char *folder)
 {
-    struct quench_recipe moved = *recipe;
-    char *paths[OPTION_COUNT] = {0};
-    bool made = true;
-    for (int key = 0; key < OPTION_COUNT; key++) {
-        char **value = &moved.entries[key].value;
-        if (*value && key_is_path((enum key)key)) {
-            *value = paths[key] = sources_map(*value, path_for_folder, folder);
-            made &= *value != NULL;
-        }
-    }
-    char *yaml = made ? recipe_write_yaml(&moved) : NULL;
-    for (int key = 0; key < OPTION_COUNT; key++)
-        free(paths[key]);
+    struct quench_recipe *moved = quench_recipe_copy(recipe);
+    char *yaml =
+        moved && map_paths(moved, path_for_folder, folder) ? recipe_write_yaml(moved) : NULL;
+    quench_recipe_free(moved);
     return yaml;
 }
 

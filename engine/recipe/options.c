@@ -310,59 +310,6 @@ enum quench_status scheme_check(const struct quench_recipe *recipe, const char *
     return container_find(recipe_format(recipe))->parse_scheme(&any_model, text, &scheme, error);
 }
 
-/* Each of the functions below leaves the value as it is stored in *clean, or NULL without memory.
- */
-
-static enum quench_status clean_choice(const struct option *option, const char *text, char **clean,
-                                       struct quench_error *error)
-{
-    const char *choice = choice_find(option->choices, text);
-    if (!choice) {
-        choice_refuse(option->choices, option->noun, text, error);
-        return QUENCH_BAD_INPUT;
-    }
-    *clean = string_copy(choice);
-    return QUENCH_OK;
-}
-
-static enum quench_status clean_integer(const struct option *option, const char *text, char **clean,
-                                        struct quench_error *error)
-{
-    char *end;
-    errno = 0;
-    int64_t value = strtoll(text, &end, 10);
-    if (end == text || *end || errno || value < option->least || value > option->most)
-        return FAIL_INPUT(error,
-                          "%s must be a whole number from %" PRId64 " to %" PRId64 ", not '%.200s'",
-                          option->about.key, option->least, option->most, text);
-    *clean = string_format("%" PRId64, value);
-    return QUENCH_OK;
-}
-
-static enum quench_status clean_fraction(const struct option *option, const char *text,
-                                         char **clean, struct quench_error *error)
-{
-    char *end;
-    double value = strtod(text, &end);
-    if (end == text || *end || !(value >= 0 && value <= 1))
-        return FAIL_INPUT(error, "%s must be a number from 0 to 1, such as %s, not '%.200s'",
-                          option->about.key, option->fallback, text);
-    *clean = string_copy(text);
-    return QUENCH_OK;
-}
-
-static enum quench_status clean_switch(const struct option *option, const char *text, char **clean,
-                                       struct quench_error *error)
-{
-    bool on;
-    if (switch_parse(text, &on, error) != QUENCH_OK) {
-        error_prefix(error, "%s", option->about.key);
-        return QUENCH_BAD_INPUT;
-    }
-    *clean = string_copy(on ? "true" : "false");
-    return QUENCH_OK;
-}
-
 static char *tidy_path(const char *path, const char *home)
 {
     bool at_home = home && string_starts_with(path, "~/");
@@ -372,63 +319,79 @@ static char *tidy_path(const char *path, const char *home)
     return tidy;
 }
 
-static enum quench_status clean_path(const struct option *option, const char *text, char **clean,
-                                     struct quench_error *error)
+static enum quench_status check_integer(const struct option *option, const char *text,
+                                        int64_t *value, struct quench_error *error)
 {
-    if (!*text || *text == '\n' || string_ends_with(text, "\n") || strstr(text, "\n\n") ||
-        !encoding_is_utf8(text))
-        return FAIL_INPUT(error, "%s must be a path, in UTF-8", option->about.key);
-    *clean = sources_map(text, tidy_path, getenv("HOME"));
+    char *end;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    if (end == text || *end || errno || *value < option->least || *value > option->most)
+        return FAIL_INPUT(error,
+                          "%s must be a whole number from %" PRId64 " to %" PRId64 ", not '%.200s'",
+                          option->about.key, option->least, option->most, text);
     return QUENCH_OK;
 }
 
-static enum quench_status clean_name(const struct option *option, const char *text, char **clean,
-                                     struct quench_error *error)
+static enum quench_status name_option(const struct option *option, enum quench_status status,
+                                      struct quench_error *error)
 {
-    if (!*text || !encoding_is_utf8(text))
-        return FAIL_INPUT(error, "%s must be a name, in UTF-8", option->about.key);
-    *clean = string_copy(text);
-    return QUENCH_OK;
-}
-
-static enum quench_status clean_size(const struct option *option, const char *text, char **clean,
-                                     struct quench_error *error)
-{
-    int64_t bytes;
-    if (quench_parse_size(text, &bytes, error) != QUENCH_OK) {
+    if (status != QUENCH_OK)
         error_prefix(error, "%s", option->about.key);
-        return QUENCH_BAD_INPUT;
-    }
-    *clean = string_copy(text);
-    return QUENCH_OK;
+    return status;
 }
 
+/* Leaves the value as it is stored in *clean, or NULL when memory runs out. */
 static enum quench_status clean_value(const struct quench_recipe *recipe,
                                       const struct option *option, const char *text, char **clean,
                                       struct quench_error *error)
 {
+    const char *key = option->about.key;
+    int64_t number;
+    char *end;
+    bool on;
     switch (option->kind) {
     case VALUE_CHOICE:
-        return clean_choice(option, text, clean, error);
-    case VALUE_INTEGER:
-        return clean_integer(option, text, clean, error);
+        if (!choice_find(option->choices, text)) {
+            choice_refuse(option->choices, option->noun, text, error);
+            return QUENCH_BAD_INPUT;
+        }
+        text = choice_find(option->choices, text);
+        break;
     case VALUE_GROUP:
-        return clean_integer(option, strcasecmp(text, "channel") == 0 ? "-1" : text, clean, error);
-    case VALUE_FRACTION:
-        return clean_fraction(option, text, clean, error);
-    case VALUE_SWITCH:
-        return clean_switch(option, text, clean, error);
-    case VALUE_PATH:
-    case VALUE_SOURCES:
-        return clean_path(option, text, clean, error);
-    case VALUE_NAME:
-        return clean_name(option, text, clean, error);
-    case VALUE_SIZE:
-        return clean_size(option, text, clean, error);
-    case VALUE_SCHEME:
+    case VALUE_INTEGER:
+        text = option->kind == VALUE_GROUP && strcasecmp(text, "channel") == 0 ? "-1" : text;
+        TRY(check_integer(option, text, &number, error));
+        *clean = string_format("%" PRId64, number);
+        return QUENCH_OK;
+    case VALUE_FRACTION: {
+        double value = strtod(text, &end);
+        if (end == text || *end || !(value >= 0 && value <= 1))
+            return FAIL_INPUT(error, "%s must be a number from 0 to 1, such as %s, not '%.200s'",
+                              key, option->fallback, text);
         break;
     }
-    TRY(scheme_check(recipe, text, error));
+    case VALUE_SWITCH:
+        TRY(name_option(option, switch_parse(text, &on, error), error));
+        text = on ? "true" : "false";
+        break;
+    case VALUE_PATH:
+    case VALUE_SOURCES:
+        if (!*text || *text == '\n' || string_ends_with(text, "\n") || strstr(text, "\n\n") ||
+            !encoding_is_utf8(text))
+            return FAIL_INPUT(error, "%s must be a path, in UTF-8", key);
+        *clean = sources_map(text, tidy_path, getenv("HOME"));
+        return QUENCH_OK;
+    case VALUE_NAME:
+        if (!*text || !encoding_is_utf8(text))
+            return FAIL_INPUT(error, "%s must be a name, in UTF-8", key);
+        break;
+    case VALUE_SIZE:
+        TRY(name_option(option, quench_parse_size(text, &number, error), error));
+        break;
+    case VALUE_SCHEME:
+        TRY(scheme_check(recipe, text, error));
+        break;
+    }
     *clean = string_copy(text);
     return QUENCH_OK;
 }

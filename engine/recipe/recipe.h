@@ -90,6 +90,8 @@ const char *recipe_text(const struct quench_recipe *recipe, enum key key);
 int64_t recipe_integer(const struct quench_recipe *recipe, enum key key);
 bool recipe_switch(const struct quench_recipe *recipe, enum key key);
 
+#define ALL_DEFAULTS "# Every option has its default.\n"
+
 /* As quench_recipe_yaml, with the paths as they stand. */
 char *recipe_write_yaml(const struct quench_recipe *recipe);
 /* The same for other machines: no comments, keys in one order, and of each path its last name. */

@@ -166,7 +166,7 @@ char *recipe_portable_yaml(const struct quench_recipe *recipe)
         write_rule(&yaml, &rule);
     }
     if (!yaml.length)
-        builder_format(&yaml, "# Every option has its default.\n");
+        builder_format(&yaml, ALL_DEFAULTS);
     return builder_finish(&yaml);
 }
 

@@ -8,6 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
+#include "engine/base/system.h"
 
 enum { BUSY_MILLISECONDS = 30000, RETRY_MILLISECONDS = 10 };
 
@@ -126,16 +127,10 @@ enum quench_status store_end(struct quench_store *store, enum quench_status stat
     return status;
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static enum quench_status choose_path(const char *given, char **path, struct quench_error *error)
 {
-    const char *named = given ? given : variable("QUENCH_DB");
-    const char *data = variable("XDG_DATA_HOME"), *home = variable("HOME");
+    const char *named = given ? given : system_variable("QUENCH_DB");
+    const char *data = system_variable("XDG_DATA_HOME"), *home = system_variable("HOME");
     if (named ? !*named : !data && !home)
         return FAIL_INPUT(error, "there is no place for the run database: name a file with --db");
     char *chosen = named  ? string_copy(named)

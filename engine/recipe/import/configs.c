@@ -8,7 +8,7 @@
 #include "engine/recipe/choices.h"
 #include "engine/recipe/dialect.h"
 #include "engine/recipe/import/config_groups.h"
-#include "engine/recipe/import/sources.h"
+#include "engine/recipe/import/translation.h"
 #include "engine/recipe/pattern.h"
 
 enum { USUAL_GROUP = 128, HQQ_GROUP = 64 };

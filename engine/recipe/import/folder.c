@@ -7,38 +7,7 @@
 #include "engine/formats/mlc/mode.h"
 #include "engine/formats/requantized.h"
 #include "engine/model/settings.h"
-#include "engine/recipe/import/sources.h"
-
-/* It names its files without their folders, so they cannot be found again. */
-void translate_own(struct translation *translation, const char *yaml)
-{
-    struct quench_recipe *recipe;
-    translation->status = quench_recipe_parse(yaml, &recipe, translation->error);
-    if (translation->status != QUENCH_OK)
-        return;
-    quench_recipe_free(translation->recipe);
-    translation->recipe = recipe;
-    if (recipe->entries[KEY_IMATRIX].value)
-        translation_set(translation, KEY_METHOD, recipe_text(recipe, KEY_METHOD));
-    for (enum key key = 0; key < OPTION_COUNT; key++) {
-        if (!key_is_path(key) || !recipe->entries[key].value)
-            continue;
-        translation_lose(translation, "%s %.200s, whose place is not recorded: give --%s to use it",
-                         key_name(key), recipe->entries[key].value, key_name(key));
-        translation_set(translation, key, NULL);
-    }
-}
-
-static void read_own(struct translation *translation, const char *folder)
-{
-    char *path = string_format("%s/%s", folder, DOC_FILES[DOC_RECIPE]), *yaml = NULL;
-    if (translation_goes_on(translation, path))
-        translation->status = quench_text_load(path, LARGEST_RECIPE, &yaml, translation->error);
-    if (translation->status == QUENCH_OK)
-        translate_own(translation, yaml);
-    free(yaml);
-    free(path);
-}
+#include "engine/recipe/import/translation.h"
 
 static void translate_mlc(struct translation *translation, const json_t *config)
 {
@@ -84,14 +53,6 @@ static json_t *load_config(struct translation *translation, const char *folder)
 
 void translate_folder(struct translation *translation, const char *folder)
 {
-    bool requantized;
-    translation->status = output_is_requantized(folder, &requantized, translation->error);
-    if (translation->status != QUENCH_OK)
-        return;
-    if (folder_has(folder, DOC_FILES[DOC_RECIPE]) && !requantized) {
-        read_own(translation, folder);
-        return;
-    }
     bool mlc = folder_has(folder, MLC_CHAT_CONFIG);
     json_t *config =
         mlc ? load(translation, folder, MLC_CHAT_CONFIG) : load_config(translation, folder);

@@ -9,21 +9,8 @@
 #include "engine/formats/requantized.h"
 #include "engine/recipe/encoding.h"
 #include "engine/recipe/import/name_sets.h"
-#include "engine/recipe/import/sources.h"
+#include "engine/recipe/import/translation.h"
 #include "engine/recipe/pattern.h"
-
-static void read_own(struct translation *translation, const struct gguf *gguf,
-                     const struct gguf_key *key)
-{
-    int64_t length = min64(key->text_bytes, LARGEST_RECIPE);
-    char *yaml = NEW(char, length + 1);
-    if (translation_goes_on(translation, yaml))
-        translation->status =
-            file_read(gguf->parts, key->text_offset, yaml, length, translation->error);
-    if (translation->status == QUENCH_OK)
-        translate_own(translation, yaml);
-    free(yaml);
-}
 
 /* Norms and routers are floats in every file. */
 static bool has_a_choice(const struct gguf_tensor *tensor)
@@ -83,16 +70,8 @@ static void translate_tensors(struct translation *translation, const struct gguf
 void translate_gguf(struct translation *translation, const char *path)
 {
     struct gguf gguf;
-    bool requantized;
-    translation->status = output_is_requantized(path, &requantized, translation->error);
+    translation->status = gguf_open(&gguf, path, translation->error);
     if (translation->status == QUENCH_OK)
-        translation->status = gguf_open(&gguf, path, translation->error);
-    if (translation->status != QUENCH_OK)
-        return;
-    const struct gguf_key *own = gguf_key(&gguf, DOC_KEYS[DOC_RECIPE]);
-    if (own && own->text && !requantized)
-        read_own(translation, &gguf, own);
-    else
         translate_tensors(translation, &gguf);
     gguf_close(&gguf);
 }

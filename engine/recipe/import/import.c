@@ -3,10 +3,13 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/folder.h"
 #include "engine/base/json.h"
+#include "engine/formats/docs.h"
+#include "engine/formats/requantized.h"
 #include "engine/recipe/encoding.h"
 #include "engine/recipe/faults.h"
-#include "engine/recipe/import/sources.h"
+#include "engine/recipe/import/translation.h"
 #include "engine/recipe/import/yaml_tree.h"
 
 static bool is_llm_compressors(const char *text)
@@ -20,11 +23,54 @@ bool import_recognises(const char *text)
            strstr(text, "\"quantization_config\"") || strstr(text, "\"model_type\"");
 }
 
+/* An output's own recipe names its files without their folders, so they cannot be found again. */
+static void translate_own(struct translation *translation, const char *yaml)
+{
+    struct quench_recipe *recipe;
+    translation->status = quench_recipe_parse(yaml, &recipe, translation->error);
+    if (translation->status != QUENCH_OK)
+        return;
+    quench_recipe_free(translation->recipe);
+    translation->recipe = recipe;
+    if (recipe->entries[KEY_IMATRIX].value)
+        translation_set(translation, KEY_METHOD, recipe_text(recipe, KEY_METHOD));
+    for (enum key key = 0; key < OPTION_COUNT; key++) {
+        if (!key_is_path(key) || !recipe->entries[key].value)
+            continue;
+        translation_lose(translation, "%s %.200s, whose place is not recorded: give --%s to use it",
+                         key_name(key), recipe->entries[key].value, key_name(key));
+        translation_set(translation, key, NULL);
+    }
+}
+
+static void translate_checkpoint(struct translation *translation, const char *path)
+{
+    struct quench_error *error = translation->error;
+    struct output_doc doc = {0};
+    char *yaml = NULL;
+    bool requantized;
+    enum quench_status status = output_is_requantized(path, &requantized, error);
+    if (status == QUENCH_OK && !requantized)
+        status = doc_open(&doc, path, DOC_RECIPE, FILE_READ, error);
+    if (status == QUENCH_OK && !requantized)
+        status = doc.embedded ? doc_read(&doc, LARGEST_RECIPE, &yaml, error)
+                              : quench_text_load(doc.file.path, LARGEST_RECIPE, &yaml, error);
+    else if (status == QUENCH_BAD_INPUT && !folder_has(path, DOC_FILES[DOC_RECIPE]))
+        status = QUENCH_OK; /* it has none */
+    translation->status = status;
+    if (status == QUENCH_OK && yaml)
+        translate_own(translation, yaml);
+    else if (status == QUENCH_OK)
+        (path_is_folder(path) ? translate_folder : translate_gguf)(translation, path);
+    file_close(&doc.file);
+    free(yaml);
+}
+
 static void translate(struct translation *translation, const char *path, const char *text)
 {
     json_t *tree = NULL;
     if (!text) {
-        (path_is_folder(path) ? translate_folder : translate_gguf)(translation, path);
+        translate_checkpoint(translation, path);
     } else if (is_llm_compressors(text)) {
         char *clean = NULL;
         translation->status = encoding_normalise(text, &clean, translation->error);

@@ -4,7 +4,7 @@
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
 #include "engine/recipe/import/config_groups.h"
-#include "engine/recipe/import/sources.h"
+#include "engine/recipe/import/translation.h"
 
 /* A modifier that may carry schemes. */
 struct rounder {

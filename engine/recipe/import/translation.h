@@ -72,4 +72,11 @@ struct scheme_name {
 struct scheme_name translation_integers(struct translation *translation, int64_t bits,
                                         int input_bits, int64_t group, bool symmetric);
 
+/* What a recipe can be made from. */
+void translate_llm_compressor(struct translation *translation, const json_t *recipe);
+void translate_folder(struct translation *translation, const char *folder);
+/* A whole config.json, or its quantization_config. */
+void translate_config(struct translation *translation, const json_t *config);
+void translate_gguf(struct translation *translation, const char *path);
+
 #endif
