@@ -16,6 +16,11 @@ mkdir -p "$folder"
 cp -u "$(dirname "$0")/llama.cpp.cmake" "$folder/shorten.cmake"
 cd "$folder"
 pwd
+missing=()
+for program; do
+    [[ -x build/bin/$program ]] || missing+=("$program")
+done
+[[ -d source && ${#missing[@]} == 0 ]] && exit
 exec >&2 9>lock
 flock 9
 
@@ -27,10 +32,6 @@ if [[ ! -d source ]]; then
     rm -r "$package" "$package.tar.gz"
 fi
 
-missing=()
-for program; do
-    [[ -x build/bin/$program ]] || missing+=("$program")
-done
 ((${#missing[@]})) || exit 0
 echo "building ${missing[*]} for the tests in $folder"
 # At -O0 clang is much quicker than gcc.
