@@ -28,19 +28,19 @@ static enum quench_status feed(XXH3_state_t *state, char *buffer, const struct f
     return QUENCH_OK;
 }
 
-enum quench_status checksum_of_file(const struct file *file, struct piece stretch,
-                                    struct piece hole, struct reading *reading, uint64_t *checksum,
+enum quench_status checksum_of_file(const struct file *file, struct piece range, struct piece hole,
+                                    struct reading *reading, uint64_t *checksum,
                                     struct quench_error *error)
 {
     XXH3_state_t *state = XXH3_createState();
     char *buffer = NEW(char, CHECKSUM_RUN);
     enum quench_status status =
         state && buffer && XXH3_64bits_reset(state) == XXH_OK
-            ? feed(state, buffer, file, stretch.offset, hole.offset, reading, error)
+            ? feed(state, buffer, file, range.offset, hole.offset, reading, error)
             : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
-        status = feed(state, buffer, file, max64(stretch.offset, hole.offset + hole.bytes),
-                      stretch.offset + stretch.bytes, reading, error);
+        status = feed(state, buffer, file, max64(range.offset, hole.offset + hole.bytes),
+                      range.offset + range.bytes, reading, error);
     *checksum = status == QUENCH_OK ? XXH3_64bits_digest(state) : 0;
     XXH3_freeState(state);
     free(buffer);

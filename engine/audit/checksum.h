@@ -4,7 +4,7 @@
 
 #include "engine/formats/layout.h"
 
-/* A module's checksum is folded in runs of this size, so it must never change. */
+/* A module's checksum is folded in chunks of this size, so it must never change. */
 enum { CHECKSUM_RUN = 1 << 20 };
 
 struct reading {
@@ -13,13 +13,13 @@ struct reading {
     int64_t done, total;
 };
 
-/* Reports that `amount` more is done. QUENCH_STOPPED if the observer has had enough. */
+/* Reports that `amount` more is done. QUENCH_STOPPED if the observer asks to stop. */
 enum quench_status reading_advance(struct reading *reading, int64_t amount,
                                    struct quench_error *error);
 
-/* XXH3-64 of a stretch of the file, less `hole`, which may be empty. `xxhsum -H3` agrees. */
-enum quench_status checksum_of_file(const struct file *file, struct piece stretch,
-                                    struct piece hole, struct reading *reading, uint64_t *checksum,
+/* XXH3-64 of a range of the file, less `hole`, which may be empty. `xxhsum -H3` agrees. */
+enum quench_status checksum_of_file(const struct file *file, struct piece range, struct piece hole,
+                                    struct reading *reading, uint64_t *checksum,
                                     struct quench_error *error);
 /*
  * Folds one more piece of a module into *checksum, through a buffer of CHECKSUM_RUN bytes or of the

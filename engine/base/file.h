@@ -1,6 +1,6 @@
 /*
  * File I/O by position, with errors that name the file. A full disk is QUENCH_STOPPED, since the
- * work can go on once there is room; a file that cannot be opened for reading is QUENCH_BAD_INPUT.
+ * work can go on once there is space; a file that cannot be opened for reading is QUENCH_BAD_INPUT.
  */
 #ifndef QUENCH_BASE_FILE_H
 #define QUENCH_BASE_FILE_H

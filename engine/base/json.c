@@ -17,13 +17,13 @@
 enum { MOST_VALUES = 1 << 22, SURE_DIGITS = 18 };
 static const int64_t LARGEST_FILE = 256 * MIB;
 
-/* The length of the string at the start of `text`, quotes included, within `room`. */
-static int64_t quoted_length(const char *text, int64_t room)
+/* The length of the string at the start of `text`, quotes included, within `left` bytes. */
+static int64_t quoted_length(const char *text, int64_t left)
 {
     int64_t length = 1;
-    while (length < room && text[length] != '"')
+    while (length < left && text[length] != '"')
         length += text[length] == '\\' ? 2 : 1;
-    return min64(length + 1, room);
+    return min64(length + 1, left);
 }
 
 enum quench_status json_check_size(const char *text, int64_t length, struct quench_error *error)
@@ -52,8 +52,8 @@ static bool is_unheld(const char *word, int64_t length)
 static char *with_numbers_marked(const char *text)
 {
     struct builder marked = {0};
-    for (int64_t room = (int64_t)strlen(text), length; room; text += length, room -= length) {
-        length = *text == '"' ? quoted_length(text, room)
+    for (int64_t left = (int64_t)strlen(text), length; left; text += length, left -= length) {
+        length = *text == '"' ? quoted_length(text, left)
                               : max64((int64_t)strcspn(text, "\",:[]{} \t\r\n"), 1);
         if (is_unheld(text, length))
             builder_format(&marked, QUOTED_MARK "%.*s\"", (int)length, text);
@@ -70,8 +70,8 @@ static void unmark_numbers(char *text)
         return;
     char *kept = text;
     const int64_t mark = (int64_t)strlen(QUOTED_MARK);
-    for (int64_t room = (int64_t)strlen(text), length; room; text += length, room -= length) {
-        length = *text == '"' ? quoted_length(text, room) : 1;
+    for (int64_t left = (int64_t)strlen(text), length; left; text += length, left -= length) {
+        length = *text == '"' ? quoted_length(text, left) : 1;
         bool marked = string_starts_with(text, QUOTED_MARK) && text[length] != ':' &&
                       is_unheld(text + mark, length - mark - 1);
         int64_t count = marked ? length - mark - 1 : length;

@@ -16,7 +16,8 @@ bool memory_reserve(void *items, int64_t *capacity, int64_t needed, size_t size)
 #define RESERVE(items, capacity, needed)                                                           \
     memory_reserve(&(items), &(capacity), needed, sizeof *(items))
 
-/* Frees all but the first `bytes`, which may move. Spare room is resident if it was used before. */
+/* Frees all but the first `bytes`, which may move. Spare capacity is resident if it was used
+ * before. */
 void *memory_shrink(void *block, int64_t bytes);
 
 /* Hands freed heap pages back to the system, so that one phase's peak does not add to the next. */

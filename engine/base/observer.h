@@ -4,7 +4,7 @@
 
 #include "engine/base/error.h"
 
-/* QUENCH_STOPPED if it has had enough. `observer` may be NULL. */
+/* QUENCH_STOPPED if it asks to stop. `observer` may be NULL. */
 static inline enum quench_status observer_tell(const struct quench_observer *observer,
                                                const char *doing, int64_t done, int64_t total,
                                                struct quench_error *error)

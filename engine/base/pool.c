@@ -52,7 +52,7 @@ static void take_tasks(struct pool *pool, int thread)
         pool->task(pool->context, task, thread);
 }
 
-static void *help(void *argument)
+static void *work_rounds(void *argument)
 {
     struct pool *pool = argument;
     int thread = atomic_fetch_add(&pool->named, 1) + 1;
@@ -102,7 +102,8 @@ enum quench_status pool_open(int threads, struct pool **result, struct quench_er
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (started && pool->helper_count < threads - 1) {
-        started = pthread_create(&pool->helpers[pool->helper_count], &attributes, help, pool) == 0;
+        started =
+            pthread_create(&pool->helpers[pool->helper_count], &attributes, work_rounds, pool) == 0;
         pool->helper_count += started;
     }
     pthread_attr_destroy(&attributes);

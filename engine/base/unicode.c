@@ -35,11 +35,12 @@ enum quench_status unicode_open(const char *start, int64_t count, const char *un
                                         encoding);
 }
 
-int64_t unicode_convert(iconv_t converter, char *bytes, int64_t *count, char *text, int64_t room)
+int64_t unicode_convert(iconv_t converter, char *bytes, int64_t *count, char *text,
+                        int64_t capacity)
 {
     char *from = bytes, *to = text;
     size_t left = (size_t)*count;
-    iconv(converter, &from, &left, &to, &(size_t){(size_t)room});
+    iconv(converter, &from, &left, &to, &(size_t){(size_t)capacity});
     memmove(bytes, from, left);
     *count = (int64_t)left;
     return to - text;

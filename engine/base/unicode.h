@@ -16,6 +16,7 @@
 enum quench_status unicode_open(const char *start, int64_t count, const char *unmarked,
                                 iconv_t *converter, struct quench_error *error);
 /* Gives the length of the text. What was not converted moves to the start of `bytes`. */
-int64_t unicode_convert(iconv_t converter, char *bytes, int64_t *count, char *text, int64_t room);
+int64_t unicode_convert(iconv_t converter, char *bytes, int64_t *count, char *text,
+                        int64_t capacity);
 
 #endif

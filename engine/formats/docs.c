@@ -48,7 +48,7 @@ enum quench_status doc_append(struct output_doc *doc, const char *text, int64_t 
                               struct quench_error *error)
 {
     if (doc->embedded && doc->length + length > doc->room.bytes)
-        return FAIL(error, QUENCH_FAILED, "a key of %s outgrew its room; this is a bug in quench",
+        return FAIL(error, QUENCH_FAILED, "a key of %s outgrew its space; this is a bug in quench",
                     doc->file.path);
     doc->length += length;
     return file_write(&doc->file, doc->room.offset + doc->length - length, text, length, error);

@@ -23,7 +23,7 @@ static const char WORD_LETTERS[] =
 static size_t word_length(const char *text)
 {
     size_t length = strspn(text, WORD_LETTERS);
-    return length < HUB_WORD_ROOM - 1 && text[0] != '.' && text[0] != '-' ? length : 0;
+    return length < HUB_WORD_SIZE - 1 && text[0] != '.' && text[0] != '-' ? length : 0;
 }
 
 bool hub_is_word(const char *text)
@@ -35,7 +35,7 @@ bool hub_is_revision(const char *text)
 {
     size_t length = word_length(text);
     return length && (text[length] == '/' ? hub_is_revision(text + length + 1) : !text[length]) &&
-           strlen(text) < HUB_WORD_ROOM;
+           strlen(text) < HUB_WORD_SIZE;
 }
 
 bool hub_is_id(const char *text)
@@ -121,13 +121,13 @@ char *hub_token(void)
 }
 
 /* A commit's hash stands for itself. */
-static void read_commit(const struct hub_cache *cache, char commit[HUB_WORD_ROOM])
+static void read_commit(const struct hub_cache *cache, char commit[HUB_WORD_SIZE])
 {
     const char *revision = cache->revision;
     char *word = strlen(revision) == 40 && strspn(revision, "0123456789abcdef") == 40
                      ? string_copy(revision)
                      : first_word_of_file(string_format("%s/refs/%s", cache->folder, revision));
-    snprintf(commit, HUB_WORD_ROOM, "%s", word && hub_is_word(word) ? word : "");
+    snprintf(commit, HUB_WORD_SIZE, "%s", word && hub_is_word(word) ? word : "");
     free(word);
 }
 
@@ -200,11 +200,11 @@ enum quench_status hub_cache_link(const struct hub_cache *cache, const char *nam
 
 enum quench_status hub_cache_adopt(const struct hub_cache *cache, struct quench_error *error)
 {
-    char current[HUB_WORD_ROOM];
+    char current[HUB_WORD_SIZE];
     read_commit(cache, current);
     if (strcmp(current, cache->commit) == 0)
         return QUENCH_OK;
-    char name[HUB_WORD_ROOM + 8];
+    char name[HUB_WORD_SIZE + 8];
     snprintf(name, sizeof name, "refs/%s", cache->revision);
     return save_in_folder(cache->folder, name, cache->commit, (int64_t)strlen(cache->commit),
                           error);

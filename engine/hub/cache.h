@@ -1,5 +1,5 @@
 /*
- * The layout of one model in the hub cache, and the environment that places it:
+ * The layout of one model in the hub cache, and the variables that locate it:
  *
  *   models--OWNER--NAME/blobs/TAG              a file's contents, named by its checksum
  *                       snapshots/COMMIT/FILE  a link to a blob
@@ -11,12 +11,12 @@
 
 #include "engine/base/error.h"
 
-enum { HUB_WORD_ROOM = 128 };
+enum { HUB_WORD_SIZE = 128 };
 
 struct hub_cache {
     char *folder, *locks;
     const char *revision;       /* a branch, a tag or a commit */
-    char commit[HUB_WORD_ROOM]; /* empty if nothing is cached */
+    char commit[HUB_WORD_SIZE]; /* empty if nothing is cached */
 };
 
 /*

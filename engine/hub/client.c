@@ -63,7 +63,7 @@ static enum quench_status receive(void *context, const struct http_response *res
 }
 
 /* A model's id could have been meant as a folder. */
-static const char *also_not(const struct hub_client *client)
+static const char *local_kind(const struct hub_client *client)
 {
     return client->is_dataset ? "a file" : "a folder";
 }
@@ -76,7 +76,7 @@ static enum quench_status connect_once(struct hub_client *client, struct quench_
         return FAIL_INPUT(error,
                           "%s is not %s, and the hub cache lacks files that it needs: unset "
                           "HF_HUB_OFFLINE to download them",
-                          client->id, also_not(client));
+                          client->id, local_kind(client));
     char *token = hub_token();
     client->has_token = token != NULL;
     enum quench_status status = http_open(hub_endpoint(), token, &client->http, error);
@@ -108,7 +108,7 @@ static enum quench_status explain(const struct hub_client *client, const char *n
         return FAIL_INPUT(error,
                           "%s is not %s, and at %s it is private or misspelt "
                           "(401): check the id, or set HF_TOKEN",
-                          id, also_not(client), hub);
+                          id, local_kind(client), hub);
     if (status == 403)
         return FAIL_INPUT(error,
                           "%s denies access to %s (403): accept the %s's terms on its "
@@ -122,7 +122,7 @@ static enum quench_status explain(const struct hub_client *client, const char *n
                           noun, id, client->cache.revision);
     if (status == 404)
         return FAIL_INPUT(error, "%s is neither %s nor a %s at %s (404): check the spelling", id,
-                          also_not(client), noun, hub);
+                          local_kind(client), noun, hub);
     return FAIL(error, QUENCH_FAILED, "%s answered %d for %s: try again later", hub, status, id);
 }
 
@@ -155,14 +155,14 @@ static enum quench_status wait_for_hub(struct hub_client *client, int64_t second
     return QUENCH_OK;
 }
 
-static enum quench_status ask_patiently(struct hub_client *client,
-                                        const struct http_request *request,
-                                        struct http_response *response, bool *passing,
-                                        struct quench_error *error)
+static enum quench_status ask_until_served(struct hub_client *client,
+                                           const struct http_request *request,
+                                           struct http_response *response, bool *transient,
+                                           struct quench_error *error)
 {
     TRY(connect_once(client, error));
     for (int tries = 0;; tries++) {
-        TRY(http_ask(client->http, request, response, passing, error));
+        TRY(http_ask(client->http, request, response, transient, error));
         int status = response->status;
         if ((status != 408 && status != 429 && status < 500) || tries == BUSY_RETRIES ||
             client->hasty)
@@ -173,14 +173,14 @@ static enum quench_status ask_patiently(struct hub_client *client,
     }
 }
 
-/* Asks for the file `name`, or else for `url`. *passing: the connection broke, and may hold next
+/* Asks for the file `name`, or else for `url`. *transient: the connection broke, and may hold next
  * time. */
 static enum quench_status ask(struct transfer *transfer, const char *name, const char *url,
-                              struct http_response *response, bool *passing,
+                              struct http_response *response, bool *transient,
                               struct quench_error *error)
 {
     struct hub_client *client = transfer->client;
-    *passing = transfer->started = false;
+    *transient = transfer->started = false;
     *response = (struct http_response){0};
     char *address = name ? address_of(client, NULL, name) : NULL;
     struct http_request request = {
@@ -192,16 +192,16 @@ static enum quench_status ask(struct transfer *transfer, const char *name, const
         .report = report,
         .context = transfer};
     enum quench_status status = request.url
-                                    ? ask_patiently(client, &request, response, passing, error)
+                                    ? ask_until_served(client, &request, response, transient, error)
                                     : FAIL_MEMORY(error);
     free(address);
-    if (*passing && name)
+    if (*transient && name)
         error_prefix(error, "the download of %s broke off; run the command again to go on", name);
-    else if (*passing)
+    else if (*transient)
         error_prefix(error,
                      "%s is not %s, and %s cannot be reached; check the network, or give a "
                      "local %s",
-                     client->id, also_not(client), hub_endpoint(),
+                     client->id, local_kind(client), hub_endpoint(),
                      client->is_dataset ? "file" : "folder");
     TRY(status);
     return explain(client, name, response, error);
@@ -283,12 +283,12 @@ enum quench_status hub_client_examine(struct hub_client *client, const char *nam
                                       struct http_response *facts, struct quench_error *error)
 {
     struct transfer transfer = {.client = client};
-    bool passing;
+    bool transient;
     for (int attempt = 1;; attempt++) {
-        enum quench_status status = ask(&transfer, name, NULL, facts, &passing, error);
+        enum quench_status status = ask(&transfer, name, NULL, facts, &transient, error);
         if (status == QUENCH_OK)
             break;
-        if (!passing || attempt == ATTEMPTS)
+        if (!transient || attempt == ATTEMPTS)
             return status;
         usleep(PAUSE_MICROSECONDS * attempt);
     }
@@ -307,12 +307,12 @@ enum quench_status hub_client_read(struct hub_client *client, const char *name, 
     struct transfer transfer = {client, sink, context, .position = first, .end = end};
     for (int64_t attempt = 1, furthest = first; transfer.position < end; attempt++) {
         struct http_response response;
-        bool passing;
-        enum quench_status status = ask(&transfer, name, NULL, &response, &passing, error);
+        bool transient;
+        enum quench_status status = ask(&transfer, name, NULL, &response, &transient, error);
         /* A server that ignores ranges sends the whole file, and is cut off. */
-        if (transfer.overran || (transfer.position == end && (status == QUENCH_OK || passing)))
+        if (transfer.overran || (transfer.position == end && (status == QUENCH_OK || transient)))
             break;
-        if (status != QUENCH_OK && !passing)
+        if (status != QUENCH_OK && !transient)
             return status;
         if (transfer.position > furthest) {
             furthest = transfer.position;

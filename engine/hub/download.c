@@ -34,7 +34,7 @@ struct download {
 };
 
 /* -1 if there is no such file. */
-static int64_t size_at(const char *path)
+static int64_t path_size(const char *path)
 {
     struct stat facts;
     return stat(path, &facts) == 0 ? facts.st_size : -1;
@@ -108,7 +108,7 @@ static enum quench_status download_blob(struct hub_client *client, const struct 
                                 .done_before = client->done,
                                 .by_sha256 = strlen(blob->facts.tag) == LARGE_TAG_LENGTH};
     TRY(make_parent_folders(blob->path, error));
-    for (int tries = size_at(blob->partial_path) > 0 ? 2 : 1; tries > 0; tries--) {
+    for (int tries = path_size(blob->partial_path) > 0 ? 2 : 1; tries > 0; tries--) {
         TRY(file_open(&download.file, blob->partial_path, FILE_UPDATE, error));
         enum quench_status status = fill_partial(&download, error);
         file_close(&download.file);
@@ -138,7 +138,7 @@ static enum quench_status fetch_blob(struct hub_client *client, const struct blo
         usleep(LOCK_POLL_MICROSECONDS);
     }
     snprintf(client->doing, sizeof client->doing, "downloading %s", client->id);
-    if (status == QUENCH_OK && size_at(blob->path) != blob->facts.size)
+    if (status == QUENCH_OK && path_size(blob->path) != blob->facts.size)
         status = download_blob(client, blob, error);
     if (status == QUENCH_OK)
         status = hub_cache_link(&client->cache, blob->name, blob->facts.tag, error);
@@ -165,17 +165,17 @@ static enum quench_status fetch_blobs(struct hub_client *client, struct blob *bl
     client->done = client->total = 0;
     for (int i = 0; i < count; i++) {
         TRY(examine_blob(client, &blobs[i], error));
-        int64_t here = max64(max64(size_at(blobs[i].path), size_at(blobs[i].partial_path)), 0);
+        int64_t here = max64(max64(path_size(blobs[i].path), path_size(blobs[i].partial_path)), 0);
         total += blobs[i].facts.size;
         lacking += max64(blobs[i].facts.size - here, 0);
     }
-    int64_t room = path_free_bytes(client->cache.folder);
-    if (room >= 0 && lacking > room)
+    int64_t free_bytes = path_free_bytes(client->cache.folder);
+    if (free_bytes >= 0 && lacking > free_bytes)
         return FAIL(
             error, QUENCH_NO_FIT,
             "%s needs %s more in %s, whose disk has %s free: make room, or set HF_HUB_CACHE",
             client->id, quench_format_size(lacking).text, client->cache.folder,
-            quench_format_size(room).text);
+            quench_format_size(free_bytes).text);
     client->total = total;
     for (int i = 0; i < count; i++)
         TRY(fetch_blob(client, &blobs[i], error));

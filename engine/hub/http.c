@@ -104,7 +104,7 @@ static void start_curl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-static void set_lasting_options(struct http *http)
+static void set_common_options(struct http *http)
 {
     static const char *const bundles[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
     for (int i = 0; i < COUNT_OF(bundles); i++)
@@ -147,7 +147,7 @@ enum quench_status http_open(const char *endpoint, const char *token, struct htt
         http_close(http);
         return FAIL_MEMORY(error);
     }
-    set_lasting_options(http);
+    set_common_options(http);
     *result = http;
     return QUENCH_OK;
 }
@@ -190,7 +190,7 @@ enum quench_status http_next_page(struct http *http, char **url, struct quench_e
     return QUENCH_OK;
 }
 
-static long patience(const char *variable, long usual)
+static long timeout_seconds(const char *variable, long usual)
 {
     const char *text = getenv(variable);
     long seconds = text ? strtol(text, NULL, 10) : 0;
@@ -212,8 +212,8 @@ static CURLcode perform(struct http *http, const char *url, struct exchange *exc
     curl_easy_setopt(curl, request->receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_RANGE, request->first || request->count ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
-                     request->is_file ? patience("HF_HUB_DOWNLOAD_TIMEOUT", STALL_SECONDS)
-                                      : patience("HF_HUB_ETAG_TIMEOUT", ANSWER_SECONDS));
+                     request->is_file ? timeout_seconds("HF_HUB_DOWNLOAD_TIMEOUT", STALL_SECONDS)
+                                      : timeout_seconds("HF_HUB_ETAG_TIMEOUT", ANSWER_SECONDS));
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, exchange);

@@ -1,4 +1,4 @@
-/* Finds the place in the model of every tensor of an adapter. */
+/* Binds every tensor of an adapter to the model's tensor that it changes. */
 #include "engine/model/adapter.h"
 
 #include <inttypes.h>
@@ -16,7 +16,7 @@
 #define WRONG_MODEL "give the model that the adapter was trained on"
 #define UNTIE "merge it with PEFT into a model with tie_word_embeddings off, and convert the result"
 
-enum { NAME_ROOM = LONGEST_TENSOR_NAME + 64 };
+enum { NAME_SIZE = LONGEST_TENSOR_NAME + 64 };
 
 struct binding {
     struct adapter *adapter;
@@ -40,7 +40,7 @@ static int find_in_model(const struct quench_model *model, const char *stem, con
 {
     int tensor = NONE;
     for (int i = 0; i < COUNT_OF(ROOTS) && tensor == NONE; i++) {
-        char name[2 * NAME_ROOM];
+        char name[2 * NAME_SIZE];
         if (!string_starts_with(stem, ROOTS[i].loaded))
             continue;
         snprintf(name, sizeof name, "%s%s%s", ROOTS[i].stored, stem + strlen(ROOTS[i].loaded),
@@ -78,7 +78,7 @@ static enum quench_status take(const struct binding *binding, const char *stem, 
                                struct quench_error *error)
 {
     const struct checkpoint *checkpoint = &binding->adapter->checkpoint;
-    char name[2 * NAME_ROOM];
+    char name[2 * NAME_SIZE];
     snprintf(name, sizeof name, ADAPTER_PREFIX "%s%s", stem, suffix);
     *index = checkpoint_find(checkpoint, name);
     if (*index == NONE)
@@ -96,7 +96,7 @@ static enum quench_status take(const struct binding *binding, const char *stem, 
 
 static bool has(const struct adapter *adapter, const char *stem, const char *suffix)
 {
-    char name[2 * NAME_ROOM];
+    char name[2 * NAME_SIZE];
     snprintf(name, sizeof name, ADAPTER_PREFIX "%s%s", stem, suffix);
     return checkpoint_find(&adapter->checkpoint, name) != NONE;
 }
@@ -174,7 +174,7 @@ static enum quench_status bind_replacement(const struct binding *binding, int in
     static const char wrapper[] = ".base_layer";
     struct adapter *adapter = binding->adapter;
     const struct tensor *own = &adapter->checkpoint.tensors[index];
-    char name[NAME_ROOM];
+    char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s", own->name + strlen(ADAPTER_PREFIX));
     char *inner = strstr(name, wrapper);
     if (inner)
@@ -208,7 +208,7 @@ static enum quench_status bind_replacement(const struct binding *binding, int in
 
 static enum quench_status bind_tensors(struct binding *binding, struct quench_error *error)
 {
-    static const char *const leaders[] = {".lora_A.weight", ".lora_embedding_A"};
+    static const char *const first_factors[] = {".lora_A.weight", ".lora_embedding_A"};
     const struct checkpoint *checkpoint = &binding->adapter->checkpoint;
     if (!checkpoint->tensor_count)
         return FAIL_INPUT(error, "it holds no tensors: save it again with PEFT");
@@ -220,11 +220,12 @@ static enum quench_status bind_tensors(struct binding *binding, struct quench_er
                               "save it with save_pretrained",
                               name);
         name += strlen(ADAPTER_PREFIX);
-        for (int kind = 0; kind < COUNT_OF(leaders); kind++) {
-            char stem[NAME_ROOM];
-            if (!string_ends_with(name, leaders[kind]))
+        for (int kind = 0; kind < COUNT_OF(first_factors); kind++) {
+            char stem[NAME_SIZE];
+            if (!string_ends_with(name, first_factors[kind]))
                 continue;
-            snprintf(stem, sizeof stem, "%.*s", (int)(strlen(name) - strlen(leaders[kind])), name);
+            snprintf(stem, sizeof stem, "%.*s", (int)(strlen(name) - strlen(first_factors[kind])),
+                     name);
             TRY(bind_update(binding, stem, kind == 1, error));
         }
     }
@@ -251,7 +252,7 @@ static enum quench_status open_factors(const struct binding *binding, struct que
 }
 
 /* Trainers save the tokenizer beside the adapter, with any tokens and template that they added. */
-static enum quench_status survey_files(struct adapter *adapter, struct quench_error *error)
+static enum quench_status check_side_files(struct adapter *adapter, struct quench_error *error)
 {
     static const char *const other_weights[] = {"non_lora_trainables.bin", "trainable_params.bin",
                                                 "new_embeddings.safetensors", "new_embeddings.bin"};
@@ -288,7 +289,7 @@ static enum quench_status load(struct adapter *adapter, const char *folder,
     adapter->changes = NEW(struct change, info->tensor_count);
     if (!adapter->folder || !adapter->update_of || !adapter->changes)
         return FAIL_MEMORY(error);
-    TRY(survey_files(adapter, error));
+    TRY(check_side_files(adapter, error));
     for (int i = 0; i < info->module_count; i++)
         adapter->update_of[i] = NONE;
     for (int i = 0; i < info->tensor_count; i++)

@@ -68,12 +68,12 @@ static enum quench_status read_header(const struct file *file, int64_t length, j
     return status;
 }
 
-/* False unless `array` holds at most `room` whole numbers, none negative. */
-static bool parse_counts(const json_t *array, int64_t *counts, size_t room)
+/* False unless `array` holds at most `capacity` whole numbers, none negative. */
+static bool parse_counts(const json_t *array, int64_t *counts, size_t capacity)
 {
     size_t i;
     json_t *item;
-    if (!json_is_array(array) || json_array_size(array) > room)
+    if (!json_is_array(array) || json_array_size(array) > capacity)
         return false;
     json_array_foreach(array, i, item)
     {

@@ -44,9 +44,9 @@ static void add_to_moments(struct sums *sums, const float *values, int64_t count
     }
 }
 
-static enum quench_status sweep(const struct quench_model *model, int module,
-                                const struct quench_observer *observer, float *chunk,
-                                struct sums *sums, struct quench_error *error)
+static enum quench_status scan(const struct quench_model *model, int module,
+                               const struct quench_observer *observer, float *chunk,
+                               struct sums *sums, struct quench_error *error)
 {
     const struct quench_module *about = &model->modules[module].about;
     struct quench_weight_stats *stats = sums->stats;
@@ -75,7 +75,7 @@ enum quench_status quench_model_stats(const struct quench_model *model, int modu
     struct sums sums = {.stats = stats};
     float *chunk = NEW(float, CHUNK + matrix->about.columns);
     enum quench_status status =
-        chunk ? sweep(model, module, observer, chunk, &sums, error) : FAIL_MEMORY(error);
+        chunk ? scan(model, module, observer, chunk, &sums, error) : FAIL_MEMORY(error);
     free(chunk);
     double finite = (double)(stats->count - stats->non_finite);
     if (stats->min > stats->max)

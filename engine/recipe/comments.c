@@ -7,24 +7,25 @@
 
 struct walk {
     const char *at;
-    struct text_mark place;
+    struct text_mark position;
     bool line_used; /* by more than blanks */
     bool failed;
 };
 
-static bool is_before(const struct walk *walk, struct text_mark place)
+static bool is_before(const struct walk *walk, struct text_mark position)
 {
-    return *walk->at && (walk->place.line < place.line ||
-                         (walk->place.line == place.line && walk->place.column < place.column));
+    return *walk->at &&
+           (walk->position.line < position.line ||
+            (walk->position.line == position.line && walk->position.column < position.column));
 }
 
 static void step(struct walk *walk)
 {
     if (*walk->at == '\n') {
-        walk->place = (struct text_mark){walk->place.line + 1, 0};
+        walk->position = (struct text_mark){walk->position.line + 1, 0};
         walk->line_used = false;
     } else {
-        walk->place.column++;
+        walk->position.column++;
         walk->line_used |= *walk->at != ' ' && *walk->at != '\t';
     }
     do
@@ -73,13 +74,13 @@ static void gather_comment(struct walk *walk, struct builder *gathered)
 static void read_gap(struct walk *walk, struct text_mark end, char **beside, char **above)
 {
     struct builder same_line = {0}, lines = {0};
-    int64_t first_line = walk->place.line;
+    int64_t first_line = walk->position.line;
     while (is_before(walk, end)) {
         if (*walk->at != '#') {
             if (*walk->at == '\n' && !walk->line_used)
                 builder_append(&lines, "\n", 1);
             step(walk);
-        } else if (beside && walk->line_used && walk->place.line == first_line) {
+        } else if (beside && walk->line_used && walk->position.line == first_line) {
             gather_comment(walk, &same_line);
         } else {
             gather_comment(walk, &lines);

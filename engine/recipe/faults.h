@@ -13,7 +13,7 @@ struct faults {
         struct quench_error first;
     } shown[FAULTS_SHOWN];
     int shown_count;
-    int others; /* whose causes found no room */
+    int others; /* whose causes are not shown */
 };
 
 /* Counts a fault. Returns where its message goes if it is the first of its cause, else NULL. */

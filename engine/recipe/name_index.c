@@ -58,7 +58,7 @@ static int *template_slot(const struct name_index *names, const struct name_temp
     for (int i = 0; i <= template->number_count; i++)
         hash = hash_bytes(hash, template->parts[i], template->lengths[i]);
     for (struct name unused;; hash++) {
-        int *slot = &names->by_template.items[hash & names->by_template.mask];
+        int *slot = &names->by_template.slots[hash & names->by_template.mask];
         if (!*slot || template_fits(&names->templates[*slot - 1], text, &unused))
             return slot;
     }
@@ -69,7 +69,7 @@ static int *name_slot(const struct name_index *names, struct name name)
     uint64_t key =
         (uint64_t)name.template << 32 | (uint64_t)name.numbers[0] << 16 | name.numbers[1];
     for (uint64_t hash = random_next(&key);; hash++) {
-        int *slot = &names->by_name.items[hash & names->by_name.mask];
+        int *slot = &names->by_name.slots[hash & names->by_name.mask];
         if (!*slot || memcmp(&names->modules[*slot - 1], &name, sizeof name) == 0)
             return slot;
     }
@@ -108,32 +108,33 @@ static bool index_module(struct name_index *names, int module)
     return true;
 }
 
-static bool continues_stretch(const struct name_index *names, int module)
+static bool continues_section(const struct name_index *names, int module)
 {
     if (module == 0)
         return false;
-    const struct stretch *last = &names->stretches[names->stretch_count - 1];
+    const struct name_section *last = &names->sections[names->section_count - 1];
     return last->prefix_length &&
            strncmp(name_index_text(names, module), name_index_text(names, last->first),
                    (size_t)last->prefix_length) == 0;
 }
 
-static bool extend_stretches(struct name_index *names, int module)
+static bool extend_sections(struct name_index *names, int module)
 {
-    if (continues_stretch(names, module)) {
-        names->stretches[names->stretch_count - 1].end++;
+    if (continues_section(names, module)) {
+        names->sections[names->section_count - 1].end++;
         return true;
     }
-    if (!RESERVE(names->stretches, names->stretch_capacity, names->stretch_count + 1))
+    if (!RESERVE(names->sections, names->section_capacity, names->section_count + 1))
         return false;
     const struct name_template *template = &names->templates[names->modules[module].template];
     const char *number = name_index_text(names, module) + template->lengths[0];
     int length = template->number_count ? template->lengths[0] + (int)strcspn(number, ".") + 1 : 0;
-    names->stretches[names->stretch_count++] = (struct stretch){module, module + 1, length, 0};
+    names->sections[names->section_count++] = (struct name_section){module, module + 1, length, 0};
     return true;
 }
 
-static bool same_layout(const struct name_index *names, struct stretch a, struct stretch b)
+static bool same_layout(const struct name_index *names, struct name_section a,
+                        struct name_section b)
 {
     if (a.end - a.first != b.end - b.first)
         return false;
@@ -163,17 +164,17 @@ enum quench_status name_index_open(struct name_index *names, const struct quench
                                  .modules = NEW(struct name, count),
                                  .by_template = slots_new(count),
                                  .by_name = slots_new(count)};
-    if (!names->modules || !names->by_template.items || !names->by_name.items)
+    if (!names->modules || !names->by_template.slots || !names->by_name.slots)
         return FAIL_MEMORY(error);
     for (int i = 0; i < count; i++) {
-        if (!index_module(names, i) || !extend_stretches(names, i))
+        if (!index_module(names, i) || !extend_sections(names, i))
             return FAIL_MEMORY(error);
         for (int n = 0; n < NAME_NUMBERS; n++)
             names->largest[n] = (int)max64(names->largest[n], names->modules[i].numbers[n]);
     }
-    for (int i = 1; i < names->stretch_count; i++) {
-        struct stretch *stretch = &names->stretches[i];
-        stretch->layout = stretch[-1].layout + !same_layout(names, stretch[-1], *stretch);
+    for (int i = 1; i < names->section_count; i++) {
+        struct name_section *section = &names->sections[i];
+        section->layout = section[-1].layout + !same_layout(names, section[-1], *section);
     }
     return QUENCH_OK;
 }
@@ -182,9 +183,9 @@ void name_index_close(struct name_index *names)
 {
     free(names->modules);
     free(names->templates);
-    free(names->stretches);
-    free(names->by_template.items);
-    free(names->by_name.items);
+    free(names->sections);
+    free(names->by_template.slots);
+    free(names->by_name.slots);
 }
 
 /* The table of whole names is filled on first use: most recipes have no exact name. */

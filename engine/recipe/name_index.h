@@ -24,15 +24,15 @@ struct name {
 };
 
 /* Consecutive modules whose names start alike: a layer, as a rule. */
-struct stretch {
+struct name_section {
     int first, end;
     int prefix_length; /* of what they share */
-    int layout;        /* equal in stretches that differ only in their first number */
+    int layout;        /* equal in sections that differ only in their first number */
 };
 
 /* Open addressing. A slot holds an index plus one. */
 struct name_slots {
-    int *items;
+    int *slots;
     uint64_t mask;
 };
 
@@ -40,11 +40,11 @@ struct name_index {
     const struct quench_model *model;
     struct name *modules;
     struct name_template *templates;
-    struct stretch *stretches;
-    int module_count, template_count, stretch_count;
+    struct name_section *sections;
+    int module_count, template_count, section_count;
     int largest[NAME_NUMBERS];
     bool ascii; /* every name is */
-    int64_t template_capacity, stretch_capacity;
+    int64_t template_capacity, section_capacity;
     struct name_slots by_template, by_name;
 };
 

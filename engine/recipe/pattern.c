@@ -35,9 +35,9 @@ struct number_classes {
     int count;
 };
 
-/* Where a stretch's matches lie in the result. */
-struct precedent {
-    const struct stretch *stretch;
+/* Where a section's matches lie in the result. */
+struct cached_matches {
+    const struct name_section *section;
     int start, count;
 };
 
@@ -49,7 +49,7 @@ struct matcher {
     int64_t extra_steps;
     struct number_classes classes[NAME_NUMBERS];
     uint8_t *verdicts;            /* [template, class, class]; NULL if there would be too many */
-    struct precedent *precedents; /* the latest for each class of first numbers */
+    struct cached_matches *cache; /* the latest for each class of first numbers */
 };
 
 enum pattern_kind pattern_kind(const char *pattern)
@@ -183,8 +183,8 @@ static enum quench_status matcher_open(struct matcher *matcher, const struct nam
             return FAIL_MEMORY(error);
         verdicts *= matcher->classes[n].count;
     }
-    matcher->precedents = NEW(struct precedent, matcher->classes[0].count);
-    if (!matcher->precedents)
+    matcher->cache = NEW(struct cached_matches, matcher->classes[0].count);
+    if (!matcher->cache)
         return FAIL_MEMORY(error);
     if (verdicts > MOST_VERDICTS)
         return QUENCH_OK;
@@ -200,7 +200,7 @@ static void matcher_close(struct matcher *matcher)
     for (int n = 0; n < NAME_NUMBERS; n++)
         free(matcher->classes[n].of_number);
     free(matcher->verdicts);
-    free(matcher->precedents);
+    free(matcher->cache);
 }
 
 static enum quench_status try_name(struct matcher *matcher, const char *name, uint8_t *verdict,
@@ -261,17 +261,17 @@ static uint8_t try_prefix(struct matcher *matcher, const char *name, int length)
     return result == PCRE2_ERROR_NOMATCH ? VERDICT_NO : VERDICT_UNKNOWN;
 }
 
-static enum quench_status try_stretch(struct matcher *matcher, const struct name_index *names,
-                                      struct stretch stretch, int *modules, int *count,
+static enum quench_status try_section(struct matcher *matcher, const struct name_index *names,
+                                      struct name_section section, int *modules, int *count,
                                       struct quench_error *error)
 {
-    if (try_prefix(matcher, name_index_text(names, stretch.first), stretch.prefix_length) ==
+    if (try_prefix(matcher, name_index_text(names, section.first), section.prefix_length) ==
         VERDICT_NO)
         return QUENCH_OK;
     const struct number_classes first = matcher->classes[0], second = matcher->classes[1];
     uint8_t *verdicts = matcher->verdicts;
     int found = *count;
-    for (int i = stretch.first; i < stretch.end; i++) {
+    for (int i = section.first; i < section.end; i++) {
         struct name name = names->modules[i];
         int64_t row = (int64_t)name.template * first.count + first.of_number[name.numbers[0]];
         uint8_t unshared = VERDICT_UNKNOWN;
@@ -287,22 +287,22 @@ static enum quench_status try_stretch(struct matcher *matcher, const struct name
     return QUENCH_OK;
 }
 
-static enum quench_status select_stretch(struct matcher *matcher, const struct name_index *names,
-                                         const struct stretch *stretch, int *modules, int *count,
-                                         struct quench_error *error)
+static enum quench_status select_section(struct matcher *matcher, const struct name_index *names,
+                                         const struct name_section *section, int *modules,
+                                         int *count, struct quench_error *error)
 {
-    int class = matcher->classes[0].of_number[names->modules[stretch->first].numbers[0]];
-    struct precedent precedent = matcher->precedents[class];
+    int class = matcher->classes[0].of_number[names->modules[section->first].numbers[0]];
+    struct cached_matches cached = matcher->cache[class];
     int start = *count;
-    if (!precedent.stretch || precedent.stretch->layout != stretch->layout) {
-        TRY(try_stretch(matcher, names, *stretch, modules, count, error));
-        matcher->precedents[class] = (struct precedent){stretch, start, *count - start};
+    if (!cached.section || cached.section->layout != section->layout) {
+        TRY(try_section(matcher, names, *section, modules, count, error));
+        matcher->cache[class] = (struct cached_matches){section, start, *count - start};
         return QUENCH_OK;
     }
-    int shift = stretch->first - precedent.stretch->first;
-    for (int i = 0; i < precedent.count; i++)
-        modules[start + i] = modules[precedent.start + i] + shift;
-    *count += precedent.count;
+    int shift = section->first - cached.section->first;
+    for (int i = 0; i < cached.count; i++)
+        modules[start + i] = modules[cached.start + i] + shift;
+    *count += cached.count;
     return QUENCH_OK;
 }
 
@@ -317,8 +317,8 @@ static enum quench_status select_modules(struct name_index *names, const char *p
     }
     struct matcher matcher = {0};
     enum quench_status status = matcher_open(&matcher, names, pattern, error);
-    for (int i = 0; status == QUENCH_OK && i < names->stretch_count; i++) {
-        status = select_stretch(&matcher, names, &names->stretches[i], modules, count, error);
+    for (int i = 0; status == QUENCH_OK && i < names->section_count; i++) {
+        status = select_section(&matcher, names, &names->sections[i], modules, count, error);
         if (status == QUENCH_BAD_INPUT)
             error_prefix(error, "bad pattern '%.300s'", pattern);
     }

@@ -107,7 +107,7 @@ struct quench_rule quench_recipe_rule(const struct quench_recipe *recipe, int in
     return (struct quench_rule){rule->pattern, rule->scheme, rule->optional};
 }
 
-/* There must be room. Returns where the rule went. */
+/* The array must have the capacity. Returns where the rule went. */
 static int put_rule(struct quench_recipe *recipe, int index, struct rule rule)
 {
     int first = rule.scheme ? recipe->ignore_count : 0;

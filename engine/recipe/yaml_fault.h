@@ -1,4 +1,4 @@
-/* libyaml's complaints, with the line to blame and what to do about them. */
+/* libyaml's complaints, with their line and what to do about them. */
 #ifndef QUENCH_RECIPE_YAML_FAULT_H
 #define QUENCH_RECIPE_YAML_FAULT_H
 

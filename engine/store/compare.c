@@ -250,7 +250,7 @@ static uint64_t calibration_tokens_of(const struct quench_run_detail *detail)
     return detail->run.calibration_tokens > 0 ? detail->run.token_fingerprint : 0;
 }
 
-static uint64_t aim_of(const struct quench_run_detail *detail)
+static uint64_t error_target_of(const struct quench_run_detail *detail)
 {
     return error_kind_of(detail) != OUTPUT_ERRORS ? 0 : 1 + !strcmp(detail->run.method, "best");
 }
@@ -262,8 +262,9 @@ static const struct basis bases[] = {
                             "only roughly: go by KL divergence"},
     {error_kind_of, "measure module errors differently, one on outputs and one on weights: go by "
                     "KL divergence"},
-    {aim_of, "differ in method, and best lets module errors rise to cancel earlier ones: go by KL "
-             "divergence"},
+    {error_target_of,
+     "differ in method, and best lets module errors rise to cancel earlier ones: go by KL "
+     "divergence"},
 };
 
 /* The warning, or NULL if all runs share the basis. */

@@ -85,7 +85,7 @@ static void axis_round_errors(struct axis *axis)
     }
 }
 
-static double axis_place(const struct axis *axis, double value)
+static double axis_pixel(const struct axis *axis, double value)
 {
     double part = axis->step > 0 ? (value - axis->low) / (axis->high - axis->low)
                                  : log(value / axis->low) / log(axis->high / axis->low);
@@ -144,13 +144,13 @@ static void write_axes(FILE *stream, const struct axis *x, const struct axis *y,
 {
     char number[32];
     for (int i = 0; !isnan(axis_tick(y, i)); i++) {
-        double at = axis_place(y, axis_tick(y, i));
+        double at = axis_pixel(y, axis_tick(y, i));
         snprintf(number, sizeof number, "%g", axis_tick(y, i));
         write_line(stream, "#e4e7ec", x->from, at, x->to, at);
         write_text(stream, MUTED "text-anchor='end'", x->from - 8, at + 4, number);
     }
     for (int i = 0; !isnan(axis_tick(x, i)); i++) {
-        double at = axis_place(x, axis_tick(x, i));
+        double at = axis_pixel(x, axis_tick(x, i));
         snprintf(number, sizeof number, "%g", axis_tick(x, i));
         write_line(stream, "#98a2b3", at, PLOT_BOTTOM, at, PLOT_BOTTOM + 5);
         write_text(stream, MUTED CENTRED, at, PLOT_BOTTOM + 20, number);
@@ -181,11 +181,11 @@ static void write_curve(FILE *stream, int run, const double *errors, int count,
     for (int i = 0; i < count; i++)
         if (isfinite(errors[i]))
             fprintf(stream, "%c%.1f %.1f", i && isfinite(errors[i - 1]) ? 'L' : 'M',
-                    axis_place(x, i), axis_place(y, errors[i]));
+                    axis_pixel(x, i), axis_pixel(y, errors[i]));
     fputs("'/>\n", stream);
     for (int i = 0; i < count; i++)
         if (isfinite(errors[i]))
-            write_dot(stream, run, axis_place(x, i), axis_place(y, errors[i]),
+            write_dot(stream, run, axis_pixel(x, i), axis_pixel(y, errors[i]),
                       count > 40 ? 0.5 : 1.5, true);
 }
 
@@ -230,18 +230,18 @@ static void write_points(const struct quench_comparison *comparison, FILE *strea
 {
     fputs("<polyline fill='none' stroke='#98a2b3' stroke-dasharray='4 4' points='", stream);
     for (int i = next_on_front(comparison, -1); i >= 0; i = next_on_front(comparison, i))
-        fprintf(stream, "%.1f,%.1f ", axis_place(x, comparison->runs[i]->run.output_bytes / unit),
-                axis_place(y, comparison_kl(comparison, i)));
+        fprintf(stream, "%.1f,%.1f ", axis_pixel(x, comparison->runs[i]->run.output_bytes / unit),
+                axis_pixel(y, comparison_kl(comparison, i)));
     fputs("'/>\n", stream);
     for (int i = 0; i < comparison->run_count; i++) {
         const struct quench_run *run = &comparison->runs[i]->run;
         double kl = comparison_kl(comparison, i), spread = run->evaluation.kl_error;
         if (!isfinite(kl))
             continue;
-        double across = axis_place(x, run->output_bytes / unit), down = axis_place(y, kl);
+        double across = axis_pixel(x, run->output_bytes / unit), down = axis_pixel(y, kl);
         if (isfinite(spread))
-            write_line(stream, colour_of(i), across, axis_place(y, kl - spread), across,
-                       axis_place(y, kl + spread));
+            write_line(stream, colour_of(i), across, axis_pixel(y, kl - spread), across,
+                       axis_pixel(y, kl + spread));
         write_dot(stream, i, across, down, 4.5, comparison->on_front[i]);
         char label[24];
         snprintf(label, sizeof label, "%" PRId64, run->id);

@@ -25,9 +25,9 @@ struct format {
     struct grid grid;
     int unit, second_unit; /* offsets of the f16 values d, and m or dmin */
     struct field codes;
-    struct field multiples; /* of the scales, then of the minimums */
+    struct field multiples; /* a K-quant's sub-block scales, then its mins */
     int excess;             /* a multiple is stored with this added */
-    bool folded;            /* the multiples are laid out as fold_multiples does */
+    bool folded;            /* the multiples are laid out as in Q4_K: see fold_multiples */
 };
 
 static const struct format FORMATS[GGUF_TYPE_LIMIT] = {
@@ -67,23 +67,23 @@ static void move_bits(uint8_t *restrict to, const uint8_t *restrict from, int co
         to[i] |= (uint8_t)((from[i] >> down & mask) << up);
 }
 
-/* These two add to what is there. The plane holds the numbers' bits from `place` up. */
-static void pack_plane(struct plane plane, int place, const uint8_t *numbers, int count,
+/* These two add to what is there. The plane holds the numbers' bits from `low_bit` up. */
+static void pack_plane(struct plane plane, int low_bit, const uint8_t *numbers, int count,
                        uint8_t *block)
 {
     uint8_t mask = (uint8_t)((1 << plane.bits) - 1), *bytes = block + plane.offset;
     for (int i = 0; plane.bits && i < count; bytes += plane.run)
         for (int shift = 0; shift < 8; shift += plane.bits, i += plane.run)
-            move_bits(bytes, numbers + i, plane.run, place, mask, shift);
+            move_bits(bytes, numbers + i, plane.run, low_bit, mask, shift);
 }
 
-static void unpack_plane(struct plane plane, int place, const uint8_t *block, uint8_t *numbers,
+static void unpack_plane(struct plane plane, int low_bit, const uint8_t *block, uint8_t *numbers,
                          int count)
 {
     const uint8_t mask = (uint8_t)((1 << plane.bits) - 1), *bytes = block + plane.offset;
     for (int i = 0; plane.bits && i < count; bytes += plane.run)
         for (int shift = 0; shift < 8; shift += plane.bits, i += plane.run)
-            move_bits(numbers + i, bytes, plane.run, shift, mask, place);
+            move_bits(numbers + i, bytes, plane.run, shift, mask, low_bit);
 }
 
 static void pack_field(struct field field, const uint8_t *numbers, int count, uint8_t *block)

@@ -12,7 +12,7 @@
 #include "engine/model/settings.h"
 #include "engine/text/generation.h"
 
-enum { MOST_TEMPLATES = 16, NAME_ROOM = 48 };
+enum { MOST_TEMPLATES = 16, NAME_SIZE = 48 };
 
 struct conventions {
     struct gguf_writer *writer;
@@ -39,7 +39,7 @@ static int64_t id_in(const struct conventions *conventions, const json_t *ids, s
 static int64_t special_id(const struct conventions *conventions, const char *key)
 {
     int64_t id = checked_id(conventions, tokenizer_named_id(conventions->tokenizer, key));
-    char id_key[NAME_ROOM];
+    char id_key[NAME_SIZE];
     snprintf(id_key, sizeof id_key, "%s_id", key);
     const json_t *ids = config_first(conventions->model->config, id_key);
     ids = ids ? ids : config_first(conventions->generation, id_key);
@@ -113,18 +113,18 @@ static enum quench_status put_special_tokens(const struct conventions *conventio
 /* ---- The name ---- */
 
 /* A snapshot in the hub cache is models--OWNER--NAME/snapshots/COMMIT. */
-static void find_name(const char *source, char *name, size_t room)
+static void find_name(const char *source, char *name, size_t size)
 {
     const char *repository = strstr(source, "/models--");
     const char *start = repository ? strstr(repository + strlen("/models--"), "--") : NULL;
     int length = start ? (int)strcspn(start + 2, "/") : 0;
     if (start && string_starts_with(start + 2 + length, "/snapshots/"))
-        snprintf(name, room, "%.*s", length, start + 2);
+        snprintf(name, size, "%.*s", length, start + 2);
     else if (hub_is_id(source)) /* without the owner and the revision */
-        snprintf(name, room, "%.*s", (int)strcspn(strchr(source, '/') + 1, "@"),
+        snprintf(name, size, "%.*s", (int)strcspn(strchr(source, '/') + 1, "@"),
                  strchr(source, '/') + 1);
     else
-        snprintf(name, room, "%s", path_name(source));
+        snprintf(name, size, "%s", path_name(source));
 }
 
 /*
@@ -156,13 +156,13 @@ static void put_name(const struct conventions *conventions)
 /* A list holds {name, template}, and the one named "default" is the main one. */
 static void put_named_templates(struct gguf_writer *writer, const json_t *list)
 {
-    char names[MOST_TEMPLATES][NAME_ROOM];
+    char names[MOST_TEMPLATES][NAME_SIZE];
     int count = 0;
     bool has_default = false;
     for (size_t i = 0; i < json_array_size(list) && count < MOST_TEMPLATES; i++) {
         const char *text = steps_string(json_array_get(list, i), "template", NULL);
-        char *name = names[count], key[2 * NAME_ROOM];
-        snprintf(name, NAME_ROOM, "%s", steps_string(json_array_get(list, i), "name", ""));
+        char *name = names[count], key[2 * NAME_SIZE];
+        snprintf(name, NAME_SIZE, "%s", steps_string(json_array_get(list, i), "name", ""));
         for (char *at = name; *at; at++)
             *at = isalnum((unsigned char)*at) ? *at : '_';
         bool is_default = strcmp(name, "default") == 0, taken = is_default && has_default;

@@ -73,7 +73,7 @@ static bool require(struct cursor *cursor, bool holds, const char *fault)
     return cursor->status == QUENCH_OK;
 }
 
-static bool has_room(struct cursor *cursor, uint64_t count, int bytes)
+static bool has_bytes(struct cursor *cursor, uint64_t count, int bytes)
 {
     return require(cursor, count <= (uint64_t)(cursor->size - cursor->at) / (uint64_t)bytes,
                    "its header runs past the end of the file");
@@ -82,7 +82,7 @@ static bool has_room(struct cursor *cursor, uint64_t count, int bytes)
 static void take(struct cursor *cursor, void *bytes, int64_t count)
 {
     memset(bytes, 0, (size_t)count);
-    for (int64_t done = 0; done < count && has_room(cursor, (uint64_t)(count - done), 1);) {
+    for (int64_t done = 0; done < count && has_bytes(cursor, (uint64_t)(count - done), 1);) {
         if (cursor->at >= cursor->buffer_end) {
             cursor->buffer_start = cursor->at;
             cursor->buffer_end = min64(cursor->at + BUFFER_BYTES, cursor->size);
@@ -107,7 +107,7 @@ static uint64_t take_number(struct cursor *cursor, int bytes)
 
 static void skip(struct cursor *cursor, uint64_t count, int bytes)
 {
-    if (has_room(cursor, count, bytes))
+    if (has_bytes(cursor, count, bytes))
         cursor->at += (int64_t)count * bytes;
 }
 
@@ -123,7 +123,7 @@ static void *allocate(struct cursor *cursor, int64_t count, size_t size)
 static char *take_text(struct cursor *cursor)
 {
     uint64_t length = take_number(cursor, 8);
-    if (!has_room(cursor, length, 1))
+    if (!has_bytes(cursor, length, 1))
         return NULL;
     int64_t kept = min64((int64_t)length, LONGEST_TEXT);
     char *text = allocate(cursor, kept + 1, 1);
@@ -164,7 +164,7 @@ static void take_key(struct cursor *cursor, struct gguf_key *key)
         count = take_number(cursor, 8);
     }
     if (!require(cursor, kind < KIND_COUNT && kind != KIND_ARRAY, "a key has an unknown type") ||
-        !has_room(cursor, count, 1))
+        !has_bytes(cursor, count, 1))
         return;
     key->kind = (enum gguf_kind)kind;
     key->count = (int64_t)count;
@@ -184,13 +184,13 @@ static void take_shape(struct cursor *cursor, struct gguf_tensor *tensor)
     if (!require(cursor, rank <= GGUF_MAX_RANK, "a tensor has over four dimensions"))
         return;
     tensor->rank = (int)rank;
-    int64_t room = MOST_ELEMENTS;
+    int64_t limit = MOST_ELEMENTS;
     for (int i = 0; i < GGUF_MAX_RANK; i++) {
         uint64_t extent = i < tensor->rank ? take_number(cursor, 8) : 1;
-        if (!require(cursor, extent <= (uint64_t)room, "a tensor is impossibly large"))
+        if (!require(cursor, extent <= (uint64_t)limit, "a tensor is impossibly large"))
             return;
         tensor->shape[i] = (int64_t)extent;
-        room /= max64(tensor->shape[i], 1);
+        limit /= max64(tensor->shape[i], 1);
     }
 }
 
@@ -214,7 +214,7 @@ static void take_tensor(struct cursor *cursor, struct gguf_tensor *tensor)
 }
 
 /* Tensors follow each other, so one of an unknown type reaches to the next. */
-static enum quench_status place_tensors(struct cursor *cursor)
+static enum quench_status locate_tensors(struct cursor *cursor)
 {
     struct gguf *gguf = cursor->gguf;
     int64_t alignment = gguf_integer(gguf, "general.alignment", GGUF_ALIGNMENT);
@@ -275,10 +275,10 @@ enum quench_status gguf_parse_header(const struct file *file, struct gguf *gguf,
     gguf->keys = allocate(&cursor, (int64_t)keys, sizeof *gguf->keys);
     while (gguf->keys && cursor.status == QUENCH_OK && gguf->key_count < (int64_t)keys)
         take_key(&cursor, &gguf->keys[gguf->key_count++]);
-    has_room(&cursor, tensors, 24);
+    has_bytes(&cursor, tensors, 24);
     gguf->tensors = allocate(&cursor, (int64_t)tensors, sizeof *gguf->tensors);
     while (gguf->tensors && cursor.status == QUENCH_OK && gguf->tensor_count < (int64_t)tensors)
         take_tensor(&cursor, &gguf->tensors[gguf->tensor_count++]);
     TRY(cursor.status);
-    return place_tensors(&cursor);
+    return locate_tensors(&cursor);
 }

@@ -18,7 +18,7 @@
 enum { FEW_NAMES = 3 };
 
 /* One section at work. */
-struct claimant {
+struct importer {
     struct translation *translation;
     json_t *schemes;      /* target -> scheme, which is empty for none */
     struct builder guard; /* a choice of what it ignores and other sections do not */
@@ -46,35 +46,35 @@ static bool is_class(const char *target)
 
 /* ---- Targets and their schemes ---- */
 
-static void add_targets(struct claimant *claimant, const json_t *targets, struct scheme_name scheme)
+static void add_targets(struct importer *importer, const json_t *targets, struct scheme_name scheme)
 {
     const char *target;
-    for (size_t i = 0; (target = string_at(claimant->translation, targets, i)); i++)
-        translation_goes_on(claimant->translation, !json_object_set_new(claimant->schemes, target,
+    for (size_t i = 0; (target = string_at(importer->translation, targets, i)); i++)
+        translation_goes_on(importer->translation, !json_object_set_new(importer->schemes, target,
                                                                         json_string(scheme.text)));
 }
 
-static void gather_targets(struct claimant *claimant, const json_t *section)
+static void gather_targets(struct importer *importer, const json_t *section)
 {
-    struct translation *translation = claimant->translation;
+    struct translation *translation = importer->translation;
     const char *format = json_string_value(json_object_get(section, "format")), *name;
     json_t *scheme = json_member(section, "scheme"), *entry, *linear = json_string("Linear");
     const json_t *targets = json_member(section, "targets");
     if (translation_goes_on(translation, linear) && json_is_string(scheme))
-        add_targets(claimant, targets ? targets : linear,
+        add_targets(importer, targets ? targets : linear,
                     translate_preset(translation, json_string_value(scheme)));
     json_decref(linear);
     json_object_foreach(scheme, name, entry)
-        add_targets(claimant, entry, translate_preset(translation, name));
+        add_targets(importer, entry, translate_preset(translation, name));
     json_object_foreach(json_object_get(section, "config_groups"), name, entry)
     {
         if (json_is_object(entry) && !json_member(entry, "targets"))
             TRANSLATION_FAIL(translation, "the config group %.100s has no targets", name);
         else if (json_is_object(entry))
-            add_targets(claimant, json_object_get(entry, "targets"),
+            add_targets(importer, json_object_get(entry, "targets"),
                         translate_group(translation, entry, format));
         else
-            add_targets(claimant, entry, translate_preset(translation, name));
+            add_targets(importer, entry, translate_preset(translation, name));
     }
     if (json_member(section, "kv_cache_scheme"))
         translation_lose(translation, KV_CACHE);
@@ -140,33 +140,33 @@ static json_t *ignore_patterns(struct translation *translation, json_t *ignores)
 
 /* ---- Claims ---- */
 
-static void claim(struct claimant *claimant, const char *pattern, const char *scheme)
+static void claim(struct importer *importer, const char *pattern, const char *scheme)
 {
     struct builder own = {0};
     scheme = *scheme ? scheme : NULL;
-    if (!claimant->guard.length) {
-        translation_claim(claimant->translation, pattern, scheme);
+    if (!importer->guard.length) {
+        translation_claim(importer->translation, pattern, scheme);
         return;
     }
     choice_append(&own, pattern);
     char *regex = builder_finish(&own);
     translation_claim_made(
-        claimant->translation,
-        regex ? string_format(REGEX_PREFIX "(?!%s)%s", claimant->guard.text, regex) : NULL, scheme);
+        importer->translation,
+        regex ? string_format(REGEX_PREFIX "(?!%s)%s", importer->guard.text, regex) : NULL, scheme);
     free(regex);
 }
 
-static const char *scheme_of(const struct claimant *claimant, const char *target)
+static const char *scheme_of(const struct importer *importer, const char *target)
 {
-    return json_string_value(json_object_get(claimant->schemes, target));
+    return json_string_value(json_object_get(importer->schemes, target));
 }
 
-static void claim_names(struct claimant *claimant)
+static void claim_names(struct importer *importer)
 {
-    struct translation *translation = claimant->translation;
+    struct translation *translation = importer->translation;
     json_t *by_scheme = json_object(), *patterns = json_array(), *value;
     const char *key;
-    json_object_foreach(claimant->schemes, key, value)
+    json_object_foreach(importer->schemes, key, value)
     {
         if (!is_class(key) && pattern_kind(key) != PATTERN_REGEX)
             translation_goes_on(
@@ -177,7 +177,7 @@ static void claim_names(struct claimant *claimant)
         /* Not for any layer, which would take in prediction layers. */
         add_names(translation, patterns, value, 0);
         for (size_t i = 0; i < json_array_size(patterns); i++)
-            claim(claimant, json_string_value(json_array_get(patterns, i)), key);
+            claim(importer, json_string_value(json_array_get(patterns, i)), key);
         json_array_clear(patterns);
     }
     json_decref(patterns);
@@ -189,45 +189,45 @@ static int alphabetically(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void claim_regexes(struct claimant *claimant)
+static void claim_regexes(struct importer *importer)
 {
-    const char **regexes = NEW(const char *, (int64_t)json_object_size(claimant->schemes)), *target;
+    const char **regexes = NEW(const char *, (int64_t)json_object_size(importer->schemes)), *target;
     size_t count = 0;
     json_t *unused;
     if (!regexes) {
-        translation_goes_on(claimant->translation, false);
+        translation_goes_on(importer->translation, false);
         return;
     }
-    json_object_foreach(claimant->schemes, target, unused)
+    json_object_foreach(importer->schemes, target, unused)
     {
         if (pattern_kind(target) == PATTERN_REGEX)
             regexes[count++] = target;
         else if (is_class(target) && strcmp(target, "Linear") != 0 &&
                  strcmp(target, "Embedding") != 0)
-            lose_class(claimant->translation, target);
+            lose_class(importer->translation, target);
     }
     qsort(regexes, count, sizeof *regexes, alphabetically);
     for (size_t i = 0; i < count; i++)
-        claim(claimant, regexes[i], scheme_of(claimant, regexes[i]));
+        claim(importer, regexes[i], scheme_of(importer, regexes[i]));
     free(regexes);
 }
 
 /* Returns whether that settled every module. The head is a Linear too. */
-static bool claim_classes(struct claimant *claimant, bool last)
+static bool claim_classes(struct importer *importer, bool last)
 {
-    struct translation *translation = claimant->translation;
-    const char *linear = scheme_of(claimant, "Linear"),
-               *embedding = scheme_of(claimant, "Embedding");
+    struct translation *translation = importer->translation;
+    const char *linear = scheme_of(importer, "Linear"),
+               *embedding = scheme_of(importer, "Embedding");
     if (embedding)
-        claim(claimant, REGEX_PREFIX EMBEDDINGS, embedding);
+        claim(importer, REGEX_PREFIX EMBEDDINGS, embedding);
     if (!linear)
         return false;
-    if (!*linear || (claimant->guard.length && !last)) {
-        claim(claimant, REGEX_PREFIX "(?!" EMBEDDINGS ")", linear);
+    if (!*linear || (importer->guard.length && !last)) {
+        claim(importer, REGEX_PREFIX "(?!" EMBEDDINGS ")", linear);
         return false;
     }
-    if (claimant->guard.length)
-        translation_claim_made(translation, string_format(REGEX_PREFIX "%s", claimant->guard.text),
+    if (importer->guard.length)
+        translation_claim_made(translation, string_format(REGEX_PREFIX "%s", importer->guard.text),
                                NULL);
     if (!translation_covers(translation, "lm_head"))
         translation_claim(translation, "lm_head", linear);
@@ -251,22 +251,22 @@ static json_t *ignores_of(struct translation *translation, const json_t *section
 static bool claim_section(struct translation *translation, const json_t *section,
                           const json_t *common, bool last)
 {
-    struct claimant claimant = {translation, .schemes = json_object()};
+    struct importer importer = {translation, .schemes = json_object()};
     json_t *ignores = ignores_of(translation, section, common);
     json_t *patterns = ignore_patterns(translation, ignores);
     for (size_t i = 0; i < json_array_size(patterns); i++)
-        choice_append(&claimant.guard, json_string_value(json_array_get(patterns, i)));
+        choice_append(&importer.guard, json_string_value(json_array_get(patterns, i)));
     bool settled = true;
-    if (translation_goes_on(translation, claimant.schemes && !claimant.guard.failed)) {
-        gather_targets(&claimant, section);
-        claim_names(&claimant);
-        claim_regexes(&claimant);
-        settled = claim_classes(&claimant, last);
+    if (translation_goes_on(translation, importer.schemes && !importer.guard.failed)) {
+        gather_targets(&importer, section);
+        claim_names(&importer);
+        claim_regexes(&importer);
+        settled = claim_classes(&importer, last);
     }
     json_decref(ignores);
     json_decref(patterns);
-    json_decref(claimant.schemes);
-    free(claimant.guard.text);
+    json_decref(importer.schemes);
+    free(importer.guard.text);
     return settled;
 }
 

@@ -7,12 +7,12 @@
 #include "engine/recipe/import/translation.h"
 
 /* A modifier that may carry schemes. */
-struct rounder {
+struct modifier {
     const char *name;
     const char *method; /* NULL where quench lacks it, and its own most accurate stands in */
 };
 
-static const struct rounder rounders[] = {
+static const struct modifier modifiers[] = {
     {"QuantizationModifier", "rtn"},
     {"GPTQModifier", "gptq"},
     {"AWQModifier", NULL},
@@ -49,10 +49,10 @@ static void read_settings(struct translation *translation, const char *name, jso
 static void read_modifier(struct reading *reading, const char *name, json_t *settings)
 {
     struct translation *translation = reading->translation;
-    const struct rounder *rounder = NULL;
-    for (int i = 0; i < COUNT_OF(rounders); i++)
-        rounder = strcasecmp(rounders[i].name, name) == 0 ? &rounders[i] : rounder;
-    if (!rounder) {
+    const struct modifier *modifier = NULL;
+    for (int i = 0; i < COUNT_OF(modifiers); i++)
+        modifier = strcasecmp(modifiers[i].name, name) == 0 ? &modifiers[i] : modifier;
+    if (!modifier) {
         translation_lose(translation,
                          "%.100s: quench rounds the weights as they are, and does not "
                          "smooth, rotate, prune or train them",
@@ -64,14 +64,14 @@ static void read_modifier(struct reading *reading, const char *name, json_t *set
         translation_goes_on(translation, !json_array_insert(reading->sections, 0, settings));
     else if (json_member(settings, "kv_cache_scheme"))
         translation_lose(translation, KV_CACHE);
-    if (!rounder->method) {
+    if (!modifier->method) {
         translation_lose(translation, "%s's method: best, quench's most accurate, stands in",
-                         rounder->name);
+                         modifier->name);
         reading->lacking = true;
         return;
     }
-    read_settings(translation, rounder->name, settings);
-    if (strcmp(rounder->method, "gptq") != 0) {
+    read_settings(translation, modifier->name, settings);
+    if (strcmp(modifier->method, "gptq") != 0) {
         reading->nearest |= claims;
         return;
     }

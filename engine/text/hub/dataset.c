@@ -83,7 +83,7 @@ static enum quench_status find_commit(struct scanner *scanner, void *commit)
     json_t *value;
     TRY(scanner_tree(scanner, &value));
     if (json_is_string(value) && hub_is_word(json_string_value(value)))
-        snprintf(commit, HUB_WORD_ROOM, "%s", json_string_value(value));
+        snprintf(commit, HUB_WORD_SIZE, "%s", json_string_value(value));
     json_decref(value);
     return QUENCH_OK;
 }
