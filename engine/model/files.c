@@ -51,6 +51,17 @@ const char *model_file_folder(const struct quench_model *model, const char *name
                                                                                  : NULL;
 }
 
+const char *model_vocabulary_file(const struct quench_model *model)
+{
+    static const char *const names[] = {"tokenizer.json", "tekken.json",     "vocab.json",
+                                        "tiktoken.model", "tokenizer.model", NULL};
+    const char *const *name = names;
+    while (*name && (!model_file_folder(model, *name) ||
+                     (strcmp(*name, "vocab.json") == 0 && !model_file_folder(model, "merges.txt"))))
+        name++;
+    return *name;
+}
+
 int64_t model_file_bytes(const struct quench_model *model, const char *name)
 {
     const char *folder = model_file_folder(model, name);

@@ -24,6 +24,8 @@ enum model_file model_file_kind(const char *name);
  * vocabulary, tokenizer config or template hides all of the base's files of that kind.
  */
 const char *model_file_folder(const struct quench_model *model, const char *name);
+/* The file from which its vocabulary is read: tokenizer.json, or one that stands in; or NULL. */
+const char *model_vocabulary_file(const struct quench_model *model);
 /* 0 if it is not there. */
 int64_t model_file_bytes(const struct quench_model *model, const char *name);
 

@@ -155,7 +155,8 @@ static bool has_essentials(const struct hub *hub, enum quench_fetch fetch)
         return false;
     return fetch == QUENCH_FETCH_WEIGHTS
                ? has_shards(hub->snapshot)
-               : fetch == QUENCH_FETCH_CONFIG || folder_has(hub->snapshot, "tokenizer.json");
+               : fetch == QUENCH_FETCH_CONFIG ||
+                     model_vocabulary_file(&(struct quench_model){.folder = hub->snapshot});
 }
 
 static bool has_side_files(const struct hub *hub)

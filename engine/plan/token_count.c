@@ -71,7 +71,7 @@ static enum quench_status count_tokens(const struct quench_plan *plan,
                                              samples.starts[samples.count], samples.longest};
     notes_free(&notes);
     samples_free(&samples);
-    if (status != QUENCH_BAD_INPUT || model_file_folder(plan->model, "tokenizer.json"))
+    if (status != QUENCH_BAD_INPUT || model_vocabulary_file(plan->model))
         return status;
     int64_t tokens = divide_up(size.bytes, BYTES_PER_TOKEN);
     if (!size.packed && tokens > 0 && tokens < plan->summary.tokens_asked)

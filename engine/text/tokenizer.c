@@ -7,6 +7,7 @@
 #include "engine/model/files.h"
 #include "engine/text/tokenizer/added_files.h"
 #include "engine/text/tokenizer/bpe.h"
+#include "engine/text/tokenizer/other_files.h"
 #include "engine/text/tokenizer/settings.h"
 
 #define LARGEST_FILE (512 * MIB)
@@ -15,7 +16,8 @@
 struct outline {
     const struct quench_model *source;
     struct tokenizer *tokenizer;
-    bool whole; /* the vocabulary and the chain are wanted too */
+    bool unreadable; /* another file that could not be turned into a tokenizer.json */
+    bool whole;      /* the vocabulary and the chain are wanted too */
     json_t *top, *model;
     struct text_position tokens, merges, added; /* on line 0 if absent */
 };
@@ -149,16 +151,36 @@ static enum quench_status read_file(struct scanner *scanner, void *context)
     return explain(build_chain(tokenizer, outline), scanner);
 }
 
+static enum quench_status read_other_file(struct outline *outline, const char *name,
+                                          struct quench_error *error)
+{
+    struct builder text = {0};
+    char *label =
+        string_format("%s/%s, as a tokenizer.json", model_file_folder(outline->source, name), name);
+    enum quench_status status =
+        label ? tokenizer_convert(outline->source, &text, error) : FAIL_MEMORY(error);
+    memory_trim();
+    if (status == QUENCH_OK)
+        status = text_scan(label, &text, read_file, outline, error);
+    free(text.text);
+    free(label);
+    outline->unreadable = status == QUENCH_BAD_INPUT && !text.length;
+    return status;
+}
+
 static enum quench_status load(const struct quench_model *model, bool whole,
                                struct tokenizer **result, struct quench_error *error)
 {
     *result = NULL;
-    if (!model_file_folder(model, "tokenizer.json"))
-        return whole ? FAIL_INPUT(
-                           error,
-                           "there is no %s/tokenizer.json: add that file, or " TOKENIZER_WAY_OUT,
-                           model->folder)
-                     : QUENCH_OK;
+    const char *name = model_vocabulary_file(model);
+    if (!name)
+        return whole
+                   ? FAIL_INPUT(error,
+                                "there is no %s/tokenizer.json, nor a vocab.json with merges.txt, "
+                                "tokenizer.model, tekken.json or tiktoken.model: add one, "
+                                "or " TOKENIZER_WAY_OUT,
+                                model->folder)
+                   : QUENCH_OK;
     struct tokenizer *tokenizer = NEW(struct tokenizer, 1);
     if (!tokenizer)
         return FAIL_MEMORY(error);
@@ -166,17 +188,17 @@ static enum quench_status load(const struct quench_model *model, bool whole,
                                     .sections = json_object(),
                                     .model = json_object(),
                                     .settings = json_object()};
-    struct outline outline = {model, tokenizer, whole, .top = tokenizer->sections,
+    struct outline outline = {model, tokenizer, .whole = whole, .top = tokenizer->sections,
                               .model = tokenizer->model};
-    enum quench_status status =
-        outline.top && outline.model
-            ? model_file_scan(model, "tokenizer.json", read_file, &outline, error)
-            : FAIL_MEMORY(error);
+    enum quench_status status = !outline.top || !outline.model ? FAIL_MEMORY(error)
+                                : model_file_folder(model, "tokenizer.json")
+                                    ? model_file_scan(model, name, read_file, &outline, error)
+                                    : read_other_file(&outline, name, error);
     if (status == QUENCH_OK)
         *result = tokenizer;
     else
         tokenizer_close(tokenizer);
-    return status;
+    return outline.unreadable && !whole ? QUENCH_OK : status;
 }
 
 enum quench_status tokenizer_open(const struct quench_model *model, struct tokenizer **result,
@@ -224,6 +246,14 @@ int32_t tokenizer_named_id(const struct tokenizer *tokenizer, const char *key)
                               tokenizer_token_text(json_object_get(tokenizer->settings, key)));
 }
 
+int64_t tokenizer_conversion_bytes(const struct quench_model *model)
+{
+    enum { TEXT_PER_TOKEN = 96 }; /* its entry, and its merges */
+    return model_vocabulary_file(model) && !model_file_folder(model, "tokenizer.json")
+               ? TEXT_PER_TOKEN * min64(model->info.vocabulary_size, DRAFT_MOST_TOKENS)
+               : 0;
+}
+
 int64_t tokenizer_bytes(const struct quench_model *model)
 {
     /*
@@ -237,5 +267,5 @@ int64_t tokenizer_bytes(const struct quench_model *model)
     int64_t size = min64(model_file_bytes(model, "tokenizer.json"), LARGEST_FILE);
     if (size)
         tables = min64(BYTES_PER_FILE_BYTE * size, max64(tables, size * 2 / 3));
-    return buffers + tables;
+    return buffers + tables + tokenizer_conversion_bytes(model);
 }

@@ -31,7 +31,7 @@ enum quench_status tokenizer_open(const struct quench_model *model, struct token
                                   struct quench_error *error);
 /*
  * Reads only the second group of members, and so takes any kind of tokenizer in little memory.
- * *result is NULL if the model has no tokenizer.json.
+ * *result is NULL if the model has no tokenizer.json, and no other files that amount to one.
  */
 enum quench_status tokenizer_inspect(const struct quench_model *model, struct tokenizer **result,
                                      struct quench_error *error);
@@ -43,5 +43,7 @@ int32_t tokenizer_named_id(const struct tokenizer *tokenizer, const char *key);
 
 /* The most RAM that opening and using it takes, from the size of its file. */
 int64_t tokenizer_bytes(const struct quench_model *model);
+/* The part of it for the tokenizer.json that is made in memory, where the model has none. */
+int64_t tokenizer_conversion_bytes(const struct quench_model *model);
 
 #endif

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from support import needs, texts
+from support import needs, texts, vocabularies
 from support.templates import LANGUAGE
 
 CALL = {"function": {"name": "f", "arguments": '{"x": 1.5}'}}
@@ -99,6 +99,24 @@ def test_tokenizers(fuzz, tmp_path):
     ]
     seeds = [json.dumps(common | pipeline) for pipeline in pipelines]
     fuzz("tokenizer", seeds, 600, file=tmp_path / "tokenizer.json", path=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["vocab.json", "merges.txt", "tiktoken.model", "tekken.json", "tokenizer.model"]
+)
+def test_other_files_of_tokenizers(fuzz, tmp_path, name):
+    (folder := tmp_path / "model").mkdir()
+    ranks = {b"a": 0, b"b": 1, b"ab": 2, b" \xff": 3}
+    if name == "tokenizer.model":
+        vocabularies.write_sentencepiece(folder, ["ab abab"], 12, byte_fallback=False)
+    elif name == "tekken.json":
+        vocabularies.write_tekken(folder, ranks)
+    elif name == "tiktoken.model":
+        vocabularies.write_tiktoken(folder, ranks)
+    else:
+        bpe = {"vocab": {"a": 0, "b": 1, "ab": 2, "abab": 3}, "merges": [("a", "b"), ("ab", "ab")]}
+        vocabularies.write_vocab(folder, bpe, "GPT2Tokenizer")
+    fuzz("tokenizer", [(folder / name).read_bytes()], 400, file=folder / name, path=folder)
 
 
 @pytest.fixture

@@ -4,21 +4,14 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/text/tokenizer/patterns.h"
 
 /* A tokenizer's steps are spelled out one after another, each in these brackets. */
 #define STEP(text) "<" text ">"
 
 #define GPT2 STEP("ByteLevel regex")
 #define BYTES STEP("ByteLevel")
-#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define SIGNS "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
-#define SIGNS_AND_SLASH "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define CASED_WORDS(ending) LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending
-#define LLAMA3 STEP(CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}{1,3}" SIGNS) BYTES
+#define LLAMA3 STEP(LLAMA3_PATTERN) BYTES
 #define DEEPSEEK3                                                                                  \
     STEP("\\p{N}{1,3}")                                                                            \
     STEP("[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+")                                             \
@@ -39,10 +32,11 @@ static const struct {
     {"glm4", LLAMA3, "glm4", false},
     {"llama-bpe", LLAMA3, NULL, true},
     {"dbrx", LLAMA3, NULL, false},
-    {"qwen2", STEP(CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}" SIGNS) BYTES, NULL, false},
-    {"tekken", STEP(CASED_WORDS("") "|\\p{N}" SIGNS_AND_SLASH) BYTES, NULL, false},
-    {"gpt-4o", STEP(CASED_WORDS(CONTRACTIONS "?") "|\\p{N}{1,3}" SIGNS_AND_SLASH) BYTES, NULL,
-     false},
+    {"qwen2", STEP(QWEN2_PATTERN) BYTES, NULL, false},
+    {"qwen35", STEP(QWEN35_PATTERN) BYTES, NULL, false},
+    {"tekken", STEP(TEKKEN_PATTERN) BYTES, NULL, false},
+    {"gpt-4o", STEP(GPT4O_PATTERN) BYTES, NULL, false},
+    {"kimi-k2", STEP(KIMI_PATTERN) BYTES, NULL, false},
     {"deepseek-v3", DEEPSEEK3, NULL, false},
 };
 

@@ -4,6 +4,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/mlc/mode.h"
+#include "engine/text/tokenizer.h"
 
 /* A browser fetches and caches whole shards. A larger parameter has one to itself. */
 static const int64_t SHARD_BYTES = 32 * MIB;
@@ -43,6 +44,7 @@ struct layout_totals mlc_measure(const struct qconfig *qconfig)
             totals.tensor_bytes += walk.tensors[i].bytes;
     }
     totals.other_bytes = totals.tensor_count * TEXT_PER_TENSOR;
+    totals.frame_bytes = 3 * tokenizer_conversion_bytes(qconfig->model) / 2; /* and its tables */
     totals.table_bytes = info->module_count * (int64_t)sizeof(struct placement) +
                          totals.tensor_count * RAM_PER_TENSOR + RAM_FOR_CONFIGS;
     return totals;

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/json.h"
+#include "engine/base/folder.h"
 #include "engine/base/numbers.h"
+#include "engine/model/files.h"
+#include "engine/text/tokenizer/other_files.h"
 
 /* The step of that type in a normalizer or a decoder, which is one step or a sequence of them. */
 static const json_t *find_step(const json_t *step, const char *type)
@@ -79,10 +81,22 @@ static enum quench_status splice(const struct file *file, int64_t start, int64_t
     return file_sync(file, error);
 }
 
+static enum quench_status write_converted(const struct output *output, struct quench_error *error)
+{
+    struct builder text = {0};
+    enum quench_status status = tokenizer_convert(output->qconfig->model, &text, error);
+    if (status == QUENCH_OK)
+        status = save_in_folder(output->folder, "tokenizer.json", text.text, text.length, error);
+    free(text.text);
+    return status;
+}
+
 enum quench_status mlc_tokenizer_amend(const struct output *output,
                                        const struct tokenizer *tokenizer,
                                        struct quench_error *error)
 {
+    if (tokenizer && !model_file_folder(output->qconfig->model, "tokenizer.json"))
+        TRY(write_converted(output, error));
     if (!tokenizer || !tokenizer->amended)
         return QUENCH_OK;
     bool absent = tokenizer->added_start == tokenizer->added_end;

@@ -7,7 +7,7 @@
 
 /* The chat config's tokenizer_info. NULL when memory runs out. */
 json_t *mlc_tokenizer_info(const struct tokenizer *tokenizer);
-/* Puts the tokens that the model's other files add into the output's copy of tokenizer.json. */
+/* Gives the output a tokenizer.json, if the model has none, and the tokens that other files add. */
 enum quench_status mlc_tokenizer_amend(const struct output *output,
                                        const struct tokenizer *tokenizer,
                                        struct quench_error *error);

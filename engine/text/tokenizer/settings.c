@@ -28,6 +28,21 @@ enum quench_status model_file_scan(const struct quench_model *model, const char 
     return status;
 }
 
+enum quench_status text_scan(const char *name, const struct builder *text, scanner_visit *read,
+                             void *context, struct quench_error *error)
+{
+    struct input input;
+    struct scanner scanner = {0};
+    enum quench_status status = input_open_memory(&input, name, text->text, text->length, error);
+    if (status == QUENCH_OK)
+        status = scanner_open_input(&scanner, &input, "download the files again");
+    if (status == QUENCH_OK)
+        status = read(&scanner, context);
+    scanner_close(&scanner);
+    input_close(&input);
+    return status;
+}
+
 static enum quench_status read_tree(struct scanner *scanner, void *tree)
 {
     return scanner_tree(scanner, (json_t **)tree);
@@ -52,9 +67,10 @@ static enum quench_status take_member(struct scanner *scanner, void *settings)
     snprintf(key, sizeof key, "%.*s", (int)scanner->key.length,
              scanner->key.length ? scanner->key.text : "");
     bool marked = scanner_key_is(scanner, "added_tokens_decoder");
-    bool wanted = json_object_size(settings) < MOST_SETTINGS &&
-                  name_matches(key, "*_token *_special_tokens chat_template auto_map "
-                                    "clean_up_tokenization_spaces");
+    bool wanted =
+        json_object_size(settings) < MOST_SETTINGS &&
+        name_matches(key, "*_token *_special_tokens chat_template auto_map "
+                          "clean_up_tokenization_spaces tokenizer_class legacy add_prefix_space");
     json_t *value = marked ? json_true() : NULL;
     /* A list of thousands of special tokens is skipped: tokenizer.json has such tokens too. */
     TRY(!wanted                            ? scanner_skip(scanner)

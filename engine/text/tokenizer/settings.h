@@ -8,6 +8,9 @@
 /* Has `read` go through one of the model's files, if it is there. See model_file_folder. */
 enum quench_status model_file_scan(const struct quench_model *model, const char *name,
                                    scanner_visit *read, void *context, struct quench_error *error);
+/* The same for text that stands for a file. */
+enum quench_status text_scan(const char *name, const struct builder *text, scanner_visit *read,
+                             void *context, struct quench_error *error);
 /* The same for a small JSON file as a tree, which the caller releases; NULL if it is not there. */
 enum quench_status model_file_tree(const struct quench_model *model, const char *name,
                                    json_t **tree, struct quench_error *error);

@@ -100,22 +100,51 @@ static void release_split(void *state)
     free(split);
 }
 
-/* The pattern with \s and \S spelled out. The caller frees. */
+/* The length of the rest of a class, without its closing bracket. */
+static int class_length(const char *at)
+{
+    int length = 0;
+    while (at[length] && at[length] != ']')
+        length += at[length] == '\\' && at[length + 1] ? 2 : 1;
+    return length;
+}
+
+/* Spells out \s and \S, and [A&&[^B]] as "not B, but A". To PCRE2, \p{Han} has punctuation too. */
+static void translate_into(struct builder *result, const char *at, const char *end, bool in_class)
+{
+    static const char han[] = "\\p{Han}", but[] = "&&[^";
+    for (int length; at < end; at += length) {
+        int size = *at == '[' && !in_class ? class_length(at) : 0;
+        const char *cut = memmem(at, (size_t)size, but, strlen(but));
+        length = at[0] == '\\' && at[1] ? 2 : 1;
+        if (cut && string_starts_with(at + size, "]]")) {
+            builder_format(result, "(?:(?![");
+            translate_into(result, cut + strlen(but), at + size, true);
+            builder_format(result, "])[");
+            translate_into(result, at + 1, cut, true);
+            builder_format(result, "])");
+            length = size + 2;
+            continue;
+        }
+        if (string_starts_with(at, han)) {
+            builder_format(result, "\\p{sc:Han}");
+            length = (int)strlen(han);
+        } else if (length == 2 && at[1] == 's') {
+            builder_format(result, in_class ? "%s" : "[%s]", WHITE_SPACE);
+        } else if (length == 2 && at[1] == 'S' && !in_class) {
+            builder_format(result, "[^%s]", WHITE_SPACE);
+        } else {
+            builder_append(result, at, length);
+        }
+        in_class = *at == '[' || (in_class && *at != ']');
+    }
+}
+
+/* From Oniguruma's dialect to PCRE2's. The caller frees. */
 static char *translate(const char *pattern)
 {
     struct builder result = {0};
-    bool in_class = false;
-    for (const char *at = pattern; *at;) {
-        int length = at[0] == '\\' && at[1] ? 2 : 1;
-        if (length == 2 && at[1] == 's')
-            builder_format(&result, in_class ? "%s" : "[%s]", WHITE_SPACE);
-        else if (length == 2 && at[1] == 'S' && !in_class)
-            builder_format(&result, "[^%s]", WHITE_SPACE);
-        else
-            builder_append(&result, at, length);
-        in_class = *at == '[' || (in_class && *at != ']');
-        at += length;
-    }
+    translate_into(&result, pattern, pattern + strlen(pattern), false);
     return builder_finish(&result);
 }
 

@@ -52,6 +52,19 @@ int64_t vocabulary_rank(const struct vocabulary *vocabulary, int32_t left, int32
     return (int64_t)*merge_slot(vocabulary, left, right) - 1;
 }
 
+bool vocabulary_index(struct vocabulary *vocabulary)
+{
+    struct slots *slots = &vocabulary->token_slots;
+    slots->count = (uint32_t)(2 * vocabulary->token_count + 1);
+    slots->items = NEW(uint32_t, slots->count);
+    for (uint32_t i = 0; slots->items && i < vocabulary->token_count; i++) {
+        const struct token *token = &vocabulary->tokens[i];
+        *token_slot(vocabulary, vocabulary->spellings.text + token->start,
+                    token[1].start - token->start) = i + 1;
+    }
+    return slots->items;
+}
+
 /* ---- Reading: one pass counts and the next fills, so that no table is ever grown. ---- */
 
 struct reading {

@@ -33,6 +33,8 @@ struct vocabulary {
 /* Each reads the value that the scanner stands at. Tokens come first. */
 enum quench_status vocabulary_read_tokens(struct vocabulary *vocabulary, struct scanner *scanner);
 enum quench_status vocabulary_read_merges(struct vocabulary *vocabulary, struct scanner *scanner);
+/* Makes tokens that were put in by other means findable. False when memory runs out. */
+bool vocabulary_index(struct vocabulary *vocabulary);
 void vocabulary_free(struct vocabulary *vocabulary);
 
 /* The id, or NO_TOKEN. */
