@@ -66,8 +66,15 @@ bool app_check(struct app *app, enum quench_status status, const struct quench_e
 /* Logs the command line that does what the user just did, and frees it. */
 void app_log_command(struct app *app, char *command);
 
+/* Whether this process is converting that run. */
+bool runner_holds(const struct app *app, int64_t run);
 void app_show(struct app *app, enum view_id view);
 void app_add_hotspot(struct app *app, struct canvas canvas, action_function *act, int number);
+
+/* ---- state/edits.c ---- */
+
+/* Looks for a stored probe if the calibration set has changed, or in any case if `afresh`. */
+void prober_recall(struct app *app, bool afresh);
 
 /* Makes `setup` the next revision, and takes it over. */
 void app_edit(struct app *app, struct setup setup, const char *format, ...) FORMATS(3);

@@ -41,10 +41,17 @@ static void count_tokens(struct app *app)
         app_say(app, STYLE_WARNING, "! %s", draft->text_fault);
 }
 
+static void collect_model(struct app *app)
+{
+    const struct task *opening = &app->loader.opening.task;
+    if (loader_collect(app))
+        runner_weights_arrived(app, opening->status == QUENCH_OK && !opening->cancelled);
+}
+
 static void collect(struct app *app)
 {
     handle_signals(app);
-    loader_collect(app);
+    collect_model(app);
     runner_collect(app);
     prober_collect(app);
     fitting_go_on(app);
@@ -60,7 +67,7 @@ static bool handle_keys(struct app *app)
     double deadline = clock_seconds() + LONGEST_UNPAINTED_SECONDS;
     while (!app->quitting && key_read(&key)) {
         action_handle_key(app, &key);
-        loader_collect(app);
+        collect_model(app);
         fitting_go_on(app);
         count_tokens(app);
         history_follow_draft(app);

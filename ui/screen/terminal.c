@@ -129,7 +129,8 @@ static const char *capability(const char *name)
 
 static enum quench_status refuse(struct quench_error *error, const char *cause)
 {
-    SET_TEXT(error->message, "%s; `quench plan` and `quench run` work without one", cause);
+    snprintf(error->message, sizeof error->message,
+             "%s; `quench plan` and `quench run` work without one", cause);
     return error->status = QUENCH_BAD_INPUT;
 }
 
@@ -138,7 +139,7 @@ enum quench_status terminal_open(struct quench_error *error)
     if (!isatty(STDOUT_FILENO) || tcgetattr(STDIN_FILENO, &terminal.modes) != 0)
         return refuse(error, "the workbench needs a terminal");
     if (pipe2(terminal.wake, O_CLOEXEC | O_NONBLOCK) != 0) {
-        SET_TEXT(error->message, "cannot make a pipe: %s", strerror(errno));
+        snprintf(error->message, sizeof error->message, "cannot make a pipe: %s", strerror(errno));
         return error->status = QUENCH_FAILED;
     }
     setlocale(LC_CTYPE, "");
@@ -150,8 +151,9 @@ enum quench_status terminal_open(struct quench_error *error)
         release_signals();
         return refuse(error, "TERM does not name a full-screen terminal (try TERM=xterm)");
     }
-    SET_TEXT(terminal.reset, "%s%s%s%s%s", *capability("kmous") ? "\033[?1000;1006l" : "",
-             capability("sgr0"), capability("cnorm"), capability("rmkx"), capability("rmcup"));
+    snprintf(terminal.reset, sizeof terminal.reset, "%s%s%s%s%s",
+             *capability("kmous") ? "\033[?1000;1006l" : "", capability("sgr0"),
+             capability("cnorm"), capability("rmkx"), capability("rmcup"));
     hold_stderr();
     terminal.screen = screen;
     cbreak();

@@ -116,7 +116,7 @@ static void adopt(struct app *app)
         app_say(app, STYLE_PLAIN, "Press r to run this recipe, or change it first.");
 }
 
-void loader_collect(struct app *app)
+bool loader_collect(struct app *app)
 {
     struct statistics *statistics = &app->loader.statistics;
     if (task_collect(&statistics->task) && statistics->task.cancelled)
@@ -125,9 +125,8 @@ void loader_collect(struct app *app)
     /* A dialog may be about the rows of the model that is open. */
     bool must_wait = app->loader.model && app->dialog.kind != DIALOG_NONE;
     if (must_wait || !task_collect(&opening->task))
-        return;
-    bool opened = opening->task.status == QUENCH_OK;
-    if (opened) {
+        return false;
+    if (opening->task.status == QUENCH_OK) {
         adopt(app);
     } else if (opening->task.cancelled) {
         app_say(app, STYLE_WARNING, "Stopped fetching %s; what has come is kept.", opening->name);
@@ -137,8 +136,7 @@ void loader_collect(struct app *app)
     } else {
         app_check(app, opening->task.status, &opening->task.error);
     }
-    if (opening->purpose == OPEN_TO_RUN)
-        runner_weights_arrived(app, opened && !opening->task.cancelled);
+    return opening->purpose == OPEN_TO_RUN;
 }
 
 void loader_close(struct loader *loader)

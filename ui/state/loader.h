@@ -10,7 +10,7 @@ struct app;
 enum open_purpose {
     OPEN_AT_START, /* a failure ends the program */
     OPEN_TO_BROWSE,
-    OPEN_TO_RUN, /* with its weights; the runner is told how it went */
+    OPEN_TO_RUN, /* with its weights */
 };
 
 struct opening {
@@ -37,8 +37,8 @@ struct loader {
 };
 
 void loader_open(struct app *app, const char *name, enum open_purpose purpose);
-/* Takes in whatever has finished. */
-void loader_collect(struct app *app);
+/* Takes in whatever has finished. True if that was an opening that a run waits for. */
+bool loader_collect(struct app *app);
 void loader_close(struct loader *loader);
 
 /* Newest first. */

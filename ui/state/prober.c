@@ -2,32 +2,6 @@
 
 #include "ui/app.h"
 
-static char *calibration_of(const struct setup *setup)
-{
-    const char *text = setup_get(setup, "calib"), *column = setup_get(setup, "text-column");
-    const char *adapter = setup_get(setup, "adapter"), *encoding = setup_get(setup, "encoding");
-    return must_format("%s\n\n%s\n\n%s\n\n%s\n\n%s", text ? text : "", column ? column : "",
-                       setup_get(setup, "chat-format"), adapter ? adapter : "",
-                       encoding ? encoding : "");
-}
-
-void prober_recall(struct app *app, bool afresh)
-{
-    const struct setup *setup = draft_setup(&app->draft);
-    char *before = app->prober.calibration;
-    app->prober.calibration = calibration_of(setup);
-    afresh |= !before || strcmp(before, app->prober.calibration) != 0;
-    free(before);
-    if (!afresh || !app->loader.model)
-        return;
-    struct quench_probe *probe = NULL;
-    struct quench_error error;
-    app_check(app,
-              quench_probe_find(app->store, app->loader.model, setup->recipe, NULL, &probe, &error),
-              &error);
-    draft_set_probe(&app->draft, probe);
-}
-
 static enum quench_status launch(void *data, const struct quench_observer *observer,
                                  struct quench_error *error)
 {

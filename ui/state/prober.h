@@ -1,4 +1,4 @@
-/* Keeps the draft supplied with the probe that serves its recipe, and makes one on request. */
+/* Runs the probe as a job, on request. */
 #ifndef QUENCH_UI_PROBER_H
 #define QUENCH_UI_PROBER_H
 
@@ -13,8 +13,6 @@ struct prober {
     char *awaited_target; /* of a fit that follows the probe, or NULL */
 };
 
-/* Looks in the database if the calibration set has changed, or in any case if `afresh`. */
-void prober_recall(struct app *app, bool afresh);
 /* Says whether it started. */
 bool prober_start(struct app *app);
 void prober_collect(struct app *app);

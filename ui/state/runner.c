@@ -9,12 +9,6 @@
 
 #include "ui/app.h"
 
-bool runner_holds(const struct app *app, int64_t run)
-{
-    const struct runner *runner = &app->runner;
-    return runner->job && !runner->current.evaluation && runner->current.run == run;
-}
-
 bool runner_has_errand(const struct runner *runner, int64_t run)
 {
     for (int i = 0; i < runner->queued; i++)

@@ -34,8 +34,6 @@ void runner_dequeue(struct runner *runner, int64_t run);
 void runner_stop(struct runner *runner);
 void runner_collect(struct app *app);
 
-/* Whether this process is converting that run. */
-bool runner_holds(const struct app *app, int64_t run);
 bool runner_has_errand(const struct runner *runner, int64_t run);
 
 /* Waits for the job to stop, and makes an unfinished run the program's outcome. */
