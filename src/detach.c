@@ -52,8 +52,8 @@ static void add_resources(struct arguments *arguments, const struct quench_resou
         add(arguments, "--no-reuse");
 }
 
-/* Returns an errno. The child holds on to nothing of the caller's but `complaints`. */
-static int spawn_self(char **words, int complaints, pid_t *child)
+/* Returns an errno. The child holds on to nothing of the caller's but `stderr_file`. */
+static int spawn_self(char **words, int stderr_file, pid_t *child)
 {
     /* By its real name where that still exists, so that the process is listed as quench. */
     char path[PATH_MAX];
@@ -63,7 +63,7 @@ static int spawn_self(char **words, int complaints, pid_t *child)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, complaints, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&files, stderr_file, STDERR_FILENO);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
 #if defined __GLIBC__ && __GLIBC_MINOR__ >= 34
@@ -76,7 +76,7 @@ static int spawn_self(char **words, int complaints, pid_t *child)
 }
 
 static enum quench_status start(struct call *call, const int64_t *runs, int count,
-                                const struct quench_resources *resources, int complaints,
+                                const struct quench_resources *resources, int stderr_file,
                                 pid_t *child)
 {
     struct arguments arguments = {.words =
@@ -91,7 +91,7 @@ static enum quench_status start(struct call *call, const int64_t *runs, int coun
     add(&arguments, "--db=%s", quench_store_path(call->store));
     if (resources)
         add_resources(&arguments, resources);
-    int problem = arguments.failed ? ENOMEM : spawn_self(arguments.words, complaints, child);
+    int problem = arguments.failed ? ENOMEM : spawn_self(arguments.words, stderr_file, child);
     for (int i = 0; i < arguments.count; i++)
         free(arguments.words[i]);
     free(arguments.words);
@@ -103,14 +103,14 @@ static enum quench_status start(struct call *call, const int64_t *runs, int coun
 }
 
 /* The child ended at once: its outcome becomes this process's. */
-static enum quench_status take_outcome(struct call *call, int outcome, int complaints)
+static enum quench_status take_outcome(struct call *call, int outcome, int stderr_file)
 {
     if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 0)
         return QUENCH_OK;
-    struct line said = {0};
-    off_t end = lseek(complaints, 0, SEEK_END), most = sizeof said.text - 1;
-    bool heard = pread(complaints, said.text, (size_t)most, end > most ? end - most : 0) > 0;
-    const char *message = heard ? strstr(said.text, ERROR_PREFIX) : NULL;
+    struct line output = {0};
+    off_t end = lseek(stderr_file, 0, SEEK_END), most = sizeof output.text - 1;
+    bool was_read = pread(stderr_file, output.text, (size_t)most, end > most ? end - most : 0) > 0;
+    const char *message = was_read ? strstr(output.text, ERROR_PREFIX) : NULL;
     if (!message || !WIFEXITED(outcome) || WEXITSTATUS(outcome) > QUENCH_STOPPED)
         return FAIL(call, QUENCH_FAILED, "the background process died: try without --detach");
     message += strlen(ERROR_PREFIX);
@@ -131,14 +131,14 @@ static bool any_is_under_way(const struct quench_run_list *list, const int64_t *
 
 /* So that a `quench pause` on the next line finds the run live, and a refusal is not lost. */
 static enum quench_status await_start(struct call *call, const int64_t *runs, int count,
-                                      pid_t child, int complaints)
+                                      pid_t child, int stderr_file)
 {
     for (int polls = 0; polls < MOST_POLLS; polls++) {
         int outcome;
         bool ended = waitpid(child, &outcome, WNOHANG) == child;
         TRY(call_list_runs(call));
         if (ended)
-            return take_outcome(call, outcome, complaints);
+            return take_outcome(call, outcome, stderr_file);
         if (any_is_under_way(call->runs, runs, count))
             break;
         poll(NULL, 0, POLL_MILLISECONDS);
@@ -180,14 +180,14 @@ enum quench_status launch_detached(struct call *call, const int64_t *runs, int c
                 runs[i], runs[i]);
     }
     /* The child's standard error: a file without a name, read only if it fails at once. */
-    int complaints = memfd_create("quench-errors", MFD_CLOEXEC);
-    if (complaints < 0)
+    int stderr_file = memfd_create("quench-errors", MFD_CLOEXEC);
+    if (stderr_file < 0)
         return FAIL(call, QUENCH_FAILED, "cannot detach (%s): try without --detach",
                     strerror(errno));
     pid_t child = 0;
-    enum quench_status status = start(call, runs, count, resources, complaints, &child);
+    enum quench_status status = start(call, runs, count, resources, stderr_file, &child);
     if (status == QUENCH_OK)
-        status = await_start(call, runs, count, child, complaints);
-    close(complaints);
+        status = await_start(call, runs, count, child, stderr_file);
+    close(stderr_file);
     return status == QUENCH_OK ? report(call, runs, count, child) : status;
 }

@@ -156,7 +156,7 @@ static const struct command *command_named(const char *name)
     return NULL;
 }
 
-/* A word that names no command is the workbench's MODEL, unless it looks like a slip. */
+/* A word that names no command is the workbench's MODEL, unless it looks like a typo. */
 static enum quench_status check_not_misspelt(struct call *call, const char *word, bool alone)
 {
     if (strchr(word, '/') || access(word, F_OK) == 0)
@@ -173,7 +173,7 @@ static enum quench_status check_not_misspelt(struct call *call, const char *word
     return QUENCH_OK;
 }
 
-/* The command is the first word that is no option or value. *at is its place, or 0. */
+/* The command is the first word that is no option or value. *at is its index, or 0. */
 static enum quench_status find_command(struct call *call, int argc, char **argv, int *at)
 {
     int i = 1;

@@ -156,15 +156,15 @@ static enum quench_status print_modules(struct call *call)
     table_add(&table, "module\tshape\tscheme\tsize\tHessian\trule\n");
     for (int i = 0; i < quench_model_info(call->model)->module_count; i++) {
         const struct quench_module *module = quench_model_module(call->model, i);
-        struct quench_module_plan fate = quench_plan_module(call->plan, i);
+        struct quench_module_plan planned = quench_plan_module(call->plan, i);
         table_add(&table, "%s\t%" PRId64 " x %" PRId64 "\t%s\t%s\t%s\t%s\n", SAFE(module->name),
                   module->rows, module->columns,
-                  fate.scheme        ? fate.scheme
-                  : fate.tied_scheme ? fate.tied_scheme
-                                     : plan_action_names[fate.action],
-                  module->tied && !fate.bytes ? "tied" : SIZE(fate.bytes),
-                  fate.hessian_bytes ? SIZE(fate.hessian_bytes) : "",
-                  fate.rule < 0 ? "" : COUNT(fate.rule + 1));
+                  planned.scheme        ? planned.scheme
+                  : planned.tied_scheme ? planned.tied_scheme
+                                        : plan_action_names[planned.action],
+                  module->tied && !planned.bytes ? "tied" : SIZE(planned.bytes),
+                  planned.hessian_bytes ? SIZE(planned.hessian_bytes) : "",
+                  planned.rule < 0 ? "" : COUNT(planned.rule + 1));
     }
     return table_print(call, &table);
 }

@@ -92,9 +92,9 @@ static void show(double fraction, const char *text)
         line_add(&line, "%c", i < filled ? '=' : ' ');
     line_add(&line, "] %s", text);
     /* A line that wraps cannot be rewritten. No character is wider than it is long. */
-    size_t room = (size_t)text_columns(STDERR_FILENO) - 1;
+    size_t columns = (size_t)text_columns(STDERR_FILENO) - 1;
     struct quench_printable_text safe = quench_printable(line.text);
-    fprintf(stderr, "\r%.*s\033[K", (int)room, safe.text);
+    fprintf(stderr, "\r%.*s\033[K", (int)columns, safe.text);
     state.line_shown = true;
 }
 

@@ -56,7 +56,7 @@ struct app {
     bool quitting;
     bool leaving_runs; /* on quitting, a job goes on in a process of its own instead of pausing */
     struct quench_error outcome;
-    char farewell[256]; /* printed once the terminal is given back */
+    char exit_message[256]; /* printed once the terminal is given back */
 };
 
 /* A line that shows until the next key. */

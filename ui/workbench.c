@@ -175,8 +175,8 @@ static enum quench_status operate(struct app *app, const struct workbench_option
     run_loop(app);
     release(app); /* first, since tasks wake the terminal */
     terminal_close();
-    if (app->farewell[0])
-        puts(app->farewell);
+    if (app->exit_message[0])
+        puts(app->exit_message);
     *error = app->outcome;
     return error->status;
 }

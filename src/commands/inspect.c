@@ -24,16 +24,16 @@ enum { GROUP_COUNT = QUENCH_BLOCK_COUNT * QUENCH_ROLE_COUNT + 1 };
 /* Groups in the order of their first modules. Returns how many there are. */
 static int find_groups(const struct quench_model *model, struct group groups[GROUP_COUNT])
 {
-    int places[GROUP_COUNT] = {0}, count = 0; /* from 1 */
+    int numbers[GROUP_COUNT] = {0}, count = 0; /* from 1 */
     for (int i = 0; i < quench_model_info(model)->module_count; i++) {
         const struct quench_module *module = quench_model_module(model, i);
         int kind = module->extra ? GROUP_COUNT - 1
                                  : (int)module->block * QUENCH_ROLE_COUNT + (int)module->role;
-        if (!places[kind]) {
+        if (!numbers[kind]) {
             groups[count] = (struct group){.first = module};
-            places[kind] = ++count;
+            numbers[kind] = ++count;
         }
-        struct group *group = &groups[places[kind] - 1];
+        struct group *group = &groups[numbers[kind] - 1];
         group->count++;
         group->parameters += module->tied ? 0 : module->rows * module->columns;
         group->mixed_shapes |=

@@ -42,7 +42,7 @@ extern const int ACTION_COUNT;
 
 /* needs.c */
 const struct action *action_named(const char *name);
-const char *action_place(const struct action *action);
+const char *action_view_title(const struct action *action);
 /* Why it cannot be done now; NULL if it can. */
 const char *action_obstacle(const struct app *app, const struct action *action);
 

@@ -9,7 +9,7 @@ const struct action *action_named(const char *name)
     return NULL;
 }
 
-const char *action_place(const struct action *action)
+const char *action_view_title(const struct action *action)
 {
     return action->view == ANYWHERE ? "" : VIEWS[action->view]->title;
 }

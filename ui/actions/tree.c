@@ -120,7 +120,7 @@ static void release(struct target *target)
     free(target->name);
 }
 
-static bool aim(struct app *app, struct target *target)
+static bool select_target(struct app *app, struct target *target)
 {
     const struct outline *outline = &app->outline;
     int marks = count_marks(outline), asked = 0;
@@ -162,7 +162,7 @@ static void step_bits(struct app *app, int direction)
 {
     struct target target;
     struct quench_error error;
-    if (!aim(app, &target))
+    if (!select_target(app, &target))
         return;
     if (rewrite_step_bits(&target.rewrite, direction, &error))
         apply(app, &target);
@@ -221,7 +221,7 @@ void act_scheme(struct app *app, const char *scheme)
 {
     struct target target;
     struct quench_error error;
-    if (!app->draft.plan || !aim(app, &target))
+    if (!app->draft.plan || !select_target(app, &target))
         return;
     if (!scheme) {
         offer_schemes(app, &target);
@@ -238,7 +238,7 @@ void act_ignore(struct app *app, IGNORED)
 {
     struct target target;
     bool any_quantized = false;
-    if (!aim(app, &target))
+    if (!select_target(app, &target))
         return;
     for (int i = 0; i < app->outline.module_count && !any_quantized; i++)
         any_quantized = target.rewrite.batches[i] &&

@@ -91,11 +91,11 @@ int canvas_fill(struct canvas canvas, int x, int y, int count, enum style style,
 
 int canvas_put(struct canvas canvas, int x, int y, enum style style, const char *text)
 {
-    int room = canvas.area.width - x;
-    const char *end = fitting_end(text, room);
+    int width = canvas.area.width - x;
+    const char *end = fitting_end(text, width);
     if (!*end)
         return put_span(canvas, x, y, style, text, end);
-    x = put_span(canvas, x, y, style, text, fitting_end(text, room - 1));
+    x = put_span(canvas, x, y, style, text, fitting_end(text, width - 1));
     return canvas_fill(canvas, x, y, 1, style, "…");
 }
 

@@ -94,8 +94,8 @@ bool field_handle(struct field *field, const struct key *key)
 void field_draw(const struct field *field, struct canvas canvas, int x, int y)
 {
     char *before = must(strndup(field->text, field->cursor));
-    struct canvas room = canvas_part(canvas, 0, y, canvas.area.width - 1, 1);
-    x = canvas_put_end(room, x, 0, STYLE_PLAIN, before);
+    struct canvas line = canvas_part(canvas, 0, y, canvas.area.width - 1, 1);
+    x = canvas_put_end(line, x, 0, STYLE_PLAIN, before);
     canvas_put(canvas, x, y, STYLE_PLAIN, field->text + field->cursor);
     terminal_place_cursor(canvas.area.x + x, canvas.area.y + y);
     free(before);

@@ -35,14 +35,14 @@ struct screen_layout layout_screen(int width, int height)
     return layout;
 }
 
-struct split_layout layout_split(struct rect area, bool insists)
+struct split_layout layout_split(struct rect area, bool forced)
 {
     struct split_layout split = {.list = area, .beside = area.width >= WIDE};
     if (split.beside) {
         int width = clamp(area.width / 3, 50, 72);
         split.list.width -= width + 1;
         split.detail = (struct rect){area.x + area.width - width, area.y, width, area.height};
-    } else if (insists || area.height >= TALL_BODY) {
+    } else if (forced || area.height >= TALL_BODY) {
         int height = clamp(larger(area.height / 3, 10), 0, area.height - 3);
         split.list = take_rows(&area, area.height - height);
         split.detail = area;

@@ -22,8 +22,8 @@ struct split_layout {
     bool beside; /* one free column lies between them */
 };
 
-/* Side by side when wide, stacked when tall or when the user `insists`, else the list alone. */
-struct split_layout layout_split(struct rect area, bool insists);
+/* Side by side when wide, stacked when tall or when it is `forced`, else the list alone. */
+struct split_layout layout_split(struct rect area, bool forced);
 
 /* Centred, and no larger than `area`. */
 struct rect layout_popup(struct rect area, int width, int height);

@@ -10,7 +10,8 @@
 enum { MOST_DIGITS = 4, NUMBER_LIMIT = 10000, ABSENT = MEMBER_EITHER };
 
 /* Names that differ only in their numbers. */
-struct family {
+struct template
+{
     char *parts[3]; /* empty after the last number */
     int numbers;    /* 0 to 2 */
     int sizes[2];   /* each number is below its size */
@@ -25,11 +26,11 @@ struct member {
 struct naming {
     const char **names;
     struct member *members;
-    struct family *families;
-    int count, family_count;
+    struct template *templates;
+    int count, template_count;
 };
 
-/* ---- Families ---- */
+/* ---- Templates ---- */
 
 /* The next whole component that is a plain number, and its length. */
 static const char *find_number(const char *text, int *length)
@@ -45,28 +46,28 @@ static const char *find_number(const char *text, int *length)
     return NULL;
 }
 
-static struct family *family_for(struct naming *naming, int numbers, const char *const *starts,
-                                 const size_t *lengths)
+static struct template *template_for(struct naming *naming, int numbers, const char *const *starts,
+                                     const size_t *lengths)
 {
-    for (int i = naming->family_count - 1; i >= 0; i--) {
-        struct family *family = &naming->families[i];
-        bool same = family->numbers == numbers;
+    for (int i = naming->template_count - 1; i >= 0; i--) {
+        struct template *template = &naming->templates[i];
+        bool same = template->numbers == numbers;
         for (int part = numbers; same && part >= 0; part--)
-            same = strncmp(family->parts[part], starts[part], lengths[part]) == 0 &&
-                   !family->parts[part][lengths[part]];
+            same = strncmp(template->parts[part], starts[part], lengths[part]) == 0 &&
+                   !template->parts[part][lengths[part]];
         if (same)
-            return family;
+            return template;
     }
-    naming->families =
-        must(reallocarray(naming->families, naming->family_count + 1, sizeof(struct family)));
-    struct family *family = &naming->families[naming->family_count++];
-    *family = (struct family){.numbers = numbers, .newest = -1};
+    naming->templates =
+        must(reallocarray(naming->templates, naming->template_count + 1, sizeof(struct template)));
+    struct template *template = &naming->templates[naming->template_count++];
+    *template = (struct template){.numbers = numbers, .newest = -1};
     for (int part = 0; part < 3; part++)
-        family->parts[part] = must(strndup(starts[part], lengths[part]));
-    return family;
+        template->parts[part] = must(strndup(starts[part], lengths[part]));
+    return template;
 }
 
-static void enrol(struct naming *naming, int index)
+static void add_name(struct naming *naming, int index)
 {
     struct member *member = &naming->members[index];
     const char *starts[3] = {naming->names[index], "", ""}, *number;
@@ -78,11 +79,11 @@ static void enrol(struct naming *naming, int index)
         starts[numbers + 1] = number + digits;
     }
     lengths[numbers] = strlen(starts[numbers]);
-    struct family *family = family_for(naming, numbers, starts, lengths);
+    struct template *template = template_for(naming, numbers, starts, lengths);
     for (int i = 0; i < 2; i++)
-        family->sizes[i] = larger(family->sizes[i], member->numbers[i] + 1);
-    member->older = family->newest;
-    family->newest = index;
+        template->sizes[i] = larger(template->sizes[i], member->numbers[i] + 1);
+    member->older = template->newest;
+    template->newest = index;
 }
 
 struct naming *naming_new(const char **names, int count)
@@ -90,7 +91,7 @@ struct naming *naming_new(const char **names, int count)
     struct naming *naming = ALLOCATE(struct naming, 1);
     *naming = (struct naming){names, ALLOCATE(struct member, count), .count = count};
     for (int i = 0; i < count; i++)
-        enrol(naming, i);
+        add_name(naming, i);
     return naming;
 }
 
@@ -98,10 +99,10 @@ void naming_free(struct naming *naming)
 {
     if (!naming)
         return;
-    for (int i = 0; i < naming->family_count; i++)
+    for (int i = 0; i < naming->template_count; i++)
         for (int part = 0; part < 3; part++)
-            free(naming->families[i].parts[part]);
-    free(naming->families);
+            free(naming->templates[i].parts[part]);
+    free(naming->templates);
     free(naming->members);
     free(naming->names);
     free(naming);
@@ -279,14 +280,14 @@ static void add_ending(struct branches *branches, char *start, char *ending)
     text_list_add(&branches->items[i].endings, ending);
 }
 
-static void add_branch(struct branches *branches, const struct family *family, const char *first,
-                       const char *second)
+static void add_branch(struct branches *branches, const struct template *template,
+                       const char *first, const char *second)
 {
-    char *head = escaped(family->parts[0]), *middle = escaped(family->parts[1]);
-    char *tail = escaped(family->parts[2]);
-    if (family->numbers)
+    char *head = escaped(template->parts[0]), *middle = escaped(template->parts[1]);
+    char *tail = escaped(template->parts[2]);
+    if (template->numbers)
         add_ending(branches, must_format("%s%s", head, first),
-                   must_format("%s%s%s", middle, family->numbers > 1 ? second : "", tail));
+                   must_format("%s%s%s", middle, template->numbers > 1 ? second : "", tail));
     else
         add_ending(branches, must_format("%s", ""), must_format("%s", head));
     free(head);
@@ -295,12 +296,12 @@ static void add_branch(struct branches *branches, const struct family *family, c
 }
 
 /* First numbers that want the same second numbers share a branch. */
-static void add_family(struct branches *branches, const struct naming *naming,
-                       const struct family *family, const uint8_t *memberships)
+static void add_template(struct branches *branches, const struct naming *naming,
+                         const struct template *template, const uint8_t *memberships)
 {
-    int firsts = family->sizes[0], seconds = family->sizes[1];
+    int firsts = template->sizes[0], seconds = template->sizes[1];
     uint8_t *table = memset(ALLOCATE(uint8_t, firsts * seconds), ABSENT, firsts * seconds);
-    for (int i = family->newest; i >= 0; i = naming->members[i].older)
+    for (int i = template->newest; i >= 0; i = naming->members[i].older)
         table[naming->members[i].numbers[0] * seconds + naming->members[i].numbers[1]] =
             memberships[i];
     char **patterns = ALLOCATE(char *, firsts);
@@ -319,7 +320,7 @@ static void add_family(struct branches *branches, const struct naming *naming,
                 text_replace(&patterns[other], NULL);
         }
         char *numbers = number_pattern(alike, firsts);
-        add_branch(branches, family, numbers, second);
+        add_branch(branches, template, numbers, second);
         free(numbers);
         text_replace(&patterns[first], NULL);
     }
@@ -349,21 +350,21 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *memb
     uint8_t numbers[NUMBER_LIMIT];
     memset(numbers, ABSENT, sizeof numbers);
     const char *head = NULL;
-    for (int i = 0; i < naming->family_count; i++) {
-        const struct family *family = &naming->families[i];
-        for (int m = family->newest; m >= 0; m = naming->members[m].older) {
+    for (int i = 0; i < naming->template_count; i++) {
+        const struct template *template = &naming->templates[i];
+        for (int m = template->newest; m >= 0; m = naming->members[m].older) {
             if (memberships[m] != MEMBER_IN)
                 continue;
-            if (!family->numbers || (head && strcmp(head, family->parts[0]) != 0))
+            if (!template->numbers || (head && strcmp(head, template->parts[0]) != 0))
                 return NULL;
-            head = family->parts[0];
+            head = template->parts[0];
             numbers[naming->members[m].numbers[0]] = MEMBER_IN;
         }
     }
-    for (int i = 0; head && i < naming->family_count; i++) {
-        const struct family *family = &naming->families[i];
-        bool same_head = strcmp(head, family->parts[0]) == 0;
-        for (int m = family->newest; same_head && m >= 0; m = naming->members[m].older) {
+    for (int i = 0; head && i < naming->template_count; i++) {
+        const struct template *template = &naming->templates[i];
+        bool same_head = strcmp(head, template->parts[0]) == 0;
+        for (int m = template->newest; same_head && m >= 0; m = naming->members[m].older) {
             uint8_t *number = &numbers[naming->members[m].numbers[0]];
             if (memberships[m] == MEMBER_OUT && *number == MEMBER_IN)
                 return NULL;
@@ -388,8 +389,8 @@ struct text_list naming_patterns(const struct naming *naming, const uint8_t *mem
         return patterns;
     }
     struct branches branches = {0};
-    for (int i = 0; i < naming->family_count; i++)
-        add_family(&branches, naming, &naming->families[i], memberships);
+    for (int i = 0; i < naming->template_count; i++)
+        add_template(&branches, naming, &naming->templates[i], memberships);
     for (int i = 0; i < branches.count; i++) {
         struct branch *branch = &branches.items[i];
         size_t shared = shared_start(&branch->endings);

@@ -114,7 +114,7 @@ static int parent_by_role(struct outline *outline, int node, int index)
     return node;
 }
 
-static void place(struct outline *outline, int index)
+static void insert_module(struct outline *outline, int index)
 {
     const struct quench_module *module = module_at(outline, index);
     int node = outline->module_count;
@@ -134,7 +134,7 @@ void outline_regroup(struct outline *outline, bool by_role)
     outline->group_count = 0;
     int root = add_group(outline, -1, 0, 0);
     for (int i = 0; i < outline->module_count; i++)
-        place(outline, i);
+        insert_module(outline, i);
     outline->selected = outline->module_count ? module : root;
 }
 
@@ -180,7 +180,7 @@ void outline_close(struct outline *outline)
 
 /* ---- Names ---- */
 
-const char *outline_label(const struct outline *outline, int node, struct words *room)
+const char *outline_label(const struct outline *outline, int node, struct words *buffer)
 {
     if (node >= outline->module_count)
         return outline_group(outline, node)->label.text;
@@ -188,23 +188,23 @@ const char *outline_label(const struct outline *outline, int node, struct words 
     if (module->layer < 0 || (outline->by_role && module->role == QUENCH_ROLE_OTHER))
         return module->name;
     if (module->expert >= 0 || outline->by_role) {
-        *room = module->expert >= 0 ? words_of("expert %d", module->expert) : layer_label(module);
-        return room->text;
+        *buffer = module->expert >= 0 ? words_of("expert %d", module->expert) : layer_label(module);
+        return buffer->text;
     }
     if (module->role != QUENCH_ROLE_OTHER)
         return text_after_last(module->name, '.');
-    *room = words_of(".%d.", module->layer);
-    const char *number = strstr(module->name, room->text);
-    return number ? number + strlen(room->text) : module->name;
+    *buffer = words_of(".%d.", module->layer);
+    const char *number = strstr(module->name, buffer->text);
+    return number ? number + strlen(buffer->text) : module->name;
 }
 
 char *outline_path(const struct outline *outline, int node)
 {
-    struct words room;
-    char *path = must(strdup(outline_label(outline, node, &room)));
+    struct words buffer;
+    char *path = must(strdup(outline_label(outline, node, &buffer)));
     while (outline->nodes[node].depth > 0) {
         node = outline->nodes[node].parent;
-        char *longer = must_format("%s › %s", outline_label(outline, node, &room), path);
+        char *longer = must_format("%s › %s", outline_label(outline, node, &buffer), path);
         free(path);
         path = longer;
     }
@@ -385,8 +385,8 @@ static void predict(struct outline *outline)
     outline->kl = quench_plan_kl(outline->plan, outline->probe, outline->kl_parts);
 }
 
-void outline_tally(struct outline *outline, const struct quench_plan *plan,
-                   const struct quench_probe *probe)
+void outline_sum(struct outline *outline, const struct quench_plan *plan,
+                 const struct quench_probe *probe)
 {
     outline->plan = plan;
     outline->probe = plan ? probe : NULL;

@@ -90,11 +90,11 @@ void outline_light(struct outline *outline, const char *text, bool is_rule);
 void outline_swap_errors(struct outline *outline, struct module_errors *errors);
 /* Copies the run's layer similarities; NULL for none. */
 void outline_set_similarities(struct outline *outline, const struct quench_run_detail *detail);
-/* A layer's cosine, or that of the half that the node lies in. NaN if there is none. */
+/* A layer's cosine, or that of the sublayer that the node lies in. NaN if there is none. */
 double outline_similarity(const struct outline *outline, int node);
 /* Brings the totals up to date. Plan and probe may be NULL, and must last while they are read. */
-void outline_tally(struct outline *outline, const struct quench_plan *plan,
-                   const struct quench_probe *probe);
+void outline_sum(struct outline *outline, const struct quench_plan *plan,
+                 const struct quench_probe *probe);
 /* For each weight, as a multiple of the model's mean. NaN if there is none. */
 double outline_sensitivity(const struct outline *outline, const struct totals *totals);
 struct totals outline_totals(const struct outline *outline, int node);
@@ -107,7 +107,7 @@ int outline_list(struct outline *outline, outline_sort_key *key, const void *con
 struct group *outline_group(const struct outline *outline, int node);
 bool *outline_openness(const struct outline *outline, int node);
 int outline_first_module(const struct outline *outline, int node);
-const char *outline_label(const struct outline *outline, int node, struct words *room);
+const char *outline_label(const struct outline *outline, int node, struct words *buffer);
 /* "layer 3 › attention". The caller frees. */
 char *outline_path(const struct outline *outline, int node);
 bool outline_contains(const struct outline *outline, int node, int module);

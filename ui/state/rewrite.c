@@ -134,94 +134,93 @@ bool rewrite_step_bits(struct rewrite *rewrite, int direction, struct quench_err
 /* ---- Rules ---- */
 
 /* What the edit does to one rule of the recipe. */
-struct fate {
+struct change {
     int wins_inside; /* among the modules being changed */
     bool touches;    /* it matches some of them, won or not */
-    bool wins_outside, goes;
+    bool wins_outside, removed;
     struct text_list rest; /* patterns that take its place */
 };
 
-struct surgery {
+struct edit {
     const struct rewrite *rewrite;
     struct quench_recipe *recipe, *before;
     int modules, rules;
     int *winners;
-    struct fate *fates;
+    struct change *changes;
     uint8_t *memberships;
     enum quench_status status;
     struct quench_error *error;
 };
 
-static bool matches_inside(const struct surgery *surgery, const char *pattern)
+static bool matches_inside(const struct edit *edit, const char *pattern)
 {
     struct quench_error error;
-    bool *matches = ALLOCATE(bool, surgery->modules), found = false;
-    if (quench_pattern_match(surgery->rewrite->model, pattern, matches, &error) == QUENCH_OK)
-        for (int i = 0; i < surgery->modules && !found; i++)
-            found = matches[i] && surgery->rewrite->batches[i];
+    bool *matches = ALLOCATE(bool, edit->modules), found = false;
+    if (quench_pattern_match(edit->rewrite->model, pattern, matches, &error) == QUENCH_OK)
+        for (int i = 0; i < edit->modules && !found; i++)
+            found = matches[i] && edit->rewrite->batches[i];
     free(matches);
     return found;
 }
 
-static void decide_fates(struct surgery *surgery)
+static void plan_changes(struct edit *edit)
 {
-    const struct rewrite *rewrite = surgery->rewrite;
-    for (int i = 0; i < surgery->modules; i++) {
+    const struct rewrite *rewrite = edit->rewrite;
+    for (int i = 0; i < edit->modules; i++) {
         bool counts = rewrite_can_change(quench_model_module(rewrite->model, i));
-        int rule = surgery->winners[i] =
-            counts ? quench_plan_module(rewrite->plan, i).first_rule : -1;
+        int rule = edit->winners[i] = counts ? quench_plan_module(rewrite->plan, i).first_rule : -1;
         if (rule >= 0 && rewrite->batches[i])
-            surgery->fates[rule].wins_inside++;
+            edit->changes[rule].wins_inside++;
         else if (rule >= 0)
-            surgery->fates[rule].wins_outside = true;
+            edit->changes[rule].wins_outside = true;
     }
-    for (int rule = 0; rule < surgery->rules; rule++) {
-        struct fate *fate = &surgery->fates[rule];
-        struct quench_rule own = quench_recipe_rule(surgery->before, rule);
+    for (int rule = 0; rule < edit->rules; rule++) {
+        struct change *change = &edit->changes[rule];
+        struct quench_rule own = quench_recipe_rule(edit->before, rule);
         struct quench_rule_plan counts = quench_plan_rule(rewrite->plan, rule);
-        fate->touches = fate->wins_inside || (counts.matches > counts.wins + counts.overruled &&
-                                              matches_inside(surgery, own.pattern));
+        change->touches = change->wins_inside || (counts.matches > counts.wins + counts.overruled &&
+                                                  matches_inside(edit, own.pattern));
         /* Ignores beat every other rule, so one in the way must be cut down. */
-        bool in_the_way = !own.scheme && fate->touches && rewrite->schemes[0].text[0];
-        fate->goes = in_the_way || (fate->wins_inside && !fate->wins_outside);
+        bool in_the_way = !own.scheme && change->touches && rewrite->schemes[0].text[0];
+        change->removed = in_the_way || (change->wins_inside && !change->wins_outside);
     }
 }
 
 /* Patterns for the modules of `batch` (-1 for none), and those outside the edit that `rule` won. */
-static struct text_list patterns_for(const struct surgery *surgery, int batch, int rule)
+static struct text_list patterns_for(const struct edit *edit, int batch, int rule)
 {
-    const struct rewrite *rewrite = surgery->rewrite;
-    for (int i = 0; i < surgery->modules; i++) {
+    const struct rewrite *rewrite = edit->rewrite;
+    for (int i = 0; i < edit->modules; i++) {
         bool wanted = rewrite->batches[i] ? rewrite->batches[i] == batch + 1
-                                          : rule >= 0 && surgery->winners[i] == rule;
+                                          : rule >= 0 && edit->winners[i] == rule;
         bool counts = rewrite_can_change(quench_model_module(rewrite->model, i));
-        surgery->memberships[i] = wanted ? MEMBER_IN : counts ? MEMBER_OUT : MEMBER_EITHER;
+        edit->memberships[i] = wanted ? MEMBER_IN : counts ? MEMBER_OUT : MEMBER_EITHER;
     }
-    return naming_patterns(rewrite->naming, surgery->memberships);
+    return naming_patterns(rewrite->naming, edit->memberships);
 }
 
 /* Frees the patterns. After a failure it does nothing else. */
-static void insert_rules(struct surgery *surgery, int index, struct text_list *patterns,
+static void insert_rules(struct edit *edit, int index, struct text_list *patterns,
                          const char *scheme)
 {
-    for (int i = patterns->count - 1; i >= 0 && surgery->status == QUENCH_OK; i--) {
+    for (int i = patterns->count - 1; i >= 0 && edit->status == QUENCH_OK; i--) {
         struct quench_rule rule = {.pattern = patterns->items[i], .scheme = scheme};
-        surgery->status = quench_recipe_insert_rule(surgery->recipe, index, rule, surgery->error);
+        edit->status = quench_recipe_insert_rule(edit->recipe, index, rule, edit->error);
     }
     text_list_free(patterns);
 }
 
 /* Whether the batch gets its scheme with no rule at all. */
-static bool is_default(const struct surgery *surgery, int batch)
+static bool is_default(const struct edit *edit, int batch)
 {
-    const struct rewrite *rewrite = surgery->rewrite;
+    const struct rewrite *rewrite = edit->rewrite;
     const char *scheme = rewrite->schemes[batch].text;
     if (*scheme && strcasecmp(scheme, quench_plan_summary(rewrite->plan)->scheme) != 0)
         return false;
-    for (int rule = 0; rule < surgery->rules; rule++)
-        if (surgery->fates[rule].touches && !surgery->fates[rule].goes)
+    for (int rule = 0; rule < edit->rules; rule++)
+        if (edit->changes[rule].touches && !edit->changes[rule].removed)
             return false;
-    for (int i = 0; i < surgery->modules; i++) {
+    for (int i = 0; i < edit->modules; i++) {
         const struct quench_module *module = quench_model_module(rewrite->model, i);
         bool kept =
             module->extra || quench_role_is_table(module->role) || module->role == QUENCH_ROLE_HEAD;
@@ -231,50 +230,51 @@ static bool is_default(const struct surgery *surgery, int batch)
     return true;
 }
 
-static bool is_generated(const struct surgery *surgery, int rule)
+static bool is_generated(const struct edit *edit, int rule)
 {
-    const struct text_list *generated = surgery->rewrite->generated;
+    const struct text_list *generated = edit->rewrite->generated;
     for (int i = 0; i < generated->count; i++)
-        if (strcmp(generated->items[i], quench_recipe_rule(surgery->before, rule).pattern) == 0)
+        if (strcmp(generated->items[i], quench_recipe_rule(edit->before, rule).pattern) == 0)
             return true;
     return false;
 }
 
-static struct text_list note_generated(const struct surgery *surgery, struct text_list patterns)
+static struct text_list note_generated(const struct edit *edit, struct text_list patterns)
 {
     for (int i = 0; i < patterns.count; i++)
-        text_list_add(surgery->rewrite->generated, must(strdup(patterns.items[i])));
+        text_list_add(edit->rewrite->generated, must(strdup(patterns.items[i])));
     return patterns;
 }
 
 /* An ignore in the way must lose the edit's modules. A generated rule does if it stays one rule. */
-static void cut_down(struct surgery *surgery, int rule)
+static void cut_down(struct edit *edit, int rule)
 {
-    struct fate *fate = &surgery->fates[rule];
-    if (!fate->wins_outside || !(fate->goes || (fate->wins_inside && is_generated(surgery, rule))))
+    struct change *change = &edit->changes[rule];
+    if (!change->wins_outside ||
+        !(change->removed || (change->wins_inside && is_generated(edit, rule))))
         return;
-    fate->rest = patterns_for(surgery, -1, rule);
-    fate->goes |= fate->rest.count == 1;
-    if (fate->goes)
-        note_generated(surgery, fate->rest);
+    change->rest = patterns_for(edit, -1, rule);
+    change->removed |= change->rest.count == 1;
+    if (change->removed)
+        note_generated(edit, change->rest);
     else
-        text_list_free(&fate->rest);
+        text_list_free(&change->rest);
 }
 
 /* One pattern for the batch and a generated rule with its scheme, if there is such a pattern. */
-static struct text_list join_generated(struct surgery *surgery, int batch)
+static struct text_list join_generated(struct edit *edit, int batch)
 {
     struct text_list joined = {0};
-    for (int rule = 0; rule < surgery->rules; rule++) {
-        struct fate *fate = &surgery->fates[rule];
-        const char *scheme = quench_recipe_rule(surgery->before, rule).scheme;
-        if (!fate->wins_outside || !is_generated(surgery, rule) ||
-            strcmp(scheme ? scheme : "", surgery->rewrite->schemes[batch].text) != 0)
+    for (int rule = 0; rule < edit->rules; rule++) {
+        struct change *change = &edit->changes[rule];
+        const char *scheme = quench_recipe_rule(edit->before, rule).scheme;
+        if (!change->wins_outside || !is_generated(edit, rule) ||
+            strcmp(scheme ? scheme : "", edit->rewrite->schemes[batch].text) != 0)
             continue;
-        joined = patterns_for(surgery, batch, rule);
+        joined = patterns_for(edit, batch, rule);
         if (joined.count == 1) {
-            text_list_free(&fate->rest);
-            *fate = (struct fate){.goes = true};
+            text_list_free(&change->rest);
+            *change = (struct change){.removed = true};
         } else {
             text_list_free(&joined);
         }
@@ -284,56 +284,56 @@ static struct text_list join_generated(struct surgery *surgery, int batch)
 }
 
 /* The user's own rule for just this edit's modules, whose pattern and comments must last; or -1. */
-static int rule_to_keep(const struct surgery *surgery)
+static int rule_to_keep(const struct edit *edit)
 {
     int size = 0;
-    for (int i = 0; i < surgery->modules; i++)
-        size += surgery->rewrite->batches[i] != 0;
-    for (int rule = 0; surgery->rewrite->batch_count == 1 && rule < surgery->rules; rule++) {
-        struct quench_rule_plan counts = quench_plan_rule(surgery->rewrite->plan, rule);
-        const struct fate *fate = &surgery->fates[rule];
-        if (fate->wins_inside == size && !fate->wins_outside &&
-            counts.matches == counts.wins + counts.overruled && !is_generated(surgery, rule))
+    for (int i = 0; i < edit->modules; i++)
+        size += edit->rewrite->batches[i] != 0;
+    for (int rule = 0; edit->rewrite->batch_count == 1 && rule < edit->rules; rule++) {
+        struct quench_rule_plan counts = quench_plan_rule(edit->rewrite->plan, rule);
+        const struct change *change = &edit->changes[rule];
+        if (change->wins_inside == size && !change->wins_outside &&
+            counts.matches == counts.wins + counts.overruled && !is_generated(edit, rule))
             return rule;
     }
     return -1;
 }
 
-static struct text_list patterns_of_batch(struct surgery *surgery, int batch)
+static struct text_list patterns_of_batch(struct edit *edit, int batch)
 {
     struct text_list patterns = {0};
-    int rule = rule_to_keep(surgery);
+    int rule = rule_to_keep(edit);
     struct quench_rule kept = {0};
     if (rule >= 0)
-        kept = quench_recipe_rule(surgery->before, rule);
-    if (!kept.scheme && is_default(surgery, batch))
+        kept = quench_recipe_rule(edit->before, rule);
+    if (!kept.scheme && is_default(edit, batch))
         return patterns;
     if (kept.pattern) {
         text_list_add(&patterns, must(strdup(kept.pattern)));
         return patterns;
     }
-    patterns = join_generated(surgery, batch);
-    return note_generated(surgery, patterns.count ? patterns : patterns_for(surgery, batch, -1));
+    patterns = join_generated(edit, batch);
+    return note_generated(edit, patterns.count ? patterns : patterns_for(edit, batch, -1));
 }
 
-static void operate(struct surgery *surgery)
+static void apply_changes(struct edit *edit)
 {
-    const struct rewrite *rewrite = surgery->rewrite;
+    const struct rewrite *rewrite = edit->rewrite;
     struct text_list patterns[MOST_BATCHES];
-    decide_fates(surgery);
-    for (int rule = 0; rule < surgery->rules; rule++)
-        cut_down(surgery, rule);
+    plan_changes(edit);
+    for (int rule = 0; rule < edit->rules; rule++)
+        cut_down(edit, rule);
     for (int batch = 0; batch < rewrite->batch_count; batch++)
-        patterns[batch] = patterns_of_batch(surgery, batch);
-    for (int rule = surgery->rules - 1; rule >= 0; rule--) {
-        if (surgery->fates[rule].goes)
-            quench_recipe_remove_rule(surgery->recipe, rule);
-        insert_rules(surgery, rule, &surgery->fates[rule].rest,
-                     quench_recipe_rule(surgery->before, rule).scheme);
+        patterns[batch] = patterns_of_batch(edit, batch);
+    for (int rule = edit->rules - 1; rule >= 0; rule--) {
+        if (edit->changes[rule].removed)
+            quench_recipe_remove_rule(edit->recipe, rule);
+        insert_rules(edit, rule, &edit->changes[rule].rest,
+                     quench_recipe_rule(edit->before, rule).scheme);
     }
     for (int batch = 0; batch < rewrite->batch_count; batch++) {
         const char *scheme = rewrite->schemes[batch].text;
-        insert_rules(surgery, 0, &patterns[batch], *scheme ? scheme : NULL);
+        insert_rules(edit, 0, &patterns[batch], *scheme ? scheme : NULL);
     }
 }
 
@@ -341,21 +341,21 @@ enum quench_status rewrite_apply(const struct rewrite *rewrite, struct quench_re
                                  struct quench_error *error)
 {
     int modules = module_count(rewrite), rules = quench_recipe_rule_count(recipe);
-    struct surgery surgery = {
+    struct edit edit = {
         .rewrite = rewrite,
         .recipe = recipe,
         .before = must(quench_recipe_copy(recipe)),
         .modules = modules,
         .rules = rules,
         .winners = ALLOCATE(int, modules),
-        .fates = ALLOCATE(struct fate, rules),
+        .changes = ALLOCATE(struct change, rules),
         .memberships = ALLOCATE(uint8_t, modules),
         .error = error,
     };
-    operate(&surgery);
-    quench_recipe_free(surgery.before);
-    free(surgery.winners);
-    free(surgery.fates);
-    free(surgery.memberships);
-    return surgery.status;
+    apply_changes(&edit);
+    quench_recipe_free(edit.before);
+    free(edit.winners);
+    free(edit.changes);
+    free(edit.memberships);
+    return edit.status;
 }

@@ -340,8 +340,8 @@ bool runner_hand_over(struct app *app)
         text_list_add(&arguments, must(strdup(quench_store_path(app->store))));
         handed = spawn_self(&arguments);
         if (handed)
-            SET_TEXT(app->farewell, "Run %s goes on. To watch it: quench, or quench show %s", first,
-                     first);
+            SET_TEXT(app->exit_message, "Run %s goes on. To watch it: quench, or quench show %s",
+                     first, first);
         else
             app_say(app, STYLE_BAD, "✗ Run %s could not be left going. It is paused; R resumes.",
                     first);

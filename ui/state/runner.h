@@ -28,7 +28,7 @@ char *runner_next_output(const struct app *app);
 /* Records a run of the present setup, fetching the weights first if need be, and queues it. */
 void runner_create(struct app *app, const char *output);
 void runner_weights_arrived(struct app *app, bool arrived);
-/* Starts the errand at once if there is no job, ahead of a queue that a pause has held. */
+/* Starts the order at once if there is no job, ahead of a queue that a pause has held. */
 void runner_enqueue(struct app *app, struct errand errand);
 void runner_dequeue(struct runner *runner, int64_t run);
 void runner_stop(struct runner *runner);

@@ -5,7 +5,7 @@
 #include "ui/screen/plot.h"
 #include "ui/views/view.h"
 
-/* Draws the title and a key to the runs, and returns the room below them. */
+/* Draws the title and a key to the runs, and returns the canvas below them. */
 static struct canvas begin_plot(struct canvas canvas, const char *title,
                                 const struct quench_comparison *comparison)
 {
@@ -111,7 +111,7 @@ static bool draw_layer(struct canvas line, const int64_t *tokens, int experts)
         least = tokens[i] >= 0 && tokens[i] < least ? tokens[i] : least;
         most = tokens[i] > most ? tokens[i] : most;
     }
-    int room = larger(1, line.area.width - MARGIN - RANGE_WIDTH), cells = clamp(experts, 1, room);
+    int width = larger(1, line.area.width - MARGIN - RANGE_WIDTH), cells = clamp(experts, 1, width);
     int x = MARGIN;
     for (int cell = 0; sum && cell < cells; cell++) {
         double fewest = INFINITY;
@@ -120,7 +120,7 @@ static bool draw_layer(struct canvas line, const int64_t *tokens, int experts)
         int shade = 0;
         while (shade < LENGTH(SHADES) - 1 && fewest * experts / (double)sum >= SHADES[shade].below)
             shade++;
-        x = canvas_fill(line, x, 0, smaller(room / cells, 3), SHADES[shade].style,
+        x = canvas_fill(line, x, 0, smaller(width / cells, 3), SHADES[shade].style,
                         isinf(fewest) ? " " : SHADES[shade].glyph);
     }
     if (sum)

@@ -43,11 +43,11 @@ static void draw_rows(struct app *app, struct canvas canvas)
     free(rows);
 }
 
-static void draw_menu(struct app *app, struct rect room)
+static void draw_menu(struct app *app, struct rect bounds)
 {
     struct dialog *dialog = &app->dialog;
     int rows = clamp(dialog->count + 1, 2, MOST_MENU_ROWS);
-    struct rect area = layout_popup(room, larger(MENU_WIDTH, room.width / 2), rows + 4);
+    struct rect area = layout_popup(bounds, larger(MENU_WIDTH, bounds.width / 2), rows + 4);
     struct canvas inside = canvas_box(canvas_of(area), dialog->title);
     int x = canvas_put(inside, 1, 0, STYLE_KEY, "› ");
     if (!*dialog->field.text)
@@ -57,13 +57,13 @@ static void draw_menu(struct app *app, struct rect room)
     draw_rows(app, canvas_part(inside, 0, 2, inside.area.width, inside.area.height - 2));
 }
 
-static void draw_question(struct app *app, struct rect room)
+static void draw_question(struct app *app, struct rect bounds)
 {
     struct dialog *dialog = &app->dialog;
-    int width = smaller(QUESTION_WIDTH, room.width);
+    int width = smaller(QUESTION_WIDTH, bounds.width);
     struct canvas unseen = canvas_of((struct rect){.width = width - 4});
     int lines = canvas_wrap(unseen, 0, 0, STYLE_PLAIN, dialog->text);
-    struct rect area = layout_popup(room, width, lines + dialog->count + 3);
+    struct rect area = layout_popup(bounds, width, lines + dialog->count + 3);
     struct canvas inside = canvas_box(canvas_of(area), dialog->title);
     int top = larger(0, inside.area.height - dialog->count);
     canvas_wrap(canvas_part(inside, 1, 0, width - 4, top), 0, 0, STYLE_PLAIN, dialog->text);
@@ -73,13 +73,14 @@ static void draw_question(struct app *app, struct rect room)
 void dialog_draw(struct app *app, const struct screen_layout *layout)
 {
     struct dialog *dialog = &app->dialog;
-    struct rect room = {0, layout->body.y, layout->body.width, layout->message.y - layout->body.y};
+    struct rect bounds = {0, layout->body.y, layout->body.width,
+                          layout->message.y - layout->body.y};
     if (dialog->kind != DIALOG_NONE)
         app->hotspot_count = 0;
     if (dialog->kind == DIALOG_MENU) {
-        draw_menu(app, room);
+        draw_menu(app, bounds);
     } else if (dialog->kind == DIALOG_QUESTION) {
-        draw_question(app, room);
+        draw_question(app, bounds);
     } else if (dialog->kind == DIALOG_PROMPT) {
         struct canvas line = canvas_of(layout->message);
         struct canvas label = canvas_part(line, 0, 0, line.area.width / 2, 1);

@@ -44,7 +44,7 @@ static struct words activity(const struct app *app)
 static void draw_tabs(struct app *app, struct canvas line)
 {
     int right = canvas_put_right(line, 0, STYLE_GOOD, activity(app).text);
-    bool roomy = line.area.width >= 78;
+    bool wide = line.area.width >= 78;
     int x = 0;
     for (int view = 0; view < VIEW_COUNT; view++) {
         bool current = view == (int)app->view;
@@ -54,7 +54,7 @@ static void draw_tabs(struct app *app, struct canvas line)
         tab.selected = current;
         struct words number = view < TAB_COUNT ? words_of(" %d", view + 1) : words_of("%s", "");
         int width = canvas_put(tab, 0, 0, STYLE_KEY, number.text);
-        if (roomy || current)
+        if (wide || current)
             width = canvas_print(tab, width, 0, STYLE_PLAIN, " %s", VIEWS[view]->title);
         width = canvas_fill(tab, width, 0, 1, STYLE_PLAIN, " ");
         app_add_hotspot(app, canvas_part(tab, 0, 0, width, 1), act_view, view + 1);

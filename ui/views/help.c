@@ -24,7 +24,8 @@ static const struct action *action_at(const struct app *app, int item)
 static void fill(const struct app *app, int item, int column, struct table_cell *cell)
 {
     const struct action *action = action_at(app, item);
-    const char *const texts[] = {action->keys, action->help, action_place(action), action->name};
+    const char *const texts[] = {action->keys, action->help, action_view_title(action),
+                                 action->name};
     static const enum style STYLES[] = {STYLE_KEY, STYLE_PLAIN, STYLE_FAINT, STYLE_FAINT};
     bool takes = column == COMMAND && action->argument;
     SET_TEXT(cell->text, "%s%s%s", texts[column], takes ? " " : "", takes ? action->argument : "");

@@ -32,7 +32,7 @@ static void fill_name(const struct outline *outline, int node, const struct tota
     const bool *open = outline_openness(outline, node);
     int depth = outline->nodes[node].depth;
     bool all_lit = totals->lit == totals->modules;
-    struct words room, count = {""};
+    struct words buffer, count = {""};
     if (totals->lit && !all_lit)
         count = words_of(" (%d)", totals->lit);
     else if (group && group->uniform)
@@ -45,7 +45,7 @@ static void fill_name(const struct outline *outline, int node, const struct tota
              !open   ? " "
              : *open ? "▾"
                      : "▸",
-             outline_label(outline, node, &room), count.text);
+             outline_label(outline, node, &buffer), count.text);
     cell->style = totals->lit && (all_lit || !*open) ? STYLE_LIT
                   : totals->marked                   ? STYLE_MARKED
                   : group && !depth                  ? STYLE_STRONG
@@ -165,7 +165,7 @@ static void draw(struct app *app, struct canvas canvas)
     struct view_state *state = &app->views[VIEW_LAYERS];
     outline_light(outline, app->typed_pattern ? app->typed_pattern : state->search,
                   app->typed_pattern != NULL);
-    outline_tally(outline, draft_shown_plan(&app->draft), app->draft.probe);
+    outline_sum(outline, draft_shown_plan(&app->draft), app->draft.probe);
     state->cursor = outline_list(outline, state->sort || state->reversed ? sort_key : NULL, state);
     table_set_rows(app, shown_table(outline, state->sort), outline->rows, outline->row_count);
     struct split_layout split = layout_split(canvas.area, app->wants_detail);
@@ -190,7 +190,7 @@ static bool find(struct app *app, int direction)
     struct outline *outline = &app->outline;
     int count = outline->module_count, from = outline_first_module(outline, outline->selected);
     outline_light(outline, app->views[VIEW_LAYERS].search, false);
-    outline_tally(outline, draft_shown_plan(&app->draft), app->draft.probe);
+    outline_sum(outline, draft_shown_plan(&app->draft), app->draft.probe);
     bool on_match = outline_totals(outline, outline->selected).lit > 0;
     for (int step = 0; step <= count; step++) {
         int module = (from + (direction < 0 ? count - step : step)) % count;

@@ -102,9 +102,9 @@ static int draw_cards(struct canvas page, int y, const struct quench_plan *plan)
 static int draw_worst(struct canvas page, int y, const struct quench_plan_summary *plan)
 {
     const struct quench_memory *worst = &plan->worst;
-    struct words place = plan->worst_layer < 0 ? words_of("outside the layers")
+    struct words where = plan->worst_layer < 0 ? words_of("outside the layers")
                                                : words_of("in layer %d", plan->worst_layer);
-    char *title = must_format("The peak: %s %s, %s", words_size(worst->total).text, place.text,
+    char *title = must_format("The peak: %s %s, %s", words_size(worst->total).text, where.text,
                               worst->phase ? worst->phase : "");
     y = canvas_heading(page, y, title);
     free(title);
@@ -150,7 +150,7 @@ static void draw(struct app *app, struct canvas canvas)
         return;
     }
     struct canvas page = page_begin(app, canvas);
-    int roomy = canvas.area.height >= 30;
+    int tall = canvas.area.height >= 30;
     int y = draw_problems(page, plan);
     if (app->draft.text_fault) {
         canvas_put(page, 0, y, STYLE_WARNING, "!");
@@ -160,12 +160,12 @@ static void draw(struct app *app, struct canvas canvas)
         page_end(app, canvas, y);
         return;
     }
-    int height = clamp(canvas.area.height - y - (roomy ? 18 : 10), 5, 24);
+    int height = clamp(canvas.area.height - y - (tall ? 18 : 10), 5, 24);
     y = draw_plot(app, page, y, height);
     if (quench_plan_summary(plan)->card_count > 1)
-        y = draw_cards(page, y + roomy, plan);
-    y = draw_worst(page, y + roomy, quench_plan_summary(plan));
-    y = draw_facts(page, y + roomy, quench_plan_summary(plan));
+        y = draw_cards(page, y + tall, plan);
+    y = draw_worst(page, y + tall, quench_plan_summary(plan));
+    y = draw_facts(page, y + tall, quench_plan_summary(plan));
     page_end(app, canvas, draw_notes(page, y, plan, QUENCH_NOTE));
 }
 

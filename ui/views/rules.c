@@ -78,7 +78,7 @@ static void draw_matches(struct app *app, const struct split_layout *split, cons
 {
     struct outline *outline = &app->outline;
     outline_light(outline, pattern, true);
-    outline_tally(outline, draft_shown_plan(&app->draft), app->draft.probe);
+    outline_sum(outline, draft_shown_plan(&app->draft), app->draft.probe);
     int lit = outline_totals(outline, outline->module_count).lit;
     struct words title = words_of("Matches %s%s", words_plural(lit, "module").text,
                                   outline->filtered ? " that pass the filter in Layers" : "");

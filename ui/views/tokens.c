@@ -18,10 +18,10 @@ static void write_piece(struct pen *pen, enum style style, const char *text)
 }
 
 /* With line ends and tabs spelled out. */
-static void spell(char *spelled, size_t room, const char *text)
+static void spell(char *spelled, size_t size, const char *text)
 {
     size_t length = 0;
-    for (; *text && length + 3 < room; text++) {
+    for (; *text && length + 3 < size; text++) {
         const char *escape = *text == '\n'   ? "\\n"
                              : *text == '\t' ? "\\t"
                              : *text == '\r' ? "\\r"
