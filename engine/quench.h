@@ -541,6 +541,7 @@ struct quench_run {
     const char *message;      /* why it stopped or failed */
     const char *phase;        /* what it is doing */
     int64_t created;          /* Unix time */
+    int64_t nonce;            /* random: another database may have a run of this id and time */
     uint64_t source_fingerprint, token_fingerprint, output_fingerprint; /* 0 while unknown */
     int64_t calibration_tokens;
     int layer_count, layers_done, layers_reused;

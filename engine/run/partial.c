@@ -67,7 +67,8 @@ static enum quench_status take_folder(struct partial *partial, const char *lock,
     return QUENCH_OK;
 }
 
-/* The owner's file is "ID CREATED". Unread, it would make a run's work look like nobody's. */
+/* The owner's file is "ID CREATED NONCE", where 0.1.0 wrote no nonce. Unread, it would make a run's
+ * work look like nobody's. */
 static enum quench_status read_marks(struct partial *partial, struct quench_error *error)
 {
     char *owner = partial_path(partial, OWNER), *publishing = partial_path(partial, PUBLISHING);
@@ -78,7 +79,8 @@ static enum quench_status read_marks(struct partial *partial, struct quench_erro
         status = file_load(owner, MIB, &text, &length, error);
     if (text) {
         partial->owner = strtoll(text, &end, 10);
-        partial->owner_created = strtoll(end, NULL, 10);
+        partial->owner_created = strtoll(end, &end, 10);
+        partial->owner_nonce = strtoll(end, NULL, 10);
     }
     partial->was_whole = publishing && path_exists(publishing);
     free(text);
@@ -116,7 +118,8 @@ void partial_close(struct partial *partial)
 
 bool partial_belongs_to(const struct partial *partial, const struct quench_run *run)
 {
-    return partial->owner == run->id && partial->owner_created == run->created;
+    return partial->owner == run->id && partial->owner_created == run->created &&
+           partial->owner_nonce == run->nonce;
 }
 
 bool partial_is_copy(const struct partial *partial, const struct quench_run *run)
@@ -150,11 +153,13 @@ enum quench_status partial_claim(struct partial *partial, const struct quench_ru
         return FAIL_INPUT(error,
                           "%s now holds the work of another run: finish or cancel that one first",
                           partial->folder);
-    char text[48];
-    snprintf(text, sizeof text, "%" PRId64 " %" PRId64 "\n", run->id, run->created);
+    char text[72];
+    snprintf(text, sizeof text, "%" PRId64 " %" PRId64 " %" PRId64 "\n", run->id, run->created,
+             run->nonce);
     TRY(save(partial, OWNER, text, error));
     partial->owner = run->id;
     partial->owner_created = run->created;
+    partial->owner_nonce = run->nonce;
     return QUENCH_OK;
 }
 

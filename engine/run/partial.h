@@ -16,8 +16,8 @@
 struct partial {
     char *output, *folder, *data;
     struct file lock;
-    int64_t owner, owner_created; /* the run that it belongs to, or 0 */
-    bool was_whole;               /* an earlier job found the data whole */
+    int64_t owner, owner_created, owner_nonce; /* the run that it belongs to, or 0 */
+    bool was_whole;                            /* an earlier job found the data whole */
 };
 
 /* Makes the folder if need be, and takes it. Fails if another process or job works in it. */

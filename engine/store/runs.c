@@ -29,6 +29,7 @@ struct column {
 
 static const struct column columns[] = {
     {RUN(created), AS_INT64, FIXED},
+    {RUN(nonce), AS_INT64, FIXED},
     {RUN(name), AS_TEXT, FIXED},
     {RUN(note), AS_TEXT, FIXED},
     {RUN(model), AS_TEXT, FIXED},
@@ -200,6 +201,7 @@ enum quench_status store_add_run(struct quench_store *store, const struct quench
     if (resources)
         row.resources = *resources;
     row.run.created = time(NULL);
+    sqlite3_randomness(sizeof row.run.nonce, &row.run.nonce);
     struct statement statement = {0};
     builder_format(&statement.sql, "INSERT INTO runs ");
     add_columns(&statement, &row, ALL_GROUPS, "VALUES");

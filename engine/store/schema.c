@@ -61,6 +61,7 @@ static const char *const migrations[] = {
     "  run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,"
     "  outline INTEGER, stamp INTEGER, sum INTEGER, blocks BLOB);"
     "ALTER TABLE runs ADD COLUMN output_fingerprint INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE runs ADD COLUMN nonce INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE runs ADD COLUMN former_model TEXT;"
     "ALTER TABLE runs ADD COLUMN former_recipe TEXT;",
 
