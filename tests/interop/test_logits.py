@@ -1,6 +1,7 @@
 """The forward pass against transformers: no further from its fp32 logits than its bf16 ones are."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -48,6 +49,9 @@ VARIANTS = {
     "deepseek_v3-yarn": ("deepseek_v3", tiny.rope("yarn", **YARN, mscale=1.0, mscale_all_dim=1.0)),
     "deepseek_v3-plain-q": ("deepseek_v3", {"q_lora_rank": None, "rope_interleave": False}),
     "qwen3_5-uneven-heads": ("qwen3_5", {"linear_num_value_heads": 6, "linear_value_head_dim": 20}),
+    "smollm3-listed": ("smollm3", {"no_rope_layers": [0, 1], "tie_word_embeddings": True}),
+    "smollm3-biases": ("smollm3", {"attention_bias": True, "mlp_bias": True}),
+    "smollm3-window": ("smollm3", {"use_sliding_window": True, "sliding_window": 24}),
     "in-llava": ("llama", {"wrapper": "llava"}),
     "in-smolvlm": ("llama", {"wrapper": "smolvlm"}),
 }
@@ -84,6 +88,30 @@ def test_config_in_the_spelling_of_transformers_4(tiny_model, tmp_path):
     scaling = {"rope_type": "llama3", **LLAMA3}
     checkpoint.edit_config(model, rope_parameters=None, rope_theta=500.0, rope_scaling=scaling)
     assert_as_close_as_bf16(model, ROWS)
+
+
+@pytest.mark.parametrize("windowed", [False, True])
+def test_smollm3_without_its_lists_of_layers(tiny_model, tmp_path, windowed):
+    model = shutil.copytree(tiny_model("smollm3"), tmp_path / "model")
+    window = {"use_sliding_window": windowed, "sliding_window": 24}
+    checkpoint.edit_config(model, no_rope_layers=None, layer_types=None, **window)
+    assert_as_close_as_bf16(model, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"no_rope_layers": [1]}, "a 0 or a 1 for every layer"),
+        ({"no_rope_layers": None, "no_rope_layer_interval": 0}, "interval is missing or zero"),
+        ({"layer_types": 2 * ["sliding_attention"]}, "without use_sliding_window"),
+    ],
+)
+def test_smollm3_with_unclear_layers_is_refused(tiny_model, tmp_path, capfd, changes, reason):
+    model = shutil.copytree(tiny_model("smollm3"), tmp_path / "model")
+    checkpoint.edit_config(model, **changes)
+    with pytest.raises(subprocess.CalledProcessError):
+        program.logits(model, ROWS)
+    assert reason in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("length", [48, pytest.param(1024, marks=pytest.mark.long)])

@@ -235,6 +235,7 @@ RECENT = {
     "glm4_moe_lite": {**GROUPED_EXPERTS, **LATENT},
     "ministral3": {"head_dim": 32, "rope_parameters": MISTRAL_YARN},
     "mistral4": {**GROUPED_EXPERTS, **LATENT, "rope_parameters": MISTRAL_YARN},
+    "smollm3": {"no_rope_layer_interval": 2},
     "gpt_oss": {**LOCAL_EXPERTS, "head_dim": 32, "sliding_window": 24},
     **LARGEST,
 }

@@ -137,10 +137,24 @@ struct attention attention_begin(struct sublayer_builder *b)
     return shape;
 }
 
+bool attention_skips_rope(struct settings *settings, int layer)
+{
+    if (!settings_has(settings, "no_rope_layers"))
+        return false;
+    const json_t *list = config_first(settings->values, "no_rope_layers");
+    if (!list)
+        return (layer + 1) % settings_size(settings, "no_rope_layer_interval", 0) == 0;
+    /* Despite the list's name, 1 means that the layer has RoPE. */
+    const json_t *rotates = json_array_get(list, (size_t)layer);
+    settings_require(settings, json_is_integer(rotates),
+                     "no_rope_layers must have a 0 or a 1 for every layer");
+    return json_integer_value(rotates) == 0;
+}
+
 static bool has_rope(const struct sublayer_builder *b)
 {
     const json_t *thetas = config_first(b->settings->values, "layer_rope_theta");
-    if (b->family->no_rope)
+    if (b->family->no_rope || attention_skips_rope(b->settings, b->sublayer.layer))
         return false;
     if (thetas)
         return json_number_value(json_array_get(thetas, (size_t)b->sublayer.layer)) != 0;

@@ -131,6 +131,8 @@ struct attention attention_begin(struct sublayer_builder *b);
 /* NULL if config.json has no such list. */
 const char *attention_layer_type(struct settings *settings, int layer);
 bool attention_is_linear(struct architecture *architecture, int layer);
+/* By SmolLM3's no_rope_layers, or else its no_rope_layer_interval. */
+bool attention_skips_rope(struct settings *settings, int layer);
 /* The first layer that reads an earlier one's keys and values; the layer count if none does. */
 int attention_first_sharing_layer(struct architecture *architecture);
 struct index_shape {

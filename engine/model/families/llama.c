@@ -1,4 +1,6 @@
 /* Llama, and the families that differ from it least. */
+#include <string.h>
+
 #include "engine/model/families/tables.h"
 
 #define GRANITE_KEYS                                                                               \
@@ -19,6 +21,24 @@ static const struct expert_names GRANITE_EXPERTS = {
     .stacked_gate_up = "block_sparse_moe.input_linear",
     .stacked_down = "block_sparse_moe.output_linear",
 };
+
+/* Unless layer_types says otherwise, the window is in the layers without RoPE. */
+static void prepare_smollm3(struct settings *settings)
+{
+    if (settings_flag(settings, "use_sliding_window", false)) {
+        settings_list_layers(settings, "layer_types", attention_skips_rope, "sliding_attention",
+                             "full_attention");
+        return;
+    }
+    /* transformers' masks would keep such a layer's window, and its flash attention would not. */
+    const json_t *types = config_first(settings->values, "layer_types"), *type;
+    size_t i;
+    json_array_foreach(types, i, type)
+    {
+        if (strcmp(name_or(json_string_value(type), ""), "sliding_attention") == 0)
+            settings_lack(settings, "sliding_attention layers without use_sliding_window");
+    }
+}
 
 const struct family LLAMA_FAMILIES[] = {
     {
@@ -100,6 +120,16 @@ const struct family LLAMA_FAMILIES[] = {
         .fused_qkv = true,
         .fused_gate_up = true,
         .yarn_is_longrope = true,
+    },
+    {
+        .type = "smollm3",
+        .listed_only = true,
+        .keys = "{'vocab_size': 128256, 'num_attention_heads': 16, 'num_key_value_heads': 4,"
+                " 'tie_word_embeddings': true, 'rope_theta': 2e6, 'attention_bias': false,"
+                " 'mlp_bias': false, 'no_rope_layers': null, 'no_rope_layer_interval': 4,"
+                " 'use_sliding_window': false, 'sliding_window': null, 'layer_types': null}",
+        .prepare = prepare_smollm3,
+        .norms = PLAIN_NORMS,
     },
     {0},
 };
