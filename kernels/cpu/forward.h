@@ -15,7 +15,7 @@ void VARIANT(cpu_delta_rule)(struct device *device, const struct delta_rule_op *
 void VARIANT(cpu_layer_norm)(struct device *device, const struct layer_norm_op *op);
 void VARIANT(cpu_pool)(struct device *device, const struct pool_op *op);
 void VARIANT(cpu_select)(struct device *device, const struct select_op *op);
-void VARIANT(cpu_sparse_attention)(struct device *device, const struct sparse_attention_op *op);
+void VARIANT(cpu_sparse_attention)(struct device *device, const struct sparse_attention_op *sparse);
 void VARIANT(cpu_mix)(struct device *device, const struct mix_op *op);
 void VARIANT(cpu_hyper_weights)(struct device *device, const struct hyper_weights_op *op);
 void VARIANT(cpu_agreement)(struct device *device, const struct agreement_op *op);
