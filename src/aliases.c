@@ -9,7 +9,7 @@
 const struct cli_option alias_options[] = {
     {"model_id", "MODEL",
      "MODEL, with --recipe experts-only --method gptq --scheme W8A16 --samples 512 --damp 0.1 "
-     "--seed 42",
+     "--seed 42 --serve ktransformers",
      NULL},
     {"output_dir", "OUT", NULL, "output"},
     {"quant_type", "SCHEME", NULL, "scheme"},
@@ -88,4 +88,18 @@ enum quench_status aliases_apply(struct call *call)
     if (dataset || split)
         TRY(set_dataset(call, dataset ? dataset : "HuggingFaceH4/ultrachat_200k", split));
     return call_value(call, "ignore_patterns") ? replace_ignores(call) : QUENCH_OK;
+}
+
+/* The preset experts-only implies ktransformers too. Neither holds against another's --format. */
+enum quench_status aliases_imply_server(struct call *call)
+{
+    static const char implied[] = "ktransformers";
+    const char *server = quench_recipe_get(call->recipe, "serve");
+    const char *format = quench_recipe_get(call->recipe, "format");
+    bool implies = server ? strcmp(server, implied) == 0 && call_value(call, "format")
+                          : call_value(call, "model_id") != NULL;
+    if (!implies || call_value(call, "serve"))
+        return QUENCH_OK;
+    return quench_recipe_set(call->recipe, "serve",
+                             quench_server_takes(implied, format) ? implied : NULL, &call->error);
 }

@@ -75,6 +75,7 @@ enum quench_status settings_recipe(struct call *call)
         if (value)
             TRY(quench_recipe_set(call->recipe, key, value, &call->error));
     }
+    TRY(aliases_imply_server(call));
     return add_rules(call);
 }
 

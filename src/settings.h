@@ -12,5 +12,7 @@ enum quench_status settings_resources(struct call *call, struct quench_resources
 enum quench_status aliases_recipe(struct call *call);
 /* Applies those of ktransformers' options that are more than another name. */
 enum quench_status aliases_apply(struct call *call);
+/* After the options: sets or clears the server that they imply. */
+enum quench_status aliases_imply_server(struct call *call);
 
 #endif

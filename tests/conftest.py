@@ -7,7 +7,7 @@ import pytest
 import support
 from support import needs, synthetic, tiny, tokens
 from support.cards import Cards
-from support.program import Quench
+from support.program import Quench, tool
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
@@ -16,6 +16,12 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 def quench(tmp_path):
     """The built program, with a private run database."""
     return Quench(tmp_path / "runs.db")
+
+
+@pytest.fixture
+def unchecked(quench):
+    """The same without the serving check, for outputs that no server loads."""
+    return Quench(quench.database, tool("quench-unchecked"))
 
 
 @pytest.fixture

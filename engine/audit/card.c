@@ -7,6 +7,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
+#include "engine/recipe/serving.h"
 #include "engine/text/sources.h"
 
 enum {
@@ -56,12 +57,12 @@ void card_add(struct model_card *card, int module, const struct quench_module_re
 }
 
 /* Foreign text, which can then open no markup, tag or table cell. */
-static void quote(struct builder *text, const char *foreign)
+static void quote_up_to(struct builder *text, const char *foreign, int longest)
 {
     struct quench_printable_text safe = quench_printable(foreign);
     const unsigned char *bytes = (const unsigned char *)safe.text;
     int i = 0;
-    for (; bytes[i] && (i < LONGEST_QUOTE || (bytes[i] & 0xc0) == 0x80); i++) {
+    for (; bytes[i] && (i < longest || (bytes[i] & 0xc0) == 0x80); i++) {
         bool inside_word =
             bytes[i] == '_' && i > 0 && isalnum(bytes[i - 1]) && isalnum(bytes[i + 1]);
         if (strchr("\\`*_[]<>|&!~#$:@", bytes[i]) && !inside_word)
@@ -69,6 +70,11 @@ static void quote(struct builder *text, const char *foreign)
         builder_append(text, bytes + i, 1);
     }
     builder_format(text, "%s", bytes[i] ? "..." : "");
+}
+
+static void quote(struct builder *text, const char *foreign)
+{
+    quote_up_to(text, foreign, LONGEST_QUOTE);
 }
 
 static void put_quoted(struct builder *text, const char *label, const char *foreign)
@@ -110,6 +116,38 @@ static void put_facts(struct builder *text, const struct doc_inputs *inputs)
                        quench_format_size(summary->adapter_bytes).text);
 }
 
+static void put_loader(void *context, const char *server, enum load_outcome outcome,
+                       const char *detail)
+{
+    static const char *const verdicts[] = {[LOAD_WHOLE] = "yes",
+                                           [LOAD_AS_SOURCE] = "no, nor its source",
+                                           [LOAD_WRONG] = "no: **wrong weights**",
+                                           [LOAD_STOPS] = "no"};
+    builder_format(context, "| %s | %s | ", server, verdicts[outcome]);
+    quote_up_to(context, detail, 3 * LONGEST_QUOTE);
+    builder_format(context, " |\n");
+}
+
+static bool may_have_negative_scales(const struct doc_inputs *inputs)
+{
+    bool signed_scales = false;
+    for (int i = 0; i < inputs->qconfig->scheme_count; i++)
+        signed_scales |= inputs->qconfig->schemes[i].grid.signed_scales;
+    return signed_scales && method_find(inputs->summary->method)->search_level >= SEARCH_SCALES;
+}
+
+static void put_loaders(struct builder *text, const struct doc_inputs *inputs)
+{
+    const char *format = inputs->summary->format;
+    builder_format(text, "\n## What loads it\n\n| Loader | Loads it | Remarks |\n|---|---|---|\n");
+    text->failed |= !serving_survey(inputs->qconfig, format, put_loader, text);
+    if (quench_server_takes("vllm", format) && strcmp(format, "dense") != 0 &&
+        may_have_negative_scales(inputs))
+        builder_format(text, "\nScales may be negative. Do not set `VLLM_MARLIN_INPUT_DTYPE=int8`, "
+                             "with which vLLM 0.32\nmisreads them, or else quantize with "
+                             "`--positive-scales`.\n");
+}
+
 static void put_errors(struct builder *text, const struct model_card *card)
 {
     const struct qconfig *qconfig = card->inputs->qconfig;
@@ -140,6 +178,7 @@ char *card_finish(struct model_card *card, bool embedded)
     struct builder text = {0};
     const char *const *names = embedded ? DOC_KEYS : DOC_FILES;
     put_facts(&text, card->inputs);
+    put_loaders(&text, card->inputs);
     if (card->worst_count)
         put_errors(&text, card);
     builder_format(&text,

@@ -13,7 +13,6 @@ struct bundling {
     const struct quench_model *model;
     const struct resolution *resolution;
     const struct quench_probe *probe;
-    bool ties_fused, ties_layers; /* the second: the routed experts of all layers */
     struct qconfig trial;
     struct scheme trial_schemes[2];
     bool failed;
@@ -46,48 +45,66 @@ static int objections(struct bundling *bundling, const char *server)
     return count;
 }
 
-/* Whether the server minds if a module, or with it all its layer's experts, are unlike the rest. */
-static bool minds_odd_one(struct bundling *bundling, const char *server, int odd, bool whole_layer)
+/* Gives the layers' linears the first of two trial schemes, which are both the base. */
+static void try_base(struct bundling *bundling)
 {
-    int count = bundling->model->info.module_count;
     bundling->trial_schemes[0] = bundling->trial_schemes[1] = bundling->resolution->base;
     bundling->trial.scheme_count = 2;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < bundling->model->info.module_count; i++) {
         const struct quench_module *module = module_at(bundling, i);
         bool inner = module->layer != NONE && !module->extra && !module_is_router(module);
         bundling->trial.modules[i] = (struct assignment){inner ? QUENCH_QUANTIZE : QUENCH_KEEP, 0};
     }
+}
+
+/* Whether the server minds if a module, or all that are fused with it, are unlike the rest. */
+static bool minds_odd_one(struct bundling *bundling, const char *server, int odd, bool whole_group)
+{
+    try_base(bundling);
     int before = objections(bundling, server);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < bundling->model->info.module_count; i++)
         bundling->trial.modules[i].scheme =
             i == odd ||
-            (whole_layer && module_at(bundling, i)->fused == module_at(bundling, odd)->fused);
+            (whole_group && module_at(bundling, i)->fused == module_at(bundling, odd)->fused);
     return objections(bundling, server) > before;
+}
+
+static bool is_shared_expert(const struct quench_module *module)
+{
+    return module->block == QUENCH_BLOCK_SHARED_EXPERT && !module->extra &&
+           !module_is_router(module);
 }
 
 static void find_ties(struct bundling *bundling)
 {
     const struct allocation *allocation = bundling->allocation;
-    int joined = NONE, expert = NONE;
+    int joined = NONE, expert = NONE, shared = NONE;
     for (int i = bundling->model->info.module_count - 1; i >= 0; i--) {
         const struct quench_module *module = module_at(bundling, i);
         joined = module->fused != i && !module->extra ? i : joined;
         expert = module->expert >= 0 && !module->extra ? i : expert;
+        shared = is_shared_expert(module) ? i : shared;
     }
     const char *named = recipe_text(allocation->plan->recipe, KEY_SERVE);
-    bundling->ties_fused = joined != NONE && minds_odd_one(bundling, named, joined, false);
-    bundling->ties_layers = expert != NONE && allocation->server &&
-                            minds_odd_one(bundling, allocation->server, expert, true);
+    const char *server = allocation->server;
+    bool ties_fused =
+        joined != NONE && minds_odd_one(bundling, named ? named : "vllm", joined, false);
+    bool ties_layers = expert != NONE && minds_odd_one(bundling, server, expert, true);
+    bool ties_shared = expert != NONE && shared != NONE &&
+                       qconfig_scheme(&bundling->resolution->qconfig, shared) &&
+                       minds_odd_one(bundling, server, shared, true);
 
     int of_role[QUENCH_ROLE_COUNT] = {0};
-    for (int i = 0; i < bundling->model->info.module_count; i++) {
+    for (int i = 0, routed = expert; i < bundling->model->info.module_count; i++) {
         const struct quench_module *module = module_at(bundling, i);
         if (module->expert <= 0)
             of_role[module->role] = i;
-        bundling->firsts[i] = module->extra                                  ? i
-                              : module->expert >= 0 && bundling->ties_layers ? expert
-                              : bundling->ties_fused                         ? module->fused
-                                                     : of_role[module->role];
+        bundling->firsts[i] = module->extra                             ? i
+                              : module->expert >= 0 && ties_layers      ? expert
+                              : is_shared_expert(module) && ties_shared ? routed
+                              : ties_fused                              ? module->fused
+                                                                        : of_role[module->role];
+        routed = module->expert >= 0 ? bundling->firsts[i] : routed;
     }
 }
 
@@ -195,6 +212,15 @@ static void add_module(const struct bundling *bundling, int index,
     allocation->fixed_bytes -= quench_plan_module(allocation->plan, index).bytes;
 }
 
+static bool minds_quantized_head(struct bundling *bundling, int head)
+{
+    try_base(bundling);
+    bundling->trial.scheme_count = 1;
+    int before = objections(bundling, bundling->allocation->server);
+    bundling->trial.modules[head].action = QUENCH_QUANTIZE;
+    return objections(bundling, bundling->allocation->server) > before;
+}
+
 static void list_options(struct bundling *bundling, int index, bool *asked)
 {
     struct allocation *allocation = bundling->allocation;
@@ -205,14 +231,16 @@ static void list_options(struct bundling *bundling, int index, bool *asked)
         bundle->options[bundle->count++].label = LABEL_FOLLOWS;
         return;
     }
-    if (allocation->server && !asked[kind])
+    if (!asked[kind])
         ask_server(bundling, kind);
     asked[kind] = true;
-    for (int label = 0; label < allocation->scheme_count; label++)
+    bool may_keep = index == bundling->model->decoder->head &&
+                    !qconfig_storage(&bundling->resolution->qconfig, index);
+    bool must_keep = may_keep && minds_quantized_head(bundling, index);
+    for (int label = 0; !must_keep && label < allocation->scheme_count; label++)
         if (!bundling->refused[kind][label])
             bundle->options[bundle->count++].label = label;
-    if (index == bundling->model->decoder->head &&
-        !qconfig_storage(&bundling->resolution->qconfig, index))
+    if (may_keep)
         bundle->options[bundle->count++].label = LABEL_KEPT;
 }
 

@@ -28,8 +28,11 @@ static void offer_width(struct allocation *allocation, struct scheme scheme)
     const struct quench_plan *plan = allocation->plan;
     bool one_group = recipe_text(plan->recipe, KEY_GROUP_SIZE);
     bool only_zeros = recipe_switch(plan->recipe, KEY_ASYM) || grid_has_free_zero(&scheme.grid);
+    /* The last grouping is a whole row, which transformers misreads beside groups in GPTQ. */
+    bool no_rows = !recipe_text(plan->recipe, KEY_SERVE) &&
+                   strncmp(plan->resolution.container->name, "gptq", strlen("gptq")) == 0;
     struct quench_error refused;
-    for (int i = 0; i < (one_group ? 1 : COUNT_OF(GROUPS)); i++) {
+    for (int i = 0; i < (one_group ? 1 : COUNT_OF(GROUPS) - no_rows); i++) {
         for (int zeros = only_zeros; zeros < 2; zeros++) {
             scheme.grid.group = one_group ? plan->resolution.base.grid.group : GROUPS[i];
             scheme.grid.symmetric = !zeros;
@@ -65,7 +68,7 @@ void allocation_list_schemes(struct allocation *allocation)
     }
 }
 
-/* The warnings of a server that the user did not name are not the user's concern. */
+/* Of a server that the user did not name only refusals count, beside the recipe's own. */
 int allocation_objections(const struct quench_plan *plan, const struct qconfig *qconfig,
                           const char *server)
 {
@@ -75,6 +78,8 @@ int allocation_objections(const struct quench_plan *plan, const struct qconfig *
     bool own = server == recipe_text(plan->recipe, KEY_SERVE);
     serving_check(&resolution, server, own ? recipe_integer(plan->recipe, KEY_TENSOR_PARALLEL) : 1,
                   &notes);
+    if (!own)
+        serving_check(&resolution, recipe_text(plan->recipe, KEY_SERVE), 1, &notes);
     int count = 0;
     for (int64_t i = 0; i < notes.count; i++)
         count += notes.items[i].severity >= (own ? QUENCH_WARNING : QUENCH_REFUSAL);

@@ -9,6 +9,8 @@
 #include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
 #include "engine/quant/hessian.h"
+#include "engine/recipe/recipe.h"
+#include "engine/recipe/serving.h"
 #include "engine/text/sink_samples.h"
 
 /* For what a run keeps of each module, and for the results that wait to be committed. */
@@ -148,6 +150,9 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
     struct budget *budget = &plan->allotment.budget;
     TRY(allotment_of(&plan->resources, model, &plan->allotment, &plan->notes, error));
     TRY(recipe_resolve(plan->recipe, model, &plan->resolution, &plan->notes, error));
+    if (model->info.no_forward && recipe_switch(plan->recipe, KEY_UNVERIFIED) &&
+        !recipe_text(plan->recipe, KEY_SERVE))
+        serving_waive(resolution, &plan->notes);
     plan->resolution.qconfig.file_name = plan->output ? path_name(plan->output) : NULL;
     plan->resolution.qconfig.calibration = (struct calibration_label){
         samples->path ? path_name(samples->path) : "bundled text", samples->count, samples->length};
@@ -303,6 +308,18 @@ const struct quench_note *quench_plan_note(const struct quench_plan *plan, int i
     bool warns = index == plan->notes.count && !plan->summary.disk_fits &&
                  quench_plan_check(plan, &refusal) != QUENCH_BAD_INPUT;
     return warns ? &plan->disk_note : NULL;
+}
+
+const char *quench_plan_server(const struct quench_plan *plan, int index)
+{
+    const struct resolution *resolution = &plan->resolution;
+    for (int64_t i = 0; i < resolution->first_serving_note; i++)
+        if (plan->notes.items[i].severity == QUENCH_REFUSAL)
+            return NULL;
+    for (int i = 0; server_name_at(i); i++)
+        if ((resolution->right_servers >> i & 1) && index-- == 0)
+            return server_name_at(i);
+    return NULL;
 }
 
 void quench_plan_tensors(const struct quench_plan *plan, quench_tensor_visitor *visit,

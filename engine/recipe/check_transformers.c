@@ -1,129 +1,140 @@
 /*
- * transformers expands routed experts at load, all by one scheme and only from per-expert tensors.
- * Experts that it cannot place it fills with random numbers, and it carries on.
+ * transformers expands routed experts at load, all by one scheme and only from compressed-tensors'
+ * per-expert tensors. What it cannot place it fills with random numbers, and it carries on.
  */
-#include "engine/base/string.h"
 #include "engine/formats/compressed_tensors/schemes.h"
 #include "engine/recipe/checks.h"
 
-/* The first routed expert of each kind, or NONE. */
-struct experts {
-    int quantized;
-    int different; /* quantized, but not as the first is */
-    int kept;      /* not quantized, and in a tensor of its own */
-};
-
-/* A 3-D tensor of experts stays whole unless its layer has a quantized one. */
-static int kept_apart(const struct qconfig *qconfig, int expert)
+static bool is_compressed(const struct serving *serving)
 {
-    const struct module *module = &qconfig->model->modules[expert];
-    int first = module->about.fused;
-    if (qconfig_scheme(qconfig, expert))
-        return qconfig_scheme(qconfig, first) ? NONE : first;
-    bool alone = qconfig->model->checkpoint.tensors[module->tensor].rank == 2;
-    return alone || qconfig_scheme(qconfig, first) ? expert : NONE;
+    return format_is(serving, "compressed-tensors");
 }
 
-static struct experts survey_experts(const struct qconfig *qconfig)
+static void object_to_kept_expert(struct serving *serving, int expert)
 {
-    const struct quench_model *model = qconfig->model;
-    struct experts experts = {NONE, NONE, NONE};
-    for (int i = 0; model->info.expert_count && i < model->info.module_count; i++) {
-        const struct module *module = &model->modules[i];
-        if (module->about.expert < 0 || module->about.extra)
-            continue;
-        if (experts.kept == NONE)
-            experts.kept = kept_apart(qconfig, i);
-        if (!qconfig_scheme(qconfig, i))
-            continue;
-        if (experts.quantized == NONE)
-            experts.quantized = i;
-        else if (experts.different == NONE && !stored_alike(qconfig, i, experts.quantized))
-            experts.different = i;
-    }
-    return experts;
+    serving_object(serving, LOAD_WRONG, 0,
+                   "%s is not quantized, and in a quantized checkpoint transformers fills such "
+                   "experts with random numbers: quantize every routed expert, or use --format "
+                   "dense",
+                   served_module(serving, expert)->name);
 }
 
-static bool takes_only_stacked_experts(const char *architecture)
-{
-    return string_starts_with(architecture, "granitemoe") ||
-           string_starts_with(architecture, "gpt_oss");
-}
-
-static bool decodes_experts(const struct scheme *scheme)
-{
-    enum code_form form = compressed_form(scheme);
-    return form == CODES_PACKED || (form == CODES_E4M3 && scheme->grid.scaling != SCALING_BLOCK);
-}
-
-static void check_experts(const struct serving *serving)
+/* Codes of another width are cut or padded without an error. */
+static void object_to_second_scheme(struct serving *serving, int expert)
 {
     const struct qconfig *qconfig = serving->qconfig;
+    serving_object(
+        serving, LOAD_WRONG, 0,
+        "%s is %s but other experts are %s, and transformers decodes every routed expert "
+        "by one scheme, without an error if that is wrong: give them all one scheme",
+        served_module(serving, expert)->name, storage_name(serving, expert),
+        qconfig->schemes[leading_scheme(qconfig)].name);
+}
+
+/* Its decoder for FP8 experts lets a weight without a scale through. */
+static bool passes_floats(const struct qconfig *qconfig)
+{
     const struct quench_model *model = qconfig->model;
-    struct experts experts = survey_experts(qconfig);
-    if (experts.kept != NONE)
-        notes_add(serving->notes, serving->severity,
-                  "%s is not quantized, and in a quantized checkpoint transformers fails on such "
-                  "experts or fills them with random numbers: quantize every routed expert, use "
-                  "--format dense, or serve with vllm or sglang",
-                  model->modules[experts.kept].about.name);
-    if (experts.quantized == NONE)
-        return;
-    if (takes_only_stacked_experts(model->info.architecture))
-        notes_add(serving->notes, serving->severity,
-                  "transformers cannot load the quantized experts of %s and fills them with random "
-                  "numbers: ignore '*.experts.*', or use --format dense",
-                  model->info.architecture);
-    if (experts.different != NONE)
-        notes_add(
-            serving->notes, serving->severity,
-            "%s is %s but %s is %s, and transformers decodes every routed expert by one "
-            "scheme, without an error if that is wrong: give them all one scheme, or serve "
-            "with vllm or sglang",
-            model->modules[experts.quantized].about.name, storage_name(qconfig, experts.quantized),
-            model->modules[experts.different].about.name, storage_name(qconfig, experts.different));
-    const struct scheme *scheme = qconfig_scheme(qconfig, experts.quantized);
-    if (!decodes_experts(scheme))
-        notes_add(serving->notes, serving->severity,
-                  "transformers cannot load experts that are %s, such as %s: use W4A16, W8A16, "
-                  "W4A8-packed or FP8_DYNAMIC, or serve with vllm or sglang",
-                  scheme->name, model->modules[experts.quantized].about.name);
-    if (serving->server && !scheme->grid.symmetric)
-        notes_add(serving->notes, serving->severity,
-                  "transformers cannot load asymmetric experts such as %s: remove asym from %s",
-                  model->modules[experts.quantized].about.name,
-                  storage_name(qconfig, experts.quantized));
+    int floats = 0;
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        floats += qconfig->schemes[i].grid.kind == GRID_E4M3;
+    for (int i = 0; floats && i < model->info.module_count; i++)
+        if (model->modules[i].about.expert >= 0 && qconfig_scheme(qconfig, i))
+            return qconfig_scheme(qconfig, i)->grid.kind == GRID_E4M3;
+    return floats == qconfig->scheme_count;
 }
 
-/* The embedding, where there is one, is the first module. */
-static void check_embedding(const struct serving *serving)
+static void check_experts(struct serving *serving, int first, const struct scheme *scheme)
 {
-    const struct quench_module *first = &serving->qconfig->model->modules[0].about;
-    if (first->role == QUENCH_ROLE_EMBEDDING && qconfig_scheme(serving->qconfig, 0))
-        notes_add(serving->notes, serving->severity,
-                  "transformers cannot load a quantized embedding: ignore %s", first->name);
-}
-
-static void check_zero_points(const struct serving *serving)
-{
-    for (int i = 0; i < serving->qconfig->scheme_count; i++) {
-        if (serving->qconfig->schemes[i].grid.symmetric)
-            continue;
-        notes_add(serving->notes, QUENCH_WARNING,
-                  "transformers 5.21 loads %s, but 5.27 rejects its zero points: remove asym to "
-                  "suit both",
-                  serving->qconfig->schemes[i].name);
-        return;
+    const struct qconfig *qconfig = serving->qconfig;
+    const char *name = served_module(serving, first)->name;
+    if (!scheme) {
+        if (is_compressed(serving) && !stays_stacked(serving, first) && !passes_floats(qconfig))
+            object_to_kept_expert(serving, first);
+    } else if (serving->quirks & PUBLISHED_STACKED) {
+        serving_object(serving, LOAD_WRONG, 0,
+                       "transformers fills the quantized experts of %s with random numbers: ignore "
+                       "'*.experts.*', or use --format dense",
+                       qconfig->model->info.architecture);
+    } else if (!is_compressed(serving)) {
+        serving_object(
+            serving, LOAD_WRONG, 0,
+            "transformers fills routed experts in the %s format with random numbers: use "
+            "--format compressed-tensors",
+            serving->format);
+    } else if (scheme != &qconfig->schemes[leading_scheme(qconfig)]) {
+        object_to_second_scheme(serving, first);
+    } else if (!scheme->grid.symmetric) {
+        serving_object(
+            serving, LOAD_STOPS, 0,
+            "transformers cannot load asymmetric experts such as %s: remove asym from %s", name,
+            scheme->name);
+    } else if (compressed_form(scheme) != CODES_PACKED &&
+               (compressed_form(scheme) != CODES_E4M3 || scheme->grid.scaling == SCALING_BLOCK)) {
+        bool silent = compressed_form(scheme) == CODES_E2M1;
+        serving_object(serving, silent ? LOAD_WRONG : LOAD_STOPS, 0,
+                       "transformers %s experts that are %s, such as %s: use W4A16, W8A16, "
+                       "W4A8-packed or FP8_DYNAMIC",
+                       silent ? "misreads" : "cannot load", scheme->name, name);
     }
 }
 
-void check_transformers(const struct serving *serving)
+void transformers_check_odd(struct serving *serving, int index)
 {
-    if (!format_is(serving, "compressed-tensors"))
+    const struct quench_module *module = served_module(serving, index);
+    if (module->expert < 0 || module->extra)
         return;
-    check_experts(serving);
-    if (!serving->server)
-        return;
-    check_embedding(serving);
-    check_zero_points(serving);
+    if (!qconfig_scheme(serving->qconfig, index))
+        object_to_kept_expert(serving, index);
+    else if (!qconfig_scheme(serving->qconfig, module->fused))
+        object_to_kept_expert(serving, module->fused);
+    else
+        object_to_second_scheme(serving, index);
+}
+
+void transformers_check_module(struct serving *serving, int index)
+{
+    const struct quench_module *module = served_module(serving, index);
+    const struct scheme *scheme = qconfig_scheme(serving->qconfig, index);
+    if (module->expert >= 0 && module->fused == index)
+        check_experts(serving, index, scheme);
+    if (scheme && quench_role_is_table(module->role))
+        serving_object(serving, LOAD_STOPS, 0,
+                       "transformers cannot load a quantized embedding: ignore %s", module->name);
+    if (scheme && module->extra && is_compressed(serving) &&
+        compressed_form(scheme) == CODES_PACKED && (serving->quirks & TRANSFORMERS_NO_TOWER))
+        serving_object(serving, LOAD_STOPS, 0,
+                       "transformers cannot load a quantized vision tower: ignore %s",
+                       module->name);
+    if (scheme && module->layer < 0 && !is_compressed(serving))
+        serving_object(serving, LOAD_WRONG, 0,
+                       "in the %s format transformers unpacks only the decoder's layers, and fills "
+                       "%s with random numbers: ignore it",
+                       serving->format, module->name);
+}
+
+void transformers_check_model(struct serving *serving)
+{
+    const struct scheme *schemes = serving->qconfig->schemes;
+    int count = serving->qconfig->scheme_count, asymmetric = 0;
+    if (count && !is_compressed(serving))
+        notes_add(&serving->remarks, QUENCH_NOTE, "transformers needs GPTQModel%s for this format",
+                  format_is_gptq(serving) ? " and optimum" : "");
+    for (int i = 1; i < count && format_is_gptq(serving); i++) {
+        bool wider = schemes[i].grid.bits != schemes->grid.bits;
+        /* Only a forward pass stops at the width, so that overrules no module left random. */
+        if (wider ? !*serving->first[LOAD_WRONG].message
+                  : !schemes[i].grid.group != !schemes->grid.group)
+            serving_object(serving, wider ? LOAD_STOPS : LOAD_WRONG, 0,
+                           "transformers builds every kernel for a gptq config's base scheme, and "
+                           "this has %s and %s: use --format compressed-tensors",
+                           schemes->name, schemes[i].name);
+    }
+    while (asymmetric < count && schemes[asymmetric].grid.symmetric)
+        asymmetric++;
+    if (asymmetric < count && is_compressed(serving))
+        notes_add(&serving->remarks, QUENCH_WARNING,
+                  "transformers 5.21 loads %s, but 5.27 rejects its zero points: remove asym to "
+                  "suit both",
+                  schemes[asymmetric].name);
 }

@@ -23,6 +23,8 @@ struct resolution {
     struct quench_rule_plan *rules;
     const char *unverified; /* the note that says why the output may not load, or NULL */
     bool allows_unverified;
+    int64_t first_serving_note, serving_notes_end; /* the serving check's, among all the notes */
+    unsigned right_servers; /* if it refuses: a bit for each server that takes the recipe */
     int64_t serve_context, serve_cache_bytes;
 };
 

@@ -4,14 +4,31 @@
 
 #include "engine/recipe/resolve.h"
 
+enum load_outcome {
+    LOAD_WHOLE,
+    LOAD_AS_SOURCE, /* it fails, perhaps silently, on a layout that the output has from its source
+                     */
+    LOAD_WRONG,     /* it may carry on with wrong weights */
+    LOAD_STOPS,     /* with an error, which overrules the others */
+};
+
 /* NULL past the last. */
 const char *server_name_at(int index);
 
 /*
- * Adds refusals for what the named server cannot load over that many cards. With no name, adds
- * warnings for what some loader would misread without saying so.
+ * Adds refusals for what the named server cannot load over that many cards. With no name, refuses
+ * what some server would load wrongly. Records its findings in the resolution too.
  */
-void serving_check(const struct resolution *resolution, const char *name, int64_t cards,
+void serving_check(struct resolution *resolution, const char *name, int64_t cards,
                    struct notes *notes);
+/* Makes warnings of the resolution's refusals from that check. */
+void serving_waive(const struct resolution *resolution, struct notes *notes);
+
+/* `detail` is the cause of a failure, or else what to know when loading; it may be empty. */
+typedef void load_visitor(void *context, const char *server, enum load_outcome outcome,
+                          const char *detail);
+/* Visits each server that would try to load the format. False when memory runs out. */
+bool serving_survey(const struct qconfig *qconfig, const char *format, load_visitor *visit,
+                    void *context);
 
 #endif

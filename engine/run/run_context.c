@@ -8,6 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/model/adapter.h"
+#include "engine/recipe/serving.h"
 #include "engine/run/advice.h"
 #include "engine/run/commit.h"
 #include "engine/run/job_message.h"
@@ -35,6 +36,8 @@ enum quench_status run_open_plan(const struct quench_run *run,
     quench_recipe_free(recipe);
     TRY(status);
     TRY(allotment_check_device(&(*plan)->allotment, error));
+    /* A run that was once accepted is finished, whatever has since been learnt of the servers. */
+    serving_waive(&(*plan)->resolution, &(*plan)->notes);
     return quench_plan_check(*plan, error);
 }
 

@@ -1,5 +1,5 @@
 # 3 bits for feed-forward blocks and experts, which hold most of the weights, and 4 for attention.
-# transformers loads it; the kernels of vLLM and SGLang do not take 3 bits.
+# transformers and vLLM load it; SGLang has no kernels for 3 bits.
 
 scheme: W3A16
 

@@ -2,6 +2,7 @@
 # ktransformers users run. Use it with W4A16 or W8A16.
 
 scheme: W4A16
+serve: ktransformers
 
 ignore:
   - {match: lm_head, optional: true}

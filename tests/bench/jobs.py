@@ -53,7 +53,7 @@ JOBS = {
         group_size=128,
         methods=("gptq", "best"),
         peers=COMPRESSOR,
-        options=("--max-ram", "256M"),
+        options=("--max-ram", "256M", "--serve", "vllm"),
         targets=(
             Target("quench gptq", "seconds", 6, COMPRESSOR),
             Target("quench gptq", "peak_bytes", 20, COMPRESSOR),

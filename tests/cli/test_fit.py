@@ -1,5 +1,6 @@
 """`quench probe`, the predicted KL divergence, and `quench fit`."""
 
+import re
 import shutil
 import signal
 import sqlite3
@@ -119,18 +120,23 @@ def test_a_module_that_does_not_matter_gets_the_fewest_bits(dense, tmp_path):
 @pytest.mark.parametrize("container", ["compressed-tensors", "gptq", "gguf", "hqq"])
 @pytest.mark.parametrize("subject", ["dense", "moe"])
 def test_a_ladder_of_sizes_lands(subject, container, request):
-    subject = request.getfixturevalue(subject)
-    span, _ = subject.fit("--format", container, "--size", 1, code=3)
+    served = ["--serve", "gptqmodel"] * ((subject, container) == ("moe", "gptq"))
+    subject, options = request.getfixturevalue(subject), ["--format", container, *served]
+    span, _ = subject.fit(*options, "--size", 1, code=3)
     least, most = span["least_bytes"], span["most_bytes"]
     assert f"{least} bytes" in span["error"]
     divergences = []
     for size in (least, *(int(least + (most - least) * part) for part in (0.2, 0.5)), most):
-        report, plan = subject.fit("--format", container, "--size", size)
+        report, plan = subject.fit(*options, "--size", size)
         assert report["output_bytes"] >= 0.99 * size
-        assert not [text for text in plans.notes(plan, "warning") if "fused" in text]
+        if container == "compressed-tensors":
+            vllm = subject.plan(
+                "--recipe", subject.folder / "fitted.yaml", "--serve", "vllm", code=None
+            )
+            assert "fused" not in " ".join(plans.notes(vllm, "refusal"))
         divergences.append(report["predicted_kl"])
     assert divergences == sorted(divergences, reverse=True)
-    refusal, _ = subject.fit("--format", container, "--size", int(1.05 * most), code=2)
+    refusal, _ = subject.fit(*options, "--size", int(1.05 * most), code=2)
     assert f"{most} bytes" in refusal["error"]
 
 
@@ -173,6 +179,21 @@ def test_a_fit_keeps_to_what_the_server_loads(moe):
     assert len({scheme for name, scheme in schemes.items() if ".experts." in name}) == 1
     assert not [scheme for scheme in schemes.values() if "asym" in scheme]
     assert not [name for name in schemes if ".layers.3." in name]  # the prediction layer
+
+
+def test_a_shared_expert_follows_the_routed_where_sglang_fuses_them(moe):
+    def layer_schemes(*options):
+        schemes = plans.schemes(moe.fit("--bpw", 9, *options)[1])
+        return {scheme for name, scheme in schemes.items() if re.search(r"\.1\..*experts", name)}
+
+    assert len(layer_schemes()) == len(layer_schemes("--serve", "sglang")) == 1
+    assert len(layer_schemes("--serve", "vllm", "--set", "*.shared_experts.*=W8A16-g32")) == 2
+
+
+def test_a_head_that_a_loader_would_misread_is_kept(dense):
+    assert "lm_head" not in plans.schemes(dense.fit("--bpw", 6, "--format", "gptq")[1])
+    served = dense.fit("--bpw", 6, "--format", "gptq", "--serve", "gptqmodel")[1]
+    assert "lm_head" in plans.schemes(served)
 
 
 def test_options_narrow_the_choice(dense):
@@ -245,6 +266,7 @@ def test_damaged_weights_are_named(quench, moe, tmp_path):
 @pytest.mark.parametrize("family", ["deepseek_v3", "gemma3", "granitemoe", "phi3", "qwen2_moe"])
 def test_other_families_are_predicted(tiny_model, family, tmp_path):
     subject = Probed(tiny_model(family), tmp_path)
-    report, _ = subject.fit("--method", "rtn", "--bpw", subject.plan()["bits_per_weight"])
+    options = ["--method", "rtn", *["--serve", "vllm"] * (family == "granitemoe")]
+    report, _ = subject.fit(*options, "--bpw", subject.plan(*options)["bits_per_weight"])
     measured = subject.measure(tmp_path / "out", "--recipe", tmp_path / "fitted.yaml")
     assert 0.4 < measured / report["predicted_kl"] < 2.5

@@ -30,13 +30,15 @@ def config_of(output):
 @pytest.mark.parametrize("case", OUTPUTS)
 def test_the_plan_is_exact_and_the_output_reads_back(quench, synthetic_model, tmp_path, case):
     model, output = synthetic_model("glm4_moe", **SIZES), tmp_path / "out"
-    plan = quench.json("plan", model, *RTN, *OUTPUTS[case])
-    quench.convert(model, output, *RTN, *OUTPUTS[case], "--threads", 1)
+    server = "vllm" if case == "NVFP4A16" else "gptqmodel"
+    options = [*RTN, *OUTPUTS[case], *["--serve", server] * (case not in ("W4A8", "FP8_BLOCK"))]
+    plan = quench.json("plan", model, *options)
+    quench.convert(model, output, *options, "--threads", 1)
     written = Checkpoint(output)
     assert (plan["output_bytes"], plan["tensor_count"]) == (written.data_bytes, len(list(written)))
 
     least = ["--threads", 2, "--max-ram", plan["min_ram_bytes"] + (8 << 20)]
-    quench.convert(model, tmp_path / "again", *RTN, *OUTPUTS[case], *least)
+    quench.convert(model, tmp_path / "again", *options, *least)
     assert digests(tmp_path / "again") == digests(output)
     ours, original = program.logits(model, ROWS, output), program.logits(model, ROWS)
     assert 0.7 < np.corrcoef(ours.ravel(), original.ravel())[0, 1] < 1
@@ -94,7 +96,7 @@ def test_the_config_holds_exact_names_and_no_rule(quench, synthetic_model, tmp_p
     """Servers read patterns their own way, and layer 1 must not stand for layers 10 and 11."""
     model = synthetic_model("glm4_moe", **synthetic.SMALLEST, num_hidden_layers=12)
     ignored, wide = r"re:.*layers\.1\.self_attn", "model.layers.1.mlp.*experts.*"
-    rules = ["--ignore", ignored, "--set", f"{wide}=W8A16"]
+    rules = ["--ignore", ignored, "--set", f"{wide}=W8A16", "--serve", "vllm"]
     report = quench.convert(model, tmp_path / "out", *RTN, *rules)
     config = config_of(tmp_path / "out")
     lists = {g["weights"]["num_bits"]: g["targets"] for g in config["config_groups"].values()}
@@ -116,7 +118,7 @@ def test_the_config_holds_exact_names_and_no_rule(quench, synthetic_model, tmp_p
 def test_dynamic_covers_the_names_of_files_and_of_vllm(quench, synthetic_model, tmp_path):
     model, output = synthetic_model("glm4_moe", num_hidden_layers=3), tmp_path / "out"
     rules = ["--ignore", "*.0.self_attn.*", "--set", "*.0.mlp.*=W8A16"]
-    rules += ["--set", "*.2.mlp.experts.*=W2A16"]
+    rules += ["--set", "*.2.mlp.experts.*=W2A16", "--serve", "gptqmodel"]
     report = quench.convert(model, output, *RTN, "--format", "gptq", *rules)
     config = config_of(output)
 
@@ -143,7 +145,8 @@ def test_dynamic_covers_the_names_of_files_and_of_vllm(quench, synthetic_model, 
 
 def test_awq_lists_what_it_kept(quench, synthetic_model, tmp_path):
     model, output = synthetic_model("qwen3_moe"), tmp_path / "out"
-    quench.convert(model, output, *RTN, "--format", "awq", "--ignore", "*.1.mlp.experts.*")
+    options = ["--format", "awq", "--ignore", "*.1.mlp.experts.*", "--serve", "vllm"]
+    quench.convert(model, output, *RTN, *options)
     assert set(config_of(output)["modules_to_not_convert"]) == {
         "model.layers.0.mlp.gate",
         "model.layers.1.mlp.gate",
@@ -217,24 +220,17 @@ def test_vllm_takes_any_width_outside_marlin(quench, tmp_path, options):
     assert not notes(quench.json("plan", model, *options.split(), "--serve", "vllm"), "warning")
 
 
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ("--scheme W4A8 --serve vllm", "W4A8-g64-packed"),
-        ("--format qqq --group-size -1", "qqq_torch"),
-    ],
-)
-def test_what_has_no_gpu_kernel_is_a_warning(quench, tmp_path, options, words):
+def test_what_has_no_gpu_kernel_is_a_warning(quench, tmp_path):
     model = plans.config_only(tmp_path, hidden_size=576, head_dim=64)
-    [warning] = notes(quench.json("plan", model, *options.split()), "warning")
-    assert words in warning
+    [warning] = notes(quench.json("plan", model, "--format", "qqq", "--group-size", -1), "warning")
+    assert "qqq_torch" in warning
 
 
 @pytest.mark.parametrize("family", ["mixtral", "phi3"])
-def test_what_gptqmodel_misreads_is_a_warning(quench, tmp_path, family):
+def test_what_gptqmodel_misreads_is_refused(quench, tmp_path, family):
     model = plans.config_only(tmp_path, family, **plans.WIDE)
-    [warning] = notes(quench.json("plan", model, "--format", "qqq"), "warning")
-    assert "GPTQModel" in warning
+    [refusal] = notes(quench.json("plan", model, "--format", "qqq", code=2), "refusal")
+    assert "GPTQModel" in refusal
     assert not notes(quench.json("plan", model, "--format", "gptq", "--serve", "vllm"), "warning")
 
 

@@ -50,17 +50,17 @@ def stages(tmp_path, text):
 
 
 @pytest.mark.parametrize("case", OUTPUTS)
-def test_a_config_gives_the_checkpoint_again(quench, synthetic_model, tmp_path, case):
+def test_a_config_gives_the_checkpoint_again(unchecked, synthetic_model, tmp_path, case):
     model = synthetic_model("mixtral" if case == "mlc" else "qwen3_moe")
     first, again = tmp_path / "first", tmp_path / "again"
     more = [*RTN, "--conv-template", "llama-2"] if case == "mlc" else RTN
-    quench.convert(model, first, *more, *OUTPUTS[case])
+    unchecked.convert(model, first, *more, *OUTPUTS[case])
     (first / "quench-recipe.yaml").unlink()
-    quench.convert(model, again, *more, "--recipe", first)
+    unchecked.convert(model, again, *more, "--recipe", first)
     digests = checkpoint.digests(again)
     for name, digest in checkpoint.digests(first).items():
         assert name.endswith((".json", ".md")) or digests[name] == digest
-    assert ("not carried over" in losses(quench, model, first, *more)) == (case == "awq")
+    assert ("not carried over" in losses(unchecked, model, first, *more)) == (case == "awq")
 
 
 @pytest.mark.parametrize("output", ["out", "out.gguf"])
@@ -84,15 +84,15 @@ def test_gguf_types_are_copied(quench, synthetic_model, tmp_path):
     assert len(set(first.values())) > 3
 
 
-def test_long_lists_become_patterns(quench, synthetic_model, tmp_path):
+def test_long_lists_become_patterns(unchecked, synthetic_model, tmp_path):
     parts = [f"experts.{expert}.{part}_proj" for expert in range(160) for part in ("up", "down")]
     ignore = [f"model.layers.{layer}.mlp.{part}" for layer in range(1, 92) for part in parts]
     groups = {"W4A16": ["Linear"]}
     section = {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ignore}
     folder = folder_with(tmp_path, section)
-    assert quench("recipe", "--recipe", folder).stdout.count("match:") == 3
+    assert unchecked("recipe", "--recipe", folder).stdout.count("match:") == 3
     model = synthetic_model("qwen3_moe")
-    found = schemes(quench, model, tmp_path / "out", "--recipe", folder / "config.json")
+    found = schemes(unchecked, model, tmp_path / "out", "--recipe", folder / "config.json")
     assert f"{FIRST}mlp.experts.7.up_proj" in found and "lm_head" in found
     assert {name.split(".")[-1] for name in found if ".1.mlp." in name} == {"gate_proj"}
 

@@ -84,7 +84,19 @@ def test_prediction_for_smollm(measure, smollm):
 
 @long
 def test_granite_in_256_mib(measure, granite):
-    job = [granite, "--method", "gptq", "--samples", 8, "--seq-len", 512, "--max-ram", "256M"]
+    job = [
+        granite,
+        "--serve",
+        "vllm",
+        "--method",
+        "gptq",
+        "--samples",
+        8,
+        "--seq-len",
+        512,
+        "--max-ram",
+        "256M",
+    ]
     assert measure(*job)[1] <= 256 * MIB
 
 

@@ -102,21 +102,24 @@ def second_rounding(container, scheme, model):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_what_is_packed_reads_back_and_was_planned(quench, tmp_path, seed):
+def test_what_is_packed_reads_back_and_was_planned(unchecked, tmp_path, seed):
     draw = random.Random(seed)
     container, unit, scheme = FORMATS[seed % len(FORMATS)]
     model, output = random_model(tmp_path / "model", draw, unit), tmp_path / "out"
     roughen(model, seed)
     options = [*RTN, "--format", container, "--scheme", scheme(draw)]
     options += ["--conv-template", "llama-2"] if container == "mlc" else []
-    plan, report = quench.json("plan", model, *options), quench.convert(model, output, *options)
-    changes = quench.json("diff", model, output, "--all")["tensors"]
+    plan, report = (
+        unchecked.json("plan", model, *options),
+        unchecked.convert(model, output, *options),
+    )
+    changes = unchecked.json("diff", model, output, "--all")["tensors"]
     found = {change["name"]: change["error"] for change in changes}
     assert_errors_are_bounded(report, model)
     for module in report["modules"]:
         slack = second_rounding(container, module["scheme"], model)
         assert found[f"{module['name']}.weight"] == pytest.approx(module["error"], **slack)
-    assert quench.json("verify", output)["tensor_count"] == plan["tensor_count"]
+    assert unchecked.json("verify", output)["tensor_count"] == plan["tensor_count"]
     if container not in ("gguf", "mlc"):
         assert Checkpoint(output).data_bytes == plan["output_bytes"]
 

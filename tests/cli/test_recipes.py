@@ -200,7 +200,8 @@ def test_experts_only_with_any_number_of_dense_layers(quench, tmp_path, dense):
 
 @pytest.mark.parametrize("family", [*tiny.MOE, "qwen3_next", "gpt_oss", *tiny.DATA_FREE])
 def test_experts_only_in_every_family(quench, tiny_model, family):
-    plan = plans.make(quench, tiny_model(family), "--recipe", "experts-only")
+    refused = family == "gpt_oss"  # no server loads its quantized experts
+    plan = plans.make(quench, tiny_model(family), "--recipe", "experts-only", code=2 * refused)
     # gpt_oss interleaves gate and up, which stay one module.
     counts = {"gpt_oss": 2 * 4 * 2}
     assert_only_experts(plan, counts.get(family, 24))

@@ -1,9 +1,13 @@
 """The serving check and the memory to serve, seen through `quench plan`."""
 
+import re
+
 import pytest
 
-from support import plans, synthetic
+from support import faults, plans, synthetic, tiny
 from support.plans import notes
+
+UNFUSING = "--disable-shared-experts-fusion"
 
 
 @pytest.fixture
@@ -20,29 +24,47 @@ def assert_served(quench, model, *options):
     assert not notes(quench.json("plan", model, *options), "warning")
 
 
-@pytest.mark.parametrize("server", ["vllm", "sglang", "transformers"])
-@pytest.mark.parametrize("preset", ["experts-only", "balanced", "quick"])
+def offered(refusal):
+    return set(re.findall(r"--serve ([\w.]+)", refusal))
+
+
+def loaders(output):
+    """The card's table, as {loader: (verdict, remarks)}."""
+    table = (output / "QUENCH.md").read_text().split("## What loads it")[1].split("\n\n")[1]
+    rows = [line.strip("|").split("|") for line in table.splitlines()[2:]]
+    return {name.strip(): (verdict.strip(), remarks.strip()) for name, verdict, remarks in rows}
+
+
+@pytest.mark.parametrize("family", [*tiny.DENSE, *tiny.MOE])
+def test_every_family_has_been_tried(quench, tmp_path, family):
+    """A new family needs a row in served_families.c, which interop/test_servers.py then judges."""
+    assert_served(quench, plans.config_only(tmp_path, family), "--serve", "vllm")
+
+
+@pytest.mark.parametrize("server", ["vllm", "transformers"])
+@pytest.mark.parametrize("preset", ["experts-only", "balanced", "compact", "quick"])
 def test_presets_suit_the_servers(quench, moe, server, preset):
     assert_served(quench, moe, "--serve", server, "--recipe", preset)
 
 
 @pytest.mark.parametrize(
-    ("rule", "odd_one"),
+    ("rule", "odd_one", "silent"),
     [
-        (("--set", "*.k_proj=W8A16"), "k_proj is W8A16"),
-        (("--ignore", "*.v_proj"), "v_proj is not quantized"),
-        (("--set", "*.0.mlp.up_proj=W4A16-g64"), "up_proj is W4A16-g64"),
-        (("--set", "*.shared_experts.gate_proj=W8A16"), "shared_experts.gate_proj is W8A16"),
-        (("--ignore", "*.2.mlp.experts.5.*"), "experts.5.gate_proj is not quantized"),
-        (("--set", "*.experts.*.down_proj=W8A16"), "experts.0.down_proj is W8A16"),
+        (("--set", "*.k_proj=W8A16"), "k_proj is W8A16", False),
+        (("--ignore", "*.v_proj"), "v_proj is not quantized", False),
+        (("--set", "*.0.mlp.up_proj=W4A16-g64"), "up_proj is W4A16-g64", False),
+        (("--set", "*.q_proj=W4A16-asym"), "q_proj is W4A16-g128-asym", True),
+        (("--set", "*.shared_experts.gate_proj=W8A16"), "shared_experts.gate_proj is W8A16", False),
+        (("--ignore", "*.2.mlp.experts.5.*"), "experts.5.gate_proj is not quantized", True),
+        (("--set", "*.experts.*.down_proj=W8A16"), "experts.0.down_proj is W8A16", True),
     ],
 )
-def test_fused_modules_need_one_scheme(quench, moe, rule, odd_one):
+def test_fused_modules_need_one_scheme(quench, moe, rule, odd_one, silent):
     for server in ("vllm", "sglang"):
         refusal = refusals(quench, moe, *rule, "--serve", server)
         assert odd_one in refusal
         assert "one scheme" in refusal
-    assert odd_one in notes(quench.json("plan", moe, *rule), "warning")[0]
+    assert quench("plan", moe, *rule, code=None).code == 2 * silent
     assert_served(quench, moe, *rule, "--serve", "vllm", "--format", "dense")
 
 
@@ -54,17 +76,29 @@ def test_transformers_fuses_no_linears(quench, moe):
     ("scheme", "fix"),
     [("W3A16", "4 or 8 bits"), ("W8A16-asym", "symmetric"), ("W4A16-g16", "32, 64 or 128")],
 )
-def test_schemes_without_a_kernel(quench, moe, scheme, fix):
-    assert fix in refusals(quench, moe, "--scheme", scheme, "--serve", "vllm")
-    assert_served(quench, moe, "--scheme", scheme)
+def test_only_vllm_has_more_kernels_than_marlin(quench, tmp_path, scheme, fix):
+    job = [plans.config_only(tmp_path, **plans.WIDE), "--scheme", scheme]
+    refusal = refusals(quench, *job, "--serve", "sglang")
+    assert fix in refusal
+    assert offered(refusal) == {"vllm", "transformers"}
+    assert "no kernel" in refusals(quench, *job, "--serve", "vllm", "--format", "gptq")
+    assert_served(quench, *job)
 
 
 def test_widths_without_a_kernel(quench, tmp_path):
-    model = plans.config_only(tmp_path, hidden_size=512, intermediate_size=576)
-    refusal = refusals(quench, model, "--serve", "vllm")
-    assert "down_proj, with 576 columns" in refusal
-    assert_served(quench, model, "--serve", "vllm", "--ignore", "*.down_proj")
-    assert_served(quench, model, "--serve", "transformers")
+    """512 by 576 fits Marlin's second tile, 576 by 576 neither, and vLLM pads."""
+    second = plans.config_only(tmp_path, hidden_size=512, intermediate_size=576)
+    neither = plans.config_only(tmp_path, hidden_size=576, intermediate_size=576)
+    assert_served(quench, second, "--serve", "sglang")
+    assert "576 columns" in refusals(quench, second, "--serve", "sglang", "--format", "gptq")
+    assert "576 columns" in refusals(quench, neither, "--serve", "sglang")
+    for server in ("vllm", "transformers"):
+        assert_served(quench, neither, "--serve", server)
+
+
+@pytest.mark.parametrize("name", ["GLM-4.5-Air", "SmolLM2-135M-Instruct"])
+def test_vllm_takes_real_widths(quench, shared, name):
+    assert not notes(quench.json("plan", shared / "configs" / name, "--serve", "vllm"), "refusal")
 
 
 def test_groups_must_split_over_the_cards(quench, moe):
@@ -94,8 +128,9 @@ def test_llama_cpp_needs_gguf(quench, moe):
 )
 def test_experts_that_transformers_misreads(quench, moe, rule, cause):
     assert cause in refusals(quench, moe, *rule, "--serve", "transformers")
-    [warning] = notes(quench.json("plan", moe, *rule), "warning")
-    assert cause in warning
+    refusal = refusals(quench, moe, *rule)
+    assert cause in refusal
+    assert "vllm" in offered(refusal)
     assert_served(quench, moe, *rule, "--serve", "vllm")
 
 
@@ -116,6 +151,77 @@ def test_experts_that_transformers_loads_only_whole(quench, tiny_model, family):
     assert family in refusals(quench, model, *options)
     assert_served(quench, model, *options, "--ignore", "*.experts.*")
     assert_served(quench, model, *options, "--format", "dense")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "servers"),
+    [
+        ("granitemoe", [], "vllm sglang ktransformers"),
+        ("qwen3_moe", ["--format", "gptq"], "vllm sglang gptqmodel ktransformers"),
+        ("qwen3_moe", ["--scheme", "NVFP4A16"], "vllm sglang ktransformers"),
+        ("glm4_moe", ["--ignore", "*.shared_experts.*"], "vllm transformers ktransformers"),
+        ("qwen2", ["--set", "model.embed_tokens=W8A16"], "vllm"),
+        ("llama", ["--format", "gptq", "--set", "lm_head=W4A16"], "vllm sglang gptqmodel"),
+        ("phi3", ["--format", "awq"], "vllm sglang transformers"),
+    ],
+    ids=str,
+)
+def test_what_is_misloaded_needs_a_server(quench, tmp_path, family, options, servers):
+    model = plans.config_only(tmp_path, family, **plans.WIDE)
+    assert offered(refusals(quench, model, *options)) == set(servers.split())
+    for server in servers.split():
+        quench("plan", model, *options, "--serve", server)
+
+
+def test_a_refused_run_writes_nothing(quench, synthetic_model, tmp_path):
+    options = ["--method", "rtn", "--ignore", "*.shared_experts.*", "-o", tmp_path / "out"]
+    assert UNFUSING in quench("run", synthetic_model("glm4_moe"), *options, code=2).stderr
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_ktransformers_is_implied_and_gives_its_flag(quench, synthetic_model, tmp_path):
+    model, output = synthetic_model("glm4_moe"), tmp_path / "out"
+    for job in (["--model_id", model], [model, "--recipe", "experts-only"]):
+        assert UNFUSING in " ".join(notes(quench.json("plan", *job), "note"))
+        assert "ktransformers" in offered(refusals(quench, *job, "--serve", "sglang"))
+        quench("plan", *job, "--format", "gguf", "--scheme", "Q8_0")
+    assert "--format" in refusals(quench, model, "--serve", "ktransformers", "--format", "gguf")
+
+    quench("run", "--model_id", model, "--output_dir", output, "--quant_method", "rtn")
+    assert loaders(output)["ktransformers"] == ("yes", f"start SGLang with {UNFUSING}")
+    assert "wrong weights" in loaders(output)["SGLang"][0]
+
+
+def test_ktransformers_own_limits_are_noted(quench, moe, tmp_path):
+    assert "own SGLang" in quench("plan", moe, "--serve", "ktransformers").stdout
+    assert "RAWINT4" not in quench("plan", moe, "--recipe", "experts-only").stdout
+    mixtral = plans.config_only(tmp_path, "mixtral")
+    assert "RAWINT4" in quench("plan", mixtral, "--recipe", "experts-only").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "verdicts"),
+    [
+        ([], {"vLLM": "yes", "SGLang": "yes", "transformers": "yes"}),
+        (["--set", "*.k_proj=W8A16"], {"vLLM": "no", "SGLang": "no", "transformers": "yes"}),
+        (["--format", "qqq"], {"GPTQModel": "yes", "transformers": "no: **wrong weights**"}),
+        (["--format", "mlc"], {"MLC LLM": "yes"}),
+    ],
+    ids=str,
+)
+def test_the_card_says_what_loads_it(quench, synthetic_model, tmp_path, options, verdicts):
+    quench.convert(synthetic_model(), tmp_path / "out", "--method", "rtn", *options)
+    rows = loaders(tmp_path / "out")
+    assert {name: verdict for name, (verdict, _) in rows.items()} == verdicts
+    assert all(remarks for verdict, remarks in rows.values() if verdict != "yes")
+
+
+def test_a_run_from_before_a_rule_completes(quench, unchecked, synthetic_model, tmp_path):
+    options = ["--method", "rtn", "--ignore", "*.shared_experts.*", "-o", tmp_path / "out"]
+    full = faults.full_disk_from(faults.WEIGHT_WRITES, 3)
+    assert unchecked("run", synthetic_model("glm4_moe"), *options, env=full, code=None).code
+    quench("resume", 1)
+    assert "wrong weights" in loaders(tmp_path / "out")["SGLang"][0]
 
 
 @pytest.mark.parametrize(

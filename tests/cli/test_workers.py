@@ -59,10 +59,10 @@ def contents(path):
         (threads, 4, "--method imatrix --set lm_head=W8A16"),
         (threads, 20, "--method gptq"),  # more workers than samples, experts or tiles
         (processes, 2, "--method gptq"),
-        (processes, 3, "--method best --emit-adapter 4 --format gptq"),
+        (processes, 3, "--method best --emit-adapter 4 --format gptq --serve vllm"),
         (processes, 2, "--method qqq --format qqq"),
         pytest.param(threads, 3, "--method gptq --scheme FP8_BLOCK", marks=long),
-        pytest.param(processes, 4, "--method gptq --format awq", marks=long),
+        pytest.param(processes, 4, "--method gptq --format awq --serve vllm", marks=long),
         pytest.param(processes, 2, "--method gptq --format hqq", marks=long),
     ],
 )

@@ -60,6 +60,7 @@ def test_experts_of_unequal_popularity_are_balanced(
     favour[[0, 1, 4, 8]] = 1
     Checkpoint(model)["model.layers.0.mlp.gate.e_score_correction_bias"] = favour
     job = [*calibration(16, 128), "--ignore", "re:.*(self_attn|shared_experts)", "--device", FOUR]
+    job += ["--serve", "ktransformers"]
     quench("doctor", env=cards(*["8G"] * 4))  # the cards' check is work too
     report = quench.convert(model, tmp_path / "out", *job, env=cards(*["8G"] * 4))
     tokens = sorted(module["tokens"] for module in report["modules"])

@@ -88,24 +88,10 @@ def test_recipe_loads(quench, tiny_model, calibration, tmp_path, recipe):
 
 
 @pytest.mark.parametrize("scheme", cases(SCHEMES, quick={"W4A8-g64"}))
-def test_experts_unpack(quench, tiny_model, calibration, tmp_path, scheme):
+def test_experts_unpack(unchecked, tiny_model, calibration, tmp_path, scheme):
     model, output = tiny_model("qwen3_moe", **MOE), tmp_path / "out"
-    quench.convert(model, output, *calibration(), "--method", "qqq", "--scheme", scheme)
+    unchecked.convert(model, output, *calibration(), "--method", "qqq", "--scheme", scheme)
     assert_weights_decode_as_ours(model, output, tmp_path)
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("scheme", SCHEMES)
-def test_the_serving_check_knows_which_experts_load(quench, tiny_model, tmp_path, scheme):
-    model, output = tiny_model("qwen3_moe", **MOE), tmp_path / "out"
-    options = ["--method", "rtn", "--scheme", scheme]
-    quench.convert(model, output, *options)
-    if quench("plan", model, *options, "--serve", "transformers", code=None).code == 0:
-        theirs = peer.logits(peer.load(output), HELD_OUT)
-        assert peer.typical_distance(theirs, program.logits(model, HELD_OUT, output)) < 0.15
-    else:
-        with pytest.raises((AssertionError, RuntimeError)):
-            peer.load(output)
 
 
 def test_eval_counts_the_rounding_of_inputs(quench, tiny_model, tmp_path):

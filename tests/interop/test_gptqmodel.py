@@ -33,6 +33,7 @@ RECIPES = {
     "qqq-best": ["qqq", "--method", "best"],
     "qqq-ignores": ["qqq", "--method", "rtn", *IGNORES],
 }
+SERVE = ["--serve", "gptqmodel"]
 FAMILIES = {
     "llama": {**WIDE, "tie_word_embeddings": True, "attention_bias": True},
     "qwen3_moe": {"hidden_size": 256, "moe_intermediate_size": 128},
@@ -66,7 +67,7 @@ def assert_reads_as_we_do(gptqmodel, model, output):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_recipe_loads(quench, tiny_model, calibration, gptqmodel, tmp_path, recipe):
     model, output = tiny_model("llama", **WIDE), tmp_path / "out"
-    quench.convert(model, output, *calibration(), "--format", *RECIPES[recipe])
+    quench.convert(model, output, *calibration(), *SERVE, "--format", *RECIPES[recipe])
     assert_reads_as_we_do(gptqmodel, model, output)
 
 
@@ -75,7 +76,7 @@ def test_recipe_loads(quench, tiny_model, calibration, gptqmodel, tmp_path, reci
 def test_family_loads(quench, tiny_model, calibration, gptqmodel, tmp_path, family, container):
     model, output = tiny_model(family, **FAMILIES[family]), tmp_path / "out"
     method = "qqq" if container == "qqq" else "gptq"
-    quench.convert(model, output, *calibration(), "--format", container, "--method", method)
+    quench.convert(model, output, *calibration(), *SERVE, "--format", container, "--method", method)
     assert_reads_as_we_do(gptqmodel, model, output)
 
 
@@ -86,7 +87,7 @@ def test_the_serving_check_knows_what_fails(quench, tiny_model, gptqmodel, tmp_p
     assert (
         family in quench("plan", model, *options, "--serve", "gptqmodel", "--json", code=2).stdout
     )
-    quench.convert(model, output, *options)
+    quench.convert(model, output, *options, "--serve", "vllm")
     with pytest.raises(AssertionError, match="Missing required quantized weights"):
         gptqmodel.logits(output, HELD_OUT)
 
@@ -94,7 +95,7 @@ def test_the_serving_check_knows_what_fails(quench, tiny_model, gptqmodel, tmp_p
 def test_experts_of_mixed_widths_load(quench, tiny_model, gptqmodel, tmp_path):
     model, output = tiny_model("qwen3_moe", **FAMILIES["qwen3_moe"]), tmp_path / "out"
     rules = ["--set", "*.1.mlp.experts.*=W8A16-g64", "--ignore", "*.self_attn.*"]
-    quench.convert(model, output, "--method", "rtn", "--format", "gptq", *rules)
+    quench.convert(model, output, "--method", "rtn", "--format", "gptq", *SERVE, *rules)
     assert_reads_as_we_do(gptqmodel, model, output)
 
 

@@ -95,7 +95,7 @@ def test_kind_of_source_loads(tiny_model, convert, family, built, options):
 def test_what_transformers_cannot_load_unpacks(tiny_model, convert, tmp_path, case):
     family, options = BEYOND_TRANSFORMERS[case]
     model = tiny_model(family)
-    output = convert(model, *options)
+    output = convert(model, *options, "--serve", "vllm")
     unpacked = peer.write_unpacked(output, tmp_path / "unpacked")
     assert_reads_as_we_do(peer.load(unpacked), model, output)
 

@@ -22,6 +22,24 @@ const struct quench_run *running_live_subject(const struct app *app)
     return history_newest(&app->history, QUENCH_RUN_RUNNING);
 }
 
+static void run_for_server(struct app *app, const char *server)
+{
+    act_set(app, words_of("serve %s", server).text);
+    act_run(app, NULL);
+}
+
+static void ask_for_server(struct app *app, const struct quench_plan *plan)
+{
+    struct quench_error error;
+    quench_plan_check(plan, &error);
+    dialog_ask(app, run_for_server, "Which server will load it?", "%.*s.",
+               (int)strcspn(error.message, ":"), error.message);
+    const char *server;
+    for (int i = 0; (server = quench_plan_server(plan, i)); i++)
+        dialog_add_answer(app, (char)('1' + i), server, server);
+    dialog_add_answer(app, 'n', NULL, "None: I will change the recipe");
+}
+
 void act_run(struct app *app, const char *output)
 {
     struct quench_error error;
@@ -30,6 +48,10 @@ void act_run(struct app *app, const char *output)
         if (*path)
             runner_create(app, path);
         free(path);
+        return;
+    }
+    if (quench_plan_server(app->draft.plan, 0)) {
+        ask_for_server(app, app->draft.plan);
         return;
     }
     if (!app_check(app, quench_plan_check(app->draft.plan, &error), &error)) {

@@ -82,6 +82,11 @@ static struct census take_census(const struct qconfig *qconfig, const struct sch
     return census;
 }
 
+bool compressed_targets_class(const struct qconfig *qconfig)
+{
+    return qconfig->scheme_count == 1 && take_census(qconfig, qconfig->schemes).uniform;
+}
+
 /*
  * transformers decodes every routed expert by the first group that mentions experts, so theirs
  * leads. vLLM lets a class name override the names of fused parts, so mixed schemes use none. To

@@ -5,5 +5,7 @@
 #include "engine/formats/hf/sharding.h"
 
 config_maker compressed_config;
+/* Whether its one group will target the class Linear, and name no modules. */
+bool compressed_targets_class(const struct qconfig *qconfig);
 
 #endif

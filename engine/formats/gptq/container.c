@@ -118,9 +118,28 @@ static json_t *list_modules(json_t *config, const struct qconfig *qconfig)
     return NULL;
 }
 
+/*
+ * transformers reads no `dynamic`. It stops at codes narrower than the config's, but misreads wider
+ * ones, and zeros if the config has none. SGLang reads none for experts, so there theirs must lead.
+ */
+static int base_scheme(const struct qconfig *qconfig, int leading)
+{
+    for (int i = 0; i < qconfig->model->info.module_count; i++)
+        if (qconfig->model->modules[i].about.expert >= 0 && qconfig_scheme(qconfig, i))
+            return leading;
+    for (int i = 0; i < qconfig->scheme_count; i++) {
+        const struct grid *grid = &qconfig->schemes[i].grid,
+                          *base = &qconfig->schemes[leading].grid;
+        if (2 * grid->bits + !grid->symmetric > 2 * base->bits + !base->symmetric)
+            leading = i;
+    }
+    return leading;
+}
+
 static json_t *make_config(const struct output *output, int leading)
 {
     const struct qconfig *qconfig = output->qconfig;
+    leading = base_scheme(qconfig, leading);
     const struct grid *grid = &qconfig->schemes[leading].grid;
     /* Columns may be swept in any order, but groups stay runs: to a loader that is no desc_act. */
     json_t *config =

@@ -29,6 +29,7 @@ static const struct {
     {"in_proj_qkv", "in_proj_qkvz"},
     {"in_proj_b", "in_proj_ba"},
     {"gate_up_proj", "gate_proj|up_proj"}, /* vLLM's GLM-4 asks for the halves */
+    {"out_proj", "proj"},                  /* SGLang's vision towers */
 };
 
 /* The families whose layers SGLang names without "model.". */
@@ -315,7 +316,8 @@ static json_t *make_list(const struct qconfig *qconfig, int scheme, bool bare)
         if (bare && module->fused == i && block_name_length(module))
             collect_block(&collector, module);
         /* In an ignore list, the servers find the parts of a fused module by themselves. */
-        collect(&collector, module, bare || scheme != NONE ? fused_names(qconfig, i) : NULL);
+        collect(&collector, module,
+                bare || scheme != NONE || is_multimodal(model) ? fused_names(qconfig, i) : NULL);
     }
     merge_experts(&collector);
     merge_layers(&collector);

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from unittest.mock import patch
 
+import torch
 import worker
 
 worker.stand_in_for("""
@@ -67,7 +68,21 @@ def decode_awq_without_a_kernel():
     return patch(where, lambda: awq_dequantize_decomposition)
 
 
-def load(folder, capability, flags=()):
+def as_in_the_fork():
+    """SGLang's GLM asks an unfused shared expert for its `weight`. ktransformers' fork does not."""
+    from sglang.srt.models.glm4_moe import Glm4MoeMLP
+
+    build = Glm4MoeMLP.__init__
+
+    def build_with_weight(mlp, *arguments, **keywords):
+        build(mlp, *arguments, **keywords)
+        if not hasattr(mlp.gate_up_proj, "weight"):
+            mlp.gate_up_proj.weight = torch.empty(0)
+
+    return patch.object(Glm4MoeMLP, "__init__", build_with_weight)
+
+
+def load(folder, capability, flags=(), fork=False):
     capability = tuple(capability)
     with on_nvidia(("sglang.srt.layers.quantization", "sglang.srt.model_loader"), capability):
         model_config, load_config = ModelConfig(model_path=folder, context_length=128), LoadConfig()
@@ -83,6 +98,7 @@ def load(folder, capability, flags=()):
             runtime_context.get_model().override(shared_experts=shared_experts),
             runtime_context.get_device().override(device="cuda"),
             decode_awq_without_a_kernel(),
+            as_in_the_fork() if fork else contextlib.nullcontext(),
             loader.set_default_torch_dtype(model_config.dtype),
         ):
             model = loader._initialize_model(model_config, load_config, quant_config)

@@ -14,13 +14,23 @@ TOKENS = torch.arange(3, 35)[None]
 
 
 def run(folder):
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.bfloat16, device_map="cpu", output_loading_info=True
+    config = transformers.AutoConfig.from_pretrained(folder)
+    quantization = getattr(config, "quantization_config", {})
+    if quantization.get("quant_method") == "gptq":
+        quantization["backend"] = "gptq_torch"  # its own choice on a CPU takes fewer schemes
+    model, report = getattr(transformers, config.architectures[0]).from_pretrained(
+        folder, config=config, dtype=torch.bfloat16, device_map="cpu", output_loading_info=True
     )
     if report["missing_keys"]:
         return None, [f"{name} is not loaded" for name in sorted(report["missing_keys"])]
     with torch.no_grad():
-        return model(TOKENS, use_cache=False).logits[0].float().numpy(), []
+        logits = model(TOKENS, use_cache=False).logits[0].float().numpy()
+    packed = {name: each for name, each in model.named_modules() if hasattr(each, "g_idx")}
+    return logits, [
+        f"{name} is read at the wrong width"
+        for name, each in packed.items()
+        if 32 * len(each.qweight) != each.bits * each.in_features
+    ]
 
 
 def load(folder):

@@ -9,8 +9,8 @@ import torch
 import worker
 
 worker.stand_in_for("""
-    aiohttp cbor2 cloudpickle llguidance prometheus_client pybase64 uvloop xgrammar humming.ops
-    transformers.models.gemma3.image_processing_gemma3
+    aiohttp cbor2 cloudpickle llguidance prometheus_client pybase64 torchvision uvloop xgrammar
+    humming.ops transformers.models.gemma3.image_processing_gemma3
     transformers.models.gemma3.processing_gemma3 vllm._C_stable_libtorch
     vllm._moe_C_stable_libtorch vllm.renderers vllm.vllm_flash_attn
 """)

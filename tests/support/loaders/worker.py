@@ -107,12 +107,13 @@ def run_at_once(_pool, function, *arguments, **keywords):
 
 
 def is_needed(name, tensors, layer_count):
-    """No server reads GPTQ's g_idx, nor its zero points, which it takes only if symmetric. A
-    prediction layer is for a draft model."""
+    """No server needs GPTQ's g_idx, nor its zero points if they are all one. A prediction
+    layer is for a draft model."""
     layer = re.search(r"^model\.layers\.(\d+)\.", name)
     in_decoder = not layer or int(layer[1]) < layer_count
     stem, _, part = name.rpartition(".")
-    return in_decoder and not (part in ("g_idx", "qzeros") and f"{stem}.g_idx" in tensors)
+    constant = part == "qzeros" and f"{stem}.g_idx" in tensors and len(tensors[name].unique()) == 1
+    return in_decoder and part != "g_idx" and not constant
 
 
 def load_and_inspect(model, folder, layer_count, unread):

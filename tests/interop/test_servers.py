@@ -1,0 +1,182 @@
+"""The serving check, judged in both directions by the loaders of vLLM, SGLang and transformers."""
+
+import contextlib
+import fnmatch
+import os
+import random
+import re
+import shutil
+
+import pytest
+
+from support import loaders, plans
+from support.loaders import models
+
+pytestmark = pytest.mark.long
+
+SEED = os.environ.get("QUENCH_RULE_SEED", "0")
+SAMPLED_RECIPES = int(os.environ.get("QUENCH_RULE_SAMPLES", "8"))
+
+# Refusals of outputs that a loader may take, since the fault shows only when a kernel runs.
+KERNEL_RULES = {
+    "Marlin's groups: MARLIN_SUPPORTED_GROUP_SIZES": r"SGLang has no kernel.*use a group size",
+    "Marlin's types: query_marlin_supported_quant_types": r"SGLang.*8 bits must be symmetric",
+    "Marlin's tiles: _check_marlin_supports_padded_shape": r"SGLang.*where Marlin needs a multiple",
+    "Humming's groups hold at least 256 bits of inputs": r"vLLM has no kernel.*use a group size",
+    "SGLang's W4A8 experts round inputs to FP8": r"SGLang has no kernel for W4A8\S* in routed",
+    "block scales: validate_fp8_block_shape": r"needs whole blocks of 128",
+    "Marlin orders scales by the config's group": r"transformers builds every kernel.*channel",
+    "one kernel call computes a fused module": r"loads them as one fused module",
+}
+
+FORMATS = ["compressed-tensors", "gptq", "gptq_v2", "awq", "dense"]
+PRESETS = ["balanced", "compact", "experts-only", "quick"]
+GROUPINGS = ["", "-asym", "-g64", "-g32-asym", "-g16", "-channel"]
+INTEGERS = [f"W{bits}A16{grouping}" for bits in (2, 3, 4, 8) for grouping in GROUPINGS]
+EIGHT_BIT_INPUTS = ["W4A8", "W4A8-packed", "W4A8-channel", "W8A8", "W8A8-g64", "W8A8-packed"]
+FLOATS = ["FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16"]
+SCHEMES = {
+    "compressed-tensors": [*INTEGERS, *EIGHT_BIT_INPUTS, *FLOATS],
+    "gptq": INTEGERS,
+    "awq": [f"W4A16{grouping}" for grouping in GROUPINGS],
+}
+# Most samples take from these, or few would load anywhere.
+USUAL = {
+    "compressed-tensors": ["W4A16", "W8A16", "W4A16-g64", "W4A16-asym", "W8A8", *FLOATS[:2]],
+    "gptq": ["W4A16", "W8A16", "W4A16-g64"],
+    "awq": ["W4A16", "W4A16-asym"],
+}
+PATTERNS = [
+    *("*layers.0.*", "*layers.1.*", "*.self_attn.*", "*.0.self_attn.*", "*.o_proj", "*.k_proj"),
+    *("*.q_proj", "*.mlp.*", "*.mlp.down_proj", "*.mlp.gate_up_proj", "*.mlp.up_proj", "*lm_head"),
+    *("*.experts.*", "*.1.*.experts.*", "*.experts.2.*", "*.shared_expert*.*", "*.kv_b_proj"),
+    *("*.q_a_proj", "*.linear_attn.*", "*vision_tower*", "*vision_tower*.k_proj"),
+]
+
+
+@pytest.fixture(scope="module")
+def judges(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield {
+            name: stack.enter_context(loaders.running(name, tmp_path_factory.mktemp(name)))
+            for name in loaders.ENVIRONMENTS
+        }
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folders = {}
+
+    def get(name):
+        if name not in folders:
+            folders[name] = models.build(tmp_path_factory.mktemp(name) / name, name)
+        return folders[name]
+
+    return get
+
+
+def load_as_told(judges, server, output, plan):
+    """On an A100, unless the plan asks for more, and with the flags that it gives."""
+    if server == "transformers":
+        return judges[server](output)
+    told = " ".join(plans.notes(plan, "note"))
+    newer = "FP8_BLOCK" in plans.schemes(plan).values() and server != "vllm"
+    options = {"capability": (8, 9) if newer else (8, 0)}
+    if server == "vllm":
+        return judges[server](output, **options)
+    flags = re.findall(r"--[a-z-]+", told)
+    return judges["sglang"](output, **options, flags=flags, fork="own SGLang" in told)
+
+
+def rests_on_a_kernel(refusal):
+    return any(re.search(rule, refusal) for rule in KERNEL_RULES.values())
+
+
+def disagreements(quench, unchecked, judges, model, output, recipe):
+    """None if the format cannot hold the recipe at all."""
+    options = [*recipe, "--method", "rtn"]
+    if "--unverified" in quench("plan", model, *options, code=None).stdout:
+        options.append("--unverified")
+    if unchecked("run", model, "-o", output, "--no-reuse", *options, code=None).code:
+        return None
+    card, found, accepted, misloaded = (output / "QUENCH.md").read_text(), [], [], []
+    has_experts = quench.json("inspect", model)["expert_count"]
+    for server in ["vllm", "sglang", "transformers", *["ktransformers"] * bool(has_experts)]:
+        plan = plans.make(quench, model, *options, "--serve", server, code=None)
+        refusals = plans.notes(plan, "refusal")
+        verdict = load_as_told(judges, server, output, plan)
+        if not refusals and verdict.outcome != "whole":
+            found.append(f"--serve {server} accepts it, but: {verdict}")
+        if verdict.outcome == "whole" and not all(map(rests_on_a_kernel, refusals)):
+            found.append(f"{server} loads it whole, but: {refusals}")
+        if bool(re.search(rf"(?i)^\| {server} \| yes", card, re.M)) == bool(refusals):
+            found.append(f"the card and --serve {server} disagree")
+        accepted += [server] * (not refusals)
+        if verdict.outcome == "wrong" and not any(map(rests_on_a_kernel, refusals)):
+            if (
+                load_as_told(judges, server, model, plan).outcome == "wrong"
+                and "nor its source" in card
+            ):
+                continue
+            misloaded.append(f"{server}: {verdict}")
+    if not {"experts-only", "--unverified"} & set(options):
+        refusal = " ".join(plans.notes(plans.make(quench, model, *options, code=None), "refusal"))
+        if misloaded and not refusal:
+            found.append(f"it is written without --serve, but {misloaded}")
+        if refusal and set(re.findall(r"--serve (\w+)", refusal)) - {"gptqmodel"} != set(accepted):
+            found.append(f"{accepted} take it, but: {refusal}")
+    shutil.rmtree(output)
+    return found
+
+
+@pytest.fixture
+def sweep(quench, unchecked, judges, built, tmp_path):
+    def run(name, recipes):
+        outcomes = {
+            " ".join(recipe): disagreements(
+                quench, unchecked, judges, built(name), tmp_path / str(i), recipe
+            )
+            for i, recipe in enumerate(recipes)
+        }
+        written = {recipe: found for recipe, found in outcomes.items() if found is not None}
+        assert len(written) > len(outcomes) / 4
+        faults = [f"{name} {recipe}: {each}" for recipe in written for each in written[recipe]]
+        assert not faults, "\n".join(faults)
+
+    return run
+
+
+@pytest.mark.parametrize("name", models.NAMES)
+def test_formats_and_presets(sweep, name):
+    recipes = [["--format", each] for each in FORMATS]
+    recipes += [["--format", each, "--recipe", preset] for each in SCHEMES for preset in PRESETS]
+    recipes += [["--format", each, "--set", "*lm_head=W4A16"] for each in FORMATS[:2]]
+    recipes += [["--format", each, "--set", "*vision_tower*_proj=W4A16"] for each in SCHEMES]
+    sweep(name, [*recipes, ["--set", "*embed_tokens=W8A16"]])
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "deepseek_v3"])
+@pytest.mark.parametrize("format_name", SCHEMES)
+def test_schemes(sweep, name, format_name):
+    sweep(name, [["--format", format_name, "--scheme", each] for each in SCHEMES[format_name]])
+
+
+def sample_recipe(chance, patterns):
+    format_name = chance.choice(["compressed-tensors", *SCHEMES])
+
+    def scheme():
+        return chance.choice((USUAL if chance.random() < 0.8 else SCHEMES)[format_name])
+
+    recipe = ["--format", format_name, "--scheme", scheme()]
+    for pattern in chance.sample(patterns, chance.choice((1, 1, 2, 3))):
+        recipe += chance.choice([["--ignore", pattern], ["--set", f"{pattern}={scheme()}"]])
+    return recipe
+
+
+@pytest.mark.parametrize("name", models.NAMES)
+def test_sampled_rules(quench, built, sweep, name):
+    plan = plans.make(quench, built(name), "--method", "rtn", code=None)
+    names = [module["name"] for module in plan["modules"]]
+    patterns = [pattern for pattern in PATTERNS if fnmatch.filter(names, pattern)]
+    chance = random.Random(f"{SEED} {name}")
+    sweep(name, [sample_recipe(chance, patterns) for _ in range(SAMPLED_RECIPES)])
