@@ -19,6 +19,14 @@ void evaluation_print(const struct quench_evaluation *evaluation)
                FIXED(evaluation->reference_perplexity, 4, ""));
     text_field("top token", "the same at %s of %s positions",
                FIXED(100 * evaluation->top1_agreement, 2, "%"), COUNT(evaluation->tokens));
+    for (enum quench_text_kind kind = 0; kind < QUENCH_TEXT_KINDS; kind++) {
+        const struct quench_kind_scores *own = &evaluation->kinds[kind];
+        if (own->tokens)
+            text_field(quench_text_kind_name(kind),
+                       "KL %s, perplexity %s against %s, at %s positions", FIGURE(own->kl_mean),
+                       FIXED(own->perplexity, 2, ""), FIXED(own->reference_perplexity, 2, ""),
+                       COUNT(own->tokens));
+    }
 }
 
 static void print_progress(const struct quench_run *run)

@@ -12,6 +12,8 @@ struct scoring {
     struct matrix inputs[2]; /* of the heads */
     struct buffer scores, targets;
     struct score *host_scores;
+    int64_t samples_done;
+    struct scoreboard kinds[QUENCH_TEXT_KINDS];
 };
 
 /* Row t predicts token t + 1. A sample's last row predicts nothing, and is never read. */
@@ -40,15 +42,21 @@ static void score_batch(struct scoring *scoring, const struct batch *batch)
     device->download(device, scoring->host_scores, scoring->scores, bytes);
 }
 
-static void record_batch(const struct scoring *scoring, const struct batch *batch,
-                         int64_t score_from, struct scoreboard *board)
+static void record_batch(struct scoring *scoring, const struct batch *batch, int64_t score_from,
+                         struct scoreboard *board)
 {
     struct pipeline *pipeline = scoring->pipeline;
-    for (int64_t sample = 0; sample < batch->samples; sample++)
+    const uint8_t *kinds = pipeline->samples->kinds;
+    for (int64_t sample = 0; sample < batch->samples; sample++, scoring->samples_done++) {
         for (int64_t row = batch->starts[sample] + score_from - 1;
-             row + 1 < batch->starts[sample + 1]; row++)
-            if (!scoreboard_add(board, &scoring->host_scores[row - batch->first]))
+             row + 1 < batch->starts[sample + 1]; row++) {
+            const struct score *score = &scoring->host_scores[row - batch->first];
+            if (!scoreboard_add(board, score))
                 trace_nan(pipeline, pipeline->setup.model->decoder->head, row);
+            if (kinds)
+                scoreboard_add(&scoring->kinds[kinds[scoring->samples_done]], score);
+        }
+    }
 }
 
 static void score(struct evaluation *evaluation, struct model_state models[2], struct arenas arenas)
@@ -75,6 +83,8 @@ static void score(struct evaluation *evaluation, struct model_state models[2], s
     if (!worker_ready(&pipeline->worker))
         return;
     evaluation->result = scoreboard_result(&board);
+    for (int i = 0; i < QUENCH_TEXT_KINDS; i++)
+        evaluation->result.kinds[i] = scoreboard_means(&scoring.kinds[i]);
     evaluation->result.fingerprint =
         hash_number(pipeline->samples->fingerprint, (uint64_t)evaluation->score_from);
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
+
 bool scoreboard_add(struct scoreboard *board, const struct score *score)
 {
     double normaliser[2];
@@ -14,7 +16,9 @@ bool scoreboard_add(struct scoreboard *board, const struct score *score)
     for (int i = 0; i < 2; i++)
         board->nll[i] += normaliser[i] - score->target[i];
     divergence = fmax(divergence, 0); /* below by rounding only */
-    board->divergences[board->tokens++] = (float)divergence;
+    if (board->divergences)
+        board->divergences[board->tokens] = (float)divergence;
+    board->tokens++;
     board->sum += divergence;
     board->squares += divergence * divergence;
     board->agreements += score->best[0] == score->best[1];
@@ -50,4 +54,11 @@ struct quench_evaluation scoreboard_result(const struct scoreboard *board)
         .kl_p99 = quantile(board->divergences, board->tokens, 0.99),
         .top1_agreement = (double)board->agreements / tokens,
     };
+}
+
+struct quench_kind_scores scoreboard_means(const struct scoreboard *board)
+{
+    double tokens = (double)max64(board->tokens, 1);
+    return (struct quench_kind_scores){board->tokens, board->sum / tokens,
+                                       exp(board->nll[1] / tokens), exp(board->nll[0] / tokens)};
 }

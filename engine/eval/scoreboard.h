@@ -4,7 +4,7 @@
 
 #include "kernels/kernels.h"
 
-/* Start from {0}, with a float in `divergences` for every token. */
+/* Start from {0}, with a float in `divergences` for every token if quantiles are wanted. */
 struct scoreboard {
     float *divergences;
     int64_t tokens, agreements;
@@ -16,5 +16,6 @@ struct scoreboard {
 bool scoreboard_add(struct scoreboard *board, const struct score *score);
 /* Needs one token at least. Sorts the divergences. */
 struct quench_evaluation scoreboard_result(const struct scoreboard *board);
+struct quench_kind_scores scoreboard_means(const struct scoreboard *board);
 
 #endif

@@ -35,13 +35,7 @@ static enum quench_status add_source(const char *source, struct text_size *size,
 static enum quench_status measure(const char *list, struct text_size *size,
                                   struct quench_error *error)
 {
-    if (!list) {
-        struct builder text = {0};
-        default_text_append(&text, false);
-        free(text.text);
-        size->bytes = text.length;
-        return text.failed ? FAIL_MEMORY(error) : QUENCH_OK;
-    }
+    size->bytes = list ? 0 : default_text_bytes(false);
     while (list) {
         char *source = sources_take(&list);
         enum quench_status status = source ? add_source(source, size, error) : FAIL_MEMORY(error);
@@ -61,7 +55,8 @@ static enum quench_status count_tokens(const struct quench_plan *plan,
     if (size.at_hub)
         return QUENCH_OK;
     /* A run picks its samples from the whole text. Of a large one, the first stand in for them. */
-    request.evaluation = size.bytes > max64(MIB, BYTES_PER_TOKEN * plan->summary.tokens_asked);
+    request.evaluation =
+        request.path && size.bytes > max64(MIB, BYTES_PER_TOKEN * plan->summary.tokens_asked);
     struct samples samples;
     struct notes notes = {0};
     enum quench_status status =

@@ -1,24 +1,27 @@
 /* A run's evaluations: one for each set of tokens. */
+#include <string.h>
+
 #include "engine/store/runs.h"
 
 #define FIGURES                                                                                    \
     "tokens, fingerprint, perplexity, reference_perplexity, kl_mean, kl_error, kl_median, kl_p99," \
-    " top1_agreement, text, overlaps"
+    " top1_agreement, text, overlaps, kinds"
 
 enum quench_status store_put_evaluation(struct quench_store *store, int64_t run,
                                         const struct quench_evaluation *evaluation,
                                         struct quench_error *error)
 {
-    return database_write(
-        store,
-        "REPLACE INTO evaluations (run, " FIGURES ")"
-        " SELECT id,?,?,?,?,?,?,?,?,?,?,? FROM runs WHERE id = ?",
-        VALUES(INTEGER(evaluation->tokens), INTEGER(evaluation->fingerprint),
-               REAL(evaluation->perplexity), REAL(evaluation->reference_perplexity),
-               REAL(evaluation->kl_mean), REAL(evaluation->kl_error), REAL(evaluation->kl_median),
-               REAL(evaluation->kl_p99), REAL(evaluation->top1_agreement), TEXT(evaluation->text),
-               INTEGER(evaluation->overlaps), INTEGER(run)),
-        error);
+    return database_write(store,
+                          "REPLACE INTO evaluations (run, " FIGURES ")"
+                          " SELECT id,?,?,?,?,?,?,?,?,?,?,?,? FROM runs WHERE id = ?",
+                          VALUES(INTEGER(evaluation->tokens), INTEGER(evaluation->fingerprint),
+                                 REAL(evaluation->perplexity),
+                                 REAL(evaluation->reference_perplexity), REAL(evaluation->kl_mean),
+                                 REAL(evaluation->kl_error), REAL(evaluation->kl_median),
+                                 REAL(evaluation->kl_p99), REAL(evaluation->top1_agreement),
+                                 TEXT(evaluation->text), INTEGER(evaluation->overlaps),
+                                 BYTES(evaluation->kinds, sizeof evaluation->kinds), INTEGER(run)),
+                          error);
 }
 
 struct reading {
@@ -32,7 +35,7 @@ static bool read_evaluation(void *context, sqlite3_stmt *row)
     struct reading *reading = context;
     if (!reading->count)
         reading->evaluations =
-            REGION_NEW(reading->region, struct quench_evaluation, sqlite3_column_int(row, 11));
+            REGION_NEW(reading->region, struct quench_evaluation, sqlite3_column_int(row, 12));
     if (!reading->evaluations)
         return false;
     struct quench_evaluation *scores = &reading->evaluations[reading->count++];
@@ -47,6 +50,9 @@ static bool read_evaluation(void *context, sqlite3_stmt *row)
                                          row_real(row, 8),
                                          .overlaps = sqlite3_column_int(row, 10)};
     snprintf(scores->text, sizeof scores->text, "%s", row_text(row, 9));
+    const void *kinds = sqlite3_column_blob(row, 11);
+    if (kinds && sqlite3_column_bytes(row, 11) == sizeof scores->kinds)
+        memcpy(scores->kinds, kinds, sizeof scores->kinds);
     return true;
 }
 

@@ -43,6 +43,22 @@ static void append(json_t **array, json_t *value)
 
 #define ADD(object, from, member, convert) add(&(object), #member, convert((from)->member))
 
+static json_t *kinds_value(const struct quench_kind_scores *kinds)
+{
+    json_t *array = json_array();
+    for (enum quench_text_kind kind = 0; kind < QUENCH_TEXT_KINDS; kind++) {
+        if (!kinds[kind].tokens)
+            continue;
+        json_t *object = json_pack("{ss}", "kind", quench_text_kind_name(kind));
+        ADD(object, &kinds[kind], tokens, json_integer);
+        ADD(object, &kinds[kind], perplexity, real_value);
+        ADD(object, &kinds[kind], reference_perplexity, real_value);
+        ADD(object, &kinds[kind], kl_mean, real_value);
+        append(&array, object);
+    }
+    return array;
+}
+
 static json_t *evaluation_value(const struct quench_evaluation *evaluation)
 {
     json_t *object = json_object();
@@ -57,6 +73,7 @@ static json_t *evaluation_value(const struct quench_evaluation *evaluation)
     ADD(object, evaluation, fingerprint, fingerprint_value);
     ADD(object, evaluation, text, text_value);
     ADD(object, evaluation, overlaps, json_boolean);
+    ADD(object, evaluation, kinds, kinds_value);
     return object;
 }
 

@@ -79,6 +79,9 @@ static const char *const migrations[] = {
     "ALTER TABLE runs ADD COLUMN scheme_label TEXT;"
     "UPDATE runs SET scheme_label = (SELECT iif(count(DISTINCT scheme) > 1, 'mixed', min(scheme))"
     "  FROM modules WHERE run = runs.id) WHERE recipe LIKE '%match:%' AND status = 'done';",
+
+    /* An array of struct quench_kind_scores, little-endian. */
+    "ALTER TABLE evaluations ADD COLUMN kinds BLOB;",
 };
 
 struct header {

@@ -7,7 +7,6 @@
 #include "engine/base/numbers.h"
 #include "engine/model/model.h"
 #include "engine/text/chat/formats.h"
-#include "engine/text/default_text.h"
 #include "engine/text/input/codecs.h"
 #include "engine/text/parquet/footer.h"
 #include "engine/text/sources.h"
@@ -60,6 +59,18 @@ static enum quench_status take_text(void *context, const char *text, int64_t len
     return report(corpus, length);
 }
 
+enum quench_status corpus_encode(struct corpus *corpus, const struct builder *text,
+                                 struct corpus_reader reader)
+{
+    corpus->reader = reader;
+    for (int64_t at = 0, end; at < text->length; at = end) {
+        end = at + FILTER_BATCH < text->length ? character_start(text->text, at + FILTER_BATCH)
+                                               : text->length;
+        TRY(take_text(corpus, text->text + at, end - at, end == text->length));
+    }
+    return QUENCH_OK;
+}
+
 static enum quench_status take_id(void *context, int64_t id)
 {
     struct corpus *corpus = context;
@@ -107,13 +118,7 @@ static enum quench_status take_chat(void *context, json_t *row)
     }
     if (status != QUENCH_OK)
         return FAIL_MEMORY(corpus->error);
-    const struct builder *text = &corpus->chat.text;
-    for (int64_t at = 0, end; at < text->length; at = end) {
-        end = at + FILTER_BATCH < text->length ? character_start(text->text, at + FILTER_BATCH)
-                                               : text->length;
-        TRY(take_text(corpus, text->text + at, end - at, end == text->length));
-    }
-    return QUENCH_OK;
+    return corpus_encode(corpus, &corpus->chat.text, corpus->reader);
 }
 
 static void split_row(void *context)
@@ -166,48 +171,46 @@ static enum quench_status prepare_chats(struct corpus *corpus)
     return status;
 }
 
+enum quench_status corpus_open_tokenizer(struct corpus *corpus)
+{
+    if (!corpus->tokenizer)
+        TRY(tokenizer_open(corpus->model, &corpus->tokenizer, corpus->error));
+    corpus->tokenizer->chain.output = take_token;
+    corpus->tokenizer->chain.context = corpus;
+    corpus->start = corpus->tokenizer->start;
+    for (int i = 0; i < corpus->start.count; i++)
+        TRY(check_token(corpus, corpus->start.ids[i]));
+    return QUENCH_OK;
+}
+
 static enum quench_status prepare_tools(struct corpus *corpus)
 {
     enum document_kind kind = corpus->rows.columns.kind;
     corpus->kind = kind == DOCUMENT_PLAIN && corpus->several ? DOCUMENT_TEXT : kind;
     corpus->joint = NULL;
-    corpus->start.count = 0;
-    if (corpus->kind == DOCUMENT_IDS)
-        return QUENCH_OK;
-    if (!corpus->tokenizer)
-        TRY(tokenizer_open(corpus->model, &corpus->tokenizer, corpus->error));
-    corpus->tokenizer->chain.output = take_token;
-    corpus->tokenizer->chain.context = corpus;
+    if (corpus->kind != DOCUMENT_IDS)
+        TRY(corpus_open_tokenizer(corpus));
     if (corpus->kind == DOCUMENT_CHAT)
         TRY(prepare_chats(corpus));
-    if (corpus->kind != DOCUMENT_CHAT) /* a template writes its own start */
-        corpus->start = corpus->tokenizer->start;
-    for (int i = 0; i < corpus->start.count; i++)
-        TRY(check_token(corpus, corpus->start.ids[i]));
+    if (corpus->kind == DOCUMENT_IDS || corpus->kind == DOCUMENT_CHAT) /* they bring their own */
+        corpus->start.count = 0;
     return QUENCH_OK;
 }
 
 static enum quench_status open_input(struct corpus *corpus, const char *source, int index)
 {
     const struct split_files *files = &corpus->dataset.files;
-    if (source && source_is_hub(source))
+    if (source_is_hub(source))
         return dataset_open_file(&corpus->dataset, index, &corpus->input, corpus->error);
-    if (source)
-        return input_open_file(&corpus->input, files->count ? files->names[index] : source,
-                               corpus->error);
-    struct builder *text = &corpus->bundled;
-    text->length = 0;
-    default_text_append(text, corpus->evaluation);
-    return text->failed ? FAIL_MEMORY(corpus->error)
-                        : input_open_memory(&corpus->input, corpus->name, text->text, text->length,
-                                            corpus->error);
+    return input_open_file(&corpus->input, files->count ? files->names[index] : source,
+                           corpus->error);
 }
 
 static enum quench_status visit_file(struct corpus *corpus, const char *source, int index,
                                      bool read)
 {
     enum quench_status status = open_input(corpus, source, index);
-    corpus->input.encoding = source ? corpus->encoding : NULL;
+    corpus->input.encoding = corpus->encoding;
     if (status == QUENCH_OK)
         status = rows_open(&corpus->rows, &corpus->input, corpus->column);
     if (status == QUENCH_OK)
@@ -221,14 +224,14 @@ static enum quench_status visit_file(struct corpus *corpus, const char *source, 
 
 static enum quench_status visit_source(struct corpus *corpus, const char *source, bool read)
 {
-    corpus->name = source ? source : "the bundled text";
+    corpus->name = source;
     corpus->enough = false;
     corpus->refused_count = 0;
     struct split_files *files = &corpus->dataset.files;
     enum quench_status status = QUENCH_OK;
-    if (source && source_is_hub(source))
+    if (source_is_hub(source))
         status = dataset_open(&corpus->dataset, source, corpus->observer, corpus->error);
-    else if (source && path_is_folder(source))
+    else if (path_is_folder(source))
         status = split_files_in_folder(files, source, corpus->error);
     memory_trim();
     corpus->several = files->count > 1;
@@ -254,7 +257,6 @@ enum quench_status corpus_read(struct corpus *corpus, const char *source,
 void corpus_close(struct corpus *corpus)
 {
     chat_close(&corpus->chat);
-    free(corpus->bundled.text);
     tokenizer_close(corpus->tokenizer);
 }
 
@@ -262,10 +264,8 @@ int64_t corpus_reading_bytes(const char *source, const char *column)
 {
     const int64_t window = 9 * MIB; /* zstd's, and its buffers */
     const int64_t ids = 2 * MOST_MASKED * sizeof(int32_t);
-    /* The row, its messages, the template's values, and its output. */
-    const int64_t chat = 2 * CONVERSATION_BYTES + JINJA_VALUE_BYTES + JINJA_LONGEST_OUTPUT;
     if (source_is_hub(source) || path_is_folder(source))
-        return PARQUET_ROWS.memory + chat;
+        return PARQUET_ROWS.memory + CORPUS_CHAT_BYTES;
     struct quench_error ignored;
     struct input input;
     struct rows rows = {0};
@@ -281,7 +281,7 @@ int64_t corpus_reading_bytes(const char *source, const char *column)
             (rows.format == &CSV_ROWS ? min64(CSV_ROWS.memory, 2 * size) : rows.format->memory) +
             (codec == CODEC_ZSTD ? window : 0) +
             (kind == DOCUMENT_IDS ? min64(ids, rows.format == &PARQUET_ROWS ? ids : 4 * size)
-             : kind == DOCUMENT_CHAT || !sure ? chat
+             : kind == DOCUMENT_CHAT || !sure ? CORPUS_CHAT_BYTES
                                               : 0);
     }
     rows_close(&rows);

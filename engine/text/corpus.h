@@ -1,4 +1,4 @@
-/* Reads files, folders, hub data sets and the bundled texts as documents of token ids. */
+/* Reads files, folders and hub data sets as documents of token ids. */
 #ifndef QUENCH_TEXT_CORPUS_H
 #define QUENCH_TEXT_CORPUS_H
 
@@ -22,7 +22,6 @@ struct corpus_reader {
 struct corpus {
     const struct quench_model *model;
     const char *column, *chat_format;
-    bool evaluation; /* which text is the bundled one */
     const struct quench_observer *observer;
     struct quench_error *error;
     const char *encoding;
@@ -39,7 +38,6 @@ struct corpus {
     struct tokenizer *tokenizer;
     struct chat chat;
     struct dataset dataset;
-    struct builder bundled;
     struct input input;
     struct rows rows;
     const char *joint; /* between the parts of a row that is read as text; else NULL */
@@ -48,12 +46,20 @@ struct corpus {
     int64_t work;      /* since the observer was last told */
 };
 
-/* Finds what can be found wrong with a source from its start. NULL means the bundled text. */
+/* Finds what can be found wrong with a source from its start. */
 enum quench_status corpus_check(struct corpus *corpus, const char *source);
 /* corpus->name lasts as long as `source`. */
 enum quench_status corpus_read(struct corpus *corpus, const char *source,
                                struct corpus_reader reader);
+/* For text that is in memory: the first sets corpus->start, and the second gives one document's
+ * ids. */
+enum quench_status corpus_open_tokenizer(struct corpus *corpus);
+enum quench_status corpus_encode(struct corpus *corpus, const struct builder *text,
+                                 struct corpus_reader reader);
 void corpus_close(struct corpus *corpus);
+
+/* The row, its messages, the template's values, and its output. */
+#define CORPUS_CHAT_BYTES (2 * CONVERSATION_BYTES + JINJA_VALUE_BYTES + JINJA_LONGEST_OUTPUT)
 
 /* The most RAM that reading a source takes, besides the tokenizer. It reads 64 KiB at most. */
 int64_t corpus_reading_bytes(const char *source, const char *column);

@@ -1,10 +1,18 @@
-/* The texts that are used when the user names none. */
+/* The texts that are used when the user names none: the files of share/text. */
 #ifndef QUENCH_TEXT_DEFAULT_TEXT_H
 #define QUENCH_TEXT_DEFAULT_TEXT_H
 
-#include "engine/base/string.h"
+#include "engine/text/corpus.h"
+#include "engine/text/picker.h"
 
-/* The files of share/text, dealt out in passages so that every stretch holds several kinds. */
-void default_text_append(struct builder *text, bool evaluation);
+#define DEFAULT_TEXT_NAME "the bundled text"
+
+/*
+ * Offers windows until the picker is full or the text is used up. The files take turns, in
+ * proportion to their sizes, and each packs its documents in an order that the seed chooses.
+ */
+enum quench_status default_text_pick(const struct sample_request *request, struct corpus *corpus,
+                                     struct picker *picker, struct notes *notes);
+int64_t default_text_bytes(bool evaluation);
 
 #endif

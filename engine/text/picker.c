@@ -30,13 +30,24 @@ static int32_t *slot_at(const struct picker *picker, int64_t index)
     return picker->ids + index * picker->length;
 }
 
-void picker_append(struct picker *picker, int32_t id)
+static void append(struct picker *picker, int32_t id)
 {
     int64_t at = picker->kept * picker->length + picker->filling.length++;
     if (RESERVE(picker->ids, picker->id_capacity, at + 1))
         picker->ids[at] = id;
     else
         picker->failed = true;
+}
+
+void picker_add(struct picker *picker, const struct start_tokens *start, int32_t id)
+{
+    /* Text that went through a chat template has its start tokens already. */
+    while (picker->filling.length < start->count && start->ids[picker->filling.length] != id)
+        append(picker, start->ids[picker->filling.length]);
+    if (picker->filling.length < picker->length)
+        append(picker, id);
+    else
+        picker->filling.cut = true;
 }
 
 /* The largest earlier share, if it is larger than the present one would be with one more. */

@@ -7,6 +7,7 @@
 #define QUENCH_TEXT_PICKER_H
 
 #include "engine/text/samples.h"
+#include "engine/text/tokenizer/steps.h"
 
 struct share {
     int32_t *slots;
@@ -16,7 +17,8 @@ struct share {
 
 struct window {
     int32_t length;
-    bool cut; /* from a longer row */
+    bool cut;     /* from a longer row */
+    uint8_t kind; /* an enum quench_text_kind, in the bundled text */
 };
 
 struct picker {
@@ -34,8 +36,8 @@ struct picker {
 bool picker_open(struct picker *picker, const struct sample_request *request, int source_count);
 void picker_free(struct picker *picker, int source_count);
 
-/* Adds to the window being filled, which must have room. */
-void picker_append(struct picker *picker, int32_t id);
+/* Adds to the window being filled, behind the start tokens, which must leave room. */
+void picker_add(struct picker *picker, const struct start_tokens *start, int32_t id);
 /* Keeps that window or not, and starts the next. */
 void picker_offer(struct picker *picker);
 /* Whether the present share can grow, at no cost to fairness. */

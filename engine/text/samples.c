@@ -6,8 +6,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/model.h"
-#include "engine/text/corpus.h"
-#include "engine/text/picker.h"
+#include "engine/text/default_text.h"
 #include "engine/text/sources.h"
 
 /* A source whose first chats are all refused is not read, or downloaded, to its end. */
@@ -45,13 +44,7 @@ static void add_id(void *context, int32_t id)
         cutter->corpus.enough = true;
         return;
     }
-    /* Text that went through a chat template has its start tokens already. */
-    while (picker->filling.length < start->count && start->ids[picker->filling.length] != id)
-        picker_append(picker, start->ids[picker->filling.length]);
-    if (picker->filling.length < picker->length)
-        picker_append(picker, id);
-    else
-        picker->filling.cut = true;
+    picker_add(picker, start, id);
     if (picker->filling.length == picker->length && !takes_whole_rows(cutter))
         offer(cutter);
 }
@@ -89,8 +82,9 @@ static enum quench_status read_source(struct cutter *cutter, const char *source,
 {
     struct corpus *corpus = &cutter->corpus;
     cutter->at_hub = source && source_is_hub(source);
-    TRY(corpus_read(corpus, source,
-                    (struct corpus_reader){add_id, end_document, wants_chat, cutter}));
+    TRY(source ? corpus_read(corpus, source,
+                             (struct corpus_reader){add_id, end_document, wants_chat, cutter})
+               : default_text_pick(cutter->request, corpus, &cutter->picker, cutter->notes));
     if (cutter->picker.failed)
         return FAIL_MEMORY(error);
     if (cutter->picker.length <= corpus->start.count)
@@ -106,7 +100,7 @@ static enum quench_status read_source(struct cutter *cutter, const char *source,
     if (corpus->refused_count > 0)
         notes_add(cutter->notes, QUENCH_WARNING, "chats were left out (%lld); the first is at %s",
                   (long long)corpus->refused_count, corpus->refusal.message);
-    cutter->has_rows |= corpus->kind != DOCUMENT_PLAIN;
+    cutter->has_rows |= source ? corpus->kind != DOCUMENT_PLAIN : cutter->request->evaluation;
     cutter->has_ids |= corpus->kind == DOCUMENT_IDS;
     cutter->picker.share++;
     return QUENCH_OK;
@@ -132,7 +126,7 @@ static enum quench_status read_sources(struct cutter *cutter, struct quench_erro
 static void warn(const struct cutter *cutter, const struct samples *samples)
 {
     const struct sample_request *request = cutter->request;
-    const char *name = !request->path                      ? "the bundled text"
+    const char *name = !request->path                      ? DEFAULT_TEXT_NAME
                        : sources_count(request->path) == 1 ? request->path
                                                            : "the text";
     long long total = samples->starts[samples->count], count = samples->count, cut = 0;
@@ -168,8 +162,8 @@ enum quench_status samples_load(const struct quench_model *model,
         request->length > INT32_MAX)
         return FAIL_INPUT(error, "--samples and --seq-len must be from 1 to %d", INT32_MAX);
     struct cutter cutter = {request,
-                            {model, request->column, request->chat_format, request->evaluation,
-                             observer, .error = error, .encoding = request->encoding},
+                            {model, request->column, request->chat_format, observer, .error = error,
+                             .encoding = request->encoding},
                             .notes = notes};
     int source_count = sources_count(request->path);
     enum quench_status status = picker_open(&cutter.picker, request, source_count)
@@ -177,6 +171,12 @@ enum quench_status samples_load(const struct quench_model *model,
                                     : FAIL_MEMORY(error);
     if (status == QUENCH_OK && !picker_pack(&cutter.picker, samples))
         status = FAIL_MEMORY(error);
+    if (status == QUENCH_OK && !request->path) {
+        samples->kinds = NEW(uint8_t, samples->count);
+        for (int64_t i = 0; samples->kinds && i < samples->count; i++)
+            samples->kinds[i] = cutter.picker.windows[i].kind;
+        status = samples->kinds ? QUENCH_OK : FAIL_MEMORY(error);
+    }
     if (status == QUENCH_OK)
         warn(&cutter, samples);
     corpus_close(&cutter.corpus);
@@ -191,13 +191,14 @@ void samples_free(struct samples *samples)
         return;
     free(samples->ids);
     free(samples->starts);
+    free(samples->kinds);
     *samples = (struct samples){0};
 }
 
 int64_t samples_loading_bytes(const struct quench_model *model,
                               const struct sample_request *request)
 {
-    int64_t reading = 0;
+    int64_t reading = request->path ? 0 : CORPUS_CHAT_BYTES;
     for (const char *rest = request->path; rest;) {
         char *source = sources_take(&rest);
         reading = max64(reading, source ? corpus_reading_bytes(source, request->column) : 0);
@@ -212,5 +213,6 @@ int64_t samples_held_bytes(const struct sample_request *request)
 {
     const char *list = request->path;
     bool at_hub = list && (source_is_hub(list) || strstr(list, "\n" HUB_SOURCE_PREFIX));
-    return request->count * (4 * request->length + 8) + (at_hub ? HUB_NETWORK_BYTES : 0);
+    return request->count * (4 * request->length + 8) + (at_hub ? HUB_NETWORK_BYTES : 0) +
+           (list ? 0 : default_text_bytes(request->evaluation));
 }

@@ -15,6 +15,7 @@ struct sample_request {
 struct samples {
     int32_t *ids;    /* all samples, end to end; each id is inside the model's vocabulary */
     int64_t *starts; /* [count + 1] */
+    uint8_t *kinds;  /* of the bundled text: an enum quench_text_kind for each sample; else NULL */
     int64_t count, longest;
     int64_t sink_samples; /* of `count`, the last so many: see sink samples.h */
     uint64_t fingerprint; /* without them */
@@ -37,7 +38,7 @@ void samples_free(struct samples *samples);
  */
 int64_t samples_loading_bytes(const struct quench_model *model,
                               const struct sample_request *request);
-/* What stays in RAM after it: the samples, and the network's libraries if they were needed. */
+/* What stays in RAM after it: the samples, and the bundled text or the network's libraries. */
 int64_t samples_held_bytes(const struct sample_request *request);
 
 #endif

@@ -23,7 +23,8 @@ enum figure {
     FIGURE_KL_ERROR,
     FIGURE_KL_MEDIAN,
     FIGURE_KL_P99,
-    FIGURE_TOP_TOKEN,
+    FIGURE_KL_KINDS, /* one for each kind of text */
+    FIGURE_TOP_TOKEN = FIGURE_KL_KINDS + QUENCH_TEXT_KINDS,
     FIGURE_FRONT,
     FIGURE_COUNT
 };
@@ -41,6 +42,10 @@ static const char *const figure_names[FIGURE_COUNT] = {
     "KL mean's error",
     "KL median",
     "KL 99th percentile",
+    "KL on prose",
+    "KL on chat",
+    "KL on code",
+    "KL on other languages",
     "same top token",
     "on the Pareto front",
 };
@@ -89,8 +94,12 @@ static struct words figure_of(const struct quench_comparison *comparison, int in
         return text_figure(scores->kl_p99);
     case FIGURE_TOP_TOKEN:
         return text_fixed(100 * scores->top1_agreement, 2, "%");
-    default:
+    case FIGURE_FRONT:
         return words_of("%s", comparison->on_front[index] ? "yes" : "no");
+    default:
+        return scores->kinds[figure - FIGURE_KL_KINDS].tokens
+                   ? text_figure(scores->kinds[figure - FIGURE_KL_KINDS].kl_mean)
+                   : words_of("-");
     }
 }
 

@@ -53,6 +53,20 @@ def build_tree(tree):
     run("cmake", "--build", tree / "build", "-j", THREADS, "--target", *PROGRAMS)
 
 
+def window_options(count):
+    return ["-c", WINDOW, "-b", WINDOW, "--chunks", count, "-t", THREADS]
+
+
+def divergence(path, original, base, text, windows):
+    """The original's logits are saved as `base`, unless they are there."""
+    options = ["-f", text, *window_options(windows), "--kl-divergence-base"]
+    if not base.exists():
+        llama_cpp.perplexity(original, *options, f"{base}.part")
+        Path(f"{base}.part").rename(base)
+    mean = r"Mean +KLD: +(\S+)"
+    return llama_cpp.perplexity(path, *options, base, "--kl-divergence", figure=mean)
+
+
 class Bench:
     """What llama.cpp makes goes to `kept`, and is reused if it is found there."""
 
@@ -71,26 +85,18 @@ class Bench:
 
         return once(self.kept / f"{name}.json", work)
 
-    def window_options(self, count):
-        return ["-c", WINDOW, "-b", WINDOW, "--chunks", count, "-t", THREADS]
-
     def convert(self):
         converter = [sys.executable, self.tree / "convert_hf_to_gguf.py", self.model]
         return self.step("convert", *converter, "--outtype", "bf16", "--outfile", self.original)
 
     def gather(self):
         command = [llama_cpp.program("llama-imatrix"), "-m", self.original, "-f", self.calibration]
-        command += [*self.window_options(self.samples), "--no-ppl", "-o", self.imatrix]
+        command += [*window_options(self.samples), "--no-ppl", "-o", self.imatrix]
         return self.step("imatrix", *command)
 
     def divergence(self, path, text, windows):
         base = self.kept / f"{text.stem}-{windows}.logits"
-        options = ["-f", text, *self.window_options(windows), "--kl-divergence-base"]
-        if not base.exists():
-            llama_cpp.perplexity(self.original, *options, base.with_suffix(".part"))
-            base.with_suffix(".part").rename(base)
-        mean = r"Mean +KLD: +(\S+)"
-        return llama_cpp.perplexity(path, *options, base, "--kl-divergence", figure=mean)
+        return divergence(path, self.original, base, text, windows)
 
     def score(self, path, outcome):
         print(f"scoring {path.name}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The reference data's files as plain text. Chats get no template, whose date would vary."""
+"""The reference data's files as plain text, and its chats as messages."""
 
 import json
 
@@ -6,20 +6,32 @@ from support import SHARED
 
 DATA = SHARED / "data"
 SUFFIXES = (".raw", ".txt", ".json", ".jsonl")
+ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+
+
+def is_chat(path):
+    return path.suffix in (".json", ".jsonl")
+
+
+def turns(path):
+    """Of each chat, the pairs of speaker and words."""
+    text = path.read_text()
+    for row in json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines()):
+        own = [(turn["role"], turn["content"]) for turn in row.get("messages", ())]
+        yield own + [(turn["from"], turn["value"]) for turn in row.get("conversations", ())]
 
 
 def conversations(path):
-    text = path.read_text()
-    rows = json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines())
-    for row in rows:
-        turns = [f"{turn['role']}: {turn['content']}" for turn in row.get("messages", ())]
-        turns += [f"{turn['from']}: {turn['value']}" for turn in row.get("conversations", ())]
-        yield "\n\n".join(turns)
+    return ("\n\n".join(f"{speaker}: {words}" for speaker, words in chat) for chat in turns(path))
+
+
+def messages(path):
+    for chat in turns(path):
+        yield [{"role": ROLES.get(speaker, speaker), "content": words} for speaker, words in chat]
 
 
 def read(path):
-    is_chat = path.suffix in (".json", ".jsonl")
-    return "\n\n".join(conversations(path)) if is_chat else path.read_text()
+    return "\n\n".join(conversations(path)) if is_chat(path) else path.read_text()
 
 
 def every_file():

@@ -54,7 +54,7 @@ def split_into_experts(weights, layer, experts, active):
 def cut_down(smollm, folder, samples, layers, experts=0, active=2):
     """SmolLM2's first layers with only the tokens of the bundled texts, and rows of those texts."""
     ids = []
-    for name, count in (("calibration-prose", samples), ("evaluation", 16)):
+    for name, count in (("calibration-prose", samples), ("evaluation-prose", 16)):
         ids += tokens.text_rows(smollm, (ROOT / f"share/text/{name}.txt").read_text(), count, 256)
     vocabulary, ids = np.unique(ids, return_inverse=True)
     rows = ids.reshape(-1, 256).tolist()

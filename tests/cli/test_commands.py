@@ -238,6 +238,8 @@ def test_ktransformers_command_line(quench, synthetic_model, tmp_path):
         "--force_cpu --trust_remote_code --max_sequence_length 1024"
         " --num_calibration_samples 1024 --quant_type W4A16"
     )
+    (tmp_path / "text.txt").write_text("A line of text.\n" * 200)
+    options += ["--dataset", tmp_path / "text.txt"]
     report = quench.json("run", "--model_id", model, "--output_dir", tmp_path / "out", *options)
     assert len(report["modules"]) == 8 * 3
     assert all(".experts." in m["name"] and "W4A16" in m["scheme"] for m in report["modules"])

@@ -78,7 +78,10 @@ def test_a_plan_says_how_it_knows_the_tokens(quench, model, tmp_path):
         return plan["token_basis"], plan["calibration_tokens"], plan["seconds"]
 
     bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
-    counted, guessed, unread = tokens(model), tokens(bare), tokens(model, "--calib", "hf:a/b:train")
+    short = ("--calib", tmp_path / "short.txt")
+    short[1].write_text("A line of text.\n" * 4000)
+    counted, guessed = tokens(model, *short), tokens(bare, *short)
+    unread = tokens(model, "--calib", "hf:a/b:train")
     assert (counted[0], guessed[0], unread[:2]) == ("counted", "estimated", ("at most", 128 * 2048))
     assert guessed[1] == pytest.approx(counted[1] / 4, abs=1)  # this tokenizer's tokens are bytes
     assert guessed[2] < counted[2] < unread[2]

@@ -78,3 +78,18 @@ def test_other_numerics_are_not_mixed_in(quench, release, tmp_path):
     assert any("another version" in warning for warning in resumed["warnings"])
     quench.convert("model", "fresh", *RECIPE, "--damp", 0.5, cwd=place)
     assert digests(place / "out") == digests(place / "fresh")
+
+
+def test_a_run_on_an_earlier_bundled_text_starts_over(quench, release, tmp_path):
+    """Its recipe names no text, and its tokens are not those that the bundled text now gives."""
+    place = tmp_path / "place"
+    calib = f"calib: {place}/ids.jsonl\n"
+    releases.restore(release, place, quench.database, lambda sql: sql.replace(calib, ""))
+    resumed = quench.json("resume", INTERRUPTED_RUN)
+    assert "calib" not in resumed["recipe"]
+    quench.convert("model", "fresh", *RECIPE[:4], *RECIPE[6:], "--no-reuse", cwd=place)
+    assert digests(place / "out") == digests(place / "fresh")
+
+    quench("eval", 1, "--samples", 4, "--seq-len", 32)
+    texts = [each["text"] for each in quench.json("show", 1)["evaluations"]]
+    assert texts == ["the bundled text, 4 x 32", "an unnamed text of 124 tokens"]

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, llama_cpp, program, tiny, tokens
 
 long = pytest.mark.long
-TEXT = ROOT / "share" / "text" / "evaluation.txt"
+TEXT = ROOT / "share" / "text" / "evaluation-prose.txt"
 LENGTH = 64
 
 # llama.cpp ignores Mistral's window, and gives each of OLMoE's heads its own keys.

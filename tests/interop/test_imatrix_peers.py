@@ -8,7 +8,7 @@ from interop.test_gguf_types import TYPES, WIDE
 from support import ROOT, imatrix, llama_cpp, tiny, tokens
 
 long = pytest.mark.long
-TEXT = ROOT / "share" / "text" / "evaluation.txt"
+TEXT = ROOT / "share" / "text" / "evaluation-prose.txt"
 SAMPLES, LENGTH = 4, 128
 
 

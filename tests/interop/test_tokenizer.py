@@ -93,8 +93,10 @@ FRAGMENTS = [
 
 
 def bundled_text():
+    """Every sixth document: 130 kB."""
     paths = sorted((support.ROOT / "share" / "text").glob("*.txt"))
-    return "".join(path.read_text(encoding="utf-8") for path in paths)
+    text = "\n\n\n".join(path.read_text(encoding="utf-8") for path in paths)
+    return "\n\n".join(text.split("\n\n\n\n")[::6])
 
 
 def awkward_rows():

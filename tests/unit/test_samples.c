@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/hash.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
@@ -212,15 +213,64 @@ static void bad_files_name_the_cause(void **state)
     assert_non_null(strstr(error.message, "before the first row"));
 }
 
-static void bundled_texts_are_long_enough(void **state)
+static int compare_hashes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(uint64_t));
+}
+
+/* Here a chat starts with \1, and the tokenizer's start token is ^. */
+static void bundled_chats_are_packed_and_any_share_has_every_kind(void **state)
 {
     (void)state;
+    enum { COUNT = 16, LENGTH = 8192 };
+    write_tokenizer(START_TOKEN, 0);
+    FILE *file = create("chat_template.jinja");
+    fputs("\1{% for m in messages %}{{ m.content }}{% endfor %}", file);
+    fclose(file);
+    assert_int_equal(load(NULL, (struct sample_request){.count = COUNT, .length = LENGTH}),
+                     QUENCH_OK);
+    assert_int_equal(samples.starts[samples.count], COUNT * LENGTH);
+    assert_int_equal(notes.count, 0);
+    int kinds[QUENCH_TEXT_KINDS] = {0};
+    for (int i = 0; i < COUNT; i++) {
+        const int32_t *ids = samples.ids + samples.starts[i];
+        int chats = 0;
+        for (int at = 0; at < LENGTH; at++)
+            chats += ids[at] == 1;
+        assert_int_equal(ids[0], '^');
+        assert_true(samples.kinds[i] == QUENCH_TEXT_CHAT ? ids[1] == 1 && chats > 1 : chats == 0);
+        kinds[samples.kinds[i]]++;
+        for (int kind = 0; i == 3 && kind < QUENCH_TEXT_KINDS; kind++)
+            assert_int_equal(kinds[kind], 1);
+    }
+    assert_in_range(kinds[QUENCH_TEXT_CHAT], 7, 9);
+    uint64_t first = samples.fingerprint;
+    load(NULL, (struct sample_request){.count = COUNT, .length = LENGTH, .seed = 1});
+    assert_true(samples.fingerprint != first);
+    assert_int_equal(remove(path), 0);
+}
+
+static void bundled_text_is_used_up_and_never_repeated(void **state)
+{
+    (void)state;
+    enum { COUNT = 9999, LENGTH = 700 };
     write_tokenizer("null", 0);
-    assert_int_equal(load(NULL, (struct sample_request){.count = 999, .length = 1000}), QUENCH_OK);
-    assert_in_range(samples.count, 90, 998);
-    struct sample_request evaluation = {.count = 999, .length = 1000, .evaluation = true};
-    assert_int_equal(load(NULL, evaluation), QUENCH_OK);
-    assert_in_range(samples.count, 15, 30);
+    assert_int_equal(load(NULL, (struct sample_request){.count = COUNT, .length = LENGTH}),
+                     QUENCH_OK);
+    assert_int_equal(notes.count, 1);
+    static uint64_t hashes[COUNT];
+    for (int64_t i = 0; i < samples.count; i++)
+        hashes[i] = hash_bytes(0, samples.ids + samples.starts[i],
+                               4 * (samples.starts[i + 1] - samples.starts[i]));
+    qsort(hashes, (size_t)samples.count, sizeof *hashes, compare_hashes);
+    for (int64_t i = 1; i < samples.count; i++)
+        assert_true(hashes[i] != hashes[i - 1]);
+    /* However it is cut, the text has as many tokens. */
+    int64_t total = samples.starts[samples.count];
+    load(NULL, (struct sample_request){.count = 9, .length = MIB});
+    assert_int_equal(samples.starts[samples.count], total);
+    assert_in_range(total, 900 * KIB, 2 * MIB);
+    samples_free(&samples);
 }
 
 static void a_large_vocabulary_and_one_huge_line_stay_within_the_prediction(void **state)
@@ -255,7 +305,8 @@ int main(void)
         cmocka_unit_test(a_chat_has_only_its_templates_start_token),
         cmocka_unit_test(sources_share_the_samples_fairly),
         cmocka_unit_test(bad_files_name_the_cause),
-        cmocka_unit_test(bundled_texts_are_long_enough),
+        cmocka_unit_test(bundled_chats_are_packed_and_any_share_has_every_kind),
+        cmocka_unit_test(bundled_text_is_used_up_and_never_repeated),
         cmocka_unit_test(a_large_vocabulary_and_one_huge_line_stay_within_the_prediction),
     };
     if (!mkdtemp(folder))

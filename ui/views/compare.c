@@ -12,11 +12,12 @@ static const char *const PAGES[COMPARE_PAGE_COUNT] = {"Summary", "By layer", "Mo
 
 /* ---- Summary ---- */
 
-enum measure { SIZE, TIME, RAM, PERPLEXITY, KL_MEAN, KL_MEDIAN, KL_P99, AGREEMENT, MEASURES };
+enum measure { SIZE, TIME, RAM, PERPLEXITY, KL_MEAN, KL_MEDIAN, KL_P99, AGREEMENT, KL_KINDS };
 
-static const char *const MEASURE_NAMES[MEASURES] = {
-    "Size",    "Time",      "Peak RAM",           "Perplexity",
-    "KL mean", "KL median", "KL 99th percentile", "Same top token",
+static const char *const MEASURE_NAMES[KL_KINDS + QUENCH_TEXT_KINDS] = {
+    "Size",        "Time",       "Peak RAM",           "Perplexity",
+    "KL mean",     "KL median",  "KL 99th percentile", "Same top token",
+    "KL on prose", "KL on chat", "KL on code",         "KL, other languages",
 };
 
 /* One figure of one run. `score` is NULL if it was not evaluated on the text in hand. */
@@ -43,9 +44,11 @@ static struct figure figure_of(const struct quench_comparison *comparison, int i
         figure.value = measure == TIME ? run->seconds : (double)run->ram_peak_bytes;
         figure.contends = run->status == QUENCH_RUN_DONE && !run->layers_reused;
     } else if (measure >= PERPLEXITY && score) {
-        figure.value = (double[]){fabs(log(score->perplexity / score->reference_perplexity)),
-                                  score->kl_mean, score->kl_median, score->kl_p99,
-                                  -score->top1_agreement}[measure - PERPLEXITY];
+        figure.value = measure >= KL_KINDS
+                           ? score->kinds[measure - KL_KINDS].kl_mean
+                           : (double[]){fabs(log(score->perplexity / score->reference_perplexity)),
+                                        score->kl_mean, score->kl_median, score->kl_p99,
+                                        -score->top1_agreement}[measure - PERPLEXITY];
         figure.contends = comparison->one_source && !score->overlaps;
     }
     return figure;
@@ -140,8 +143,11 @@ static int draw_summary(struct canvas page, int room, const struct quench_compar
     for (int text = 0; text < larger(1, comparison->text_count); text++) {
         if (comparison->text_count)
             canvas_print(page, 0, ++y, STYLE_STRONG, "On %s", comparison->texts[text].text);
-        for (int measure = PERPLEXITY; measure < MEASURES; measure++)
+        for (int measure = PERPLEXITY; measure < KL_KINDS; measure++)
             draw_measure(page, ++y, comparison, measure, text);
+        for (int kind = 0; comparison->text_count && kind < QUENCH_TEXT_KINDS; kind++)
+            if (comparison->texts[text].kinds[kind].tokens)
+                draw_measure(page, ++y, comparison, KL_KINDS + kind, text);
     }
     y = draw_differences(page, y + 1 + (room >= 30), comparison);
     if (room - y < 16 || width < 120)

@@ -50,6 +50,14 @@ int run_view_evaluations(struct canvas page, int y, const struct quench_run *run
                         score->perplexity, score->reference_perplexity, 100 * score->top1_agreement,
                         score->text,
                         score->overlaps ? ", which overlaps the calibration text" : "");
+        char kinds[160] = "";
+        for (enum quench_text_kind kind = 0; kind < QUENCH_TEXT_KINDS; kind++)
+            if (score->kinds[kind].tokens)
+                snprintf(strchr(kinds, 0), sizeof kinds / QUENCH_TEXT_KINDS, "%s %s %.12s",
+                         *kinds ? "," : "KL on", quench_text_kind_name(kind),
+                         words_figure(score->kinds[kind].kl_mean).text);
+        if (*kinds)
+            y = canvas_fact(page, y, "", "%s", kinds);
     }
     return y;
 }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/text/chat/formats.h"
 #include "engine/text/tokenizer/settings.h"
@@ -166,8 +165,7 @@ static enum quench_status set_up(struct chat *chat, json_t *settings, const char
         chat->usual.traits.reasoning = REASONING_TAGS;
         return jinja_parse(chat_format_template(format), &chat->usual.jinja, error);
     }
-    if (strcasecmp(format, CHAT_FORMAT_TEMPLATE) != 0 &&
-        strcasecmp(format, CHAT_FORMAT_AUTO) != 0) {
+    if (!chat_format_is_own(format)) {
         error_set(error, QUENCH_BAD_INPUT, "there is no chat format '%.100s': ", format);
         return chat_ask_for_format(error);
     }

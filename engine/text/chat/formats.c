@@ -53,3 +53,9 @@ const char *chat_format_template(const char *name)
             return formats[i].template;
     return NULL;
 }
+
+bool chat_format_is_own(const char *name)
+{
+    return !name || strcasecmp(name, CHAT_FORMAT_AUTO) == 0 ||
+           strcasecmp(name, CHAT_FORMAT_TEMPLATE) == 0;
+}

@@ -3,6 +3,8 @@
 #define QUENCH_TEXT_CHAT_FORMATS_H
 
 /* Both stand for the model's own template. With the second, a prompt and its answer are a chat. */
+#include <stdbool.h>
+
 #define CHAT_FORMAT_AUTO "auto"
 #define CHAT_FORMAT_TEMPLATE "template"
 
@@ -10,5 +12,8 @@
 const char *chat_format_name_at(int index);
 /* In Jinja. NULL if the name, in any letter case, is not that of a built-in format. */
 const char *chat_format_template(const char *name);
+
+/* Whether the name, which may be NULL, asks for the model's own template. */
+bool chat_format_is_own(const char *name);
 
 #endif
