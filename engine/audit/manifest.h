@@ -15,6 +15,7 @@ enum { MANIFEST_VERSION = 1 };
 #define MANIFEST_SEAL "\"seal\": \""
 /* Names the parts of a GGUF output, from 1, since their own names are the user's to change. */
 #define MANIFEST_PART "part-"
+#define MANIFEST_MMPROJ "mmproj"
 
 #define FATE_KEPT "kept" /* a tensor, under its own name */
 #define FATE_QUANTIZED "quantized"

@@ -84,6 +84,8 @@ static char *locate(const struct checking *checking, const char *name)
         path = parts_path(whole,
                           (int)(strtol(name + strlen(MANIFEST_PART), NULL, 10) & MOST_PARTS) - 1,
                           checking->part_count);
+    else if (whole && strcmp(name, MANIFEST_MMPROJ) == 0)
+        path = parts_mmproj_path(whole);
     else if (whole)
         path = string_format("%s.%s", whole, name);
     free(whole);

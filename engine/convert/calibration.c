@@ -277,9 +277,12 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
                                model_state_open(pipeline, &arenas, conversion_weights(conversion)),
                                .sublayer = start.sublayer};
     if (conversion->method->forward_passes == 2) {
-        reference.model = model_state_open(pipeline, &arenas, pipeline->setup.model->weights);
+        reference.model = model_state_open(pipeline, &arenas, conversion_source(conversion));
         self.reference = &reference;
     }
+    if (conversion->output)
+        self.model.forward.column_order = reference.model.forward.column_order =
+            conversion->output->container->column_order;
     self.similarity =
         similarity_open(pipeline, &arenas,
                         &(self.reference ? &reference.model : &self.model)->states[STATE_RESIDUAL]);

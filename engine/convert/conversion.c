@@ -54,6 +54,31 @@ void conversion_reach(const struct conversion *conversion, struct worker *worker
         WORKER_DO(worker, recorder->reach(recorder->context, module, true, worker->error));
 }
 
+struct permutation conversion_column_order(const struct conversion *conversion, int module)
+{
+    const struct output *output = conversion->output;
+    return output && output->container->column_order
+               ? output->container->column_order(conversion->qconfig->model, module)
+               : (struct permutation){0};
+}
+
+static enum quench_status read_source_rows(const struct weight_source *source, int module,
+                                           int64_t first_row, int64_t rows, void *values,
+                                           enum element *type, struct quench_error *error)
+{
+    TRY(weights_read_rows(source->inner, module, first_row, rows, values, type, error));
+    return permute_columns(conversion_column_order(source->context, module), values, rows,
+                           source->model->modules[module].about.columns, element_bytes(*type),
+                           error);
+}
+
+struct weight_source conversion_source(const struct conversion *conversion)
+{
+    const struct quench_model *model = conversion->qconfig->model;
+    return (struct weight_source){model, &model->weights, conversion,
+                                  .read_rows = read_source_rows};
+}
+
 static enum quench_status read_rows(const struct weight_source *source, int module,
                                     int64_t first_row, int64_t rows, void *values,
                                     enum element *type, struct quench_error *error)
@@ -61,7 +86,7 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
     const struct conversion *conversion = source->context;
     const struct output *output = conversion->output;
     if (conversion_is_imatrix(conversion) || !qconfig_scheme(conversion->qconfig, module))
-        return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
+        return read_source_rows(source, module, first_row, rows, values, type, error);
     if (conversion->recorder.reach)
         TRY(conversion->recorder.reach(conversion->recorder.context, module, false, error));
     *type = ELEMENT_F32;

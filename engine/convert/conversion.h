@@ -88,7 +88,11 @@ static inline bool conversion_is_imatrix(const struct conversion *conversion)
 
 /* Whether nothing that is still to be done lies before that point. */
 bool conversion_can_start_at(const struct conversion *conversion, struct resume_point start);
-/* The source's weights, but for the quantized ones, which are decoded from the output. */
+/* Blocks are formed in the output's order of columns, so all of a conversion's work is in that. */
+struct permutation conversion_column_order(const struct conversion *conversion, int module);
+/* The source's weights, in that order. */
+struct weight_source conversion_source(const struct conversion *conversion);
+/* The same, but for the quantized ones, which are decoded from the output. */
 struct weight_source conversion_weights(const struct conversion *conversion);
 /* To be called before each writing to a module's bytes in the output. */
 void conversion_reach(const struct conversion *conversion, struct worker *worker, int module);

@@ -90,7 +90,7 @@ static void find_errors(const struct correction *self, int64_t first_row, int64_
                         float *errors)
 {
     struct worker *worker = &self->pipeline->worker;
-    struct weight_source source = self->pipeline->setup.model->weights;
+    struct weight_source source = conversion_source(self->conversion);
     struct matrix weights = matrix_rows(self->tile, 0, rows);
     int64_t count = rows * self->columns;
     worker_load_rows(worker, &source, self->module, first_row, weights);
@@ -154,9 +154,13 @@ static void write_factors(const struct correction *self)
         for (int64_t row = 0; row < self->rows; row++)
             self->b[row * rank + k] *= share;
     }
+    transpose(self->a, a, rank, columns);
+    struct worker *worker = &self->pipeline->worker;
+    struct permutation order = conversion_column_order(self->conversion, self->module);
+    WORKER_DO(worker, permute_columns(permutation_inverse(order), a, rank, columns, sizeof *a,
+                                      worker->error));
     write_floats(self, OUTPUT_ADAPTER_A, 0, a, rank * columns);
     write_floats(self, OUTPUT_ADAPTER_B, 0, self->b, self->rows * rank);
-    transpose(self->a, a, rank, columns);
 }
 
 /* The norms of the rows of Q + B A, with which the DoRA starts as the same correction. */

@@ -4,6 +4,7 @@
 
 #include "engine/convert/solve.h"
 #include "engine/convert/statistics.h"
+#include "engine/formats/imatrix/container.h"
 #include "engine/pipeline/phase.h"
 
 /* For an output that holds the sums themselves. */
@@ -66,10 +67,13 @@ static void sum_experts(struct worker *worker, const struct imatrix *imatrix,
     }
 }
 
-static void read_importance(const struct imatrix *imatrix, const struct quench_module *about,
-                            float *sums, float *prior, struct importance *importance)
+static void read_importance(const struct conversion *conversion, int module, float *sums,
+                            float *prior, struct importance *importance)
 {
     struct worker *worker = importance->worker;
+    const struct imatrix *imatrix = conversion->imatrix;
+    const struct quench_model *model = conversion->qconfig->model;
+    const struct quench_module *about = &model->modules[module].about;
     const struct imatrix_entry *entry = imatrix_find(imatrix, about);
     if (!entry) {
         importance->columns = (struct buffer){0};
@@ -81,6 +85,10 @@ static void read_importance(const struct imatrix *imatrix, const struct quench_m
     struct squares squares = {.sums = sums};
     WORKER_DO(worker, imatrix_read(imatrix, entry, about->expert == NONE ? 0 : about->expert, sums,
                                    about->columns, &squares.tokens, worker->error));
+    if (!conversion_column_order(conversion, module).groups) /* the file is in llama.cpp's order */
+        WORKER_DO(worker, permute_columns(
+                              permutation_inverse(imatrix_container.column_order(model, module)),
+                              sums, 1, about->columns, sizeof *sums, worker->error));
     bool starved = squares.tokens >= 0 && squares.tokens < IMPORTANCE_ENOUGH_TOKENS;
     if (starved && about->expert != NONE && about->role != QUENCH_ROLE_DOWN) {
         sum_experts(worker, imatrix, entry, about->columns, worker->host_staging, prior);
@@ -97,6 +105,6 @@ void imatrix_from_file(struct pipeline *pipeline, struct arenas arenas,
     float *sums = ARENAS_HOST(&arenas, float, about->columns);
     float *prior = ARENAS_HOST(&arenas, float, about->columns);
     if (worker_ready(&pipeline->worker))
-        read_importance(conversion->imatrix, about, sums, prior, &importance);
+        read_importance(conversion, module, sums, prior, &importance);
     solve_module(pipeline, arenas, conversion, module, &importance);
 }

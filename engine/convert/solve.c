@@ -214,14 +214,14 @@ static struct quantize_op operation_for(const struct solving *solving, struct ma
 static struct matrix load_tile(const struct solving *solving, int64_t row)
 {
     struct worker *worker = &solving->pipeline->worker;
-    const struct weight_source *source = &solving->pipeline->setup.model->weights;
+    struct weight_source source = conversion_source(solving->conversion);
     struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));
     int64_t width = solving->about->columns;
     if (solving->by_group && solving->scheme->strided)
-        half_quadratic_gather(&solving->hqq, worker, source, solving->module, row, tile);
+        half_quadratic_gather(&solving->hqq, worker, &source, solving->module, row, tile);
     else
         worker_load_rows(
-            worker, source, solving->module, row * tile.columns / width,
+            worker, &source, solving->module, row * tile.columns / width,
             (struct matrix){tile.data, tile.type, tile.rows * tile.columns / width, width, width});
     return tile;
 }

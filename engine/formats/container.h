@@ -3,6 +3,7 @@
 #define QUENCH_FORMATS_CONTAINER_H
 
 #include "engine/base/notes.h"
+#include "engine/base/permutation.h"
 #include "engine/formats/layout.h"
 
 /* Consecutive rows of one module, as a method leaves them. See quantize_op. */
@@ -30,9 +31,10 @@ struct container {
     const char *name;
     const char *default_scheme;
     const char *const *usual_schemes; /* fewest bits first; ends with NULL */
-    bool bare_files;   /* the output is its files, beside each other, and not a folder of them */
-    bool decoder_only; /* extras are dropped, and the embedding and head take the base scheme */
-    bool decoded;      /* rounded weights are stored as floats, so no scheme changes the size */
+    bool bare_files; /* the output is its files, beside each other, and not a folder of them */
+    bool
+        decoder_only; /* extras are dropped, but see holds_extra; the base scheme is for all else */
+    bool decoded;     /* rounded weights are stored as floats, so no scheme changes the size */
 
     /* Any letter case. May leave the group GROUP_AUTOMATIC. */
     enum quench_status (*parse_scheme)(const struct quench_model *model, const char *text,
@@ -47,8 +49,8 @@ struct container {
     /* Makes a parsed base scheme the mix of that name, or if `pure` the mix's main type. */
     void (*choose_mix)(struct scheme *base, bool pure);
     /* The type that a mix gives a module. `informed` says that the rounding knows activations. */
-    struct scheme (*mix_type)(const struct quench_model *model, int module,
-                              const struct scheme *mix, bool informed);
+    struct scheme (*mix_type)(const struct qconfig *qconfig, int module, const struct scheme *mix,
+                              bool informed);
     /* The type that stands in for one that is not accepted. */
     struct scheme (*fallback)(const struct quench_model *model, int module,
                               const struct scheme *type);
@@ -59,6 +61,10 @@ struct container {
     uint64_t (*edition)(const struct qconfig *qconfig);
     /* Optional. Whether the model's head is stored as its embedding, whatever the schemes are. */
     bool (*ties_head)(const struct quench_model *model);
+    /* Optional, with decoder_only. Whether it holds that source tensor all the same. */
+    bool (*holds_extra)(const struct qconfig *qconfig, int tensor);
+    /* Optional. The order of the module's columns here, in which all calls below take them too. */
+    struct permutation (*column_order)(const struct quench_model *model, int module);
     /* Optional. Adds what the user should know of the qconfig as a whole, refusals included. */
     void (*review)(const struct qconfig *qconfig, struct notes *notes);
 

@@ -26,15 +26,17 @@ struct layout_file {
 struct layout_totals {
     int64_t tensor_count;
     int64_t tensor_bytes;
-    int64_t parameters;  /* written */
-    int64_t other_bytes; /* headers and side files, roughly */
-    int64_t table_bytes; /* the most RAM that building the layout and writing its frame take */
-    int64_t frame_bytes; /* more RAM for those two, all freed before any module is converted */
+    int64_t mmproj_bytes; /* among those */
+    int64_t parameters;   /* written */
+    int64_t other_bytes;  /* headers and side files, roughly */
+    int64_t table_bytes;  /* the most RAM that building the layout and writing its frame take */
+    int64_t frame_bytes;  /* more RAM for those two, all freed before any module is converted */
 };
 
 struct layout {
     struct layout_file *files; /* those that hold tensors */
     int file_count;
+    bool has_mmproj;           /* as its last file */
     struct placement *modules; /* one for each module of the model */
     void *details;             /* the container's */
 };

@@ -30,6 +30,12 @@ char *parts_path(const char *whole, int part, int count)
     return string_format("%.*s-%05d-of-%05d" EXTENSION, stem_length(whole), whole, part + 1, count);
 }
 
+char *parts_mmproj_path(const char *whole)
+{
+    const char *name = path_name(whole);
+    return string_format("%.*smmproj-%s", (int)(name - whole), whole, name);
+}
+
 char *parts_whole_path(const char *path)
 {
     int stem = (int)strlen(path) - SUFFIX_LENGTH;

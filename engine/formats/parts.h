@@ -11,6 +11,8 @@ enum { MOST_PARTS = 65535 };
 
 /* `part` counts from 0. A file of one part has the whole's name. */
 char *parts_path(const char *whole, int part, int count);
+/* The file beside it that holds its towers: mmproj-model.gguf. */
+char *parts_mmproj_path(const char *whole);
 /* The name that a part stands under; any other path as it is. */
 char *parts_whole_path(const char *path);
 /* `path` if it exists; else the first of its parts that does; else `path`. */

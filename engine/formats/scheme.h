@@ -37,6 +37,16 @@ struct calibration_label {
 /* The texts that an output carries about itself. */
 enum doc_kind { DOC_RECIPE, DOC_CARD, DOC_MANIFEST, DOC_COUNT };
 
+/* Modules that the decoder does not read. A format with only the decoder drops a kind whole. */
+enum extra_kind { EXTRA_TOWER, EXTRA_UNUSED, EXTRA_PREDICTION, EXTRA_KINDS };
+
+static inline enum extra_kind extra_kind_of(const struct quench_model *model, int layer)
+{
+    return layer == NONE                     ? EXTRA_TOWER
+           : layer < model->info.layer_count ? EXTRA_UNUSED
+                                             : EXTRA_PREDICTION;
+}
+
 struct qconfig {
     const struct quench_model *model;
     struct scheme *schemes;
@@ -47,6 +57,9 @@ struct qconfig {
     const char *added_files;   /* paths to copy into a folder, one on each line; or NULL */
     int64_t adapter_rank;      /* of the adapter to emit; 0 for none */
     bool adapter_dora;
+
+    bool drops[EXTRA_KINDS]; /* a rule drops some module of that kind */
+    int prediction_layers;   /* that the source holds whole */
 
     /* For a container of bare files: */
     const char *file_name, *base_name; /* the output's, without its folder; the base scheme's */

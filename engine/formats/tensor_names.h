@@ -6,6 +6,7 @@
 
 struct tensor_name {
     char text[64];
+    bool absent; /* it is of a prediction layer that the file would not hold */
 };
 
 /* Whether the pattern has a word that is typical of them. */

@@ -5,6 +5,7 @@
 #ifndef QUENCH_FORWARD_FORWARD_H
 #define QUENCH_FORWARD_FORWARD_H
 
+#include "engine/base/permutation.h"
 #include "engine/model/model.h"
 #include "engine/worker/arenas.h"
 
@@ -17,6 +18,8 @@ struct forward {
     bool stream_weights; /* hold one tile of a matrix, and read it again for every batch */
     int64_t capacity;    /* tokens in the largest batch */
     int64_t longest;     /* tokens in the longest sample */
+    /* Optional: how `source` reorders a module's columns. OP_GATE must give that module's input. */
+    struct permutation (*column_order)(const struct quench_model *model, int module);
 };
 
 /* Some tokens, ascending, listed both on the host and on the device. */

@@ -135,10 +135,23 @@ static void gated_apply(const struct op_instance *self, const struct operands *o
     }
 }
 
+/* The result is in the order of the columns of the matrix that reads it, the next operation's. */
 static void gate_apply(const struct op_instance *self, const struct operands *operands)
 {
-    DEVICE_RUN(self->worker->device, gated, .out = operands->out, .gate = operands->in[0],
-               .up = operands->in[1], .activation = self->op->activation);
+    const struct forward *forward = self->forward;
+    const struct weight *reader = self->op[1].weights;
+    struct permutation order = {0};
+    if (forward->column_order && reader->columns)
+        order =
+            forward->column_order(forward->source.model, sublayer_module(self->sublayer, reader));
+    for (int64_t i = 0, run; i < operands->out.columns; i += run) {
+        run = permutation_run(&order, i, operands->out.columns - i);
+        DEVICE_RUN(self->worker->device, gated,
+                   .out = matrix_columns(operands->out, permutation_apply(&order, i), run),
+                   .gate = matrix_columns(operands->in[0], i, run),
+                   .up = matrix_columns(operands->in[1], i, min64(run, operands->in[1].columns)),
+                   .activation = self->op->activation);
+    }
 }
 
 static void add_apply(const struct op_instance *self, const struct operands *operands)

@@ -33,6 +33,8 @@ enum {
     ROLE_EXPERTS_OUTPUT_NORM,
     ROLE_LAYER_SCALE,
     ROLE_LAYER_PROJECTION_NORM,
+    ROLE_EMBEDDING_NORM, /* of a prediction layer's two inputs */
+    ROLE_HIDDEN_NORM,
 };
 
 /*

@@ -106,6 +106,7 @@ struct family {
     bool always_renormalise;
     bool swiglu_oai;          /* whatever hidden_act says */
     bool listed_only;         /* its safetensors outputs are held to share/architectures.jsonl */
+    bool prediction_apart;    /* MTP layers are named "mtp.layers.0" and so on */
     bool prediction_has_head; /* an MTP layer has its own embedding and head */
 };
 

@@ -1,4 +1,5 @@
 #include "engine/recipe/resolve.h"
+#include "engine/model/prediction.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -229,8 +230,10 @@ static const struct scheme_request *request_asked(const struct resolving *resolv
 {
     const struct resolution *resolution = resolving->resolution;
     const struct quench_module *module = &resolving->model->modules[index].about;
-    bool embedding = module->role == QUENCH_ROLE_EMBEDDING && !module->extra;
-    bool shared = embedding && resolution->shared_head != NONE;
+    bool first = module->role == QUENCH_ROLE_EMBEDDING && !module->extra;
+    bool embedding = first || (module->role == QUENCH_ROLE_LAYER_EMBEDDING &&
+                               resolution->winners[index] == NONE);
+    bool shared = first && resolution->shared_head != NONE;
     bool head = shared || (module->role == QUENCH_ROLE_HEAD && !module->extra);
     for (int i = 0; i < COUNT_OF(TYPE_OPTIONS); i++)
         if ((i ? head : embedding) && resolving->options[i].action == QUENCH_QUANTIZE)
@@ -239,6 +242,15 @@ static const struct scheme_request *request_asked(const struct resolving *resolv
     return &resolving->requests[1 + (winner == NONE && shared
                                          ? resolution->winners[resolution->shared_head]
                                          : winner)];
+}
+
+static bool is_left_out(const struct resolving *resolving, int index)
+{
+    const struct container *container = resolving->resolution->container;
+    const struct module *module = &resolving->model->modules[index];
+    return module->about.extra && container->decoder_only &&
+           !(container->holds_extra &&
+             container->holds_extra(&resolving->resolution->qconfig, module->tensor));
 }
 
 /* NULL for a module that is kept whatever the schemes are. */
@@ -250,9 +262,10 @@ static const struct scheme_request *request_for(const struct resolving *resolvin
     bool decoder_only = resolving->resolution->container->decoder_only;
     bool needs_rule = module->extra || resolving->model->modules[index].sensitive ||
                       module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
-    if (module->extra && decoder_only)
+    if (is_left_out(resolving, index))
         return &drop;
     if (request->action == QUENCH_KEEP ||
+        (decoder_only && module->extra && module->layer == NONE) ||
         (request == resolving->requests && needs_rule && !decoder_only))
         return NULL;
     bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head;
@@ -329,14 +342,15 @@ static struct verdict judge(struct resolution *resolution, int index,
     const struct quench_module *module = &model->modules[index].about;
     bool quantized = request->action == QUENCH_QUANTIZE;
     bool informed = resolution->method->statistic != STATISTIC_NONE;
-    struct scheme scheme = request->scheme.mix
-                               ? container->mix_type(model, index, &request->scheme, informed)
-                               : request->scheme;
+    struct scheme scheme = request->scheme.mix ? container->mix_type(&resolution->qconfig, index,
+                                                                     &request->scheme, informed)
+                                               : request->scheme;
     struct verdict verdict = {.module = module, .request = request};
     if (check_module(resolution, index, quantized ? &scheme : NULL, reason) != QUENCH_OK) {
-        bool latent = module->role == QUENCH_ROLE_KV_B;
+        bool expected =
+            module->role == QUENCH_ROLE_KV_B || module->role == QUENCH_ROLE_LAYER_PROJECTION;
         verdict.falls_back = quantized && container->fallback;
-        if (quantized && !(verdict.falls_back && latent))
+        if (quantized && !(verdict.falls_back && expected))
             verdict.cause = hash_number(hash_string(module->tied, scheme.name), module->columns);
         if (!verdict.falls_back)
             return verdict;
@@ -368,7 +382,9 @@ static void count_win(const struct resolving *resolving, int index, bool falls_b
     const struct scheme_request *asked = request_asked(resolving, index);
     int rule = resolution->winners[index];
     struct scheme_request *own = &resolving->requests[rule + 1];
-    bool dropped = module->extra && resolution->container->decoder_only;
+    bool dropped =
+        is_left_out(resolving, index) || (resolution->container->decoder_only && module->extra &&
+                                          module->layer == NONE && own->action == QUENCH_QUANTIZE);
     enum overruling why = asked != own                                                 ? BY_OPTION
                           : loses_to_embedding(resolving, index)                       ? BY_TYING
                           : dropped && own->action != QUENCH_DROP                      ? BY_DROPPING
@@ -390,7 +406,7 @@ static void remark_overruled(const struct resolving *resolving)
     static const char *const reasons[] = {
         [BY_ROUTER] = "routers are never quantized: remove it",
         [BY_OPTION] = "--token-embedding-type and --output-tensor-type beat any rule: remove one",
-        [BY_DROPPING] = "the format holds only the decoder: remove it, or make it a drop",
+        [BY_DROPPING] = "the format leaves those modules out, or keeps them as they are",
         [BY_TYING] = "the head is tied to the embedding: give only one of them a type"};
     struct faults faults[2] = {0};
     for (int i = 0; i < resolving->recipe->rule_count; i++) {
@@ -398,8 +414,7 @@ static void remark_overruled(const struct resolving *resolving)
         enum overruling why = resolving->requests[i + 1].overruling;
         if (rule->optional || resolving->resolution->rules[i].wins || !why || why == BY_FALLBACK)
             continue;
-        bool refused =
-            why == BY_DROPPING || (why == BY_TYING && resolving->options[0].action == QUENCH_KEEP);
+        bool refused = why == BY_TYING && resolving->options[0].action == QUENCH_KEEP;
         struct quench_error *fault = faults_add(&faults[refused], (uint64_t)i);
         if (fault)
             error_set(fault, QUENCH_BAD_INPUT, "the rule '%.300s' has no effect, since %s",
@@ -444,11 +459,10 @@ static void assign_modules(const struct resolving *resolving)
             *fault = reason;
         if (request->action != request_asked(resolving, i)->action &&
             (fault = faults_add(&dropped, 0)))
-            error_set(
-                fault, QUENCH_BAD_INPUT,
-                "the format holds only the decoder, so what lies outside it is left out, such "
-                "as %s; a rule that drops it silences this",
-                module->name);
+            error_set(fault, QUENCH_BAD_INPUT,
+                      "the output leaves out some of what lies outside the decoder, such "
+                      "as %s; a rule that drops it silences this",
+                      module->name);
     }
     faults_report(&refusals, QUENCH_REFUSAL, "modules", resolving->notes);
     remark_overruled(resolving);
@@ -493,6 +507,11 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     TRY(rules_match(recipe, resolution, resolving->notes, error));
     TRY(read_mix_options(resolving, error));
     read_rule_requests(resolving);
+    for (int i = 0; i < resolving->model->info.module_count; i++) {
+        const struct quench_module *module = &resolving->model->modules[i].about;
+        if (module->extra && request_asked(resolving, i)->action == QUENCH_DROP)
+            resolution->qconfig.drops[extra_kind_of(resolving->model, module->layer)] = true;
+    }
     TRY(settle_groups(resolving, error));
     resolution->base = base->scheme;
     assign_modules(resolving);
@@ -571,6 +590,7 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
                     .modules = NEW(struct assignment, model->info.module_count),
                     .adapter_rank = recipe_integer(recipe, KEY_EMIT_ADAPTER),
                     .adapter_dora = recipe_switch(recipe, KEY_DORA),
+                    .prediction_layers = prediction_count(model),
                     .base_name = recipe_text(recipe, KEY_SCHEME),
                     .added_files = recipe_text(recipe, KEY_ADD_FILE),
                     .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},

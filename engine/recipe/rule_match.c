@@ -23,7 +23,7 @@ static void remark_no_tensor(struct rule_match *matching, int index)
 {
     const struct quench_model *model = matching->names.model;
     const char *pattern = matching->recipe->rules[index].pattern;
-    struct tensor_name unquantized = {""};
+    struct tensor_name unquantized = {0};
     pattern_select_tensors(model, pattern, matching->selected, &(int){0}, &unquantized,
                            &(struct quench_error){0});
     struct quench_error *fault = faults_add(
@@ -35,7 +35,8 @@ static void remark_no_tensor(struct rule_match *matching, int index)
     if (unquantized.text[0])
         error_set(fault, QUENCH_BAD_INPUT, "the rule '%.300s' has no effect, since %s %s", pattern,
                   unquantized.text,
-                  strcmp(unquantized.text, "output.weight")
+                  unquantized.absent ? "is in a prediction (MTP) layer, which this output lacks"
+                  : strcmp(unquantized.text, "output.weight")
                       ? "is never quantized: remove it"
                       : "is tied to token_embd.weight: name that instead");
     else if (nearest.edits && choice_is_near(nearest.word.text, nearest.edits))

@@ -7,6 +7,7 @@
 #include "engine/base/lock.h"
 #include "engine/base/string.h"
 #include "engine/formats/output_adapter.h"
+#include "engine/formats/parts.h"
 #include "engine/plan/plan.h"
 #include "engine/recipe/recipe.h"
 #include "engine/run/partial.h"
@@ -47,10 +48,23 @@ static enum quench_status recipe_to_store(const struct quench_plan *plan, char *
     return status;
 }
 
-static enum quench_status fail_taken(const struct quench_plan *plan, struct quench_error *error)
+static enum quench_status fail_taken(const char *path, struct quench_error *error)
 {
-    return FAIL_INPUT(error, "the output %s already exists: remove it, or choose another",
-                      plan->output);
+    return FAIL_INPUT(error, "the output %s already exists: remove it, or choose another", path);
+}
+
+/* Fails if something lies where the output would go, or a file that goes beside it. */
+static enum quench_status check_free(const struct quench_plan *plan, struct quench_error *error)
+{
+    char *mmproj = parts_mmproj_path(plan->output);
+    if (!mmproj)
+        return FAIL_MEMORY(error);
+    const char *taken = output_taken(plan->resolution.container, plan->output) ? plan->output
+                        : plan->totals.mmproj_bytes && path_exists(mmproj)     ? mmproj
+                                                                               : NULL;
+    enum quench_status status = taken ? fail_taken(taken, error) : QUENCH_OK;
+    free(mmproj);
+    return status;
 }
 
 /* One that is not queued reads as interrupted until a job takes it. */
@@ -58,8 +72,7 @@ static enum quench_status add_run(struct quench_store *store, const struct quenc
                                   const char *recipe, bool queued, int64_t *id,
                                   struct quench_error *error)
 {
-    if (output_taken(plan->resolution.container, plan->output))
-        return fail_taken(plan, error);
+    TRY(check_free(plan, error));
     /* Activations are checked for when the tokens are known, which may be far fewer. */
     if (path_free_bytes(plan->output) < plan->totals.tensor_bytes + plan->totals.other_bytes)
         TRY(plan_check_disk(plan, 0, error));
@@ -171,14 +184,14 @@ static enum quench_status recheck_whole(struct creation *creation, const struct 
     char *adapter = string_format("%s." OUTPUT_ADAPTER_FOLDER, plan->output);
     if (!adapter)
         return FAIL_MEMORY(error);
-    bool is_out = output_taken(plan->resolution.container, plan->output) || path_exists(adapter);
+    bool is_out = check_free(plan, error) != QUENCH_OK || path_exists(adapter);
     free(adapter);
     if (!is_out)
         return partial_reopen(&creation->partial, error);
     bool moved = strcmp(run->model, plan->model->info.source) != 0 ||
                  strcmp(run->recipe, creation->recipe) != 0 ||
                  strcmp(path_name(run->output), path_name(plan->output)) != 0;
-    return moved ? fail_taken(plan, error) : QUENCH_OK;
+    return moved ? fail_taken(plan->output, error) : QUENCH_OK;
 }
 
 /* The same command again goes on with the run that it started. Any other must not destroy it. */

@@ -45,12 +45,6 @@ def test_every_win_is_obeyed(quench, synthetic_model, format, kind):
 
 
 def test_a_rule_that_gguf_cannot_obey_is_refused(quench, synthetic_model):
-    for words, kind, *rules in (
-        ("only the decoder", "experts and MTP", "--set", "model.layers.2.*=Q8_0"),
-        ("only the decoder", "experts and MTP", "--ignore", "model.layers.2.*"),
-        ("tied", "tied", "--set", "lm_head=Q8_0", "--set", "model.embed_tokens=Q4_0"),
-    ):
-        plan = plans.make(
-            quench, synthetic_model(**MODELS[kind]), "--format", "gguf", *rules, code=2
-        )
-        assert words in plans.notes(plan, "refusal")[0]
+    rules = ["--set", "lm_head=Q8_0", "--set", "model.embed_tokens=Q4_0"]
+    plan = plans.make(quench, synthetic_model(**MODELS["tied"]), "--format", "gguf", *rules, code=2)
+    assert "tied" in plans.notes(plan, "refusal")[0]

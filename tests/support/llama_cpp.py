@@ -115,8 +115,12 @@ def score(model, text_file, dump, samples, length):
     data = dump.read_bytes()
     _, vocabulary, count = np.frombuffer(data, "<i4", 3, len("_logits_"))
     rows = np.frombuffer(data, "<i4", count * length, 20).reshape(count, length)
+    if (file := File(model)).key("tokenizer.ggml.add_bos_token"):  # in place of each first token
+        rows = np.column_stack(
+            [np.full(count, file.key("tokenizer.ggml.bos_token_id")), rows[:, 1:]]
+        )
     record = [("step", "<f4"), ("least", "<f4"), ("codes", "<u2", vocabulary + vocabulary % 2)]
-    records = np.frombuffer(data, record, offset=20 + rows.nbytes).reshape(count, -1)
+    records = np.frombuffer(data, record, offset=20 + 4 * rows.size).reshape(count, -1)
     values = records["codes"] * records["step"][..., None] + records["least"][..., None]
     return Scores(figure, rows.tolist(), length // 2 + 1, values[..., :vocabulary])
 

@@ -204,7 +204,6 @@ LARGEST = {
     "lfm2": {**LFM2, "conv_bias": True, "block_multiple_of": 64},
     "lfm2_moe": {**LFM2, **QWEN_EXPERTS, "num_dense_layers": 1},
 }
-# These are not yet written as GGUF.
 RECENT = {
     "qwen3_5": DELTA_NET,
     "qwen3_5_moe": {**DELTA_NET, **QWEN_EXPERTS, "shared_expert_intermediate_size": 64},
@@ -332,17 +331,18 @@ def randomize(model):
 def build(
     folder, family, *, dtype="bfloat16", sharded=False, fused=False, wrapper=None, seed=0, **changes
 ):
-    """`changes` are config keys. `fused` saves experts in 3-D, as transformers holds them."""
+    """`changes` are config keys. `fused` saves experts in 3-D, as transformers holds them.
+
+    `wrapper` is one of WRAPPERS, or a model_type with the rest of its config.
+    """
     torch, transformers = needs.module("torch"), needs.module("transformers")
     torch.manual_seed(seed)
     settings = copy.deepcopy({**COMMON, **FAMILIES[family], **changes})
     config = transformers.AutoConfig.for_model(model_type(family), **settings)
     kind, fused = transformers.AutoModelForCausalLM, fused or family in STACKED
     if wrapper := wrapper or PUBLISHED_IN.get(family):
-        outer = {
-            **copy.deepcopy(WRAPPERS[wrapper]),
-            "tie_word_embeddings": settings["tie_word_embeddings"],
-        }
+        wrapper, outer = (wrapper, WRAPPERS[wrapper]) if isinstance(wrapper, str) else wrapper
+        outer = {**copy.deepcopy(outer), "tie_word_embeddings": settings["tie_word_embeddings"]}
         config = transformers.AutoConfig.for_model(wrapper, text_config=config.to_dict(), **outer)
         kind = transformers.AutoModelForImageTextToText
     model = kind.from_config(config, dtype=getattr(torch, dtype))

@@ -4,96 +4,140 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/formats/gguf/mixes.h"
+#include "engine/model/family.h"
+#include "engine/model/prediction.h"
 
 /* The first failure sticks. */
 struct walk {
     const struct quench_model *model;
     const struct gguf_family *family;
+    const struct qconfig *qconfig; /* optional */
     content_visitor *visit;
     void *context;
     int layer;
+    bool extra;
     enum quench_status status;
     struct quench_error *error;
 };
 
-int content_module_count(const struct content *content)
+int content_slab_count(const struct content *content)
 {
-    if (content->kind == CONTENT_EXPERTS)
-        return (int)content->tensor.shape[2];
-    return content->kind != CONTENT_VECTOR && content->kind != CONTENT_ROPE_FACTORS;
+    if (content->kind == CONTENT_ROWS)
+        return (int)content->tensor.shape[2] * (1 + content->joined);
+    return content->module != NONE;
 }
 
-int64_t interleaved_head(const struct quench_model *model, int module)
+struct slab content_slab(const struct quench_model *model, const struct content *content, int index)
 {
-    if (module == NONE)
-        return 0;
-    enum quench_role role = model->modules[module].about.role;
-    bool rotated = role == QUENCH_ROLE_Q || role == QUENCH_ROLE_K;
-    return rotated && gguf_family_of(model)->interleaves
-               ? decoder_attention(model->decoder, model->modules[module].about.layer)->head_size
-               : 0;
+    int expert = index / (1 + content->joined), second = index % (1 + content->joined);
+    int module = content->module + expert * content->stride + second;
+    int64_t all = content->tensor.shape[1];
+    int64_t rows = content->joined ? model->modules[module].about.rows : all;
+    return (struct slab){module, content->first, rows, expert * all + second * (all - rows)};
 }
 
-static void emit(struct walk *walk, struct content content, const char *stem, const char *suffix)
+static enum gguf_type type_of(const struct walk *walk, int module)
 {
-    memcpy(content.tensor.name, gguf_name(walk->layer, stem, suffix).text, GGUF_NAME_ROOM);
-    for (int i = content.tensor.rank; i < GGUF_MAX_RANK; i++)
-        content.tensor.shape[i] = 1;
+    return module == NONE
+               ? GGUF_F32
+               : gguf_module_type(walk->model, module, qconfig_storage(walk->qconfig, module));
+}
+
+static void emit(struct walk *walk, struct content content, struct gguf_name name)
+{
+    struct gguf_tensor *tensor = &content.tensor;
+    memcpy(tensor->name, name.text, GGUF_NAME_ROOM);
+    for (int i = tensor->rank; i < GGUF_MAX_RANK; i++)
+        tensor->shape[i] = 1;
+    content.extra = walk->extra;
+    if (walk->qconfig) {
+        tensor->type = type_of(walk, content.module);
+        tensor->bytes = gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor));
+    }
     if (walk->status == QUENCH_OK)
         walk->status = walk->visit(walk->context, &content, walk->error);
 }
 
-static struct content vector_of(const struct walk *walk, int tensor, int module)
+static struct content vector_of(int source, int64_t length)
 {
     return (struct content){
-        CONTENT_VECTOR,
-        {.rank = 1, .shape = {walk->model->checkpoint.tensors[tensor].shape[0]}},
-        module,
-        .vector = tensor,
-        .gain = 1};
+        CONTENT_ELEMENTS, {.rank = 1, .shape = {length}}, NONE, .source = source, .gain = 1};
 }
 
-static void matrix(struct walk *walk, int index)
+/* ---- Matrices ---- */
+
+/* `count` of the module's reordered rows, from `first` on, with their biases. */
+static void rows(struct walk *walk, int index, const char *stem, int64_t first, int64_t count,
+                 bool joined)
 {
-    if (walk->model->modules[index].about.tied)
-        return;
+    const struct decoder *decoder = walk->model->decoder;
     const struct module *module = &walk->model->modules[index];
     const struct quench_module *about = &module->about;
-    struct gguf_tensor tensor = {.rank = about->role == QUENCH_ROLE_SHARED_GATE ? 1 : 2,
-                                 .shape = {about->columns, about->rows}};
-    emit(walk, (struct content){CONTENT_MATRIX, tensor, .module = index}, gguf_module_stem(about),
-         "weight");
+    struct content content = {CONTENT_ROWS,
+                              {.rank = about->role == QUENCH_ROLE_SHARED_GATE ? 1 : 2,
+                               .shape = {about->columns, count, decoder->routing.expert_count}},
+                              index,
+                              .joined = joined,
+                              .first = first};
+    struct content bias = vector_of(module->bias, count);
+    bias.order = gguf_row_order(walk->model, about->layer, about->role);
+    bias.first = first;
+    if (about->expert != NONE) { /* whose biases are one tensor, [experts, rows] */
+        int64_t experts = content.tensor.shape[2];
+        content.tensor.rank = 3;
+        content.stride =
+            decoder_expert_stride(decoder, (int)min64(about->layer, decoder->layer_count - 1));
+        bias.tensor = (struct gguf_tensor){.rank = 2, .shape = {count, experts}};
+        bias.order.groups *= experts;
+        bias.first *= experts;
+    }
+    emit(walk, content, gguf_name(about->layer, stem, ".weight"));
     if (module->bias != NONE)
-        emit(walk, vector_of(walk, module->bias, index), gguf_module_stem(about), "bias");
-}
-
-static void experts(struct walk *walk, int first)
-{
-    const struct quench_model *model = walk->model;
-    const struct quench_module *about = &model->modules[first].about;
-    struct content content = {
-        CONTENT_EXPERTS,
-        {.rank = 3, .shape = {about->columns, about->rows, model->decoder->routing.expert_count}},
-        first,
-        .stride = decoder_expert_stride(model->decoder, walk->layer)};
-    emit(walk, content, gguf_module_stem(about), "weight");
+        emit(walk, bias, gguf_name(about->layer, stem, ".bias"));
 }
 
 /* llama.cpp applies kv_b's halves to the query and to the output, and so caches only latents. */
 static void latent_halves(struct walk *walk, int module)
 {
     const struct decoder *decoder = walk->model->decoder;
-    const struct attention *shape = decoder_attention(decoder, walk->layer);
+    const struct attention *shape = decoder_attention(decoder, 0);
     int64_t rank = walk->model->modules[module].about.columns;
     int64_t unrotated = shape->head_size - decoder->ropes[0].width;
     struct gguf_tensor keys = {.rank = 3, .shape = {unrotated, rank, shape->heads}};
     struct gguf_tensor values = {.rank = 3, .shape = {rank, shape->value_size, shape->heads}};
-    emit(walk, (struct content){CONTENT_KEY_HALF, keys, .module = module}, GGUF_KEY_HALF, "weight");
-    emit(walk, (struct content){CONTENT_VALUE_HALF, values, .module = module}, GGUF_VALUE_HALF,
-         "weight");
+    emit(walk, (struct content){CONTENT_KEY_HALF, keys, .module = module},
+         gguf_name(walk->layer, GGUF_KEY_HALF, ".weight"));
+    emit(walk, (struct content){CONTENT_VALUE_HALF, values, .module = module},
+         gguf_name(walk->layer, GGUF_VALUE_HALF, ".weight"));
 }
 
-/* llama.cpp fixes Gemma's attention scale by the model's size. Any other goes into q's norm. */
+/* A pair that the rules give two types stays apart, which llama.cpp takes too. */
+static void matrix(struct walk *walk, int index)
+{
+    const struct module *modules = walk->model->modules;
+    const struct quench_module *about = &modules[index].about;
+    struct gguf_join join = gguf_join_of(walk->model, index);
+    const char *second = gguf_second_stem(about);
+    if (about->role == QUENCH_ROLE_KV_B) {
+        latent_halves(walk, index);
+    } else if (join.usual && walk->qconfig &&
+               type_of(walk, join.first) == type_of(walk, join.first + 1)) {
+        if (index == join.first)
+            rows(walk, index, join.stem, 0, about->rows + modules[index + 1].about.rows, true);
+    } else if (second) {
+        struct permutation order = gguf_row_order(walk->model, about->layer, about->role);
+        int64_t last = order.groups * order.unit * max64(order.sizes[order.parts - 1], 1);
+        rows(walk, index, gguf_module_stem(about), 0, about->rows - last, false);
+        rows(walk, index, second, about->rows - last, last, false);
+    } else if (!about->tied) {
+        rows(walk, index, gguf_module_stem(about), 0, about->rows, false);
+    }
+}
+
+/* ---- Small tensors ---- */
+
+/* llama.cpp fixes Gemma 3's attention scale by the model's size. Any other goes into q's norm. */
 static float query_gain(const struct walk *walk)
 {
     enum { LAYERS_OF_27B = 62 };
@@ -102,104 +146,159 @@ static float query_gain(const struct walk *walk)
     int64_t size = decoder->layer_count == LAYERS_OF_27B ? decoder->hidden_size / shape->heads
                                                          : shape->head_size;
     float gain = shape->scale * sqrtf((float)size);
-    return walk->family->gemma && fabsf(gain - 1) > 1e-6F ? gain : 1;
+    return fabsf(gain - 1) > 1e-6F ? gain : 1;
 }
 
-static void norm(struct walk *walk, int tensor, const char *stem, float gain)
+static void vector(struct walk *walk, const struct weight *weight, float offset, int layer)
 {
-    struct content content = vector_of(walk, tensor, NONE);
-    content.offset = decoder_op(walk->model->decoder, walk->layer, OP_NORM)->norm.offset;
-    content.gain = gain;
-    emit(walk, content, stem, "weight");
-}
-
-#define ATTENTION(role) QUENCH_BLOCK_ATTENTION, role
-#define MLP(role) QUENCH_BLOCK_MLP, role
-
-/* What a layer may have, in the file's order. Matrices are named in names.c. */
-static const struct slot {
-    enum quench_block block;
-    int role;
-    const char *stem;
-} SLOTS[] = {
-    {ATTENTION(ROLE_INPUT_NORM), "attn_norm"},
-    {ATTENTION(QUENCH_ROLE_Q), NULL},
-    {ATTENTION(QUENCH_ROLE_K), NULL},
-    {ATTENTION(QUENCH_ROLE_V), NULL},
-    {ATTENTION(QUENCH_ROLE_QKV), NULL},
-    {ATTENTION(QUENCH_ROLE_Q_A), NULL},
-    {ATTENTION(QUENCH_ROLE_Q_B), NULL},
-    {ATTENTION(QUENCH_ROLE_KV_A), NULL},
-    {ATTENTION(QUENCH_ROLE_KV_B), NULL},
-    {ATTENTION(ROLE_Q_NORM), "attn_q_norm"},
-    {ATTENTION(ROLE_K_NORM), "attn_k_norm"},
-    {ATTENTION(ROLE_Q_A_NORM), "attn_q_a_norm"},
-    {ATTENTION(ROLE_KV_A_NORM), "attn_kv_a_norm"},
-    {ATTENTION(QUENCH_ROLE_O), NULL},
-    {ATTENTION(ROLE_OUTPUT_NORM), "post_attention_norm"},
-    {MLP(ROLE_INPUT_NORM), "ffn_norm"},
-    {MLP(QUENCH_ROLE_ROUTER), NULL},
-    {MLP(ROLE_ROUTER_BIAS), "exp_probs_b"},
-    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_GATE, NULL},
-    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_UP, NULL},
-    {QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN, NULL},
-    {MLP(QUENCH_ROLE_GATE), NULL},
-    {MLP(QUENCH_ROLE_UP), NULL},
-    {MLP(QUENCH_ROLE_GATE_UP), NULL},
-    {MLP(QUENCH_ROLE_DOWN), NULL},
-    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_GATE, NULL},
-    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_UP, NULL},
-    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN, NULL},
-    {QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_SHARED_GATE, NULL},
-    {MLP(ROLE_OUTPUT_NORM), "post_ffw_norm"},
-};
-
-static void fill_slot(struct walk *walk, const struct slot *slot)
-{
-    int index = decoder_find(walk->model->decoder, walk->layer, slot->block, slot->role);
-    if (index == NONE)
-        return;
-    if (slot->block == QUENCH_BLOCK_EXPERTS)
-        experts(walk, index);
-    else if (slot->role == QUENCH_ROLE_KV_B)
-        latent_halves(walk, index);
-    else if (!slot->stem)
-        matrix(walk, index);
-    else if (slot->role == ROLE_ROUTER_BIAS)
-        emit(walk, vector_of(walk, index, NONE), slot->stem, "bias");
-    else if (walk->family->post_norm_name && strcmp(slot->stem, "ffn_norm") == 0)
-        norm(walk, index, "post_attention_norm", 1);
-    else
-        norm(walk, index, slot->stem, slot->role == ROLE_Q_NORM ? query_gain(walk) : 1);
+    struct content content = vector_of(weight->index, weight->rows);
+    content.order = gguf_row_order(walk->model, layer, weight->role);
+    content.offset = offset;
+    if (weight->taps) {
+        content.tensor = (struct gguf_tensor){.rank = 2, .shape = {weight->taps, weight->rows}};
+        content.order.unit *= weight->taps;
+        content.order.first *= weight->taps;
+    }
+    if (weight->role == ROLE_LOG_RATES)
+        content.function = FUNCTION_NEGATIVE_EXP;
+    if (weight->role == ROLE_Q_NORM && walk->family->fixed_scale)
+        content.gain = query_gain(walk);
+    emit(walk, content, gguf_vector_name(walk->family, weight, layer));
 }
 
 static void rope_factors(struct walk *walk, const float *frequencies, const char *stem)
 {
     struct gguf_tensor tensor = {.rank = 1, .shape = {walk->model->decoder->ropes[0].width / 2}};
     emit(walk, (struct content){CONTENT_ROPE_FACTORS, tensor, NONE, .frequencies = frequencies},
-         stem, "weight");
+         gguf_name(NONE, stem, ".weight"));
 }
 
-enum quench_status contents_visit(const struct quench_model *model, content_visitor *visit,
-                                  void *context, struct quench_error *error)
+/* ---- Layers ---- */
+
+/* Extras are looked up by name, and passed over if the checkpoint lacks them. */
+static void visit_weight(struct walk *walk, struct weight weight, float offset)
 {
-    const struct decoder *decoder = model->decoder;
-    struct walk walk = {model, gguf_family_of(model), visit, context, NONE, QUENCH_OK, error};
+    weight.block = weight.common ? QUENCH_BLOCK_NONE : weight.block;
+    if (walk->extra)
+        weight.index = prediction_find(walk->model, &weight, walk->layer);
+    else if (weight.common && walk->layer > 0)
+        return;
+    if (weight.index != NONE && weight.columns)
+        matrix(walk, weight.index);
+    else if (weight.index != NONE)
+        vector(walk, &weight, offset, weight.common && !walk->extra ? NONE : walk->layer);
+}
+
+/* The converter keeps those that are stored for a layer which reads an earlier layer's. */
+enum { UNUSED_KEYS = 3 };
+
+static struct weight unused_key(const struct decoder *decoder, int layer, int index)
+{
+    const struct attention *shape = decoder_attention(decoder, layer);
+    int64_t width = shape->kv_heads * shape->head_size;
+    struct weight weight = (const struct weight[UNUSED_KEYS]){
+        {"k_proj", QUENCH_ROLE_K, width, .columns = decoder->hidden_size},
+        {"v_proj", QUENCH_ROLE_V, width, .columns = decoder->hidden_size},
+        {"k_norm", ROLE_K_NORM, .rows = shape->head_size}}[index];
+    weight.parent = "self_attn";
+    weight.block = QUENCH_BLOCK_ATTENTION;
+    return weight;
+}
+
+static void visit_sublayer(struct walk *walk, const struct sublayer *sublayer)
+{
+    for (int i = 1; sublayer && i < sublayer->op_count; i++) {
+        const struct op *op = &sublayer->ops[i];
+        for (int k = 0; k < OP_MAX_WEIGHTS && op->weights[k].name; k++)
+            visit_weight(walk, op->weights[k], op->kind == OP_NORM ? op->norm.offset : 0);
+        if (op->kind == OP_EXPERTS) {
+            visit_sublayer(walk, sublayer->routed);
+            visit_sublayer(walk, sublayer->shared);
+        }
+        bool shares = op->kind == OP_ATTENTION && !op->attention.cached &&
+                      !(walk->qconfig && walk->qconfig->drops[EXTRA_UNUSED]);
+        for (int k = 0; shares && k < UNUSED_KEYS; k++) {
+            walk->extra = true;
+            visit_weight(walk, unused_key(walk->model->decoder, walk->layer, k), 0);
+            walk->extra = false;
+        }
+        /* llama.cpp wants weights for the norms of q and k that have none. */
+        int role = sublayer->ops[op->in[0]].weights[0].role;
+        if (op->kind == OP_NORM && walk->model->decoder->family->qk_norm == QK_NORM_PLAIN &&
+            (role == QUENCH_ROLE_Q || role == QUENCH_ROLE_K))
+            vector(walk,
+                   &(struct weight){.role = role == QUENCH_ROLE_Q ? ROLE_Q_NORM : ROLE_K_NORM,
+                                    op->norm.width,
+                                    .block = QUENCH_BLOCK_ATTENTION,
+                                    NONE},
+                   op->norm.offset, walk->layer);
+    }
+}
+
+static enum quench_status visit_all(struct walk walk, int prediction_layers)
+{
+    const struct decoder *decoder = walk.model->decoder;
+    walk.family = gguf_family_of(walk.model);
     if (!walk.family)
         return QUENCH_OK;
     const struct rope *rope = &decoder->ropes[0];
     if (rope->scaling == ROPE_LONG) {
         rope_factors(&walk, rope->long_frequencies, "rope_factors_long");
         rope_factors(&walk, rope->frequencies, "rope_factors_short");
-    } else if (rope->scaling == ROPE_LLAMA3) {
+    } else if (rope->scaling == ROPE_LLAMA3 || walk.family->scalings >> ROPE_PROPORTIONAL & 1) {
         rope_factors(&walk, rope->frequencies, "rope_freqs");
     }
-    matrix(&walk, decoder->embedding);
-    for (walk.layer = 0; walk.layer < decoder->layer_count; walk.layer++)
-        for (int i = 0; i < COUNT_OF(SLOTS); i++)
-            fill_slot(&walk, &SLOTS[i]);
-    walk.layer = NONE;
-    fill_slot(&walk, &(struct slot){QUENCH_BLOCK_NONE, ROLE_INPUT_NORM, "output_norm"});
-    matrix(&walk, decoder->head);
+    for (int i = 0; i < decoder->sublayer_count; i++) {
+        walk.layer = decoder->sublayers[i].layer;
+        visit_sublayer(&walk, &decoder->sublayers[i]);
+    }
+    const int *last = &decoder->layer_starts[decoder->layer_count - 1];
+    walk.extra = true;
+    for (walk.layer = decoder->layer_count; walk.layer < decoder->layer_count + prediction_layers;
+         walk.layer++) {
+        for (int i = last[0]; i < last[1]; i++)
+            visit_sublayer(&walk, &decoder->sublayers[i]);
+        for (int i = 0; i < PREDICTION_WEIGHTS; i++)
+            visit_weight(&walk, prediction_weight(decoder, i), decoder->family->gain_offset);
+    }
     return walk.status;
+}
+
+int contents_prediction_layers(const struct qconfig *qconfig)
+{
+    const struct gguf_family *family = gguf_family_of(qconfig->model);
+    return family && family->predicts && !qconfig->drops[EXTRA_PREDICTION]
+               ? qconfig->prediction_layers
+               : 0;
+}
+
+bool contents_hold_extra(const struct qconfig *qconfig, int tensor)
+{
+    const struct quench_model *model = qconfig->model;
+    const struct tensor_use *use = &model->uses[tensor];
+    if (use->layer == NONE || !gguf_family_of(model))
+        return false;
+    int ahead = use->layer - model->decoder->layer_count;
+    for (int i = 0; ahead < 0 && i < UNUSED_KEYS - 1; i++) {
+        struct weight weight = unused_key(model->decoder, use->layer, i);
+        if (use->module_count && prediction_find(model, &weight, use->layer) == use->first_module)
+            return !qconfig->drops[EXTRA_UNUSED];
+    }
+    return ahead >= 0 && ahead < contents_prediction_layers(qconfig);
+}
+
+enum quench_status contents_visit(const struct quench_model *model, content_visitor *visit,
+                                  void *context, struct quench_error *error)
+{
+    return visit_all((struct walk){model, .visit = visit, context, .error = error},
+                     contents_prediction_layers(
+                         &(struct qconfig){model, .prediction_layers = prediction_count(model)}));
+}
+
+enum quench_status contents_visit_output(const struct qconfig *qconfig, content_visitor *visit,
+                                         void *context, struct quench_error *error)
+{
+    return visit_all(
+        (struct walk){qconfig->model, .qconfig = qconfig, visit, context, .error = error},
+        contents_prediction_layers(qconfig));
 }

@@ -3,23 +3,32 @@
 #define QUENCH_FORMATS_GGUF_CONTENTS_H
 
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/scheme.h"
 
 enum content_kind {
-    CONTENT_MATRIX,
-    CONTENT_EXPERTS,    /* one role of a layer's routed experts, stacked */
+    CONTENT_ROWS,       /* of one module, two that are joined, or the same of each routed expert */
     CONTENT_KEY_HALF,   /* kv_b's rows for keys: [heads, rank, unrotated size], so transposed */
     CONTENT_VALUE_HALF, /* kv_b's rows for values: [heads, value size, rank] */
-    CONTENT_VECTOR,
+    CONTENT_ELEMENTS,   /* of a tensor that is never quantized */
     CONTENT_ROPE_FACTORS, /* what each plain frequency is divided by */
 };
+
+enum content_function { FUNCTION_NONE, FUNCTION_NEGATIVE_EXP, FUNCTION_SOFTPLUS };
 
 struct content {
     enum content_kind kind;
     struct gguf_tensor tensor; /* only its name, rank and shape are set */
-    int module;                /* the first that it holds; of a bias, its own; else NONE */
+    int module;                /* the first that it holds, or NONE */
     int stride;                /* from one expert's module to the next's */
-    int vector;                /* the source's tensor */
-    float offset, gain;        /* a vector is stored as (source + offset) * gain */
+    bool joined;               /* each module is followed by the next */
+    bool extra;                /* the decoder runs without it */
+    int64_t first;             /* of the module's rows or the source's elements, once reordered */
+
+    /* Elements are stored as function((source + offset) * gain). */
+    int source; /* a tensor; NONE stands for zeros */
+    struct permutation order;
+    float offset, gain;
+    enum content_function function;
     const float *frequencies;
 };
 
@@ -27,23 +36,25 @@ struct content {
 typedef enum quench_status content_visitor(void *context, const struct content *content,
                                            struct quench_error *error);
 
-/* Visits nothing unless the model has a gguf_family. */
+/* All that a file can hold of the model, with nothing joined. Nothing without a gguf_family. */
 enum quench_status contents_visit(const struct quench_model *model, content_visitor *visit,
                                   void *context, struct quench_error *error);
+/* What the output holds, with each tensor's type and bytes. */
+enum quench_status contents_visit_output(const struct qconfig *qconfig, content_visitor *visit,
+                                         void *context, struct quench_error *error);
+/* The output's prediction layers. */
+int contents_prediction_layers(const struct qconfig *qconfig);
+/* Whether it holds that source tensor, which the decoder does not read. */
+bool contents_hold_extra(const struct qconfig *qconfig, int tensor);
 
-/* The modules whose weights it holds are `module`, `module + stride` and so on. */
-int content_module_count(const struct content *content);
+/* `rows` of a module's reordered rows, from `first` on, are the tensor's from `start` on. */
+struct slab {
+    int module;
+    int64_t first, rows, start;
+};
 
-/* The size of a head if the module's rows, and its bias, are interleaved; else 0. */
-int64_t interleaved_head(const struct quench_model *model, int module);
-
-/* Where a source's row goes: the two halves of each head are shuffled together. */
-static inline int64_t interleaved_row(int64_t head, int64_t row)
-{
-    if (!head)
-        return row;
-    int64_t within = row % head;
-    return row - within + 2 * (within % (head / 2)) + within / (head / 2);
-}
+int content_slab_count(const struct content *content);
+struct slab content_slab(const struct quench_model *model, const struct content *content,
+                         int index);
 
 #endif

@@ -1,12 +1,17 @@
 #include "engine/formats/gguf/floats.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/observer.h"
 #include "engine/formats/gguf/layout.h"
 #include "engine/formats/gguf/matrix.h"
 
-enum { LANES = 32 };
+enum { LANES = 32, WINDOW = 1 << 17 };
+/* llama.cpp's divisor for a frequency of 0. */
+static const float NO_TURNING = 1e30F;
 
 struct copier {
     const struct output *output;
@@ -71,25 +76,26 @@ static enum quench_status load_rows(struct copier *copier, int module, int64_t f
         floats_widen(copier->buffer, read, rows * about->columns);
         *type = ELEMENT_F32;
     }
+    TRY(permute_columns(gguf_column_order(copier->model, module), copier->buffer, rows,
+                        about->columns, element_bytes(*type), copier->error));
     return check(copier, about->name, *type, rows * about->columns);
 }
 
-/* `rows` rows from the module's `first_row` become those of slab number `slab`. */
-static enum quench_status copy_rows(struct copier *copier, int module, int64_t first_row,
-                                    int64_t slab)
+/* Looks for the slab's rows among `rows` of the module's, from `first_row` on. */
+static enum quench_status copy_rows(struct copier *copier, struct slab slab, int64_t first_row,
+                                    int64_t rows)
 {
-    const struct gguf_tensor *tensor = &copier->content->tensor;
-    int64_t columns = tensor->shape[0], rows = tensor->shape[1], batch = plain_batch_rows(columns);
-    struct gguf_matrix matrix = {
-        position_after(copier->start, slab * (tensor->bytes / tensor->shape[2])), tensor->type,
-        columns, interleaved_head(copier->model, module)};
-    TRY(reserve(copier, batch * columns));
+    struct gguf_matrix matrix =
+        gguf_matrix_of(copier->model, copier->start.file, &copier->content->tensor, slab);
+    int64_t batch = plain_batch_rows(matrix.columns);
+    TRY(reserve(copier, batch * matrix.columns));
     for (int64_t row = 0; row < rows; row += batch) {
         int64_t count = min64(batch, rows - row);
         enum element type = copier->type;
-        TRY(load_rows(copier, module, first_row + row, count, &type));
-        TRY(gguf_matrix_write_floats(&matrix, row, count, copier->buffer, type, copier->error));
-        TRY(report(copier, count * columns));
+        TRY(load_rows(copier, slab.module, first_row + row, count, &type));
+        TRY(gguf_matrix_write_floats(&matrix, first_row + row, count, copier->buffer, type,
+                                     copier->error));
+        TRY(report(copier, count * slab.rows / rows * matrix.columns));
     }
     return QUENCH_OK;
 }
@@ -115,29 +121,65 @@ static enum quench_status copy_half(struct copier *copier)
 {
     const struct content *content = copier->content;
     const struct quench_module *about = &copier->model->modules[content->module].about;
-    const struct attention *shape = decoder_attention(copier->model->decoder, about->layer);
-    int64_t rows = about->rows / shape->heads;
-    for (int64_t head = 0; head < shape->heads; head++)
-        TRY(content->kind == CONTENT_KEY_HALF
-                ? copy_transposed(copier, head * rows, head)
-                : copy_rows(copier, content->module, (head + 1) * rows - shape->value_size, head));
+    int64_t heads = content->tensor.shape[2], rows = about->rows / heads;
+    int64_t values = content->tensor.shape[1];
+    for (int64_t head = 0; head < heads; head++) {
+        struct slab slab = {content->module, (head + 1) * rows - values, values, head * values};
+        TRY(content->kind == CONTENT_KEY_HALF ? copy_transposed(copier, head * rows, head)
+                                              : copy_rows(copier, slab, slab.first, values));
+    }
     return QUENCH_OK;
 }
 
-static enum quench_status copy_vector(struct copier *copier)
+/* The source's elements from `first` on, into the first half of the buffer. */
+static enum quench_status load_window(struct copier *copier, int64_t first)
+{
+    int source = copier->content->source;
+    if (source == NONE) {
+        memset(copier->buffer, 0, WINDOW * sizeof(float));
+        return QUENCH_OK;
+    }
+    const struct tensor *about = &copier->model->checkpoint.tensors[source];
+    int64_t count = min64(WINDOW, tensor_elements(about) - first);
+    TRY(weights_read_floats(&copier->model->weights, source, first, copier->buffer, count,
+                            copier->error));
+    return check(copier, about->name, ELEMENT_F32, count);
+}
+
+static float transformed(const struct content *content, float value)
+{
+    value = (content->offset != 0 ? value + content->offset : value) * content->gain;
+    if (content->function == FUNCTION_SOFTPLUS)
+        return value > 20 ? value : log1pf(expf(value));
+    return content->function == FUNCTION_NEGATIVE_EXP ? -expf(value) : value;
+}
+
+/* Gathers them through a window on the source, since a tower's tensors are not small. */
+static enum quench_status copy_elements(struct copier *copier)
 {
     const struct content *content = copier->content;
-    int64_t count = content->tensor.shape[0],
-            head = interleaved_head(copier->model, content->module);
-    TRY(reserve(copier, 2 * count));
-    float *source = copier->buffer, *stored = source + count;
-    TRY(weights_read_floats(&copier->model->weights, content->vector, 0, source, count,
-                            copier->error));
-    TRY(check(copier, copier->model->checkpoint.tensors[content->vector].name, ELEMENT_F32, count));
-    for (int64_t i = 0; i < count; i++)
-        stored[interleaved_row(head, i)] = (source[i] + content->offset) * content->gain;
-    TRY(floats_write(copier->start, ELEMENT_F32, stored, count, copier->error));
-    return report(copier, count);
+    struct permutation back = permutation_inverse(content->order);
+    int64_t total = gguf_tensor_elements(&content->tensor), window = NONE;
+    TRY(reserve(copier, 2 * (int64_t)WINDOW));
+    float *stored = copier->buffer + WINDOW;
+    for (int64_t done = 0; done < total; done += WINDOW) {
+        int64_t count = min64(WINDOW, total - done);
+        for (int64_t i = 0; i < count;) {
+            int64_t at = content->first + done + i, from = permutation_apply(&back, at);
+            if (from / WINDOW != window) {
+                window = from / WINDOW;
+                TRY(load_window(copier, window * WINDOW));
+            }
+            from %= WINDOW;
+            for (int64_t end = i + permutation_run(&back, at, min64(count - i, WINDOW - from));
+                 i < end; i++)
+                stored[i] = transformed(content, copier->buffer[from++]);
+        }
+        TRY(floats_write(position_after(copier->start, done * element_bytes(copier->type)),
+                         copier->type, stored, count, copier->error));
+        TRY(report(copier, count));
+    }
+    return QUENCH_OK;
 }
 
 static enum quench_status write_rope_factors(struct copier *copier)
@@ -146,7 +188,8 @@ static enum quench_status write_rope_factors(struct copier *copier)
     int64_t count = rope->width / 2;
     TRY(reserve(copier, count));
     for (int64_t i = 0; i < count; i++)
-        copier->buffer[i] = rope_plain_frequency(rope, i) / copier->content->frequencies[i];
+        copier->buffer[i] =
+            fminf(rope_plain_frequency(rope, i) / copier->content->frequencies[i], NO_TURNING);
     TRY(floats_write(copier->start, ELEMENT_F32, copier->buffer, count, copier->error));
     return report(copier, count);
 }
@@ -157,16 +200,18 @@ static enum quench_status copy_content(struct copier *copier, const struct conte
     copier->start =
         (struct position){&copier->output->files[content->tensor.part], content->tensor.offset};
     switch (content->kind) {
-    case CONTENT_VECTOR:
-        return copy_vector(copier);
+    case CONTENT_ELEMENTS:
+        return copy_elements(copier);
     case CONTENT_ROPE_FACTORS:
         return write_rope_factors(copier);
     case CONTENT_KEY_HALF:
     case CONTENT_VALUE_HALF:
         return copy_half(copier);
     default:
-        for (int i = 0; i < content_module_count(content); i++)
-            TRY(copy_rows(copier, content->module + i * content->stride, 0, i));
+        for (int i = 0; i < content_slab_count(content); i++) {
+            struct slab slab = content_slab(copier->model, content, i);
+            TRY(copy_rows(copier, slab, 0, copier->model->modules[slab.module].about.rows));
+        }
         return QUENCH_OK;
     }
 }

@@ -8,6 +8,7 @@
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
+#include "engine/formats/gguf/mmproj.h"
 
 static const char *const USUAL_SCHEMES[] = {
     "Q2_K",   "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K",   "Q4_K_S", "Q4_K_M",
@@ -42,11 +43,12 @@ static void choose_mix(struct scheme *base, bool pure)
     base->mix = !pure;
 }
 
-static struct scheme type_in_mix(const struct quench_model *model, int module,
+static struct scheme type_in_mix(const struct qconfig *qconfig, int module,
                                  const struct scheme *scheme, bool informed)
 {
     const struct mix *mix = mix_find(scheme->name);
-    return gguf_scheme(gguf_family_of(model) ? mix_type(mix, model, module, informed) : mix->type);
+    return gguf_scheme(gguf_family_of(qconfig->model) ? mix_type(mix, qconfig, module, informed)
+                                                      : mix->type);
 }
 
 static struct scheme fallback(const struct quench_model *model, int module,
@@ -68,19 +70,25 @@ static enum quench_status name_scheme(struct scheme *scheme, struct quench_error
                       scheme->name);
 }
 
+static bool holds_extra(const struct qconfig *qconfig, int tensor)
+{
+    return contents_hold_extra(qconfig, tensor) || mmproj_holds(qconfig, tensor);
+}
+
 static enum quench_status accepts(const struct quench_model *model, int module,
                                   const struct scheme *scheme, struct quench_error *error)
 {
     const struct quench_module *about = &model->modules[module].about;
     enum gguf_type type = (enum gguf_type)scheme->code, stored = gguf_fallback(type, model, module);
-    if (about->extra)
-        return FAIL_INPUT(error, "%s lies outside the decoder, and is left out of a GGUF file",
+    if (about->extra && !gguf_module_stem(about))
+        return FAIL_INPUT(error, "%s lies outside the decoder, and GGUF does not quantize it",
                           about->name);
     if (stored == type)
         return QUENCH_OK;
-    if (about->role == QUENCH_ROLE_KV_B)
-        return FAIL_INPUT(error, "%s stays %s, since llama.cpp takes half of it transposed",
-                          about->name, gguf_traits(stored)->name);
+    if (gguf_stays_float(about))
+        return FAIL_INPUT(
+            error, "%s stays %s, since llama.cpp %s", about->name, gguf_traits(stored)->name,
+            about->role == QUENCH_ROLE_KV_B ? "takes half of it transposed" : "never quantizes it");
     return FAIL_INPUT(error,
                       "%s has rows of %" PRId64 " weights, which %s's blocks of %d do not divide, "
                       "so it falls back to %s (%.4g bits a weight)",
@@ -94,8 +102,8 @@ static enum quench_status check_stack(void *context, const struct content *conte
 {
     const struct qconfig *qconfig = context;
     const struct quench_model *model = qconfig->model;
-    for (int i = 1, first = content->module; i < content_module_count(content); i++) {
-        int other = first + i * content->stride;
+    for (int i = 1, first = content->module; i < content_slab_count(content); i++) {
+        int other = content_slab(model, content, i).module;
         enum gguf_type type = gguf_module_type(model, first, qconfig_storage(qconfig, first));
         enum gguf_type own = gguf_module_type(model, other, qconfig_storage(qconfig, other));
         if (own != type)
@@ -113,6 +121,7 @@ static void review(const struct qconfig *qconfig, struct notes *notes)
 {
     struct quench_error reason;
     gguf_check_model(qconfig->model, notes);
+    mmproj_review(qconfig, notes);
     if (contents_visit(qconfig->model, check_stack, (void *)qconfig, &reason) != QUENCH_OK)
         notes_add(notes, QUENCH_REFUSAL, "%s", reason.message);
 }
@@ -121,35 +130,43 @@ static int64_t module_bytes(const struct quench_model *model, int module,
                             const struct scheme *scheme)
 {
     const struct quench_module *about = &model->modules[module].about;
-    if (about->tied || about->extra)
+    if (about->tied)
         return 0;
     return gguf_type_bytes(gguf_module_type(model, module, scheme), about->rows * about->columns);
 }
 
-static struct gguf_matrix matrix_of(const struct output *output, int module)
+/* A module that is cut into two tensors has two pieces. */
+static struct gguf_matrix matrix_of(const struct output *output, int module, int piece)
 {
     const struct quench_model *model = output->qconfig->model;
     const struct placement *placement = &output->layout.modules[module];
-    return (struct gguf_matrix){
-        {&output->files[placement->file], placement->pieces[0].offset},
-        gguf_module_type(model, module, qconfig_scheme(output->qconfig, module)),
-        model->modules[module].about.columns,
-        interleaved_head(model, module)};
+    struct gguf_tensor tensor = {
+        .type = gguf_module_type(model, module, qconfig_scheme(output->qconfig, module)),
+        .offset = placement->pieces[piece].offset};
+    int64_t row_bytes = gguf_type_bytes(tensor.type, model->modules[module].about.columns);
+    struct slab slab = {module, piece * placement->pieces[0].bytes / row_bytes,
+                        .rows = placement->pieces[piece].bytes / row_bytes};
+    return gguf_matrix_of(model, &output->files[placement->file], &tensor, slab);
 }
 
 static enum quench_status write_rows(const struct output *output, int module,
                                      const struct quantized_rows *rows, struct quench_error *error)
 {
-    struct gguf_matrix matrix = matrix_of(output, module);
-    return gguf_matrix_write_codes(&matrix, rows, error);
+    for (int i = 0; i < output->layout.modules[module].piece_count; i++) {
+        struct gguf_matrix matrix = matrix_of(output, module, i);
+        TRY(gguf_matrix_write_codes(&matrix, rows, error));
+    }
+    return QUENCH_OK;
 }
 
 static enum quench_status read_rows(const struct output *output, int module, int64_t first_row,
                                     int64_t rows, float *values, struct quench_error *error)
 {
-    struct gguf_matrix matrix = matrix_of(output, module);
-    enum element type;
-    return gguf_matrix_read(&matrix, first_row, rows, values, &type, error);
+    for (int i = 0; i < output->layout.modules[module].piece_count; i++) {
+        struct gguf_matrix matrix = matrix_of(output, module, i);
+        TRY(gguf_matrix_read(&matrix, first_row, rows, values, ELEMENT_F32, error));
+    }
+    return QUENCH_OK;
 }
 
 const struct container gguf_container = {
@@ -165,6 +182,8 @@ const struct container gguf_container = {
     .mix_type = type_in_mix,
     .fallback = fallback,
     .ties_head = ties_head,
+    .holds_extra = holds_extra,
+    .column_order = gguf_column_order,
     .review = review,
     .module_bytes = module_bytes,
     .measure = gguf_measure,

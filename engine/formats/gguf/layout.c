@@ -5,6 +5,7 @@
 #include "engine/formats/gguf/gguf.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
+#include "engine/formats/gguf/mmproj.h"
 #include "engine/formats/gguf/tokens.h"
 #include "engine/formats/parts.h"
 
@@ -15,46 +16,36 @@ enum { FILE_BYTES_PER_TOKEN = 64 }; /* with its type and its merges, roughly */
 const char *const DOC_KEYS[DOC_COUNT] = {
     [DOC_RECIPE] = "quench.recipe", [DOC_CARD] = "quench.card", [DOC_MANIFEST] = "quench.manifest"};
 
-static struct content typed(const struct qconfig *qconfig, struct content content)
-{
-    struct gguf_tensor *tensor = &content.tensor;
-    tensor->type = content_module_count(&content)
-                       ? gguf_module_type(qconfig->model, content.module,
-                                          qconfig_storage(qconfig, content.module))
-                       : GGUF_F32;
-    tensor->bytes = gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor));
-    return content;
-}
-
 struct survey {
-    const struct qconfig *qconfig;
     struct layout_totals totals;
     struct gguf_layout *details; /* NULL to count only */
 };
 
-static enum quench_status add_content(void *context, const struct content *untyped,
+static enum quench_status add_content(void *context, const struct content *content,
                                       struct quench_error *error)
 {
     struct survey *survey = context;
     struct gguf_layout *details = survey->details;
-    struct content content = typed(survey->qconfig, *untyped);
     survey->totals.tensor_count++;
-    survey->totals.tensor_bytes += content.tensor.bytes;
-    survey->totals.parameters += gguf_tensor_elements(&content.tensor);
+    survey->totals.tensor_bytes += content->tensor.bytes;
+    survey->totals.parameters += gguf_tensor_elements(&content->tensor);
     if (!details)
         return QUENCH_OK;
     if (!RESERVE(details->contents, details->capacity, details->count + 1))
         return FAIL_MEMORY(error);
-    details->contents[details->count++] = content;
+    details->contents[details->count++] = *content;
     return QUENCH_OK;
 }
 
 struct layout_totals gguf_measure(const struct qconfig *qconfig)
 {
     const struct quench_model *model = qconfig->model;
-    struct survey survey = {.qconfig = qconfig};
+    struct survey survey = {0};
     struct quench_error unused;
-    contents_visit(model, add_content, &survey, &unused);
+    contents_visit_output(qconfig, add_content, &survey, &unused);
+    int64_t own = survey.totals.tensor_bytes;
+    mmproj_visit(qconfig, add_content, &survey, &unused);
+    survey.totals.mmproj_bytes = survey.totals.tensor_bytes - own;
     struct layout_totals totals = survey.totals;
     totals.other_bytes =
         totals.tensor_count * RECORD_BYTES + model->info.vocabulary_size * FILE_BYTES_PER_TOKEN;
@@ -81,10 +72,10 @@ static enum quench_status put_records(struct gguf_writer *writer, const struct l
                                       int part, int64_t *file_bytes)
 {
     const struct gguf_layout *details = layout->details;
-    if (layout->file_count > 1) {
+    if (details->parts > 1 && part < details->parts) {
         gguf_put_integer(writer, "split.no", KIND_U16, part);
-        gguf_put_integer(writer, "split.count", KIND_U16, layout->file_count);
-        gguf_put_integer(writer, "split.tensors.count", KIND_I32, details->count);
+        gguf_put_integer(writer, "split.count", KIND_U16, details->parts);
+        gguf_put_integer(writer, "split.tensors.count", KIND_I32, details->model_count);
     }
     struct content *first = details->contents, *end = first + details->count;
     for (struct content *content = first; content < end; content++)
@@ -106,30 +97,47 @@ enum quench_status gguf_write_frame(const struct output *output, struct quench_e
         gguf_writer_start(&writer, &output->files[part], error);
         if (part == 0)
             TRY(put_model_keys(&writer, output->qconfig));
+        if (output->layout.has_mmproj && part == output->layout.file_count - 1)
+            TRY(mmproj_put_keys(&writer, output->qconfig));
         TRY(put_records(&writer, &output->layout, part, &bytes));
         if (bytes != output->layout.files[part].bytes)
             return FAIL(error, QUENCH_STOPPED,
-                        "the tokenizer's files changed while they were being read: resume");
+                        "the model's side files changed while they were being read: resume");
     }
     return QUENCH_OK;
 }
 
 /* ---- Laying out ---- */
 
-/* Returns the number of parts. A tensor that is over the limit by itself has a part to itself. */
+static bool is_second_half(const struct content *content)
+{
+    return content->kind == CONTENT_ROWS && content->first > 0;
+}
+
+/*
+ * Returns the number of parts. A tensor that is over the limit by itself has a part to itself. The
+ * two tensors of a module that is cut stay in one part.
+ */
 static int divide(const struct gguf_layout *details, int64_t key_bytes, int64_t limit)
 {
     int part = 0;
     int64_t used = key_bytes + PART_BYTES;
-    for (int64_t i = 0; limit && i < details->count; i++) {
-        struct gguf_tensor *tensor = &details->contents[i].tensor;
-        int64_t bytes = tensor->bytes + RECORD_BYTES;
-        if (used + bytes > limit && (i > 0 || PART_BYTES + bytes <= limit)) {
+    for (int64_t first = 0, end = 0; limit && first < details->count; first = end) {
+        struct content *contents = details->contents;
+        int64_t bytes = 0;
+        end = first + 1;
+        for (int64_t i = end; i < min64(first + 3, details->count); i++) /* past any bias */
+            if (is_second_half(&contents[i]) && contents[i].module == contents[first].module)
+                end = i + 1;
+        for (int64_t i = first; i < end; i++)
+            bytes += contents[i].tensor.bytes + RECORD_BYTES;
+        if (used + bytes > limit && (first > 0 || PART_BYTES + bytes <= limit)) {
             part++;
             used = PART_BYTES;
         }
         used += bytes;
-        tensor->part = part;
+        for (int64_t i = first; i < end; i++)
+            contents[i].tensor.part = part;
     }
     return part + 1;
 }
@@ -139,11 +147,15 @@ static void place_modules(const struct qconfig *qconfig, const struct layout *la
     const struct gguf_layout *details = layout->details;
     for (int64_t i = 0; i < details->count; i++) {
         const struct content *content = &details->contents[i];
-        int count = content_module_count(content);
-        for (int j = 0; j < count && qconfig_scheme(qconfig, content->module); j++) {
-            int64_t bytes = content->tensor.bytes / count;
-            layout->modules[content->module + j * content->stride] = (struct placement){
-                content->tensor.part, 1, {{content->tensor.offset + j * bytes, bytes}}};
+        const struct gguf_tensor *tensor = &content->tensor;
+        int64_t row_bytes = gguf_type_bytes(tensor->type, tensor->shape[0]);
+        for (int j = 0; j < content_slab_count(content) && qconfig_scheme(qconfig, content->module);
+             j++) {
+            struct slab slab = content_slab(qconfig->model, content, j);
+            struct placement *placement = &layout->modules[slab.module];
+            placement->file = tensor->part;
+            placement->pieces[placement->piece_count++] =
+                (struct piece){tensor->offset + slab.start * row_bytes, slab.rows * row_bytes};
         }
     }
 }
@@ -156,24 +168,34 @@ enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *la
                               .modules = NEW(struct placement, qconfig->model->info.module_count)};
     if (!details || !layout->modules)
         return FAIL_MEMORY(error);
-    struct survey survey = {qconfig, .details = details};
-    TRY(contents_visit(qconfig->model, add_content, &survey, error));
+    struct survey survey = {.details = details};
+    TRY(contents_visit_output(qconfig, add_content, &survey, error));
+    details->model_count = details->count;
     struct gguf_writer writer;
     gguf_writer_start(&writer, NULL, error);
     TRY(put_model_keys(&writer, qconfig));
-    int parts = divide(details, writer.offset, qconfig->split_bytes);
+    int parts = details->parts = divide(details, writer.offset, qconfig->split_bytes);
     if (parts > MOST_PARTS)
         return FAIL_INPUT(error, "%d parts are too many: raise --split-max-size", parts);
-    layout->files = NEW(struct layout_file, parts);
+    TRY(mmproj_visit(qconfig, add_content, &survey, error));
+    for (int64_t i = details->model_count; i < details->count; i++) {
+        details->contents[i].tensor.part = parts;
+        TRY(mmproj_complete(qconfig->model, &details->contents[i], error));
+    }
+    layout->files = NEW(struct layout_file, parts + 1);
     if (!layout->files)
         return FAIL_MEMORY(error);
-    layout->file_count = parts;
+    layout->has_mmproj = details->count > details->model_count;
+    layout->file_count = parts + layout->has_mmproj;
     const char *name = qconfig->file_name ? qconfig->file_name : "model.gguf";
-    for (int part = 0; part < parts; part++) {
-        layout->files[part].name = parts_path(name, part, parts);
-        if (!layout->files[part].name)
+    for (int part = 0; part < layout->file_count; part++) {
+        struct layout_file *file = &layout->files[part];
+        file->name = part == parts ? parts_mmproj_path(name) : parts_path(name, part, parts);
+        if (!file->name)
             return FAIL_MEMORY(error);
-        TRY(put_records(&writer, layout, part, &layout->files[part].bytes));
+        if (part == parts)
+            TRY(mmproj_put_keys(&writer, qconfig));
+        TRY(put_records(&writer, layout, part, &file->bytes));
         gguf_writer_start(&writer, NULL, error);
     }
     place_modules(qconfig, layout);
@@ -187,18 +209,17 @@ void gguf_free_details(void *details)
 }
 
 struct listing {
-    const struct qconfig *qconfig;
     quench_tensor_visitor *visit;
     void *context;
 };
 
 /* Shapes are given outermost first, as for the other formats. */
-static enum quench_status list_content(void *context, const struct content *untyped,
+static enum quench_status list_content(void *context, const struct content *content,
                                        struct quench_error *error)
 {
     (void)error;
     const struct listing *listing = context;
-    struct gguf_tensor tensor = typed(listing->qconfig, *untyped).tensor;
+    struct gguf_tensor tensor = content->tensor;
     int64_t shape[GGUF_MAX_RANK] = {0};
     for (int axis = 0; axis < tensor.rank; axis++)
         shape[axis] = tensor.shape[tensor.rank - 1 - axis];
@@ -211,6 +232,7 @@ static enum quench_status list_content(void *context, const struct content *unty
 void gguf_list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
     struct quench_error unused;
-    (void)contents_visit(qconfig->model, list_content, &(struct listing){qconfig, visit, context},
-                         &unused);
+    struct listing listing = {visit, context};
+    (void)contents_visit_output(qconfig, list_content, &listing, &unused);
+    (void)mmproj_visit(qconfig, list_content, &listing, &unused);
 }

@@ -9,6 +9,8 @@
 struct gguf_layout {
     struct content *contents; /* with their tensors complete */
     int64_t count, capacity;
+    int64_t model_count; /* the first so many; the rest are the mmproj file's, which is the last */
+    int parts;           /* of the model */
 };
 
 /* As in struct container. */

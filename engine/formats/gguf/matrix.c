@@ -2,21 +2,44 @@
 
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/blocks.h"
-#include "engine/formats/gguf/contents.h"
 
 /* No block takes over 34 bytes for 32 weights. */
 enum { CHUNK_WEIGHTS = 1 << 16, CHUNK_BYTES = CHUNK_WEIGHTS / 32 * 34 };
 
-static struct position row_position(const struct gguf_matrix *matrix, int64_t row)
+struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct file *file,
+                                  const struct gguf_tensor *tensor, struct slab slab)
 {
-    return position_after(matrix->start, interleaved_row(matrix->head, row) *
-                                             gguf_type_bytes(matrix->type, matrix->columns));
+    const struct quench_module *about = &model->modules[slab.module].about;
+    return (struct gguf_matrix){
+        {file, tensor->offset + gguf_type_bytes(tensor->type, slab.start * about->columns)},
+        tensor->type,
+        about->columns,
+        gguf_row_order(model, about->layer, about->role),
+        slab.first,
+        slab.rows};
 }
 
-/* How many of the rows lie together in the file. */
-static int64_t run_of(const struct gguf_matrix *matrix, int64_t rows)
+/* Rows that lie together in the file: the caller's from `row` on, and so many weights. */
+struct run {
+    int64_t row, rows, count;
+    struct position position;
+};
+
+/* Moves `run`, which starts as {0}, on within the `rows` from `first_row` on. False at the end. */
+static bool next_run(const struct gguf_matrix *matrix, int64_t first_row, int64_t rows,
+                     struct run *run)
 {
-    return matrix->head ? 1 : rows;
+    while ((run->row += run->rows) < rows) {
+        int64_t at = permutation_apply(&matrix->order, first_row + run->row) - matrix->first;
+        run->rows = permutation_run(&matrix->order, first_row + run->row, rows - run->row);
+        if (at < 0 || at >= matrix->rows)
+            continue;
+        run->count = min64(run->rows, matrix->rows - at) * matrix->columns;
+        run->position =
+            position_after(matrix->start, gguf_type_bytes(matrix->type, at * matrix->columns));
+        return true;
+    }
+    return false;
 }
 
 enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,
@@ -36,17 +59,14 @@ enum quench_status gguf_read_floats(struct position from, enum gguf_type type, f
 }
 
 enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
+                                    int64_t rows, void *values, enum element type,
                                     struct quench_error *error)
 {
-    *type = ELEMENT_F32;
-    bool floats = gguf_type_element(matrix->type, type);
-    int64_t run = run_of(matrix, rows), count = run * matrix->columns;
-    for (int64_t row = 0; row < rows; row += run) {
-        struct position from = row_position(matrix, first_row + row);
-        void *to = (char *)values + row * matrix->columns * element_bytes(*type);
-        TRY(floats ? file_read(from.file, from.offset, to, count * element_bytes(*type), error)
-                   : gguf_read_floats(from, matrix->type, to, count, error));
+    for (struct run run = {0}; next_run(matrix, first_row, rows, &run);) {
+        void *to = (char *)values + run.row * matrix->columns * element_bytes(type);
+        TRY(type == ELEMENT_F32 ? gguf_read_floats(run.position, matrix->type, to, run.count, error)
+                                : file_read(run.position.file, run.position.offset, to,
+                                            run.count * element_bytes(type), error));
     }
     return QUENCH_OK;
 }
@@ -56,13 +76,12 @@ enum quench_status gguf_matrix_write_codes(const struct gguf_matrix *matrix,
                                            struct quench_error *error)
 {
     uint8_t bytes[CHUNK_BYTES];
-    int64_t run = run_of(matrix, rows->rows), count = run * matrix->columns;
-    for (int64_t row = 0; row < rows->rows; row += run) {
-        struct position to = row_position(matrix, rows->first_row + row);
-        for (int64_t done = 0; done < count; done += CHUNK_WEIGHTS) {
-            int64_t part = min64(count - done, CHUNK_WEIGHTS);
-            gguf_pack(matrix->type, rows, row * matrix->columns + done, part, bytes);
-            TRY(file_write(to.file, to.offset + gguf_type_bytes(matrix->type, done), bytes,
+    for (struct run run = {0}; next_run(matrix, rows->first_row, rows->rows, &run);) {
+        for (int64_t done = 0; done < run.count; done += CHUNK_WEIGHTS) {
+            int64_t part = min64(run.count - done, CHUNK_WEIGHTS);
+            gguf_pack(matrix->type, rows, run.row * matrix->columns + done, part, bytes);
+            TRY(file_write(run.position.file,
+                           run.position.offset + gguf_type_bytes(matrix->type, done), bytes,
                            gguf_type_bytes(matrix->type, part), error));
         }
     }
@@ -75,13 +94,11 @@ enum quench_status gguf_matrix_write_floats(const struct gguf_matrix *matrix, in
 {
     enum element stored = ELEMENT_F32;
     gguf_type_element(matrix->type, &stored);
-    int64_t run = run_of(matrix, rows), count = run * matrix->columns;
-    for (int64_t row = 0; row < rows; row += run) {
-        struct position to = row_position(matrix, first_row + row);
-        const void *from = (const char *)values + row * matrix->columns * element_bytes(type);
-        TRY(type == stored
-                ? file_write(to.file, to.offset, from, count * element_bytes(type), error)
-                : floats_write(to, stored, from, count, error));
+    for (struct run run = {0}; next_run(matrix, first_row, rows, &run);) {
+        const void *from = (const char *)values + run.row * matrix->columns * element_bytes(type);
+        TRY(type == stored ? file_write(run.position.file, run.position.offset, from,
+                                        run.count * element_bytes(type), error)
+                           : floats_write(run.position, stored, from, run.count, error));
     }
     return QUENCH_OK;
 }

@@ -1,25 +1,30 @@
-/* A matrix in a GGUF file, addressed by the source's row numbers. */
+/* A module's rows in a GGUF tensor, addressed by the source's row numbers. */
 #ifndef QUENCH_FORMATS_GGUF_MATRIX_H
 #define QUENCH_FORMATS_GGUF_MATRIX_H
 
 #include "engine/formats/container.h"
-#include "engine/formats/gguf/types.h"
+#include "engine/formats/gguf/contents.h"
 #include "engine/formats/plain.h"
 
 struct gguf_matrix {
     struct position start;
     enum gguf_type type;
     int64_t columns;
-    int64_t head; /* as interleaved_head gives it */
+    struct permutation order; /* of the rows */
+    int64_t first, rows;      /* of the reordered rows, those that lie here. Calls skip the rest. */
 };
+
+/* `file` holds the tensor. */
+struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct file *file,
+                                  const struct gguf_tensor *tensor, struct slab slab);
 
 /* `count` consecutive values of any supported type, a whole number of blocks. */
 enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,
                                     int64_t count, struct quench_error *error);
 
-/* As weights_read_rows. */
+/* `type`, that of the values, is the matrix's own or else f32. */
 enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t first_row,
-                                    int64_t rows, void *values, enum element *type,
+                                    int64_t rows, void *values, enum element type,
                                     struct quench_error *error);
 enum quench_status gguf_matrix_write_codes(const struct gguf_matrix *matrix,
                                            const struct quantized_rows *rows,

@@ -1,16 +1,20 @@
 #include "engine/formats/gguf/metadata.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "engine/base/json.h"
+#include "engine/base/numbers.h"
+#include "engine/formats/gguf/contents.h"
 #include "engine/formats/gguf/mixes.h"
-#include "engine/formats/gguf/names.h"
+#include "engine/model/settings.h"
 
-enum { QUANTIZATION_VERSION = 2, GATING_SIGMOID = 2 };
+enum { GATING_SOFTMAX = 1, GATING_SIGMOID = 2, MROPE_SECTIONS = 4 };
 
 int64_t gguf_context_length(const struct quench_model *model)
 {
     int64_t length = model->decoder->max_positions;
-    for (int i = 0; !gguf_family_of(model)->gemma && i < model->decoder->layer_count; i++) {
+    for (int i = 0; !gguf_family_of(model)->windows && i < model->decoder->layer_count; i++) {
         int64_t window = decoder_attention(model->decoder, i)->window;
         length = window && window < length ? window : length;
     }
@@ -36,6 +40,15 @@ int gguf_leading_dense_layers(const struct decoder *decoder)
     return count;
 }
 
+int gguf_sharing_layers(const struct decoder *decoder)
+{
+    int count = 0;
+    while (count < decoder->layer_count &&
+           !decoder_attention(decoder, decoder->layer_count - 1 - count)->cached)
+        count++;
+    return count;
+}
+
 /* The width of that matrix's input, or 0. */
 static int64_t inputs_of(const struct quench_model *model, int layer, enum quench_block block,
                          enum quench_role role)
@@ -44,48 +57,194 @@ static int64_t inputs_of(const struct quench_model *model, int layer, enum quenc
     return module == NONE ? 0 : model->modules[module].about.columns;
 }
 
-static void put_attention(struct gguf_writer *writer, const struct quench_model *model)
+bool gguf_is_latent(const struct decoder *decoder)
 {
-    const struct decoder *decoder = model->decoder;
-    const struct attention *shape = decoder_attention(decoder, 0);
-    int64_t rank = inputs_of(model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B);
+    return decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B) != NONE;
+}
+
+const json_t *gguf_rope_parameter(const struct quench_model *model, const char *key)
+{
+    const json_t *old = config_first(config_first(model->text_config, "rope_scaling"), key);
+    return old ? old : config_first(config_first(model->text_config, "rope_parameters"), key);
+}
+
+struct keys {
+    struct gguf_writer *writer;
+    const struct quench_model *model;
+    const struct decoder *decoder;
+    const struct gguf_family *family;
+    int blocks; /* with the prediction layers, which are as the last layer */
+    int full;   /* as gguf_full_layer gives it */
+};
+
+/* ---- Keys with a value for each layer ---- */
+
+typedef int64_t layer_value(const struct keys *keys, int layer);
+
+static int64_t mlp_width(const struct keys *keys, int layer)
+{
+    return inputs_of(keys->model, layer, QUENCH_BLOCK_MLP, QUENCH_ROLE_DOWN);
+}
+
+static int64_t kv_heads(const struct keys *keys, int layer)
+{
+    return gguf_is_latent(keys->decoder) ? 1 : decoder_attention(keys->decoder, layer)->kv_heads;
+}
+
+static int64_t is_windowed(const struct keys *keys, int layer)
+{
+    return decoder_attention(keys->decoder, layer)->window > 0;
+}
+
+static int64_t is_recurrent(const struct keys *keys, int layer)
+{
+    return decoder_op(keys->decoder, layer, OP_DELTA_RULE)->kind == OP_DELTA_RULE;
+}
+
+static void put_list(const struct keys *keys, const char *key, enum gguf_kind kind, layer_value *of)
+{
+    gguf_put_array(keys->writer, key, kind, keys->blocks);
+    for (int i = 0; i < keys->blocks; i++) {
+        int64_t value = of(keys, (int)min64(i, keys->decoder->layer_count - 1));
+        gguf_put_bytes(keys->writer, &value, gguf_kind_bytes(kind));
+    }
+}
+
+/* One number if the layers that have any agree, and else a list. */
+static void put_by_layer(const struct keys *keys, const char *key, layer_value *of, int64_t absent)
+{
+    int64_t common = 0;
+    for (int i = 0; i < keys->decoder->layer_count; i++) {
+        int64_t value = of(keys, i);
+        if (value && common && value != common) {
+            put_list(keys, key, KIND_I32, of);
+            return;
+        }
+        common = value ? value : common;
+    }
+    gguf_put_u32(keys->writer, key, common ? common : absent);
+}
+
+/* ---- The blocks ---- */
+
+static void put_attention(const struct keys *keys)
+{
+    struct gguf_writer *writer = keys->writer;
+    const struct attention *shape = decoder_attention(keys->decoder, keys->full);
+    int64_t rank = inputs_of(keys->model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B);
     gguf_put_u32(writer, "attention.head_count", shape->heads);
-    gguf_put_u32(writer, "attention.head_count_kv", rank ? 1 : shape->kv_heads);
+    put_by_layer(keys, "attention.head_count_kv", kv_heads, 0);
     gguf_put_u32(writer, "attention.key_length",
-                 rank ? rank + decoder->ropes[0].width : shape->head_size);
+                 rank ? rank + keys->decoder->ropes[0].width : shape->head_size);
     gguf_put_u32(writer, "attention.value_length", rank ? rank : shape->value_size);
     gguf_put_f32(writer, "attention.layer_norm_rms_epsilon",
-                 decoder_op(decoder, 0, OP_NORM)->norm.epsilon);
+                 decoder_op(keys->decoder, 0, OP_NORM)->norm.epsilon);
     if (!rank)
         return;
     gguf_put_u32(writer, "attention.q_lora_rank",
-                 inputs_of(model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B));
+                 inputs_of(keys->model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B));
     gguf_put_u32(writer, "attention.kv_lora_rank", rank);
     gguf_put_u32(writer, "attention.key_length_mla", shape->head_size);
     gguf_put_u32(writer, "attention.value_length_mla", shape->value_size);
 }
 
-/* llama.cpp multiplies in YaRN's usual magnitude by itself, or DeepSeek's if given its weight. */
-static void put_yarn_magnitude(struct gguf_writer *writer, const struct decoder *decoder)
+static void put_windows(const struct keys *keys)
 {
-    const struct rope *rope = &decoder->ropes[0];
-    double logarithm = log(fmax(rope->factor, 1)), extra = rope->magnitude / (1 + 0.1 * logarithm);
-    if (decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B) != NONE) {
-        double weighted = sqrt(decoder_attention(decoder, 0)->scale *
-                               sqrt((double)decoder_attention(decoder, 0)->head_size));
-        if (logarithm > 0)
-            gguf_put_f32(writer, "rope.scaling.yarn_log_multiplier", (weighted - 1) / logarithm);
-    } else if (fabs(extra - 1) > 1e-6) {
-        gguf_put_f32(writer, "rope.scaling.attn_factor", extra);
+    struct gguf_writer *writer = keys->writer;
+    const struct decoder *decoder = keys->decoder;
+    int first = 0;
+    while (first + 1 < decoder->layer_count && !is_windowed(keys, first))
+        first++;
+    const struct attention *shape = decoder_attention(decoder, first);
+    if (keys->family->windows == WINDOWS_PERIODIC && !shape->window)
+        return;
+    gguf_put_u32(writer, "attention.sliding_window",
+                 shape->window ? shape->window : decoder->max_positions);
+    if (keys->family->windows == WINDOWS_PERIODIC)
+        gguf_put_u32(writer, "attention.sliding_window_pattern", gguf_window_period(decoder));
+    else
+        put_list(keys, "attention.sliding_window_pattern", KIND_BOOL, is_windowed);
+    if (decoder->rope_count > 1)
+        gguf_put_f32(writer, "rope.freq_base_swa", decoder->ropes[1].theta);
+    if (!keys->family->shared_layers)
+        return;
+    gguf_put_u32(writer, "attention.key_length_swa", shape->head_size);
+    gguf_put_u32(writer, "attention.value_length_swa", shape->value_size);
+    gguf_put_u32(writer, "rope.dimension_count_swa", decoder->ropes[1].width);
+    gguf_put_u32(writer, "attention.shared_kv_layers", gguf_sharing_layers(decoder));
+    gguf_put_u32(writer, "embedding_length_per_layer_input",
+                 inputs_of(keys->model, 0, QUENCH_BLOCK_LAYER_INPUT, QUENCH_ROLE_DOWN));
+}
+
+static void put_delta_net(const struct keys *keys, int layer)
+{
+    struct gguf_writer *writer = keys->writer;
+    const struct op *rule = decoder_op(keys->decoder, layer, OP_DELTA_RULE);
+    gguf_put_u32(writer, "ssm.conv_kernel",
+                 decoder_op(keys->decoder, layer, OP_CONVOLVE)->weights[0].taps);
+    gguf_put_u32(writer, "ssm.state_size", rule->heads.size);
+    gguf_put_u32(writer, "ssm.group_count", rule->heads.count);
+    gguf_put_u32(writer, "ssm.time_step_rank", rule->weights[0].rows);
+    gguf_put_u32(writer, "ssm.inner_size", rule->width);
+    put_list(keys, "attention.recurrent_layers", KIND_BOOL, is_recurrent);
+    gguf_put_u32(writer, "full_attention_interval",
+                 json_whole(keys->model->text_config, "full_attention_interval", 4));
+}
+
+/*
+ * With m(w) = 1 + 0.1 w ln(factor), llama.cpp multiplies cosine and sine by m(1); or if it is given
+ * a weight w, by m(1) / m(w), and for DeepSeek by 1. What is left goes into attn_factor.
+ */
+static void put_yarn(const struct keys *keys)
+{
+    const struct rope *rope = &keys->decoder->ropes[0];
+    double logarithm = log(fmax(rope->factor, 1)), implied = 1 + 0.1 * logarithm;
+    double weighted = sqrt((double)rope->score_scale);
+    bool latent = gguf_is_latent(keys->decoder);
+    if ((latent || keys->family->yarn_weights) && weighted > 1) {
+        gguf_put_f32(keys->writer, "rope.scaling.yarn_log_multiplier",
+                     round((weighted - 1) / logarithm * 1e6) / (latent ? 1e6 : 1e5));
+        implied = strcmp(keys->family->architecture, "deepseek2") == 0 ? 1 : implied / weighted;
+    }
+    if (fabs(rope->magnitude / implied - 1) > 1e-6)
+        gguf_put_f32(keys->writer, "rope.scaling.attn_factor", rope->magnitude / implied);
+    const json_t *fast = gguf_rope_parameter(keys->model, "beta_fast"),
+                 *slow = gguf_rope_parameter(keys->model, "beta_slow"),
+                 *truncate = gguf_rope_parameter(keys->model, "truncate");
+    if (json_number_value(fast) > 0)
+        gguf_put_f32(keys->writer, "rope.scaling.yarn_beta_fast", json_number_value(fast));
+    if (json_number_value(slow) > 0)
+        gguf_put_f32(keys->writer, "rope.scaling.yarn_beta_slow", json_number_value(slow));
+    if (truncate)
+        gguf_put_integer(keys->writer, "rope.scaling.yarn_truncate", KIND_BOOL,
+                         !json_is_false(truncate));
+}
+
+/* How many pairs of channels follow an image's time, height and width. */
+static void put_mrope(const struct keys *keys)
+{
+    const json_t *given = gguf_rope_parameter(keys->model, "mrope_section");
+    gguf_put_array(keys->writer, "rope.dimension_sections", KIND_I32, MROPE_SECTIONS);
+    for (size_t i = 0; i < MROPE_SECTIONS; i++) {
+        int64_t pairs =
+            given ? json_integer_value(json_array_get(given, i)) : keys->family->mrope[i];
+        gguf_put_bytes(keys->writer, &pairs, 4);
     }
 }
 
-static void put_rope(struct gguf_writer *writer, const struct decoder *decoder)
+static void put_rope(const struct keys *keys)
 {
-    const struct rope *rope = &decoder->ropes[0];
+    struct gguf_writer *writer = keys->writer;
+    const struct rope *rope = &keys->decoder->ropes[0];
     gguf_put_u32(writer, "rope.dimension_count", rope->width);
     gguf_put_f32(writer, "rope.freq_base", rope->theta);
-    if (rope->scaling == ROPE_PLAIN || rope->scaling == ROPE_LLAMA3)
+    if (keys->family->mrope[0])
+        put_mrope(keys);
+    if (rope->query_growth > 0) {
+        gguf_put_f32(writer, "attention.temperature_scale", rope->query_growth);
+        gguf_put_u32(writer, "attention.temperature_length", rope->trained_positions);
+    }
+    if (rope->scaling != ROPE_LINEAR && rope->scaling != ROPE_YARN && rope->scaling != ROPE_LONG)
         return;
     gguf_put_text(writer, "rope.scaling.type",
                   rope->scaling == ROPE_LINEAR ? "linear"
@@ -98,72 +257,93 @@ static void put_rope(struct gguf_writer *writer, const struct decoder *decoder)
     if (rope->scaling != ROPE_LINEAR)
         gguf_put_u32(writer, "rope.scaling.original_context_length", rope->trained_positions);
     if (rope->scaling == ROPE_YARN)
-        put_yarn_magnitude(writer, decoder);
+        put_yarn(keys);
 }
 
-static void put_experts(struct gguf_writer *writer, const struct quench_model *model, int layer)
+static void put_experts(const struct keys *keys, int64_t width)
 {
-    const struct routing *routing = &model->decoder->routing;
-    int64_t width = inputs_of(model, layer, QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN);
-    int64_t shared = inputs_of(model, layer, QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN);
+    struct gguf_writer *writer = keys->writer;
+    const struct routing *routing = &keys->decoder->routing;
+    int64_t shared = inputs_of(keys->model, keys->decoder->layer_count - 1,
+                               QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN);
     gguf_put_u32(writer, "expert_count", routing->expert_count);
     gguf_put_u32(writer, "expert_used_count", routing->active_count);
     gguf_put_u32(writer, "expert_feed_forward_length", width);
-    if (routing->kind == ROUTING_SOFTMAX) {
+    if (keys->family->renormalising != RENORMALISE_BY_KEY) {
         if (shared)
             gguf_put_u32(writer, "expert_shared_feed_forward_length", shared);
         return;
     }
-    gguf_put_u32(writer, "expert_shared_count", width ? shared / width : 0);
-    gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(model->decoder));
+    gguf_put_u32(writer, "expert_shared_count", shared / width);
+    gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(keys->decoder));
     gguf_put_u32(writer, "expert_group_count", routing->group_count);
     gguf_put_u32(writer, "expert_group_used_count", routing->kept_groups);
-    gguf_put_u32(writer, "expert_gating_func", GATING_SIGMOID);
+    gguf_put_u32(writer, "expert_gating_func",
+                 routing->kind == ROUTING_SIGMOID ? GATING_SIGMOID : GATING_SOFTMAX);
     gguf_put_f32(writer, "expert_weights_scale", routing->scale);
     gguf_put_integer(writer, "expert_weights_norm", KIND_BOOL, routing->renormalise);
 }
 
-static void put_peculiarities(struct gguf_writer *writer, const struct gguf_family *family,
-                              const struct decoder *decoder)
+static void put_scalars(const struct keys *keys)
 {
-    if (family->multipliers) {
+    struct gguf_writer *writer = keys->writer;
+    const struct decoder *decoder = keys->decoder;
+    if (keys->family->multipliers) {
         gguf_put_f32(writer, "attention.scale", decoder_attention(decoder, 0)->scale);
         gguf_put_f32(writer, "embedding_scale", decoder->embedding_scale);
         gguf_put_f32(writer, "residual_scale", decoder->residual_scale);
-        gguf_put_f32(writer, "logit_scale", 1 / decoder->logit_scale);
     }
-    if (family->gemma && decoder_attention(decoder, 0)->window) {
-        gguf_put_u32(writer, "attention.sliding_window", decoder_attention(decoder, 0)->window);
-        gguf_put_u32(writer, "attention.sliding_window_pattern", gguf_window_period(decoder));
-        gguf_put_f32(writer, "rope.freq_base_swa", decoder->ropes[1].theta);
-    }
+    if (keys->family->logit_scale) /* Granite's divides */
+        gguf_put_f32(writer, "logit_scale",
+                     keys->family->multipliers ? 1 / decoder->logit_scale : decoder->logit_scale);
     if (decoder->logit_soft_cap > 0)
         gguf_put_f32(writer, "final_logit_softcapping", decoder->logit_soft_cap);
+    if (keys->family->deepstack)
+        gguf_put_u32(writer, "n_deepstack_layers",
+                     (int64_t)json_array_size(
+                         json_object_get(json_object_get(keys->model->config, "vision_config"),
+                                         "deepstack_visual_indexes")));
 }
 
 void gguf_put_metadata(struct gguf_writer *writer, const struct qconfig *qconfig)
 {
     const struct quench_model *model = qconfig->model;
     const struct decoder *decoder = model->decoder;
-    const struct gguf_family *family = gguf_family_of(model);
-    enum quench_block first_mlp =
-        decoder_is_sparse(decoder, 0) ? QUENCH_BLOCK_EXPERTS : QUENCH_BLOCK_MLP;
+    int layers = decoder->layer_count, predictions = contents_prediction_layers(qconfig);
+    struct keys keys = {writer,
+                        model,
+                        decoder,
+                        gguf_family_of(model),
+                        layers + predictions,
+                        gguf_full_layer(decoder)};
     writer->prefix = "general";
-    gguf_put_text(writer, "architecture", family->architecture);
+    gguf_put_text(writer, "architecture", keys.family->architecture);
     gguf_put_text(writer, "type", "model");
     gguf_put_u32(writer, "file_type", mix_find(qconfig->base_name)->file_type);
-    gguf_put_u32(writer, "quantization_version", QUANTIZATION_VERSION);
+    gguf_put_u32(writer, "quantization_version", GGUF_QUANTIZATION_VERSION);
 
-    writer->prefix = family->architecture;
-    gguf_put_u32(writer, "block_count", decoder->layer_count);
+    writer->prefix = keys.family->architecture;
+    int64_t expert_width = inputs_of(model, layers - 1, QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN);
+    gguf_put_u32(writer, "block_count", keys.blocks);
+    if (predictions)
+        gguf_put_u32(writer, "nextn_predict_layers", predictions);
     gguf_put_u32(writer, "context_length", gguf_context_length(model));
     gguf_put_u32(writer, "embedding_length", decoder->hidden_size);
     gguf_put_u32(writer, "vocab_size", decoder->vocabulary_size);
-    gguf_put_u32(writer, "feed_forward_length", inputs_of(model, 0, first_mlp, QUENCH_ROLE_DOWN));
-    put_attention(writer, model);
-    put_rope(writer, decoder);
-    if (decoder_is_sparse(decoder, decoder->layer_count - 1))
-        put_experts(writer, model, decoder->layer_count - 1);
-    put_peculiarities(writer, family, decoder);
+    put_by_layer(&keys, "feed_forward_length", mlp_width,
+                 json_whole(model->text_config, "intermediate_size", expert_width));
+    put_attention(&keys);
+    put_rope(&keys);
+    if (keys.family->windows)
+        put_windows(&keys);
+    for (int i = 0; i < layers; i++) {
+        if (is_recurrent(&keys, i)) {
+            put_delta_net(&keys, i);
+            break;
+        }
+    }
+    if (expert_width)
+        put_experts(&keys, expert_width);
+    put_scalars(&keys);
     writer->prefix = NULL;
 }

@@ -17,5 +17,10 @@ int64_t gguf_context_length(const struct quench_model *model);
 /* N if every layer but each Nth has a sliding window, and else 0. */
 int gguf_window_period(const struct decoder *decoder);
 int gguf_leading_dense_layers(const struct decoder *decoder);
+/* The last so many layers read the keys and values of earlier ones. */
+int gguf_sharing_layers(const struct decoder *decoder);
+bool gguf_is_latent(const struct decoder *decoder);
+/* From either spelling of the config; NULL if it is absent. */
+const json_t *gguf_rope_parameter(const struct quench_model *model, const char *key);
 
 #endif

@@ -5,8 +5,10 @@
 #include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
-#include "engine/formats/gguf/names.h"
+#include "engine/formats/gguf/contents.h"
+#include "engine/model/modules.h"
 
 /* The file types that the choices below tell apart. */
 enum {
@@ -83,36 +85,59 @@ static bool is_70b(const struct quench_model *model)
              decoder_attention(decoder, 0)->heads != decoder_attention(decoder, 0)->kv_heads));
 }
 
-static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
-                                       int layer)
+/* llama.cpp counts the tensors that hold values, and not the layers. */
+static int values_before(const struct qconfig *qconfig, int end)
 {
-    bool few_keys =
-        decoder_attention(decoder, 0)->heads / decoder_attention(decoder, 0)->kv_heads >= 4;
+    const struct quench_model *model = qconfig->model;
+    struct quench_module place = {.block = QUENCH_BLOCK_ATTENTION, .expert = NONE};
+    int count = 0;
+    for (; place.layer < end; place.layer++) {
+        int module = NONE;
+        for (int i = 0; i < 3 && module == NONE; i++) {
+            place.role = i == 1 ? QUENCH_ROLE_QKV : QUENCH_ROLE_V;
+            place.extra = i == 2;
+            module = modules_find(model, &place);
+        }
+        count += module != NONE &&
+                 (!place.extra || contents_hold_extra(qconfig, model->modules[module].tensor));
+    }
+    return count;
+}
+
+static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
+                                       int index, int count)
+{
+    const struct attention *shape = decoder_attention(
+        decoder, decoder_attention(decoder, 0)->heads ? 0 : gguf_full_layer(decoder));
+    bool few_keys = shape->heads >= 4 * shape->kv_heads;
     switch (mix->file_type) {
     case MIX_Q2_K:
         return few_keys ? GGUF_Q4_K : GGUF_Q3_K;
     case MIX_Q3_K_M:
-        return layer < 2 ? GGUF_Q5_K : GGUF_Q4_K;
+        return index < 2 ? GGUF_Q5_K : GGUF_Q4_K;
     case MIX_Q3_K_L:
         return GGUF_Q5_K;
     case MIX_IQ4_NL:
     case MIX_IQ4_XS:
         return few_keys ? GGUF_Q5_K : mix->type;
     case MIX_Q4_K_S:
-        return layer < 4 ? GGUF_Q5_K : mix->type;
+        return index < 4 ? GGUF_Q5_K : mix->type;
     case MIX_Q4_K_M:
     case MIX_Q5_K_M:
-        return is_boosted(layer, decoder->layer_count) ? GGUF_Q6_K : mix->type;
+        return is_boosted(index, count) ? GGUF_Q6_K : mix->type;
     default:
         return mix->type;
     }
 }
 
-static enum gguf_type value_type(const struct mix *mix, const struct quench_model *model, int layer)
+static enum gguf_type value_type(const struct mix *mix, const struct qconfig *qconfig, int layer,
+                                 int layers)
 {
+    const struct quench_model *model = qconfig->model;
     if (has_eight_experts(model->decoder))
         return GGUF_Q8_0;
-    enum gguf_type type = plain_value_type(mix, model->decoder, layer);
+    enum gguf_type type = plain_value_type(mix, model->decoder, values_before(qconfig, layer),
+                                           values_before(qconfig, layers));
     return (type == GGUF_Q3_K || type == GGUF_Q4_K) && is_70b(model) ? GGUF_Q5_K : type;
 }
 
@@ -164,32 +189,32 @@ static enum gguf_type down_type(const struct mix *mix, int layer, int layers, bo
     }
 }
 
-enum gguf_type mix_type(const struct mix *mix, const struct quench_model *model, int module,
+/* By the tensor's name, as llama-quantize goes. Of two joined modules, the first decides. */
+enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, int module,
                         bool informed)
 {
+    const struct quench_model *model = qconfig->model;
     const struct decoder *decoder = model->decoder;
-    const struct quench_module *about = &model->modules[module].about;
-    if (gguf_traits(mix->type)->block == 1)
+    struct gguf_join join = gguf_join_of(model, module);
+    const struct quench_module *about = &model->modules[join.usual ? join.first : module].about;
+    const char *stem = gguf_module_stem(about);
+    int layers = decoder->layer_count + contents_prediction_layers(qconfig);
+    if (gguf_traits(mix->type)->block == 1 || !stem)
         return mix->type;
-    bool tied = model->modules[decoder->head].about.tied;
-    switch (about->role == QUENCH_ROLE_EMBEDDING && tied ? QUENCH_ROLE_HEAD : about->role) {
-    case QUENCH_ROLE_HEAD:
+    if (strcmp(stem, "output") == 0 ||
+        (string_ends_with(stem, "token_embd") && model->modules[decoder->head].about.tied))
         return mix->type == GGUF_Q8_0 || about->columns % SUPER_BLOCK ? GGUF_Q8_0 : GGUF_Q6_K;
-    case QUENCH_ROLE_V:
-    case QUENCH_ROLE_QKV:
-        return value_type(mix, model, about->layer);
-    case QUENCH_ROLE_K:
-        return has_eight_experts(decoder) ? GGUF_Q8_0 : mix->type;
-    case QUENCH_ROLE_O:
+    if (strcmp(stem, "attn_v") == 0 || strcmp(stem, "attn_qkv") == 0)
+        return value_type(mix, qconfig, about->layer, layers);
+    if (strcmp(stem, "attn_k") == 0 && has_eight_experts(decoder))
+        return GGUF_Q8_0;
+    if (strcmp(stem, "attn_output") == 0)
         return output_type(mix, decoder);
-    case QUENCH_ROLE_DOWN:
-        return down_type(mix, about->layer, decoder->layer_count, informed);
-    default:
-        return mix->type;
-    }
+    return string_starts_with(stem, "ffn_down") ? down_type(mix, about->layer, layers, informed)
+                                                : mix->type;
 }
 
-static enum gguf_type sixteen_bits(const struct quench_model *model)
+enum gguf_type gguf_sixteen_bits(const struct quench_model *model)
 {
     return model->float_type == ELEMENT_BF16 ? GGUF_BF16 : GGUF_F16;
 }
@@ -198,8 +223,8 @@ enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *mod
 {
     const struct quench_module *about = &model->modules[module].about;
     int block = gguf_traits(type)->block;
-    if (block > 1 && (about->role == QUENCH_ROLE_KV_B || about->columns % 32))
-        return sixteen_bits(model);
+    if (block > 1 && (gguf_stays_float(about) || about->columns % 32))
+        return gguf_sixteen_bits(model);
     if (about->columns % block == 0)
         return type;
     switch (type) {

@@ -5,6 +5,8 @@
 #include "engine/formats/gguf/types.h"
 #include "engine/formats/scheme.h"
 
+enum { GGUF_QUANTIZATION_VERSION = 2 };
+
 struct mix {
     const char *name;
     enum gguf_type type; /* of most tensors */
@@ -16,8 +18,16 @@ const struct mix *mix_find(const char *name);
 const struct mix *mix_of_file_type(int64_t file_type);
 
 /* Before any fallback. `informed` says that the rounding knows the activations. */
-enum gguf_type mix_type(const struct mix *mix, const struct quench_model *model, int module,
+enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, int module,
                         bool informed);
+/* The model's own, or F16. */
+enum gguf_type gguf_sixteen_bits(const struct quench_model *model);
+
+static inline bool gguf_stays_float(const struct quench_module *module)
+{
+    return module->role == QUENCH_ROLE_KV_B || module->role == QUENCH_ROLE_LAYER_PROJECTION;
+}
+
 /* The type itself if its blocks divide the module's rows, and else the one that stands in. */
 enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *model, int module);
 

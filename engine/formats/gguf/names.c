@@ -1,82 +1,222 @@
 #include "engine/formats/gguf/names.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
 #include "engine/model/family.h"
 
-#define LLAMA_LIKE                                                                                 \
-    .renormalising = RENORMALISE_ALWAYS, .interleaves = true, .rope_factors = true, .biases = true
+#define OUTSIDE(role) QUENCH_BLOCK_NONE, role
+#define ATTENTION(role) QUENCH_BLOCK_ATTENTION, role
+#define MLP(role) QUENCH_BLOCK_MLP, role
+#define ROUTED(role) QUENCH_BLOCK_EXPERTS, role
+#define SHARED(role) QUENCH_BLOCK_SHARED_EXPERT, role
+#define LAYER_INPUT(role) QUENCH_BLOCK_LAYER_INPUT, role
 
-static const struct gguf_family FAMILIES[] = {
-    {"llama", "llama", LLAMA_LIKE},
-    {"mistral", "llama", LLAMA_LIKE},
-    {"mixtral", "llama", LLAMA_LIKE},
-    {"granite", "granite", LLAMA_LIKE, .multipliers = true},
-    {"granitemoe", "granitemoe", LLAMA_LIKE, .multipliers = true},
-    {"qwen2", "qwen2", .square_heads = true},
-    {"qwen3", "qwen3", .renormalising = RENORMALISE_BY_KEY},
-    {"qwen2_moe", "qwen2moe", RENORMALISE_NEVER, .square_heads = true, .needs_head = true},
-    {"qwen3_moe", "qwen3moe", .renormalising = RENORMALISE_ALWAYS},
-    {"olmoe", "olmoe", RENORMALISE_NEVER, .square_heads = true, .needs_head = true,
-     .no_shared_keys = true},
-    {"glm4", "glm4", .renormalising = RENORMALISE_BY_KEY},
-    {"glm4_moe", "glm4moe", .post_norm_name = true},
-    {"deepseek_v3", "deepseek2", .renormalising = RENORMALISE_BY_KEY},
-    {"gemma3_text", "gemma3", .gemma = true},
-    {"phi3", "phi3", .rope_factors = true, .square_heads = true},
+/* The first row that fits is taken. Small tensors have their whole names. */
+static const struct stem {
+    enum quench_block block;
+    int role;
+    const char *stem, *second;
+    const char *source; /* optional: how the module's own name ends */
+    bool prediction;    /* in a prediction layer, but in none of its blocks */
+} STEMS[] = {
+    {ROUTED(QUENCH_ROLE_GATE), .stem = "ffn_gate_exps"},
+    {ROUTED(QUENCH_ROLE_UP), .stem = "ffn_up_exps"},
+    {ROUTED(QUENCH_ROLE_DOWN), .stem = "ffn_down_exps"},
+    {ROUTED(QUENCH_ROLE_GATE_UP), .stem = "ffn_gate_exps", "ffn_up_exps"},
+    {SHARED(QUENCH_ROLE_GATE), .stem = "ffn_gate_shexp"},
+    {SHARED(QUENCH_ROLE_UP), .stem = "ffn_up_shexp"},
+    {SHARED(QUENCH_ROLE_DOWN), .stem = "ffn_down_shexp"},
+    {SHARED(QUENCH_ROLE_SHARED_GATE), .stem = "ffn_gate_inp_shexp"},
+
+    {OUTSIDE(QUENCH_ROLE_EMBEDDING), .stem = "token_embd"},
+    {OUTSIDE(QUENCH_ROLE_HEAD), .stem = "output"},
+    {OUTSIDE(QUENCH_ROLE_LAYER_EMBEDDING), .stem = "per_layer_token_embd"},
+    {OUTSIDE(QUENCH_ROLE_LAYER_PROJECTION), .stem = "per_layer_model_proj"},
+    {OUTSIDE(ROLE_LAYER_PROJECTION_NORM), .stem = "per_layer_proj_norm.weight"},
+    {OUTSIDE(ROLE_INPUT_NORM), .stem = "output_norm.weight"},
+    {OUTSIDE(QUENCH_ROLE_OTHER), "nextn.eh_proj", .prediction = true},
+    {OUTSIDE(QUENCH_ROLE_EMBEDDING), "nextn.embed_tokens", .prediction = true},
+    {OUTSIDE(QUENCH_ROLE_HEAD), "nextn.shared_head_head", .prediction = true},
+    {OUTSIDE(ROLE_EMBEDDING_NORM), "nextn.enorm.weight", .prediction = true},
+    {OUTSIDE(ROLE_HIDDEN_NORM), "nextn.hnorm.weight", .prediction = true},
+    {OUTSIDE(ROLE_OUTPUT_NORM), "nextn.shared_head_norm.weight", .prediction = true},
+
+    {ATTENTION(QUENCH_ROLE_QKV), "attn_qkv", "attn_gate", .source = ".in_proj_qkvz"},
+    {ATTENTION(QUENCH_ROLE_BETA), "ssm_ba", .source = ".in_proj_ba"},
+    {ATTENTION(QUENCH_ROLE_O), "ssm_out", .source = ".linear_attn.out_proj"},
+    {ATTENTION(QUENCH_ROLE_BETA), .stem = "ssm_beta"},
+    {ATTENTION(QUENCH_ROLE_ALPHA), .stem = "ssm_alpha"},
+    {ATTENTION(ROLE_CONVOLUTION), .stem = "ssm_conv1d.weight"},
+    {ATTENTION(ROLE_LOG_RATES), .stem = "ssm_a"},
+    {ATTENTION(ROLE_STEP_BIASES), .stem = "ssm_dt.bias"},
+    {ATTENTION(ROLE_STATE_NORM), .stem = "ssm_norm.weight"},
+
+    {ATTENTION(QUENCH_ROLE_Q), .stem = "attn_q"},
+    {ATTENTION(QUENCH_ROLE_K), .stem = "attn_k"},
+    {ATTENTION(QUENCH_ROLE_V), .stem = "attn_v"},
+    {ATTENTION(QUENCH_ROLE_QKV), .stem = "attn_qkv"},
+    {ATTENTION(QUENCH_ROLE_Q_A), .stem = "attn_q_a"},
+    {ATTENTION(QUENCH_ROLE_Q_B), .stem = "attn_q_b"},
+    {ATTENTION(QUENCH_ROLE_KV_A), .stem = "attn_kv_a_mqa"},
+    {ATTENTION(QUENCH_ROLE_KV_B), .stem = "attn_kv_b"},
+    {ATTENTION(QUENCH_ROLE_ATTENTION_GATE), .stem = "attn_gate"},
+    {ATTENTION(QUENCH_ROLE_O), .stem = "attn_output"},
+    {ATTENTION(ROLE_INPUT_NORM), .stem = "attn_norm.weight"},
+    {ATTENTION(ROLE_Q_NORM), .stem = "attn_q_norm.weight"},
+    {ATTENTION(ROLE_K_NORM), .stem = "attn_k_norm.weight"},
+    {ATTENTION(ROLE_Q_A_NORM), .stem = "attn_q_a_norm.weight"},
+    {ATTENTION(ROLE_KV_A_NORM), .stem = "attn_kv_a_norm.weight"},
+    {ATTENTION(ROLE_SINKS), .stem = "attn_sinks.weight"},
+    {ATTENTION(ROLE_OUTPUT_NORM), .stem = "post_attention_norm.weight"},
+
+    {MLP(QUENCH_ROLE_GATE), .stem = "ffn_gate"},
+    {MLP(QUENCH_ROLE_UP), .stem = "ffn_up"},
+    {MLP(QUENCH_ROLE_GATE_UP), .stem = "ffn_up"},
+    {MLP(QUENCH_ROLE_DOWN), .stem = "ffn_down"},
+    {MLP(QUENCH_ROLE_ROUTER), .stem = "ffn_gate_inp"},
+    {MLP(ROLE_ROUTER_BIAS), .stem = "exp_probs_b.bias"},
+    {MLP(ROLE_ROUTER_NORM), .stem = "ffn_gate_inp.scale"},
+    {MLP(ROLE_EXPERT_SCALES), .stem = "ffn_down_exps.scale"},
+    {MLP(ROLE_INPUT_NORM), .stem = "ffn_norm.weight"},
+    {MLP(ROLE_OUTPUT_NORM), .stem = "post_ffw_norm.weight"},
+    {MLP(ROLE_DENSE_OUTPUT_NORM), .stem = "post_ffw_norm_1.weight"},
+    {MLP(ROLE_EXPERTS_INPUT_NORM), .stem = "pre_ffw_norm_2.weight"},
+    {MLP(ROLE_EXPERTS_OUTPUT_NORM), .stem = "post_ffw_norm_2.weight"},
+    {MLP(ROLE_LAYER_SCALE), .stem = "layer_output_scale.weight"},
+
+    {LAYER_INPUT(QUENCH_ROLE_GATE), .stem = "inp_gate"},
+    {LAYER_INPUT(QUENCH_ROLE_DOWN), .stem = "proj"},
+    {LAYER_INPUT(ROLE_OUTPUT_NORM), .stem = "post_norm.weight"},
+    {LAYER_INPUT(ROLE_LAYER_SCALE), .stem = "layer_output_scale.weight"},
 };
 
-const struct gguf_family *gguf_family_of(const struct quench_model *model)
+/* The first, the second, and the two together. */
+static const char *const JOINS[][3] = {{"attn_qkv", "attn_gate", "attn_qkv_gate"},
+                                       {"ssm_beta", "ssm_alpha", "ssm_beta_alpha"},
+                                       {"ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"}};
+
+static const struct stem *find_stem(enum quench_block block, int role, int layer, const char *name)
 {
-    const struct family *family = model->decoder ? model->decoder->family : NULL;
-    for (int i = 0; family && i < COUNT_OF(FAMILIES); i++)
-        if (strcmp(FAMILIES[i].type, family->type) == 0)
-            return &FAMILIES[i];
-    return NULL;
+    static const struct stem none = {0};
+    bool prediction = block == QUENCH_BLOCK_NONE && layer != NONE;
+    for (const struct stem *row = STEMS; row < STEMS + COUNT_OF(STEMS); row++)
+        if (row->role == role && row->block == block && row->prediction == prediction &&
+            (!row->source || string_ends_with(name, row->source)))
+            return row;
+    return &none;
 }
 
 struct gguf_name gguf_name(int layer, const char *stem, const char *suffix)
 {
     struct gguf_name name;
     if (layer == NONE)
-        snprintf(name.text, sizeof name.text, "%s.%s", stem, suffix);
+        snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
     else
-        snprintf(name.text, sizeof name.text, "blk.%d.%s.%s", layer, stem, suffix);
+        snprintf(name.text, sizeof name.text, "blk.%d.%s%s", layer, stem, suffix);
     return name;
 }
 
 const char *gguf_module_stem(const struct quench_module *module)
 {
-    /* For a module by itself, a routed expert and a shared expert. */
-    static const char *const stems[QUENCH_ROLE_COUNT][3] = {
-        [QUENCH_ROLE_EMBEDDING] = {"token_embd"},
-        [QUENCH_ROLE_Q] = {"attn_q"},
-        [QUENCH_ROLE_K] = {"attn_k"},
-        [QUENCH_ROLE_V] = {"attn_v"},
-        [QUENCH_ROLE_QKV] = {"attn_qkv"},
-        [QUENCH_ROLE_Q_A] = {"attn_q_a"},
-        [QUENCH_ROLE_Q_B] = {"attn_q_b"},
-        [QUENCH_ROLE_KV_A] = {"attn_kv_a_mqa"},
-        [QUENCH_ROLE_KV_B] = {"attn_kv_b"},
-        [QUENCH_ROLE_O] = {"attn_output"},
-        [QUENCH_ROLE_GATE] = {"ffn_gate", "ffn_gate_exps", "ffn_gate_shexp"},
-        [QUENCH_ROLE_UP] = {"ffn_up", "ffn_up_exps", "ffn_up_shexp"},
-        [QUENCH_ROLE_GATE_UP] = {"ffn_up"},
-        [QUENCH_ROLE_DOWN] = {"ffn_down", "ffn_down_exps", "ffn_down_shexp"},
-        [QUENCH_ROLE_ROUTER] = {"ffn_gate_inp"},
-        [QUENCH_ROLE_SHARED_GATE] = {[2] = "ffn_gate_inp_shexp"},
-        [QUENCH_ROLE_HEAD] = {"output"},
-    };
-    int form = module->block == QUENCH_BLOCK_EXPERTS         ? 1
-               : module->block == QUENCH_BLOCK_SHARED_EXPERT ? 2
-                                                             : 0;
-    return module->extra ? NULL : stems[module->role][form];
+    if (module->extra && module->layer == NONE)
+        return NULL;
+    return find_stem(module->block, module->role, module->layer, module->name)->stem;
+}
+
+const char *gguf_second_stem(const struct quench_module *module)
+{
+    return find_stem(module->block, module->role, module->layer, module->name)->second;
 }
 
 struct gguf_name gguf_module_name(const struct quench_module *module)
 {
     const char *stem = gguf_module_stem(module);
-    return stem ? gguf_name(module->layer, stem, "weight") : (struct gguf_name){""};
+    return stem ? gguf_name(module->layer, stem, ".weight") : (struct gguf_name){""};
+}
+
+struct gguf_name gguf_vector_name(const struct gguf_family *family, const struct weight *weight,
+                                  int layer)
+{
+    const char *stem = find_stem(weight->block, weight->role, layer, "")->stem;
+    assert(stem);
+    bool renamed = family->post_norm_name && strcmp(stem, "ffn_norm.weight") == 0;
+    return gguf_name(layer, renamed ? "post_attention_norm.weight" : stem, "");
+}
+
+static bool has_stem(const struct quench_model *model, int module, const char *stem)
+{
+    const char *own = module >= 0 && module < model->info.module_count
+                          ? gguf_module_stem(&model->modules[module].about)
+                          : NULL;
+    return own && strcmp(own, stem) == 0;
+}
+
+struct gguf_join gguf_join_of(const struct quench_model *model, int module)
+{
+    const struct gguf_family *family = gguf_family_of(model);
+    for (int i = 0; family && i < COUNT_OF(JOINS); i++)
+        for (int first = module - 1; first <= module; first++)
+            if (has_stem(model, first, JOINS[i][0]) && has_stem(model, first + 1, JOINS[i][1]))
+                return (struct gguf_join){JOINS[i][2], first,
+                                          family->joins && strstr(family->joins, JOINS[i][2])};
+    return (struct gguf_join){0};
+}
+
+/* Each of K key heads has R value heads of D channels. */
+static struct permutation delta_net_order(const struct quench_model *model, const struct op *rule,
+                                          int role)
+{
+    int64_t heads = rule->weights[0].rows, keys = rule->heads.count, each = heads / keys;
+    int64_t size = rule->width / heads;
+    if (role == QUENCH_ROLE_QKV && model->decoder->family->fused_qkvz)
+        return (struct permutation){keys, 4, size, .sizes = {1, 1, each, each}};
+    if (!gguf_family_of(model)->tiles_values || keys == 1 || each == 1)
+        return (struct permutation){0};
+    switch (role) {
+    case QUENCH_ROLE_QKV:
+    case ROLE_CONVOLUTION:
+        return (struct permutation){keys, each, size, .first = 2 * keys * rule->heads.size};
+    case QUENCH_ROLE_ATTENTION_GATE:
+        return (struct permutation){keys, each, .unit = size};
+    case QUENCH_ROLE_BETA:
+    case QUENCH_ROLE_ALPHA:
+    case ROLE_LOG_RATES:
+    case ROLE_STEP_BIASES:
+        return (struct permutation){keys, each, .unit = 1};
+    default:
+        return (struct permutation){0};
+    }
+}
+
+struct permutation gguf_row_order(const struct quench_model *model, int layer, int role)
+{
+    const struct decoder *decoder = model->decoder;
+    if (layer == NONE || role == QUENCH_ROLE_GATE || role == QUENCH_ROLE_UP ||
+        role == QUENCH_ROLE_DOWN || !gguf_family_of(model))
+        return (struct permutation){0};
+    layer = (int)min64(layer, decoder->layer_count - 1);
+    const struct op *rule = decoder_op(decoder, layer, OP_DELTA_RULE);
+    if (rule->kind)
+        return delta_net_order(model, rule, role);
+    if ((role == QUENCH_ROLE_Q || role == QUENCH_ROLE_K) && gguf_family_of(model)->interleaves)
+        return (struct permutation){2, decoder_attention(decoder, layer)->head_size / 2, .unit = 1};
+    int experts = role == QUENCH_ROLE_GATE_UP
+                      ? decoder_find(decoder, layer, QUENCH_BLOCK_EXPERTS, role)
+                      : NONE;
+    if (experts != NONE) /* rows of gate and up in turn */
+        return (struct permutation){model->modules[experts].about.rows / 2, 2, .unit = 1};
+    return (struct permutation){0};
+}
+
+/* The columns of linear attention's output projection follow the rows of its gate. */
+struct permutation gguf_column_order(const struct quench_model *model, int module)
+{
+    const struct quench_module *about = &model->modules[module].about;
+    return about->role == QUENCH_ROLE_O
+               ? gguf_row_order(model, about->layer, QUENCH_ROLE_ATTENTION_GATE)
+               : (struct permutation){0};
 }

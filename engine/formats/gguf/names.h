@@ -1,49 +1,46 @@
-/* How llama.cpp names a model's family and its tensors. */
+/* How llama.cpp names a model's tensors, and in which order it wants their rows and columns. */
 #ifndef QUENCH_FORMATS_GGUF_NAMES_H
 #define QUENCH_FORMATS_GGUF_NAMES_H
 
+#include "engine/base/permutation.h"
+#include "engine/formats/gguf/families.h"
 #include "engine/formats/gguf/file.h"
-#include "engine/model/model.h"
-
-/* Whether the experts' weights are made to sum to one. */
-enum renormalising { RENORMALISE_BY_KEY, RENORMALISE_ALWAYS, RENORMALISE_NEVER };
-
-/* One of llama.cpp's architectures: what it does differently, and what it takes for granted. */
-struct gguf_family {
-    const char *type;         /* as struct family's */
-    const char *architecture; /* general.architecture */
-    enum renormalising renormalising;
-    bool interleaves;    /* q and k rows are reordered, so that RoPE turns neighbours */
-    bool rope_factors;   /* it reads rope_freqs and the long and short factors */
-    bool biases;         /* also beyond q, k and v */
-    bool multipliers;    /* Granite's four */
-    bool gemma;          /* GELU, windows in a pattern, a fixed attention scale */
-    bool post_norm_name; /* the norm before the MLP is called post_attention_norm */
-    bool square_heads;   /* the heads together must be as wide as the hidden state */
-    bool needs_head;     /* it cannot tie the head to the embedding */
-    bool no_shared_keys; /* every head must have keys of its own */
-};
-
-/* NULL if the model has no forward pass. */
-const struct gguf_family *gguf_family_of(const struct quench_model *model);
 
 struct gguf_name {
     char text[GGUF_NAME_ROOM];
 };
 
-/* "blk.3.attn_q.weight" from 3, "attn_q" and "weight". `layer` is NONE outside the layers. */
+/* "blk.3.attn_q.weight" from 3, "attn_q" and ".weight". `layer` is NONE outside the layers. */
 struct gguf_name gguf_name(int layer, const char *stem, const char *suffix);
 
 /*
- * The middle of the name of the tensor that holds the module, or NULL for an extra. A layer's
- * routed experts of one role share a tensor, in the order of their numbers. A tied head gives
- * "output", which no file holds; kv_b gives "attn_kv_b", which is stored as the two stems below.
+ * The middle of the name of the tensor that holds the module, or NULL if llama.cpp has no name for
+ * it. A layer's routed experts of one role share a tensor, in the order of their numbers. A tied
+ * head gives "output", which no file holds; kv_b gives "attn_kv_b", which is stored as two halves.
  */
 const char *gguf_module_stem(const struct quench_module *module);
-/* Empty for an extra. */
+/* Empty without a stem. */
 struct gguf_name gguf_module_name(const struct quench_module *module);
+/* If the module is cut in two, the stem of the tensor that has its last rows; else NULL. */
+const char *gguf_second_stem(const struct quench_module *module);
+/* Of a norm or another small tensor. */
+struct gguf_name gguf_vector_name(const struct gguf_family *family, const struct weight *weight,
+                                  int layer);
 
 #define GGUF_KEY_HALF "attn_k_b"
 #define GGUF_VALUE_HALF "attn_v_b"
+
+/* A tensor that may hold the rows of the module `first`, and behind them those of the next. */
+struct gguf_join {
+    const char *stem; /* NULL if the module is in no such pair */
+    int first;
+    bool usual; /* the converter writes it for this family */
+};
+
+struct gguf_join gguf_join_of(const struct quench_model *model, int module);
+
+/* From the source's order to the file's: of the rows of a layer's module or tensor in that role. */
+struct permutation gguf_row_order(const struct quench_model *model, int layer, int role);
+struct permutation gguf_column_order(const struct quench_model *model, int module);
 
 #endif

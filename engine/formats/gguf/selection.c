@@ -2,13 +2,16 @@
 #include "engine/formats/tensor_names.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/contents.h"
+#include "engine/model/prediction.h"
+#include "engine/model/settings.h"
 
-_Static_assert(sizeof(struct tensor_name) == GGUF_NAME_ROOM, "names are copied whole");
+_Static_assert(sizeof((struct tensor_name){0}).text == GGUF_NAME_ROOM, "names are copied whole");
 
 struct selection {
     const struct quench_model *model;
@@ -20,8 +23,8 @@ struct selection {
 
 bool tensor_names_meant(const char *pattern)
 {
-    static const char *const words[] = {"blk",    "attn_",      "ffn_",   "_exps",
-                                        "_shexp", "token_embd", "output", "rope_f"};
+    static const char *const words[] = {"blk",        "attn_",  "ffn_",   "_exps", "_shexp",
+                                        "token_embd", "output", "rope_f", "ssm_",  "nextn"};
     for (int i = 0; i < COUNT_OF(words); i++)
         if (strstr(pattern, words[i]))
             return true;
@@ -34,17 +37,44 @@ static enum quench_status select_content(void *context, const struct content *co
     const struct selection *selection = context;
     bool matches;
     TRY(selection->test(selection->context, content->tensor.name, &matches, error));
-    if (!matches && content->kind == CONTENT_KEY_HALF)
-        TRY(selection->test(
-            selection->context,
-            gguf_module_name(&selection->model->modules[content->module].about).text, &matches,
-            error));
-    int count = content_module_count(content);
+    const struct quench_model *model = selection->model;
+    int count = content_slab_count(content);
+    /* Files also hold kv_b whole, and some modules joined. */
+    const struct quench_module *about = &model->modules[count ? content->module : 0].about;
+    const char *other = content->kind == CONTENT_KEY_HALF ? gguf_module_stem(about)
+                        : count ? gguf_join_of(model, content->module).stem
+                                : NULL;
+    if (!matches && other &&
+        (content->kind == CONTENT_KEY_HALF || gguf_join_of(model, content->module).usual))
+        TRY(selection->test(selection->context, gguf_name(about->layer, other, ".weight").text,
+                            &matches, error));
     for (int i = 0; matches && i < count; i++)
-        selection->marks[content->module + i * content->stride] = true;
+        selection->marks[content_slab(model, content, i).module] = true;
     if (matches && !count)
         memcpy(selection->unquantized->text, content->tensor.name, GGUF_NAME_ROOM);
     return QUENCH_OK;
+}
+
+/* Lists also name the prediction layer of a model whose file lacks it. */
+static enum quench_status select_absent(void *context, const struct content *content,
+                                        struct quench_error *error)
+{
+    static const char *const own[] = {"eh_proj", "embed_tokens",     "enorm",
+                                      "hnorm",   "shared_head_head", "shared_head_norm"};
+    int layers = ((const struct selection *)context)->model->info.layer_count;
+    struct gguf_name prefix = gguf_name(layers - 1, "", "");
+    struct content absent = {CONTENT_ELEMENTS, .module = NONE};
+    char *name = absent.tensor.name;
+    for (int i = 0; strcmp(content->tensor.name, "output_norm.weight") == 0 && i < COUNT_OF(own);
+         i++) {
+        snprintf(name, GGUF_NAME_ROOM, "blk.%d.nextn.%s.weight", layers, own[i]);
+        TRY(select_content(context, &absent, error));
+    }
+    if (!string_starts_with(content->tensor.name, prefix.text))
+        return QUENCH_OK;
+    memcpy(name, gguf_name(layers, content->tensor.name + strlen(prefix.text), "").text,
+           GGUF_NAME_ROOM);
+    return select_content(context, &absent, error);
 }
 
 enum quench_status tensor_names_select(const struct quench_model *model, name_test *test,
@@ -56,13 +86,17 @@ enum quench_status tensor_names_select(const struct quench_model *model, name_te
     memset(modules, 0, (size_t)model->info.module_count * sizeof *modules);
     TRY(contents_visit(model, select_content, &selection, error));
     /* Lists written for other models name the head, which a tied model has no tensor for. */
-    struct content head = {CONTENT_VECTOR, {.name = "output.weight"}, .module = NONE};
+    struct content head = {CONTENT_ELEMENTS, {.name = "output.weight"}, .module = NONE};
     if (model->decoder && model->modules[model->decoder->head].about.tied)
         TRY(select_content(&selection, &head, error));
     for (int i = 0; i < model->info.module_count; i++)
         if (modules[i])
             modules[(*count)++] = i;
-    return QUENCH_OK;
+    bool predicts = config_first(model->text_config, PREDICTION_KEYS) ||
+                    (model->decoder && model->decoder->family->prediction_apart);
+    unquantized->absent = predicts && !*count && !unquantized->text[0];
+    return unquantized->absent ? contents_visit(model, select_absent, &selection, error)
+                               : QUENCH_OK;
 }
 
 static enum quench_status compare_stem(void *context, const struct content *content,

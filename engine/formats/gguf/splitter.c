@@ -22,8 +22,8 @@
 /* The first that fits is taken. Where names do the same, the family's own is preferred. */
 static const struct {
     const char *name, *steps;
-    const char *architecture; /* it must start so, if this is set */
-    bool whole_words;         /* the tokenizer must have ignore_merges */
+    const char *family; /* optional: the model's type must start so */
+    bool whole_words;   /* the tokenizer must have ignore_merges */
 } SPLITTERS[] = {
     {"olmo", GPT2, "olmo", false},
     {"gpt-2", GPT2, NULL, false},
@@ -35,6 +35,7 @@ static const struct {
     {"qwen2", STEP(QWEN2_PATTERN) BYTES, NULL, false},
     {"qwen35", STEP(QWEN35_PATTERN) BYTES, NULL, false},
     {"tekken", STEP(TEKKEN_PATTERN) BYTES, NULL, false},
+    {"llama4", STEP(GPT4O_PATTERN) BYTES, "muse", false},
     {"gpt-4o", STEP(GPT4O_PATTERN) BYTES, NULL, false},
     {"kimi-k2", STEP(KIMI_PATTERN) BYTES, NULL, false},
     {"deepseek-v3", DEEPSEEK3, NULL, false},
@@ -119,14 +120,14 @@ static void spell(struct builder *steps, const json_t *step)
     }
 }
 
-static bool look_up(const char *steps, const json_t *model, const char *architecture,
+static bool look_up(const char *steps, const json_t *model, const char *type,
                     struct splitter *splitter)
 {
     for (int i = 0; i < COUNT_OF(SPLITTERS); i++) {
-        const char *family = SPLITTERS[i].architecture;
+        const char *family = SPLITTERS[i].family;
         *splitter = (struct splitter){SPLITTERS[i].name, false};
         if (strcmp(steps, SPLITTERS[i].steps) == 0 &&
-            (!family || string_starts_with(architecture, family)) &&
+            (!family || string_starts_with(type, family)) &&
             (!SPLITTERS[i].whole_words || json_is_true(json_object_get(model, "ignore_merges"))))
             return true;
     }
@@ -138,7 +139,7 @@ static bool look_up(const char *steps, const json_t *model, const char *architec
     return false;
 }
 
-enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *architecture,
+enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *type,
                                  struct splitter *splitter, struct quench_error *error)
 {
     struct builder builder = {0};
@@ -148,7 +149,7 @@ enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *
     if (!steps)
         return FAIL_MEMORY(error);
     enum quench_status status = QUENCH_OK;
-    if (!look_up(steps, tokenizer->model, architecture, splitter))
+    if (!look_up(steps, tokenizer->model, type, splitter))
         status = FAIL_INPUT(error,
                             "quench knows no pre-tokenizer of llama.cpp's that splits text as this "
                             "tokenizer does (%.300s)",

@@ -13,7 +13,7 @@ struct splitter {
 };
 
 /* Fails if llama.cpp has none that does as the tokenizer does. */
-enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *architecture,
+enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *type,
                                  struct splitter *splitter, struct quench_error *error);
 
 #endif

@@ -30,7 +30,8 @@ struct table {
     const struct tokenizer *tokenizer;
     struct splitter splitter;
     struct entry *entries;
-    int64_t count; /* the embedding's rows */
+    int64_t count;     /* the embedding's rows */
+    const char *model; /* tokenizer.ggml.model */
 };
 
 struct spelling {
@@ -66,6 +67,19 @@ static bool is_wrapped(struct spelling token, const char *before, const char *af
            memcmp(token.text + length - end, after, end) == 0;
 }
 
+/* llama.cpp's parser of Gemma 4's answers must see these, and control tokens are not printed. */
+static bool is_parsed_marker(struct spelling token)
+{
+    static const char *const markers[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                          "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                          "<|\"|>"};
+    for (int i = 0; i < COUNT_OF(markers); i++)
+        if (strlen(markers[i]) == (size_t)token.length &&
+            memcmp(markers[i], token.text, (size_t)token.length) == 0)
+            return true;
+    return false;
+}
+
 static enum token_type type_of(const struct table *table, int64_t id, int64_t unknown)
 {
     const struct entry *entry = &table->entries[id];
@@ -73,7 +87,10 @@ static enum token_type type_of(const struct table *table, int64_t id, int64_t un
     bool sentencepiece = !table->splitter.name;
     if (!is_usable(token))
         return TOKEN_UNUSED;
-    if (sentencepiece && id == unknown)
+    bool gemma4 = strcmp(table->model, "gemma4") == 0;
+    if (gemma4 && is_parsed_marker(token))
+        return TOKEN_USER_DEFINED;
+    if (sentencepiece && !gemma4 && id == unknown)
         return TOKEN_UNKNOWN;
     if (sentencepiece && token.length == 6 && is_wrapped(token, "<0x", ">"))
         return TOKEN_BYTE;
@@ -158,20 +175,24 @@ static void put_scores(const struct table *table)
 static enum quench_status put_vocabulary(struct table *table, const struct quench_model *model)
 {
     struct gguf_writer *writer = table->writer;
-    TRY(splitter_find(table->tokenizer, gguf_family_of(model)->architecture, &table->splitter,
+    TRY(splitter_find(table->tokenizer, gguf_family_of(model)->type, &table->splitter,
                       writer->error));
     table->entries = NEW(struct entry, table->count);
     if (!table->entries)
         return FAIL_MEMORY(writer->error);
     TRY(index_tokens(table, writer->error));
     const char *splitter = table->splitter.name;
+    const char *own =
+        splitter || table->splitter.space_prefix ? NULL : gguf_family_of(model)->tokenizer;
+    table->model = own ? own : splitter ? "gpt2" : "llama";
     writer->prefix = "tokenizer.ggml";
-    gguf_put_text(writer, "model", splitter ? "gpt2" : "llama");
-    gguf_put_text(writer, "pre", splitter ? splitter : "default");
+    gguf_put_text(writer, "model", table->model);
+    if (!own)
+        gguf_put_text(writer, "pre", splitter ? splitter : "default");
     put_tokens(table);
-    if (splitter) {
+    if (splitter || own)
         put_merges(table);
-    } else {
+    if (!splitter) {
         put_scores(table);
         gguf_put_integer(writer, "add_space_prefix", KIND_BOOL, table->splitter.space_prefix);
     }

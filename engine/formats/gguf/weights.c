@@ -1,4 +1,6 @@
 /* Reads a GGUF file, quench's or another tool's, as the weights of a known model. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
@@ -9,11 +11,11 @@
 
 #define WRONG_MODEL "give the model that it was made from as the reference"
 
-/* Where a module is. */
+/* Where a module is: in one tensor, or cut in two. Of kv_b, the keys' half is the second. */
 struct entry {
-    const struct gguf_tensor *tensor; /* NULL for an extra */
-    const struct gguf_tensor *keys;   /* kv_b's other half, when `tensor` is that for values */
-    int64_t first_row;                /* among all the tensor's rows */
+    const struct gguf_tensor *tensors[2]; /* none for an extra that the file lacks */
+    int32_t rows;                         /* in the first */
+    int32_t starts[2];                    /* among each tensor's rows */
 };
 
 struct vector {
@@ -40,7 +42,7 @@ static const struct gguf_tensor *sibling(const struct gguf_weights *weights, int
                                          const char *stem)
 {
     int layer = weights->model->modules[module].about.layer;
-    return gguf_tensor(&weights->gguf, gguf_name(layer, stem, "weight").text);
+    return gguf_tensor(&weights->gguf, gguf_name(layer, stem, ".weight").text);
 }
 
 static enum quench_status check_tensor(const struct gguf_weights *weights,
@@ -66,6 +68,8 @@ static enum quench_status find_vector(struct gguf_weights *weights, const struct
                                       struct quench_error *error)
 {
     const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
+    if ((!found && content->extra) || content->source == NONE)
+        return QUENCH_OK;
     TRY(check_tensor(weights, found, &content->tensor, error));
     if (!RESERVE(weights->vectors, weights->vector_capacity, weights->vector_count + 1))
         return FAIL_MEMORY(error);
@@ -81,39 +85,47 @@ static enum quench_status find_half(const struct gguf_weights *weights,
     const struct gguf_tensor *whole = sibling(weights, content->module, gguf_module_stem(about));
     struct entry *entry = &weights->entries[content->module];
     if (whole && !sibling(weights, content->module, GGUF_KEY_HALF)) {
-        entry->tensor = whole;
+        *entry = (struct entry){{whole}, .rows = (int32_t)about->rows};
         return check_tensor(weights, whole,
                             &(struct gguf_tensor){.shape = {about->columns, about->rows, 1, 1}},
                             error);
     }
     const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
-    *(content->kind == CONTENT_KEY_HALF ? &entry->keys : &entry->tensor) = found;
-    return check_tensor(weights, found, &content->tensor, error);
+    entry->tensors[content->kind == CONTENT_KEY_HALF] = found;
+    return !found && content->extra ? QUENCH_OK
+                                    : check_tensor(weights, found, &content->tensor, error);
 }
 
-/* Some files join each expert's gate and up, and Gemma's lack the rows that pad the vocabulary. */
-static enum quench_status find_matrix(const struct gguf_weights *weights,
-                                      const struct content *content, struct quench_error *error)
+/* A file may join two modules, and Gemma's lack the rows that pad the vocabulary. */
+static enum quench_status find_rows(const struct gguf_weights *weights,
+                                    const struct content *content, struct quench_error *error)
 {
     const struct quench_model *model = weights->model;
     enum quench_role role = model->modules[content->module].about.role;
-    struct gguf_tensor wanted = content->tensor;
-    const struct gguf_tensor *found = gguf_tensor(&weights->gguf, wanted.name);
-    int64_t first_row = 0;
-    if (!found && role == QUENCH_ROLE_HEAD)
-        found = weights->entries[model->decoder->embedding].tensor;
-    if (!found && content->kind == CONTENT_EXPERTS && role != QUENCH_ROLE_DOWN) {
-        found = sibling(weights, content->module, "ffn_gate_up_exps");
-        first_row = role == QUENCH_ROLE_UP ? wanted.shape[1] : 0;
-        wanted.shape[1] *= 2;
+    struct gguf_join join = gguf_join_of(model, content->module);
+    struct content stored = *content;
+    int64_t *rows = &stored.tensor.shape[1];
+    const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
+    if (!found && role == QUENCH_ROLE_HEAD && !content->extra)
+        found = weights->entries[model->decoder->embedding].tensors[0];
+    if (!found && join.stem && (found = sibling(weights, join.first, join.stem))) {
+        stored.joined = true;
+        stored.module = join.first;
+        *rows = model->modules[join.first].about.rows + model->modules[join.first + 1].about.rows;
     }
+    if (!found && content->extra)
+        return QUENCH_OK;
     if (found && (role == QUENCH_ROLE_EMBEDDING || role == QUENCH_ROLE_HEAD) &&
-        gguf_family_of(model)->gemma)
-        wanted.shape[1] = min64(wanted.shape[1], found->shape[1]);
-    for (int i = 0; i < content_module_count(content); i++)
-        weights->entries[content->module + i * content->stride] =
-            (struct entry){found, NULL, first_row + i * wanted.shape[1]};
-    return check_tensor(weights, found, &wanted, error);
+        gguf_family_of(model)->trims_vocabulary)
+        *rows = min64(*rows, found->shape[1]);
+    for (int i = 0; i < content_slab_count(&stored); i++) {
+        struct slab slab = content_slab(model, &stored, i);
+        struct entry *entry = &weights->entries[slab.module];
+        entry->tensors[slab.first > 0] = found;
+        entry->starts[slab.first > 0] = (int32_t)slab.start;
+        entry->rows = (int32_t)(slab.first ? slab.first : slab.rows);
+    }
+    return check_tensor(weights, found, &stored.tensor, error);
 }
 
 static enum quench_status find_content(void *context, const struct content *content,
@@ -122,13 +134,13 @@ static enum quench_status find_content(void *context, const struct content *cont
     switch (content->kind) {
     case CONTENT_ROPE_FACTORS:
         return QUENCH_OK;
-    case CONTENT_VECTOR:
+    case CONTENT_ELEMENTS:
         return find_vector(context, content, error);
     case CONTENT_KEY_HALF:
     case CONTENT_VALUE_HALF:
         return find_half(context, content, error);
     default:
-        return find_matrix(context, content, error);
+        return find_rows(context, content, error);
     }
 }
 
@@ -139,23 +151,22 @@ static enum quench_status find_tied_head(const struct gguf_weights *weights,
     int head = weights->model->decoder->head;
     const struct quench_module *about = &weights->model->modules[head].about;
     struct content content = {
-        CONTENT_MATRIX, {.shape = {about->columns, about->rows, 1, 1}}, .module = head};
+        CONTENT_ROWS, {.shape = {about->columns, about->rows, 1, 1}}, .module = head};
     memcpy(content.tensor.name, gguf_module_name(about).text, GGUF_NAME_ROOM);
-    return about->tied ? find_matrix(weights, &content, error) : QUENCH_OK;
+    return about->tied ? find_rows(weights, &content, error) : QUENCH_OK;
 }
 
 static enum quench_status load(struct gguf_weights *weights, const char *path,
                                struct quench_error *error)
 {
     const struct quench_model *model = weights->model;
-    const struct gguf_family *family = gguf_family_of(model);
     TRY(gguf_open(&weights->gguf, path, error));
     const char *architecture = gguf_text(&weights->gguf, "general.architecture", NULL);
     if (!architecture)
         return FAIL_INPUT(error,
                           "%s names no architecture, so it holds no model: give one that does",
                           path_of(weights));
-    if (!family || strcmp(architecture, family->architecture) != 0)
+    if (!gguf_family_matches(model, architecture))
         return FAIL_INPUT(error, "%s holds a %.60s model, and %s is a %s: " WRONG_MODEL,
                           path_of(weights), architecture, model->info.source,
                           model->info.architecture);
@@ -207,7 +218,7 @@ static enum quench_status join_halves(const struct gguf_weights *weights, const 
                                       int64_t first_row, int64_t rows, float *values, float *slab,
                                       struct quench_error *error)
 {
-    const struct gguf_tensor *keys = entry->keys, *half = entry->tensor;
+    const struct gguf_tensor *keys = entry->tensors[1], *half = entry->tensors[0];
     int64_t rank = half->shape[0], key_rows = keys->shape[0], size = key_rows + half->shape[1];
     for (int64_t row = first_row; row < first_row + rows; row++, values += rank) {
         int64_t head = row / size, within = row % size;
@@ -233,29 +244,33 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
     const struct entry *entry = &weights->entries[module];
     const struct quench_module *about = &weights->model->modules[module].about;
     *type = ELEMENT_F32;
-    if (!entry->tensor)
+    const struct gguf_tensor *const *tensors = entry->tensors;
+    if (!tensors[0])
         return FAIL_INPUT(error, "%s does not hold %s, which lies outside the decoder",
                           path_of(weights), about->name);
-    if (entry->keys) {
-        float *slab = NEW(float, entry->keys->shape[0] * entry->keys->shape[1]);
+    if (tensors[1] && about->role == QUENCH_ROLE_KV_B) {
+        float *slab = NEW(float, tensors[1]->shape[0] * tensors[1]->shape[1]);
         enum quench_status status =
             slab ? join_halves(weights, entry, first_row, rows, values, slab, error)
                  : FAIL_MEMORY(error);
         free(slab);
         return status;
     }
-    struct gguf_matrix matrix = {position_of(weights, entry->tensor, entry->first_row),
-                                 entry->tensor->type, about->columns,
-                                 interleaved_head(weights->model, module)};
-    int64_t held = min64(rows, max64(entry->tensor->shape[1] - first_row, 0));
-    TRY(gguf_matrix_read(&matrix, first_row, held, values, type, error));
-    if (held == rows)
-        return QUENCH_OK;
-    floats_widen(values, *type, held * about->columns);
-    *type = ELEMENT_F32;
-    /* Rows that pad the vocabulary, and that the file lacks, are the original's. */
-    return weights_read_f32_rows(&weights->model->weights, module, first_row + held, rows - held,
-                                 (float *)values + held * about->columns, error);
+    int64_t held = tensors[1] ? rows : min64(rows, max64(entry->rows - first_row, 0));
+    if (held == rows && !tensors[1])
+        gguf_type_element(tensors[0]->type, type);
+    for (int i = 0; i < 2 && tensors[i]; i++) {
+        struct slab slab = {module, i ? entry->rows : 0,
+                            i ? about->rows - entry->rows : entry->rows, entry->starts[i]};
+        struct gguf_matrix matrix = gguf_matrix_of(
+            weights->model, &weights->gguf.parts[tensors[i]->part], tensors[i], slab);
+        TRY(gguf_matrix_read(&matrix, first_row, held, values, *type, error));
+    }
+    if (held < rows) /* rows that pad the vocabulary, and that the file lacks, are the original's */
+        return weights_read_f32_rows(&weights->model->weights, module, first_row + held,
+                                     rows - held, (float *)values + held * about->columns, error);
+    return permute_columns(permutation_inverse(gguf_column_order(weights->model, module)), values,
+                           rows, about->columns, element_bytes(*type), error);
 }
 
 static enum quench_status restore_vector(const struct gguf_weights *weights,
@@ -263,15 +278,20 @@ static enum quench_status restore_vector(const struct gguf_weights *weights,
                                          struct quench_error *error)
 {
     const struct content *content = &vector->content;
-    int64_t count = content->tensor.shape[0];
-    int64_t head = interleaved_head(weights->model, content->module);
+    struct permutation back = permutation_inverse(content->order);
+    int64_t count = gguf_tensor_elements(&content->tensor);
     float *stored = NEW(float, count);
     if (!stored)
         return FAIL_MEMORY(error);
     enum quench_status status = gguf_read_floats(position_of(weights, vector->tensor, 0),
                                                  vector->tensor->type, stored, count, error);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = stored[interleaved_row(head, i)] / content->gain - content->offset;
+    for (int64_t i = 0; i < count; i++) {
+        float value = content->function == FUNCTION_NEGATIVE_EXP
+                          ? logf(fmaxf(-stored[i], FLT_TRUE_MIN))
+                          : stored[i];
+        values[permutation_apply(&back, content->first + i)] =
+            value / content->gain - content->offset;
+    }
     free(stored);
     return status;
 }
@@ -280,9 +300,15 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
                                       struct quench_error *error)
 {
     const struct gguf_weights *weights = state;
-    for (int64_t i = 0; i < weights->vector_count; i++)
-        if (weights->vectors[i].content.vector == tensor)
-            return restore_vector(weights, &weights->vectors[i], values, error);
+    bool found = false;
+    for (int64_t i = 0; i < weights->vector_count; i++) {
+        if (weights->vectors[i].content.source != tensor)
+            continue;
+        found = true;
+        TRY(restore_vector(weights, &weights->vectors[i], values, error));
+    }
+    if (found)
+        return QUENCH_OK;
     return FAIL_INPUT(error, "%s does not hold %s, which the decoder does not use",
                       path_of(weights), weights->model->checkpoint.tensors[tensor].name);
 }

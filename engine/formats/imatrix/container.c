@@ -42,7 +42,7 @@ static enum quench_status accepts(const struct quench_model *model, int module,
 {
     (void)scheme;
     const struct quench_module *about = &model->modules[module].about;
-    if (gguf_module_stem(about) && !quench_role_is_table(about->role))
+    if (gguf_module_stem(about) && !about->extra && !quench_role_is_table(about->role))
         return QUENCH_OK;
     return FAIL_INPUT(error, "%s has no inputs that calibration reaches: ignore it", about->name);
 }
@@ -285,6 +285,7 @@ const struct container imatrix_container = {
     .name_scheme = name_scheme,
     .accepts = accepts,
     .accepts_all = accepts_all,
+    .column_order = gguf_column_order,
     .module_bytes = module_bytes,
     .measure = measure,
     .lay_out = lay_out,

@@ -10,7 +10,7 @@
 
 struct gguf_name imatrix_name(const struct quench_module *module)
 {
-    return module->tied ? gguf_name(NONE, "token_embd", "weight") : gguf_module_name(module);
+    return module->tied ? gguf_name(NONE, "token_embd", ".weight") : gguf_module_name(module);
 }
 
 const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
@@ -22,6 +22,10 @@ const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
         {"attn_k", "attn_qkv"},
         {"attn_v", "attn_qkv"},
         {"attn_qkv", "attn_q"},
+        {"attn_qkv", "attn_qkv_gate"},
+        {"attn_gate", "attn_qkv_gate"},
+        {"ssm_beta", "ssm_beta_alpha"},
+        {"ssm_alpha", "ssm_beta_alpha"},
         {"ffn_gate_exps", "ffn_gate_up_exps"},
         {"ffn_up_exps", "ffn_gate_up_exps"},
     };
@@ -31,7 +35,8 @@ const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
     const struct imatrix_entry *entry = imatrix_entry(imatrix, imatrix_name(module).text);
     for (int i = 0; !entry && i < COUNT_OF(partners); i++)
         if (strcmp(stem, partners[i][0]) == 0)
-            entry = imatrix_entry(imatrix, gguf_name(module->layer, partners[i][1], "weight").text);
+            entry =
+                imatrix_entry(imatrix, gguf_name(module->layer, partners[i][1], ".weight").text);
     return entry;
 }
 

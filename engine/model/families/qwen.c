@@ -14,7 +14,7 @@
 #define DELTA_NET_TRAITS                                                                           \
     .wrapped_root = "model.language_model.", .norms = PLAIN_NORMS,                                 \
     .linear_attention = delta_net_block, .qk_norm = QK_NORM_HEAD, .output_gate = GATE_IN_QUERY,    \
-    .gain_offset = true
+    .gain_offset = true, .prediction_apart = true
 #define QWEN4_KEYS                                                                                 \
     DELTA_NET_KEYS                                                                                 \
     "'hc_count': 4, 'hc_lowrank': 320, 'index_n_heads': 16, 'index_head_dim': 256,"                \

@@ -1,0 +1,86 @@
+#include "engine/formats/gguf/families.h"
+
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/model/family.h"
+
+#define FACTORS (1U << ROPE_LLAMA3 | 1U << ROPE_LONG)
+#define ALWAYS .renormalising = RENORMALISE_ALWAYS
+#define NEVER .renormalising = RENORMALISE_NEVER
+#define LLAMA_LIKE ALWAYS, .interleaves = true, .scalings = FACTORS, .biases = true
+#define QWEN_NEXT ALWAYS, .post_norm_name = true, .predicts = true
+#define QWEN_3_5 QWEN_NEXT, .tiles_values = true, .mrope = {11, 11, 10}
+#define QWEN_VL ALWAYS, .deepstack = true, .mrope = {24, 20, 20}
+#define GEMMA .activation = ACTIVATION_GELU_TANH, .trims_vocabulary = true
+#define GEMMA_4                                                                                    \
+    GEMMA, ALWAYS, .windows = WINDOWS_LISTED, .scalings = 1U << ROPE_PROPORTIONAL,                 \
+                   .shared_layers = true, .joins = "ffn_gate_up_exps", .tokenizer = "gemma4"
+
+/* The first row that fits is taken. */
+static const struct gguf_family FAMILIES[] = {
+    {"llama", "llama", LLAMA_LIKE},
+    {"mistral", "mistral3", "mistral3", LLAMA_LIKE},
+    {"mistral", "llama", LLAMA_LIKE},
+    {"mixtral", "llama", LLAMA_LIKE},
+    {"ministral3", "mistral3", LLAMA_LIKE, .yarn_weights = true},
+    {"mistral4", "mistral4", .joins = "ffn_gate_up_exps"},
+    {"granite", "granite", LLAMA_LIKE, .multipliers = true, .logit_scale = true},
+    {"granitemoe", "granitemoe", LLAMA_LIKE, .multipliers = true, .logit_scale = true},
+    {"qwen2", "qwen2", .square_heads = true},
+    {"qwen3", "qwen3", ALWAYS},
+    {"qwen2_moe", "qwen2moe", NEVER, .square_heads = true, .needs_head = true},
+    {"qwen3_moe", "qwen3moe", ALWAYS},
+    {"qwen3_vl_text", "qwen3vl", QWEN_VL},
+    {"qwen3_vl_moe_text", "qwen3vlmoe", QWEN_VL},
+    {"qwen3_next", "qwen3next", QWEN_NEXT},
+    {"qwen3_5_text", "qwen35", QWEN_3_5, .joins = "attn_qkv_gate ssm_beta_alpha"},
+    {"qwen3_5_moe_text", "qwen35moe", QWEN_3_5},
+    {"olmoe", "olmoe", NEVER, .square_heads = true, .needs_head = true, .no_shared_keys = true},
+    {"glm4", "glm4", ALWAYS},
+    {"glm4_moe", "glm4moe", .post_norm_name = true, .predicts = true},
+    {"glm4_moe_lite", "deepseek2", .predicts = true},
+    {"deepseek_v3", "deepseek2", .renormalising = RENORMALISE_BY_KEY},
+    {"gemma3_text", "gemma3", GEMMA, .windows = WINDOWS_PERIODIC, .fixed_scale = true},
+    {"gemma4_text", "gemma4", GEMMA_4},
+    {"gemma4_unified_text", "gemma4", GEMMA_4},
+    {"muse_glimmer_text", "muse-glimmer", .windows = WINDOWS_LISTED, .interleaves = true,
+     .logit_scale = true, .needs_head = true, .windowed_rope = true, .post_epsilon = 1e-8F},
+    {"gpt_oss", "gpt-oss", ALWAYS, WINDOWS_LISTED, ACTIVATION_SWIGLU_OAI, .post_norm_name = true,
+     .biases = true, .needs_head = true, .rounds_ramp = true},
+    {"phi3", "phi3", .scalings = FACTORS, .square_heads = true},
+};
+
+static bool is_for(const struct gguf_family *row, const struct quench_model *model)
+{
+    return model->decoder && strcmp(row->type, model->decoder->family->type) == 0;
+}
+
+const struct gguf_family *gguf_family_of(const struct quench_model *model)
+{
+    for (const struct gguf_family *row = FAMILIES; row < FAMILIES + COUNT_OF(FAMILIES); row++)
+        if (is_for(row, model) &&
+            (!row->wrapper || strcmp(row->wrapper, model->info.architecture) == 0))
+            return row;
+    return NULL;
+}
+
+bool gguf_family_matches(const struct quench_model *model, const char *architecture)
+{
+    for (int i = 0; i < COUNT_OF(FAMILIES); i++)
+        if (is_for(&FAMILIES[i], model) && strcmp(FAMILIES[i].architecture, architecture) == 0)
+            return true;
+    return false;
+}
+
+int gguf_full_layer(const struct decoder *decoder)
+{
+    int found = 0;
+    for (int i = 0; i < decoder->layer_count; i++) {
+        const struct attention *shape = decoder_attention(decoder, i),
+                               *best = decoder_attention(decoder, found);
+        if (shape->heads && (!shape->window || best->window || !best->heads))
+            found = i;
+    }
+    return found;
+}

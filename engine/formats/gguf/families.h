@@ -1,0 +1,57 @@
+/* llama.cpp's architectures: what each does differently, and what it takes for granted. */
+#ifndef QUENCH_FORMATS_GGUF_FAMILIES_H
+#define QUENCH_FORMATS_GGUF_FAMILIES_H
+
+#include "engine/model/model.h"
+
+/* Whether the experts' weights are made to sum to one. */
+enum renormalising { RENORMALISE_BY_KEY, RENORMALISE_ALWAYS, RENORMALISE_NEVER };
+/* How it learns which layers have a sliding window. */
+enum window_keys { WINDOWS_IGNORED, WINDOWS_PERIODIC, WINDOWS_LISTED };
+
+struct gguf_family {
+    const char *type;         /* as struct family's */
+    const char *architecture; /* general.architecture */
+    const char *wrapper;      /* optional: the row is only for a model of this model_type */
+    enum renormalising renormalising;
+    enum window_keys windows;
+    enum activation activation;
+
+    /* How its tensors differ from the source's: */
+    bool interleaves;    /* q and k rows are reordered, so that RoPE turns neighbours */
+    bool tiles_values;   /* linear attention's value heads go from [key head, r] to [r, key head] */
+    bool post_norm_name; /* the norm before the MLP is called post_attention_norm */
+    const char *joins;   /* optional: the joined tensors that the converter writes for it */
+    bool predicts;       /* it keeps prediction (MTP) layers */
+    bool trims_vocabulary; /* the converter leaves out the rows that pad the embedding */
+
+    /* What it reads: */
+    unsigned scalings; /* a bit for each rope_scaling that it takes as a tensor of factors */
+    bool biases;       /* also beyond q, k and v */
+    bool multipliers;  /* Granite's four */
+    bool logit_scale, deepstack;
+    bool yarn_weights;     /* mscale_all_dim, beta_fast and beta_slow */
+    bool shared_layers;    /* Gemma 4's shared keys, inputs by layer, and heads by type of layer */
+    int mrope[4];          /* its sections, where config.json has none */
+    const char *tokenizer; /* optional: tokenizer.ggml.model, if the tokenizer is SentencePiece's */
+
+    /* What it takes for granted: */
+    bool fixed_scale;    /* of attention, by the model's size */
+    bool square_heads;   /* the heads together are as wide as the hidden state */
+    bool needs_head;     /* it cannot tie the head to the embedding */
+    bool no_shared_keys; /* every head has keys of its own */
+    bool windowed_rope;  /* only the layers with a window have RoPE */
+    bool rounds_ramp;    /* of YaRN, even where the publisher's config says not to */
+    float post_epsilon;  /* optional: of the norms behind the blocks */
+};
+
+/* NULL if the model has no forward pass, or llama.cpp no architecture for it. */
+const struct gguf_family *gguf_family_of(const struct quench_model *model);
+/* Whether a file of that general.architecture can hold the model. */
+bool gguf_family_matches(const struct quench_model *model, const char *architecture);
+
+/* The layer whose attention the plain keys describe: the last full one, or else the last with any.
+ */
+int gguf_full_layer(const struct decoder *decoder);
+
+#endif

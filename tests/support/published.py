@@ -1,0 +1,185 @@
+"""Tiny models as publishers lay them out on disk, which is not always how transformers saves them.
+
+They have prediction (MTP) layers, an image processor's settings, and a tokenizer with the tokens
+that llama.cpp's converter looks for. That the converter takes them shows that they are faithful.
+"""
+
+import json
+import re
+
+from support import needs, tiny, tokens
+
+VOCABULARY = 288
+MARKERS = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>", "<|eot|>", "[IMG_BREAK]"]
+GEMMA_MARKERS = ["<pad>", "<bos>", "<eos>", "<unk>", "<|turn>", "<turn|>", "<|tool_call>"]
+SPACE = "\u2581"
+MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_interleaved": True}
+QWEN_3_5 = {
+    "mtp_num_hidden_layers": 1,
+    "rope_parameters": {**MROPE, "partial_rotary_factor": 0.25, "mrope_section": [2, 1, 1]},
+}
+QWEN_3_VL = {"rope_parameters": {**MROPE, "mrope_section": [6, 5, 5]}}
+DEEPSTACK = {**tiny.QWEN_TOWER, "depth": 3, "deepstack_visual_indexes": [1, 2]}
+GEMMA_3_TOWER = {**tiny.SIGLIP, "vision_use_head": False}
+GEMMA_4_TOWERS = {
+    "vision_config": {
+        **tiny.WRAPPERS["gemma4"]["vision_config"],
+        "position_embedding_size": 256,
+        "use_clipped_linears": True,
+        "standardize": True,
+    },
+    "audio_config": {
+        "hidden_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "subsampling_conv_channels": [128, 32],
+        "output_proj_dims": 64,
+    },
+}
+GEMMA_4_EMBEDDERS = {
+    "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 128},
+    "audio_config": {},
+}
+CONFIGS = {
+    "qwen3_5": QWEN_3_5,
+    "qwen3_5_moe": QWEN_3_5,
+    "qwen3_vl": QWEN_3_VL,
+    "qwen3_vl_moe": {**QWEN_3_VL, "wrapper": ("qwen3_vl_moe", {"vision_config": DEEPSTACK})},
+    "gemma3": {"wrapper": ("gemma3", {"vision_config": GEMMA_3_TOWER, "mm_tokens_per_image": 4})},
+    "gemma4": {"vocab_size_per_layer_input": VOCABULARY, "wrapper": ("gemma4", GEMMA_4_TOWERS)},
+    "gemma4_unified": {"wrapper": ("gemma4_unified", GEMMA_4_EMBEDDERS)},
+    "llama": {"wrapper": ("idefics3", {"vision_config": tiny.SIGLIP})},
+    "glm4_moe": {"num_nextn_predict_layers": 1},
+    "glm4_moe_lite": {"num_nextn_predict_layers": 1},
+    "deepseek_v3": {"num_nextn_predict_layers": 1, "scoring_func": "sigmoid"},
+    "mistral4": {"first_k_dense_replace": 0, "n_group": 1, "topk_group": 1, "fused": True},
+}
+PROCESSOR = {
+    "image_mean": [0.4, 0.5, 0.6],
+    "image_std": [0.2, 0.3, 0.4],
+    "size": {"longest_edge": 64},
+    "image_seq_length": 4,
+}
+
+
+def added(contents, first):
+    flags = dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized"), False)
+    return [
+        {"id": first + i, "content": content, "special": True, **flags}
+        for i, content in enumerate(contents)
+    ]
+
+
+def write_byte_level_tokenizer(folder):
+    tokens.write_tokenizer(folder)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"]["th"] = 256
+    tokenizer["model"]["merges"] = [["t", "h"]]
+    tokenizer["added_tokens"] = added(MARKERS, 257)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def write_gemma_tokenizer(folder):
+    """Every row of the embedding has a token."""
+    merges = [["t", "h"], ["th", "e"], [SPACE, "the"], ["\n", "\n"], [SPACE, SPACE]]
+    pieces = [*GEMMA_MARKERS, *(f"<0x{byte:02X}>" for byte in range(256)), SPACE, "\n"]
+    pieces += [*map("".join, merges), *"etaoinshrdlucmfwypvbgk"]
+    vocab = {piece: id for id, piece in enumerate(pieces[:VOCABULARY])}
+    start = {"SpecialToken": {"id": "<bos>", "type_id": 0}}
+    text = {"Sequence": {"id": "A", "type_id": 0}}
+    decoders = [{"type": "Replace", "pattern": {"String": SPACE}, "content": " "}]
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": added(GEMMA_MARKERS, 0),
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
+        "pre_tokenizer": None,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [start, text],
+            "pair": [start, text, start, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": {"<bos>": {"id": "<bos>", "ids": [1], "tokens": ["<bos>"]}},
+        },
+        "decoder": {"type": "Sequence", "decoders": [*decoders, {"type": "ByteFallback"}]},
+        "model": {
+            "type": "BPE",
+            "vocab": vocab,
+            "merges": merges,
+            "byte_fallback": True,
+            "unk_token": "<unk>",
+        },
+    }
+    settings = {f"{name}_token": f"<{name}>" for name in ("pad", "bos", "eos", "unk")}
+    settings["extra_special_tokens"] = GEMMA_MARKERS[4:]
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def prediction_layer(tensors, config, apart):
+    """Like the last layer, but with other values."""
+    torch = needs.module("torch")
+    layers, hidden = config["num_hidden_layers"], config["hidden_size"]
+    prefix = "mtp.layers.0." if apart else f"model.layers.{layers}."
+    found = {}
+    for name, tensor in tensors.items():
+        if match := re.match(rf"model\.(?:language_model\.)?layers\.{layers - 1}\.(.*)", name):
+            found[prefix + match[1]] = tensor.flip(-1)
+    names = ("mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm")
+    if not apart:
+        names = [prefix + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm")]
+    found[f"{names[0]}.weight"] = (torch.randn(hidden, 2 * hidden) / hidden**0.5).bfloat16()
+    found |= {f"{name}.weight": (0.5 + torch.rand(hidden)).bfloat16() for name in names[1:]}
+    if "kv_lora_rank" in config:
+        found[f"{prefix}embed_tokens.weight"] = tensors["model.embed_tokens.weight"].clone()
+        found[f"{prefix}shared_head.head.weight"] = tensors["lm_head.weight"].clone()
+    return found
+
+
+def unused_keys(tensors, config):
+    """Gemma 4's layers that read an earlier layer's keys and values still store their own."""
+    layers, found = config["num_hidden_layers"], {}
+    first = layers - config["num_kv_shared_layers"]
+    name = "model.language_model.layers.{}.self_attn.{}.weight".format
+    for layer in range(first, layers):
+        like = config["layer_types"].index(config["layer_types"][layer])
+        for leaf in ("k_proj", "v_proj", "k_norm"):
+            found[name(layer, leaf)] = tensors[name(like, leaf)].flip(-1)
+    return found
+
+
+def build(folder, family, **changes):
+    """`changes` are as for tiny.build."""
+    tiny.build(folder, family, **{"vocab_size": VOCABULARY, **CONFIGS.get(family, {}), **changes})
+    (write_gemma_tokenizer if family.startswith("gemma4") else write_byte_level_tokenizer)(folder)
+    config = json.loads((folder / "config.json").read_text())
+    if "vision_config" in config:
+        (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
+    if config["model_type"] == "idefics3":
+        config["text_config"]["architectures"] = ["VLlama3ForCausalLM"]
+        (folder / "config.json").write_text(json.dumps(config))
+    config = config.get("text_config", config)
+
+    safetensors = needs.module("safetensors.torch")
+    tensors = {
+        name: tensor.clone()
+        for name, tensor in safetensors.load_file(folder / "model.safetensors").items()
+    }
+    apart = family.startswith(("qwen3_5", "qwen3_next"))
+    if apart or config.get("num_nextn_predict_layers"):
+        tensors |= prediction_layer(tensors, config, apart)
+    if config.get("num_kv_shared_layers"):
+        tensors |= unused_keys(tensors, config)
+    if family == "qwen3_vl_moe":
+        tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
+    if family == "mistral4":  # which transformers' own naming leaves without its wrapper's prefixes
+        renames = {"model.language_model.": "language_model.model.", "model.": ""}
+        tensors = {renamed(name, renames): tensor for name, tensor in tensors.items()}
+    safetensors.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def renamed(name, renames):
+    if name.startswith("lm_head"):
+        return f"language_model.{name}"
+    old = next(old for old in renames if name.startswith(old))
+    return renames[old] + name.removeprefix(old)
