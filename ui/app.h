@@ -7,7 +7,7 @@
 #include "ui/state/draft.h"
 #include "ui/state/history.h"
 #include "ui/state/loader.h"
-#include "ui/state/outline.h"
+#include "ui/state/map.h"
 #include "ui/state/preview.h"
 #include "ui/state/prober.h"
 #include "ui/state/runner.h"
@@ -29,6 +29,7 @@ struct app {
     struct setup defaults; /* what the settings would be if nobody had chosen */
     struct counter counter;
     struct outline outline;
+    struct map map;
     struct history history;
     struct runner runner;
     struct prober prober;
@@ -39,7 +40,7 @@ struct app {
     struct view_state views[VIEW_COUNT];
     struct dialog dialog;
     struct hotspot hotspots[MOST_HOTSPOTS];
-    int hotspot_count;
+    int hotspot_count, click_x;
     bool mouse, read_only, wants_detail, too_small;
     int compare_page;
 

@@ -147,6 +147,7 @@ static void release(struct app *app)
     prober_free(&app->prober);
     draft_free(&app->draft);
     setup_free(&app->defaults);
+    map_close(&app->map);
     outline_close(&app->outline);
     loader_close(&app->loader);
     for (int view = 0; view < VIEW_COUNT; view++)

@@ -59,7 +59,7 @@ def test_bits_move_for_fused_modules_subtrees_and_marks(terminal, quench, dense)
     terminal.type("u")
     terminal.expect(r"Edit +output -16.0 KiB +undid", absent=["q_proj .*W8A16"])
     terminal.type("Uz-")  # folding everything leaves the cursor on the layer
-    terminal.expect("layer 0 .*3–4 bits")
+    terminal.expect("layer 0 .*W3A16 W4A16")
     terminal.type("j  i")
     terminal.expect("● *▸ layer 1 .*ignored", "● *▸ layer 2 .*ignored", "layer 3 .*W4A16")
     terminal.enter(":back")

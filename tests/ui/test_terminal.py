@@ -26,7 +26,7 @@ def tour(terminal):
     for keys, sign in (
         ("2", "everything else"),
         ("3", "method"),
-        ("4", "RAM by layer"),
+        ("4", "The peak"),
         ("5", "Run 2"),
         ("6", "Status"),
         ("7", "Peak RAM"),
@@ -46,13 +46,13 @@ def test_resizing_keeps_the_selection_and_the_typed_text(terminal, moe, compared
     terminal.type("Gka*.q_pr")
     before = terminal.expect(r"Rule: \*\.q_pr$")
     terminal.resize(40, 10)
-    terminal.expect(r"Rule: \*\.q_pr$", "layer 2", "RAM .* out ", absent=["Hessians"])
+    terminal.expect(r"Rule: \*\.q_pr$", "layer 2", "RAM .* out ", absent=["Disk"])
     terminal.resize(30, 6)
     terminal.expect("30×6 is too small", "40×10")
     terminal.resize(200, 60)
     terminal.expect(r"Rule: \*\.q_pr$", "Params .*Hessian .*Rule .*layer 2 ─")
     terminal.resize(80, 24)
-    assert terminal.expect("^ Hessians").splitlines()[:18] == before.splitlines()[:18]
+    assert terminal.expect("^ RAM .* Disk").splitlines()[:17] == before.splitlines()[:17]
 
     terminal.press("Escape")
     terminal.expect("q Quit")

@@ -34,7 +34,7 @@ static void every_size_is_tiled_without_gap_or_overlap(void **state)
     (void)state;
     for (int width = 0; width <= 320; width++) {
         for (int height = 0; height <= 120; height++) {
-            struct screen_layout layout = layout_screen(width, height);
+            struct screen_layout layout = layout_screen(width, height, width % 9, width % 31);
             assert_int_equal(layout.too_small, width < 40 || height < 10);
             if (layout.too_small)
                 continue;
@@ -245,14 +245,15 @@ static void keys_and_names_mean_one_thing_and_footers_name_actions(void **state)
         for (const char *keys = a->keys; *keys;) {
             struct words key = first_word(&keys);
             for (const struct action *b = ACTIONS; b < a; b++)
-                if (a->view == b->view || a->view == ANYWHERE || b->view == ANYWHERE)
+                if (a->view == b->view || a->view == ANYWHERE || b->view == ANYWHERE ||
+                    (b->view == MODULE_VIEWS && action_is_of(b, a->view)))
                     assert_false(text_has_word(b->keys, key.text));
         }
     }
     for (int view = 0; view < VIEW_COUNT; view++) {
         for (const char *names = VIEWS[view]->footer; *names;) {
             const struct action *action = action_named(first_word(&names).text);
-            assert_true(action && (action->view == view || action->view == ANYWHERE));
+            assert_true(action && (action_is_of(action, view) || action->view == ANYWHERE));
         }
     }
 }
@@ -268,9 +269,10 @@ static void the_manual_lists_every_action(void **state)
     assert_int_equal(file_load("share/doc/workbench.md", MIB, &manual, &size, &error), QUENCH_OK);
     for (const struct action *action = ACTIONS; action < ACTIONS + ACTION_COUNT; action++) {
         const char *tick = *action->keys ? "`" : "";
-        char *row = must_format("| %s%s%s | %s | `%s%s%s` | %s |\n", tick, action->keys, tick,
-                                action_place(action), action->name, action->argument ? " " : "",
-                                action->argument ? action->argument : "", action->help);
+        char *row =
+            must_format("| %s%s%s | %s | `%s%s%s` | %s |\n", tick, action->keys, tick,
+                        action_view_title(action), action->name, action->argument ? " " : "",
+                        action->argument ? action->argument : "", action->help);
         if (!strstr(manual, row)) {
             print_error("%s", row);
             missing++;

@@ -7,7 +7,7 @@
 /* The second parameter of an action that takes no argument. */
 #define IGNORED const char *ignored __attribute__((unused))
 
-enum { ANYWHERE = -1 };
+enum { ANYWHERE = -1, MODULE_VIEWS = -2 }; /* the second is Layers and Map */
 
 enum need {
     NEEDS_MODEL = 1 << 0,
@@ -30,7 +30,7 @@ struct action {
     const char *name;
     const char *argument; /* what may follow the name after ":", or NULL */
     const char *keys;     /* names from keys.h, between spaces */
-    int view;             /* an enum view_id, or ANYWHERE */
+    int view;             /* an enum view_id, or one of those two */
     const char *label;    /* in the footer */
     const char *help;
     action_function *perform;
@@ -42,6 +42,8 @@ extern const int ACTION_COUNT;
 
 /* needs.c */
 const struct action *action_named(const char *name);
+/* Whether the action is that view's own. */
+bool action_is_of(const struct action *action, enum view_id view);
 const char *action_view_title(const struct action *action);
 /* Why it cannot be done now; NULL if it can. */
 const char *action_obstacle(const struct app *app, const struct action *action);
@@ -64,6 +66,10 @@ action_function act_sort_by, act_sort_next, act_sort_previous, act_reverse;
 /* tree.c */
 action_function act_toggle, act_unfold, act_fold, act_fold_all, act_regroup, act_detail, act_mark,
     act_mark_matches, act_more_bits, act_fewer_bits, act_scheme, act_ignore;
+
+/* map.c */
+action_function act_next_layer, act_previous_layer, act_layers_on, act_layers_back, act_select,
+    act_select_rows, act_zoom, act_colour_by, act_reveal;
 
 /* rules.c */
 action_function act_add_rule, act_edit_rule, act_delete_rule, act_raise_rule, act_lower_rule;

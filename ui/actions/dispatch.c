@@ -5,8 +5,8 @@ enum { WHEEL_ROWS = 3 };
 
 static void action_perform(struct app *app, const struct action *action, const char *argument)
 {
-    if (action->view != ANYWHERE && action->view != (int)app->view) {
-        app_show(app, action->view);
+    if (action->view != ANYWHERE && !action_is_of(action, app->view)) {
+        app_show(app, action->view == MODULE_VIEWS ? VIEW_LAYERS : action->view);
         view_arrange(app);
     }
     const char *obstacle = action_obstacle(app, action);
@@ -59,6 +59,7 @@ static void click(struct app *app, int x, int y)
         struct hotspot spot = app->hotspots[i];
         if (x >= spot.area.x && x < spot.area.x + spot.area.width && y >= spot.area.y &&
             y < spot.area.y + spot.area.height) {
+            app->click_x = x;
             spot.act(app, words_of("%d", spot.number).text);
             return;
         }
@@ -69,7 +70,7 @@ static const struct action *action_for_key(const struct app *app, const struct k
 {
     const struct action *general = NULL;
     for (int i = 0; i < ACTION_COUNT; i++) {
-        if (ACTIONS[i].view == (int)app->view && key_is(key, ACTIONS[i].keys))
+        if (action_is_of(&ACTIONS[i], app->view) && key_is(key, ACTIONS[i].keys))
             return &ACTIONS[i];
         if (ACTIONS[i].view == ANYWHERE && key_is(key, ACTIONS[i].keys))
             general = &ACTIONS[i];

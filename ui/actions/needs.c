@@ -9,9 +9,17 @@ const struct action *action_named(const char *name)
     return NULL;
 }
 
+bool action_is_of(const struct action *action, enum view_id view)
+{
+    return action->view == MODULE_VIEWS ? view == VIEW_LAYERS || view == VIEW_MAP
+                                        : action->view == (int)view;
+}
+
 const char *action_view_title(const struct action *action)
 {
-    return action->view == ANYWHERE ? "" : VIEWS[action->view]->title;
+    return action->view == ANYWHERE       ? ""
+           : action->view == MODULE_VIEWS ? "Layers, Map"
+                                          : VIEWS[action->view]->title;
 }
 
 const char *action_obstacle(const struct app *app, const struct action *action)
@@ -33,7 +41,8 @@ const char *action_obstacle(const struct app *app, const struct action *action)
         {NEEDS_MODEL | NEEDS_PLAN, app->loader.model, "No model is open; o opens one."},
         {NEEDS_PLAN, draft->plan, "The recipe has no plan; u undoes the last edit."},
         {NEEDS_TABLE, app->views[app->view].table, "There is no list on this screen."},
-        {NEEDS_ROW, item >= 0, "No row is selected."},
+        {NEEDS_ROW, item >= 0 || (app->view == VIEW_MAP && action->view != ANYWHERE),
+         "No row is selected."},
         {NEEDS_RULE, item >= 0 && item < quench_recipe_rule_count(draft_setup(draft)->recipe),
          "No rule is selected; a adds one."},
         {NEEDS_UNDO, draft->current > 0, "There is nothing to undo."},

@@ -84,7 +84,7 @@ static void commit_rule(struct app *app, action_function *accept, int replaced, 
 
 void act_add_rule(struct app *app, const char *text)
 {
-    if (app->view != VIEW_LAYERS)
+    if (app->view != VIEW_LAYERS && app->view != VIEW_MAP)
         app_show(app, VIEW_RULES);
     if (text)
         commit_rule(app, act_add_rule, NEW_RULE, text);

@@ -1,4 +1,4 @@
-/* Folding and marking in the Layers view, and edits of what is selected there. */
+/* Folding and marking in the Layers view, and edits of what is selected there or in Map. */
 #include "ui/actions/actions.h"
 #include "ui/state/rewrite.h"
 
@@ -123,14 +123,23 @@ static void release(struct target *target)
 static bool select_target(struct app *app, struct target *target)
 {
     const struct outline *outline = &app->outline;
-    int marks = count_marks(outline), asked = 0;
+    bool on_map = app->view == VIEW_MAP;
+    int marks = on_map ? 0 : count_marks(outline), asked = 0;
     uint8_t *chosen = ALLOCATE(uint8_t, outline->module_count);
+    bool *selected_cells = ALLOCATE(bool, app->map.cell_count + 1); /* after one for routers */
+    for (int cell = 0; on_map && cell < app->map.cell_count; cell++)
+        selected_cells[cell + 1] = map_selects(&app->map, cell);
     for (int i = 0; i < outline->module_count; i++) {
-        chosen[i] = marks ? outline->marked[i] : is_selected(outline, i);
+        chosen[i] = on_map  ? selected_cells[app->map.cells[i] + 1] && outline->passes[i]
+                    : marks ? outline->marked[i]
+                            : is_selected(outline, i);
         asked += chosen[i] && rewrite_can_change(quench_model_module(outline->model, i));
     }
+    free(selected_cells);
     int count = rewrite_close_set(outline->model, chosen);
-    char *name = marks ? must_format("%d marked", marks) : outline_path(outline, outline->selected);
+    char *name = on_map  ? map_selection_name(&app->map)
+                 : marks ? must_format("%d marked", marks)
+                         : outline_path(outline, outline->selected);
     *target = (struct target){
         .rewrite = {outline->model, app->loader.naming, app->draft.plan, chosen, 1,
                     .generated = &app->generated_patterns},
@@ -140,7 +149,8 @@ static bool select_target(struct app *app, struct target *target)
     free(name);
     if (count)
         return true;
-    app_say(app, STYLE_PLAIN, "Routers are never quantized.");
+    app_say(app, STYLE_PLAIN,
+            on_map ? "Those layers have no such module." : "Routers are never quantized.");
     release(target);
     return false;
 }

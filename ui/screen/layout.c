@@ -12,25 +12,19 @@ static struct rect take_rows(struct rect *area, int height)
     return rows;
 }
 
-static int gauge_rows(int width, int height)
-{
-    if (height < 18)
-        return 1;
-    return width >= WIDE ? 3 : 4;
-}
-
-struct screen_layout layout_screen(int width, int height)
+struct screen_layout layout_screen(int width, int height, int gauge_rows, int message_rows)
 {
     struct screen_layout layout = {.too_small = width < LEAST_WIDTH || height < LEAST_HEIGHT};
     if (layout.too_small)
         return layout;
     struct rect rest = {0, 0, width, height};
-    int gauges = gauge_rows(width, height);
+    int gauges = height < 18 ? 1 : clamp(gauge_rows, 1, height / 4);
+    int message = clamp(message_rows, 1, height / 4);
     layout.title = take_rows(&rest, height < 14 ? 0 : 1);
     layout.tabs = take_rows(&rest, 1);
-    layout.body = take_rows(&rest, rest.height - gauges - 2);
+    layout.body = take_rows(&rest, rest.height - gauges - message - 1);
     layout.gauges = take_rows(&rest, gauges);
-    layout.message = take_rows(&rest, 1);
+    layout.message = take_rows(&rest, message);
     layout.footer = take_rows(&rest, 1);
     return layout;
 }

@@ -15,7 +15,8 @@ struct screen_layout {
     struct rect title, tabs, body, gauges, message, footer;
 };
 
-struct screen_layout layout_screen(int width, int height);
+/* Gauges and message get the rows that they ask for, as far as the body can spare them. */
+struct screen_layout layout_screen(int width, int height, int gauge_rows, int message_rows);
 
 struct split_layout {
     struct rect list, detail;

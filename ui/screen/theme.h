@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <wchar.h>
 
-enum { SERIES_COUNT = 6 };
+enum { SERIES_COUNT = 6, HEAT_COUNT = 9 };
 
 enum style {
     STYLE_PLAIN,
@@ -26,8 +26,12 @@ enum style {
     STYLE_GOOD,
     STYLE_WARNING,
     STYLE_BAD,
+    STYLE_PICKED, /* selected, for a glyph that reversing would turn upside down */
     STYLE_SERIES, /* and the SERIES_COUNT - 1 after it */
-    STYLE_COUNT = STYLE_SERIES + SERIES_COUNT
+    STYLE_HEAT = STYLE_SERIES + SERIES_COUNT, /* from cold to hot */
+    STYLE_BITS = STYLE_HEAT + HEAT_COUNT,     /* backgrounds for 1 to 8 bits, and for floats */
+    STYLE_HALVES = STYLE_BITS + HEAT_COUNT,
+    STYLE_COUNT = STYLE_HALVES + HEAT_COUNT * HEAT_COUNT
 };
 
 /* Follows the locale and NO_COLOR. */
@@ -36,6 +40,9 @@ void theme_toggle_colour(void);
 void theme_apply(enum style style);
 /* What to draw for a character: itself, its ASCII form, or a sign that it cannot be shown. */
 wchar_t theme_glyph(wchar_t character);
+
+/* For "▌": one of STYLE_BITS in each half. STYLE_PLAIN if the terminal cannot show that. */
+enum style theme_halves(int left, int right);
 
 /* Series differ in shape as well as colour. */
 enum style theme_series_style(int series);

@@ -26,42 +26,6 @@ const struct quench_run *history_newest(const struct history *history,
 
 /* ---- Results ---- */
 
-static int compare_results(const void *left, const void *right)
-{
-    return strcmp(((const struct quench_module_result *)left)->name,
-                  ((const struct quench_module_result *)right)->name);
-}
-
-static const char *intern(struct text_list *list, const char *text)
-{
-    for (int i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], text) == 0)
-            return list->items[i];
-    text_list_add(list, must(strdup(text)));
-    return list->items[list->count - 1];
-}
-
-static struct module_errors errors_by_module(const struct quench_model *model,
-                                             const struct quench_run_detail *detail)
-{
-    int modules = quench_model_info(model)->module_count, count = detail->module_count;
-    struct quench_module_result *sorted = ALLOCATE(struct quench_module_result, count);
-    for (int i = 0; i < count; i++)
-        sorted[i] = detail->modules[i];
-    qsort(sorted, count, sizeof *sorted, compare_results);
-    struct module_errors errors = {.modules = ALLOCATE(struct module_error, modules)};
-    for (int i = 0; detail->error_kind && i < modules; i++) {
-        struct quench_module_result key = {.name = quench_model_module(model, i)->name};
-        const struct quench_module_result *found =
-            bsearch(&key, sorted, count, sizeof *sorted, compare_results);
-        if (found && strcmp(found->error_kind, detail->error_kind) == 0)
-            errors.modules[i] =
-                (struct module_error){found->error, intern(&errors.schemes, found->scheme)};
-    }
-    free(sorted);
-    return errors;
-}
-
 /* The latest of each that has finished a layer. For errors, one of the same base scheme is best. */
 static void choose_sources(struct results *results, const struct quench_run_list *list)
 {
@@ -101,7 +65,7 @@ static enum quench_status load_results(void *data, const struct quench_observer 
     if (status == QUENCH_OK && results->measured && results->measured != results->watched)
         status = quench_store_run(store, results->measured, &other, error);
     if (status == QUENCH_OK && results->measured)
-        results->errors = errors_by_module(results->model, other ? other : results->detail);
+        results->errors = module_errors_of(results->model, other ? other : results->detail);
     if (status == QUENCH_OK && results->calibrated && results->calibrated != results->watched)
         status = quench_store_run(store, results->calibrated, &results->similar, error);
     quench_run_detail_free(other);

@@ -102,6 +102,8 @@ static void adopt(struct app *app)
     opening->naming = NULL;
     text_replace(&loader->name, opening->name);
     outline_open(&app->outline, loader->model);
+    map_close(&app->map);
+    map_open(&app->map, &app->outline);
     outline_filter(&app->outline, app->views[VIEW_LAYERS].filter);
     prober_recall(app, true);
     history_refresh(app);

@@ -4,8 +4,6 @@
 
 #include "ui/state/rewrite.h"
 
-enum { KEY_OUTSIDE = -1 };
-
 static const struct quench_module *module_at(const struct outline *outline, int index)
 {
     return quench_model_module(outline->model, index);
@@ -32,6 +30,29 @@ bool outline_contains(const struct outline *outline, int node, int module)
     while (module >= 0 && module != node)
         module = outline->nodes[module].parent;
     return module >= 0;
+}
+
+bool outline_is_tensor(const struct outline *outline, int node)
+{
+    return node < outline->module_count
+               ? !outline_group(outline, outline->nodes[node].parent)->uniform
+               : outline_group(outline, node)->uniform;
+}
+
+const char *outline_extra_kind(const struct quench_module *module)
+{
+    if (strstr(module->name, "vis") || strstr(module->name, "image"))
+        return "vision";
+    if (strstr(module->name, "audio") || strstr(module->name, "speech"))
+        return "audio";
+    return module->layer >= 0 || strstr(module->name, "mtp") ? "MTP" : "unused";
+}
+
+const char *outline_name_in_layer(const struct quench_module *module)
+{
+    struct words number = words_of(".%d.", module->layer);
+    const char *at = strstr(module->name, number.text);
+    return at ? at + strlen(number.text) : module->name;
 }
 
 /* ---- Building ---- */
@@ -120,8 +141,8 @@ static void insert_module(struct outline *outline, int index)
     int node = outline->module_count;
     struct group *group;
     if (module->extra && (module->layer < 0 || outline->by_role) &&
-        (group = descend(outline, &node, KEY_OUTSIDE, index)))
-        group->label = words_of("outside the decoder");
+        (group = descend(outline, &node, -*outline_extra_kind(module), index)))
+        group->label = words_of("%s", outline_extra_kind(module));
     if (module->layer >= 0)
         node = (outline->by_role ? parent_by_role : parent_by_layer)(outline, node, index);
     attach(outline, node, index);
@@ -191,11 +212,8 @@ const char *outline_label(const struct outline *outline, int node, struct words 
         *buffer = module->expert >= 0 ? words_of("expert %d", module->expert) : layer_label(module);
         return buffer->text;
     }
-    if (module->role != QUENCH_ROLE_OTHER)
-        return text_after_last(module->name, '.');
-    *buffer = words_of(".%d.", module->layer);
-    const char *number = strstr(module->name, buffer->text);
-    return number ? number + strlen(buffer->text) : module->name;
+    return module->role != QUENCH_ROLE_OTHER ? text_after_last(module->name, '.')
+                                             : outline_name_in_layer(module);
 }
 
 char *outline_path(const struct outline *outline, int node)
@@ -250,6 +268,42 @@ void outline_light(struct outline *outline, const char *text, bool is_rule)
 }
 
 /* ---- Totals ---- */
+
+static int compare_results(const void *left, const void *right)
+{
+    return strcmp(((const struct quench_module_result *)left)->name,
+                  ((const struct quench_module_result *)right)->name);
+}
+
+static const char *intern(struct text_list *list, const char *text)
+{
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return list->items[i];
+    text_list_add(list, must(strdup(text)));
+    return list->items[list->count - 1];
+}
+
+struct module_errors module_errors_of(const struct quench_model *model,
+                                      const struct quench_run_detail *detail)
+{
+    int modules = quench_model_info(model)->module_count, count = detail->module_count;
+    struct quench_module_result *sorted = ALLOCATE(struct quench_module_result, count);
+    for (int i = 0; i < count; i++)
+        sorted[i] = detail->modules[i];
+    qsort(sorted, count, sizeof *sorted, compare_results);
+    struct module_errors errors = {.modules = ALLOCATE(struct module_error, modules)};
+    for (int i = 0; detail->error_kind && i < modules; i++) {
+        struct quench_module_result key = {.name = quench_model_module(model, i)->name};
+        const struct quench_module_result *found =
+            bsearch(&key, sorted, count, sizeof *sorted, compare_results);
+        if (found && strcmp(found->error_kind, detail->error_kind) == 0)
+            errors.modules[i] =
+                (struct module_error){found->error, intern(&errors.schemes, found->scheme)};
+    }
+    free(sorted);
+    return errors;
+}
 
 void module_errors_free(struct module_errors *errors)
 {
@@ -326,7 +380,7 @@ static struct totals module_totals(const struct outline *outline, int index)
     };
 }
 
-static void add_totals(struct totals *sum, const struct totals *part)
+void totals_add(struct totals *sum, const struct totals *part)
 {
     if (!part->modules)
         return;
@@ -364,6 +418,72 @@ struct totals outline_totals(const struct outline *outline, int node)
     return group ? group->totals : module_totals(outline, node);
 }
 
+double totals_bits(const struct totals *totals)
+{
+    return totals->parameters ? 8.0 * (double)totals->bytes / (double)totals->parameters : 0;
+}
+
+void outline_add_types(const struct outline *outline, int node, struct type_shares *types)
+{
+    struct totals totals = outline_totals(outline, node);
+    const struct group *group = outline_group(outline, node);
+    if (group && !(group->uniform && totals.scheme)) {
+        for (int child = group->first_child; child >= 0; child = outline->nodes[child].next)
+            outline_add_types(outline, child, types);
+        return;
+    }
+    int at = 0;
+    while (totals.bytes && at < types->count && strcmp(types->items[at].name, totals.scheme) != 0)
+        at++;
+    if (!totals.bytes || at == MOST_TYPES)
+        return;
+    struct type_share share = {
+        totals.scheme, totals.low_bits, types->items[at].changeable || totals.changeable,
+        types->items[at].bytes + totals.bytes, types->items[at].parameters + totals.parameters};
+    types->count = larger(types->count, at + 1);
+    types->bytes += totals.bytes;
+    for (; at && types->items[at - 1].bytes < share.bytes; at--)
+        types->items[at] = types->items[at - 1];
+    types->items[at] = share;
+}
+
+struct type_shares outline_types(const struct outline *outline, int node)
+{
+    struct type_shares types = {0};
+    outline_add_types(outline, node, &types);
+    return types;
+}
+
+/* Names end at any of `stops`. Says whether they all fit, and differ. */
+static bool list_types(const struct type_shares *types, int width, const char *stops,
+                       struct words *words)
+{
+    int left = 0;
+    *words = (struct words){""};
+    for (int i = 0; i < types->count; i++)
+        left += types->items[i].changeable;
+    for (const struct type_share *type = types->items; left; left -= type++->changeable) {
+        struct words name = words_of("%.*s", (int)strcspn(type->name, stops), type->name);
+        int length = (int)(strlen(words->text) + 1 + strlen(name.text)) + (left > 1 ? 3 : 0);
+        if (!type->changeable)
+            continue;
+        if (words->text[0] && (length > width || text_has_word(words->text, name.text))) {
+            *words = words_of("%s +%d", words->text, left);
+            return false;
+        }
+        *words = words_of("%s%s%s", words->text, words->text[0] ? " " : "", name.text);
+    }
+    return true;
+}
+
+struct words types_in_words(const struct type_shares *types, int width)
+{
+    struct words full, brief;
+    width = smaller(width, (int)sizeof full.text - 1);
+    return !list_types(types, width, "", &full) && list_types(types, width, "-", &brief) ? brief
+                                                                                         : full;
+}
+
 double outline_sensitivity(const struct outline *outline, const struct totals *totals)
 {
     return totals->probed_parameters
@@ -399,10 +519,10 @@ void outline_sum(struct outline *outline, const struct quench_plan *plan,
         struct totals own = module_totals(outline, i);
         if (own.error_sum > outline->largest_error)
             outline->largest_error = own.error_sum;
-        add_totals(&outline_group(outline, outline->nodes[i].parent)->totals, &own);
+        totals_add(&outline_group(outline, outline->nodes[i].parent)->totals, &own);
     }
     for (int i = outline->group_count - 1; i > 0; i--)
-        add_totals(
+        totals_add(
             &outline_group(outline, outline->nodes[outline->module_count + i].parent)->totals,
             &outline->groups[i].totals);
 }

@@ -25,6 +25,27 @@ struct totals {
     int rule;
 };
 
+void totals_add(struct totals *sum, const struct totals *part);
+/* For each weight, scales included. */
+double totals_bits(const struct totals *totals);
+
+enum { MOST_TYPES = 32 };
+
+/* The largest first. */
+struct type_shares {
+    struct type_share {
+        const char *name;
+        int bits;
+        bool changeable; /* not only routers have it */
+        int64_t bytes, parameters;
+    } items[MOST_TYPES];
+    int count;
+    int64_t bytes;
+};
+
+/* As many as fit, routers' aside: "Q4_K Q6_K +2". */
+struct words types_in_words(const struct type_shares *types, int width);
+
 struct module_error {
     double error;
     const char *scheme; /* under which it was measured; NULL if it was not */
@@ -36,6 +57,8 @@ struct module_errors {
     struct text_list schemes;
 };
 
+struct module_errors module_errors_of(const struct quench_model *model,
+                                      const struct quench_run_detail *detail);
 void module_errors_free(struct module_errors *errors);
 
 struct node {
@@ -98,6 +121,8 @@ void outline_sum(struct outline *outline, const struct quench_plan *plan,
 /* For each weight, as a multiple of the model's mean. NaN if there is none. */
 double outline_sensitivity(const struct outline *outline, const struct totals *totals);
 struct totals outline_totals(const struct outline *outline, int node);
+void outline_add_types(const struct outline *outline, int node, struct type_shares *types);
+struct type_shares outline_types(const struct outline *outline, int node);
 
 typedef double outline_sort_key(const struct outline *outline, int node, const void *context);
 /* Lists the rows, siblings by rising key (NULL for running order). Returns the selected row. */
@@ -107,6 +132,12 @@ int outline_list(struct outline *outline, outline_sort_key *key, const void *con
 struct group *outline_group(const struct outline *outline, int node);
 bool *outline_openness(const struct outline *outline, int node);
 int outline_first_module(const struct outline *outline, int node);
+/* Whether the node is one role of a layer's experts, or a module that is in no such group. */
+bool outline_is_tensor(const struct outline *outline, int node);
+/* "MTP", "vision", "audio" or "unused". */
+const char *outline_extra_kind(const struct quench_module *module);
+/* What follows the layer's number. */
+const char *outline_name_in_layer(const struct quench_module *module);
 const char *outline_label(const struct outline *outline, int node, struct words *buffer);
 /* "layer 3 › attention". The caller frees. */
 char *outline_path(const struct outline *outline, int node);

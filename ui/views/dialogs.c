@@ -82,7 +82,8 @@ void dialog_draw(struct app *app, const struct screen_layout *layout)
     } else if (dialog->kind == DIALOG_QUESTION) {
         draw_question(app, bounds);
     } else if (dialog->kind == DIALOG_PROMPT) {
-        struct canvas line = canvas_of(layout->message);
+        struct canvas line = canvas_part(canvas_of(layout->message), 0, layout->message.height - 1,
+                                         layout->message.width, 1);
         struct canvas label = canvas_part(line, 0, 0, line.area.width / 2, 1);
         field_draw(&dialog->field, line,
                    canvas_print(label, 1, 0, STYLE_KEY, "%s:", dialog->title) + 1, 0);

@@ -44,7 +44,7 @@ static struct words activity(const struct app *app)
 static void draw_tabs(struct app *app, struct canvas line)
 {
     int right = canvas_put_right(line, 0, STYLE_GOOD, activity(app).text);
-    bool wide = line.area.width >= 78;
+    bool wide = line.area.width >= 78, spaced = line.area.width >= 90;
     int x = 0;
     for (int view = 0; view < VIEW_COUNT; view++) {
         bool current = view == (int)app->view;
@@ -56,7 +56,7 @@ static void draw_tabs(struct app *app, struct canvas line)
         int width = canvas_put(tab, 0, 0, STYLE_KEY, number.text);
         if (wide || current)
             width = canvas_print(tab, width, 0, STYLE_PLAIN, " %s", VIEWS[view]->title);
-        width = canvas_fill(tab, width, 0, 1, STYLE_PLAIN, " ");
+        width = canvas_fill(tab, width, 0, spaced || !wide || current, STYLE_PLAIN, " ");
         app_add_hotspot(app, canvas_part(tab, 0, 0, width, 1), act_view, view + 1);
         x += width;
     }
@@ -104,12 +104,12 @@ static void draw_message(const struct app *app, struct canvas line, bool gauges_
         line.area.width = canvas_put_right(line, 0, STYLE_LIT, filter.text) - 1;
     }
     if (app->message[0])
-        canvas_put(line, 0, 0, app->message_style, app->message);
+        canvas_wrap(line, 0, 0, app->message_style, app->message);
     else if (app->loader.opening.task.active)
         draw_fetching(&app->loader.opening, line);
     else if (app->prober.job)
         draw_probing(&app->prober.progress, line);
-    else if (app->view <= VIEW_SETTINGS &&
+    else if ((app->view <= VIEW_SETTINGS || app->view == VIEW_MAP) &&
              (gauges_tell_why ? status == QUENCH_NO_FIT : status != QUENCH_OK))
         canvas_print(line, 0, 0, STYLE_BAD, "✗ %s", problem.message);
     else if (last[0] == '$')
@@ -150,7 +150,8 @@ static int draw_actions(struct app *app, struct canvas line, const char *names)
     return x;
 }
 
-static void draw_footer(struct app *app, struct canvas line)
+/* A prompt's message stands `beside` its keys. */
+static void draw_footer(struct app *app, struct canvas line, bool beside)
 {
     enum { STANDING_WIDTH = 16 };
     if (app->dialog.kind == DIALOG_NONE) {
@@ -165,16 +166,29 @@ static void draw_footer(struct app *app, struct canvas line)
     int x = draw_hint(line, 0, "Enter", app->dialog.kind == DIALOG_PROMPT ? "Accept" : "Choose");
     x = draw_hint(line, x, "Esc", "Cancel");
     if (app->dialog.kind == DIALOG_PROMPT)
-        canvas_put(line, x + 1, 0, app->message[0] ? app->message_style : STYLE_FAINT,
-                   app->message[0] ? app->message : app->dialog.text);
+        canvas_put(line, x + 1, 0, beside ? app->message_style : STYLE_FAINT,
+                   beside ? app->message : app->dialog.text);
     else
         draw_hint(line, x, "↑↓", "Move");
+}
+
+/* A message takes the rows that it needs. That of a prompt takes none while the footer has room. */
+struct screen_layout frame_layout(struct app *app, struct rect screen)
+{
+    enum { PROMPT_KEYS_WIDTH = 28, FILTER_WIDTH = 11 };
+    const char *filter = view_state(app)->filter;
+    int width = screen.width - 2 - (*filter ? FILTER_WIDTH + smaller((int)strlen(filter), 30) : 0);
+    int rows =
+        canvas_wrap(canvas_of((struct rect){.width = width}), 0, 0, STYLE_PLAIN, app->message);
+    if (app->dialog.kind == DIALOG_PROMPT)
+        rows = canvas_text_width(app->message) + PROMPT_KEYS_WIDTH <= screen.width ? 1 : rows + 1;
+    return layout_screen(screen.width, screen.height, gauges_height(app, screen), rows);
 }
 
 void frame_draw(struct app *app)
 {
     struct rect screen = terminal_begin_frame();
-    struct screen_layout layout = layout_screen(screen.width, screen.height);
+    struct screen_layout layout = frame_layout(app, screen);
     app->hotspot_count = 0;
     app->too_small = layout.too_small;
     if (layout.too_small) {
@@ -188,8 +202,9 @@ void frame_draw(struct app *app)
     draw_tabs(app, canvas_of(layout.tabs));
     view_draw(app, canvas_of(layout.body));
     gauges_draw(app, canvas_of(layout.gauges));
-    if (app->dialog.kind != DIALOG_PROMPT)
-        draw_message(app, canvas_of(layout.message), layout.gauges.height > 1);
-    draw_footer(app, canvas_of(layout.footer));
+    layout.message.height -= app->dialog.kind == DIALOG_PROMPT;
+    draw_message(app, canvas_of(layout.message), layout.gauges.height > 1);
+    draw_footer(app, canvas_of(layout.footer), app->message[0] && !layout.message.height);
+    layout.message.height += app->dialog.kind == DIALOG_PROMPT;
     dialog_draw(app, &layout);
 }

@@ -3,7 +3,7 @@
 
 #include "ui/app.h"
 
-enum { LABEL_WIDTH = 9, FIGURES_WIDTH = 21 };
+enum { LABEL_WIDTH = 9, FIGURES_WIDTH = 21, WIDE = 150, TALL = 30 };
 
 struct gauge {
     struct words label;
@@ -42,8 +42,11 @@ static void draw_gauges(struct canvas canvas, const struct quench_plan_summary *
          plan->hessian_peak_bytes ? NULL : "none are needed"},
         {words_of("Disk"), plan->output_disk_bytes, plan->disk_free_bytes, NULL},
     };
-    int across = LENGTH(gauges) / canvas.area.height, pitch = (canvas.area.width + 1) / across;
-    for (int i = 0; i < LENGTH(gauges); i++)
+    int across = canvas.area.width + 2 >= WIDE ? 4 : 2, pitch = (canvas.area.width + 1) / across;
+    int count = smaller(LENGTH(gauges), across * canvas.area.height);
+    if (count < LENGTH(gauges))
+        gauges[1] = gauges[3];
+    for (int i = 0; i < count; i++)
         draw_gauge(canvas_part(canvas, i % across * pitch, i / across, pitch - 1, 1), &gauges[i]);
 }
 
@@ -57,7 +60,7 @@ static void draw_totals(struct canvas line, const struct quench_plan *plan, doub
     if (warnings && line.area.width >= 70)
         line.area.width = canvas_put_right(
             line, 0, STYLE_WARNING,
-            words_of(" ! %s in Memory ", words_plural(warnings, "warning").text).text);
+            words_of(" ! %s in Plan ", words_plural(warnings, "warning").text).text);
     bool brief = line.area.width < (isnan(kl) ? 72 : 86);
     int x = canvas_put(line, 1, 0, summary->fits && summary->disk_fits ? STYLE_GOOD : STYLE_BAD,
                        !summary->fits       ? " ✗ does not fit "
@@ -71,13 +74,16 @@ static void draw_totals(struct canvas line, const struct quench_plan *plan, doub
     if (!isnan(kl))
         x = canvas_put(line, canvas_put(line, x, 0, STYLE_PLAIN, " · KL "), 0, STYLE_STRONG,
                        words_figure(kl).text);
-    if (line.area.width >= 52)
-        x = canvas_print(line, x, 0, STYLE_PLAIN, " · %.2f bits%s · %s%s", summary->bits_per_weight,
-                         brief ? "" : "/weight",
-                         summary->token_basis == QUENCH_AT_MOST ? "up to "
-                         : brief                                ? ""
-                                                                : "about ",
-                         words_duration(fmax(summary->seconds, 1)).text);
+    struct words figures[] = {
+        words_of(" · %.2f bits%s", summary->bits_per_weight, brief ? "" : "/weight"),
+        words_of(" · %s%s",
+                 summary->token_basis == QUENCH_AT_MOST ? "up to "
+                 : brief                                ? ""
+                                                        : "about ",
+                 words_duration(fmax(summary->seconds, 1)).text)};
+    for (int i = 0; i < LENGTH(figures); i++)
+        if (x + canvas_text_width(figures[i].text) <= line.area.width)
+            x = canvas_put(line, x, 0, STYLE_PLAIN, figures[i].text);
     canvas_fill(line, x, 0, 1, STYLE_PLAIN, " ");
 }
 
@@ -101,7 +107,7 @@ static void draw_change(struct canvas line, const struct draft *draft)
     }
     struct quench_error refusal;
     if (trial && quench_plan_check(draft->trial_plan, &refusal) == QUENCH_BAD_INPUT)
-        canvas_put(line, LABEL_WIDTH, 0, STYLE_FAINT, refusal.message);
+        canvas_wrap(line, LABEL_WIDTH, 0, STYLE_FAINT, refusal.message);
     int x = LABEL_WIDTH;
     if (before.known && now.known) {
         /* A count of the tokens that came meanwhile is no cost of the edit. */
@@ -123,11 +129,45 @@ static void draw_change(struct canvas line, const struct draft *draft)
         canvas_put(line, x, 0, STYLE_FAINT, draft->change);
 }
 
+/* A rule that is half typed is mostly refused, and then the recipe's own figures stay. */
+static const struct quench_plan *gauged_plan(const struct draft *draft)
+{
+    struct quench_error refusal;
+    return draft->trial_plan && quench_plan_check(draft->trial_plan, &refusal) != QUENCH_BAD_INPUT
+               ? draft->trial_plan
+               : draft->plan;
+}
+
+static int wrapped_rows(const char *text, int width)
+{
+    return canvas_wrap(canvas_of((struct rect){.width = width}), 0, 0, STYLE_PLAIN, text);
+}
+
+static int change_rows(const struct draft *draft, int width)
+{
+    struct quench_error refusal;
+    return draft->trial_plan && quench_plan_check(draft->trial_plan, &refusal) == QUENCH_BAD_INPUT
+               ? smaller(wrapped_rows(refusal.message, width - 2 - LABEL_WIDTH), 3)
+               : 1;
+}
+
+int gauges_height(const struct app *app, struct rect screen)
+{
+    const struct quench_plan *plan = gauged_plan(&app->draft);
+    struct quench_error fault = app->draft.problem;
+    int rows = VIEWS[app->view]->gauge_rows;
+    if (!app->loader.model || !rows)
+        return 1;
+    if (!plan || quench_plan_check(plan, &fault) == QUENCH_BAD_INPUT)
+        rows = 1 + wrapped_rows(fault.message, screen.width - 2);
+    else if (screen.height >= TALL || (rows > 1 && quench_plan_summary(plan)->card_count))
+        rows = screen.width >= WIDE ? 2 : 3;
+    return rows + change_rows(&app->draft, screen.width);
+}
+
 void gauges_draw(struct app *app, struct canvas canvas)
 {
-    /* A rule that is half typed is mostly refused, and then the recipe's own figures stay. */
-    bool tried = draft_cost(&app->draft, app->draft.trial_plan).known;
-    const struct quench_plan *plan = tried ? app->draft.trial_plan : app->draft.plan;
+    const struct quench_plan *plan = gauged_plan(&app->draft);
     int height = canvas.area.height;
     canvas_fill(canvas, 0, 0, canvas.area.width, STYLE_FAINT, "─");
     struct canvas below = canvas_part(canvas, 1, 1, canvas.area.width - 2, height - 1);
@@ -140,17 +180,19 @@ void gauges_draw(struct app *app, struct canvas canvas)
     }
     /* The figures of a refused recipe would be those of some other one. */
     struct quench_error refusal;
-    struct canvas middle = canvas_part(below, 0, 0, below.area.width, height - 2);
+    int last = smaller(change_rows(&app->draft, canvas.area.width), height - 1);
+    struct canvas middle = canvas_part(below, 0, 0, below.area.width, height - 1 - last);
     bool refused = quench_plan_check(plan, &refusal) == QUENCH_BAD_INPUT;
     if (refused)
-        canvas_put(canvas, 1, 0, STYLE_BAD, " ✗ cannot run; Memory (4) has all causes ");
+        canvas_put(canvas, 1, 0, STYLE_BAD, " ✗ cannot run; Plan (4) has all causes ");
     else
-        draw_totals(canvas, plan, draft_cost(&app->draft, plan).kl, height == 1);
+        draw_totals(canvas, plan, draft_cost(&app->draft, plan).kl,
+                    height == 1 && VIEWS[app->view]->gauge_rows);
     if (height == 1)
         return;
     if (refused)
         canvas_wrap(middle, 0, 0, STYLE_BAD, refusal.message);
     else
         draw_gauges(middle, quench_plan_summary(plan));
-    draw_change(canvas_part(below, 0, height - 2, below.area.width, 1), &app->draft);
+    draw_change(canvas_part(below, 0, height - 1 - last, below.area.width, last), &app->draft);
 }

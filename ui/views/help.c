@@ -7,7 +7,7 @@ enum { KEYS, MEANING, WHERE, COMMAND };
 static const struct column COLUMNS[] = {
     [KEYS] = {"Keys", 10, 4, 0, false},
     [MEANING] = {"Does", 42, 14, 0, false},
-    [WHERE] = {"Where", 8, 8, 1, false},
+    [WHERE] = {"Where", 11, 5, 1, false},
     [COMMAND] = {"Command", 14, 14, 2, false},
 };
 
@@ -16,7 +16,7 @@ static const struct action *action_at(const struct app *app, int item)
 {
     for (int own = 1; own >= 0; own--)
         for (int i = 0; i < ACTION_COUNT; i++)
-            if ((ACTIONS[i].view == (int)app->tab) == own && item-- == 0)
+            if (action_is_of(&ACTIONS[i], app->tab) == own && item-- == 0)
                 return &ACTIONS[i];
     return ACTIONS;
 }

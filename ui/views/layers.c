@@ -4,15 +4,18 @@
 
 #include "ui/views/table.h"
 
-enum { NAME, SHAPE, PARAMETERS, SCHEME, SIZE, HESSIAN, SENSITIVITY, KL, ERROR, COSINE, RULE };
+enum { NAME, SHAPE, PARAMETERS, SCHEME, SIZE, BITS, HESSIAN, SENSITIVITY, KL, ERROR, COSINE, RULE };
+
+enum { LEAST_ROWS_ABOVE_MAP = 20 };
 
 static const struct column COLUMNS[] = {
     [NAME] = {"Name", 21, 17, 0, false},
     [SHAPE] = {"Shape", 12, 1, 4, true},
     [PARAMETERS] = {"Params", 8, 0, 7, true},
-    [SCHEME] = {"Scheme", 11, 5, 1, false},
+    [SCHEME] = {"Scheme", 14, 16, 1, false},
     [SIZE] = {"Size", 11, 0, 2, true},
-    [HESSIAN] = {"Hessian", 11, 0, 6, true},
+    [BITS] = {"Bits", 6, 0, 3, true},
+    [HESSIAN] = {"Hessian", 11, 0, 8, true},
     [ERROR] = {"Error", 12, 12, 3, false},
     [COSINE] = {"Cosine", 8, 0, 6, true},
     [SENSITIVITY] = {"Sensitivity", 13, 0, 3, true},
@@ -52,14 +55,14 @@ static void fill_name(const struct outline *outline, int node, const struct tota
                                                      : STYLE_PLAIN;
 }
 
-static void fill_scheme(const struct totals *totals, struct table_cell *cell)
+static void fill_scheme(const struct outline *outline, int node, const struct totals *totals,
+                        struct table_cell *cell)
 {
-    if (totals->scheme)
-        SET_TEXT(cell->text, "%s", totals->scheme);
-    else if (totals->low_bits < totals->high_bits)
-        SET_TEXT(cell->text, "%d–%d bits", totals->low_bits, totals->high_bits);
-    else
-        SET_TEXT(cell->text, "mixed %d-bit", totals->low_bits);
+    struct type_shares types = {0};
+    if (!totals->scheme)
+        outline_add_types(outline, node, &types);
+    SET_TEXT(cell->text, "%s",
+             totals->scheme ? totals->scheme : types_in_words(&types, cell->width).text);
     cell->style = totals->rule != -1 && totals->changeable ? STYLE_CHANGED
                   : totals->low_bits >= 16                 ? STYLE_FAINT
                                                            : STYLE_PLAIN;
@@ -91,10 +94,12 @@ static void fill(const struct app *app, int node, int column, struct table_cell 
     } else if (column == PARAMETERS) {
         SET_TEXT(cell->text, "%s", words_count(totals.parameters).text);
     } else if (column == SCHEME && outline->plan) {
-        fill_scheme(&totals, cell);
+        fill_scheme(outline, node, &totals, cell);
     } else if (column == SIZE && outline->plan) {
         bool tied = !group && module->tied && !totals.bytes;
         SET_TEXT(cell->text, "%s", tied ? "tied" : words_size(totals.bytes).text);
+    } else if (column == BITS && totals.bytes) {
+        SET_TEXT(cell->text, "%.2f", totals_bits(&totals));
     } else if (column == HESSIAN && totals.hessian_bytes) {
         SET_TEXT(cell->text, "%s", words_size(totals.hessian_bytes).text);
     } else if (column == SENSITIVITY && totals.probed_parameters) {
@@ -149,6 +154,7 @@ static double sort_key(const struct outline *outline, int node, const void *cont
         [PARAMETERS] = (double)totals.parameters,
         [SCHEME] = totals.low_bits + totals.high_bits,
         [SIZE] = (double)totals.bytes,
+        [BITS] = totals_bits(&totals),
         [HESSIAN] = (double)totals.hessian_bytes,
         [SENSITIVITY] = fmax(outline_sensitivity(outline, &totals), -1),
         [KL] = totals.kl,
@@ -168,6 +174,13 @@ static void draw(struct app *app, struct canvas canvas)
     outline_sum(outline, draft_shown_plan(&app->draft), app->draft.probe);
     state->cursor = outline_list(outline, state->sort || state->reversed ? sort_key : NULL, state);
     table_set_rows(app, shown_table(outline, state->sort), outline->rows, outline->row_count);
+    int below = map_height(&app->map) + 1, rest = canvas.area.height - below;
+    if (canvas.area.width >= 110 && rest >= LEAST_ROWS_ABOVE_MAP) {
+        struct canvas map = canvas_part(canvas, 1, rest, canvas.area.width - 1, below);
+        canvas_heading(canvas_part(map, 0, 0, map.area.width - 1, 1), 0, "Map (8)");
+        map_draw_beside_tree(app, canvas_part(map, 0, 1, map.area.width, below - 1));
+        canvas.area.height = rest;
+    }
     struct split_layout split = layout_split(canvas.area, app->wants_detail);
     table_draw(app, canvas_of(split.list));
     if (split.detail.height && outline->row_count)
@@ -222,6 +235,7 @@ const struct view LAYERS_VIEW = {
               "fit probe regroup sort-next save command",
     .draw = draw,
     .needs_model = true,
+    .gauge_rows = 2,
     .select = select_node,
     .refilter = refilter,
     .find = find,

@@ -1,5 +1,6 @@
-/* The memory prediction in full, and what to change when it does not fit. */
+/* The plan in full: its refusals, warnings and memory, and what to change when it does not fit. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "ui/app.h"
 #include "ui/screen/plot.h"
@@ -65,8 +66,18 @@ static int draw_plot(const struct app *app, struct canvas page, int y, int heigh
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
     int layers = quench_model_info(app->loader.model)->layer_count;
     double *totals = ALLOCATE(double, layers);
-    for (int layer = 0; layer < layers; layer++)
+    double least = INFINITY, most = 0;
+    for (int layer = 0; layer < layers; layer++) {
         totals[layer] = (double)quench_plan_layer(plan, layer)->total;
+        least = fmin(least, totals[layer]);
+        most = fmax(most, totals[layer]);
+    }
+    const char *title = summary->card_count ? "VRAM by layer" : "RAM by layer";
+    if (least > 0.9 * most) { /* bars would be one solid block */
+        free(totals);
+        return canvas_wrap(page, 0, y, STYLE_FAINT,
+                           words_of("%s is level: %s at most", title, words_size(most).text).text);
+    }
     struct words last = words_of("%d", layers - 1);
     struct bar_plot plot = {
         .values = totals,
@@ -77,7 +88,7 @@ static int draw_plot(const struct app *app, struct canvas page, int y, int heigh
         .highlight = summary->worst_layer,
         .limit = (double)(summary->card_count ? summary->vram_budget : summary->ram_budget),
     };
-    y = canvas_heading(page, y, summary->card_count ? "VRAM by layer" : "RAM by layer");
+    y = canvas_heading(page, y, title);
     plot_bars(canvas_part(page, 0, y, page.area.width, height), &plot);
     free(totals);
     return y + height;
@@ -160,18 +171,19 @@ static void draw(struct app *app, struct canvas canvas)
         page_end(app, canvas, y);
         return;
     }
-    int height = clamp(canvas.area.height - y - (tall ? 18 : 10), 5, 24);
-    y = draw_plot(app, page, y, height);
+    int height = clamp(canvas.area.height - y - (tall ? 18 : 10), 5, 12);
+    y = draw_worst(page, y, quench_plan_summary(plan));
+    y = draw_plot(app, page, y + tall, height);
     if (quench_plan_summary(plan)->card_count > 1)
         y = draw_cards(page, y + tall, plan);
-    y = draw_worst(page, y + tall, quench_plan_summary(plan));
     y = draw_facts(page, y + tall, quench_plan_summary(plan));
     page_end(app, canvas, draw_notes(page, y, plan, QUENCH_NOTE));
 }
 
 const struct view MEMORY_VIEW = {
-    .title = "Memory",
+    .title = "Plan",
     .footer = "run set undo redo save command",
     .draw = draw,
     .needs_model = true,
+    .gauge_rows = 2,
 };

@@ -127,4 +127,5 @@ const struct view RULES_VIEW = {
     .footer = "add-rule edit-rule delete-rule raise-rule lower-rule save undo run editor load",
     .draw = draw,
     .needs_model = true,
+    .gauge_rows = 2,
 };

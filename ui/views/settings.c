@@ -83,4 +83,5 @@ const struct view SETTINGS_VIEW = {
     .title = "Settings",
     .footer = "change reset run tokens undo save load editor",
     .draw = draw,
+    .gauge_rows = 2,
 };

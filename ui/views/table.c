@@ -4,11 +4,11 @@
 
 #include "ui/actions/actions.h"
 
-enum { FIGURE_WIDTH = 8 };
+enum { FIGURE_WIDTH = 8, ANY_WIDTH = 400 };
 
-static struct table_cell cell_at(const struct app *app, int item, int column)
+static struct table_cell cell_at(const struct app *app, int item, int column, int width)
 {
-    struct table_cell cell = {.style = STYLE_PLAIN};
+    struct table_cell cell = {.width = width, .style = STYLE_PLAIN};
     app->views[app->view].table->fill(app, item, column, &cell);
     return cell;
 }
@@ -18,7 +18,8 @@ bool table_row_passes(const struct app *app, int item, const char *filter)
     char text[2048];
     size_t length = 0;
     for (int column = 0; column < app->views[app->view].table->searched_columns; column++) {
-        text_set(text + length, sizeof text - length, "%s ", cell_at(app, item, column).text);
+        text_set(text + length, sizeof text - length, "%s ",
+                 cell_at(app, item, column, ANY_WIDTH).text);
         length = strlen(text);
     }
     return length && text_passes(text, filter);
@@ -41,7 +42,7 @@ static void sort_items(const struct app *app, int *items, int count, int column)
 {
     struct sorted_row *rows = ALLOCATE(struct sorted_row, count);
     for (int i = 0; i < count; i++) {
-        struct table_cell cell = cell_at(app, items[i], column);
+        struct table_cell cell = cell_at(app, items[i], column, ANY_WIDTH);
         rows[i] = (struct sorted_row){fmax(cell.key, -INFINITY), must(strdup(cell.text)), items[i]};
     }
     qsort(rows, count, sizeof *rows, compare_rows);
@@ -124,7 +125,7 @@ static void draw_row(struct app *app, struct canvas line, int row, const int *wi
     for (int i = 0, x = 1; i < state->table->column_count; i++) {
         if (!widths[i])
             continue;
-        struct table_cell cell = cell_at(app, state->items[row], i);
+        struct table_cell cell = cell_at(app, state->items[row], i, widths[i]);
         if (state->search[0] && i < state->table->searched_columns &&
             strcasestr(cell.text, state->search))
             cell.style = STYLE_LIT;

@@ -5,6 +5,7 @@
 #include "ui/app.h"
 
 struct table_cell {
+    int width; /* of its column, for the view to read */
     char text[400];
     enum style style;
     double key;              /* sorts largest first; cells with equal keys sort by text */

@@ -3,8 +3,8 @@
 #include "ui/screen/terminal.h"
 
 const struct view *const VIEWS[VIEW_COUNT] = {
-    &LAYERS_VIEW,  &RULES_VIEW,   &SETTINGS_VIEW, &MEMORY_VIEW, &RUN_VIEW,
-    &HISTORY_VIEW, &COMPARE_VIEW, &HELP_VIEW,     &LOG_VIEW,    &TOKENS_VIEW,
+    &LAYERS_VIEW,  &RULES_VIEW, &SETTINGS_VIEW, &MEMORY_VIEW, &RUN_VIEW,    &HISTORY_VIEW,
+    &COMPARE_VIEW, &MAP_VIEW,   &HELP_VIEW,     &LOG_VIEW,    &TOKENS_VIEW,
 };
 
 struct view_state *view_state(struct app *app)
@@ -51,5 +51,5 @@ void view_draw(struct app *app, struct canvas canvas)
 void view_arrange(struct app *app)
 {
     struct rect screen = terminal_begin_frame();
-    view_draw(app, canvas_of(layout_screen(screen.width, screen.height).body));
+    view_draw(app, canvas_of(frame_layout(app, screen).body));
 }

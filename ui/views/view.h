@@ -6,7 +6,9 @@
 #include "ui/screen/canvas.h"
 
 struct app;
+struct map;
 struct table;
+struct type_shares;
 
 enum view_id {
     VIEW_LAYERS,
@@ -16,6 +18,7 @@ enum view_id {
     VIEW_RUN,
     VIEW_HISTORY,
     VIEW_COMPARE,
+    VIEW_MAP,
     TAB_COUNT,
     VIEW_HELP = TAB_COUNT,
     VIEW_LOG,
@@ -26,7 +29,7 @@ enum view_id {
 /* Drawing sets `count`, `page` and `items`, and a frame is drawn after every key. */
 struct view_state {
     int cursor, top; /* on a page without rows, `cursor` is how far it has scrolled */
-    int count, page;
+    int count, page, page_width;
     const struct table *table; /* NULL on a page */
     int *items;                /* what each row of the table stands for */
     int sort;                  /* a column; the first means the natural order */
@@ -41,6 +44,7 @@ struct view {
     const char *footer; /* the names of its actions, most useful first */
     void (*draw)(struct app *app, struct canvas canvas);
     bool needs_model;
+    int gauge_rows; /* below the totals, on a small screen: 1 for the last edit, 2 for gauges too */
     void (*enter)(struct app *app);
     /* The cursor has moved to a row that stands for `item`. */
     void (*select)(struct app *app, int item);
@@ -53,7 +57,7 @@ struct view {
 
 extern const struct view *const VIEWS[VIEW_COUNT];
 extern const struct view LAYERS_VIEW, RULES_VIEW, SETTINGS_VIEW, MEMORY_VIEW, RUN_VIEW,
-    HISTORY_VIEW, COMPARE_VIEW, HELP_VIEW, LOG_VIEW, TOKENS_VIEW;
+    HISTORY_VIEW, COMPARE_VIEW, MAP_VIEW, HELP_VIEW, LOG_VIEW, TOKENS_VIEW;
 
 /* These are of the view that shows. */
 struct view_state *view_state(struct app *app);
@@ -75,10 +79,18 @@ struct canvas view_begin_detail(const struct split_layout *split, const char *ti
 
 /* The parts of the screen around the view. */
 void frame_draw(struct app *app);
+/* Sizes the parts for what they have to say now. */
+struct screen_layout frame_layout(struct app *app, struct rect screen);
+int gauges_height(const struct app *app, struct rect screen);
 void gauges_draw(struct app *app, struct canvas canvas);
 void dialog_draw(struct app *app, const struct screen_layout *layout);
 
 void detail_draw(struct app *app, const struct split_layout *split);
+/* Returns the row after them. */
+int types_draw(struct canvas canvas, int y, const struct type_shares *types);
+/* The map with the tree's selection, and the rows that this takes. */
+void map_draw_beside_tree(struct app *app, struct canvas canvas);
+int map_height(const struct map *map);
 
 /* A run as it is now: this process knows more of its own than the database does. */
 struct quench_run run_view_live(const struct app *app, const struct quench_run *run);
