@@ -36,8 +36,8 @@ static enum quench_status carry_out(struct call *call, int64_t id,
     if (run->status == QUENCH_RUN_DONE) /* the job still clears what a kill at the end left */
         progress_say("run %" PRId64 " is done already", id);
     else
-        progress_say("run %" PRId64 ": %s %s into %s", id, run->method, run->scheme_label,
-                     run->output);
+        progress_say("run %" PRId64 ": %s into %s", id,
+                     words_recipe(run->method, run->scheme_label, run->format).text, run->output);
     struct quench_job *job = NULL;
     enum quench_status status = quench_job_run(call->store, id, resources, &job, &call->error);
     if (status == QUENCH_OK)

@@ -69,7 +69,7 @@ static void print_cost(const struct quench_plan *plan)
     text_heading(!summary->fits       ? "It does not fit"
                  : summary->disk_fits ? "It fits"
                                       : "The disk is too small");
-    text_field("RAM", "%s of %s; the least budget is %s", SIZE(summary->ram_peak_bytes),
+    text_field("RAM", "%s of %s; it can run in as little as %s", SIZE(summary->ram_peak_bytes),
                SIZE(summary->ram_budget), SIZE(summary->min_ram_bytes));
     if (summary->rank_count > 1)
         text_field("ranks", "%d, each with that RAM: %s in all", summary->rank_count,
@@ -194,7 +194,7 @@ enum quench_status plan_print(struct call *call, bool refused)
     text_title("%s", info->source);
     text_field("model", "%s, %s parameters, %s", info->architecture, AMOUNT(info->parameters),
                SIZE(info->bytes));
-    text_field("recipe", "%s, %s, %s", summary->method, summary->scheme_label, summary->format);
+    text_recipe(summary->method, summary->scheme_label, summary->format);
     if (!refused) {
         print_result(call, summary);
         print_cost(call->plan);

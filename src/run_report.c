@@ -53,11 +53,11 @@ static bool wrote_imatrix(const struct quench_run *run)
 static void print_summary(const struct quench_run *run)
 {
     text_title("Run %" PRId64 "%s%s: %s", run->id, *run->name ? ", " : "", run->name,
-               quench_run_status_name(run->status));
+               words_run_status(run));
     if (*run->note)
         text_field("note", "%s", run->note);
     text_field("model", "%s", run->model);
-    text_field("recipe", "%s, %s, %s", run->method, run->scheme_label, run->format);
+    text_recipe(run->method, run->scheme_label, run->format);
     if (run->calibration_tokens)
         text_field("calibration", "%s tokens", COUNT(run->calibration_tokens));
     text_field("output", "%s", run->output);

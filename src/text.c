@@ -137,3 +137,14 @@ void text_field(const char *label, const char *format, ...)
     else
         puts(SAFE(value.text)); /* one line, for grep */
 }
+
+void text_recipe(const char *method, const char *scheme, const char *format)
+{
+    struct words words = words_recipe(method, scheme, format);
+    if (strcmp(format, "imatrix") == 0)
+        text_field("recipe", "%s", words.text);
+    else if (strcmp(words.text, scheme) == 0)
+        text_field("recipe", "%s, %s", scheme, format);
+    else
+        text_field("recipe", "%s, %s, %s", method, scheme, format);
+}

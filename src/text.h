@@ -45,6 +45,8 @@ void text_title(const char *format, ...) PRINTF_LIKE(1, 2);
 void text_heading(const char *format, ...) PRINTF_LIKE(1, 2);
 /* A label and its value, which is made safe and wrapped. */
 void text_field(const char *label, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The field "recipe". */
+void text_recipe(const char *method, const char *scheme, const char *format);
 /* Goes on from column `indent`, and ends the line. */
 void text_wrapped(int indent, const char *text);
 

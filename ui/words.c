@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/quench.h"
 
@@ -75,4 +76,19 @@ struct words words_size(double bytes)
 struct words words_size_change(int64_t bytes)
 {
     return words_of("%c%s", bytes < 0 ? '-' : '+', quench_format_size(llabs(bytes)).text);
+}
+
+struct words words_recipe(const char *method, const char *scheme, const char *format)
+{
+    if (strcmp(format, "imatrix") == 0)
+        return words_of("importance matrix");
+    bool floats = !strcmp(scheme, "BF16") || !strcmp(scheme, "F16") || !strcmp(scheme, "F32");
+    return floats ? words_of("%s", scheme) : words_of("%s %s", method, scheme);
+}
+
+const char *words_run_status(const struct quench_run *run)
+{
+    bool paused = run->status == QUENCH_RUN_INTERRUPTED &&
+                  (strstr(run->message, "paused") || strstr(run->message, "stopped while"));
+    return paused ? "paused" : quench_run_status_name(run->status);
 }

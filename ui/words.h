@@ -1,4 +1,4 @@
-/* Numbers put into words, for the workbench and the commands alike. */
+/* Numbers and states put into words, for the workbench and the commands alike. */
 #ifndef QUENCH_UI_WORDS_H
 #define QUENCH_UI_WORDS_H
 
@@ -16,5 +16,12 @@ struct words words_duration(double seconds);               /* "2m 05s" */
 struct words words_figure(double value);                   /* three digits; "–" for NaN */
 struct words words_size(double bytes);                     /* "1.50 GiB" */
 struct words words_size_change(int64_t bytes);             /* "+1.50 GiB" */
+
+struct quench_run;
+
+/* "best Q4_K_M", without a method that has nothing to round. */
+struct words words_recipe(const char *method, const char *scheme, const char *format);
+/* It tells a pause from other interruptions. */
+const char *words_run_status(const struct quench_run *run);
 
 #endif

@@ -11,12 +11,12 @@ static void add_run(struct text_table *table, const struct quench_run *run)
     struct tm local;
     if (localtime_r(&created, &local))
         strftime(started, sizeof started, "%m-%d %H:%M", &local);
-    table_add(table, "%" PRId64 "\t%s\t%s", run->id, started, quench_run_status_name(run->status));
+    table_add(table, "%" PRId64 "\t%s\t%s", run->id, started, words_run_status(run));
     if (run->status == QUENCH_RUN_RUNNING || run->status == QUENCH_RUN_INTERRUPTED)
         table_add(table, " %s", FIXED(100 * run->fraction, 0, "%"));
     const char *slash = strrchr(run->model, '/');
     table_add(table, "\t%s\t", SAFE(slash ? slash + 1 : run->model));
-    table_add(table, "%s %s\t", SAFE(run->method), SAFE(run->scheme_label));
+    table_add(table, "%s\t", SAFE(words_recipe(run->method, run->scheme_label, run->format).text));
     table_add(table, "%s\t%s\t%s\t%s\t%s\n", SIZE(run->output_bytes),
               run->ram_peak_bytes ? DURATION(run->seconds) : "-",
               run->evaluation.tokens > 0 ? FIGURE(run->evaluation.kl_mean) : "-",

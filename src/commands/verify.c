@@ -31,7 +31,7 @@ static json_t *verdict_value(const struct quench_verdict *verdict, const char *f
 
 static void print_verdict(const char *path, const struct quench_verdict *verdict)
 {
-    text_title("%s %s", SAFE(path), verdict->fault_count ? "has faults" : "is sound");
+    text_title("%s %s", SAFE(path), verdict->fault_count ? "has faults" : "has no faults");
     if (verdict->file_count)
         text_field("files", "%s, of %s", COUNT(verdict->file_count), SIZE(verdict->bytes));
     text_field("tensors", "%s", COUNT(verdict->tensor_count));

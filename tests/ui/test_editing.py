@@ -100,7 +100,7 @@ def test_search_filter_sort_and_grouping_by_role(terminal, quench, moe):
     terminal.expect("6 marked → W8A16", "filter: shared")
     terminal.enter(":back")
     terminal.type(">>>>g")
-    rows = terminal.expect("Size↓").splitlines()[3:7]
+    rows = terminal.expect("Size↓.*\n.*experts").splitlines()[3:7]
     sizes = [float(re.search(r"([\d.]+) KiB", row)[1]) for row in rows]
     assert sizes == sorted(sizes, reverse=True) and "experts" in rows[0]
     assert quench.json("plan", moe, "--recipe", saved(terminal))["rules"][0]["matches"] == 6
@@ -209,6 +209,8 @@ def test_help_is_searchable_and_the_mouse_works(terminal, dense):
     terminal.expect("method")
     terminal.click("1 Layers")
     terminal.click("layer 2")
+    terminal.type("d")
+    terminal.expect("layer 2 ─")
     terminal.click("More bits")
     terminal.expect("layer 2 → W8A16")
     terminal.click("Size")
@@ -234,3 +236,23 @@ def test_an_imported_recipe_shows_its_losses_and_is_not_saved_over(terminal, den
     terminal.enter(":save recipe.yaml")
     terminal.expect("is not a quench recipe", absent=["Saved", "Replace"])
     assert foreign.read_text() == text
+
+
+def test_settings_are_grouped_and_follow_the_format(terminal, dense):
+    terminal.resize(120, 60)
+    terminal.start(dense, "--format", "gguf", "--method", "rtn")
+    terminal.type("3")
+    hidden = ["quant-zero", "conv-template", "group-size", "seq-len .*sample", r"^ .{33}default"]
+    terminal.expect("^ Weights +method", r"output-tensor-type +Q\d", "^ Machine", absent=hidden)
+    terminal.enter(":set format hqq")
+    terminal.expect("quant-zero", absent=["output-tensor-type"])
+
+
+def test_a_long_message_is_shown_whole(terminal, dense):
+    terminal.start(dense)
+    terminal.type("a*.self_atn.*=W8A16")
+    terminal.expect(r"did\s+you\s+mean\s+'self_attn'\?")
+    terminal.press("Escape")
+    terminal.expect(absent=["Rule: "])
+    terminal.enter(":open " + "long/" * 30 + "ending")
+    assert "ending" in "".join(terminal.expect("✗").split())

@@ -1,7 +1,10 @@
 """Probing and fitting in the workbench."""
 
+import math
 import re
 import shlex
+
+import pytest
 
 from support import plans
 
@@ -66,3 +69,34 @@ def test_a_probe_shows_progress_and_stops(terminal, synthetic_model):
     terminal.expect("would have to start over")
     terminal.type("nP")
     terminal.expect("the probe was stopped", absent=["fitted to", "· KL "])
+
+
+@pytest.mark.long
+def test_another_model_drops_the_fitted_rules(terminal, dense, moe):
+    terminal.start(dense, *SHORT, "--ignore", "*.0.mlp.down_proj")
+    terminal.enter(":fit 6")
+    terminal.expect("fitted to 6")
+    terminal.enter(f":open {moe}")
+    terminal.expect("Dropped the rules", "glm4_moe")
+    terminal.type("2")
+    terminal.expect(r"1  \*\.0\.mlp\.down_proj", "✓ fits", absent=[r"^ +2 "])
+
+
+@pytest.mark.long
+def test_kl_against_size_has_a_logarithmic_axis_and_names(terminal, quench, dense, tmp_path):
+    for scheme in ("Q4_0", "Q5_0", "Q8_0"):
+        path = tmp_path / f"{dense.name}-{scheme}.gguf"
+        quench("run", dense, "-o", path, "--format", "gguf", "--scheme", scheme, "--method", "rtn")
+        quench("eval", path, "--reference", dense, *SHORT)
+    terminal.start(dense)
+    terminal.type("6   7h")
+    screen = terminal.expect("● Q4_0 ✓", "▲ Q5_0 ✓", "Q8_0 ✓ ■|■ Q8_0 ✓", r"(┬.*){3}", r"\d00 KiB")
+    ticks = [
+        (row, math.log10(float(found[1])))
+        for row, line in enumerate(screen.splitlines())
+        if (found := re.match(r" *(\S+) ┤", line))
+    ]
+    (top, high), *middle, (bottom, low) = ticks
+    assert middle and high - low > 1
+    for row, value in middle:
+        assert abs(top + (high - value) / (high - low) * (bottom - top) - row) <= 1

@@ -54,9 +54,11 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
     terminal.enter("mplain")
     terminal.type("1")
     terminal.expect(r"q_proj .*\de-0\d ■")
-    terminal.type("Gk--r")
+    terminal.type("Gk--r1")
     terminal.expect("Run 2 is done.* 2 of 3 layers reused")
-    quench.convert(moe, tmp_path / "same", *SHORT, "--set", "model.layers.2.*=W2A16-g128")
+    quench.convert(
+        moe, tmp_path / "same", *SHORT, "--set", "model.layers.2.*=W2A16-g128", "--serve", "vllm"
+    )
     assert checkpoint.digests(tmp_path / "out-2") == checkpoint.digests(tmp_path / "same")
 
     terminal.enter(":set eval-samples 2\r:set eval-seq-len 64")
@@ -71,7 +73,7 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
         ["Mean output error by layer", "┤.*▲"],
         [r"Run 2 *\n.*layers\.2\..*\d× worse"],
         ["Tokens per expert in run 1", "layer 2 +[✗░▒▓█]{24} "],
-        ["Pareto front", "1 ✓ ●", "▲ 2 ✓"],
+        ["Pareto front", "plain ✓ ●", "▲ out-2 ✓"],
     ):
         terminal.press("Right")
         terminal.expect(*page)
@@ -128,7 +130,7 @@ def test_a_run_left_going_is_paused_resumed_and_cancelled_later(terminal, quench
     terminal.expect("Run 1 goes on", "status=0")
     terminal.start(until="in another process")
     terminal.type("p")
-    terminal.expect("^ interrupted")
+    terminal.expect("^ paused")
     terminal.type("R")
     terminal.expect("^ running", absent=["another process"])
     terminal.type("p")

@@ -91,7 +91,7 @@ void act_fork(struct app *app, IGNORED)
         return;
     app_edit_recipe(app, recipe, words_of("forked run %" PRId64, run->id).text);
     if (!app->loader.model || strcmp(quench_model_info(app->loader.model)->source, run->model) != 0)
-        loader_open(app, run->model, OPEN_TO_BROWSE);
+        loader_open(app, run->model, OPEN_TO_FORK);
     app_say(app, STYLE_GOOD, "Forked run %" PRId64 ". The next run reuses the layers it can.",
             run->id);
     app_show(app, VIEW_LAYERS);

@@ -154,7 +154,7 @@ void running_offer_resume(struct app *app)
     const struct quench_run_list *list = app->history.list;
     if (app->read_only || !history_newest(&app->history, QUENCH_RUN_INTERRUPTED))
         return;
-    dialog_ask(app, act_resume, "Resume?", "These runs were interrupted, and can go on.");
+    dialog_ask(app, act_resume, "Resume?", "These runs were paused or interrupted, and can go on.");
     for (int i = 0; i < list->count && app->dialog.count < MOST_OFFERED; i++) {
         const struct quench_run *run = &list->runs[i];
         if (run->status != QUENCH_RUN_INTERRUPTED)

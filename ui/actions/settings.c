@@ -55,8 +55,7 @@ static void ask_for_value(struct app *app, const struct quench_option *option)
         set_value(app, option->key, value && strcmp(value, "true") == 0 ? "false" : "true");
     } else if (choice_at(setup, option->key, 0)) {
         bool open_ended = strcmp(option->key, "scheme") == 0;
-        dialog_menu(app, accept_value, option->key,
-                    open_ended ? "any scheme, such as W4A16-g32-asym" : NULL);
+        dialog_menu(app, accept_value, option->key, open_ended ? setup_scheme_hint(setup) : NULL);
         for (int i = 0; (choice = choice_at(setup, option->key, i)); i++) {
             bool present = value && strcasecmp(value, choice) == 0;
             dialog_add_choice(app, choice, present ? "✓ now" : "");
@@ -90,10 +89,10 @@ void act_set(struct app *app, const char *line)
 
 void act_change(struct app *app, IGNORED)
 {
-    ask_for_value(app, setup_option_at(view_item(app)));
+    ask_for_value(app, settings_view_option(view_item(app)));
 }
 
 void act_reset(struct app *app, IGNORED)
 {
-    set_value(app, setup_option_at(view_item(app))->key, "");
+    set_value(app, settings_view_option(view_item(app))->key, "");
 }

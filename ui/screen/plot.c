@@ -4,6 +4,9 @@
 
 enum { AXIS_WIDTH = 11, WIDEST_BAR = 12 };
 
+/* A logarithmic axis draws anything less, such as 0, at this. */
+static const double LEAST_PLOTTED = 1e-7;
+
 struct range {
     double low, high;
 };
@@ -146,29 +149,114 @@ static const struct plot_point *next_joined(const struct plot_point *points, int
     return next;
 }
 
-void plot_scatter(struct canvas canvas, const struct plot_point *points, int count,
-                  plot_label *x_label)
+/* The step of 1, 2 or 5 times a power of ten that gives at most `most` ticks over `span`. */
+static double round_step(double span, int most)
 {
-    struct range xs = {INFINITY, -INFINITY}, ys = {0, 0};
+    double step = pow(10, floor(log10(span / most)));
+    for (int i = 0; span / step > most; i++)
+        step *= i == 1 ? 2.5 : 2;
+    return step;
+}
+
+/* `ys` holds logarithms. Ticks are round values, as many as leave a row between them. */
+static struct canvas draw_log_axis(struct canvas canvas, struct range ys)
+{
+    static const double MANTISSAS[] = {1, 5, 2, 3, 7, 1.5, 4, 6, 8, 9, 2.5, 1.2};
+    int height = canvas.area.height - 2;
+    bool *taken = ALLOCATE(bool, height + 2);
+    struct canvas labels = canvas_part(canvas, 0, 0, AXIS_WIDTH - 2, height);
+    for (int y = 0; y < height; y++)
+        canvas_put(canvas, AXIS_WIDTH - 1, y, STYLE_FAINT, "│");
+    for (int i = 0; height > 0 && i < LENGTH(MANTISSAS) && (i < 3 || ys.high - ys.low < 1); i++) {
+        for (int power = (int)floor(ys.low); power <= ys.high; power++) {
+            double at = power + log10(MANTISSAS[i]);
+            int y = height - 1 - cell_of(ys, at, height);
+            if (at < ys.low || at > ys.high || taken[y] || taken[y + 1] || taken[y + 2])
+                continue;
+            taken[y + 1] = true;
+            canvas_put_right(labels, y, STYLE_FAINT, words_of("%.2g", pow(10, at)).text);
+            canvas_put(canvas, AXIS_WIDTH - 1, y, STYLE_FAINT, "┤");
+        }
+    }
+    free(taken);
+    return canvas_part(canvas, AXIS_WIDTH, 0, canvas.area.width - AXIS_WIDTH, height);
+}
+
+static void draw_size_axis(struct canvas canvas, struct range xs)
+{
+    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    int power = clamp((int)(log2(xs.high) / 10), 0, LENGTH(UNITS) - 1), width = canvas.area.width;
+    double unit = pow(1024, power);
+    double step = unit * round_step((xs.high - xs.low) / unit, larger(2, width / 11));
+    canvas_fill(canvas, 0, 0, width, STYLE_FAINT, "─");
+    for (int tick = 0; (ceil(xs.low / step) + tick) * step <= xs.high; tick++) {
+        double at = (ceil(xs.low / step) + tick) * step;
+        struct words label = words_of("%g %s", at / unit, UNITS[power]);
+        int x = cell_of(xs, at, width), length = canvas_text_width(label.text);
+        canvas_put(canvas, x, 0, STYLE_FAINT, "┬");
+        canvas_put(canvas, clamp(x - length / 2, 0, width - length), 1, STYLE_FAINT, label.text);
+    }
+}
+
+/* Beside its point, or failing that a row away, where it covers no other name or point. */
+static void place_name(struct canvas inside, bool *taken, struct cell here,
+                       const struct plot_point *point)
+{
+    int width = inside.area.width, length = canvas_text_width(point->name.text) + 2;
+    for (int attempt = 0; attempt < 6; attempt++) {
+        int x = attempt % 2 ? here.x - length : here.x + 1;
+        int y = here.y + (attempt < 2 ? 0 : attempt < 4 ? -1 : 1);
+        if (x < 0 || x + length > width || y < 0 || y >= inside.area.height ||
+            memchr(taken + y * width + x, true, length))
+            continue;
+        memset(taken + y * width + x, true, length);
+        canvas_print(inside, x, y, theme_series_style(point->series), " %s ", point->name.text);
+        return;
+    }
+}
+
+static struct range widened(struct range range, double least)
+{
+    double margin = fmax(least, 0.05 * (range.high - range.low));
+    return (struct range){range.low - margin, range.high + margin};
+}
+
+static double height_of(const struct plot_point *point)
+{
+    return log10(fmax(point->y, LEAST_PLOTTED));
+}
+
+void plot_scatter(struct canvas canvas, const struct plot_point *points, int count)
+{
+    struct range xs = {INFINITY, -INFINITY}, ys = xs;
     for (int i = 0; i < count; i++) {
         xs = range_with(xs, points[i].x);
-        ys = range_with(ys, points[i].y);
+        ys = range_with(ys, height_of(&points[i]));
     }
-    struct canvas inside = canvas_inset(draw_axis(canvas, ys, words_figure), 1);
+    xs = widened(xs, 1 + 0.01 * xs.high);
+    ys = widened(ys, 0.1);
+    struct canvas inside = draw_log_axis(canvas, ys);
+    int width = inside.area.width, height = inside.area.height;
+    if (width < 1 || height < 1)
+        return;
+    draw_size_axis(canvas_part(canvas, AXIS_WIDTH, height, width, 2), xs);
+    canvas_put(canvas, AXIS_WIDTH - 1, height, STYLE_FAINT, "└");
+    struct cell *cells = ALLOCATE(struct cell, count);
+    bool *taken = ALLOCATE(bool, width *height);
+    for (int i = 0; i < count; i++) {
+        cells[i] = locate(inside, xs, ys, points[i].x, height_of(&points[i]));
+        taken[cells[i].y * width + cells[i].x] = true;
+    }
     for (int i = 0; i < count; i++) {
         const struct plot_point *next = next_joined(points, count, &points[i]);
         if (points[i].joined && next)
-            join(inside, locate(inside, xs, ys, points[i].x, points[i].y),
-                 locate(inside, xs, ys, next->x, next->y), STYLE_GOOD);
+            join(inside, cells[i], cells[next - points], STYLE_GOOD);
     }
     for (int i = 0; i < count; i++) {
-        struct cell here = locate(inside, xs, ys, points[i].x, points[i].y);
-        enum style style = theme_series_style(points[i].series);
-        int width = canvas_text_width(points[i].name.text) + 2;
-        bool fits_after = here.x + width < inside.area.width;
-        canvas_print(inside, fits_after ? here.x + 1 : larger(0, here.x - width), here.y, style,
-                     " %s ", points[i].name.text);
-        canvas_put(inside, here.x, here.y, style, theme_series_marker(points[i].series));
+        place_name(inside, taken, cells[i], &points[i]);
+        canvas_put(inside, cells[i].x, cells[i].y, theme_series_style(points[i].series),
+                   theme_series_marker(points[i].series));
     }
-    label_ends(canvas, inside, inside.area.width, x_label(xs.low).text, x_label(xs.high).text);
+    free(taken);
+    free(cells);
 }

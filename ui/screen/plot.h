@@ -29,7 +29,7 @@ struct plot_point {
     struct words name;
 };
 
-void plot_scatter(struct canvas canvas, const struct plot_point *points, int count,
-                  plot_label *x_label);
+/* x is in bytes, and y on a logarithmic axis. */
+void plot_scatter(struct canvas canvas, const struct plot_point *points, int count);
 
 #endif

@@ -47,7 +47,7 @@ static const struct {
     const wchar_t *glyphs;
     const char *ascii; /* one for each glyph */
 } FORMS[] = {
-    {L"─│┤└┌┐┘╭╮╰╯┃╌", "-|+++++++++#-"},
+    {L"─│┤└┌┐┘╭╮╰╯┃╌┬", "-|+++++++++#-+"},
     {L"▁▂▃▄▅▆▇█░▒▓■━", "_.,-=+*#.:+#="},
     {L"▸▾›‹→←↑↓▶", ">v><><^v>"},
     {L"●▲◆▼○✓✗", "*^%vo+x"},

@@ -85,6 +85,21 @@ static void reserve_ram(const struct quench_model_info *info)
                        (int64_t)BYTES_PER_MODULE * info->module_count);
 }
 
+/* A fit's rules are for one model. Says whether there were any. */
+static bool drop_fitted_rules(struct app *app)
+{
+    const struct setup *present = draft_setup(&app->draft);
+    struct setup setup = setup_copy(present);
+    quench_recipe_unfit(setup.recipe);
+    bool fitted =
+        quench_recipe_rule_count(setup.recipe) < quench_recipe_rule_count(present->recipe);
+    if (fitted)
+        draft_commit(&app->draft, setup, "dropped the fitted rules");
+    else
+        setup_free(&setup);
+    return fitted;
+}
+
 static void adopt(struct app *app)
 {
     struct loader *loader = &app->loader;
@@ -93,6 +108,11 @@ static void adopt(struct app *app)
     history_forget_errors(app);
     counter_stop(&app->counter);
     reserve_ram(quench_model_info(opening->model));
+    bool is_other = loader->model && opening->purpose == OPEN_TO_BROWSE &&
+                    strcmp(quench_model_info(loader->model)->source,
+                           quench_model_info(opening->model)->source) != 0;
+    if (is_other && drop_fitted_rules(app))
+        app_say(app, STYLE_WARNING, "Dropped the rules that were fitted to the last model.");
     draft_set_model(&app->draft, opening->model);
     outline_close(&app->outline);
     drop_model(loader);

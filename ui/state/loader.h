@@ -10,7 +10,8 @@ struct app;
 enum open_purpose {
     OPEN_AT_START, /* a failure ends the program */
     OPEN_TO_BROWSE,
-    OPEN_TO_RUN, /* with its weights */
+    OPEN_TO_FORK, /* the recipe is already this model's */
+    OPEN_TO_RUN,  /* with its weights */
 };
 
 struct opening {

@@ -19,8 +19,11 @@ bool prober_start(struct app *app)
 {
     if (app->runner.job) {
         app_say(app, STYLE_WARNING,
-                "A probe and a run would each take the whole budget: wait, or "
-                "pause the run with p.");
+                app->runner.current.evaluation
+                    ? "A probe and an evaluation would each take the whole budget: wait, or stop "
+                      "the evaluation with X."
+                    : "A probe and a run would each take the whole budget: wait, or pause the run "
+                      "with p.");
         return false;
     }
     counter_stop(&app->counter);

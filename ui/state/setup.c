@@ -97,6 +97,13 @@ char *setup_text_settings(const struct setup *setup)
     return settings;
 }
 
+const char *setup_scheme_hint(const struct setup *setup)
+{
+    return strncmp(quench_scheme_at(setup_get(setup, "format"), 0), "W", 1) == 0
+               ? "any scheme, such as W4A16-g32-asym"
+               : "type to narrow the list";
+}
+
 /* 0 unless the text is a count. */
 static int count_in(const char *text)
 {

@@ -33,6 +33,8 @@ const struct quench_option *setup_option_at(int index);
 const char *setup_get(const struct setup *setup, const char *key);
 /* The settings that decide the calibration tokens, as one string to compare. The caller frees. */
 char *setup_text_settings(const struct setup *setup);
+/* What may be typed into a menu of schemes. */
+const char *setup_scheme_hint(const struct setup *setup);
 /* A NULL value restores the default. */
 enum quench_status setup_set(struct setup *setup, const char *key, const char *value,
                              struct quench_error *error);

@@ -11,8 +11,9 @@ static struct canvas begin_plot(struct canvas canvas, const char *title,
 {
     int y = canvas_heading(canvas, 0, title), x = 0;
     for (int i = 0; i < comparison->run_count; i++)
-        x = canvas_print(canvas, x, y, theme_series_style(i), "%s %s   ", theme_series_marker(i),
-                         run_view_name(&comparison->runs[i]->run).text);
+        x = canvas_print(canvas, x, y, theme_series_style(i), "%s %" PRId64 " %s   ",
+                         theme_series_marker(i), comparison->runs[i]->run.id,
+                         run_view_short_name(&comparison->runs[i]->run).text);
     return canvas_part(canvas, 0, y + 1, canvas.area.width, canvas.area.height - y - 1);
 }
 
@@ -49,17 +50,18 @@ void compare_plot_front(struct canvas canvas, const struct quench_comparison *co
         if (run->evaluation.tokens &&
             run->evaluation.fingerprint == comparison->texts->fingerprint &&
             isfinite(run->evaluation.kl_mean))
-            points[count++] = (struct plot_point){
-                (double)run->output_bytes, run->evaluation.kl_mean, i,
-                comparison->on_front[i] && comparison->one_source,
-                words_of("%" PRId64 "%s", run->id, comparison->on_front[i] ? " ✓" : "")};
+            points[count++] =
+                (struct plot_point){(double)run->output_bytes, run->evaluation.kl_mean, i,
+                                    comparison->on_front[i] && comparison->one_source,
+                                    words_of("%.30s%s", run_view_short_name(run).text,
+                                             comparison->on_front[i] ? " ✓" : "")};
     }
     char *title = must_format("KL against size · ✓ is on the Pareto front%s%s", count ? " · " : "",
                               count ? comparison->texts->text : "");
     canvas = begin_plot(canvas, title, comparison);
     free(title);
     if (count)
-        plot_scatter(canvas, points, count, words_size);
+        plot_scatter(canvas, points, count);
     else
         canvas_notice(canvas, "No run here is evaluated",
                       "Press e to measure their KL divergence.");

@@ -24,8 +24,10 @@ static void draw_title(const struct app *app, struct canvas line)
     if (!plan)
         return;
     const struct quench_plan_summary *summary = quench_plan_summary(plan);
-    x = canvas_print(line, x, 0, STYLE_PLAIN, "→ %s %s", summary->method, summary->scheme_label);
-    if (x + 1 + canvas_text_width(summary->format) <= line.area.width)
+    x = canvas_print(line, x, 0, STYLE_PLAIN, "→ %s",
+                     words_recipe(summary->method, summary->scheme_label, summary->format).text);
+    if (x + 1 + canvas_text_width(summary->format) <= line.area.width &&
+        strcmp(summary->format, "imatrix") != 0)
         canvas_put(line, x + 1, 0, STYLE_FAINT, summary->format);
 }
 

@@ -34,10 +34,20 @@ enum style run_view_style(enum quench_run_status status)
     return STYLES[status];
 }
 
+struct words run_view_short_name(const struct quench_run *run)
+{
+    const char *name = run->name[0] ? run->name : text_after_last(run->output, '/');
+    const char *model = text_after_last(run->model, '/'), *extension = strstr(name, ".gguf");
+    size_t length = strlen(model);
+    if (strncasecmp(name, model, length) == 0 && name[length] && strchr("-_.", name[length]) &&
+        name + length != extension)
+        name += length + 1;
+    return words_of("%.*s", extension ? (int)(extension - name) : 90, name);
+}
+
 struct words run_view_name(const struct quench_run *run)
 {
-    return words_of("%" PRId64 " (%.36s)", run->id,
-                    run->name[0] ? run->name : text_after_last(run->output, '/'));
+    return words_of("%" PRId64 " (%.36s)", run->id, run_view_short_name(run).text);
 }
 
 int run_view_evaluations(struct canvas page, int y, const struct quench_run *run)
@@ -79,11 +89,12 @@ static int draw_status(const struct app *app, struct canvas page, const struct q
 {
     bool running = run->status == QUENCH_RUN_RUNNING;
     char *title =
-        must_format("Run %s · %s %s%s", run_view_name(run).text, run->method, run->scheme_label,
+        must_format("Run %s · %s%s", run_view_name(run).text,
+                    words_recipe(run->method, run->scheme_label, run->format).text,
                     running && !runner_holds(app, run->id) ? " · in another process" : "");
     int y = canvas_heading(page, 0, title);
     free(title);
-    y = draw_progress(page, y, quench_run_status_name(run->status), run_view_style(run->status),
+    y = draw_progress(page, y, words_run_status(run), run_view_style(run->status),
                       run->status == QUENCH_RUN_DONE ? 1 : run->fraction,
                       running ? run->seconds_left : -1);
     if (!running && run->message[0])

@@ -73,12 +73,12 @@ static void fill(const struct app *app, int index, int column, struct table_cell
         SET_TEXT(cell->text, "%s", run.name[0] ? run.name : text_after_last(run.output, '/'));
         cell->is_path = !run.name[0];
     } else if (column == STATUS) {
-        SET_TEXT(cell->text, "%s", quench_run_status_name(run.status));
+        SET_TEXT(cell->text, "%s", words_run_status(&run));
         if (run.status == QUENCH_RUN_RUNNING)
             SET_TEXT(cell->text, "running %.0f%%", fmin(99, floor(100 * run.fraction)));
         cell->style = run_view_style(run.status);
     } else if (column == RECIPE) {
-        SET_TEXT(cell->text, "%s %s", run.method, run.scheme_label);
+        SET_TEXT(cell->text, "%s", words_recipe(run.method, run.scheme_label, run.format).text);
     } else if (column == MODEL || column == NOTE) {
         SET_TEXT(cell->text, "%s", column == NOTE ? run.note : text_after_last(run.model, '/'));
     } else if (column == KL) {

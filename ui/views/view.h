@@ -86,6 +86,9 @@ void gauges_draw(struct app *app, struct canvas canvas);
 void dialog_draw(struct app *app, const struct screen_layout *layout);
 
 void detail_draw(struct app *app, const struct split_layout *split);
+/* What a row of Settings stands for. */
+const struct quench_option *settings_view_option(int item);
+
 /* Returns the row after them. */
 int types_draw(struct canvas canvas, int y, const struct type_shares *types);
 /* The map with the tree's selection, and the rows that this takes. */
@@ -97,6 +100,8 @@ struct quench_run run_view_live(const struct app *app, const struct quench_run *
 /* Returns the row after them. */
 int run_view_evaluations(struct canvas page, int y, const struct quench_run *run);
 enum style run_view_style(enum quench_run_status status);
+/* Its name, or its file's without the model's: "Q4_K_M" for Llama-3-8B-Q4_K_M.gguf. */
+struct words run_view_short_name(const struct quench_run *run);
 struct words run_view_name(const struct quench_run *run);
 
 enum compare_page {
