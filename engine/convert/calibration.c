@@ -83,7 +83,8 @@ static void restore_snapshot(const struct calibration *self, const struct moe *m
 
 static const void *pending(void *context, int module)
 {
-    return conversion_pending(((const struct calibration *)context)->conversion, module);
+    const struct conversion *conversion = ((const struct calibration *)context)->conversion;
+    return conversion_pending(conversion, conversion_stored_module(conversion, module));
 }
 
 static struct stage_stats collect_hessian(const struct calibration *self,
@@ -257,7 +258,8 @@ static int find_end(const struct conversion *conversion)
         if (end && layer != NONE && layer < model->info.layer_count &&
             model->decoder->layer_starts[layer + 1] <= end)
             break;
-        if (conversion_pending(conversion, i) && conversion_calibrates(conversion, i))
+        int stored = conversion_stored_module(conversion, i);
+        if (conversion_pending(conversion, stored) && conversion_calibrates(conversion, stored))
             end = (int)max64(end, conversion_resume_point(model, i).sublayer + 1);
     }
     for (int layer = 0; layer < model->info.layer_count; layer++)

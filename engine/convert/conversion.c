@@ -16,6 +16,8 @@ struct resume_point conversion_resume_point(const struct quench_model *model, in
     bool is_expert =
         about->block == QUENCH_BLOCK_EXPERTS || about->block == QUENCH_BLOCK_SHARED_EXPERT;
     int experts = decoder->routing.expert_count;
+    if (module == decoder->embedding)
+        module = decoder->head;
     for (int i = decoder->layer_starts[about->layer == NONE ? decoder->layer_count : about->layer];
          i < decoder->sublayer_count; i++) {
         const struct sublayer *sublayer = &decoder->sublayers[i];
@@ -85,7 +87,9 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
 {
     const struct conversion *conversion = source->context;
     const struct output *output = conversion->output;
-    if (conversion_is_imatrix(conversion) || !qconfig_scheme(conversion->qconfig, module))
+    /* A tied embedding is quantized last, so the layers see the original's. */
+    if (conversion_is_imatrix(conversion) || !qconfig_scheme(conversion->qconfig, module) ||
+        conversion_is_tied_embedding(conversion, module))
         return read_source_rows(source, module, first_row, rows, values, type, error);
     if (conversion->recorder.reach)
         TRY(conversion->recorder.reach(conversion->recorder.context, module, false, error));

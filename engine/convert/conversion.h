@@ -38,6 +38,7 @@ struct conversion {
     const struct imatrix *imatrix; /* the statistics, if they come from a file */
     bool calibrated;               /* some module is, so each layer's similarity is measured too */
     bool writes_squares;           /* the output is an imatrix: nothing is quantized */
+    bool tied; /* the output's embedding is its head too, and is calibrated as that */
 
     /* As the walk finds them. A team's workers decide alike only if they stay so until its end. */
     bool *compared;            /* for each layer; NULL with `finished` */
@@ -53,13 +54,26 @@ struct conversion {
 /* First the modules that need no data, then those that calibration meets. */
 struct pipeline_task conversion_task(struct conversion *conversion);
 
+static inline bool conversion_is_tied_embedding(const struct conversion *conversion, int module)
+{
+    return conversion->tied && module == conversion->qconfig->model->decoder->embedding;
+}
+
+/* The module whose bytes hold the weights of one that a stage names. */
+static inline int conversion_stored_module(const struct conversion *conversion, int module)
+{
+    const struct decoder *decoder = conversion->qconfig->model->decoder;
+    return conversion->tied && module == decoder->head ? decoder->embedding : module;
+}
+
 /* Whether the module is quantized on calibration inputs, and so depends on all before it. */
 static inline bool conversion_calibrates(const struct conversion *conversion, int module)
 {
     const struct quench_model *model = conversion->qconfig->model;
     const struct quench_module *about = &model->modules[module].about;
     return conversion->method->forward_passes > 0 && model->decoder && !about->extra &&
-           (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD
+           (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD ||
+                                       conversion_is_tied_embedding(conversion, module)
                                  : !quench_role_is_table(about->role));
 }
 

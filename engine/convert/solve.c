@@ -330,6 +330,7 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
 static struct solving solving_of(struct pipeline *pipeline, struct conversion *conversion,
                                  int module)
 {
+    module = conversion_stored_module(conversion, module);
     const struct quench_module *about = &pipeline->setup.model->modules[module].about;
     return (struct solving){pipeline,
                             conversion,

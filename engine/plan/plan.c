@@ -33,12 +33,13 @@ static void survey_modules(struct quench_plan *plan)
     const struct quench_model *model = plan->model;
     const struct resolution *resolution = &plan->resolution;
     struct conversion *conversion = &plan->conversion;
-    *conversion =
-        (struct conversion){.qconfig = &resolution->qconfig,
-                            .method = resolution->method,
-                            .damp = resolution->damp,
-                            .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
-                            .writes_squares = resolution->container->write_squares != NULL};
+    *conversion = (struct conversion){
+        .qconfig = &resolution->qconfig,
+        .method = resolution->method,
+        .damp = resolution->damp,
+        .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
+        .writes_squares = resolution->container->write_squares != NULL,
+        .tied = resolution->shared_head != NONE && resolution->method->forward_passes > 0};
     int64_t layer_hessians = 0;
     int layer = NONE;
     plan->copied_bytes = plan->totals.tensor_bytes;

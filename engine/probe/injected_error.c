@@ -45,6 +45,11 @@ void injected_error_record(struct injected_error *injected, struct worker *worke
     }
 }
 
+float injected_error_square(const struct injected_error *injected)
+{
+    return powf(norm_of(injected->errors, injected->rows * injected->columns), 2);
+}
+
 static void inject_row(const struct injected_error *injected, int64_t row, float *restrict values)
 {
     uint64_t state = (uint64_t)injected->module << 32 | (uint64_t)row;

@@ -21,6 +21,7 @@ struct injected_error injected_error_open(struct arenas *arenas, const struct qu
 /* Both are f32 [rows, columns]. */
 void injected_error_record(struct injected_error *injected, struct worker *worker,
                            struct matrix sample, struct matrix errors);
+float injected_error_square(const struct injected_error *injected); /* summed over the sample */
 struct weight_source weights_with_injected_error(const struct injected_error *injected);
 
 #endif

@@ -66,13 +66,11 @@ static void score_replicas(struct probing *probing, struct arenas arenas,
     }
 }
 
-/* A tied head is stored as the embedding, which no method calibrates. */
 static void measure_head(struct probing *probing, struct arenas arenas)
 {
     const struct quench_model *model = probing->pipeline->setup.model;
     struct replicas *replicas = probing->replicas;
     int head = model->decoder->head;
-    bool tied = model->modules[head].about.tied;
     struct model_state others =
         replicas_select(replicas, &probing->all, replicas->tokens, replicas->other_tokens);
     struct pass pass = {&others, .sublayer = model->decoder->sublayers[probing->sublayer]};
@@ -80,19 +78,22 @@ static void measure_head(struct probing *probing, struct arenas arenas)
     input_stats_collect(&inputs,
                         &(struct stage_pass){&pass, .stage = decoder_head_stage(model->decoder)},
                         NULL, &arenas);
-    struct trial trial = probing_trial(probing, &arenas,
-                                       (struct trial){.module = head,
-                                                      .inputs = &inputs,
-                                                      .factoring = tied ? NULL : &inputs.factoring,
-                                                      .share = 1});
-    double divergence = 0;
+    struct trial trial = probing_trial(
+        probing, &arenas,
+        (struct trial){
+            .module = head, .inputs = &inputs, .factoring = &inputs.factoring, .share = 1});
+    const struct injected_error *errors = trial.injected_errors;
     for (int noise = 0; noise < NOISE_COUNT; noise++) {
-        if (noise == NOISE_RTN || !tied)
-            score_replicas(probing, arenas,
-                           weights_with_injected_error(&trial.injected_errors[noise]), 0, 1,
-                           &divergence);
+        double divergence = 0;
+        score_replicas(probing, arenas, weights_with_injected_error(&errors[noise]), 0, 1,
+                       &divergence);
         probing->probe->divergences[head][noise] = (float)divergence;
     }
+    /* GPTQ moves error to where the head's inputs are small, but a tied embedding passes on all. */
+    if (model->modules[head].about.tied && worker_ready(arenas.worker) &&
+        injected_error_square(&errors[NOISE_RTN]) > 0)
+        probing->probe->divergences[model->decoder->embedding][NOISE_GPTQ] *=
+            injected_error_square(&errors[NOISE_GPTQ]) / injected_error_square(&errors[NOISE_RTN]);
 }
 
 void probing_score(struct probing *probing, struct arenas arenas, double divergences[MOST_REPLICAS])

@@ -13,10 +13,13 @@
 /* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
 enum { NUMERICS_VERSION = 1 };
 
-static uint64_t hash_scheme(uint64_t hash, const struct qconfig *qconfig, int module)
+/* A tied embedding counts at the head's place, where it is quantized, and takes the head's key. */
+static uint64_t hash_scheme(uint64_t hash, const struct conversion *conversion, int module)
 {
-    const struct scheme *scheme = qconfig_scheme(qconfig, module);
-    return hash_string(hash, scheme ? scheme->name : "");
+    const struct scheme *scheme =
+        qconfig_scheme(conversion->qconfig, conversion_stored_module(conversion, module));
+    return hash_string(
+        hash, scheme && !conversion_is_tied_embedding(conversion, module) ? scheme->name : "");
 }
 
 /*
@@ -43,14 +46,15 @@ void reuse_make_keys(struct run_context *ctx)
     chain = hash_bytes(chain, &conversion->damp, sizeof conversion->damp);
     for (int first = 0, end = 0; first < model->info.module_count; first = end) {
         int layer = model->modules[first].about.layer;
-        while (end < model->info.module_count && model->modules[end].about.layer == layer)
-            chain = hash_scheme(chain, conversion->qconfig, end++);
+        for (; end < model->info.module_count && model->modules[end].about.layer == layer; end++)
+            chain = hash_scheme(chain, conversion, end);
         if (layer != NONE && layer < model->info.layer_count)
             ctx->layer_keys[layer] = is_imatrix ? base : chain;
         for (int i = first; i < end; i++) {
             bool chained = !is_imatrix && conversion_calibrates(conversion, i);
-            uint64_t own = hash_scheme(base, conversion->qconfig, i);
-            ctx->keys[i] = hash_string(chained ? chain : own, model->modules[i].about.name);
+            uint64_t own = hash_scheme(base, conversion, i);
+            ctx->keys[conversion_stored_module(conversion, i)] =
+                hash_string(chained ? chain : own, model->modules[i].about.name);
         }
     }
     ctx->key = chain;

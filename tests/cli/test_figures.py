@@ -97,9 +97,12 @@ def test_a_tied_head_has_the_scheme_of_its_weights(quench, model):
 
 
 @pytest.fixture(scope="module")
-def history(model, tmp_path_factory):
+def history(synthetic_model, tmp_path_factory):
     """Runs: 1 data-free, 2 by GPTQ, 3 an importance matrix, 4 by that, 5 by its own, 6 queued."""
-    folder = tmp_path_factory.mktemp("history")
+    folder, model = (
+        tmp_path_factory.mktemp("history"),
+        synthetic_model(hidden_size=256, head_dim=64),
+    )
     quench = Quench(folder / "runs.db")
 
     def run(name, *options):
