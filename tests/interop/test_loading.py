@@ -160,5 +160,5 @@ def test_smollm_perplexity(quench, smollm, tmp_path, method):
     output = tmp_path / "out"
     quench.convert(smollm, output, "--method", method, "--samples", 16, "--seq-len", 512)
     # bf16 moves each log-probability by a few hundredths, so 0.5% takes a thousand tokens.
-    rows = tokens.text_rows(smollm, (ROOT / "share/text/evaluation.txt").read_text(), 8, 128)
+    rows = tokens.text_rows(smollm, (ROOT / "share/text/evaluation-prose.txt").read_text(), 8, 128)
     assert_eval_agrees(quench, smollm, output, rows)
