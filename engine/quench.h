@@ -114,7 +114,8 @@ struct quench_module {
     int expert; /* -1 unless a routed expert */
     int fused;  /* the first of the modules that servers join with this one, or its own index */
     int64_t rows, columns;
-    bool tied;  /* a head that shares the embedding's weights */
+    const char *source_scheme; /* NULL unless the source is quantized: "MXFP4", "INT4-g32" */
+    bool tied;                 /* a head that shares the embedding's weights */
     bool extra; /* outside the decoder (MTP, a vision tower): kept as it is unless a rule says */
 };
 

@@ -68,6 +68,8 @@ enum grid_scaling {
      * the module's last.
      */
     SCALING_BLOCK,
+    /* A power of two, stored as E8M0. No method fits one: it only takes a source's own codes. */
+    SCALING_POWER,
 };
 
 enum { SUPER_BLOCK = 256, SCALE_ROWS = 128 };
@@ -174,6 +176,7 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
 #define GRID_FP8_CHANNEL(type) SYMMETRIC_GRID(GRID_E4M3, 8, 0, .scale_type = (type))
 #define GRID_FP8_BLOCK(type)                                                                       \
     SYMMETRIC_GRID(GRID_E4M3, 8, 128, .scale_type = (type), .scaling = SCALING_BLOCK)
+#define GRID_MXFP4 SYMMETRIC_GRID(GRID_E2M1, 4, 32, .scaling = SCALING_POWER)
 #define GRID_NVFP4 SYMMETRIC_GRID(GRID_E2M1, 4, 16, .scaling = SCALING_E4M3)
 /* From 1 to 8 bits. */
 #define GRID_HQQ(bits_, group_, type)                                                              \

@@ -59,6 +59,12 @@ static inline float e2m1_value(uint8_t code)
     return code & 8U ? -size : size;
 }
 
+/* The scale of the MX formats: 2^(code - 127). */
+static inline float e8m0_value(uint8_t code)
+{
+    return float_from_bits(code == 255 ? 0x7fc00000U : code ? (uint32_t)code << 23 : 0x00400000U);
+}
+
 static inline float table_level(int code)
 {
     static const float levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,

@@ -119,6 +119,7 @@ static json_t *modules_value(const struct call *call)
         JSON_ADD(object, module, name, json_text);
         JSON_ADD(object, module, rows, json_integer);
         JSON_ADD(object, module, columns, json_integer);
+        JSON_ADD(object, module, source_scheme, json_text);
         json_add(&object, "action", json_text(plan_action_names[fate.action]));
         JSON_ADD(object, &fate, scheme, json_text);
         JSON_ADD(object, &fate, tied_scheme, json_text);

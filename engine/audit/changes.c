@@ -131,8 +131,7 @@ static enum quench_status walk_stored(struct comparer *comparer, const struct ca
             TRY(compare_stored(comparer, sides, at, error));
         else
             comparer->change.kind = order < 0 ? QUENCH_REMOVED : QUENCH_ADDED;
-        if (!entry.is_partner)
-            report(comparer);
+        report(comparer);
         at[0] += order <= 0;
         at[1] += order >= 0;
     }
@@ -214,9 +213,9 @@ static enum quench_status walk_decoded(struct comparer *comparer, const struct q
                                        struct reader *const sides[2], struct quench_error *error)
 {
     TRY(walk_modules(comparer, model, sides, error));
-    for (int i = 0; i < model->info.tensor_count; i++) {
+    for (int i = 0; i < model->checkpoint.tensor_count; i++) {
         const struct tensor *tensor = &model->checkpoint.tensors[i];
-        if (model->uses[i].first_module != NONE || model->uses[i].is_block_scales ||
+        if (model->uses[i].first_module != NONE || model->uses[i].unused ||
             !tensor_type_is_float(tensor->type))
             continue;
         int64_t count = tensor_elements(tensor);

@@ -4,8 +4,8 @@
 struct pairing {
     const struct quench_diff_request *request;
     const char *paths[2];            /* on this disk */
-    struct quench_model *sources[2]; /* of a side that is an unquantized model */
-    struct quench_model *other;      /* the reference, or an outline */
+    struct quench_model *sources[2]; /* of a side that is a Hugging Face model */
+    struct quench_model *other;      /* the reference */
     const struct quench_model *model;
     struct reader *readers[2];
     struct catalog catalogs[2];
@@ -38,29 +38,26 @@ static enum quench_status open_readers(struct pairing *pairing, const struct que
     return status;
 }
 
-/* Where both are quantized, either's config may outline the model. */
+static bool is_plain(const struct quench_model *model)
+{
+    return model && !model->checkpoint.stored;
+}
+
+/* An unquantized side is the better guide to the model's names. */
 static enum quench_status find_model(struct pairing *pairing, struct quench_error *error)
 {
-    if (pairing->sources[0] || pairing->sources[1])
-        return open_readers(pairing, pairing->sources[!pairing->sources[0]], error);
+    int first = !pairing->sources[0] || is_plain(pairing->sources[1]);
     enum quench_status status = FAIL_INPUT(error, "neither has a config.json");
-    for (int side = 0; side < 2 && status == QUENCH_BAD_INPUT; side++) {
-        if (!path_is_folder(pairing->paths[side]))
-            continue;
-        quench_model_close(pairing->other);
-        status = model_open_outline(pairing->paths[side], &pairing->other, error);
-        if (status == QUENCH_OK)
-            status = open_readers(pairing, pairing->other, error);
-    }
+    for (int i = 0; i < 2 && status == QUENCH_BAD_INPUT; i++)
+        if (pairing->sources[first ^ i])
+            status = open_readers(pairing, pairing->sources[first ^ i], error);
     return status;
 }
 
 static enum quench_status open_catalogs(struct pairing *pairing, struct quench_error *error)
 {
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < 2; side++)
         TRY(catalog_open(&pairing->catalogs[side], pairing->paths[side], error));
-        pairing->catalogs[side].model = pairing->sources[side];
-    }
     return QUENCH_OK;
 }
 
@@ -69,7 +66,7 @@ static enum quench_status line_up(struct pairing *pairing, struct quench_error *
     const struct quench_diff_request *request = pairing->request;
     for (int side = 0; side < 2; side++)
         TRY(open_side(pairing, side, error));
-    if (pairing->sources[0] && pairing->sources[1])
+    if (is_plain(pairing->sources[0]) && is_plain(pairing->sources[1]))
         return open_catalogs(pairing, error);
     if (request->reference) {
         TRY(quench_model_open(request->reference, QUENCH_FETCH_CONFIG, request->observer,

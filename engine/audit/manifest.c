@@ -65,7 +65,7 @@ int64_t manifest_room(const struct qconfig *qconfig, int64_t tensor_count)
     const struct quench_model *model = qconfig->model;
     int64_t bytes = HEADING + encoded_length(model->info.architecture) + tensor_count * TENSOR +
                     (qconfig->split_bytes ? tensor_count + 1 : 1) * PART;
-    for (int i = 0; i < model->info.tensor_count; i++)
+    for (int i = 0; i < model->checkpoint.tensor_count; i++)
         bytes += SOURCE_TENSOR + encoded_length(model->checkpoint.tensors[i].name);
     for (int i = 0; i < model->info.module_count; i++)
         if (qconfig_scheme(qconfig, i))
@@ -135,8 +135,8 @@ static const char *other_fate(const struct output *output, int tensor)
 {
     const struct quench_model *model = output->qconfig->model;
     const struct tensor_use *use = &model->uses[tensor];
-    if (use->is_block_scales)
-        return "applied";
+    if (use->unused)
+        return FATE_DROPPED;
     bool keeps_names = string_ends_with(output->layout.files[0].name, ".safetensors");
     if (keeps_names && use->first_module != NONE)
         return output->qconfig->modules[use->first_module].action == QUENCH_DROP ? FATE_DROPPED
@@ -151,7 +151,7 @@ static void put_source_tensors(struct manifest *manifest)
 {
     const struct output *output = manifest->output;
     const struct quench_model *model = output->qconfig->model;
-    struct fates fates = {output->qconfig, NEW(const char *, model->info.tensor_count)};
+    struct fates fates = {output->qconfig, NEW(const char *, model->checkpoint.tensor_count)};
     if (!fates.of) {
         STEP(manifest, FAIL_MEMORY(manifest->error));
         return;
@@ -162,7 +162,7 @@ static void put_source_tensors(struct manifest *manifest)
                 model->checkpoint.tensors[model->modules[i].tensor].rank == 2 ? FATE_QUANTIZED
                                                                               : FATE_SPLIT;
     output->container->list_tensors(output->qconfig, note_kept, &fates);
-    for (int i = 0; i < model->info.tensor_count; i++)
+    for (int i = 0; i < model->checkpoint.tensor_count; i++)
         put_pair(manifest, model->checkpoint.tensors[i].name,
                  fates.of[i] ? fates.of[i] : other_fate(output, i));
     free((void *)fates.of);

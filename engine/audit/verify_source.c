@@ -75,7 +75,8 @@ enum quench_status verify_source(struct verifying *verifying, struct quench_erro
         return check_by_values(verifying, error);
     struct file_set tokenizer = {.reads = true};
     uint64_t weights, config = 0;
-    TRY(checkpoint_hash_finish(&source->checkpoint, verifying->observer, &weights, error));
+    TRY(checkpoint_hash_finish(checkpoint_stored(&source->checkpoint), verifying->observer,
+                               &weights, error));
     TRY(config_hash(source->config, false, &config, error));
     TRY(file_set_add_tokenizer(&tokenizer, source->folder, error));
     if (!checksum_is(hashes, "weights", weights))

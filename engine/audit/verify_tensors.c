@@ -64,10 +64,10 @@ static enum quench_status check_fate(void *context, const char *name, const json
     if (!verifying->source)
         return QUENCH_OK;
     int index = checkpoint_find(&verifying->source->checkpoint, name);
-    if (index == NONE)
-        FAULT(verifying, "the output was made from a model with %s, which this source lacks", name);
-    else
+    if (index != NONE)
         census->accounted[index] = true;
+    else if (checkpoint_find(checkpoint_stored(&verifying->source->checkpoint), name) == NONE)
+        FAULT(verifying, "the output was made from a model with %s, which this source lacks", name);
     return QUENCH_OK;
 }
 
@@ -80,7 +80,7 @@ static enum quench_status account(struct census *census, struct quench_error *er
             FAULT(verifying, "the tensor %s is not in the manifest",
                   catalog_at(&census->catalog, i).name);
     TRY(manifest_visit(verifying->manifest, "source_tensors", check_fate, census, error));
-    for (int i = 0; verifying->source && i < verifying->source->info.tensor_count; i++)
+    for (int i = 0; verifying->source && i < verifying->source->checkpoint.tensor_count; i++)
         if (!census->accounted[i])
             FAULT(verifying, "the source's tensor %s is not accounted for",
                   verifying->source->checkpoint.tensors[i].name);
@@ -122,7 +122,8 @@ enum quench_status verify_tensors(struct verifying *verifying, struct quench_err
     }
     verifying->verdict->tensor_count = census.catalog.count;
     census.listed = NEW(bool, census.catalog.count);
-    census.accounted = NEW(bool, verifying->source ? verifying->source->info.tensor_count : 0);
+    census.accounted =
+        NEW(bool, verifying->source ? verifying->source->checkpoint.tensor_count : 0);
     float *values = NEW(float, CATALOG_RUN);
     enum quench_status status = census.listed && census.accounted && values
                                     ? check_finite(&census, values, error)

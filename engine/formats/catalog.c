@@ -72,8 +72,7 @@ struct catalog_entry catalog_at(const struct catalog *catalog, int index)
                                   tensor_elements(tensor),
                                   tensor->bytes,
                                   {&catalog->checkpoint.shards[tensor->shard], tensor->offset},
-                                  tensor_type_is_float(tensor->type),
-                                  catalog->model && catalog->model->uses[index].is_block_scales};
+                                  tensor_type_is_float(tensor->type)};
 }
 
 int catalog_seek(const struct catalog *catalog, const char *name)
@@ -92,8 +91,6 @@ int catalog_seek(const struct catalog *catalog, const char *name)
 enum quench_status catalog_read(const struct catalog *catalog, int index, int64_t first,
                                 float *values, int64_t count, struct quench_error *error)
 {
-    if (catalog->model)
-        return weights_read_floats(&catalog->model->weights, index, first, values, count, error);
     if (catalog->kind != CATALOG_GGUF)
         return checkpoint_read_floats(&catalog->checkpoint, index, first, values, count, error);
     enum gguf_type type = catalog->gguf.tensors[index].type;

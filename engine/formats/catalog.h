@@ -14,7 +14,6 @@ enum catalog_kind { CATALOG_SAFETENSORS, CATALOG_GGUF, CATALOG_MLC };
 struct catalog {
     enum catalog_kind kind;
     int count;
-    const struct quench_model *model; /* optional: reads go through it, for its block scales */
     struct checkpoint checkpoint;
     struct gguf gguf;
 };
@@ -25,8 +24,7 @@ struct catalog_entry {
     const int64_t *shape;
     int64_t elements, bytes;
     struct position start;
-    bool floats;     /* it can be read as numbers */
-    bool is_partner; /* block scales, which are applied in reading their tensor */
+    bool floats; /* it can be read as numbers */
 };
 
 /* A folder of safetensors or of MLC shards, one safetensors file, or a GGUF file. */

@@ -6,6 +6,25 @@
 /* LANES is the fixed length of the loops that the compiler is to vectorise. */
 enum { LANES = 16, WRITE_ELEMENTS = 32 * 1024, COLUMN_ELEMENTS = 1024, BATCH_ELEMENTS = 1 << 18 };
 
+enum { NO_DESCRIPTOR = -1 };
+
+struct position position_of_tensor(struct tensor_file *file, const struct checkpoint *checkpoint,
+                                   int tensor)
+{
+    const struct tensor *about = &checkpoint->tensors[tensor];
+    *file = (struct tensor_file){{(char *)about->name, NO_DESCRIPTOR}, checkpoint, tensor};
+    return (struct position){&file->file, 0};
+}
+
+enum quench_status position_read(struct position from, void *bytes, int64_t count,
+                                 struct quench_error *error)
+{
+    if (from.file->descriptor != NO_DESCRIPTOR)
+        return file_read(from.file, from.offset, bytes, count, error);
+    const struct tensor_file *own = (const struct tensor_file *)from.file;
+    return checkpoint_read(own->checkpoint, own->tensor, from.offset, bytes, count, error);
+}
+
 bool floats_fit(const float *values, enum element type, int64_t count)
 {
     /* The bits of the least magnitude that rounds to infinity. NaNs lie above. */
@@ -46,7 +65,7 @@ enum quench_status floats_write(struct position to, enum element type, const flo
 enum quench_status floats_read(struct position from, enum element type, float *values,
                                int64_t count, struct quench_error *error)
 {
-    TRY(file_read(from.file, from.offset, values, count * element_bytes(type), error));
+    TRY(position_read(from, values, count * element_bytes(type), error));
     floats_widen(values, type, count);
     return QUENCH_OK;
 }
@@ -134,7 +153,6 @@ enum quench_status plain_read_rows(const struct plain_matrix *matrix, int64_t fi
     *type = matrix->column_stride ? ELEMENT_F32 : matrix->type;
     if (matrix->column_stride)
         return read_transposed(matrix, first_row, rows, values, error);
-    struct position from = position_of(matrix, first_row, 0);
-    return file_read(from.file, from.offset, values,
-                     rows * matrix->columns * element_bytes(matrix->type), error);
+    return position_read(position_of(matrix, first_row, 0), values,
+                         rows * matrix->columns * element_bytes(matrix->type), error);
 }

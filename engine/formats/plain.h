@@ -13,8 +13,22 @@ struct position {
 
 static inline struct position position_after(struct position position, int64_t bytes)
 {
-    return (struct position){position.file, position.offset + bytes};
+    position.offset += bytes;
+    return position;
 }
+
+/* Stands for the file of a tensor of a source, whose bytes must come through checkpoint_read. */
+struct tensor_file {
+    struct file file;
+    const struct checkpoint *checkpoint;
+    int tensor;
+};
+
+/* Fills in `file`, and gives the start of the tensor, which only position_read can read. */
+struct position position_of_tensor(struct tensor_file *file, const struct checkpoint *checkpoint,
+                                   int tensor);
+enum quench_status position_read(struct position from, void *bytes, int64_t count,
+                                 struct quench_error *error);
 
 /* Whether every value is finite once rounded to `type`. */
 bool floats_fit(const float *values, enum element type, int64_t count);

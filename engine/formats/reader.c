@@ -110,8 +110,8 @@ enum quench_status reader_open(const char *path, const struct quench_model *mode
     if (!reader)
         return FAIL_MEMORY(error);
     reader->model = model;
-    reader->weights = reader->stored =
-        (struct weight_source){model, NULL, reader, read_rows, read_floats, input_grid};
+    reader->weights = reader->stored = (struct weight_source){
+        model, NULL, reader, read_rows, read_floats, .input_grid = input_grid};
     enum quench_status status = load(reader, path, error);
     if (status == QUENCH_OK)
         *result = reader;

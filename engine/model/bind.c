@@ -87,6 +87,24 @@ static enum quench_status bind_tensor(const struct binding *binding, struct weig
     return QUENCH_OK;
 }
 
+/* AutoGPTQ gave every module a bias. */
+static enum quench_status drop_zero_bias(const struct binding *binding, int index)
+{
+    const struct quench_model *model = binding->model;
+    struct module *module = &model->modules[index];
+    int64_t count = tensor_elements(&model->checkpoint.tensors[module->bias]), zeros = 0;
+    float *values = NEW(float, count);
+    enum quench_status status =
+        values ? weights_read_tensor(&model->plain, module->bias, values, binding->error)
+               : FAIL_MEMORY(binding->error);
+    while (status == QUENCH_OK && zeros < count && values[zeros] == 0)
+        zeros++;
+    model->uses[module->bias].unused = zeros == count;
+    module->bias = zeros == count ? NONE : module->bias;
+    free(values);
+    return status;
+}
+
 static enum quench_status bind_module(const struct binding *binding, struct weight *weight,
                                       int layer, int expert)
 {
@@ -118,6 +136,8 @@ static enum quench_status bind_module(const struct binding *binding, struct weig
     if (weight->bias)
         return module->bias == NONE ? fail_missing(binding, weight, layer, expert, ".bias")
                                     : check_vector(binding, module->bias, weight->rows);
+    if (module->bias != NONE && checkpoint_decodes(&binding->model->checkpoint, module->tensor))
+        TRY(drop_zero_bias(binding, index));
     if (module->bias != NONE)
         settings_lack(&binding->architecture->settings,
                       "the bias of %s, which config.json does not call for", module->about.name);

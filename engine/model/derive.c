@@ -10,7 +10,6 @@ struct derivation {
     const struct architecture *architecture;
     const struct quench_model *model;
     const char *root;
-    json_t *unquantized; /* its keys name the modules that an FP8 source leaves alone */
     struct tensor_list list;
     int layers_ahead; /* of the prediction layer that is being derived from the last one */
     bool too_large;
@@ -33,13 +32,6 @@ static void add(struct derivation *derivation, enum tensor_type type, int64_t ex
         derivation->too_large = true;
 }
 
-static bool is_fp8(const struct derivation *derivation, const struct weight *weight)
-{
-    return derivation->model->block_rows && weight->columns && weight->block != QUENCH_BLOCK_NONE &&
-           weight->role != QUENCH_ROLE_ROUTER && weight->role != QUENCH_ROLE_SHARED_GATE &&
-           !json_object_get(derivation->unquantized, derivation->name);
-}
-
 /* `experts` is 0 unless the weight stands for a 3-D tensor. */
 static void add_weight(struct derivation *derivation, const struct weight *weight, int layer,
                        int expert, int64_t experts)
@@ -50,23 +42,17 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
                                               : element_tensor_type(model->float_type);
     char *end = weight_name(weight, derivation->root, layer + derivation->layers_ahead, expert,
                             derivation->name);
-    bool fp8 = is_fp8(derivation, weight);
     if (weight->bias) {
         stpcpy(end, experts ? "_bias" : ".bias");
         add(derivation, plain, experts, weight->rows, 0);
     }
-    end = stpcpy(end, weight->bare ? "" : ".weight");
+    stpcpy(end, weight->bare ? "" : ".weight");
     if (weight->taps)
         add(derivation, plain, weight->rows, weight->role == ROLE_CONVOLUTION, weight->taps);
     else if (experts && derivation->architecture->family->experts->interleaved)
         add(derivation, plain, experts, weight->columns, weight->rows);
     else
-        add(derivation, fp8 ? TENSOR_F8_E4M3 : plain, experts, weight->rows, weight->columns);
-    if (fp8) {
-        stpcpy(end, BLOCK_SCALES_SUFFIX);
-        add(derivation, TENSOR_F32, experts, divide_up(weight->rows, model->block_rows),
-            divide_up(weight->columns, model->block_columns));
-    }
+        add(derivation, plain, experts, weight->rows, weight->columns);
 }
 
 static void derive_weight(void *context, struct weight *weight, int layer, int expert)
@@ -108,23 +94,6 @@ static void derive_prediction_layer(struct derivation *derivation)
         add_weight(derivation, &own[i], last, NONE, 0);
 }
 
-/* NULL when memory runs out. */
-static json_t *unquantized_set(const struct quench_model *model)
-{
-    json_t *set = json_object(), *name;
-    size_t i;
-    const json_t *names =
-        config_first(quantization_config(model), "modules_to_not_convert ignored_layers");
-    json_array_foreach(names, i, name)
-    {
-        if (json_is_string(name) && json_object_set(set, json_string_value(name), name)) {
-            json_decref(set);
-            return NULL;
-        }
-    }
-    return set;
-}
-
 enum quench_status architecture_derive(const struct architecture *architecture,
                                        struct quench_model *model, struct quench_error *error)
 {
@@ -135,10 +104,7 @@ enum quench_status architecture_derive(const struct architecture *architecture,
                     ? name_or(architecture->family->names.root, "model.")
                 : architecture->family->wrapped_root ? architecture->family->wrapped_root
                                                      : "language_model.model.",
-        .unquantized = unquantized_set(model),
     };
-    if (!derivation.unquantized)
-        return FAIL_MEMORY(error);
     const struct decoder *decoder = architecture->decoder;
     for (int i = 0; i < decoder->sublayer_count; i++)
         sublayer_visit_weights(decoder, &decoder->sublayers[i], derive_weight, &derivation);
@@ -149,6 +115,5 @@ enum quench_status architecture_derive(const struct architecture *architecture,
             ? FAIL_INPUT(error, "config.json: its sizes are too large for any model; correct them")
             : tensor_list_finish(&derivation.list, &model->checkpoint, error);
     tensor_list_free(&derivation.list);
-    json_decref(derivation.unquantized);
     return status;
 }

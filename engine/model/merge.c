@@ -134,8 +134,10 @@ bool adapter_touches(const struct adapter *adapter, int tensor)
 /* A merge ends, as PEFT's does, in the type that the tensor is stored in. */
 static void round_merged(const struct adapter *adapter, int tensor, float *values, int64_t count)
 {
-    enum tensor_type type =
-        adapter->merges ? adapter->model->checkpoint.tensors[tensor].type : TENSOR_F32;
+    const struct checkpoint *checkpoint = &adapter->model->checkpoint;
+    enum tensor_type type = adapter->merges && !checkpoint_decodes(checkpoint, tensor)
+                                ? checkpoint->tensors[tensor].type
+                                : TENSOR_F32;
     for (int64_t i = 0; type == TENSOR_BF16 && i < count; i++)
         values[i] = bf16_to_float(float_to_bf16(values[i]));
     for (int64_t i = 0; type == TENSOR_F16 && i < count; i++)

@@ -19,22 +19,23 @@ static enum quench_status index_tensors(struct quench_model *model,
                                         const struct module_rules *rules,
                                         struct quench_error *error)
 {
-    int count = model->info.tensor_count = model->checkpoint.tensor_count;
+    int count = model->checkpoint.tensor_count;
     model->uses = NEW(struct tensor_use, count);
     if (!model->uses)
         return FAIL_MEMORY(error);
     for (int i = 0; i < count; i++)
-        model->uses[i] = (struct tensor_use){.first_module = NONE, .block_scales = NONE};
-    TRY(precision_pair_scales(model, error));
+        model->uses[i] = (struct tensor_use){.first_module = NONE};
     TRY(modules_make(model, rules, error));
 
     struct quench_model_info *info = &model->info;
+    const struct checkpoint *stored = checkpoint_stored(&model->checkpoint);
+    info->tensor_count = stored->tensor_count;
+    for (int i = 0; i < stored->tensor_count; i++)
+        info->bytes += stored->tensors[i].bytes;
     for (int i = 0; i < count; i++) {
         const struct tensor *tensor = &model->checkpoint.tensors[i];
-        const struct tensor_use *use = &model->uses[i];
-        info->bytes += tensor->bytes;
-        if (!use->is_block_scales && use->layer < info->layer_count &&
-            tensor_type_is_float(tensor->type) && !string_ends_with(tensor->name, ".inv_freq"))
+        if (model->uses[i].layer < info->layer_count && tensor_type_is_float(tensor->type) &&
+            !string_ends_with(tensor->name, ".inv_freq"))
             info->parameters += tensor_elements(tensor);
     }
     for (int i = 0; i < info->module_count; i++) {
@@ -62,7 +63,7 @@ static enum quench_status set_no_forward(struct quench_model *model, char *reaso
 static enum quench_status open_known(struct quench_model *model, struct architecture *architecture,
                                      struct quench_error *error)
 {
-    if (!model->info.has_weights) {
+    if (!model->checkpoint.tensor_count) {
         TRY(architecture_derive(architecture, model, error));
         precision_from_tensors(model);
     }
@@ -76,6 +77,9 @@ static enum quench_status open_known(struct quench_model *model, struct architec
                                  .decoder = architecture->decoder};
     TRY(index_tensors(model, &rules, error));
     TRY(architecture_bind(architecture, model, stack.root, error));
+    for (int i = 0; i < model->checkpoint.tensor_count; i++)
+        if (model->uses[i].unused)
+            model->info.parameters -= tensor_elements(&model->checkpoint.tensors[i]);
     model->table_bytes += architecture->decoder_bytes;
     if (architecture->settings.no_forward[0])
         return set_no_forward(model, string_copy(architecture->settings.no_forward), error);
@@ -114,8 +118,7 @@ static enum quench_status open_unknown(struct quench_model *model, struct quench
 static enum quench_status understand(struct quench_model *model, struct quench_error *error)
 {
     memory_trim(); /* so that the parsed index and the tables to come do not add up */
-    model->stored = weights_of_checkpoint(model);
-    model->weights = weights_with_block_scales(&model->stored);
+    model->weights = model->plain = weights_of_checkpoint(model);
     precision_from_tensors(model);
     const struct family *family = source_family(model);
     if (!family)
@@ -128,43 +131,16 @@ static enum quench_status understand(struct quench_model *model, struct quench_e
     return status;
 }
 
-/* Completes a model whose source was opened with this outcome, or else closes it. */
-static enum quench_status complete(struct quench_model *model, enum quench_status status,
-                                   struct quench_model **result, struct quench_error *error)
+enum quench_status model_complete(struct quench_model *model, struct quench_error *error)
 {
-    *result = NULL;
-    if (status == QUENCH_OK)
-        status = understand(model, error);
-    if (status != QUENCH_OK) {
-        quench_model_close(model);
-        return status;
-    }
+    TRY(understand(model, error));
     model->table_bytes += model->checkpoint.table_bytes + json_footprint(model->config) +
-                          model->info.tensor_count * (int64_t)sizeof(struct tensor_use) +
+                          model->checkpoint.tensor_count * (int64_t)sizeof(struct tensor_use) +
                           SMALL_ALLOCATIONS;
     model->opening_bytes = max64(model->opening_bytes, model->checkpoint.opening_bytes) +
                            json_footprint(model->config) + SMALL_ALLOCATIONS;
     memory_trim();
-    *result = model;
     return QUENCH_OK;
-}
-
-enum quench_status quench_model_open(const char *source, enum quench_fetch fetch,
-                                     const struct quench_observer *observer,
-                                     struct quench_model **result, struct quench_error *error)
-{
-    struct quench_model *model = NEW(struct quench_model, 1);
-    return complete(model,
-                    model ? source_open(model, source, fetch, observer, error) : FAIL_MEMORY(error),
-                    result, error);
-}
-
-enum quench_status model_open_outline(const char *folder, struct quench_model **result,
-                                      struct quench_error *error)
-{
-    struct quench_model *model = NEW(struct quench_model, 1);
-    return complete(model, model ? source_open_outline(model, folder, error) : FAIL_MEMORY(error),
-                    result, error);
 }
 
 void quench_model_close(struct quench_model *model)
@@ -178,6 +154,8 @@ void quench_model_close(struct quench_model *model)
     }
     decoder_free(model->decoder);
     checkpoint_close(&model->checkpoint);
+    if (model->packed)
+        model->close_packed(model->packed);
     json_decref(model->config);
     free(model->uses);
     free(model->modules);
@@ -200,7 +178,7 @@ const struct quench_module *quench_model_module(const struct quench_model *model
 
 struct quench_tensor quench_model_tensor(const struct quench_model *model, int index)
 {
-    const struct tensor *tensor = &model->checkpoint.tensors[index];
+    const struct tensor *tensor = &checkpoint_stored(&model->checkpoint)->tensors[index];
     return (struct quench_tensor){.name = tensor->name,
                                   .type = tensor_type_name(tensor->type),
                                   .rank = tensor->rank,

@@ -15,6 +15,7 @@ struct module {
     bool transposed;   /* stored [.., columns, rows]; first_row still counts the module's rows */
     bool sensitive;    /* in a layer, and yet kept unless a rule of the user's names it */
     int bias;          /* tensor, or NONE; stacked experts share one, [experts, rows] */
+    const struct source_scheme *source; /* NULL unless the source is quantized */
 };
 
 static inline bool module_is_router(const struct quench_module *module)
@@ -26,40 +27,36 @@ static inline bool module_is_router(const struct quench_module *module)
 struct tensor_use {
     /* Its first module, or NONE, a tied head aside. Those of a 3-D tensor are not consecutive. */
     int first_module, module_count;
-    int block_scales;     /* of an FP8 tensor: the tensor of its scales, else NONE */
-    bool is_block_scales; /* used up in reading, so never copied */
     int layer;
-    bool extra; /* as for modules */
+    bool extra;  /* as for modules */
+    bool unused; /* and so never copied */
 };
 
 struct quench_model {
     struct quench_model_info info;
-    char *folder;        /* on this disk: config.json and the side files are here */
-    json_t *config;      /* the whole of config.json */
-    json_t *text_config; /* the decoder's part, often the same object */
-    struct checkpoint checkpoint;
-    struct weight_source weights; /* `stored`, with any block scales and adapter applied */
-    struct weight_source stored;
+    char *folder;                 /* on this disk: config.json and the side files are here */
+    json_t *config;               /* the whole of config.json */
+    json_t *text_config;          /* the decoder's part, often the same object */
+    struct checkpoint checkpoint; /* a view, if the source is quantized */
+    struct weight_source weights; /* `plain`, decoded and with any adapter applied */
+    struct weight_source plain;
+    void *packed; /* what decodes a quantized source, and holds its files */
+    void (*close_packed)(void *packed);
     struct tensor_use *uses; /* one for each tensor */
     struct module *modules;
-    enum element float_type; /* of unquantized weights; FP8 sources decode to this when copied */
-    int64_t block_rows, block_columns; /* of FP8 block scales */
-    struct decoder *decoder;           /* NULL when info.no_forward says why */
-    int64_t table_bytes;               /* RAM that the open model holds */
-    int64_t opening_bytes;             /* RAM taken on top of that while it was being opened */
-    char *names;                       /* holds every module's name */
-    char *source, *no_forward;         /* info's strings */
-    struct adapter *adapter; /* only in a result of model_merge, which owns nothing else */
+    enum element float_type;   /* of unquantized weights; quantized ones are copied as this */
+    struct decoder *decoder;   /* NULL when info.no_forward says why */
+    int64_t table_bytes;       /* RAM that the open model holds */
+    int64_t opening_bytes;     /* RAM taken on top of that while it was being opened */
+    char *names;               /* holds every module's name */
+    char *source, *no_forward; /* info's strings */
+    struct adapter *adapter;   /* only in a result of model_merge, which owns nothing else */
 };
 
 /* Starts fetching a module from the disk. */
 void model_read_ahead(const struct quench_model *model, int module);
 
-/*
- * The tensors that the config.json of any checkpoint in `folder` calls for, quantized or not. It
- * has no weights of its own, and serves to address those of a reader.
- */
-enum quench_status model_open_outline(const char *folder, struct quench_model **result,
-                                      struct quench_error *error);
+/* Works out the modules and the decoder from the config and the checkpoint, derived if empty. */
+enum quench_status model_complete(struct quench_model *model, struct quench_error *error);
 
 #endif

@@ -72,8 +72,7 @@ static bool is_stacked(const struct tensor *tensor, const struct tensor_place *p
 static bool holds_modules(const struct drafting *drafting, int index)
 {
     const struct tensor *tensor = &drafting->model->checkpoint.tensors[index];
-    if (!tensor_type_is_float(tensor->type) || !tensor->bytes ||
-        drafting->model->uses[index].is_block_scales)
+    if (!tensor_type_is_float(tensor->type) || !tensor->bytes)
         return false;
     return (tensor->rank == 2 && string_ends_with(tensor->name, WEIGHT) &&
             !string_ends_with(tensor->name, "norm" WEIGHT)) ||

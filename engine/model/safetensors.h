@@ -36,6 +36,7 @@ struct tensor {
     int rank;
     int64_t shape[TENSOR_MAX_RANK];
     int shard;      /* -1 when the tensor's data is not here */
+    int origin;     /* in a view: the stored tensor that it is, or -1 if it must be decoded */
     int64_t offset; /* from the start of the shard's file */
     int64_t bytes;
 };
@@ -47,10 +48,23 @@ struct checkpoint {
     int shard_count;
     struct tensor *tensors; /* sorted by name */
     int tensor_count;
-    char *names;                        /* holds every tensor's name */
-    struct running_hash *hash;          /* see fingerprint.h */
+    char *names;               /* holds every tensor's name */
+    struct running_hash *hash; /* see fingerprint.h */
+    /* Of a view, which has no files: it lists a quantized checkpoint as if it were not. */
+    const struct checkpoint *stored;
     int64_t table_bytes, opening_bytes; /* RAM held, and taken on top of that while opening */
 };
+
+/* The tensors as the files have them, which is what hashes and listings go by. */
+static inline const struct checkpoint *checkpoint_stored(const struct checkpoint *checkpoint)
+{
+    return checkpoint->stored ? checkpoint->stored : checkpoint;
+}
+
+static inline bool checkpoint_decodes(const struct checkpoint *checkpoint, int tensor)
+{
+    return checkpoint->stored && checkpoint->tensors[tensor].origin < 0;
+}
 
 /* Checks the index, every header and every length. On failure nothing is left to close. */
 enum quench_status checkpoint_open(const char *folder, struct checkpoint *checkpoint,
@@ -69,7 +83,7 @@ int checkpoint_find_near(const struct checkpoint *checkpoint, const char *name, 
 /* Raw bytes, from `offset` inside the tensor. Every read of a source must come through here. */
 enum quench_status checkpoint_read(const struct checkpoint *checkpoint, int tensor, int64_t offset,
                                    void *bytes, int64_t count, struct quench_error *error);
-/* `count` elements from element `first` of a floating-point tensor, widened. No block scales. */
+/* `count` elements from element `first` of a floating-point tensor, widened. No scales. */
 enum quench_status checkpoint_read_floats(const struct checkpoint *checkpoint, int tensor,
                                           int64_t first, float *values, int64_t count,
                                           struct quench_error *error);

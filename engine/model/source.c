@@ -34,7 +34,8 @@ static enum quench_status read_config(struct quench_model *model, struct quench_
     return QUENCH_OK;
 }
 
-static enum quench_status load_config(struct quench_model *model, struct quench_error *error)
+static enum quench_status load_config(struct quench_model *model, config_check *check,
+                                      struct quench_error *error)
 {
     TRY(read_config(model, error));
     const char *named = json_string_value(json_object_get(model->config, "transformers_weights"));
@@ -43,7 +44,8 @@ static enum quench_status load_config(struct quench_model *model, struct quench_
                           "config.json has transformers_weights, which quench does not follow: "
                           "remove it, and name %.200s " SINGLE_SHARD " or " SHARD_INDEX,
                           named);
-    return precision_from_config(model, error);
+    precision_from_config(model);
+    return check(model, error);
 }
 
 /* A known family under another head, such as a classifier, is an unknown architecture. */
@@ -102,24 +104,12 @@ static enum quench_status settle_in(struct quench_model *model, const char *fold
     return model->source ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-enum quench_status source_open_outline(struct quench_model *model, const char *folder,
-                                       struct quench_error *error)
-{
-    TRY(settle_in(model, folder, error));
-    TRY(read_config(model, error));
-    json_object_del(model->config, "quantization_config");
-    json_object_del(model->text_config, "quantization_config");
-    if (!source_family(model))
-        return FAIL_INPUT(error, "quench cannot work out the tensors of the architecture %s",
-                          source_kind(model));
-    return precision_from_config(model, error);
-}
-
 static enum quench_status open_folder(struct quench_model *model, const char *folder,
-                                      enum quench_fetch fetch, struct quench_error *error)
+                                      enum quench_fetch fetch, config_check *check,
+                                      struct quench_error *error)
 {
     TRY(settle_in(model, folder, error));
-    TRY(load_config(model, error));
+    TRY(load_config(model, check, error));
     TRY(open_weights(model, fetch, false, error));
     if (model->info.has_weights || source_family(model))
         return QUENCH_OK;
@@ -130,21 +120,23 @@ static enum quench_status open_folder(struct quench_model *model, const char *fo
 }
 
 static enum quench_status fetch_snapshot(struct quench_model *model, struct hub *hub,
-                                         enum quench_fetch fetch, struct quench_error *error)
+                                         enum quench_fetch fetch, config_check *check,
+                                         struct quench_error *error)
 {
     free(model->folder);
     model->folder = NULL;
     TRY(hub_fetch(hub, fetch, &model->folder, error));
-    return load_config(model, error);
+    return load_config(model, check, error);
 }
 
 /* The config comes first, so that a model that will be refused is not downloaded. */
 static enum quench_status open_from_hub(struct quench_model *model, struct hub *hub,
-                                        enum quench_fetch fetch, struct quench_error *error)
+                                        enum quench_fetch fetch, config_check *check,
+                                        struct quench_error *error)
 {
-    TRY(fetch_snapshot(model, hub, QUENCH_FETCH_CONFIG, error));
+    TRY(fetch_snapshot(model, hub, QUENCH_FETCH_CONFIG, check, error));
     if (fetch != QUENCH_FETCH_CONFIG)
-        TRY(fetch_snapshot(model, hub, fetch, error));
+        TRY(fetch_snapshot(model, hub, fetch, check, error));
     TRY(open_weights(model, fetch, true, error));
     if (model->info.has_weights || source_family(model))
         return QUENCH_OK;
@@ -158,10 +150,10 @@ static enum quench_status open_from_hub(struct quench_model *model, struct hub *
 
 enum quench_status source_open(struct quench_model *model, const char *source,
                                enum quench_fetch fetch, const struct quench_observer *observer,
-                               struct quench_error *error)
+                               config_check *check, struct quench_error *error)
 {
     if (path_is_folder(source))
-        return open_folder(model, source, fetch, error);
+        return open_folder(model, source, fetch, check, error);
     if (string_has_extension(source, ".gguf") && (path_exists(source) || !hub_is_id(source)))
         return FAIL_INPUT(error,
                           "%s is a GGUF file, and quench converts from safetensors: give the "
@@ -181,7 +173,7 @@ enum quench_status source_open(struct quench_model *model, const char *source,
         return FAIL_MEMORY(error);
     struct hub *hub;
     TRY(hub_open(source, observer, &hub, error));
-    enum quench_status status = open_from_hub(model, hub, fetch, error);
+    enum quench_status status = open_from_hub(model, hub, fetch, check, error);
     model->table_bytes += hub_resident_bytes(hub);
     hub_close(hub);
     return status;

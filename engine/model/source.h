@@ -5,13 +5,14 @@
 #include "engine/model/family.h"
 #include "engine/model/model.h"
 
+/* Refuses a model by its config and folder, before any weights are downloaded. */
+typedef enum quench_status config_check(const struct quench_model *model,
+                                        struct quench_error *error);
+
 /* Leaves the checkpoint empty if the weights are not here and the family can derive it. */
 enum quench_status source_open(struct quench_model *model, const char *source,
                                enum quench_fetch fetch, const struct quench_observer *observer,
-                               struct quench_error *error);
-/* Reads the config alone, as if it said nothing of quantization. */
-enum quench_status source_open_outline(struct quench_model *model, const char *folder,
-                                       struct quench_error *error);
+                               config_check *check, struct quench_error *error);
 /* NULL for an unknown architecture. */
 const struct family *source_family(const struct quench_model *model);
 /* What to call an unknown architecture. */

@@ -1,4 +1,5 @@
 /* Tensor types, and finding and reading the tensors of an open checkpoint. */
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
@@ -93,6 +94,9 @@ enum quench_status checkpoint_read(const struct checkpoint *checkpoint, int tens
                                    void *bytes, int64_t count, struct quench_error *error)
 {
     const struct tensor *about = &checkpoint->tensors[tensor];
+    assert(!checkpoint_decodes(checkpoint, tensor));
+    if (checkpoint->stored)
+        return checkpoint_read(checkpoint->stored, about->origin, offset, bytes, count, error);
     TRY(check_range(about, offset, count, about->bytes, error));
     TRY(file_read(&checkpoint->shards[about->shard], about->offset + offset, bytes, count, error));
     return checkpoint_hash_add(checkpoint, tensor, offset, bytes, count, error);

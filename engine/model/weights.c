@@ -45,6 +45,16 @@ enum quench_status weights_read_tensor(const struct weight_source *source, int t
     return weights_read_floats(source, tensor, 0, values, count, error);
 }
 
+enum quench_status weights_read_codes(const struct weight_source *source, int module,
+                                      int64_t first_row, int64_t rows, struct code_rows to,
+                                      struct quench_error *error)
+{
+    assert(source->model->modules[module].source->has_codes);
+    while (!source->read_codes)
+        source = source->inner;
+    return source->read_codes(source, module, first_row, rows, to, error);
+}
+
 struct input_grid weights_input_grid(const struct weight_source *source, int module)
 {
     while (source && !source->input_grid)

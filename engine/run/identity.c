@@ -9,7 +9,7 @@
 static struct stamp take_stamp(const struct identity *identity)
 {
     struct stamp stamp = {0};
-    checkpoint_stamp(&identity->model->checkpoint, &stamp);
+    checkpoint_stamp(checkpoint_stored(&identity->model->checkpoint), &stamp);
     if (identity->model->adapter)
         checkpoint_stamp(&identity->model->adapter->checkpoint, &stamp);
     if (identity->imatrix)
@@ -53,8 +53,8 @@ enum quench_status identity_open(struct identity *identity, const struct quench_
     const struct quench_model *model = identity->model;
     identity->stamp = take_stamp(identity);
     stamp_settle(identity->stamp);
-    TRY(recall(identity, &model->checkpoint, &identity->outline, &identity->weights_stamp,
-               &identity->weights, error));
+    TRY(recall(identity, checkpoint_stored(&model->checkpoint), &identity->outline,
+               &identity->weights_stamp, &identity->weights, error));
     TRY(config_hash(model->config, false, &identity->outline, error));
     if (model->adapter) {
         uint64_t quick, key, hash;
@@ -65,15 +65,16 @@ enum quench_status identity_open(struct identity *identity, const struct quench_
         TRY(config_hash(model->adapter->config, true, &identity->outline, error));
     }
     bool as_read = identity->store && !identity->weights;
-    return as_read ? checkpoint_hash_begin(&model->checkpoint, error) : QUENCH_OK;
+    return as_read ? checkpoint_hash_begin(checkpoint_stored(&model->checkpoint), error)
+                   : QUENCH_OK;
 }
 
 enum quench_status identity_complete(struct identity *identity,
                                      const struct quench_observer *observer,
                                      struct quench_error *error)
 {
-    return finish(identity, &identity->model->checkpoint, identity->weights_stamp,
-                  &identity->weights, observer, error);
+    return finish(identity, checkpoint_stored(&identity->model->checkpoint),
+                  identity->weights_stamp, &identity->weights, observer, error);
 }
 
 uint64_t identity_fingerprint(const struct identity *identity)
@@ -85,7 +86,7 @@ uint64_t identity_fingerprint(const struct identity *identity)
 enum quench_status identity_save(const struct identity *identity, int64_t run, bool *current,
                                  struct quench_error *error)
 {
-    const struct checkpoint *checkpoint = &identity->model->checkpoint;
+    const struct checkpoint *checkpoint = checkpoint_stored(&identity->model->checkpoint);
     struct running_hash *hash = checkpoint->hash;
     pthread_mutex_lock(&hash->lock);
     *current = identity_is_current(identity);
@@ -102,7 +103,7 @@ static enum quench_status compare(struct identity *identity, const struct source
                                   const struct quench_observer *observer, bool *same,
                                   struct quench_error *error)
 {
-    const struct checkpoint *checkpoint = &identity->model->checkpoint;
+    const struct checkpoint *checkpoint = checkpoint_stored(&identity->model->checkpoint);
     struct running_hash *hash = checkpoint->hash;
     if (record->outline != identity->outline)
         return QUENCH_OK;
@@ -125,7 +126,7 @@ enum quench_status identity_resume(struct identity *identity, int64_t run,
                                    const struct quench_observer *observer,
                                    enum identity_match *match, struct quench_error *error)
 {
-    int count = identity->model->checkpoint.tensor_count;
+    int count = checkpoint_stored(&identity->model->checkpoint)->tensor_count;
     struct source_record record = {.blocks = NEW(uint32_t, count), .count = count};
     bool same = false;
     enum quench_status status =

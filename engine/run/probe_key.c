@@ -66,9 +66,9 @@ static enum quench_status take_stamp(const struct quench_model *model,
                                      uint64_t *hash, struct quench_error *error)
 {
     struct file_set files = {0};
-    checkpoint_stamp(&model->checkpoint, &files.stamp);
+    checkpoint_stamp(checkpoint_stored(&model->checkpoint), &files.stamp);
     TRY(add_files(&files, model, recipe, error));
-    TRY(checkpoint_quick_hash(&model->checkpoint, hash, error));
+    TRY(checkpoint_quick_hash(checkpoint_stored(&model->checkpoint), hash, error));
     *stamp = files.stamp;
     *hash = hash_number(hash_number(*hash, stamp_hash(files.stamp)), files.hash);
     return config_hash(model->config, false, hash, error);

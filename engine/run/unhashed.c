@@ -79,7 +79,7 @@ enum quench_status unhashed_check_source(const struct quench_run *run,
                                          enum source_verdict *verdict, struct quench_error *error)
 {
     uint64_t hash = 0;
-    TRY(fold_in(model->config, false, &model->checkpoint, &hash, error));
+    TRY(fold_in(model->config, false, checkpoint_stored(&model->checkpoint), &hash, error));
     if (model->adapter)
         TRY(fold_in(model->adapter->config, true, &model->adapter->checkpoint, &hash, error));
     struct disagreement found;

@@ -50,8 +50,8 @@ enum quench_likeness quench_run_likeness(const struct quench_run *run,
         KEY_SAMPLES, KEY_SEQ_LEN, KEY_SEED,        KEY_DAMP,        KEY_POSITIVE_SCALES};
     if (strcmp(run->model, model->info.source) != 0)
         return QUENCH_OTHER_WEIGHTS;
-    for (int i = 0; i < model->checkpoint.shard_count; i++)
-        if (changed_since(model->checkpoint.shards[i].path, run))
+    for (int i = 0; i < checkpoint_stored(&model->checkpoint)->shard_count; i++)
+        if (changed_since(checkpoint_stored(&model->checkpoint)->shards[i].path, run))
             return QUENCH_OTHER_WEIGHTS;
     struct quench_error ignored;
     struct quench_recipe *own = NULL, *other = quench_recipe_copy(recipe);

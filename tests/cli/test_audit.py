@@ -239,11 +239,11 @@ def test_diff_of_edited_tensors(quench, model, tmp_path):
     quench("diff", model, tmp_path / "nothing", code=2)
 
 
-def test_diff_without_an_outline_compares_what_is_stored(quench, output, tmp_path):
+def test_diff_decodes_an_unknown_architecture(quench, output, tmp_path):
     other = shutil.copytree(plans.with_unknown_architecture(output), tmp_path / "other")
     Checkpoint(other).stored(f"{UP}.weight_packed", "r+")[0, 0] ^= 1
     (found,) = changes(quench, output, other).values()
-    assert (found["name"], found["changed"], found["error"]) == (f"{UP}.weight_packed", 1, None)
+    assert (found["name"], found["changed"]) == (f"{UP}.weight", 1) and found["error"] > 0
 
 
 def test_memory_does_not_grow_with_a_tensor(quench, synthetic_model, tmp_path):

@@ -245,7 +245,7 @@ def test_what_gptqmodel_misreads_is_refused(quench, tmp_path, family):
             "qweight (I32) has another shape",
         ),
         ("awq", {"version": "GEMV"}, "only gemm"),
-        ("awq", {"quant_method": "qqq"}, "has no model.layers.0"),
+        ("awq", {"quant_method": "qqq"}, "qweight holds I32"),
     ],
 )
 def test_eval_names_what_it_cannot_read(

@@ -205,9 +205,9 @@ def test_names_from_the_server_stay_in_the_cache(hub, tmp_path, field):
 
 
 def test_no_weights_are_fetched_for_a_model_that_is_refused(hub):
-    checkpoint.edit_config(hub.folder, quantization_config={"quant_method": "awq"})
+    checkpoint.edit_config(hub.folder, quantization_config={"quant_method": "bitsandbytes"})
     hub.publish()
-    assert "awq" in hub.inspect(*WEIGHTS, code=2)["error"]
+    assert "bitsandbytes" in hub.inspect(*WEIGHTS, code=2)["error"]
     assert list(hub.cached()) == ["config.json"]
 
 

@@ -144,7 +144,7 @@ def test_what_the_forward_pass_lacks_is_named(quench, model, changes, word):
         ({"rms_norm_eps": -1}, ["rms_norm_eps"]),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, ["low_freq_factor"]),
         ({"model_type": None}, ["model_type"]),
-        ({"quantization_config": {"quant_method": "gptq"}}, ["already quantized", "gptq"]),
+        ({"quantization_config": {"quant_method": "quark"}}, ["is quantized", "quark"]),
     ],
 )
 def test_a_bad_config_is_refused(quench, model, changes, words):
@@ -196,8 +196,8 @@ DAMAGE = {
     "negative": (lambda m: edit_header(m, data_offsets=[-256, 0]), ["data_offsets"]),
     "overlap": (lambda m: edit_header(m, data_offsets=[0, 256]), ["overlap"]),
     "strange type": (lambda m: edit_header(m, dtype="F4"), ["F4"]),
-    "integers": (lambda m: edit_header(m, dtype="I16"), ["already quantized", "I16"]),
-    "bare fp8": (lambda m: edit_header(m, dtype="F8_E4M3", shape=[2, 128]), ["block scales"]),
+    "integers": (lambda m: edit_header(m, dtype="I16"), ["is quantized", "I16"]),
+    "bare fp8": (lambda m: edit_header(m, dtype="F8_E4M3", shape=[2, 128]), ["holds F8_E4M3"]),
 }
 
 

@@ -114,8 +114,8 @@ def lfs_pointer(model):
 
 
 def quantized_source(model):
-    checkpoint.edit_config(model, quantization_config={"quant_method": "awq", "bits": 4})
-    return [], ["awq"]
+    checkpoint.edit_config(model, quantization_config={"quant_method": "bitsandbytes", "bits": 4})
+    return [], ["bitsandbytes"]
 
 
 def bad_pattern(_):

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 
-from support import ROOT, adapters, checkpoint, imatrix, synthetic
+from support import ROOT, adapters, checkpoint, imatrix, quantized, synthetic
 
 SMALL = {"num_hidden_layers": 1, "intermediate_size": 128}
 RTN = ["--method", "rtn", "--threads", 1]
@@ -83,6 +83,23 @@ def test_model(fuzz, synthetic_model, tmp_path, kind, name):
     folder = copy_of(source, tmp_path)
     checkpoint.edit_config(folder, model_type=kind)
     fuzz_file(fuzz, "model", folder / name, 100)
+
+
+@pytest.mark.parametrize(
+    "kind", ["int4-asym", "nvfp4", "deepseek-v4", "modelopt", "gptq-actorder", "gpt-oss"]
+)
+def test_quantized_source(fuzz, synthetic_model, tmp_path, kind):
+    stack = {"model.layers.0.mlp.experts.gate_up_proj": (2, 64, 32)} if kind == "gpt-oss" else None
+    model = synthetic_model(num_hidden_layers=1, extra=stack)
+    folder = quantized.write(model, tmp_path / "source", kind, only="up_proj", shards=1)
+    checkpoint.edit_config(folder, model_type="unheard_of")
+    fuzz_file(fuzz, "model", folder / "model.safetensors", 100)
+
+
+def test_quantized_config_alone(fuzz, tmp_path):
+    seeds = [config("qwen3_moe", quantization_config=each[1]) for each in quantized.KINDS.values()]
+    (folder := tmp_path / "model").mkdir()
+    fuzz("model", seeds, 300, file=folder / "config.json", path=folder)
 
 
 def test_shard_index(fuzz, synthetic_model, tmp_path):

@@ -77,8 +77,7 @@ static void check_other_tensors(const struct fixture *fixture, const struct chec
         int copy = checkpoint_find(written, source->tensors[i].name);
         if (use->first_module != NONE)
             continue;
-        if (use->is_block_scales ||
-            (use->extra && qconfig_drops_layers(&fixture->qconfig, use->layer, use->layer))) {
+        if (use->extra && qconfig_drops_layers(&fixture->qconfig, use->layer, use->layer)) {
             assert_int_equal(copy, NONE);
             continue;
         }
@@ -406,10 +405,12 @@ static void column_groups_and_byte_zeros_decode(void **state)
                                    .byte_zeros = true};
     float values[4];
     const float expected[] = {(-8 - 3) * 2, (-2 + 2) * 0.5F, (1 + 2) * 0.5F, (7 - 3) * 2};
-    ASSERT_OK(packed_read_rows(&matrix, 0, 1, values, &error));
+    ASSERT_OK(packed_read(&matrix, (struct packed_request){.rows = 1, .values = values}, &error));
     assert_memory_equal(values, expected, sizeof expected);
     ASSERT_OK(file_write(&file, 16, &(int32_t){2}, 4, &error));
-    ASSERT_REFUSED(packed_read_rows(&matrix, 0, 1, values, &error), "g_idx");
+    ASSERT_REFUSED(
+        packed_read(&matrix, (struct packed_request){.rows = 1, .values = values}, &error),
+        "g_idx");
     file_close(&file);
 }
 
@@ -418,10 +419,10 @@ static void the_reader_names_what_it_cannot_read(void **state)
     static const char *const configs[][2] = {
         {"\"bitsandbytes\"", "bitsandbytes"},
         {"\"compressed-tensors\", \"config_groups\": {\"g\": {\"weights\": {\"num_bits\": 4}}}",
-         "q_proj.weight_packed"},
+         "_proj.weight_packed"},
         {"\"compressed-tensors\", \"config_groups\": {\"g\": {\"weights\": {\"num_bits\": 7}}}",
          "before 0.18"},
-        {"\"compressed-tensors\", \"config_groups\": {\"g\": {\"weights\": {\"num_bits\": 4},"
+        {"\"compressed-tensors\", \"config_groups\": {\"g\": {\"weights\": {\"num_bits\": 8},"
          "\"input_activations\": {}}}",
          "weight-only"}};
     struct fixture *fixture = *state;

@@ -41,6 +41,8 @@ static int draw_facts(const struct app *app, struct canvas canvas, int node)
         int fused = count_fused(outline, module);
         y = canvas_fact(canvas, y, "Shape", "%" PRId64 "×%" PRId64 ", %s params", module->rows,
                         module->columns, words_count(totals.parameters).text);
+        if (module->source_scheme)
+            y = canvas_fact(canvas, y, "Source", "%s", module->source_scheme);
         if (fused > 1)
             y = canvas_fact(canvas, y, "Fused", "moves with %s",
                             words_plural(fused - 1, "other").text);

@@ -114,40 +114,49 @@ const struct container awq_container = {
 
 /* ---- Reading ---- */
 
-static enum quench_status read_config(struct shelf *shelf, struct quench_error *error)
+static enum quench_status read_config(struct packed_folder *folder, struct quench_error *error)
 {
     static const char *const keys[] = {"version", "format", "checkpoint_format"};
     for (int i = 0; i < COUNT_OF(keys); i++) {
-        const char *layout = json_string_value(json_object_get(shelf->quantization, keys[i]));
+        const char *layout = json_string_value(json_object_get(folder->quantization, keys[i]));
         if (layout && strcasecmp(layout, "gemm") != 0)
             return FAIL_INPUT(error, "%s has AWQ's \"%s\" layout, and quench reads only gemm",
-                              shelf->path, layout);
+                              folder->path, layout);
     }
-    const json_t *bits = json_object_get(shelf->quantization, "bits");
+    const json_t *bits = json_object_get(folder->quantization, "bits");
     if (bits && json_integer_value(bits) != BITS)
-        return FAIL_INPUT(error, "%s is not 4-bit AWQ, and quench reads no other", shelf->path);
+        return FAIL_INPUT(error, "%s is not 4-bit AWQ, and quench reads no other", folder->path);
     return QUENCH_OK;
 }
 
-static enum quench_status find(const struct shelf *shelf, const struct quench_module *module,
-                               const char *stem, struct shelved *found, struct quench_error *error)
+static enum quench_status find(const struct packed_folder *folder, int tensor,
+                               struct found_matrix *found, struct quench_error *error)
 {
-    TRY(qweight_find(&style, shelf, module, stem, found, error));
-    int codes = found->tensors[QWEIGHT_CODES];
-    return shelf_require(shelf, codes, codes == NONE || found->bits == BITS, error);
+    TRY(qweight_find(&style, folder, tensor, found, error));
+    return packed_require(
+        folder, tensor, found->packed.tensors[0] == NONE || found->scheme.grid.bits == BITS, error);
 }
 
-static enum quench_status read_shelved(const struct shelf *shelf,
-                                       const struct quench_module *module,
-                                       const struct shelved *found, int64_t first_row, int64_t rows,
-                                       float *values, struct quench_error *error)
+static enum quench_status read_packed(const struct packed_folder *folder,
+                                      const struct packed_tensor *packed,
+                                      struct packed_request request, struct quench_error *error)
 {
-    return qweight_read_shelved(&style, shelf, module, found, first_row, rows, values, error);
+    return qweight_read_packed(&style, folder, packed, request, error);
+}
+
+static enum quench_status predict(const struct packed_folder *folder,
+                                  const struct quench_module *module, struct stored_tensor *tensors,
+                                  int *count, struct quench_error *error)
+{
+    (void)error;
+    *count = qweight_predict(&style, folder, module, tensors);
+    return QUENCH_OK;
 }
 
 const struct unpacking awq_unpacking = {
-    .quant_method = "awq",
+    .methods = "awq",
     .read_config = read_config,
     .find = find,
-    .read_rows = read_shelved,
+    .read = read_packed,
+    .predict = predict,
 };

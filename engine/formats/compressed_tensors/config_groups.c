@@ -20,6 +20,8 @@ static bool read_weights(const json_t *weights, struct config_group *group)
     const json_t *block = json_object_get(weights, "block_structure");
     group->bits = size_of(json_object_get(weights, "num_bits"));
     group->floating = json_says(weights, "type", "float");
+    group->symmetric = !json_is_false(json_object_get(weights, "symmetric"));
+    group->group_size = size_of(json_object_get(weights, "group_size"));
     if (json_says(weights, "strategy", "block")) {
         group->block_rows = size_of(json_array_get(block, 0));
         group->block_columns = size_of(json_array_get(block, 1));
@@ -51,38 +53,36 @@ static bool read_inputs(const json_t *inputs, struct config_group *group)
     return group->inputs.group > 0 || json_says(inputs, "strategy", "token");
 }
 
-static enum quench_status read_group(const struct shelf *shelf, const char *name,
+static enum quench_status read_group(const struct packed_folder *folder, const char *name,
                                      const json_t *entry, struct config_group *group,
                                      struct quench_error *error)
 {
+    group->name = name;
     group->targets = json_object_get(entry, "targets");
     if (!read_weights(json_object_get(entry, "weights"), group))
         return FAIL_INPUT(error,
                           "%s: config group %s has weights that are not integers of 1 to 8 bits, "
                           "FP8 or FP4, and quench reads no others",
-                          shelf->path, name);
-    if (!read_inputs(json_object_get(entry, "input_activations"), group) ||
-        json_is_object(json_object_get(entry, "output_activations")))
-        return FAIL_INPUT(error,
-                          "%s: config group %s rounds activations in a way that quench cannot "
-                          "simulate: it takes weight-only schemes, and 8-bit inputs with a static "
-                          "scale or one for each token or group",
-                          shelf->path, name);
+                          folder->path, name);
+    group->strange_inputs = !read_inputs(json_object_get(entry, "input_activations"), group) ||
+                            json_is_object(json_object_get(entry, "output_activations"));
     return QUENCH_OK;
 }
 
-enum quench_status config_groups_read(struct shelf *shelf, struct quench_error *error)
+enum quench_status config_groups_read(struct packed_folder *folder, struct quench_error *error)
 {
-    json_t *entry, *entries = json_object_get(shelf->quantization, "config_groups");
-    struct config_groups *groups = shelf->details =
+    json_t *entry, *entries = json_object_get(folder->quantization, "config_groups");
+    struct config_groups *groups = folder->details =
         memory_new(1, sizeof *groups + json_object_size(entries) * sizeof *groups->list);
     if (!groups)
         return FAIL_MEMORY(error);
-    TRY(shelf_refuse_rotation(shelf, "transform_config", error));
+    TRY(packed_refuse_rotation(folder, "transform_config", error));
     const char *name;
     json_object_foreach(entries, name, entry)
     {
-        TRY(read_group(shelf, name, entry, &groups->list[groups->count++], error));
+        /* One without weights rounds only attention's keys and values. */
+        if (json_member(entry, "weights"))
+            TRY(read_group(folder, name, entry, &groups->list[groups->count++], error));
     }
     return QUENCH_OK;
 }
@@ -91,7 +91,8 @@ bool config_groups_agree(const struct config_group *a, const struct config_group
 {
     return a->bits == b->bits && a->block_rows == b->block_rows &&
            a->block_columns == b->block_columns && a->inputs.kind == b->inputs.kind &&
-           a->inputs.group == b->inputs.group && a->static_inputs == b->static_inputs;
+           a->inputs.group == b->inputs.group && a->static_inputs == b->static_inputs &&
+           a->strange_inputs == b->strange_inputs;
 }
 
 enum quench_status config_group_claim(const struct config_group *group, const char *name,

@@ -6,10 +6,13 @@
 
 struct config_group {
     int bits;
-    bool floating;
+    bool floating, symmetric;
+    int64_t group_size;                /* 0 unless columns are grouped */
     int64_t block_rows, block_columns; /* 0 unless blocks share scales */
     struct input_grid inputs;
-    bool static_inputs; /* each module has an input_scale */
+    bool static_inputs;  /* each module has an input_scale */
+    bool strange_inputs; /* quench cannot round activations as the group does */
+    const char *name;
     const json_t *targets;
 };
 
@@ -18,8 +21,8 @@ struct config_groups {
     struct config_group list[];
 };
 
-/* Sets the shelf's details to a struct config_groups. Fails on a group that eval cannot follow. */
-enum quench_status config_groups_read(struct shelf *shelf, struct quench_error *error);
+/* Sets the folder's details to a struct config_groups. */
+enum quench_status config_groups_read(struct packed_folder *folder, struct quench_error *error);
 
 /* Whether the two would read a module's tensors and round its inputs alike. */
 bool config_groups_agree(const struct config_group *a, const struct config_group *b);

@@ -76,7 +76,8 @@ static enum quench_status read_rows(const struct output *output, int module, int
                                     int64_t rows, float *values, struct quench_error *error)
 {
     struct packed_matrix matrix = matrix_of(output, module);
-    return packed_read_rows(&matrix, first_row, rows, values, error);
+    return packed_read(&matrix, (struct packed_request){0, first_row, rows, .values = values},
+                       error);
 }
 
 const struct container compressed_tensors_container = {

@@ -2,8 +2,6 @@
  * Tools name modules in `targets` as their model classes do, which is not always as the files do.
  * So a module's tensors choose its config group, and targets settle only what those leave open.
  */
-#include <math.h>
-
 #include "engine/base/memory.h"
 #include "engine/formats/bits.h"
 #include "engine/formats/compressed_tensors/config_groups.h"
@@ -11,46 +9,50 @@
 #include "engine/formats/compressed_tensors/packed.h"
 
 /* A module's variant is its config group. */
-enum { CODES, SCALES, ZEROS, DIVISOR, COLUMN_GROUPS };
-
-static const struct config_group *group_at(const struct shelf *shelf, int index)
+static const struct config_group *group_at(const struct packed_folder *folder, int index)
 {
-    return &((const struct config_groups *)shelf->details)->list[index];
+    return &((const struct config_groups *)folder->details)->list[index];
 }
 
-static enum code_form form_of(const struct tensor *codes)
+static int group_count(const struct packed_folder *folder)
 {
-    if (codes->type == TENSOR_I8 || codes->type == TENSOR_F8_E4M3)
-        return codes->type == TENSOR_I8 ? CODES_I8 : CODES_E4M3;
-    return codes->type == TENSOR_U8 ? CODES_E2M1 : CODES_PACKED;
-}
-
-/* As it would be in that config group. */
-static struct packed_matrix matrix_of(const struct shelf *shelf, const struct quench_module *module,
-                                      const int *tensors, const struct config_group *group)
-{
-    const struct tensor *scales = shelf_tensor(shelf, tensors[SCALES]);
-    int64_t groups = scales->rank == 2 ? max64(scales->shape[1], 1) : 1;
-    int64_t scale_rows = tensor_elements(scales) == 1 ? module->rows : 1;
-    return (struct packed_matrix){
-        .rows = module->rows,
-        .columns = module->columns,
-        .scale_rows = group->block_rows ? group->block_rows : scale_rows,
-        .group_size = group->block_rows ? group->block_columns : divide_up(module->columns, groups),
-        .form = form_of(shelf_tensor(shelf, tensors[CODES])),
-        .bits = group->bits,
-        .scale_type = scales->type,
-        .codes = shelf_position(shelf, tensors[CODES]),
-        .scales = shelf_position(shelf, tensors[SCALES]),
-        .zeros = shelf_position(shelf, tensors[ZEROS]),
-        .divisor = shelf_position(shelf, tensors[DIVISOR]),
-        .column_groups = shelf_position(shelf, tensors[COLUMN_GROUPS]),
-        .byte_zeros =
-            tensors[ZEROS] != NONE && shelf_tensor(shelf, tensors[ZEROS])->type == TENSOR_I8,
-    };
+    return ((const struct config_groups *)folder->details)->count;
 }
 
 /* ---- Choosing the config group ---- */
+
+struct pieces {
+    const struct tensor *codes, *scales;
+    int64_t groups, columns; /* the latter is 0 while it is unknown */
+};
+
+/* Packed rows give the width only to the nearest word, so whole groups come first. */
+static int64_t grouped_width(const struct pieces *pieces, const struct config_group *group)
+{
+    int64_t columns = min64(pieces->groups, INT32_MAX / 8) * group->group_size;
+    return bits_words(columns, group->bits) == pieces->codes->shape[1] ? columns : 0;
+}
+
+/* As it would be in that config group, with nothing placed. */
+static struct packed_matrix matrix_in(const struct pieces *pieces, const struct config_group *group)
+{
+    enum code_form form = packed_form_of(pieces->codes);
+    int64_t rows = pieces->codes->shape[0], width = pieces->codes->shape[1];
+    int64_t columns = form != CODES_PACKED           ? width * (form == CODES_E2M1 ? 2 : 1)
+                      : pieces->columns              ? pieces->columns
+                      : grouped_width(pieces, group) ? grouped_width(pieces, group)
+                                                     : width * 32 / group->bits;
+    int64_t scale_rows = tensor_elements(pieces->scales) == 1 ? rows : 1;
+    return (struct packed_matrix){
+        .rows = rows,
+        .columns = columns,
+        .scale_rows = group->block_rows ? group->block_rows : scale_rows,
+        .group_size = group->block_rows ? group->block_columns : divide_up(columns, pieces->groups),
+        .form = form,
+        .bits = group->bits,
+        .scale_type = pieces->scales->type,
+    };
+}
 
 /* A tensor of one element may have any rank. */
 static bool is_as(const struct tensor *tensor, struct stored_tensor wanted)
@@ -60,218 +62,284 @@ static bool is_as(const struct tensor *tensor, struct stored_tensor wanted)
             (tensor_elements(tensor) == 1 && tensor->bytes == wanted.bytes));
 }
 
-static bool codes_fit(const struct tensor *codes, const struct packed_matrix *matrix,
-                      const struct config_group *group)
+static bool codes_fit(const struct pieces *pieces, const struct config_group *group)
 {
-    int float_width = matrix->form == CODES_E4M3 ? 8 : matrix->form == CODES_E2M1 ? 4 : 0;
-    return float_width == (group->floating ? group->bits : 0) &&
-           is_as(codes, packed_codes_tensor(matrix));
+    struct packed_matrix matrix = matrix_in(pieces, group);
+    int float_width = matrix.form == CODES_E2M1 ? 4 : matrix.form >= CODES_E4M3 ? 8 : 0;
+    return float_width == (group->floating ? group->bits : 0) && matrix.form != CODES_E5M2 &&
+           is_as(pieces->codes, packed_codes_tensor(&matrix));
 }
 
-static bool scales_fit(const struct tensor *scales, const struct packed_matrix *matrix,
-                       const struct config_group *group)
+static bool group_fits(const struct pieces *pieces, const struct config_group *group)
 {
+    struct packed_matrix matrix = matrix_in(pieces, group);
+    const struct tensor *scales = pieces->scales;
     bool typed = tensor_holds_floats(scales) ||
-                 (group->floating && (scales->type == TENSOR_F8_E4M3 || scales->type == TENSOR_U8));
-    return typed && (group->block_rows || matrix->columns % matrix->group_size == 0) &&
-           is_as(scales, packed_scales_tensor(matrix));
+                 (group->floating && (scales->type == TENSOR_U8 || scales->type == TENSOR_F8_E8M0 ||
+                                      (scales->type == TENSOR_F8_E4M3 && group->bits == 4)));
+    return codes_fit(pieces, group) && typed && matrix.group_size > 0 && matrix.scale_rows > 0 &&
+           (group->block_rows || matrix.columns % matrix.group_size == 0) &&
+           is_as(scales, packed_scales_tensor(&matrix));
 }
 
-/* The groups that fit a module's tensors. */
-struct candidates {
-    int first; /* or NONE */
-    bool agree;
-    bool codes_fit; /* in some group, whatever its scales */
-    int old_bits;   /* of a group that would fit with whole codes in each word */
-};
-
-static int group_count(const struct shelf *shelf)
+/* weight_shape is read only if the config leaves a doubt: a model may have 70,000 of them. */
+static enum quench_status find_width(const struct packed_folder *folder,
+                                     const struct found_matrix *found, struct pieces *pieces,
+                                     struct quench_error *error)
 {
-    return ((const struct config_groups *)shelf->details)->count;
-}
-
-static bool group_fits(const struct shelf *shelf, const struct quench_module *module,
-                       const int *tensors, const struct config_group *group)
-{
-    struct packed_matrix matrix = matrix_of(shelf, module, tensors, group);
-    return codes_fit(shelf_tensor(shelf, tensors[CODES]), &matrix, group) &&
-           scales_fit(shelf_tensor(shelf, tensors[SCALES]), &matrix, group);
-}
-
-static struct candidates find_candidates(const struct shelf *shelf,
-                                         const struct quench_module *module, const int *tensors)
-{
-    const struct tensor *codes = shelf_tensor(shelf, tensors[CODES]);
-    struct candidates found = {.first = NONE, .agree = true};
-    for (int i = 0; i < group_count(shelf); i++) {
-        const struct config_group *group = group_at(shelf, i);
-        struct packed_matrix matrix = matrix_of(shelf, module, tensors, group);
-        found.codes_fit |= codes_fit(codes, &matrix, group);
-        if (codes->type == TENSOR_I32 && 32 % group->bits != 0 &&
-            tensor_has_shape(codes, module->rows, divide_up(module->columns, 32 / group->bits)))
-            found.old_bits = group->bits;
-        if (!group_fits(shelf, module, tensors, group))
-            continue;
-        found.first = found.first == NONE ? i : found.first;
-        found.agree &= config_groups_agree(group, group_at(shelf, found.first));
+    bool doubtful = false;
+    for (int i = 0; i < group_count(folder); i++) {
+        int64_t columns = grouped_width(pieces, group_at(folder, i));
+        doubtful |= (columns && pieces->columns && columns != pieces->columns) ||
+                    (pieces->groups == 1 && !group_at(folder, i)->group_size) ||
+                    32 % group_at(folder, i)->bits != 0;
+        pieces->columns = columns ? columns : pieces->columns;
     }
-    return found;
+    if (pieces->columns && !doubtful)
+        return QUENCH_OK;
+    pieces->columns = 0;
+    int tensor = packed_find(folder, found->packed.tensors[0], found->stem, ".weight_shape");
+    const struct tensor *stated = tensor == NONE ? NULL : packed_piece(folder, tensor);
+    if (!stated || stated->shard < 0 || tensor_elements(stated) != 2 ||
+        (stated->type != TENSOR_I64 && stated->type != TENSOR_I32))
+        return QUENCH_OK;
+    TRY(checkpoint_read(&folder->stored, tensor, stated->bytes / 2, &pieces->columns,
+                        stated->bytes / 2, error));
+    return packed_require(folder, tensor, pieces->columns > 0 && pieces->columns <= INT32_MAX,
+                          error);
 }
 
-static enum quench_status choose_group(const struct shelf *shelf,
-                                       const struct quench_module *module, const char *stem,
-                                       struct shelved *found, struct quench_error *error)
+/* The group whose targets name the module most nearly, among those that fit its tensors if given.
+ */
+static enum quench_status find_claimant(const struct packed_folder *folder,
+                                        const struct pieces *pieces, const char *name, int *index,
+                                        struct quench_error *error)
 {
-    const int *tensors = found->tensors;
-    struct candidates fitting = find_candidates(shelf, module, tensors);
-    if (!fitting.codes_fit && fitting.old_bits)
+    enum claim strongest = CLAIM_NONE;
+    *index = NONE;
+    for (int i = 0; i < group_count(folder); i++) {
+        enum claim claim = CLAIM_NONE;
+        if (!pieces || group_fits(pieces, group_at(folder, i)))
+            TRY(config_group_claim(group_at(folder, i), name, &claim, error));
+        *index = claim > strongest ? i : *index;
+        strongest = claim > strongest ? claim : strongest;
+    }
+    return QUENCH_OK;
+}
+
+static enum quench_status choose_group(const struct packed_folder *folder,
+                                       const struct pieces *pieces, struct found_matrix *found,
+                                       struct quench_error *error)
+{
+    int first = NONE, old_bits = 0; /* the latter of a group with whole codes in each word */
+    bool agree = true, any_codes = false;
+    for (int i = 0; i < group_count(folder); i++) {
+        const struct config_group *group = group_at(folder, i);
+        any_codes |= codes_fit(pieces, group);
+        if (pieces->columns && 32 % group->bits != 0 &&
+            pieces->codes->shape[1] == divide_up(pieces->columns, 32 / group->bits))
+            old_bits = group->bits;
+        if (!group_fits(pieces, group))
+            continue;
+        first = first == NONE ? i : first;
+        agree &= config_groups_agree(group, group_at(folder, first));
+    }
+    if (!any_codes && old_bits)
         return FAIL_INPUT(error,
                           "%s: %s has the %d-bit layout of compressed-tensors before 0.18: "
                           "quantize it again with a later release",
-                          shelf->path, stem, fitting.old_bits);
-    TRY(shelf_require(shelf, tensors[fitting.codes_fit ? SCALES : CODES], fitting.first != NONE,
-                      error));
-    found->variant = fitting.agree ? fitting.first : NONE;
-    enum claim strongest = CLAIM_NONE;
-    for (int i = 0; !fitting.agree && i < group_count(shelf); i++) {
-        enum claim claim = CLAIM_NONE;
-        if (group_fits(shelf, module, tensors, group_at(shelf, i)))
-            TRY(config_group_claim(group_at(shelf, i), stem, &claim, error));
-        found->variant = claim > strongest ? i : found->variant;
-        strongest = claim > strongest ? claim : strongest;
-    }
-    if (found->variant == NONE)
+                          folder->path, found->stem, old_bits);
+    TRY(packed_require(folder, found->packed.tensors[any_codes ? PACKED_SCALES : PACKED_CODES],
+                       first != NONE, error));
+    found->packed.variant = first;
+    if (!agree)
+        TRY(find_claimant(folder, pieces, found->stem, &found->packed.variant, error));
+    if (found->packed.variant == NONE)
         return FAIL_INPUT(error,
                           "%s: %s fits several config groups and none names it: add it to the "
                           "targets of its own",
-                          shelf->path, stem);
+                          folder->path, found->stem);
     return QUENCH_OK;
 }
 
 /* ---- The other tensors ---- */
 
-/* weight_shape settles a width that the packed rows give only to the nearest word. */
-static enum quench_status check_stated_shape(const struct shelf *shelf,
-                                             const struct quench_module *module, const char *stem,
-                                             struct quench_error *error)
+static enum quench_status find_zeros(const struct packed_folder *folder,
+                                     const struct packed_matrix *matrix, struct found_matrix *found,
+                                     struct quench_error *error)
 {
-    int tensor = shelf_find(shelf, stem, ".weight_shape");
-    int64_t shape[2] = {0};
-    if (tensor == NONE || shelf_tensor(shelf, tensor)->type != TENSOR_I64)
+    int *tensors = found->packed.tensors;
+    int tensor = tensors[PACKED_ZEROS] =
+        packed_find(folder, tensors[0], found->stem, ".weight_zero_point");
+    if (tensor == NONE)
         return QUENCH_OK;
-    if (shelf_tensor(shelf, tensor)->bytes == sizeof shape)
-        TRY(checkpoint_read(&shelf->checkpoint, tensor, 0, shape, sizeof shape, error));
-    return shelf_require(shelf, tensor, shape[0] == module->rows && shape[1] == module->columns,
-                         error);
-}
-
-static enum quench_status find_zeros(const struct shelf *shelf, const struct packed_matrix *matrix,
-                                     const char *stem, int *tensor, struct quench_error *error)
-{
-    *tensor = shelf_find(shelf, stem, ".weight_zero_point");
-    if (*tensor == NONE)
-        return QUENCH_OK;
-    const struct tensor *zeros = shelf_tensor(shelf, *tensor);
+    const struct tensor *zeros = packed_piece(folder, tensor);
     struct packed_matrix bytes = *matrix;
     bytes.scale_type = TENSOR_I8;
     bool packed = matrix->form == CODES_PACKED && matrix->scale_rows == 1 &&
                   is_as(zeros, packed_zeros_tensor(matrix));
-    return shelf_require(shelf, *tensor, packed || is_as(zeros, packed_scales_tensor(&bytes)),
-                         error);
+    return packed_require(folder, tensor, packed || is_as(zeros, packed_scales_tensor(&bytes)),
+                          error);
 }
 
-static enum quench_status find_divisor(const struct shelf *shelf, const char *stem, int *tensor,
-                                       struct quench_error *error)
+static enum quench_status find_divisor(const struct packed_folder *folder,
+                                       struct found_matrix *found, struct quench_error *error)
 {
-    TRY(shelf_need(shelf, stem, ".weight_global_scale", tensor, error));
-    return shelf_require(shelf, *tensor,
-                         is_as(shelf_tensor(shelf, *tensor), stored_matrix("", TENSOR_F32, 1, 1)),
-                         error);
+    TRY(packed_need(folder, found, PACKED_DIVISOR, ".weight_global_scale", error));
+    int tensor = found->packed.tensors[PACKED_DIVISOR];
+    return packed_require(folder, tensor,
+                          is_as(packed_piece(folder, tensor), stored_matrix("", TENSOR_F32, 1, 1)),
+                          error);
+}
+
+static void describe(const struct packed_matrix *matrix, struct found_matrix *found)
+{
+    struct grid *grid = &found->scheme.grid;
+    found->packed.rows = matrix->rows;
+    found->packed.columns = matrix->columns;
+    found->scheme.scale_rows =
+        matrix->scale_rows >= matrix->rows && matrix->group_size >= matrix->columns
+            ? 0
+            : matrix->scale_rows;
+    *grid = (struct grid){.kind = matrix->form == CODES_E2M1   ? GRID_E2M1
+                                  : matrix->form == CODES_E4M3 ? GRID_E4M3
+                                                               : GRID_INTEGER,
+                          .bits = matrix->bits,
+                          .group = matrix->group_size,
+                          .symmetric = true,
+                          .scale_type = ELEMENT_BF16};
+    if (tensor_type_element(matrix->scale_type, &grid->scale_type) || grid->kind != GRID_E2M1)
+        grid->group =
+            matrix->group_size < matrix->columns || found->scheme.scale_rows > 1 ? grid->group : 0;
+    else
+        grid->scaling = matrix->scale_type == TENSOR_F8_E4M3 ? SCALING_E4M3 : SCALING_POWER;
+}
+
+static enum quench_status find(const struct packed_folder *folder, int tensor,
+                               struct found_matrix *found, struct quench_error *error)
+{
+    const struct tensor *codes = packed_piece(folder, tensor);
+    int *tensors = found->packed.tensors;
+    if (!packed_take_codes(folder, tensor, ".weight_packed", found) &&
+        !packed_take_codes(folder, tensor, ".weight", found))
+        return QUENCH_OK;
+    if (tensor_holds_floats(codes)) {
+        tensors[0] = NONE;
+        if (packed_find(folder, tensor, found->stem, ".weight_scale") == NONE)
+            return QUENCH_OK;
+        return FAIL_INPUT(error,
+                          "%s: %s has scales but its weights are still floats: save the model "
+                          "again with save_compressed=True",
+                          folder->path, found->stem);
+    }
+    TRY(packed_need(folder, found, PACKED_SCALES, ".weight_scale", error));
+    TRY(packed_require(folder, tensor, codes->rank == 2 && codes->bytes, error));
+    const struct tensor *scales = packed_piece(folder, tensors[PACKED_SCALES]);
+    struct pieces pieces = {codes, scales,
+                            .groups = scales->rank == 2 ? max64(scales->shape[1], 1) : 1};
+    if (packed_form_of(codes) == CODES_PACKED)
+        TRY(find_width(folder, found, &pieces, error));
+    TRY(choose_group(folder, &pieces, found, error));
+
+    const struct config_group *group = group_at(folder, found->packed.variant);
+    struct packed_matrix matrix = matrix_in(&pieces, group);
+    describe(&matrix, found);
+    if (matrix.scale_type == TENSOR_F8_E4M3)
+        TRY(find_divisor(folder, found, error));
+    if (!group->floating) {
+        TRY(find_zeros(folder, &matrix, found, error));
+        TRY(packed_find_column_groups(folder, found, PACKED_COLUMN_GROUPS, ".weight_g_idx", error));
+    }
+    found->scheme.grid.symmetric = tensors[PACKED_ZEROS] == NONE;
+    found->scheme.has_codes = tensors[PACKED_COLUMN_GROUPS] == NONE;
+    return QUENCH_OK;
+}
+
+static enum quench_status read_packed(const struct packed_folder *folder,
+                                      const struct packed_tensor *packed,
+                                      struct packed_request request, struct quench_error *error)
+{
+    struct packed_matrix matrix = packed_matrix_of(folder, packed, request.pieces);
+    return packed_read(&matrix, request, error);
 }
 
 /* A routed expert's last input is weighted by the router first, which would spoil a fixed step. */
-static enum quench_status read_static_inputs(const struct shelf *shelf,
-                                             const struct quench_module *module, const char *stem,
-                                             struct input_grid *inputs, struct quench_error *error)
+static enum quench_status find_inputs(const struct packed_folder *folder,
+                                      const struct packed_tensor *packed,
+                                      const struct quench_module *module, const char *stem,
+                                      struct input_grid *inputs, struct quench_error *error)
 {
+    const struct config_group *group = group_at(folder, packed->variant);
+    *inputs = group->inputs;
+    if (group->strange_inputs)
+        return FAIL_INPUT(error,
+                          "%s: config group %s rounds activations in a way that quench cannot "
+                          "simulate: it takes weight-only schemes, and 8-bit inputs with a static "
+                          "scale or one for each token or group",
+                          folder->path, group->name);
+    if (!group->static_inputs)
+        return QUENCH_OK;
     if (module->expert >= 0 && inputs->kind != INPUTS_E4M3)
         return FAIL_INPUT(error,
                           "%s: %s has static 8-bit integer inputs, which quench cannot simulate "
                           "in a routed expert: quantize it with dynamic ones",
-                          shelf->path, stem);
-    int scale, zero;
-    TRY(shelf_need(shelf, stem, ".input_scale", &scale, error));
-    const struct tensor *stored = shelf_tensor(shelf, scale);
-    if (tensor_holds_floats(stored) && tensor_elements(stored) == 1)
-        TRY(checkpoint_read_floats(&shelf->checkpoint, scale, 0, &inputs->fixed.scale, 1, error));
-    TRY(shelf_require(shelf, scale, inputs->fixed.scale > 0 && isfinite(inputs->fixed.scale),
-                      error));
+                          folder->path, stem);
+    struct found_matrix found = {.packed = *packed};
+    const int *piece = &found.packed.tensors[PACKED_SCALES];
+    snprintf(found.stem, sizeof found.stem, "%s", stem);
+    TRY(packed_need(folder, &found, PACKED_SCALES, ".input_scale", error));
+    TRY(packed_read_input_scale(folder, *piece, &inputs->fixed.scale, error));
     if (inputs->kind != INPUTS_ASYMMETRIC)
         return QUENCH_OK;
     int8_t byte = 0;
-    TRY(shelf_need(shelf, stem, ".input_zero_point", &zero, error));
-    TRY(shelf_require(shelf, zero,
-                      is_as(shelf_tensor(shelf, zero), stored_matrix("", TENSOR_I8, 1, 1)), error));
-    TRY(checkpoint_read(&shelf->checkpoint, zero, 0, &byte, 1, error));
+    TRY(packed_need(folder, &found, PACKED_SCALES, ".input_zero_point", error));
+    TRY(packed_require(folder, *piece,
+                       is_as(packed_piece(folder, *piece), stored_matrix("", TENSOR_I8, 1, 1)),
+                       error));
+    TRY(checkpoint_read(&folder->stored, *piece, 0, &byte, 1, error));
     inputs->fixed.zero = byte;
     return QUENCH_OK;
 }
 
-static enum quench_status find_codes(const struct shelf *shelf, const char *stem, int *tensor,
-                                     struct quench_error *error)
+static enum quench_status predict(const struct packed_folder *folder,
+                                  const struct quench_module *module, struct stored_tensor *tensors,
+                                  int *count, struct quench_error *error)
 {
-    *tensor = shelf_find(shelf, stem, ".weight_packed");
-    int weights = *tensor == NONE ? shelf_find(shelf, stem, ".weight") : NONE;
-    if (weights == NONE)
+    int index;
+    TRY(find_claimant(folder, NULL, module->name, &index, error));
+    const struct config_group *group = index == NONE ? NULL : group_at(folder, index);
+    if (!group || (group->group_size && module->columns % group->group_size))
         return QUENCH_OK;
-    if (!tensor_holds_floats(shelf_tensor(shelf, weights)))
-        *tensor = weights;
-    else if (shelf_find(shelf, stem, ".weight_scale") != NONE)
-        return FAIL_INPUT(error,
-                          "%s: %s has scales but its weights are still floats: save the model "
-                          "again with save_compressed=True",
-                          shelf->path, stem);
+    bool bytes = json_says(folder->quantization, "format", "int-quantized");
+    struct packed_matrix matrix = {
+        .rows = module->rows,
+        .columns = module->columns,
+        .scale_rows = max64(group->block_rows, 1),
+        .group_size = group->block_rows   ? group->block_columns
+                      : group->group_size ? group->group_size
+                                          : module->columns,
+        .form = group->floating ? (group->bits == 4 ? CODES_E2M1 : CODES_E4M3)
+                                : (bytes ? CODES_I8 : CODES_PACKED),
+        .bits = group->bits,
+        .scale_type = !group->floating || !group->group_size        ? TENSOR_BF16
+                      : group->bits == 4 && group->group_size == 16 ? TENSOR_F8_E4M3
+                                                                    : TENSOR_U8};
+    tensors[(*count)++] = packed_codes_tensor(&matrix);
+    tensors[(*count)++] = packed_scales_tensor(&matrix);
+    if (matrix.scale_type == TENSOR_F8_E4M3)
+        tensors[(*count)++] = stored_matrix(".weight_global_scale", TENSOR_F32, 0, 1);
+    if (matrix.form == CODES_PACKED)
+        tensors[(*count)++] = stored_matrix(".weight_shape", TENSOR_I64, 0, 2);
+    if (matrix.form == CODES_PACKED && !group->symmetric)
+        tensors[(*count)++] = packed_zeros_tensor(&matrix);
     return QUENCH_OK;
 }
 
-static enum quench_status find(const struct shelf *shelf, const struct quench_module *module,
-                               const char *stem, struct shelved *found, struct quench_error *error)
-{
-    int *tensors = found->tensors;
-    TRY(find_codes(shelf, stem, &tensors[CODES], error));
-    if (tensors[CODES] == NONE)
-        return QUENCH_OK;
-    TRY(shelf_need(shelf, stem, ".weight_scale", &tensors[SCALES], error));
-    TRY(choose_group(shelf, module, stem, found, error));
-    TRY(check_stated_shape(shelf, module, stem, error));
-
-    const struct config_group *group = group_at(shelf, found->variant);
-    struct packed_matrix matrix = matrix_of(shelf, module, tensors, group);
-    if (matrix.scale_type == TENSOR_F8_E4M3)
-        TRY(find_divisor(shelf, stem, &tensors[DIVISOR], error));
-    if (!group->floating) {
-        TRY(find_zeros(shelf, &matrix, stem, &tensors[ZEROS], error));
-        TRY(shelf_find_column_groups(shelf, module, stem, ".weight_g_idx", &tensors[COLUMN_GROUPS],
-                                     error));
-    }
-    found->inputs = group->inputs;
-    return group->static_inputs ? read_static_inputs(shelf, module, stem, &found->inputs, error)
-                                : QUENCH_OK;
-}
-
-static enum quench_status read_rows(const struct shelf *shelf, const struct quench_module *module,
-                                    const struct shelved *found, int64_t first_row, int64_t rows,
-                                    float *values, struct quench_error *error)
-{
-    struct packed_matrix matrix =
-        matrix_of(shelf, module, found->tensors, group_at(shelf, found->variant));
-    return packed_read_rows(&matrix, first_row, rows, values, error);
-}
-
 const struct unpacking compressed_tensors_unpacking = {
-    .quant_method = "compressed-tensors",
+    .methods = "compressed-tensors",
     .read_config = config_groups_read,
-    .free_details = free,
     .find = find,
-    .read_rows = read_rows,
+    .read = read_packed,
+    .find_inputs = find_inputs,
+    .predict = predict,
 };

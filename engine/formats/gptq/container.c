@@ -177,52 +177,60 @@ const struct container gptq_v2_container = {.name = "gptq_v2", SHARED_MEMBERS};
 
 /* ---- Reading ---- */
 
-static const char *stated_format(const struct shelf *shelf)
+static const char *stated_format(const struct packed_folder *folder)
 {
     const char *format =
-        json_string_value(json_object_get(shelf->quantization, "checkpoint_format"));
+        json_string_value(json_object_get(folder->quantization, "checkpoint_format"));
     if (!format)
-        format = json_string_value(json_object_get(shelf->quantization, "format"));
-    if (json_is_true(json_object_get(shelf->quantization, "is_marlin_format")))
+        format = json_string_value(json_object_get(folder->quantization, "format"));
+    if (json_is_true(json_object_get(folder->quantization, "is_marlin_format")))
         return "marlin";
     return format ? format : "gptq";
 }
 
-static const struct qweight_style *shelved_style(const struct shelf *shelf)
+static const struct qweight_style *stated_style(const struct packed_folder *folder)
 {
-    if (strcmp(stated_format(shelf), "gptq") == 0)
+    if (strcmp(stated_format(folder), "gptq") == 0)
         return &version_1;
-    return strcmp(stated_format(shelf), "gptq_v2") == 0 ? &version_2 : NULL;
+    return strcmp(stated_format(folder), "gptq_v2") == 0 ? &version_2 : NULL;
 }
 
-static enum quench_status read_config(struct shelf *shelf, struct quench_error *error)
+static enum quench_status read_config(struct packed_folder *folder, struct quench_error *error)
 {
-    if (!shelved_style(shelf))
+    if (!stated_style(folder))
         return FAIL_INPUT(error,
                           "%s has the checkpoint format \"%s\": of GPTQ's formats quench reads "
                           "gptq and gptq_v2",
-                          shelf->path, stated_format(shelf));
-    return shelf_refuse_rotation(shelf, "rotation", error);
+                          folder->path, stated_format(folder));
+    return packed_refuse_rotation(folder, "rotation", error);
 }
 
-static enum quench_status find(const struct shelf *shelf, const struct quench_module *module,
-                               const char *stem, struct shelved *found, struct quench_error *error)
+static enum quench_status find(const struct packed_folder *folder, int tensor,
+                               struct found_matrix *found, struct quench_error *error)
 {
-    return qweight_find(shelved_style(shelf), shelf, module, stem, found, error);
+    return qweight_find(stated_style(folder), folder, tensor, found, error);
 }
 
-static enum quench_status read_shelved(const struct shelf *shelf,
-                                       const struct quench_module *module,
-                                       const struct shelved *found, int64_t first_row, int64_t rows,
-                                       float *values, struct quench_error *error)
+static enum quench_status read_packed(const struct packed_folder *folder,
+                                      const struct packed_tensor *packed,
+                                      struct packed_request request, struct quench_error *error)
 {
-    return qweight_read_shelved(shelved_style(shelf), shelf, module, found, first_row, rows, values,
-                                error);
+    return qweight_read_packed(stated_style(folder), folder, packed, request, error);
+}
+
+static enum quench_status predict(const struct packed_folder *folder,
+                                  const struct quench_module *module, struct stored_tensor *tensors,
+                                  int *count, struct quench_error *error)
+{
+    (void)error;
+    *count = qweight_predict(stated_style(folder), folder, module, tensors);
+    return QUENCH_OK;
 }
 
 const struct unpacking gptq_unpacking = {
-    .quant_method = "gptq",
+    .methods = "gptq",
     .read_config = read_config,
     .find = find,
-    .read_rows = read_shelved,
+    .read = read_packed,
+    .predict = predict,
 };

@@ -92,15 +92,15 @@ static enum quench_status copy_item(struct copier *copier, const struct inventor
     if (item->kind != ITEM_SOURCE)
         return copy_module(copier, item->index, plain_alone(model, item->index, to, type), error);
     int first = model->uses[item->index].first_module;
-    bool touched = adapter_touches(model->adapter, item->index);
+    bool changed = adapter_touches(model->adapter, item->index) ||
+                   checkpoint_decodes(&model->checkpoint, item->index);
     if (quantized_bytes(copier->qconfig, item) > 0 ||
-        (touched && first != NONE && model->modules[first].transposed)) {
+        (changed && first != NONE && model->modules[first].transposed)) {
         for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
             TRY(copy_module(copier, i, plain_inside(model, i, to, type), error));
         return QUENCH_OK;
     }
-    if (item->tensors[0].type == model->checkpoint.tensors[item->index].type &&
-        model->uses[item->index].block_scales == NONE && !touched)
+    if (item->tensors[0].type == model->checkpoint.tensors[item->index].type && !changed)
         return copy_bytes(copier, item->index, to, error);
     return copy_decoded(copier, item->index, to, type, error);
 }

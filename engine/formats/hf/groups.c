@@ -14,7 +14,7 @@ enum quench_status grouping_load(struct grouping *grouping, struct position g_id
     int32_t *table = grouping->table = NEW(int32_t, grouping->columns);
     if (!table)
         return FAIL_MEMORY(error);
-    TRY(file_read(g_idx.file, g_idx.offset, table, 4 * grouping->columns, error));
+    TRY(position_read(g_idx, table, 4 * grouping->columns, error));
     bool unset = table[0] == -1, runs = true; /* -1 is compressed-tensors' mark for "in order" */
     int64_t groups = divide_up(grouping->columns, grouping->size);
     for (int64_t k = 0; k < grouping->columns && !unset; k++) {

@@ -118,7 +118,8 @@ static enum quench_status transfer(const struct tile *tile, bool writing,
     for (int64_t line = 0; line < line_count(matrix, tile->columns); line++, offset += stride) {
         uint8_t *data = tile->lines + line * tile->line_stride;
         TRY(writing ? file_write(file, offset, data, bytes, error)
-                    : file_read(file, offset, data, bytes, error));
+                    : position_read(position_after(matrix->start, offset - matrix->start.offset),
+                                    data, bytes, error));
     }
     return QUENCH_OK;
 }

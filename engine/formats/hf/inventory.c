@@ -46,8 +46,7 @@ enum tensor_type written_type(const struct quench_model *model, int tensor)
     const struct tensor_use *use = &model->uses[tensor];
     enum tensor_type type = model->checkpoint.tensors[tensor].type;
     enum element element;
-    if (use->block_scales == NONE &&
-        (use->first_module == NONE || tensor_type_element(type, &element)))
+    if (use->first_module == NONE || tensor_type_element(type, &element))
         return type;
     return type == TENSOR_F64 ? TENSOR_F32 : element_tensor_type(model->float_type);
 }
@@ -203,7 +202,7 @@ bool inventory_next(struct inventory *inventory, struct inventory_item *item)
     while (inventory->tensor < model->checkpoint.tensor_count) {
         int tensor = inventory->tensor++;
         const struct tensor_use *use = &model->uses[tensor];
-        if (use->first_module != NONE || use->is_block_scales ||
+        if (use->first_module != NONE || use->unused ||
             (use->extra && goes_with_dropped(inventory, tensor)))
             continue;
         describe_source(model, tensor, item);

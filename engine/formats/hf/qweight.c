@@ -19,7 +19,7 @@ static struct qweight_matrix shape_matrix(const struct qweight_style *style,
                                           const struct quench_module *module, int bits,
                                           int64_t group_size)
 {
-    int64_t rows = module->rows, groups = divide_up(module->columns, group_size);
+    int64_t rows = module->rows, groups = divide_up(module->columns, max64(group_size, 1));
     return (struct qweight_matrix){
         .style = style,
         .group_size = group_size,
@@ -125,6 +125,7 @@ struct decoding {
     uint8_t *zeros; /* [batch, G] */
     float *row_zeros;
     uint8_t *row_codes;
+    struct packed_request to; /* moves on with each row */
 };
 
 /* A zero of 0 borrowed from the next in its word, except at 3 bits, where each stands alone. */
@@ -152,45 +153,63 @@ static enum quench_status load_parameters(const struct decoding *decoding, int64
     return QUENCH_OK;
 }
 
-static enum quench_status decode_rows(struct decoding *decoding, int64_t first_row, int64_t end,
-                                      float *values, struct quench_error *error)
+static void take_row(struct decoding *decoding, const uint8_t *codes, int64_t row)
+{
+    int64_t columns = decoding->matrix->codes.columns, groups = decoding->matrix->zeros.columns;
+    const float *scales = decoding->scales + row * groups;
+    struct packed_request *to = &decoding->to;
+    float *zeros = to->values ? decoding->row_zeros : to->codes.zeros;
+    for (int64_t group = 0; group < groups; group++)
+        zeros[group] = decoding->zeros[row * groups + group];
+    if (to->values) {
+        memcpy(decoding->row_codes, codes, (size_t)columns);
+        grouping_decode_row(&decoding->grouping, to->values, decoding->row_codes, scales, zeros);
+        to->values += columns;
+    } else {
+        to->codes.scales = mempcpy(to->codes.scales, scales, (size_t)groups * sizeof *scales);
+        to->codes.zeros += groups;
+    }
+}
+
+static enum quench_status decode_rows(struct decoding *decoding, struct quench_error *error)
 {
     const struct qweight_matrix *matrix = decoding->matrix;
-    int64_t columns = matrix->codes.columns, groups = matrix->zeros.columns;
-    uint8_t *codes = interleaved_staging(values, (end - first_row) * columns);
+    const struct packed_request *to = &decoding->to;
+    int64_t columns = matrix->codes.columns, first_row = to->first_row, end = first_row + to->rows;
+    uint8_t *codes =
+        to->values ? interleaved_staging(to->values, to->rows * columns) : to->codes.codes;
     TRY(grouping_load(&decoding->grouping, matrix->column_groups, error));
-    TRY(interleaved_read(&matrix->codes, first_row, end - first_row, codes, error));
+    if (decoding->grouping.table && !to->values)
+        return FAIL_INPUT(error,
+                          "%s has a g_idx out of order, which its quantization_config denies: set "
+                          "desc_act to true there, and static_groups to false",
+                          matrix->column_groups.file->path);
+    TRY(interleaved_read(&matrix->codes, first_row, to->rows, codes, error));
     for (int64_t top = first_row - first_row % PACK_ORDER_ROWS; top < end; top += decoding->batch) {
         int64_t rows = min64(decoding->batch, end - top);
         TRY(load_parameters(decoding, top, rows, error));
-        for (int64_t i = max64(first_row - top, 0); i < rows; i++) {
-            for (int64_t group = 0; group < groups; group++)
-                decoding->row_zeros[group] = decoding->zeros[i * groups + group];
-            memcpy(decoding->row_codes, codes, (size_t)columns);
-            grouping_decode_row(&decoding->grouping, values, decoding->row_codes,
-                                decoding->scales + i * groups, decoding->row_zeros);
-            codes += columns;
-            values += columns;
-        }
+        for (int64_t i = max64(first_row - top, 0); i < rows; i++, codes += columns)
+            take_row(decoding, codes, i);
     }
     return QUENCH_OK;
 }
 
-static enum quench_status read_matrix(const struct qweight_matrix *matrix, int64_t first_row,
-                                      int64_t rows, float *values, struct quench_error *error)
+static enum quench_status read_matrix(const struct qweight_matrix *matrix,
+                                      struct packed_request request, struct quench_error *error)
 {
     int64_t columns = matrix->codes.columns, groups = matrix->zeros.columns;
-    int64_t batch = min64(interleaved_batch_rows(groups), round_up(rows, PACK_ORDER_ROWS));
+    int64_t batch = min64(interleaved_batch_rows(groups), round_up(request.rows, PACK_ORDER_ROWS));
     struct decoding decoding = {.matrix = matrix,
                                 .grouping = {columns, matrix->group_size, NULL},
                                 .batch = batch,
                                 .scales = NEW(float, batch *groups),
                                 .zeros = NEW(uint8_t, batch * groups),
                                 .row_zeros = NEW(float, groups),
-                                .row_codes = NEW(uint8_t, columns)};
+                                .row_codes = NEW(uint8_t, columns),
+                                .to = request};
     enum quench_status status =
         decoding.scales && decoding.zeros && decoding.row_zeros && decoding.row_codes
-            ? decode_rows(&decoding, first_row, first_row + rows, values, error)
+            ? decode_rows(&decoding, error)
             : FAIL_MEMORY(error);
     free(decoding.grouping.table);
     free(decoding.scales);
@@ -205,35 +224,23 @@ enum quench_status qweight_read_rows(const struct qweight_style *style, const st
                                      struct quench_error *error)
 {
     struct qweight_matrix matrix = output_matrix(style, output, module);
-    return read_matrix(&matrix, first_row, rows, values, error);
+    return read_matrix(&matrix, (struct packed_request){0, first_row, rows, .values = values},
+                       error);
 }
 
-/* ---- Any tool's checkpoint. Shapes tell a module's bits, and its group size: the variant. ---- */
+/* ---- Any tool's checkpoint. Shapes tell a module's size, bits and groups. ---- */
 
 /* The last group may be short if the size is a power of two. 0 if no size gives that many. */
-static int64_t group_size_for(int64_t columns, int64_t groups)
+static int64_t group_size_for(int64_t columns, int64_t groups, int64_t stated)
 {
     int64_t size = 1;
-    while (groups > 0 && divide_up(columns, size) > groups)
+    if (stated > 0 && divide_up(columns, stated) == groups)
+        return min64(stated, columns);
+    while (divide_up(columns, size) > groups)
         size *= 2;
-    if (groups > 0 && columns % groups == 0)
+    if (columns % groups == 0)
         return columns / groups;
     return divide_up(columns, size) == groups ? size : 0;
-}
-
-static struct qweight_matrix shelved_matrix(const struct qweight_style *style,
-                                            const struct shelf *shelf,
-                                            const struct quench_module *module,
-                                            const struct shelved *found)
-{
-    const int *tensors = found->tensors;
-    struct qweight_matrix matrix = shape_matrix(style, module, found->bits, found->variant);
-    matrix.codes.start = shelf_position(shelf, tensors[QWEIGHT_CODES]);
-    matrix.zeros.start = shelf_position(shelf, tensors[QWEIGHT_ZEROS]);
-    matrix.scales.start = shelf_position(shelf, tensors[QWEIGHT_SCALES]);
-    matrix.scales.type = shelf_element(shelf, tensors[QWEIGHT_SCALES]);
-    matrix.column_groups = shelf_position(shelf, tensors[QWEIGHT_COLUMN_GROUPS]);
-    return matrix;
 }
 
 static bool holds(const struct tensor *tensor, const struct interleaved_matrix *matrix)
@@ -242,51 +249,93 @@ static bool holds(const struct tensor *tensor, const struct interleaved_matrix *
            tensor_has_shape(tensor, interleaved_lines(matrix), interleaved_line_words(matrix));
 }
 
-static enum quench_status find_bits(const struct qweight_style *style, const struct shelf *shelf,
-                                    const struct quench_module *module, struct shelved *found,
-                                    struct quench_error *error)
+/* The config's value, or that of any module that `dynamic` sets apart. */
+static bool says_anywhere(const json_t *config, const char *key, bool value)
+{
+    const char *pattern;
+    json_t *entry, *wanted = json_boolean(value);
+    json_object_foreach(json_object_get(config, "dynamic"), pattern, entry)
+    {
+        if (json_object_get(entry, key) == wanted)
+            return true;
+    }
+    return json_object_get(config, key) == wanted;
+}
+
+static enum quench_status find_shape(const struct qweight_style *style,
+                                     const struct packed_folder *folder, struct found_matrix *found,
+                                     struct quench_error *error)
 {
     static const int widths[] = {4, 8, 3, 2};
-    const int *tensors = found->tensors;
-    for (int i = 0; i < COUNT_OF(widths); i++) {
-        struct qweight_matrix matrix = shape_matrix(style, module, widths[i], found->variant);
-        found->bits = widths[i];
-        if (holds(shelf_tensor(shelf, tensors[QWEIGHT_CODES]), &matrix.codes))
-            return shelf_require(shelf, tensors[QWEIGHT_ZEROS],
-                                 holds(shelf_tensor(shelf, tensors[QWEIGHT_ZEROS]), &matrix.zeros),
-                                 error);
-    }
-    return shelf_require(shelf, tensors[QWEIGHT_CODES], false, error);
-}
-
-enum quench_status qweight_find(const struct qweight_style *style, const struct shelf *shelf,
-                                const struct quench_module *module, const char *stem,
-                                struct shelved *found, struct quench_error *error)
-{
-    int *tensors = found->tensors;
-    tensors[QWEIGHT_CODES] = shelf_find(shelf, stem, ".qweight");
-    if (tensors[QWEIGHT_CODES] == NONE)
+    const int *tensors = found->packed.tensors;
+    const struct tensor *codes = packed_piece(folder, tensors[QWEIGHT_CODES]),
+                        *zeros = packed_piece(folder, tensors[QWEIGHT_ZEROS]),
+                        *scales = packed_piece(folder, tensors[QWEIGHT_SCALES]);
+    TRY(packed_require(folder, tensors[QWEIGHT_SCALES],
+                       scales->rank == 2 && scales->bytes && tensor_holds_floats(scales), error));
+    for (int i = 0; i < COUNT_OF(widths) && codes->rank == 2 && codes->bytes; i++) {
+        struct quench_module shape = {.rows = scales->shape[1],
+                                      .columns = codes->shape[0] * (style->codes ? 1 : 32) /
+                                                 (style->codes ? 1 : widths[i])};
+        int64_t size = group_size_for(shape.columns, scales->shape[0],
+                                      json_whole(folder->quantization, "group_size", 0));
+        if (size <= 0 || size > INT32_MAX)
+            continue;
+        struct qweight_matrix matrix = shape_matrix(style, &shape, widths[i], size);
+        if (!holds(codes, &matrix.codes) || !holds(zeros, &matrix.zeros))
+            continue;
+        found->packed.rows = shape.rows;
+        found->packed.columns = shape.columns;
+        found->scheme.grid.bits = widths[i];
+        found->scheme.grid.group = size < shape.columns ? size : 0;
         return QUENCH_OK;
-    TRY(shelf_need(shelf, stem, ".qzeros", &tensors[QWEIGHT_ZEROS], error));
-    TRY(shelf_need(shelf, stem, ".scales", &tensors[QWEIGHT_SCALES], error));
-    const struct tensor *scales = shelf_tensor(shelf, tensors[QWEIGHT_SCALES]);
-    int64_t groups = scales->rank == 2 ? scales->shape[0] : 0;
-    int64_t group_size = group_size_for(module->columns, groups);
-    if (group_size <= 0 || group_size > INT32_MAX || !tensor_holds_floats(scales) ||
-        !tensor_has_shape(scales, groups, module->rows))
-        return shelf_require(shelf, tensors[QWEIGHT_SCALES], false, error);
-    found->variant = (int)group_size;
-    TRY(find_bits(style, shelf, module, found, error));
-    return shelf_find_column_groups(shelf, module, stem, ".g_idx", &tensors[QWEIGHT_COLUMN_GROUPS],
-                                    error);
+    }
+    return packed_require(folder, tensors[QWEIGHT_CODES], false, error);
 }
 
-enum quench_status qweight_read_shelved(const struct qweight_style *style,
-                                        const struct shelf *shelf,
-                                        const struct quench_module *module,
-                                        const struct shelved *found, int64_t first_row,
-                                        int64_t rows, float *values, struct quench_error *error)
+enum quench_status qweight_find(const struct qweight_style *style,
+                                const struct packed_folder *folder, int tensor,
+                                struct found_matrix *found, struct quench_error *error)
 {
-    struct qweight_matrix matrix = shelved_matrix(style, shelf, module, found);
-    return read_matrix(&matrix, first_row, rows, values, error);
+    const json_t *config = folder->quantization;
+    if (!packed_take_codes(folder, tensor, ".qweight", found))
+        return QUENCH_OK;
+    TRY(packed_need(folder, found, QWEIGHT_ZEROS, ".qzeros", error));
+    TRY(packed_need(folder, found, QWEIGHT_SCALES, ".scales", error));
+    TRY(find_shape(style, folder, found, error));
+    struct grid *grid = &found->scheme.grid;
+    grid->scale_type = packed_element(folder, found->packed.tensors[QWEIGHT_SCALES]);
+    grid->symmetric = style->column_groups && json_is_true(json_object_get(config, "sym")) &&
+                      !says_anywhere(config, "sym", false);
+    found->scheme.has_codes = !grid->group || !says_anywhere(config, "desc_act", true) ||
+                              json_is_true(json_object_get(config, "static_groups"));
+    return packed_find_column_groups(folder, found, QWEIGHT_COLUMN_GROUPS, ".g_idx", error);
+}
+
+enum quench_status qweight_read_packed(const struct qweight_style *style,
+                                       const struct packed_folder *folder,
+                                       const struct packed_tensor *packed,
+                                       struct packed_request request, struct quench_error *error)
+{
+    const struct grid *grid = &packed->scheme->grid;
+    (void)folder;
+    struct qweight_matrix matrix = shape_matrix(
+        style, &(struct quench_module){.rows = packed->rows, .columns = packed->columns},
+        grid->bits, grid_group_size(grid, packed->columns));
+    matrix.codes.start = request.pieces[QWEIGHT_CODES];
+    matrix.zeros.start = request.pieces[QWEIGHT_ZEROS];
+    matrix.scales.start = request.pieces[QWEIGHT_SCALES];
+    matrix.scales.type = grid->scale_type;
+    matrix.column_groups = request.pieces[QWEIGHT_COLUMN_GROUPS];
+    return read_matrix(&matrix, request, error);
+}
+
+int qweight_predict(const struct qweight_style *style, const struct packed_folder *folder,
+                    const struct quench_module *module, struct stored_tensor *tensors)
+{
+    int64_t bits = json_whole(folder->quantization, "bits", 4);
+    struct grid grid = {.bits = (int)min64(max64(bits, 2), 8),
+                        .group = max64(json_whole(folder->quantization, "group_size", 128), 0)};
+    grid.group = min64(grid.group, module->columns);
+    return qweight_packing(style, module, &grid, tensors);
 }

@@ -26,13 +26,14 @@ enum quench_status qweight_read_rows(const struct qweight_style *style, const st
                                      struct quench_error *error);
 
 /* And these of an unpacking's. */
-enum quench_status qweight_find(const struct qweight_style *style, const struct shelf *shelf,
-                                const struct quench_module *module, const char *stem,
-                                struct shelved *found, struct quench_error *error);
-enum quench_status qweight_read_shelved(const struct qweight_style *style,
-                                        const struct shelf *shelf,
-                                        const struct quench_module *module,
-                                        const struct shelved *found, int64_t first_row,
-                                        int64_t rows, float *values, struct quench_error *error);
+enum quench_status qweight_find(const struct qweight_style *style,
+                                const struct packed_folder *folder, int tensor,
+                                struct found_matrix *found, struct quench_error *error);
+enum quench_status qweight_read_packed(const struct qweight_style *style,
+                                       const struct packed_folder *folder,
+                                       const struct packed_tensor *packed,
+                                       struct packed_request request, struct quench_error *error);
+int qweight_predict(const struct qweight_style *style, const struct packed_folder *folder,
+                    const struct quench_module *module, struct stored_tensor *tensors);
 
 #endif

@@ -49,7 +49,8 @@ static enum quench_status note_leftover(void *context, const char *name, struct 
         return QUENCH_OK;
     enum model_file kind = model_file_kind(name);
     leftovers->surprising |=
-        !name_matches(name, ".git* .cache *.bin *.pt *.pth *.gguf *.index.json original onnx") &&
+        !name_matches(name, ".git* .cache *.bin *.pt *.pth *.gguf *.index.json original onnx "
+                            "*quant*_config.json") &&
         (kind == MODEL_FILE_NONE || kind == MODEL_FILE_LICENCE);
     if (leftovers->names.length > LONGEST_LIST)
         leftovers->unnamed++;
@@ -117,7 +118,7 @@ int64_t side_files_measure(const struct container *container, const struct qconf
     side_list_free(&list);
     if (container->bare_files)
         return 0;
-    if (!model->info.has_weights && !model_file_folder(model, "tokenizer.json"))
+    if (!model->info.has_weights && !model_vocabulary_file(model))
         list.bytes += model->info.vocabulary_size * TEXT_PER_TOKEN;
     totals->other_bytes += list.bytes;
     totals->frame_bytes += TREE_PER_BYTE * model_file_bytes(model, "tokenizer_config.json");
@@ -185,6 +186,7 @@ static bool describe_output(json_t *config, const struct qconfig *qconfig)
                                                     "mtp_num_hidden_layers"};
     json_object_del(config, "quantization_config");
     json_object_del(config, "compression_config");
+    json_object_del(config, "expert_dtype");
     if (qconfig_drops_layers(qconfig, qconfig->model->info.layer_count, INT_MAX))
         for (int i = 0; i < COUNT_OF(prediction_counts); i++)
             json_integer_set(json_object_get(config, prediction_counts[i]), 0);

@@ -139,7 +139,8 @@ static enum quench_status read_stretch(const struct slab_matrix *matrix, struct 
                     chunk->scales, groups, error));
     TRY(floats_read(parameter_at(matrix->zeros, matrix->zero_type, group), matrix->zero_type,
                     chunk->zeros, groups, error));
-    TRY(file_read(matrix->codes.file, stretch.offset, chunk->words, stretch.bytes, error));
+    TRY(position_read(position_after(matrix->codes, stretch.offset - matrix->codes.offset),
+                      chunk->words, stretch.bytes, error));
     extract(chunk, stretch, matrix->bits);
     for (int64_t i = 0, k = 0; i < groups; i++) {
         struct grid_parameters parameters = {chunk->scales[i], chunk->zeros[i]};

@@ -129,7 +129,7 @@ void mlc_review(const struct qconfig *qconfig, struct notes *notes)
     }
     int left = 0, first = NONE;
     for (int i = 0; stored && mlc_family_of(model) && i < model->checkpoint.tensor_count; i++)
-        if (!stored[i] && !model->uses[i].is_block_scales &&
+        if (!stored[i] && !model->uses[i].unused &&
             !(model->uses[i].extra && model->uses[i].module_count) && left++ == 0)
             first = i;
     if (left)

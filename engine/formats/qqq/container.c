@@ -134,61 +134,62 @@ const struct container qqq_container = {
 
 /* ---- Reading ---- */
 
-static enum quench_status read_config(struct shelf *shelf, struct quench_error *error)
+static enum quench_status read_config(struct packed_folder *folder, struct quench_error *error)
 {
-    return shelf_refuse_rotation(shelf, "rotation", error);
+    return packed_refuse_rotation(folder, "rotation", error);
 }
 
-static enum quench_status require_shape(const struct shelf *shelf, int tensor,
+static enum quench_status require_shape(const struct packed_folder *folder, int tensor,
                                         enum tensor_type type, int64_t rows, int64_t columns,
                                         struct quench_error *error)
 {
-    const struct tensor *found = shelf_tensor(shelf, tensor);
-    return shelf_require(shelf, tensor,
-                         found->type == type && tensor_has_shape(found, rows, columns), error);
+    const struct tensor *found = packed_piece(folder, tensor);
+    return packed_require(folder, tensor,
+                          found->type == type && tensor_has_shape(found, rows, columns), error);
 }
 
-static enum quench_status find(const struct shelf *shelf, const struct quench_module *module,
-                               const char *stem, struct shelved *found, struct quench_error *error)
+static enum quench_status find(const struct packed_folder *folder, int tensor,
+                               struct found_matrix *found, struct quench_error *error)
 {
-    int *tensors = found->tensors;
-    int64_t rows = module->rows, columns = module->columns;
-    tensors[CODES] = shelf_find(shelf, stem, ".B");
-    if (tensors[CODES] == NONE)
+    if (!packed_take_codes(folder, tensor, ".B", found))
         return QUENCH_OK;
-    found->inputs.kind = INPUTS_BALANCED;
-    TRY(shelf_require(shelf, tensors[CODES], rows % TILE == 0 && columns % TILE == 0, error));
-    TRY(require_shape(shelf, tensors[CODES], TENSOR_I32, columns / LINE_COLUMNS, 2 * rows, error));
-    TRY(shelf_need(shelf, stem, ".s_channel", &tensors[CHANNEL_SCALES], error));
-    TRY(require_shape(shelf, tensors[CHANNEL_SCALES], TENSOR_F32, 1, rows, error));
+    int *tensors = found->packed.tensors;
+    int64_t rows = found->packed.rows = packed_piece(folder, tensor)->shape[1] / 2;
+    int64_t columns = found->packed.columns = packed_piece(folder, tensor)->shape[0] * LINE_COLUMNS;
+    found->scheme = (struct source_scheme){"QQQ", .grid.bits = BITS};
+    TRY(packed_require(folder, tensor, rows % TILE == 0 && columns % TILE == 0, error));
+    TRY(require_shape(folder, tensor, TENSOR_I32, columns / LINE_COLUMNS, 2 * rows, error));
+    TRY(packed_need(folder, found, CHANNEL_SCALES, ".s_channel", error));
+    TRY(require_shape(folder, tensors[CHANNEL_SCALES], TENSOR_F32, 1, rows, error));
 
-    int scales = shelf_find(shelf, stem, ".s_group");
-    if (scales == NONE || shelf_tensor(shelf, scales)->bytes == 0)
+    int scales = packed_find(folder, tensor, found->stem, ".s_group");
+    if (scales == NONE || packed_piece(folder, scales)->bytes == 0)
         return QUENCH_OK;
     tensors[GROUP_SCALES] = scales;
-    TRY(shelf_require(shelf, scales, columns % GROUP == 0, error));
-    return require_shape(shelf, scales, TENSOR_F16, columns / GROUP, rows, error);
+    TRY(packed_require(folder, scales, columns % GROUP == 0, error));
+    return require_shape(folder, scales, TENSOR_F16, columns / GROUP, rows, error);
 }
 
-static enum quench_status read_shelved(const struct shelf *shelf,
-                                       const struct quench_module *module,
-                                       const struct shelved *found, int64_t first_row, int64_t rows,
-                                       float *values, struct quench_error *error)
+static enum quench_status read_packed(const struct packed_folder *folder,
+                                      const struct packed_tensor *packed,
+                                      struct packed_request request, struct quench_error *error)
 {
-    const int *tensors = found->tensors;
-    struct qqq_matrix matrix = {.rows = module->rows,
-                                .columns = module->columns,
-                                .groups =
-                                    tensors[GROUP_SCALES] == NONE ? 1 : module->columns / GROUP,
-                                .codes = shelf_position(shelf, tensors[CODES]),
-                                .channel_scales = shelf_position(shelf, tensors[CHANNEL_SCALES]),
-                                .group_scales = shelf_position(shelf, tensors[GROUP_SCALES])};
-    return qqq_read_rows(&matrix, first_row, rows, values, error);
+    (void)folder;
+    struct qqq_matrix matrix = {
+        .rows = packed->rows,
+        .columns = packed->columns,
+        .groups = packed->tensors[GROUP_SCALES] == NONE ? 1 : packed->columns / GROUP,
+        .codes = request.pieces[CODES],
+        .channel_scales = request.pieces[CHANNEL_SCALES],
+        .group_scales = request.pieces[GROUP_SCALES]};
+    return qqq_read_rows(&matrix, request.first_row, request.rows, request.values, error);
 }
 
 const struct unpacking qqq_unpacking = {
-    .quant_method = "qqq",
+    .methods = "qqq",
+    .has_settings = true,
+    .inputs = INPUTS_BALANCED,
     .read_config = read_config,
     .find = find,
-    .read_rows = read_shelved,
+    .read = read_packed,
 };
