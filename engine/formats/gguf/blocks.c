@@ -245,3 +245,38 @@ void gguf_decode(enum gguf_type type, const uint8_t *bytes, int64_t count, float
         }
     }
 }
+
+/* ---- Unpacking, so that codes can move to another file as they are ---- */
+
+bool gguf_unpacks(enum gguf_type type)
+{
+    return FORMATS[type].codes.low.bits &&
+           (type <= GGUF_IQ4_XS || FORMATS[type].grid.scaling == SCALING_POWER);
+}
+
+void gguf_unpack(enum gguf_type type, const uint8_t *bytes, int64_t first, int64_t count,
+                 struct code_rows to)
+{
+    const struct format *format = &FORMATS[type];
+    const struct grid *grid = &format->grid;
+    const struct gguf_traits *traits = gguf_traits(type);
+    int zero = grid->kind == GRID_INTEGER    ? 1 << (grid->bits - 1)
+               : grid->kind == GRID_BALANCED ? Q8_ZERO
+                                             : 0;
+    float scales[MOST_MULTIPLES] = {0}, offsets[MOST_MULTIPLES] = {0};
+    for (int64_t at = first; at < first + count; at += traits->block, bytes += traits->bytes) {
+        unpack_parameters(format, bytes, scales, offsets);
+        unpack_field(format->codes, bytes, to.codes + at, traits->block);
+        for (int i = 0; type == GGUF_Q8_0 && i < 32; i++)
+            to.codes[at + i] += Q8_ZERO;
+        for (int i = 0; i < traits->block / grid->group; i++) {
+            to.scales[at / grid->group + i] = scales[i];
+            to.zeros[at / grid->group + i] = grid->symmetric ? (float)zero : offsets[i];
+        }
+        if (!grid->multiple_bits)
+            continue;
+        float *units = to.units + grid_unit_index(grid, at);
+        units[0] = get_half(bytes + format->unit);
+        units[1] = grid->symmetric ? 0 : get_half(bytes + format->second_unit);
+    }
+}

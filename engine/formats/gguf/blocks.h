@@ -13,4 +13,10 @@ void gguf_pack(enum gguf_type type, const struct quantized_rows *rows, int64_t f
                uint8_t *bytes);
 void gguf_decode(enum gguf_type type, const uint8_t *bytes, int64_t count, float *values);
 
+/* Whether gguf_unpack takes the type. */
+bool gguf_unpacks(enum gguf_type type);
+/* The inverse of gguf_pack. */
+void gguf_unpack(enum gguf_type type, const uint8_t *bytes, int64_t first, int64_t count,
+                 struct code_rows to);
+
 #endif
