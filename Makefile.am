@@ -26,6 +26,7 @@ include kernels/build.am
 include engine/hub/build.am
 include engine/model/build.am
 include engine/text/build.am
+include engine/collect/build.am
 include engine/worker/build.am
 include engine/forward/build.am
 include engine/quant/build.am

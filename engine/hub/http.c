@@ -104,18 +104,26 @@ static void start_curl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-static void set_common_options(struct http *http)
+void *http_new_handle(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     static const char *const bundles[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
+    pthread_once(&once, start_curl);
+    CURL *curl = curl_easy_init();
     for (int i = 0; i < COUNT_OF(bundles); i++)
         if (system_variable(bundles[i]))
-            curl_easy_setopt(http->curl, CURLOPT_CAINFO, system_variable(bundles[i]));
-    curl_easy_setopt(http->curl, CURLOPT_USERAGENT, "quench");
+            curl_easy_setopt(curl, CURLOPT_CAINFO, system_variable(bundles[i]));
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "quench");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    return curl;
+}
+
+static void set_common_options(struct http *http)
+{
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, http->fault);
-    curl_easy_setopt(http->curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(http->curl, CURLOPT_BUFFERSIZE, (long)(256 * KIB));
-    curl_easy_setopt(http->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(http->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(http->curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(http->curl, CURLOPT_WRITEFUNCTION, on_body);
@@ -130,15 +138,13 @@ static bool is_web_address(const char *url)
 enum quench_status http_open(const char *endpoint, const char *token, struct http **result,
                              struct quench_error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!is_web_address(endpoint))
         return FAIL_INPUT(error, "HF_ENDPOINT is %s, and must start with https:// or http://",
                           endpoint);
-    pthread_once(&once, start_curl);
     struct http *http = NEW(struct http, 1);
     if (!http)
         return FAIL_MEMORY(error);
-    http->curl = curl_easy_init();
+    http->curl = http_new_handle();
     http->endpoint = string_format("%s%s", endpoint, string_ends_with(endpoint, "/") ? "" : "/");
     char *header = token ? string_format("Authorization: Bearer %s", token) : NULL;
     http->authorization = header ? curl_slist_append(NULL, header) : NULL;

@@ -27,6 +27,9 @@ struct http_request {
     void *context;
 };
 
+/* A CURL handle with the options that every client here wants; NULL when memory runs out. */
+void *http_new_handle(void);
+
 /* `token` may be NULL. It is sent to the endpoint alone, never to where that redirects. */
 enum quench_status http_open(const char *endpoint, const char *token, struct http **result,
                              struct quench_error *error);

@@ -137,7 +137,7 @@ static enum quench_status read_rows(struct corpus *corpus)
         corpus->skipping = corpus->kind == DOCUMENT_CHAT && reader->wants_chat &&
                            !reader->wants_chat(reader->context);
         sink.room = corpus->skipping ? -1 : CONVERSATION_BYTES;
-        TRY(rows_next(&corpus->rows, &sink, &more));
+        TRY(rows_next(&corpus->rows, reader->rows ? reader->rows : &sink, &more));
         if (!more)
             break;
         reader->end(reader->context);
@@ -188,6 +188,8 @@ static enum quench_status prepare_tools(struct corpus *corpus)
     enum document_kind kind = corpus->rows.columns.kind;
     corpus->kind = kind == DOCUMENT_PLAIN && corpus->several ? DOCUMENT_TEXT : kind;
     corpus->joint = NULL;
+    if (corpus->reader.rows)
+        return QUENCH_OK;
     if (corpus->kind != DOCUMENT_IDS)
         TRY(corpus_open_tokenizer(corpus));
     if (corpus->kind == DOCUMENT_CHAT)

@@ -16,6 +16,7 @@ struct corpus_reader {
      */
     bool (*wants_chat)(void *context);
     void *context;
+    const struct row_sink *rows; /* optional: takes the rows as they are, so no model is needed */
 };
 
 /* Start from the first group of members. The tokenizer and the template are loaded on need. */

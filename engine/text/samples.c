@@ -82,8 +82,9 @@ static enum quench_status read_source(struct cutter *cutter, const char *source,
 {
     struct corpus *corpus = &cutter->corpus;
     cutter->at_hub = source && source_is_hub(source);
-    TRY(source ? corpus_read(corpus, source,
-                             (struct corpus_reader){add_id, end_document, wants_chat, cutter})
+    TRY(source ? corpus_read(
+                     corpus, source,
+                     (struct corpus_reader){add_id, end_document, wants_chat, .context = cutter})
                : default_text_pick(cutter->request, corpus, &cutter->picker, cutter->notes));
     if (cutter->picker.failed)
         return FAIL_MEMORY(error);

@@ -38,7 +38,7 @@ enum quench_status quench_tokenize_text(const struct quench_model *model,
                                .error = error, .encoding = text->encoding},
                               .row = row,
                               .context = context};
-    struct corpus_reader reader = {add_id, end_row, NULL, &listing};
+    struct corpus_reader reader = {add_id, end_row, .context = &listing};
     enum quench_status status = QUENCH_OK;
     for (const char *rest = text->sources; rest && status == QUENCH_OK && !listing.failed;) {
         char *source = sources_take(&rest);
