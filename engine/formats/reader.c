@@ -123,7 +123,7 @@ enum quench_status reader_open(const char *path, const struct quench_model *mode
 enum quench_status reader_adapt(struct reader *reader, const char *folder,
                                 struct quench_error *error)
 {
-    TRY(adapter_open(folder, reader->model, &reader->adapter, error));
+    TRY(adapter_open(folder, reader->model, false, &reader->adapter, error));
     reader->weights = weights_with_adapter(&reader->stored, reader->adapter);
     return QUENCH_OK;
 }

@@ -16,13 +16,19 @@ struct update {
     int64_t rank;
     float scale;
     bool transposed; /* W takes (B A)' */
+    /* Of stacked experts: A is [experts, rank, inputs] and B [outputs, rank, experts]. */
+    int experts;
+    int64_t first_output; /* the module's first row of B */
 };
 
-/* What the adapter does to a whole tensor of the model. Both are its own tensors, or NONE. */
+/* What the adapter does to a whole tensor of the model. The ints are its tensors, or NONE. */
 struct change {
     int replacement;
-    int addend; /* of a bias, to be multiplied by `scale` */
+    int original; /* as it was under PEFT's wrappers */
+    int addend;   /* of a bias, to be multiplied by `scale` */
     float scale;
+    int tokens; /* rows that replace those at `token_ids` */
+    const json_t *token_ids;
 };
 
 /* One module's update as W + left right, in f32. */
@@ -31,10 +37,13 @@ struct factors {
     int module;          /* NONE while empty */
     float *left, *right; /* [rows, rank] and [rank, columns] */
     float *magnitudes;   /* [rows] */
+    float *stacks[2];    /* the last B of stacked experts: gate and up's, and down's */
+    int stacked[2];      /* those tensors */
 };
 
 struct adapter {
-    const struct quench_model *model;
+    const struct quench_model *model; /* the base, or `resized` */
+    struct quench_model *resized;
     char *folder;
     bool hides[MODEL_FILE_COUNT]; /* the base's files of that kind, by having its own */
     json_t *config;
@@ -49,8 +58,12 @@ struct adapter {
 };
 
 /* Refuses, naming it, whatever it could not apply as PEFT does. */
-enum quench_status adapter_open(const char *folder, const struct quench_model *model,
+enum quench_status adapter_open(const char *folder, const struct quench_model *model, bool merges,
                                 struct adapter **result, struct quench_error *error);
+/* Its steps: the rows of the embedding that it saved, or else the model's; and the binding. */
+int64_t adapter_vocabulary(const struct adapter *adapter);
+enum quench_status adapter_bind(struct adapter *adapter, const struct quench_model *base,
+                                struct quench_error *error);
 void adapter_close(struct adapter *adapter);
 
 struct weight_source weights_with_adapter(const struct weight_source *inner,

@@ -9,6 +9,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
+#include "engine/model/family.h"
 #include "engine/model/regex.h"
 
 #define MERGE_IN_PEFT "merge it with PEFT's merge_and_unload, and convert the result"
@@ -19,9 +20,7 @@ static const char *const FLAGS[] = {"use_dora", "use_rslora", "fan_in_fan_out"};
 static const char *const PATTERNS[] = {"rank_pattern", "alpha_pattern"};
 /* PEFT's variants are switched on by keys of these forms, so one that comes later is refused too.
  */
-#define VARIANTS                                                                                   \
-    "use_* *_config target_parameters trainable_token_indices layer_replication "                  \
-    "alora_invocation_tokens"
+#define VARIANTS "use_* *_config layer_replication alora_invocation_tokens"
 /* Those of them that quench applies, or that only steer the training. */
 #define HARMLESS                                                                                   \
     "use_dora use_rslora loftq_config eva_config corda_config astra_config "                       \
@@ -141,4 +140,38 @@ enum quench_status adapter_config_scale(const json_t *config, const char *name,
     update->scale =
         (float)(alpha / (adapter_config_flag(config, "use_rslora") ? sqrt(rank) : rank));
     return QUENCH_OK;
+}
+
+bool adapter_config_lists(const json_t *config, const char *key, const char *patterns)
+{
+    const json_t *list = json_object_get(config, key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (name_matches(name_or(json_string_value(json_array_get(list, i)), ""), patterns))
+            return true;
+    return false;
+}
+
+enum quench_status adapter_config_tokens(const json_t *config, const char *name, int64_t rows,
+                                         const json_t **ids, struct quench_error *error)
+{
+    json_t *given = json_object_get(config, "trainable_token_indices"), *value;
+    const char *key;
+    *ids = given;
+    /* A tied head that is not named takes the embedding's. */
+    json_object_foreach(given, key, value)
+    {
+        if (string_ends_with(name, key) || json_object_size(given) == 1)
+            *ids = value;
+    }
+    bool valid = json_array_size(*ids) > 0;
+    for (size_t i = 0; i < json_array_size(*ids); i++) {
+        value = json_array_get(*ids, i);
+        valid &= json_is_integer(value) && json_integer_value(value) >= 0 &&
+                 json_integer_value(value) < rows;
+    }
+    return valid ? QUENCH_OK
+                 : FAIL_INPUT(error,
+                              "trainable_token_indices must list rows of %s. If tokens were added, "
+                              "save the adapter again with save_embedding_layers=True",
+                              name);
 }

@@ -12,4 +12,10 @@ bool adapter_config_flag(const json_t *config, const char *key);
 enum quench_status adapter_config_scale(const json_t *config, const char *name,
                                         struct update *update, struct quench_error *error);
 
+/* Whether an entry of the list under `key` matches one of the patterns. */
+bool adapter_config_lists(const json_t *config, const char *key, const char *patterns);
+/* The rows of the module `name` that trainable_token_indices lists. */
+enum quench_status adapter_config_tokens(const json_t *config, const char *name, int64_t rows,
+                                         const json_t **ids, struct quench_error *error);
+
 #endif

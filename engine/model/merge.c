@@ -1,4 +1,5 @@
 /* An adapter as a source of weights. Each weight's sum has one order, whatever rows are read. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -38,6 +39,25 @@ static enum quench_status read_factor(const struct adapter *adapter, int tensor,
     return QUENCH_OK;
 }
 
+/* An expert's B is strided through the stack, which is therefore read once for all of them. */
+static enum quench_status read_expert(const struct adapter *adapter,
+                                      const struct quench_module *about,
+                                      const struct update *update, struct quench_error *error)
+{
+    struct factors *factors = adapter->factors;
+    bool down = about->role == QUENCH_ROLE_DOWN;
+    if (factors->stacked[down] != update->b) {
+        factors->stacked[down] = NONE;
+        TRY(read_factor(adapter, update->b, false, factors->stacks[down], error));
+        factors->stacked[down] = update->b;
+    }
+    const float *b = factors->stacks[down] + update->first_output * update->rank * update->experts;
+    for (int64_t i = 0; i < about->rows * update->rank; i++)
+        factors->left[i] = b[i * update->experts + about->expert];
+    int64_t count = update->rank * about->columns;
+    return read_finite(adapter, update->a, about->expert * count, factors->right, count, error);
+}
+
 static enum quench_status load_factors(const struct adapter *adapter, int module,
                                        const struct update *update, struct quench_error *error)
 {
@@ -46,8 +66,12 @@ static enum quench_status load_factors(const struct adapter *adapter, int module
     if (factors->module == module)
         return QUENCH_OK;
     factors->module = NONE;
-    TRY(read_factor(adapter, turned ? update->a : update->b, turned, factors->left, error));
-    TRY(read_factor(adapter, turned ? update->b : update->a, turned, factors->right, error));
+    if (update->experts) {
+        TRY(read_expert(adapter, &adapter->model->modules[module].about, update, error));
+    } else {
+        TRY(read_factor(adapter, turned ? update->a : update->b, turned, factors->left, error));
+        TRY(read_factor(adapter, turned ? update->b : update->a, turned, factors->right, error));
+    }
     if (update->magnitude != NONE)
         TRY(read_finite(adapter, update->magnitude, 0, factors->magnitudes,
                         adapter->model->modules[module].about.rows, error));
@@ -111,6 +135,14 @@ static enum quench_status change_floats(const struct adapter *adapter, int tenso
     const struct change *change = &adapter->changes[tensor];
     if (change->replacement != NONE)
         TRY(read_finite(adapter, change->replacement, first, values, count, error));
+    int64_t width = adapter->model->checkpoint.tensors[tensor].shape[1];
+    for (size_t i = 0; i < json_array_size(change->token_ids); i++) {
+        int64_t start = json_integer_value(json_array_get(change->token_ids, i)) * width;
+        int64_t from = max64(start, first), to = min64(start + width, first + count);
+        if (from < to)
+            TRY(read_finite(adapter, change->tokens, (int64_t)i * width + from - start,
+                            values + from - first, to - from, error));
+    }
     float run[RUN_LENGTH];
     for (int64_t done = 0; change->addend != NONE && done < count; done += RUN_LENGTH) {
         int64_t part = min64(RUN_LENGTH, count - done);
@@ -127,17 +159,18 @@ bool adapter_touches(const struct adapter *adapter, int tensor)
         return false;
     const struct change *change = &adapter->changes[tensor];
     int module = adapter->model->uses[tensor].first_module;
-    return change->replacement != NONE || change->addend != NONE ||
+    return change->replacement != NONE || change->addend != NONE || change->tokens != NONE ||
            (module != NONE && adapter->update_of[module] != NONE);
 }
 
 /* A merge ends, as PEFT's does, in the type that the tensor is stored in. */
 static void round_merged(const struct adapter *adapter, int tensor, float *values, int64_t count)
 {
-    const struct checkpoint *checkpoint = &adapter->model->checkpoint;
-    enum tensor_type type = adapter->merges && !checkpoint_decodes(checkpoint, tensor)
-                                ? checkpoint->tensors[tensor].type
-                                : TENSOR_F32;
+    const struct quench_model *model = adapter->model;
+    int module = model->uses[tensor].first_module;
+    bool quantized = module != NONE && model->modules[module].source;
+    enum tensor_type type =
+        adapter->merges && !quantized ? model->checkpoint.tensors[tensor].type : TENSOR_F32;
     for (int64_t i = 0; type == TENSOR_BF16 && i < count; i++)
         values[i] = bf16_to_float(float_to_bf16(values[i]));
     for (int64_t i = 0; type == TENSOR_F16 && i < count; i++)
@@ -155,9 +188,7 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
         return weights_read_rows(source->inner, module, first_row, rows, values, type, error);
     *type = ELEMENT_F32;
     TRY(weights_read_f32_rows(source->inner, module, first_row, rows, values, error));
-    if (!matrix->about.tied)
-        TRY(change_floats(adapter, matrix->tensor, first_row * columns, values, rows * columns,
-                          error));
+    TRY(change_floats(adapter, matrix->tensor, first_row * columns, values, rows * columns, error));
     TRY(update_rows(adapter, module, first_row, rows, values, error));
     round_merged(adapter, matrix->tensor, values, rows * columns);
     return QUENCH_OK;
@@ -190,6 +221,7 @@ static enum quench_status read_floats(const struct weight_source *source, int te
         round_merged(adapter, tensor, values, count);
         return QUENCH_OK;
     }
+    assert(source->model->checkpoint.tensors[tensor].rank == 2); /* stacks are read by module */
     int64_t width = source->model->modules[module].about.columns;
     for (int64_t at = first, end = first + count, part; at < end; at += part, values += part) {
         int64_t rows = at % width ? 0 : (end - at) / width;

@@ -11,6 +11,7 @@
 #include "engine/model/modules.h"
 #include "engine/model/precision.h"
 #include "engine/model/source.h"
+#include "engine/model/tensor_list.h"
 
 /* Covers the model itself, its few strings, and each table's last page. */
 static const int64_t SMALL_ALLOCATIONS = 64 * KIB;
@@ -26,6 +27,9 @@ static enum quench_status index_tensors(struct quench_model *model,
     for (int i = 0; i < count; i++)
         model->uses[i] = (struct tensor_use){.first_module = NONE};
     TRY(modules_make(model, rules, error));
+    int head = model_module_of(model, QUENCH_ROLE_HEAD);
+    model->ties_head = head != NONE && !model->headless &&
+                       (rules->stored_head_is_copy || model->modules[head].about.tied);
 
     struct quench_model_info *info = &model->info;
     const struct checkpoint *stored = checkpoint_stored(&model->checkpoint);
@@ -60,6 +64,37 @@ static enum quench_status set_no_forward(struct quench_model *model, char *reaso
     return reason ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
+static int find_head(const struct checkpoint *checkpoint, const struct stack *stack, int layers)
+{
+    for (int i = 0; i < checkpoint->tensor_count; i++) {
+        const struct tensor *tensor = &checkpoint->tensors[i];
+        if (tensor->rank != 2 || string_starts_with(tensor->name, stack->prefix))
+            continue;
+        struct tensor_place place = name_place(tensor->name, stack, layers);
+        if (place.role == QUENCH_ROLE_HEAD && !place.extra)
+            return i;
+    }
+    return NONE;
+}
+
+/* A tied matrix may be stored under either name, and a decoder without its head. */
+static enum quench_status settle_head(struct quench_model *model,
+                                      const struct architecture *architecture,
+                                      const struct stack *stack, struct quench_error *error)
+{
+    const struct sublayer *first = architecture->decoder->sublayers;
+    const struct weight *embedding = first->ops[sublayer_find(first, OP_EMBED)].weights;
+    int head = find_head(&model->checkpoint, stack, model->info.layer_count);
+    model->headless =
+        head == NONE && !architecture->tied && (source_other_class(model) || !stack->root[0]);
+    if (head == NONE || !architecture->tied ||
+        weight_find(embedding, &model->checkpoint, stack->root, NONE) != NONE)
+        return QUENCH_OK;
+    char name[WEIGHT_NAME_SIZE];
+    stpcpy(weight_name(embedding, stack->root, NONE, NONE, name), ".weight");
+    return checkpoint_rename(&model->checkpoint, head, name, error);
+}
+
 static enum quench_status open_known(struct quench_model *model, struct architecture *architecture,
                                      struct quench_error *error)
 {
@@ -71,8 +106,9 @@ static enum quench_status open_known(struct quench_model *model, struct architec
     stack_find(&model->checkpoint, &stack);
     model->info.layer_count = architecture->decoder->layer_count;
     model->info.hidden_size = architecture->decoder->hidden_size;
+    TRY(settle_head(model, architecture, &stack, error));
     struct module_rules rules = {.stack = &stack,
-                                 .tied = architecture->tied,
+                                 .tied = architecture->tied || model->headless,
                                  .stored_head_is_copy = architecture->tied,
                                  .decoder = architecture->decoder};
     TRY(index_tensors(model, &rules, error));
@@ -109,10 +145,10 @@ static enum quench_status open_unknown(struct quench_model *model, struct quench
     struct module_rules rules = {
         .stack = &stack, .tied = !json_is_false(tie), .stored_head_is_copy = json_is_true(tie)};
     TRY(index_tensors(model, &rules, error));
-    return set_no_forward(
-        model,
-        string_format("quench has no forward pass for the architecture %s", source_kind(model)),
-        error);
+    return set_no_forward(model,
+                          string_format("quench has no forward pass for the architecture %s",
+                                        model->info.architecture),
+                          error);
 }
 
 static enum quench_status understand(struct quench_model *model, struct quench_error *error)
@@ -141,6 +177,13 @@ enum quench_status model_complete(struct quench_model *model, struct quench_erro
                            json_footprint(model->config) + SMALL_ALLOCATIONS;
     memory_trim();
     return QUENCH_OK;
+}
+
+int model_module_of(const struct quench_model *model, enum quench_role role)
+{
+    return modules_find(
+        model, &(struct quench_module){
+                   .role = role, .layer = NONE, .expert = NONE, .block = QUENCH_BLOCK_NONE});
 }
 
 void quench_model_close(struct quench_model *model)

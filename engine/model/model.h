@@ -44,6 +44,9 @@ struct quench_model {
     void (*close_packed)(void *packed);
     struct tensor_use *uses; /* one for each tensor */
     struct module *modules;
+    bool ties_head; /* by config.json, though a copy of the embedding may be stored as the head */
+    /* It has no head that predicts tokens, as a classifier has none: the embedding stands in. */
+    bool headless;
     enum element float_type;   /* of unquantized weights; quantized ones are copied as this */
     struct decoder *decoder;   /* NULL when info.no_forward says why */
     int64_t table_bytes;       /* RAM that the open model holds */
@@ -52,6 +55,9 @@ struct quench_model {
     char *source, *no_forward; /* info's strings */
     struct adapter *adapter;   /* only in a result of model_merge, which owns nothing else */
 };
+
+/* The decoder's embedding or head, or NONE. */
+int model_module_of(const struct quench_model *model, enum quench_role role);
 
 /* Starts fetching a module from the disk. */
 void model_read_ahead(const struct quench_model *model, int module);

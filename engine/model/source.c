@@ -48,8 +48,7 @@ static enum quench_status load_config(struct quench_model *model, config_check *
     return check(model, error);
 }
 
-/* A known family under another head, such as a classifier, is an unknown architecture. */
-static const char *foreign_class(const struct quench_model *model)
+const char *source_other_class(const struct quench_model *model)
 {
     const char *class =
         json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
@@ -57,23 +56,17 @@ static const char *foreign_class(const struct quench_model *model)
                                                                                           : NULL;
 }
 
-/* Under its own name, or inside a wrapper for images or sound. */
-static const struct family *find_family(const struct quench_model *model)
+const char *source_task_head(const struct quench_model *model)
 {
-    const struct family *family = family_find(model->info.architecture);
-    const char *inner = json_string_value(json_object_get(model->text_config, "model_type"));
-    return family || !inner ? family : family_find(inner);
+    const char *class = source_other_class(model);
+    return class && (strstr(class, "For") || !string_ends_with(class, "Model")) ? class : NULL;
 }
 
 const struct family *source_family(const struct quench_model *model)
 {
-    return foreign_class(model) ? NULL : find_family(model);
-}
-
-const char *source_kind(const struct quench_model *model)
-{
-    const char *type = model->info.architecture;
-    return find_family(model) && foreign_class(model) ? foreign_class(model) : type;
+    const struct family *family = family_find(model->info.architecture);
+    const char *inner = json_string_value(json_object_get(model->text_config, "model_type"));
+    return family || !inner ? family : family_find(inner);
 }
 
 /* Weights that are partly here are an error, unless a download can bring the rest. */
@@ -116,7 +109,7 @@ static enum quench_status open_folder(struct quench_model *model, const char *fo
     return FAIL_INPUT(error,
                       "quench cannot work out the tensors of the architecture %s from config.json "
                       "alone: add the weights to %s, or give the model's hub id",
-                      source_kind(model), model->folder);
+                      model->info.architecture, model->folder);
 }
 
 static enum quench_status fetch_snapshot(struct quench_model *model, struct hub *hub,

@@ -15,7 +15,9 @@ enum quench_status source_open(struct quench_model *model, const char *source,
                                config_check *check, struct quench_error *error);
 /* NULL for an unknown architecture. */
 const struct family *source_family(const struct quench_model *model);
-/* What to call an unknown architecture. */
-const char *source_kind(const struct quench_model *model);
+/* The class in config.json, unless it is one that generates text. Else NULL. */
+const char *source_other_class(const struct quench_model *model);
+/* The same, unless it is a bare decoder's: a classifier's, say. */
+const char *source_task_head(const struct quench_model *model);
 
 #endif

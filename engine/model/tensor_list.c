@@ -78,6 +78,23 @@ void tensor_list_free(struct tensor_list *list)
     *list = (struct tensor_list){0};
 }
 
+enum quench_status checkpoint_rename(struct checkpoint *checkpoint, int tensor, const char *name,
+                                     struct quench_error *error)
+{
+    struct tensor_list list = {0};
+    checkpoint->tensors[tensor].name = name;
+    for (int i = 0; i < checkpoint->tensor_count; i++)
+        tensor_list_add(&list, &checkpoint->tensors[i]);
+    free(checkpoint->tensors);
+    free(checkpoint->names);
+    checkpoint->tensors = NULL;
+    checkpoint->names = NULL;
+    checkpoint->tensor_count = 0;
+    enum quench_status status = tensor_list_finish(&list, checkpoint, error);
+    tensor_list_free(&list);
+    return status;
+}
+
 /* These wrap the whole model, so they start every name. */
 static const char *const OUTER_WRAPPERS[] = {"module.", "_module.", "_forward_module.",
                                              "base_model.model."};

@@ -25,6 +25,8 @@ enum quench_status tensor_list_finish(struct tensor_list *list, struct checkpoin
                                       struct quench_error *error);
 void tensor_list_free(struct tensor_list *list);
 
+enum quench_status checkpoint_rename(struct checkpoint *checkpoint, int tensor, const char *name,
+                                     struct quench_error *error);
 /* Takes out of the names what torch.compile, DDP, FSDP, PEFT and other wrappers put in. */
 enum quench_status checkpoint_unwrap(struct checkpoint *checkpoint, struct quench_error *error);
 

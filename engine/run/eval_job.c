@@ -139,6 +139,11 @@ static enum quench_status open_reference(struct eval_job *eval,
     if (!single->model->decoder)
         return FAIL_INPUT(error, "cannot evaluate %s: %s", reference,
                           single->model->info.no_forward);
+    if (single->model->headless)
+        return FAIL_INPUT(error,
+                          "cannot evaluate %s: it has no head that predicts tokens, and so no "
+                          "perplexity or KL divergence. Score it on its own task",
+                          reference);
     TRY(choose_reference(eval, run, observer, &verdict, error));
     if (!single->model->adapter && doc_names_adapter(asked->quantized))
         notes_add(&single->notes, QUENCH_WARNING,

@@ -96,7 +96,14 @@ def adding(name, *shape, value=0.0):
 
 REFUSALS = {
     "peft_type is 'IA3'": ({"peft_type": "IA3"}, None),
-    "target_parameters": ({"target_parameters": ["mlp.experts.down_proj"]}, None),
+    "layer_replication": ({"layer_replication": [[0, 1]]}, None),
+    "no such experts": ({}, adding("model.layers.0.mlp.experts.lora_A.weight", 4, 128)),
+    "adds the head": ({}, adding("score.weight", 2, 128)),
+    "lacks the head's rows": ({}, adding("model.embed_tokens.weight", 300, 128)),
+    "must list rows": (
+        {"trainable_token_indices": [999]},
+        adding("model.embed_tokens.token_adapter.trainable_tokens_delta", 1, 128),
+    ),
     "init_lora_weights is pissa_niter_4": ({"init_lora_weights": "pissa_niter_4"}, None),
     "with novel_config": ({"eva_config": {"rho": 2}, "novel_config": {}}, None),
     "check r": ({"r": 5}, None),
@@ -107,7 +114,7 @@ REFUSALS = {
     f"lacks base_model.model.{Q}.lora_B": ({}, without(".lora_B.weight")),
     "no part of an update": ({}, without(".lora_A.weight")),
     "no such matrix": ({}, adding("model.layers.7.mlp.up_proj.lora_A.weight", 4, 128)),
-    "resizing the vocabulary": ({}, adding("lm_head.weight", 300, 128)),
+    "another shape": ({}, adding("lm_head.weight", 300, 128)),
     "which has none": ({}, adding(f"{Q}.lora_B.bias", 128)),
     "NaN": ({}, adding(f"{Q}.lora_B.weight", 128, 4, value=np.nan)),
 }
@@ -125,11 +132,8 @@ def test_refusals(quench, model, tmp_path, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_missing_files_and_tied_weights(quench, synthetic_model, model, tmp_path):
+def test_missing_files(quench, model, adapter):
     assert "adapter_config.json" in quench("plan", model, "--adapter", model, code=2).stderr
-    tied = synthetic_model("llama", tie_word_embeddings=True)
-    adapter = adapters.write(tmp_path / "head", adapters.random_factors(model, 8, suffix="lm_head"))
-    assert "tied" in quench("plan", tied, "--adapter", adapter, code=2).stderr
     (adapter / "non_lora_trainables.bin").touch()
     assert "non_lora_trainables" in quench("plan", model, "--adapter", adapter, code=2).stderr
     (adapter / adapters.WEIGHTS).rename(adapter / "adapter_model.bin")

@@ -121,7 +121,6 @@ def test_statistics(quench, model):
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"model_type": "mistral", "layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
     ],
 )
 def test_what_the_forward_pass_lacks_is_named(quench, model, changes, word):

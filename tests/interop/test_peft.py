@@ -40,6 +40,68 @@ def test_merge_matches_peft(quench, tiny_model, tmp_path, kind):
     assert sum(not np.array_equal(ours, original[name]) for name, ours, _ in tensors) >= 4
 
 
+TABLES = ["embed_tokens", "lm_head"]
+Q_ONLY = {"target_modules": ["q_proj"]}
+STACKS = {**Q_ONLY, "target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]}
+TIED = {"tie_word_embeddings": True}
+# family, its changes, the adapter's settings, and whether the output is tied
+TRAININGS = {
+    "experts": ("qwen3_moe", {}, {}, False),
+    "renamed experts": ("mixtral", {}, {"use_rslora": True}, False),
+    "stacked experts": ("qwen3_moe", {"fused": True}, {}, False),
+    "interleaved experts": ("gpt_oss", {}, STACKS, False),
+    "experts' down": (
+        "glm4_moe",
+        {},
+        {**Q_ONLY, "target_parameters": ["experts.down_proj"]},
+        False,
+    ),
+    "grown": ("llama", {}, {"vocabulary": 300, "modules_to_save": TABLES}, False),
+    "grown, tied": ("llama", TIED, {"vocabulary": 300}, True),
+    "grown, untied": ("llama", TIED, {"vocabulary": 300, "modules_to_save": TABLES}, False),
+    "shrunk": ("llama", {}, {"vocabulary": 250, "target_modules": TABLES}, False),
+    "tied embedding": ("llama", TIED, {"target_modules": TABLES[:1]}, False),
+    "tied head": ("llama", TIED, {"vocabulary": 300, "target_modules": TABLES[1:]}, False),
+    "saved embedding": ("llama", TIED, {"modules_to_save": TABLES[:1]}, False),
+    "kept tied": ("llama", TIED, {"modules_to_save": TABLES, "ensure_weight_tying": True}, True),
+    "tokens": ("llama", TIED, {"vocabulary": 300, "trainable_token_indices": [290, 3]}, True),
+    "tokens by table": (
+        "llama",
+        {},
+        {**Q_ONLY, "trainable_token_indices": {"embed_tokens": [5, 3], "lm_head": [7]}},
+        False,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("kind", TRAININGS)
+def test_the_output_is_the_trained_model(quench, tiny_model, tmp_path, kind):
+    family, changes, settings, tied = TRAININGS[kind]
+    model = tiny_model(family, dtype="float32", **{"tie_word_embeddings": False, **changes})
+    wrapped = adapters.trained(model, tmp_path / "adapter", **settings)
+    quench.convert(model, tmp_path / "out", *KEEP_ALL, "--adapter", tmp_path / "adapter")
+    merged, rows = peer.load(tmp_path / "out"), [[*range(1, 250, 2)]]
+    assert peer.distance(peer.logits(merged, rows), peer.logits(wrapped, rows)) < 1e-4
+    assert merged.config.tie_word_embeddings == tied
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("form", ["compressed-tensors", "gguf"])
+def test_a_grown_model_with_experts_is_calibrated(quench, tiny_model, calibration, tmp_path, form):
+    model = tiny_model("qwen3_moe", **TIED)
+    adapters.trained(model, tmp_path / "adapter", vocabulary=300, modules_to_save=TABLES)
+    adapter = ["--adapter", tmp_path / "adapter"]
+    quench.convert(model, tmp_path / "merged", *KEEP_ALL, *adapter)
+    job = [*calibration(), "--method", "gptq", "--format", form]
+    run = quench.convert(model, tmp_path / "a", *job, *adapter)
+    quench.convert(tmp_path / "merged", tmp_path / "b", *job)
+    assert quench.json("diff", tmp_path / "a", tmp_path / "b")["identical"]
+    text = tokens.options(tmp_path / "text.jsonl", ROWS, "--text")
+    scores = quench.json("eval", tmp_path / "b", "--reference", tmp_path / "merged", *text)
+    assert quench.json("eval", run["id"], *text)["kl_mean"] == scores["kl_mean"]
+
+
 def test_merge_rounds_as_peft_does(quench, tiny_model, tmp_path):
     for name, ours, theirs in merged_by_both(quench, tiny_model("llama"), tmp_path, "bfloat16", {}):
         assert np.mean(ours != theirs) < 1e-3, name

@@ -11,12 +11,15 @@ PREFIX = "base_model.model."
 WEIGHTS = "adapter_model.safetensors"
 
 
-def trained(model, folder, dtype="float32", **config):
+def trained(model, folder, dtype="float32", vocabulary=None, **config):
     """Saves an adapter in which everything trainable has moved, and returns PEFT's model."""
     torch, peft = needs.module("torch"), needs.module("peft")
     torch.manual_seed(1)
     settings = {"r": 6, "lora_alpha": 9, "target_modules": "all-linear", **config}
-    wrapped = peft.get_peft_model(peer.load(model, dtype), peft.LoraConfig(**settings))
+    base = peer.load(model, dtype)
+    if vocabulary:
+        base.resize_token_embeddings(vocabulary, mean_resizing=False)
+    wrapped = peft.get_peft_model(base, peft.LoraConfig(**settings))
     with torch.no_grad():
         for tensor in wrapped.parameters():
             if tensor.requires_grad:

@@ -95,7 +95,8 @@ static enum quench_status copy_item(struct copier *copier, const struct inventor
     bool changed = adapter_touches(model->adapter, item->index) ||
                    checkpoint_decodes(&model->checkpoint, item->index);
     if (quantized_bytes(copier->qconfig, item) > 0 ||
-        (changed && first != NONE && model->modules[first].transposed)) {
+        (changed && first != NONE &&
+         (model->modules[first].transposed || model->modules[first].about.expert >= 0))) {
         for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
             TRY(copy_module(copier, i, plain_inside(model, i, to, type), error));
         return QUENCH_OK;

@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/mlc/parameters.h"
 #include "engine/model/files.h"
+#include "engine/model/source.h"
 
 const char *const mlc_usual_schemes[] = {"q3f16_1", "q4f16_1", "q4f32_1", NULL};
 
@@ -76,6 +77,8 @@ static enum quench_status check_model(const struct quench_model *model, struct q
         lack = "RoPE scaling of this type";
     if (model_file_folder(model, "modules.json"))
         lack = "pooling, which modules.json asks for";
+    if (model->headless || source_task_head(model))
+        lack = name_or(source_task_head(model), "a decoder without a head");
     for (int i = 0; family->slides && i < model->decoder->layer_count; i++)
         if (decoder_attention(model->decoder, i)->window !=
             decoder_attention(model->decoder, 0)->window)
