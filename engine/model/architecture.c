@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/floats.h"
+#include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/blocks/builder.h"
@@ -66,7 +67,10 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     struct settings *settings = &architecture->settings;
     struct decoder *decoder = architecture->decoder;
     int64_t layers = settings_size(settings, "num_hidden_layers", 0);
-    int64_t extra = settings_count(settings, "num_nextn_predict_layers", 0);
+    int64_t apart = min64(json_whole(model->text_config, "mtp_num_hidden_layers", 0), MOST_LAYERS);
+    int64_t extra = architecture->family->prediction_apart
+                        ? max64(apart, 0)
+                        : settings_count(settings, "num_nextn_predict_layers", 0);
     settings_require(settings, layers + extra <= MOST_LAYERS,
                      "num_hidden_layers is over the %d that quench takes", MOST_LAYERS);
     decoder->layer_count = (int)min64(layers, MOST_LAYERS);

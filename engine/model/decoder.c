@@ -116,6 +116,14 @@ const struct op *decoder_op(const struct decoder *decoder, int layer, enum op_ki
     return decoder->sublayers->ops;
 }
 
+const struct sublayer *decoder_last_with(const struct decoder *decoder, enum op_kind kind)
+{
+    for (int i = decoder->sublayer_count - 1; i >= 0; i--)
+        if (sublayer_find(&decoder->sublayers[i], kind))
+            return &decoder->sublayers[i];
+    return NULL;
+}
+
 struct sublayer sublayer_expert(const struct sublayer *sublayer, int expert)
 {
     struct sublayer result = *(expert == NONE ? sublayer->shared : sublayer->routed);

@@ -270,6 +270,9 @@ int decoder_find(const struct decoder *decoder, int layer, enum quench_block blo
 /* The layer's first operation of that kind, those of experts aside; or one of OP_NOTHING. */
 const struct op *decoder_op(const struct decoder *decoder, int layer, enum op_kind kind);
 
+/* The last sublayer with an operation of that kind, or NULL. */
+const struct sublayer *decoder_last_with(const struct decoder *decoder, enum op_kind kind);
+
 static inline const struct attention *decoder_attention(const struct decoder *decoder, int layer)
 {
     return &decoder_op(decoder, layer, OP_ATTENTION)->attention;
@@ -292,6 +295,12 @@ struct sublayer sublayer_expert(const struct sublayer *sublayer, int expert);
 op_set sublayer_ops(const struct sublayer *sublayer, enum op_kind kind);
 /* The value of its first operation of that kind, or 0. */
 int sublayer_find(const struct sublayer *sublayer, enum op_kind kind);
+/* That operation, or one of OP_NOTHING. */
+static inline const struct op *sublayer_op(const struct sublayer *sublayer, enum op_kind kind)
+{
+    return &sublayer->ops[sublayer_find(sublayer, kind)];
+}
+
 /* Moves `stage`, which starts as {0}, on to the next. False after the last. */
 bool sublayer_next_stage(const struct sublayer *sublayer, struct stage *stage);
 struct stage decoder_head_stage(const struct decoder *decoder);

@@ -4,6 +4,7 @@
 #include "engine/base/numbers.h"
 #include "engine/model/architecture.h"
 #include "engine/model/precision.h"
+#include "engine/model/prediction.h"
 #include "engine/model/tensor_list.h"
 
 struct derivation {
@@ -11,7 +12,7 @@ struct derivation {
     const struct quench_model *model;
     const char *root;
     struct tensor_list list;
-    int layers_ahead; /* of the prediction layer that is being derived from the last one */
+    int prediction; /* the number in the names of the prediction layer being derived, or NONE */
     bool too_large;
     char name[WEIGHT_NAME_SIZE];
 };
@@ -40,7 +41,8 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
     enum tensor_type plain = weight->integers ? TENSOR_I64
                              : weight->f32    ? TENSOR_F32
                                               : element_tensor_type(model->float_type);
-    char *end = weight_name(weight, derivation->root, layer + derivation->layers_ahead, expert,
+    char *end = weight_name(weight, derivation->root,
+                            derivation->prediction == NONE ? layer : derivation->prediction, expert,
                             derivation->name);
     if (weight->bias) {
         stpcpy(end, experts ? "_bias" : ".bias");
@@ -60,7 +62,8 @@ static void derive_weight(void *context, struct weight *weight, int layer, int e
     struct derivation *derivation = context;
     const struct architecture *architecture = derivation->architecture;
     const struct expert_names *names = architecture->family->experts;
-    if ((weight->role == QUENCH_ROLE_HEAD && architecture->tied) || (weight->common && layer > 0))
+    if ((weight->role == QUENCH_ROLE_HEAD && architecture->tied) || (weight->common && layer > 0) ||
+        (derivation->prediction != NONE && !prediction_has(weight)))
         return;
     if (expert == NONE || !names->stacked_down) {
         add_weight(derivation, weight, layer, expert, 0);
@@ -75,23 +78,20 @@ static void derive_weight(void *context, struct weight *weight, int layer, int e
     }
 }
 
-/* A prediction (MTP) layer is built like the decoder's last, with a few weights more. */
-static void derive_prediction_layer(struct derivation *derivation)
+static void derive_prediction_layer(struct derivation *derivation, int index)
 {
     const struct decoder *decoder = derivation->architecture->decoder;
-    int last = decoder->layer_count - 1;
-    int64_t words = decoder->vocabulary_size, hidden = decoder->hidden_size;
-    const struct weight own[] = {{"eh_proj", .rows = hidden, 2 * hidden},
-                                 {"enorm", .rows = hidden},
-                                 {"hnorm", .rows = hidden},
-                                 {"shared_head.norm", .rows = hidden},
-                                 {"embed_tokens", .rows = words, hidden},
-                                 {"shared_head.head", .rows = words, hidden}};
-    for (int i = decoder->layer_starts[last]; i < decoder->layer_starts[last + 1]; i++)
-        sublayer_visit_weights(decoder, &decoder->sublayers[i], derive_weight, derivation);
-    for (int i = 0;
-         i < COUNT_OF(own) - (derivation->architecture->family->prediction_has_head ? 0 : 2); i++)
-        add_weight(derivation, &own[i], last, NONE, 0);
+    const struct family *family = decoder->family;
+    derivation->prediction = family->prediction_apart ? index : decoder->layer_count + index;
+    derivation->root = family->prediction_apart ? PREDICTION_ROOT : derivation->root;
+    for (int i = 0; i < 2; i++)
+        sublayer_visit_weights(decoder, prediction_sublayer(decoder, i), derive_weight, derivation);
+    struct weight own[PREDICTION_MOST_WEIGHTS];
+    int count = prediction_weights(decoder, own) - (family->prediction_has_head ? 0 : 2);
+    for (int i = 0; i < count && !(own[i].common && index); i++) {
+        own[i].role = QUENCH_ROLE_OTHER; /* so that the head's name has the root too */
+        add_weight(derivation, &own[i], NONE, NONE, 0);
+    }
 }
 
 enum quench_status architecture_derive(const struct architecture *architecture,
@@ -104,12 +104,13 @@ enum quench_status architecture_derive(const struct architecture *architecture,
                     ? name_or(architecture->family->names.root, "model.")
                 : architecture->family->wrapped_root ? architecture->family->wrapped_root
                                                      : "language_model.model.",
+        .prediction = NONE,
     };
     const struct decoder *decoder = architecture->decoder;
     for (int i = 0; i < decoder->sublayer_count; i++)
         sublayer_visit_weights(decoder, &decoder->sublayers[i], derive_weight, &derivation);
-    while (derivation.layers_ahead++ < architecture->prediction_layers)
-        derive_prediction_layer(&derivation);
+    for (int i = 0; i < architecture->prediction_layers; i++)
+        derive_prediction_layer(&derivation, i);
     enum quench_status status =
         derivation.too_large
             ? FAIL_INPUT(error, "config.json: its sizes are too large for any model; correct them")

@@ -1,5 +1,5 @@
 /*
- * Prediction (MTP) layers. Each is built like the decoder's last layer, with a few weights more.
+ * Prediction (MTP) layers. Each has the decoder's attention and MLP, and a few weights more.
  * They follow the decoder's layers, under the same prefix or, as Qwen's, under "mtp.".
  */
 #ifndef QUENCH_MODEL_PREDICTION_H
@@ -10,11 +10,15 @@
 #define PREDICTION_ROOT "mtp."
 #define PREDICTION_KEYS "num_nextn_predict_layers mtp_num_hidden_layers"
 
-/* The last two, an embedding and a head, are optional. */
-enum { PREDICTION_WEIGHTS = 6, PREDICTION_NEEDED_WEIGHTS = 4 };
+enum { PREDICTION_MOST_WEIGHTS = 9 };
 
-/* One of those further weights. */
-struct weight prediction_weight(const struct decoder *decoder, int index);
+/* Those further weights, and their number. The last two, an embedding and a head, are optional. */
+int prediction_weights(const struct decoder *decoder,
+                       struct weight weights[PREDICTION_MOST_WEIGHTS]);
+/* The sublayer that its attention (0) or its MLP (1) is built like. */
+const struct sublayer *prediction_sublayer(const struct decoder *decoder, int index);
+/* Whether it has that weight of those sublayers. It lacks mHC's. */
+bool prediction_has(const struct weight *weight);
 /*
  * The module or tensor that `layer` stores under the weight's name although the decoder does not
  * read it, or NONE. Of routed experts it is the first's.

@@ -4,21 +4,27 @@ import numpy as np
 import pytest
 
 from conftest import cached_builder
-from interop.test_gguf_models import assert_runs_alike, convert
-from support import llama_cpp, published, tiny, tokens
+from interop.test_gguf_models import TEXT, assert_runs_alike, convert
+from interop.test_imatrix_peers import distance, gather, their_imatrix
+from support import imatrix, llama_cpp, published, tiny, tokens
 from support.checkpoint import Checkpoint
 
 long = pytest.mark.long
+RTN = ["--method", "rtn"]
 FAMILIES = [
     *("qwen3_5", "qwen3_5_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "gemma4", "gemma4_moe"),
     *("gemma4_unified", "muse_glimmer", "glm4_moe_lite", "glm4_moe", "deepseek_v3", "ministral3"),
-    *("mistral4", "gpt_oss"),
+    *("mistral4", "gpt_oss", "kimi_k25", "smollm3", "deepseek_v32", "glm_moe_dsa", "qwen4_exp"),
+    *("nemotron_h", "nemotron_h_latent", "glm5_next", "minimax_m2", "minimax_m3_vl", "laguna"),
+    *("lfm2", "lfm2_moe"),
 ]
 # llama.cpp reads these too. The converter leaves them to its defaults, or to a guess by size.
 OWN_KEYS = {
     *("vocab_size", "feed_forward_length", "rope.dimension_count", "expert_gating_func"),
     *("attention.temperature_scale", "attention.temperature_length"),
-    "attention.sliding_window_pattern",
+    *("attention.sliding_window_pattern", "attention.indexer.types", "attention.key_length"),
+    *("attention.value_length", "attention.layer_norm_rms_epsilon", "expert_shared_count"),
+    *("expert_group_count", "expert_group_used_count"),
 }
 
 
@@ -43,7 +49,8 @@ def keys(file, *prefixes):
 
 
 def assert_same_tensors(ours, theirs):
-    assert ours.types == theirs.types
+    kernels = {name: "F32" for name in theirs.types if "ple_conv1d" in name}  # as other kernels are
+    assert ours.types == theirs.types | kernels
     for name, tensor in theirs.tensors.items():
         assert np.trim_zeros(ours.tensors[name].shape - 1, "b").tolist() == (
             np.trim_zeros(tensor.shape - 1, "b").tolist()
@@ -61,6 +68,10 @@ def test_keys_and_tensors_are_the_converters(quench, published_model, tmp_path, 
     assert_same_tensors(ours, theirs)
     architecture = theirs.key("general.architecture")
     own, wanted = keys(ours, f"{architecture}."), keys(theirs, f"{architecture}.")
+    if (
+        family == "qwen4_exp"
+    ):  # transformers renames the type by which it knows layers with indexers
+        wanted["attention.compress_ratios"][1] = 4
     assert {key: own.get(key) for key in wanted} == wanted
     assert own.keys() - wanted.keys() <= OWN_KEYS
     for key in ("model", "tokens", "token_type", "merges"):
@@ -80,7 +91,7 @@ def test_mixes_choose_as_llama_quantize(quench, published_model, tmp_path, famil
     model = published_model(family, **widened(family))
     original = convert(quench, model, tmp_path / "bf16.gguf", "BF16")
     theirs = llama_cpp.quantize(original, tmp_path / "theirs.gguf", mix)
-    ours = llama_cpp.File(convert(quench, model, tmp_path / "ours.gguf", mix)).types
+    ours = llama_cpp.File(convert(quench, model, tmp_path / "ours.gguf", mix, *RTN)).types
     wanted = llama_cpp.File(theirs).types
     for name in wanted:
         if name.endswith(("attn_k_b.weight", "attn_v_b.weight")):
@@ -95,9 +106,12 @@ def test_mixes_choose_as_llama_quantize(quench, published_model, tmp_path, famil
 def widened(family, layers=8):
     """So that blocks of 256 divide most rows, and the mixes tell layers apart."""
     changes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": layers}
-    own = tiny.FAMILIES[family]
+    own = tiny.FAMILIES.get(family, {})
     if "layer_types" in own:
         changes["layer_types"] = layers // 2 * own["layer_types"][:2]
+    if family.startswith("nemotron"):
+        changes["layers_block_type"] = max(layers // 4, 1) * published.NEMOTRON["layers_block_type"]
+        changes["num_hidden_layers"] = len(changes["layers_block_type"])
     if "linear_num_key_heads" in own:
         changes |= {"linear_num_value_heads": 8, "num_key_value_heads": 1}
     return changes
@@ -122,9 +136,36 @@ def test_calibration_forms_blocks_in_the_stored_order(quench, published_model, t
 
 
 @long
-def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, tmp_path):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_importance_matrices_and_every_method(quench, published_model, tmp_path, family):
+    model = published_model(family)
+    original = convert(quench, model, tmp_path / "f32.gguf", "F32")
+    theirs = imatrix.read_gguf(their_imatrix(original, tmp_path / "theirs.gguf"))
+    ours = imatrix.read_gguf(gather(quench, model, tmp_path / "ours.gguf"))
+    unquantized = ("ffn_gate_inp", "attn_k_b", "attn_v_b", "_fn.", "indexer_compressor_gate")
+    for name in (name for name in theirs if not any(part in name for part in unquantized)):
+        assert distance(ours[name].sums, theirs[name].sums) < 0.1, name
+
+    rows = tokens.text_rows(model, TEXT.read_text(), 20, 128)
+    text = tokens.options(tmp_path / "calibration.jsonl", rows[:16])
+    held_out = tokens.options(tmp_path / "text.jsonl", rows[16:], "--text")
+    methods = {"rtn": RTN, "file": ["--imatrix", tmp_path / "theirs.gguf"]}
+    methods |= {name: ["--method", name, *text] for name in ("imatrix", "gptq", "best")}
+    found = {}
+    for name, options in methods.items():
+        output = convert(quench, model, tmp_path / f"{name}.gguf", "Q4_0", *options)
+        found[name] = quench.json("eval", output, "--reference", model, *held_out)["kl_mean"]
+    assert max(found["best"], found["gptq"]) < found["rtn"] > max(found.values()) / 1.25, found
+    assert_runs_alike(quench, model, output, tmp_path, tolerance=0.1)
+    quench("verify", output, "--reference", model)
+
+
+@long
+def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, calibration, tmp_path):
     model = published_model("qwen3_5")
-    output = convert(quench, model, tmp_path / "out.gguf", "Q4_0", "--emit-adapter", 32)
+    output = convert(
+        quench, model, tmp_path / "out.gguf", "Q4_0", "--emit-adapter", 32, *calibration()
+    )
     name = "model.language_model.layers.0.linear_attn.out_proj"
     adapter = Checkpoint(tmp_path / "out.gguf.adapter")
     a, b = (next(adapter[key] for key in adapter if f"{name}.lora_{part}" in key) for part in "AB")
@@ -141,7 +182,7 @@ def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, tmp
 def test_mmproj_is_the_converters(quench, published_model, tmp_path, family):
     model = published_model(family)
     theirs = llama_cpp.File(llama_cpp.convert(model, tmp_path / "theirs.gguf", "--mmproj"))
-    convert(quench, model, tmp_path / "ours.gguf", "Q8_0")
+    convert(quench, model, tmp_path / "ours.gguf", "Q8_0", *RTN)
     ours = llama_cpp.File(tmp_path / "mmproj-ours.gguf")
     assert_same_tensors(ours, theirs)
     assert keys(ours, "clip.") == keys(theirs, "clip.")

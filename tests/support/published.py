@@ -20,6 +20,8 @@ QWEN_3_5 = {
 }
 QWEN_3_VL = {"rope_parameters": {**MROPE, "mrope_section": [6, 5, 5]}}
 DEEPSTACK = {**tiny.QWEN_TOWER, "depth": 3, "deepstack_visual_indexes": [1, 2]}
+# The converter knows the projector's linear_2 only for a tower of three layers or more.
+PIXTRAL = {**tiny.WRAPPERS["mistral3"]["vision_config"], "num_hidden_layers": 3}
 GEMMA_3_TOWER = {**tiny.SIGLIP, "vision_use_head": False}
 GEMMA_4_TOWERS = {
     "vision_config": {
@@ -40,19 +42,71 @@ GEMMA_4_EMBEDDERS = {
     "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 128},
     "audio_config": {},
 }
+NEMOTRON = {"layers_block_type": ["mamba", "moe", "attention", "moe"]}
+TRAINED = {"original_max_position_embeddings": 64}
 CONFIGS = {
     "qwen3_5": QWEN_3_5,
     "qwen3_5_moe": QWEN_3_5,
     "qwen3_vl": QWEN_3_VL,
-    "qwen3_vl_moe": {**QWEN_3_VL, "wrapper": ("qwen3_vl_moe", {"vision_config": DEEPSTACK})},
+    "qwen3_vl_moe": {
+        **QWEN_3_VL,
+        "num_hidden_layers": 3,
+        "wrapper": ("qwen3_vl_moe", {"vision_config": DEEPSTACK}),
+    },
     "gemma3": {"wrapper": ("gemma3", {"vision_config": GEMMA_3_TOWER, "mm_tokens_per_image": 4})},
     "gemma4": {"vocab_size_per_layer_input": VOCABULARY, "wrapper": ("gemma4", GEMMA_4_TOWERS)},
     "gemma4_unified": {"wrapper": ("gemma4_unified", GEMMA_4_EMBEDDERS)},
     "llama": {"wrapper": ("idefics3", {"vision_config": tiny.SIGLIP})},
+    "ministral3": {"wrapper": ("mistral3", {"vision_config": PIXTRAL})},
     "glm4_moe": {"num_nextn_predict_layers": 1},
     "glm4_moe_lite": {"num_nextn_predict_layers": 1},
     "deepseek_v3": {"num_nextn_predict_layers": 1, "scoring_func": "sigmoid"},
     "mistral4": {"first_k_dense_replace": 0, "n_group": 1, "topk_group": 1, "fused": True},
+    "smollm3": {"num_hidden_layers": 4, "no_rope_layer_interval": 4},
+    "deepseek_v32": {
+        "num_nextn_predict_layers": 1,
+        "scoring_func": "sigmoid",
+        "index_head_dim": 64,
+        **tiny.rope("yarn", factor=4.0, mscale=1.0, mscale_all_dim=1.0, **TRAINED),
+    },
+    "glm_moe_dsa": {"num_nextn_predict_layers": 1, "index_head_dim": 64},
+    "glm5_next": {"num_nextn_predict_layers": 1},
+    "qwen4_exp": QWEN_3_5,
+    "nemotron_h": NEMOTRON,
+    "nemotron_h_latent": NEMOTRON,
+    "lfm2": {"conv_bias": False},
+    "lfm2_moe": {"tie_word_embeddings": True},
+    "minimax_m3_vl": {"n_shared_experts": 1},
+}
+# Keys that publishers' configs have, and that transformers does not save.
+KEYS = {
+    "glm5_next": {
+        "mla_use_nope": True,
+        "linear_attn_config": {
+            "num_heads": 4,
+            "head_dim": 32,
+            "short_conv_kernel_size": 4,
+            "gate_lower_bound": -5.0,
+        },
+    },
+    "minimax_m2": {"rotary_dim": 16, "scoring_func": "sigmoid"},
+    "minimax_m3_vl": {
+        "architectures": ["MiniMaxM3SparseForCausalLM"],
+        "scoring_func": "sigmoid",
+        "moe_layer_freq": [0, 1],
+        "sparse_attention_config": {
+            "sparse_num_index_heads": 2,
+            "sparse_index_dim": 32,
+            "sparse_topk_blocks": 3,
+            "sparse_block_size": 8,
+            "sparse_local_block": 1,
+            "sparse_attention_freq": [0, 1],
+        },
+    },
+}
+RENAMES = {
+    "gemma3": ("vision_tower.", "vision_tower.vision_model."),
+    "minimax_m3_vl": ("layers.0.block_sparse_moe", "layers.0.mlp"),
 }
 PROCESSOR = {
     "image_mean": [0.4, 0.5, 0.6],
@@ -116,23 +170,47 @@ def write_gemma_tokenizer(folder):
 
 
 def prediction_layer(tensors, config, apart):
-    """Like the last layer, but with other values."""
+    """Like the last layer, but with other values, with an indexer of its own and without mHC."""
     torch = needs.module("torch")
     layers, hidden = config["num_hidden_layers"], config["hidden_size"]
-    prefix = "mtp.layers.0." if apart else f"model.layers.{layers}."
+    root = next(name for name in tensors if "embed_tokens" in name).partition("embed_tokens")[0]
+    prefix = "mtp.layers.0." if apart else f"{root}layers.{layers}."
     found = {}
-    for name, tensor in tensors.items():
-        if match := re.match(rf"model\.(?:language_model\.)?layers\.{layers - 1}\.(.*)", name):
-            found[prefix + match[1]] = tensor.flip(-1)
-    names = ("mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm")
+    for name, tensor in sorted(tensors.items()):
+        match = re.match(rf"{root}layers\.(\d+)\.(?!hc_)(.*)", name)
+        if match and (int(match[1]) == layers - 1 or "indexer" in name):
+            found[prefix + match[2]] = tensor.flip(-1)
+        if name.startswith(f"{root}hyper_connection_mixer"):
+            found[name.replace(root, "mtp.")] = tensor.flip(-1)
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
     if not apart:
-        names = [prefix + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm")]
-    found[f"{names[0]}.weight"] = (torch.randn(hidden, 2 * hidden) / hidden**0.5).bfloat16()
-    found |= {f"{name}.weight": (0.5 + torch.rand(hidden)).bfloat16() for name in names[1:]}
-    if "kv_lora_rank" in config:
+        norms = ("enorm", "hnorm", "shared_head.norm")
+    shapes = {"fc" if apart else "eh_proj": (hidden, 2 * hidden), **dict.fromkeys(norms, hidden)}
+    if "hc_count" in config:
+        shapes = dict.fromkeys(("fc_embedding", "fc_hidden"), (hidden, hidden))
+        shapes |= {norms[0]: hidden, norms[1]: config["hc_count"] * hidden}
+    for name, shape in shapes.items():
+        values = 0.5 + torch.rand(shape) if name in norms else torch.randn(shape) / hidden**0.5
+        found[f"{'mtp.' if apart else prefix}{name}.weight"] = values.bfloat16()
+    if "kv_lora_rank" in config and "indexer_types" not in config:
         found[f"{prefix}embed_tokens.weight"] = tensors["model.embed_tokens.weight"].clone()
         found[f"{prefix}shared_head.head.weight"] = tensors["lm_head.weight"].clone()
     return found
+
+
+def build_kimi(folder, **changes):
+    """DeepSeek-V3's decoder in a wrapper, of whose tower one matrix stands for all."""
+    build(folder, "deepseek_v3", num_nextn_predict_layers=0, n_group=1, topk_group=1, **changes)
+    inner = {**json.loads((folder / "config.json").read_text()), "model_type": "kimi_k2"}
+    outer = {"model_type": "kimi_k25", "architectures": ["KimiK25ForConditionalGeneration"]}
+    outer |= {"text_config": inner, "vision_config": {}, "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(outer))
+    safetensors = needs.module("safetensors.torch")
+    tensors = safetensors.load_file(folder / "model.safetensors")
+    tensors = {f"language_model.{name}": tensor.clone() for name, tensor in tensors.items()}
+    tensors["mm_projector.proj.0.weight"] = tensors["language_model.lm_head.weight"].clone()
+    safetensors.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
 
 
 def unused_keys(tensors, config):
@@ -149,6 +227,8 @@ def unused_keys(tensors, config):
 
 def build(folder, family, **changes):
     """`changes` are as for tiny.build."""
+    if family == "kimi_k25":
+        return build_kimi(folder, **changes)
     tiny.build(folder, family, **{"vocab_size": VOCABULARY, **CONFIGS.get(family, {}), **changes})
     (write_gemma_tokenizer if family.startswith("gemma4") else write_byte_level_tokenizer)(folder)
     config = json.loads((folder / "config.json").read_text())
@@ -156,7 +236,8 @@ def build(folder, family, **changes):
         (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
     if config["model_type"] == "idefics3":
         config["text_config"]["architectures"] = ["VLlama3ForCausalLM"]
-        (folder / "config.json").write_text(json.dumps(config))
+    config.get("text_config", config).update(KEYS.get(family, {}))
+    (folder / "config.json").write_text(json.dumps(config))
     config = config.get("text_config", config)
 
     safetensors = needs.module("safetensors.torch")
@@ -164,13 +245,15 @@ def build(folder, family, **changes):
         name: tensor.clone()
         for name, tensor in safetensors.load_file(folder / "model.safetensors").items()
     }
-    apart = family.startswith(("qwen3_5", "qwen3_next"))
+    apart = family.startswith(("qwen3_5", "qwen3_next", "qwen4"))
     if apart or config.get("num_nextn_predict_layers"):
         tensors |= prediction_layer(tensors, config, apart)
     if config.get("num_kv_shared_layers"):
         tensors |= unused_keys(tensors, config)
     if family == "qwen3_vl_moe":
         tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
+    if family in RENAMES:
+        tensors = {name.replace(*RENAMES[family]): tensor for name, tensor in tensors.items()}
     if family == "mistral4":  # which transformers' own naming leaves without its wrapper's prefixes
         renames = {"model.language_model.": "language_model.model.", "model.": ""}
         tensors = {renamed(name, renames): tensor for name, tensor in tensors.items()}

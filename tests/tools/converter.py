@@ -11,6 +11,7 @@ import traceback
 
 import convert_hf_to_gguf
 from conversion.base import TextModel
+from conversion.deepseek import DeepseekV32Model
 from transformers import AutoTokenizer  # noqa: F401
 
 
@@ -24,6 +25,8 @@ def run(arguments, pre, log):
             return pre
 
     TextModel.get_vocab_base_pre = by_hash_or_given
+    # It insists on add_bos_token, which transformers 5 no longer reads.
+    DeepseekV32Model.set_vocab = TextModel._set_vocab_gpt2
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     for stream in (1, 2):
         os.dup2(descriptor, stream)

@@ -23,15 +23,21 @@ struct walk {
 
 int content_slab_count(const struct content *content)
 {
-    if (content->kind == CONTENT_ROWS)
-        return (int)content->tensor.shape[2] * (1 + content->joined);
+    if (content->parts)
+        return content->part_count;
+    if (content->kind == CONTENT_ROWS || content->kind == CONTENT_COLUMNS)
+        return (int)content->tensor.shape[2] * (content->joined ? 2 : 1);
     return content->module != NONE;
 }
 
 struct slab content_slab(const struct quench_model *model, const struct content *content, int index)
 {
-    int expert = index / (1 + content->joined), second = index % (1 + content->joined);
-    int module = content->module + expert * content->stride + second;
+    if (content->parts)
+        return (struct slab){content->parts[index], 0,
+                             model->modules[content->parts[index]].about.rows,
+                             index * model->modules[content->module].about.rows};
+    int expert = content->joined ? index / 2 : index, second = content->joined ? index % 2 : 0;
+    int module = content->module + expert * content->stride + second * content->joined;
     int64_t all = content->tensor.shape[1];
     int64_t rows = content->joined ? model->modules[module].about.rows : all;
     return (struct slab){module, content->first, rows, expert * all + second * (all - rows)};
@@ -69,7 +75,7 @@ static struct content vector_of(int source, int64_t length)
 
 /* `count` of the module's reordered rows, from `first` on, with their biases. */
 static void rows(struct walk *walk, int index, const char *stem, int64_t first, int64_t count,
-                 bool joined)
+                 int joined)
 {
     const struct decoder *decoder = walk->model->decoder;
     const struct module *module = &walk->model->modules[index];
@@ -101,7 +107,7 @@ static void rows(struct walk *walk, int index, const char *stem, int64_t first, 
 static void latent_halves(struct walk *walk, int module)
 {
     const struct decoder *decoder = walk->model->decoder;
-    const struct attention *shape = decoder_attention(decoder, 0);
+    const struct attention *shape = decoder_attention(decoder, gguf_full_layer(decoder));
     int64_t rank = walk->model->modules[module].about.columns;
     int64_t unrotated = shape->head_size - decoder->ropes[0].width;
     struct gguf_tensor keys = {.rank = 3, .shape = {unrotated, rank, shape->heads}};
@@ -121,18 +127,36 @@ static void matrix(struct walk *walk, int index)
     const char *second = gguf_second_stem(about);
     if (about->role == QUENCH_ROLE_KV_B) {
         latent_halves(walk, index);
+    } else if (gguf_is_column_half(about)) { /* they come in the order of their names */
+        struct gguf_tensor both = {.rank = 2, .shape = {2 * about->columns, about->rows}};
+        if (!gguf_is_column_half(&modules[index - 1].about))
+            emit(walk, (struct content){CONTENT_COLUMNS, both, index, .joined = 1},
+                 gguf_module_name(about));
     } else if (join.usual && walk->qconfig &&
-               type_of(walk, join.first) == type_of(walk, join.first + 1)) {
+               type_of(walk, join.first) == type_of(walk, join.second)) {
         if (index == join.first)
-            rows(walk, index, join.stem, 0, about->rows + modules[index + 1].about.rows, true);
+            rows(walk, index, join.stem, 0, about->rows + modules[join.second].about.rows,
+                 join.second - index);
     } else if (second) {
         struct permutation order = gguf_row_order(walk->model, about->layer, about->role);
-        int64_t last = order.groups * order.unit * max64(order.sizes[order.parts - 1], 1);
-        rows(walk, index, gguf_module_stem(about), 0, about->rows - last, false);
-        rows(walk, index, second, about->rows - last, last, false);
+        int64_t last = order.groups
+                           ? order.groups * order.unit * max64(order.sizes[order.parts - 1], 1)
+                           : gguf_index_size(walk->model->decoder);
+        rows(walk, index, gguf_module_stem(about), 0, about->rows - last, 0);
+        rows(walk, index, second, about->rows - last, last, 0);
     } else if (!about->tied) {
-        rows(walk, index, gguf_module_stem(about), 0, about->rows, false);
+        rows(walk, index, gguf_module_stem(about), 0, about->rows, 0);
     }
+}
+
+static void table(struct walk *walk, const struct weight *weight, const int *parts)
+{
+    const struct quench_module *first = &walk->model->modules[parts[0]].about;
+    struct gguf_tensor tensor = {.rank = 2, .shape = {weight->columns, weight->rows}};
+    emit(walk,
+         (struct content){CONTENT_ROWS, tensor, parts[0], .parts = parts,
+                          (int)divide_up(weight->rows, first->rows)},
+         gguf_module_name(first));
 }
 
 /* ---- Small tensors ---- */
@@ -149,16 +173,37 @@ static float query_gain(const struct walk *walk)
     return fabsf(gain - 1) > 1e-6F ? gain : 1;
 }
 
+/* Mamba's and KDA's tensors have axes that only serve llama.cpp's broadcasting. */
+static struct gguf_tensor vector_shape(const struct decoder *decoder, const struct weight *weight)
+{
+    int role = weight->role;
+    bool by_head = role == ROLE_LOG_RATES || (weight->name && strcmp(weight->name, "D") == 0);
+    enum mixer mixer = by_head || role == ROLE_STATE_NORM || role == ROLE_CONVOLUTION
+                           ? gguf_mixer(decoder)
+                           : MIXER_NONE;
+    int64_t length = weight->rows;
+    if (mixer == MIXER_KDA && weight->taps)
+        return (struct gguf_tensor){.rank = 3, .shape = {weight->taps, 1, length}};
+    if (weight->taps)
+        return (struct gguf_tensor){.rank = 2, .shape = {weight->taps, length}};
+    if (mixer != MIXER_MAMBA)
+        return (struct gguf_tensor){.rank = 1, .shape = {length}};
+    int64_t rows =
+        by_head
+            ? length
+            : sublayer_op(decoder_last_with(decoder, OP_DELTA_RULE), OP_DELTA_RULE)->heads.count;
+    return (struct gguf_tensor){.rank = 2, .shape = {length / rows, rows}};
+}
+
 static void vector(struct walk *walk, const struct weight *weight, float offset, int layer)
 {
     struct content content = vector_of(weight->index, weight->rows);
-    content.order = gguf_row_order(walk->model, layer, weight->role);
+    if (weight->block == QUENCH_BLOCK_ATTENTION)
+        content.order = gguf_row_order(walk->model, layer, weight->role);
     content.offset = offset;
-    if (weight->taps) {
-        content.tensor = (struct gguf_tensor){.rank = 2, .shape = {weight->taps, weight->rows}};
-        content.order.unit *= weight->taps;
-        content.order.first *= weight->taps;
-    }
+    content.tensor = vector_shape(walk->model->decoder, weight);
+    content.order.unit *= max64(weight->taps, 1);
+    content.order.first *= max64(weight->taps, 1);
     if (weight->role == ROLE_LOG_RATES)
         content.function = FUNCTION_NEGATIVE_EXP;
     if (weight->role == ROLE_Q_NORM && walk->family->fixed_scale)
@@ -209,8 +254,13 @@ static void visit_sublayer(struct walk *walk, const struct sublayer *sublayer)
 {
     for (int i = 1; sublayer && i < sublayer->op_count; i++) {
         const struct op *op = &sublayer->ops[i];
+        if (op->kind == OP_NGRAMS) { /* whose other weights become keys */
+            table(walk, op->weights, sublayer->hash->modules);
+            continue;
+        }
         for (int k = 0; k < OP_MAX_WEIGHTS && op->weights[k].name; k++)
-            visit_weight(walk, op->weights[k], op->kind == OP_NORM ? op->norm.offset : 0);
+            if (!walk->extra || prediction_has(&op->weights[k]))
+                visit_weight(walk, op->weights[k], op->kind == OP_NORM ? op->norm.offset : 0);
         if (op->kind == OP_EXPERTS) {
             visit_sublayer(walk, sublayer->routed);
             visit_sublayer(walk, sublayer->shared);
@@ -252,14 +302,15 @@ static enum quench_status visit_all(struct walk walk, int prediction_layers)
         walk.layer = decoder->sublayers[i].layer;
         visit_sublayer(&walk, &decoder->sublayers[i]);
     }
-    const int *last = &decoder->layer_starts[decoder->layer_count - 1];
+    struct weight own[PREDICTION_MOST_WEIGHTS];
+    int count = prediction_weights(decoder, own);
     walk.extra = true;
     for (walk.layer = decoder->layer_count; walk.layer < decoder->layer_count + prediction_layers;
          walk.layer++) {
-        for (int i = last[0]; i < last[1]; i++)
-            visit_sublayer(&walk, &decoder->sublayers[i]);
-        for (int i = 0; i < PREDICTION_WEIGHTS; i++)
-            visit_weight(&walk, prediction_weight(decoder, i), decoder->family->gain_offset);
+        for (int i = 0; i < 2; i++)
+            visit_sublayer(&walk, prediction_sublayer(decoder, i));
+        for (int i = 0; i < count; i++)
+            visit_weight(&walk, own[i], decoder->family->gain_offset);
     }
     return walk.status;
 }

@@ -7,6 +7,7 @@
 
 enum content_kind {
     CONTENT_ROWS,       /* of one module, two that are joined, or the same of each routed expert */
+    CONTENT_COLUMNS,    /* of two modules side by side, which stay floats */
     CONTENT_KEY_HALF,   /* kv_b's rows for keys: [heads, rank, unrotated size], so transposed */
     CONTENT_VALUE_HALF, /* kv_b's rows for values: [heads, value size, rank] */
     CONTENT_ELEMENTS,   /* of a tensor that is never quantized */
@@ -20,9 +21,11 @@ struct content {
     struct gguf_tensor tensor; /* only its name, rank and shape are set */
     int module;                /* the first that it holds, or NONE */
     int stride;                /* from one expert's module to the next's */
-    bool joined;               /* each module is followed by the next */
-    bool extra;                /* the decoder runs without it */
-    int64_t first;             /* of the module's rows or the source's elements, once reordered */
+    int joined;                /* optional: each module is followed by the one so far from it */
+    const int *parts; /* optional: the modules of a table, all but the last as long as the first */
+    int part_count;
+    bool extra;    /* the decoder runs without it */
+    int64_t first; /* of the module's rows or the source's elements, once reordered */
 
     /* Elements are stored as function((source + offset) * gain). */
     int source; /* a tensor; NONE stands for zeros */

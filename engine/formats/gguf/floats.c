@@ -100,6 +100,21 @@ static enum quench_status copy_rows(struct copier *copier, struct slab slab, int
     return QUENCH_OK;
 }
 
+static enum quench_status copy_columns(struct copier *copier)
+{
+    const struct content *content = copier->content;
+    int64_t columns = content->tensor.shape[0] / 2;
+    TRY(reserve(copier, columns));
+    for (int64_t half = 0; half < 2 * content->tensor.shape[1]; half++) {
+        enum element type = ELEMENT_F32;
+        TRY(load_rows(copier, content->module + (int)(half % 2), half / 2, 1, &type));
+        TRY(floats_write(
+            position_after(copier->start, half * columns * element_bytes(copier->type)),
+            copier->type, copier->buffer, columns, copier->error));
+    }
+    return report(copier, gguf_tensor_elements(&content->tensor));
+}
+
 static enum quench_status copy_transposed(struct copier *copier, int64_t first_row, int64_t slab)
 {
     const struct gguf_tensor *tensor = &copier->content->tensor;
@@ -204,6 +219,8 @@ static enum quench_status copy_content(struct copier *copier, const struct conte
         return copy_elements(copier);
     case CONTENT_ROPE_FACTORS:
         return write_rope_factors(copier);
+    case CONTENT_COLUMNS:
+        return copy_columns(copier);
     case CONTENT_KEY_HALF:
     case CONTENT_VALUE_HALF:
         return copy_half(copier);

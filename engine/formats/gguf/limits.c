@@ -5,6 +5,7 @@
 #include "engine/formats/gguf/families.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/usage.h"
+#include "engine/model/family.h"
 #include "engine/model/files.h"
 
 /* Each of these gives what llama.cpp lacks, or NULL. */
@@ -27,14 +28,14 @@ static const char *rope_objection(const struct quench_model *model,
     bool as_factors = rope->scaling == ROPE_LLAMA3 || rope->scaling == ROPE_LONG ||
                       rope->scaling == ROPE_PROPORTIONAL;
     if (as_factors ? !(family->scalings >> rope->scaling & 1)
-                   : rope->scaling != ROPE_PLAIN && family->shared_layers)
+                   : rope->scaling != ROPE_PLAIN && family->plain_rope)
         return "RoPE scaling of this type";
     if (rope->scaling == ROPE_YARN &&
         (has_own_ramp(model, family) || (latent && fabsf(rope->magnitude - 1) > 1e-6F)))
         return "these YaRN parameters";
     if (decoder->rope_count > 1 && decoder->ropes[1].scaling != ROPE_PLAIN)
         return "RoPE scaling in windowed layers";
-    return latent && !decoder_op(decoder, 0, OP_ROPE)->rope.adjacent
+    return latent && decoder->rope_count && !decoder_op(decoder, 0, OP_ROPE)->rope.adjacent
                ? "RoPE without rope_interleave"
                : NULL;
 }
@@ -46,11 +47,12 @@ static const char *layer_objection(const struct decoder *decoder, const struct g
     const struct op *rule = decoder_op(decoder, layer, OP_DELTA_RULE);
     bool windowed = decoder_attention(decoder, layer)->window > 0;
     int lender = decoder->layer_count - gguf_sharing_layers(decoder) - 1 - windowed;
-    if (rule->kind && rule->width != rule->weights[0].rows * rule->heads.size)
-        return "a linear_value_head_dim other than linear_key_head_dim";
-    if (rule->kind && decoder_op(decoder, layer, OP_GATE)->activation != ACTIVATION_SILU)
-        return "this output_gate_type";
-    if (family->windowed_rope && windowed != (decoder_op(decoder, layer, OP_ROPE)->kind == OP_ROPE))
+    bool rotates = decoder_op(decoder, layer, OP_ROPE)->kind == OP_ROPE;
+    if (family->rope_interval && rotates != ((layer + 1) % family->rope_interval != 0))
+        return "these no_rope_layers";
+    if (mixer->hash && (mixer != decoder_last_with(decoder, OP_NGRAMS) || !rule->kind))
+        return "these ple_layer_ids";
+    if (family->windowed_rope && windowed != rotates)
         return "this layer_rope_theta";
     if (family->post_epsilon > 0 &&
         mixer->ops[mixer->op_count - 2].norm.epsilon != family->post_epsilon)
@@ -60,6 +62,49 @@ static const char *layer_objection(const struct decoder *decoder, const struct g
                                    windowed != (decoder_attention(decoder, lender)->window > 0))))
         return "these layer_types with this num_kv_shared_layers";
     return NULL;
+}
+
+static const char *mixer_objection(const struct decoder *decoder, const struct gguf_family *family)
+{
+    enum mixer mixer = gguf_mixer(decoder);
+    if (!mixer)
+        return decoder->family->linear_attention ? "a model without recurrent layers" : NULL;
+    const struct sublayer *last =
+        decoder_last_with(decoder, mixer == MIXER_CONVOLUTION ? OP_CONVOLVE : OP_DELTA_RULE);
+    const struct op *rule = sublayer_op(last, OP_DELTA_RULE), *gate = rule;
+    if (sublayer_op(last, OP_LINEAR)->weights[0].bias)
+        return "biases in the layers without attention";
+    if (mixer == MIXER_KDA &&
+        rule->heads.count != decoder_attention(decoder, gguf_full_layer(decoder))->heads)
+        return "another number of heads in linear attention than in full attention";
+    if (mixer != MIXER_DELTA_NET)
+        return NULL;
+    if (rule->width != rule->weights[0].rows * rule->heads.size)
+        return "a linear_value_head_dim other than linear_key_head_dim";
+    while (gate->kind != OP_GATE)
+        gate++;
+    return (gate->activation == ACTIVATION_SIGMOID) != family->sigmoid_gate
+               ? "this output_gate_type"
+               : NULL;
+}
+
+static const char *stream_objection(const struct decoder *decoder)
+{
+    const struct sublayer *indexed = decoder_last_with(decoder, OP_SELECT),
+                          *ngrams = decoder_last_with(decoder, OP_NGRAMS);
+    int64_t streams = decoder->states[STATE_RESIDUAL].width / decoder->hidden_size;
+    if (decoder->family->streams ==
+        STREAMS_ONE) /* it turns DeepSeek's index keys by Hadamard matrices */
+        return indexed && gguf_is_latent(decoder) && gguf_index_size(decoder) % 64
+                   ? "an index_head_dim that 64 does not divide"
+                   : NULL;
+    if (decoder->family->streams == STREAMS_MHC ? streams != 4 : streams == 1)
+        return "this number of residual streams";
+    if (ngrams && sublayer_op(ngrams, OP_NGRAMS)->width != decoder->hidden_size)
+        return "a ple_embed_dim other than hidden_size";
+    return indexed && sublayer_op(indexed, OP_SELECT)->select.ratio == 1
+               ? "an indexer that pools no tokens"
+               : NULL;
 }
 
 static const char *attention_objection(const struct quench_model *model,
@@ -81,7 +126,8 @@ static const char *attention_objection(const struct quench_model *model,
         return "attention_bias";
     if (family->windows == WINDOWS_PERIODIC && !gguf_window_period(decoder))
         return "irregular layer_types";
-    const char *lack = NULL;
+    const char *lack = mixer_objection(decoder, family);
+    lack = lack ? lack : stream_objection(decoder);
     for (int i = 0; !lack && i < decoder->layer_count; i++)
         lack = layer_objection(decoder, family, i);
     return lack;
@@ -89,19 +135,29 @@ static const char *attention_objection(const struct quench_model *model,
 
 static const char *expert_objection(const struct decoder *decoder, const struct gguf_family *family)
 {
-    if (!decoder->routing.expert_count)
-        return NULL;
-    int dense =
-        family->renormalising == RENORMALISE_BY_KEY ? gguf_leading_dense_layers(decoder) : 0;
-    if (dense == decoder->layer_count)
-        return "a model whose layers are all dense";
-    for (int i = dense; i < decoder->layer_count; i++)
-        if (!decoder_is_sparse(decoder, i))
+    const struct sublayer *last = decoder_last_with(decoder, OP_EXPERTS);
+    bool by_key = family->renormalising == RENORMALISE_BY_KEY;
+    if (!last)
+        return decoder->routing.expert_count && !family->dense_only
+                   ? "a model whose layers are all dense"
+                   : NULL;
+    bool leading = (by_key && !family->single_blocks) || family->leading_dense;
+    for (int i = leading ? gguf_leading_dense_layers(decoder) : 0; i < decoder->layer_count; i++)
+        if (!decoder_is_sparse(decoder, i) && decoder_op(decoder, i, OP_GATED)->kind)
             return "dense layers among those with experts";
     if (family->renormalising ==
         (decoder->routing.renormalise ? RENORMALISE_NEVER : RENORMALISE_ALWAYS))
         return "this value of norm_topk_prob";
-    return NULL;
+    if (!by_key && decoder->routing.scale != 1)
+        return "routed_scaling_factor";
+    if (decoder->routing.kind == ROUTING_SIGMOID && !sublayer_op(last, OP_EXPERTS)->weights[0].name)
+        return "a router without a bias";
+    const struct op *gated = sublayer_op(last->routed, OP_GATED);
+    if (by_key && !family->shared_width && last->shared &&
+        sublayer_op(last->shared, OP_GATED)->width % gated->width)
+        return "a shared expert of this width";
+    return gated->activation == ACTIVATION_SWIGLU_OAI && gated->limit != 7 ? "this swiglu_limit"
+                                                                           : NULL;
 }
 
 static const char *objection(const struct quench_model *model, const struct gguf_family *family)
@@ -118,7 +174,7 @@ static const char *objection(const struct quench_model *model, const struct gguf
 
 static void check_tokenizer_file(const struct quench_model *model, struct notes *notes)
 {
-    if (model->info.has_weights && !model_file_folder(model, "tokenizer.json"))
+    if (model->info.has_weights && !model_vocabulary_file(model))
         notes_add(notes, QUENCH_WARNING,
                   "a GGUF file holds the tokenizer, and a run will need %s/tokenizer.json: add it "
                   "(transformers' tokenizer.save_pretrained writes it)",

@@ -32,6 +32,8 @@ static bool next_run(const struct gguf_matrix *matrix, int64_t first_row, int64_
     while ((run->row += run->rows) < rows) {
         int64_t at = permutation_apply(&matrix->order, first_row + run->row) - matrix->first;
         run->rows = permutation_run(&matrix->order, first_row + run->row, rows - run->row);
+        if (at < 0)
+            run->rows = min64(run->rows, -at);
         if (at < 0 || at >= matrix->rows)
             continue;
         run->count = min64(run->rows, matrix->rows - at) * matrix->columns;

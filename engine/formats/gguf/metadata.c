@@ -6,6 +6,7 @@
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/contents.h"
+#include "engine/formats/gguf/keys.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/model/settings.h"
 
@@ -59,7 +60,8 @@ static int64_t inputs_of(const struct quench_model *model, int layer, enum quenc
 
 bool gguf_is_latent(const struct decoder *decoder)
 {
-    return decoder_find(decoder, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B) != NONE;
+    return decoder_find(decoder, gguf_full_layer(decoder), QUENCH_BLOCK_ATTENTION,
+                        QUENCH_ROLE_KV_B) != NONE;
 }
 
 const json_t *gguf_rope_parameter(const struct quench_model *model, const char *key)
@@ -68,27 +70,33 @@ const json_t *gguf_rope_parameter(const struct quench_model *model, const char *
     return old ? old : config_first(config_first(model->text_config, "rope_parameters"), key);
 }
 
-struct keys {
-    struct gguf_writer *writer;
-    const struct quench_model *model;
-    const struct decoder *decoder;
-    const struct gguf_family *family;
-    int blocks; /* with the prediction layers, which are as the last layer */
-    int full;   /* as gguf_full_layer gives it */
-};
-
 /* ---- Keys with a value for each layer ---- */
-
-typedef int64_t layer_value(const struct keys *keys, int layer);
 
 static int64_t mlp_width(const struct keys *keys, int layer)
 {
     return inputs_of(keys->model, layer, QUENCH_BLOCK_MLP, QUENCH_ROLE_DOWN);
 }
 
+static int64_t any_mlp_width(const struct keys *keys, int layer)
+{
+    return mlp_width(keys, layer) +
+           inputs_of(keys->model, layer, QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN);
+}
+
+static int64_t heads(const struct keys *keys, int layer)
+{
+    return decoder_attention(keys->decoder, layer)->heads;
+}
+
 static int64_t kv_heads(const struct keys *keys, int layer)
 {
-    return gguf_is_latent(keys->decoder) ? 1 : decoder_attention(keys->decoder, layer)->kv_heads;
+    int64_t count = decoder_attention(keys->decoder, layer)->kv_heads;
+    return count && gguf_is_latent(keys->decoder) ? 1 : count;
+}
+
+static int64_t has_rope(const struct keys *keys, int layer)
+{
+    return decoder_op(keys->decoder, layer, OP_ROPE)->kind == OP_ROPE;
 }
 
 static int64_t is_windowed(const struct keys *keys, int layer)
@@ -96,16 +104,11 @@ static int64_t is_windowed(const struct keys *keys, int layer)
     return decoder_attention(keys->decoder, layer)->window > 0;
 }
 
-static int64_t is_recurrent(const struct keys *keys, int layer)
-{
-    return decoder_op(keys->decoder, layer, OP_DELTA_RULE)->kind == OP_DELTA_RULE;
-}
-
-static void put_list(const struct keys *keys, const char *key, enum gguf_kind kind, layer_value *of)
+void keys_put_list(const struct keys *keys, const char *key, enum gguf_kind kind, layer_value *of)
 {
     gguf_put_array(keys->writer, key, kind, keys->blocks);
     for (int i = 0; i < keys->blocks; i++) {
-        int64_t value = of(keys, (int)min64(i, keys->decoder->layer_count - 1));
+        int64_t value = of(keys, i < keys->decoder->layer_count ? i : keys->full);
         gguf_put_bytes(keys->writer, &value, gguf_kind_bytes(kind));
     }
 }
@@ -117,7 +120,7 @@ static void put_by_layer(const struct keys *keys, const char *key, layer_value *
     for (int i = 0; i < keys->decoder->layer_count; i++) {
         int64_t value = of(keys, i);
         if (value && common && value != common) {
-            put_list(keys, key, KIND_I32, of);
+            keys_put_list(keys, key, KIND_I32, of);
             return;
         }
         common = value ? value : common;
@@ -131,9 +134,12 @@ static void put_attention(const struct keys *keys)
 {
     struct gguf_writer *writer = keys->writer;
     const struct attention *shape = decoder_attention(keys->decoder, keys->full);
-    int64_t rank = inputs_of(keys->model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B);
-    gguf_put_u32(writer, "attention.head_count", shape->heads);
-    put_by_layer(keys, "attention.head_count_kv", kv_heads, 0);
+    int64_t rank = inputs_of(keys->model, keys->full, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B);
+    put_by_layer(keys, "attention.head_count", heads, 0);
+    if (gguf_mixer(keys->decoder) > MIXER_DELTA_NET) /* zeros tell the layers without attention */
+        keys_put_list(keys, "attention.head_count_kv", KIND_I32, kv_heads);
+    else
+        put_by_layer(keys, "attention.head_count_kv", kv_heads, 0);
     gguf_put_u32(writer, "attention.key_length",
                  rank ? rank + keys->decoder->ropes[0].width : shape->head_size);
     gguf_put_u32(writer, "attention.value_length", rank ? rank : shape->value_size);
@@ -142,7 +148,7 @@ static void put_attention(const struct keys *keys)
     if (!rank)
         return;
     gguf_put_u32(writer, "attention.q_lora_rank",
-                 inputs_of(keys->model, 0, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B));
+                 inputs_of(keys->model, keys->full, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B));
     gguf_put_u32(writer, "attention.kv_lora_rank", rank);
     gguf_put_u32(writer, "attention.key_length_mla", shape->head_size);
     gguf_put_u32(writer, "attention.value_length_mla", shape->value_size);
@@ -163,32 +169,19 @@ static void put_windows(const struct keys *keys)
     if (keys->family->windows == WINDOWS_PERIODIC)
         gguf_put_u32(writer, "attention.sliding_window_pattern", gguf_window_period(decoder));
     else
-        put_list(keys, "attention.sliding_window_pattern", KIND_BOOL, is_windowed);
+        keys_put_list(keys, "attention.sliding_window_pattern", KIND_BOOL, is_windowed);
     if (decoder->rope_count > 1)
         gguf_put_f32(writer, "rope.freq_base_swa", decoder->ropes[1].theta);
+    if (keys->family->shared_layers ||
+        (decoder->rope_count > 1 && decoder->ropes[1].width != decoder->ropes[0].width))
+        gguf_put_u32(writer, "rope.dimension_count_swa", decoder->ropes[1].width);
     if (!keys->family->shared_layers)
         return;
     gguf_put_u32(writer, "attention.key_length_swa", shape->head_size);
     gguf_put_u32(writer, "attention.value_length_swa", shape->value_size);
-    gguf_put_u32(writer, "rope.dimension_count_swa", decoder->ropes[1].width);
     gguf_put_u32(writer, "attention.shared_kv_layers", gguf_sharing_layers(decoder));
     gguf_put_u32(writer, "embedding_length_per_layer_input",
                  inputs_of(keys->model, 0, QUENCH_BLOCK_LAYER_INPUT, QUENCH_ROLE_DOWN));
-}
-
-static void put_delta_net(const struct keys *keys, int layer)
-{
-    struct gguf_writer *writer = keys->writer;
-    const struct op *rule = decoder_op(keys->decoder, layer, OP_DELTA_RULE);
-    gguf_put_u32(writer, "ssm.conv_kernel",
-                 decoder_op(keys->decoder, layer, OP_CONVOLVE)->weights[0].taps);
-    gguf_put_u32(writer, "ssm.state_size", rule->heads.size);
-    gguf_put_u32(writer, "ssm.group_count", rule->heads.count);
-    gguf_put_u32(writer, "ssm.time_step_rank", rule->weights[0].rows);
-    gguf_put_u32(writer, "ssm.inner_size", rule->width);
-    put_list(keys, "attention.recurrent_layers", KIND_BOOL, is_recurrent);
-    gguf_put_u32(writer, "full_attention_interval",
-                 json_whole(keys->model->text_config, "full_attention_interval", 4));
 }
 
 /*
@@ -236,8 +229,18 @@ static void put_rope(const struct keys *keys)
 {
     struct gguf_writer *writer = keys->writer;
     const struct rope *rope = &keys->decoder->ropes[0];
-    gguf_put_u32(writer, "rope.dimension_count", rope->width);
-    gguf_put_f32(writer, "rope.freq_base", rope->theta);
+    bool unused =
+        keys->family->single_blocks; /* Nemotron has no RoPE, but its files have these keys */
+    double theta = unused ? json_number_value(config_first(keys->model->text_config, "rope_theta"))
+                          : rope->theta;
+    gguf_put_u32(writer, "rope.dimension_count",
+                 unused ? decoder_attention(keys->decoder, keys->full)->head_size : rope->width);
+    if (theta > 0)
+        gguf_put_f32(writer, "rope.freq_base", theta);
+    if (unused)
+        gguf_put_integer(writer, "rope.scaling.finetuned", KIND_BOOL, false);
+    if (keys->family->rope_interval)
+        keys_put_list(keys, "attention.rope_pattern", KIND_BOOL, has_rope);
     if (keys->family->mrope[0])
         put_mrope(keys);
     if (rope->query_growth > 0) {
@@ -260,28 +263,45 @@ static void put_rope(const struct keys *keys)
         put_yarn(keys);
 }
 
-static void put_experts(const struct keys *keys, int64_t width)
+static void put_limits(const struct keys *keys, const char *key, float limit)
+{
+    gguf_put_array(keys->writer, key, KIND_F32, keys->blocks);
+    for (int i = 0; i < keys->blocks; i++)
+        gguf_put_bytes(keys->writer, &limit, 4);
+}
+
+static void put_experts(const struct keys *keys, const struct sublayer *last)
 {
     struct gguf_writer *writer = keys->writer;
+    const struct gguf_family *family = keys->family;
     const struct routing *routing = &keys->decoder->routing;
-    int64_t shared = inputs_of(keys->model, keys->decoder->layer_count - 1,
-                               QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN);
+    const struct op *gated = sublayer_op(last->routed, OP_GATED);
+    int64_t shared =
+        inputs_of(keys->model, last->layer, QUENCH_BLOCK_SHARED_EXPERT, QUENCH_ROLE_DOWN);
+    bool by_key = family->renormalising == RENORMALISE_BY_KEY;
     gguf_put_u32(writer, "expert_count", routing->expert_count);
     gguf_put_u32(writer, "expert_used_count", routing->active_count);
-    gguf_put_u32(writer, "expert_feed_forward_length", width);
-    if (keys->family->renormalising != RENORMALISE_BY_KEY) {
-        if (shared)
-            gguf_put_u32(writer, "expert_shared_feed_forward_length", shared);
+    gguf_put_u32(writer, "expert_feed_forward_length", gated->width);
+    if (shared && (!by_key || family->shared_width))
+        gguf_put_u32(writer, "expert_shared_feed_forward_length", shared);
+    if ((by_key && !family->single_blocks) || family->leading_dense)
+        gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(keys->decoder));
+    if (by_key || routing->kind == ROUTING_SIGMOID)
+        gguf_put_u32(writer, "expert_gating_func",
+                     routing->kind == ROUTING_SIGMOID ? GATING_SIGMOID : GATING_SOFTMAX);
+    if (!by_key)
         return;
-    }
-    gguf_put_u32(writer, "expert_shared_count", shared / width);
-    gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(keys->decoder));
+    gguf_put_u32(writer, "expert_shared_count", family->shared_width ? 1 : shared / gated->width);
     gguf_put_u32(writer, "expert_group_count", routing->group_count);
     gguf_put_u32(writer, "expert_group_used_count", routing->kept_groups);
-    gguf_put_u32(writer, "expert_gating_func",
-                 routing->kind == ROUTING_SIGMOID ? GATING_SIGMOID : GATING_SOFTMAX);
     gguf_put_f32(writer, "expert_weights_scale", routing->scale);
     gguf_put_integer(writer, "expert_weights_norm", KIND_BOOL, routing->renormalise);
+    if (last->routed->ops[1].width != keys->decoder->hidden_size)
+        gguf_put_u32(writer, "moe_latent_size", last->routed->ops[1].width);
+    if (gated->limit > 0 && gated->activation == ACTIVATION_SILU) {
+        put_limits(keys, "swiglu_clamp_exp", gated->limit);
+        put_limits(keys, "swiglu_clamp_shexp", gated->limit);
+    }
 }
 
 static void put_scalars(const struct keys *keys)
@@ -330,20 +350,18 @@ void gguf_put_metadata(struct gguf_writer *writer, const struct qconfig *qconfig
     gguf_put_u32(writer, "context_length", gguf_context_length(model));
     gguf_put_u32(writer, "embedding_length", decoder->hidden_size);
     gguf_put_u32(writer, "vocab_size", decoder->vocabulary_size);
-    put_by_layer(&keys, "feed_forward_length", mlp_width,
-                 json_whole(model->text_config, "intermediate_size", expert_width));
+    if (keys.family->single_blocks)
+        keys_put_list(&keys, "feed_forward_length", KIND_I32, any_mlp_width);
+    else
+        put_by_layer(&keys, "feed_forward_length", mlp_width,
+                     json_whole(model->text_config, "intermediate_size", expert_width));
     put_attention(&keys);
     put_rope(&keys);
     if (keys.family->windows)
         put_windows(&keys);
-    for (int i = 0; i < layers; i++) {
-        if (is_recurrent(&keys, i)) {
-            put_delta_net(&keys, i);
-            break;
-        }
-    }
-    if (expert_width)
-        put_experts(&keys, expert_width);
+    keys_put_mixers(&keys);
+    if (decoder_last_with(decoder, OP_EXPERTS))
+        put_experts(&keys, decoder_last_with(decoder, OP_EXPERTS));
     put_scalars(&keys);
     writer->prefix = NULL;
 }

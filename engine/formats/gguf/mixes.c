@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
@@ -98,7 +99,8 @@ static int values_before(const struct qconfig *qconfig, int end)
             place.extra = i == 2;
             module = modules_find(model, &place);
         }
-        count += module != NONE &&
+        const char *stem = module == NONE ? NULL : gguf_module_stem(&model->modules[module].about);
+        count += stem && string_starts_with(stem, "attn_") &&
                  (!place.extra || contents_hold_extra(qconfig, model->modules[module].tensor));
     }
     return count;
@@ -189,6 +191,11 @@ static enum gguf_type down_type(const struct mix *mix, int layer, int layers, bo
     }
 }
 
+static bool is_listed(const char *stem, const char *globs)
+{
+    return stem && globs && name_matches(stem, globs);
+}
+
 /* By the tensor's name, as llama-quantize goes. Of two joined modules, the first decides. */
 enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, int module,
                         bool informed)
@@ -199,19 +206,27 @@ enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, in
     const struct quench_module *about = &model->modules[join.usual ? join.first : module].about;
     const char *stem = gguf_module_stem(about);
     int layers = decoder->layer_count + contents_prediction_layers(qconfig);
-    if (gguf_traits(mix->type)->block == 1 || !stem)
+    const struct gguf_family *family = gguf_family_of(model);
+    bool floats = gguf_traits(mix->type)->block == 1;
+    bool passed_over = is_listed(stem, family->unquantized);
+    if ((floats || passed_over) && is_listed(stem, family->f32))
+        return GGUF_F32;
+    if (floats || !stem)
         return mix->type;
+    if (passed_over || gguf_is_column_half(about))
+        return gguf_sixteen_bits(model);
+    if (is_listed(stem, family->eight_bits))
+        return GGUF_Q8_0;
     if (strcmp(stem, "output") == 0 ||
         (string_ends_with(stem, "token_embd") && model->modules[decoder->head].about.tied))
         return mix->type == GGUF_Q8_0 || about->columns % SUPER_BLOCK ? GGUF_Q8_0 : GGUF_Q6_K;
     if (strcmp(stem, "attn_v") == 0 || strcmp(stem, "attn_qkv") == 0)
         return value_type(mix, qconfig, about->layer, layers);
-    if (strcmp(stem, "attn_k") == 0 && has_eight_experts(decoder))
+    if (string_ends_with(stem, "attn_k") && has_eight_experts(decoder))
         return GGUF_Q8_0;
     if (strcmp(stem, "attn_output") == 0)
         return output_type(mix, decoder);
-    return string_starts_with(stem, "ffn_down") ? down_type(mix, about->layer, layers, informed)
-                                                : mix->type;
+    return strstr(stem, "ffn_down") ? down_type(mix, about->layer, layers, informed) : mix->type;
 }
 
 enum gguf_type gguf_sixteen_bits(const struct quench_model *model)

@@ -2,6 +2,7 @@
 #ifndef QUENCH_FORMATS_GGUF_MIXES_H
 #define QUENCH_FORMATS_GGUF_MIXES_H
 
+#include "engine/formats/gguf/names.h"
 #include "engine/formats/gguf/types.h"
 #include "engine/formats/scheme.h"
 
@@ -25,7 +26,8 @@ enum gguf_type gguf_sixteen_bits(const struct quench_model *model);
 
 static inline bool gguf_stays_float(const struct quench_module *module)
 {
-    return module->role == QUENCH_ROLE_KV_B || module->role == QUENCH_ROLE_LAYER_PROJECTION;
+    return module->role == QUENCH_ROLE_KV_B || module->role == QUENCH_ROLE_LAYER_PROJECTION ||
+           gguf_is_column_half(module);
 }
 
 /* The type itself if its blocks divide the module's rows, and else the one that stands in. */

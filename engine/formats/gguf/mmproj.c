@@ -105,7 +105,12 @@ static void put_gemma4_unified(const struct source *source, struct tower_sizes *
 #define UNSCALED .deviation = {1, 1, 1}
 
 static const struct projector PROJECTORS[] = {
-    {"qwen3_vl* qwen3_5*", "qwen3vl_merger", put_qwen, {1152, 4304, 27, 16, 16, 0}, 1e-6, HALVES},
+    {"qwen3_vl* qwen3_5* qwen4_exp",
+     "qwen3vl_merger",
+     put_qwen,
+     {1152, 4304, 27, 16, 16, 0},
+     1e-6,
+     HALVES},
     {"idefics3 smolvlm", "idefics3", put_smolvlm, {1152, 3072, 12, 16, 32, 224}, 1e-6, HALVES},
     {"gemma3", "gemma3", put_gemma3, {768, 3072, 12, 12, 16, 224}, 1e-6, HALVES},
     {"gemma4", "gemma4v", NULL, {768, 3072, 16, 12, 16, 224}, 1e-6, UNSCALED, "gemma4a"},

@@ -6,7 +6,8 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/family.h"
+#include "engine/model/architecture.h"
+#include "engine/model/prediction.h"
 
 #define OUTSIDE(role) QUENCH_BLOCK_NONE, role
 #define ATTENTION(role) QUENCH_BLOCK_ATTENTION, role
@@ -20,8 +21,8 @@ static const struct stem {
     enum quench_block block;
     int role;
     const char *stem, *second;
-    const char *source; /* optional: how the module's own name ends */
-    bool prediction;    /* in a prediction layer, but in none of its blocks */
+
+    bool prediction; /* in a prediction layer, but in none of its blocks */
 } STEMS[] = {
     {ROUTED(QUENCH_ROLE_GATE), .stem = "ffn_gate_exps"},
     {ROUTED(QUENCH_ROLE_UP), .stem = "ffn_up_exps"},
@@ -45,9 +46,6 @@ static const struct stem {
     {OUTSIDE(ROLE_HIDDEN_NORM), "nextn.hnorm.weight", .prediction = true},
     {OUTSIDE(ROLE_OUTPUT_NORM), "nextn.shared_head_norm.weight", .prediction = true},
 
-    {ATTENTION(QUENCH_ROLE_QKV), "attn_qkv", "attn_gate", .source = ".in_proj_qkvz"},
-    {ATTENTION(QUENCH_ROLE_BETA), "ssm_ba", .source = ".in_proj_ba"},
-    {ATTENTION(QUENCH_ROLE_O), "ssm_out", .source = ".linear_attn.out_proj"},
     {ATTENTION(QUENCH_ROLE_BETA), .stem = "ssm_beta"},
     {ATTENTION(QUENCH_ROLE_ALPHA), .stem = "ssm_alpha"},
     {ATTENTION(ROLE_CONVOLUTION), .stem = "ssm_conv1d.weight"},
@@ -88,24 +86,103 @@ static const struct stem {
     {MLP(ROLE_EXPERTS_OUTPUT_NORM), .stem = "post_ffw_norm_2.weight"},
     {MLP(ROLE_LAYER_SCALE), .stem = "layer_output_scale.weight"},
 
+    {LAYER_INPUT(QUENCH_ROLE_LAYER_EMBEDDING), .stem = "per_layer_token_embd"},
     {LAYER_INPUT(QUENCH_ROLE_GATE), .stem = "inp_gate"},
     {LAYER_INPUT(QUENCH_ROLE_DOWN), .stem = "proj"},
     {LAYER_INPUT(ROLE_OUTPUT_NORM), .stem = "post_norm.weight"},
     {LAYER_INPUT(ROLE_LAYER_SCALE), .stem = "layer_output_scale.weight"},
 };
 
+/* Those that their role does not tell apart, by how the source's name ends. These go first. */
+static const struct {
+    const char *ending;
+    struct stem row;
+} NAMED[] = {
+    /* Recurrent mixers */
+    {".in_proj_qkvz", {.stem = "attn_qkv", "attn_gate"}},
+    {".in_proj_ba", {.stem = "ssm_ba"}},
+    {".linear_attn.out_proj", {.stem = "ssm_out"}},
+    {".q_conv1d", {.stem = "ssm_conv1d_q.weight"}},
+    {".k_conv1d", {.stem = "ssm_conv1d_k.weight"}},
+    {".v_conv1d", {.stem = "ssm_conv1d_v.weight"}},
+    {".f_a_proj", {.stem = "ssm_f_a"}},
+    {".f_b_proj", {.stem = "ssm_f_b"}},
+    {".g_a_proj", {.stem = "ssm_g_a"}},
+    {".g_b_proj", {.stem = "ssm_g_b"}},
+    {".mixer.in_proj", {.stem = "ssm_in"}},
+    {".mixer.conv1d.bias", {.stem = "ssm_conv1d.bias"}},
+    {".mixer.D", {.stem = "ssm_d"}},
+    {".mixer.out_proj", {.stem = "ssm_out"}},
+    {".conv.in_proj", {.stem = "shortconv.in_proj"}},
+    {".conv.conv", {.stem = "shortconv.conv.weight"}},
+    {".conv.out_proj", {.stem = "shortconv.out_proj"}},
+    /* Indexers */
+    {".indexer.wq_b", {.stem = "indexer.attn_q_b"}},
+    {".indexer.wk", {.stem = "indexer.attn_k"}},
+    {".indexer.weights_proj", {.stem = "indexer.proj"}},
+    {".indexer.k_norm", {.stem = "indexer.k_norm.weight"}},
+    {".indexer.k_norm.bias", {.stem = "indexer.k_norm.bias"}},
+    {".index_kpool_compress_gate", {.stem = "indexer_compressor_gate.weight"}},
+    {".index_kpool_compress_ape", {.stem = "indexer_compressor_ape.weight"}},
+    {".index_qk_proj", {.stem = "indexer.q_proj", "indexer.k_proj"}},
+    {".indexer.q_layernorm", {.stem = "indexer.q_norm.weight"}},
+    {".indexer.k_layernorm", {.stem = "indexer.k_norm.weight"}},
+    {".index_q_proj", {.stem = "indexer.q_proj"}},
+    {".index_k_proj", {.stem = "indexer.k_proj"}},
+    {".index_q_norm", {.stem = "indexer.q_norm.weight"}},
+    {".index_k_norm", {.stem = "indexer.k_norm.weight"}},
+    /* Streams */
+    {".attn_hyper_connection.hc_norm", {.stem = "hc_attn_norm.weight"}},
+    {".attn_hyper_connection.input_mix_weight_down", {.stem = "hc_attn_down"}},
+    {".attn_hyper_connection.input_mix_weight_up", {.stem = "hc_attn_up"}},
+    {".attn_hyper_connection.block_inject_weight", {.stem = "hc_attn_inject"}},
+    {".mlp_hyper_connection.hc_norm", {.stem = "hc_ffn_norm.weight"}},
+    {".mlp_hyper_connection.input_mix_weight_down", {.stem = "hc_ffn_down"}},
+    {".mlp_hyper_connection.input_mix_weight_up", {.stem = "hc_ffn_up"}},
+    {".mlp_hyper_connection.block_inject_weight", {.stem = "hc_ffn_inject"}},
+    {".hyper_connection_mixer.hc_norm", {.stem = "nextn.hc_head_norm.weight", .prediction = true}},
+    {".hyper_connection_mixer.input_mix_weight_down",
+     {.stem = "nextn.hc_head_down", .prediction = true}},
+    {".hyper_connection_mixer.input_mix_weight_up",
+     {.stem = "nextn.hc_head_up", .prediction = true}},
+    {".hyper_connection_mixer.hc_norm", {.stem = "output_hc_norm.weight"}},
+    {".hyper_connection_mixer.input_mix_weight_down", {.stem = "output_hc_down"}},
+    {".hyper_connection_mixer.input_mix_weight_up", {.stem = "output_hc_up"}},
+    {".hc_attn_fn", {.stem = "hc_attn_fn.weight"}},
+    {".hc_attn_base", {.stem = "hc_attn_base.weight"}},
+    {".hc_attn_scale", {.stem = "hc_attn_scale.weight"}},
+    {".hc_ffn_fn", {.stem = "hc_ffn_fn.weight"}},
+    {".hc_ffn_base", {.stem = "hc_ffn_base.weight"}},
+    {".hc_ffn_scale", {.stem = "hc_ffn_scale.weight"}},
+    /* The n-gram layer */
+    {".ple.key_proj", {.stem = "ple_key"}},
+    {".ple.value_proj", {.stem = "ple_value"}},
+    {".ple.norm_key", {.stem = "ple_norm_key.weight"}},
+    {".ple.norm_query", {.stem = "ple_norm_query.weight"}},
+    {".ple.norm_conv", {.stem = "ple_norm_conv.weight"}},
+    {".ple.conv1d", {.stem = "ple_conv1d.weight"}},
+    /* Nemotron's latent experts, and LFM2's last norm */
+    {".fc1_latent_proj", {.stem = "ffn_latent_down"}},
+    {".fc2_latent_proj", {.stem = "ffn_latent_up"}},
+    {".embedding_norm", {.stem = "token_embd_norm.weight"}},
+};
+
 /* The first, the second, and the two together. */
 static const char *const JOINS[][3] = {{"attn_qkv", "attn_gate", "attn_qkv_gate"},
                                        {"ssm_beta", "ssm_alpha", "ssm_beta_alpha"},
+                                       {"hc_attn_down", "hc_attn_inject", "hc_attn_down_inject"},
+                                       {"hc_ffn_down", "hc_ffn_inject", "hc_ffn_down_inject"},
                                        {"ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"}};
 
 static const struct stem *find_stem(enum quench_block block, int role, int layer, const char *name)
 {
     static const struct stem none = {0};
     bool prediction = block == QUENCH_BLOCK_NONE && layer != NONE;
+    for (int i = 0; block != QUENCH_BLOCK_EXPERTS && i < COUNT_OF(NAMED); i++)
+        if (string_ends_with(name, NAMED[i].ending) && (prediction || !NAMED[i].row.prediction))
+            return &NAMED[i].row;
     for (const struct stem *row = STEMS; row < STEMS + COUNT_OF(STEMS); row++)
-        if (row->role == role && row->block == block && row->prediction == prediction &&
-            (!row->source || string_ends_with(name, row->source)))
+        if (row->role == role && row->block == block && row->prediction == prediction)
             return row;
     return &none;
 }
@@ -135,16 +212,20 @@ const char *gguf_second_stem(const struct quench_module *module)
 struct gguf_name gguf_module_name(const struct quench_module *module)
 {
     const char *stem = gguf_module_stem(module);
-    return stem ? gguf_name(module->layer, stem, ".weight") : (struct gguf_name){""};
+    int layer = module->role == QUENCH_ROLE_LAYER_EMBEDDING ? NONE : module->layer;
+    return stem ? gguf_name(layer, stem, ".weight") : (struct gguf_name){""};
 }
 
 struct gguf_name gguf_vector_name(const struct gguf_family *family, const struct weight *weight,
                                   int layer)
 {
-    const char *stem = find_stem(weight->block, weight->role, layer, "")->stem;
+    char name[WEIGHT_NAME_SIZE] = "";
+    if (weight->name)
+        weight_name(weight, ".", NONE, NONE, name);
+    const char *stem = find_stem(weight->block, weight->role, layer, name)->stem;
     assert(stem);
-    bool renamed = family->post_norm_name && strcmp(stem, "ffn_norm.weight") == 0;
-    return gguf_name(layer, renamed ? "post_attention_norm.weight" : stem, "");
+    bool renamed = family->mlp_norm && strcmp(stem, "ffn_norm.weight") == 0;
+    return gguf_name(layer, renamed ? family->mlp_norm : stem, "");
 }
 
 static bool has_stem(const struct quench_model *model, int module, const char *stem)
@@ -158,12 +239,25 @@ static bool has_stem(const struct quench_model *model, int module, const char *s
 struct gguf_join gguf_join_of(const struct quench_model *model, int module)
 {
     const struct gguf_family *family = gguf_family_of(model);
-    for (int i = 0; family && i < COUNT_OF(JOINS); i++)
-        for (int first = module - 1; first <= module; first++)
-            if (has_stem(model, first, JOINS[i][0]) && has_stem(model, first + 1, JOINS[i][1]))
-                return (struct gguf_join){JOINS[i][2], first,
+    const char *own = family ? gguf_module_stem(&model->modules[module].about) : NULL;
+    for (int i = 0; own && i < COUNT_OF(JOINS); i++) {
+        bool first = strcmp(own, JOINS[i][0]) == 0;
+        if (!first && strcmp(own, JOINS[i][1]) != 0)
+            continue;
+        for (int other = module - 1; other <= module + 1; other += 2)
+            if (has_stem(model, other, JOINS[i][first]))
+                return (struct gguf_join){JOINS[i][2], first ? module : other,
+                                          first ? other : module,
                                           family->joins && strstr(family->joins, JOINS[i][2])};
+    }
     return (struct gguf_join){0};
+}
+
+bool gguf_is_column_half(const struct quench_module *module)
+{
+    return module->extra && module->block == QUENCH_BLOCK_NONE &&
+           (string_ends_with(module->name, ".fc_embedding") ||
+            string_ends_with(module->name, ".fc_hidden"));
 }
 
 /* Each of K key heads has R value heads of D channels. */
@@ -195,10 +289,11 @@ static struct permutation delta_net_order(const struct quench_model *model, cons
 struct permutation gguf_row_order(const struct quench_model *model, int layer, int role)
 {
     const struct decoder *decoder = model->decoder;
-    if (layer == NONE || role == QUENCH_ROLE_GATE || role == QUENCH_ROLE_UP ||
-        role == QUENCH_ROLE_DOWN || !gguf_family_of(model))
+    if (layer == NONE || role == QUENCH_ROLE_OTHER || role == QUENCH_ROLE_GATE ||
+        role == QUENCH_ROLE_UP || role == QUENCH_ROLE_DOWN || !gguf_family_of(model))
         return (struct permutation){0};
-    layer = (int)min64(layer, decoder->layer_count - 1);
+    if (layer >= decoder->layer_count)
+        layer = prediction_sublayer(decoder, 0)->layer;
     const struct op *rule = decoder_op(decoder, layer, OP_DELTA_RULE);
     if (rule->kind)
         return delta_net_order(model, rule, role);

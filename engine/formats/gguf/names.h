@@ -30,14 +30,16 @@ struct gguf_name gguf_vector_name(const struct gguf_family *family, const struct
 #define GGUF_KEY_HALF "attn_k_b"
 #define GGUF_VALUE_HALF "attn_v_b"
 
-/* A tensor that may hold the rows of the module `first`, and behind them those of the next. */
+/* A tensor that may hold the rows of the module `first`, and behind them those of `second`. */
 struct gguf_join {
     const char *stem; /* NULL if the module is in no such pair */
-    int first;
+    int first, second;
     bool usual; /* the converter writes it for this family */
 };
 
 struct gguf_join gguf_join_of(const struct quench_model *model, int module);
+/* Whether it is the left or right half of a tensor, as Qwen4's two halves of eh_proj are. */
+bool gguf_is_column_half(const struct quench_module *module);
 
 /* From the source's order to the file's: of the rows of a layer's module or tensor in that role. */
 struct permutation gguf_row_order(const struct quench_model *model, int layer, int role);

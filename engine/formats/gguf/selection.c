@@ -23,8 +23,9 @@ struct selection {
 
 bool tensor_names_meant(const char *pattern)
 {
-    static const char *const words[] = {"blk",        "attn_",  "ffn_",   "_exps", "_shexp",
-                                        "token_embd", "output", "rope_f", "ssm_",  "nextn"};
+    static const char *const words[] = {"blk",    "attn_",      "ffn_",      "_exps",
+                                        "_shexp", "token_embd", "output",    "rope_f",
+                                        "ssm_",   "nextn",      "shortconv", "ple_"};
     for (int i = 0; i < COUNT_OF(words); i++)
         if (strstr(pattern, words[i]))
             return true;

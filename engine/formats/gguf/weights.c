@@ -109,9 +109,9 @@ static enum quench_status find_rows(const struct gguf_weights *weights,
     if (!found && role == QUENCH_ROLE_HEAD && !content->extra)
         found = weights->entries[model->decoder->embedding].tensors[0];
     if (!found && join.stem && (found = sibling(weights, join.first, join.stem))) {
-        stored.joined = true;
+        stored.joined = join.second - join.first;
         stored.module = join.first;
-        *rows = model->modules[join.first].about.rows + model->modules[join.first + 1].about.rows;
+        *rows = model->modules[join.first].about.rows + model->modules[join.second].about.rows;
     }
     if (!found && content->extra)
         return QUENCH_OK;
@@ -133,6 +133,7 @@ static enum quench_status find_content(void *context, const struct content *cont
 {
     switch (content->kind) {
     case CONTENT_ROPE_FACTORS:
+    case CONTENT_COLUMNS:
         return QUENCH_OK;
     case CONTENT_ELEMENTS:
         return find_vector(context, content, error);
@@ -307,10 +308,14 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
         found = true;
         TRY(restore_vector(weights, &weights->vectors[i], values, error));
     }
+    const struct tensor *about = &weights->model->checkpoint.tensors[tensor];
     if (found)
         return QUENCH_OK;
+    if (!tensor_type_is_float(about->type)) /* an n-gram table's constants, which are keys there */
+        return weights_read_floats(&weights->model->weights, tensor, 0, values,
+                                   tensor_elements(about), error);
     return FAIL_INPUT(error, "%s does not hold %s, which the decoder does not use",
-                      path_of(weights), weights->model->checkpoint.tensors[tensor].name);
+                      path_of(weights), about->name);
 }
 
 const struct reader_format gguf_reader_format = {

@@ -11,7 +11,7 @@
 #include "engine/formats/imatrix.h"
 
 enum form { FORM_GGUF, FORM_LEGACY, FORM_COUNT };
-enum { SUMS, TOKENS }; /* a module's pieces; the legacy form has only the first */
+
 enum { FLOAT_BYTES = sizeof(float) };
 
 static const char *const FORM_NAMES[] = {"gguf", "dat", NULL};
@@ -66,11 +66,20 @@ static enum quench_status accepts_all(const struct qconfig *qconfig, struct quen
     return QUENCH_OK;
 }
 
+/* A module that converters cut in two, or join to the next, has an entry under that name too. */
+static const char *other_stem(const struct quench_model *model, int module)
+{
+    struct gguf_join join = gguf_join_of(model, module);
+    return join.usual && join.first == module ? join.stem
+                                              : gguf_second_stem(&model->modules[module].about);
+}
+
 static int64_t module_bytes(const struct quench_model *model, int module,
                             const struct scheme *scheme)
 {
     int64_t columns = model->modules[module].about.columns;
-    return scheme ? (columns + (scheme->code == FORM_GGUF)) * FLOAT_BYTES : 0;
+    int entries = other_stem(model, module) ? 2 : 1;
+    return scheme ? entries * (columns + (scheme->code == FORM_GGUF)) * FLOAT_BYTES : 0;
 }
 
 /* ---- The file, entry by entry ---- */
@@ -141,20 +150,18 @@ static int64_t put_tensor(struct walk *walk, const char *name, const char *suffi
     return walk->bytes - tensor.bytes;
 }
 
-/* The placement of the entry's first row. */
-static struct placement put_entry(struct walk *walk, const struct quench_module *about)
+/* Adds the pieces of the entry's first row: its sums, and but for the legacy form its tokens. */
+static void put_entry(struct walk *walk, const struct quench_module *about, struct gguf_name name,
+                      struct placement *first)
 {
-    struct gguf_name name = imatrix_name(about);
     int64_t rows = about->expert == NONE ? 1 : walk->qconfig->model->info.expert_count;
     bool legacy = form_of(walk->qconfig) == FORM_LEGACY;
-    struct placement first = {.piece_count = legacy ? 1 : 2};
-    first.pieces[SUMS] = (struct piece){
+    first->pieces[first->piece_count++] = (struct piece){
         put_tensor(walk, name.text, legacy ? "" : IMATRIX_SUMS, rows, about->columns),
         about->columns * FLOAT_BYTES};
     if (!legacy)
-        first.pieces[TOKENS] =
+        first->pieces[first->piece_count++] =
             (struct piece){put_tensor(walk, name.text, IMATRIX_COUNTS, rows, 1), FLOAT_BYTES};
-    return first;
 }
 
 static void put_entries(struct walk *walk)
@@ -164,8 +171,13 @@ static void put_entries(struct walk *walk)
     for (int i = 0; i < model->info.module_count; i++) {
         const struct quench_module *about = &model->modules[i].about;
         struct placement *placement = &next[about->role];
-        if (starts_entry(walk->qconfig, i))
-            *placement = put_entry(walk, about);
+        if (starts_entry(walk->qconfig, i)) {
+            const char *other = other_stem(model, i);
+            *placement = (struct placement){0};
+            put_entry(walk, about, imatrix_name(about), placement);
+            if (other)
+                put_entry(walk, about, gguf_name(about->layer, other, ".weight"), placement);
+        }
         if (walk->placements && qconfig_scheme(walk->qconfig, i))
             walk->placements[i] = *placement;
         for (int piece = 0; piece < placement->piece_count; piece++)
@@ -178,7 +190,8 @@ static enum quench_status walk_legacy(struct walk *walk)
     const struct qconfig *qconfig = walk->qconfig;
     int entries = 0;
     for (int i = 0; i < qconfig->model->info.module_count; i++)
-        entries += starts_entry(qconfig, i);
+        if (starts_entry(qconfig, i))
+            entries += other_stem(qconfig->model, i) ? 2 : 1;
     put_i32(walk, entries);
     put_entries(walk);
     put_i32(walk, qconfig->calibration.samples);
@@ -268,12 +281,15 @@ static enum quench_status write_means(const struct output *output, struct piece 
 static enum quench_status write_squares(const struct output *output, int module, const float *sums,
                                         int64_t tokens, struct quench_error *error)
 {
-    const struct piece *pieces = output->layout.modules[module].pieces;
-    if (form_of(output->qconfig) == FORM_LEGACY)
-        return write_means(output, pieces[SUMS], sums, tokens, error);
-    TRY(file_write(&output->files[0], pieces[SUMS].offset, sums, pieces[SUMS].bytes, error));
-    return file_write(&output->files[0], pieces[TOKENS].offset, &(float){(float)tokens},
-                      FLOAT_BYTES, error);
+    const struct placement *placement = &output->layout.modules[module];
+    for (int i = 0; i < placement->piece_count; i++) {
+        struct piece piece = placement->pieces[i];
+        TRY(form_of(output->qconfig) == FORM_LEGACY
+                ? write_means(output, piece, sums, tokens, error)
+                : file_write(&output->files[0], piece.offset,
+                             i % 2 ? &(float){(float)tokens} : sums, piece.bytes, error));
+    }
+    return QUENCH_OK;
 }
 
 const struct container imatrix_container = {

@@ -26,6 +26,10 @@ const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
         {"attn_gate", "attn_qkv_gate"},
         {"ssm_beta", "ssm_beta_alpha"},
         {"ssm_alpha", "ssm_beta_alpha"},
+        {"hc_attn_down", "hc_attn_down_inject"},
+        {"hc_attn_inject", "hc_attn_down_inject"},
+        {"hc_ffn_down", "hc_ffn_down_inject"},
+        {"hc_ffn_inject", "hc_ffn_down_inject"},
         {"ffn_gate_exps", "ffn_gate_up_exps"},
         {"ffn_up_exps", "ffn_gate_up_exps"},
     };
@@ -42,7 +46,8 @@ const struct imatrix_entry *imatrix_find(const struct imatrix *imatrix,
 
 bool imatrix_usually_has(const struct quench_module *module)
 {
-    return module->layer != NONE && !module->extra && module->role != QUENCH_ROLE_KV_B;
+    return module->layer != NONE && !module->extra && module->role != QUENCH_ROLE_KV_B &&
+           !quench_role_is_table(module->role);
 }
 
 void imatrix_review(const struct imatrix *imatrix, const struct qconfig *qconfig,
