@@ -7,6 +7,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
+#include "engine/formats/repack.h"
 #include "engine/recipe/serving.h"
 #include "engine/text/sources.h"
 
@@ -24,8 +25,9 @@ struct error_tally {
 
 int64_t card_room(const struct qconfig *qconfig)
 {
-    return OWN_TEXT_BYTES + QUOTES * (2 * LONGEST_QUOTE + 8) +
-           2 * (int64_t)qconfig->scheme_count * SCHEME_ROW_BYTES;
+    return OWN_TEXT_BYTES +
+           (qconfig->model->checkpoint.stored ? REPACK_NOT_APPLICABLE * REPACK_SENTENCE_BYTES : 0) +
+           QUOTES * (2 * LONGEST_QUOTE + 8) + 2 * (int64_t)qconfig->scheme_count * SCHEME_ROW_BYTES;
 }
 
 bool card_open(struct model_card *card, const struct doc_inputs *inputs)
@@ -148,6 +150,17 @@ static void put_loaders(struct builder *text, const struct doc_inputs *inputs)
                              "`--positive-scales`.\n");
 }
 
+static void put_source(struct builder *text, const struct doc_inputs *inputs)
+{
+    struct notes notes = {0};
+    repack_review(container_find(inputs->summary->format), inputs->qconfig, false, &notes);
+    for (int64_t i = 0; i < notes.count; i++)
+        builder_format(text, "%s- %s.\n", i ? "" : "\n## The source was already quantized\n\n",
+                       notes.items[i].text);
+    text->failed |= notes.failed;
+    notes_free(&notes);
+}
+
 static void put_errors(struct builder *text, const struct model_card *card)
 {
     const struct qconfig *qconfig = card->inputs->qconfig;
@@ -179,6 +192,7 @@ char *card_finish(struct model_card *card, bool embedded)
     const char *const *names = embedded ? DOC_KEYS : DOC_FILES;
     put_facts(&text, card->inputs);
     put_loaders(&text, card->inputs);
+    put_source(&text, card->inputs);
     if (card->worst_count)
         put_errors(&text, card);
     builder_format(&text,

@@ -84,7 +84,7 @@ static void restore_snapshot(const struct calibration *self, const struct moe *m
 static const void *pending(void *context, int module)
 {
     const struct conversion *conversion = ((const struct calibration *)context)->conversion;
-    return conversion_pending(conversion, conversion_stored_module(conversion, module));
+    return conversion_unsolved(conversion, module);
 }
 
 static struct stage_stats collect_hessian(const struct calibration *self,
@@ -147,8 +147,8 @@ static bool experts_need_prior(const struct calibration *self, const struct moe 
     sublayer_next_stage(sublayer->routed, &first);
     for (int expert = 0; expert < moe->routing->expert_count; expert++)
         for (int i = 0; i < first.module_count; i++)
-            if (conversion_pending(self->conversion,
-                                   first.modules[i] + expert * sublayer->modules_in_expert))
+            if (conversion_unsolved(self->conversion,
+                                    first.modules[i] + expert * sublayer->modules_in_expert))
                 return true;
     return false;
 }

@@ -4,6 +4,7 @@
 
 #include "engine/formats/imatrix.h"
 #include "engine/formats/output_adapter.h"
+#include "engine/formats/repack.h"
 
 #include "engine/pipeline/snapshot.h"
 #include "engine/quant/method.h"
@@ -33,6 +34,7 @@ struct recorder {
 
 struct conversion {
     const struct qconfig *qconfig;
+    const struct container *container;
     const struct method *method;
     double damp;
     const struct imatrix *imatrix; /* the statistics, if they come from a file */
@@ -66,12 +68,19 @@ static inline int conversion_stored_module(const struct conversion *conversion, 
     return conversion->tied && module == decoder->head ? decoder->embedding : module;
 }
 
+/* Whether the module keeps the codes that it has in the source, whatever the method. */
+static inline bool conversion_repacks(const struct conversion *conversion, int module)
+{
+    return repack_keeps_codes(conversion->container, conversion->qconfig, module);
+}
+
 /* Whether the module is quantized on calibration inputs, and so depends on all before it. */
 static inline bool conversion_calibrates(const struct conversion *conversion, int module)
 {
     const struct quench_model *model = conversion->qconfig->model;
     const struct quench_module *about = &model->modules[module].about;
     return conversion->method->forward_passes > 0 && model->decoder && !about->extra &&
+           !conversion_repacks(conversion, module) &&
            (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD ||
                                        conversion_is_tied_embedding(conversion, module)
                                  : !quench_role_is_table(about->role));
@@ -87,6 +96,14 @@ static inline const struct scheme *conversion_pending(const struct conversion *c
     if (conversion->finished && conversion->finished[module])
         return NULL;
     return qconfig_scheme(conversion->qconfig, module);
+}
+
+/* The same for a module that a stage names, if the method is to round it. */
+static inline const struct scheme *conversion_unsolved(const struct conversion *conversion,
+                                                       int module)
+{
+    module = conversion_stored_module(conversion, module);
+    return conversion_repacks(conversion, module) ? NULL : conversion_pending(conversion, module);
 }
 
 static inline bool conversion_comparison_pending(const struct conversion *conversion, int layer)

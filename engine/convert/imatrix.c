@@ -43,7 +43,7 @@ void imatrix_stage(const struct stage_pass *stage, struct arenas arenas,
     phase_begin(pipeline, &arenas, "statistics", (struct phase_cost){0});
     for (int i = 0; i < stage->stage.module_count; i++) {
         int module = conversion_stored_module(conversion, stage->stage.modules[i]);
-        if (!conversion_pending(conversion, module))
+        if (!conversion_unsolved(conversion, module))
             continue;
         if (!conversion->writes_squares)
             solve_module(pipeline, arenas, conversion, module, &importance);

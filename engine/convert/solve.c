@@ -336,7 +336,7 @@ static struct solving solving_of(struct pipeline *pipeline, struct conversion *c
                             conversion,
                             module,
                             about,
-                            conversion_pending(conversion, module),
+                            conversion_unsolved(conversion, module),
                             .rows = about->rows,
                             about->columns};
 }

@@ -1,5 +1,6 @@
 #include "engine/convert/calibration.h"
 #include "engine/convert/imatrix.h"
+#include "engine/convert/repacking.h"
 #include "engine/convert/solve.h"
 #include "engine/pipeline/balancer.h"
 #include "engine/pipeline/collective.h"
@@ -21,7 +22,9 @@ static void convert_without_samples(struct pipeline *pipeline, struct arenas are
                 pipeline->team->rank)
             continue;
         pipeline->position.layer = about->layer < model->info.layer_count ? about->layer : NONE;
-        if (conversion->imatrix)
+        if (conversion_repacks(conversion, i))
+            repack_module(pipeline, arenas, conversion, i);
+        else if (conversion->imatrix)
             imatrix_from_file(pipeline, arenas, conversion, i);
         else
             solve_module(pipeline, arenas, conversion, i, NULL);

@@ -1,11 +1,15 @@
 /* Opens a model from whatever holds it. */
-#include "engine/model/source.h"
+#include "engine/formats/source.h"
 
 #include <string.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
+#include "engine/formats/gguf_source/model.h"
 #include "engine/formats/hf/unpacking.h"
+#include "engine/hub/cache.h"
+#include "engine/model/source.h"
 
 static enum quench_status check_quantization(const struct quench_model *model,
                                              struct quench_error *error)
@@ -16,19 +20,25 @@ static enum quench_status check_quantization(const struct quench_model *model,
     return status;
 }
 
+enum quench_status model_derive(const struct quench_model *model, struct quench_model **plain,
+                                struct quench_error *error)
+{
+    if (!(*plain = NEW(struct quench_model, 1)))
+        return FAIL_MEMORY(error);
+    **plain = (struct quench_model){.info = model->info,
+                                    .config = json_incref(model->config),
+                                    .text_config = model->text_config,
+                                    .float_type = model->float_type};
+    return model_complete(*plain, error);
+}
+
 static enum quench_status predict_tensors(struct quench_model *model, struct quench_error *error)
 {
-    struct quench_model *plain = NEW(struct quench_model, 1);
-    if (!plain)
-        return FAIL_MEMORY(error);
-    *plain = (struct quench_model){.info = model->info,
-                                   .config = json_incref(model->config),
-                                   .text_config = model->text_config,
-                                   .float_type = model->float_type};
-    enum quench_status status = model_complete(plain, error);
+    struct quench_model *plain;
+    enum quench_status status = model_derive(model, &plain, error);
     if (status == QUENCH_OK)
         status = packed_folder_predict(model->packed, plain, &model->checkpoint, error);
-    model->checkpoint.opening_bytes += plain->table_bytes;
+    model->checkpoint.opening_bytes += plain ? plain->table_bytes : 0;
     quench_model_close(plain);
     return status;
 }
@@ -80,10 +90,13 @@ enum quench_status quench_model_open(const char *source, enum quench_fetch fetch
                                      struct quench_model **result, struct quench_error *error)
 {
     struct quench_model *model = NEW(struct quench_model, 1);
+    bool gguf = gguf_recognise(source) || (string_has_extension(source, ".gguf") &&
+                                           !path_exists(source) && !hub_is_id(source));
     enum quench_status status =
-        model ? source_open(model, source, fetch, observer, check_quantization, error)
-              : FAIL_MEMORY(error);
-    if (status == QUENCH_OK)
+        model && gguf ? gguf_open_model(model, source, error)
+        : model       ? source_open(model, source, fetch, observer, check_quantization, error)
+                      : FAIL_MEMORY(error);
+    if (status == QUENCH_OK && !gguf)
         status = open_folder(model, error);
     *result = status == QUENCH_OK ? model : NULL;
     if (status != QUENCH_OK)

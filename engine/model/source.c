@@ -147,16 +147,10 @@ enum quench_status source_open(struct quench_model *model, const char *source,
 {
     if (path_is_folder(source))
         return open_folder(model, source, fetch, check, error);
-    if (string_has_extension(source, ".gguf") && (path_exists(source) || !hub_is_id(source)))
-        return FAIL_INPUT(error,
-                          "%s is a GGUF file, and quench converts from safetensors: give the "
-                          "Hugging Face model that it was made from, as a folder or a hub id "
-                          "(`quench inspect` and `quench eval` do read GGUF files)",
-                          source);
     if (path_exists(source))
         return FAIL_INPUT(error,
                           "%s is not a folder: give the one that holds config.json and the "
-                          "safetensors files",
+                          "safetensors files, or a GGUF file",
                           source);
     if (!hub_is_id(source))
         return FAIL_INPUT(

@@ -35,6 +35,7 @@ static void survey_modules(struct quench_plan *plan)
     struct conversion *conversion = &plan->conversion;
     *conversion = (struct conversion){
         .qconfig = &resolution->qconfig,
+        .container = resolution->container,
         .method = resolution->method,
         .damp = resolution->damp,
         .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
@@ -159,6 +160,7 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
         samples->path ? path_name(samples->path) : "bundled text", samples->count, samples->length};
     plan->totals = resolution->container->measure(&resolution->qconfig);
     survey_modules(plan);
+    repack_review(resolution->container, &resolution->qconfig, true, &plan->notes);
     add_companions(plan);
     if (resolution->imatrix_path)
         open_imatrix(plan);

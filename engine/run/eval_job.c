@@ -2,10 +2,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/eval/evaluation.h"
 #include "engine/formats/docs.h"
+#include "engine/formats/gguf_source/model.h"
 #include "engine/model/adapter.h"
 #include "engine/plan/resources.h"
 #include "engine/run/overlap.h"
@@ -246,7 +248,9 @@ enum quench_status quench_job_eval(const struct quench_store *store,
                                    const struct quench_resources *resources,
                                    struct quench_job **result, struct quench_error *error)
 {
-    char *quantized = path_absolute(request->quantized);
+    char *quantized = name_matches(path_name(request->quantized), "*-of-?????.gguf")
+                          ? gguf_absolute_name(request->quantized)
+                          : path_absolute(request->quantized);
     struct job_args args = {.eval = *request};
     args.eval.quantized = quantized;
     args.eval.score_from = max64(request->score_from, 1);

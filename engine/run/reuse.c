@@ -18,6 +18,8 @@ static uint64_t hash_scheme(uint64_t hash, const struct conversion *conversion, 
 {
     const struct scheme *scheme =
         qconfig_scheme(conversion->qconfig, conversion_stored_module(conversion, module));
+    if (conversion_repacks(conversion, conversion_stored_module(conversion, module)))
+        hash = hash_string(hash_string(hash, "repacked"), scheme->name);
     return hash_string(
         hash, scheme && !conversion_is_tied_embedding(conversion, module) ? scheme->name : "");
 }

@@ -1,4 +1,5 @@
 #include "engine/run/run_context.h"
+#include "engine/formats/gguf_source/model.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -112,7 +113,8 @@ static enum quench_status check_inputs(struct run_context *ctx,
     run->token_fingerprint = calibration;
     TRY(store_settle_move(ctx->store, run->id, true, error));
     /* Rank 0 does not see what the others read. Beside calibration, a small model costs nothing. */
-    if (ctx->plan->fit.setup.ranked ||
+    /* A GGUF file is not hashed as it is read. */
+    if (ctx->plan->fit.setup.ranked || gguf_of_source(ctx->model) ||
         (ctx->plan->conversion.calibrated && ctx->model->info.bytes <= GIB))
         TRY(identity_complete(identity, observer, error));
     ctx->inputs_checked = true;

@@ -173,6 +173,13 @@ static enum quench_status load(const struct quench_model *model, bool whole,
 {
     *result = NULL;
     const char *name = model_vocabulary_file(model);
+    const char *source = model->info.source;
+    if (!name && whole && source && *source == '/' && !path_is_folder(source))
+        return FAIL_INPUT(
+            error,
+            "%s has no tokenizer whose tokenizer.ggml.model and tokenizer.ggml.pre quench "
+            "knows: start from the Hugging Face model, or " TOKENIZER_WAY_OUT,
+            source);
     if (!name)
         return whole
                    ? FAIL_INPUT(error,

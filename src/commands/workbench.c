@@ -28,8 +28,9 @@ const struct command workbench_command = {
     .name = "",
     .operands = "[MODEL]",
     .summary = "open the workbench",
-    .details = "Quantizes large language models within the memory you have. Without a command it "
-               "opens the workbench. MODEL is a folder or a hub id; RUN is a run's number.",
+    .details =
+        "Quantizes large language models within the memory you have. Without a command it "
+        "opens the workbench. MODEL is a folder, a GGUF file or a hub id; RUN is a run's number.",
     .most_operands = 1,
     .groups = TAKES_RECIPE | TAKES_RESOURCES | TAKES_DATABASE,
     .options =

@@ -92,7 +92,7 @@ def test_extensions_do_not_decide(quench, model, tmp_path):
     for write, name in ((imatrix.write_legacy, "a é.GGUF"), (imatrix.write_gguf, "b.dat")):
         assert quench.json("plan", model, "--imatrix", write(tmp_path / name, entries))["fits"]
     quench.convert(model, tmp_path / "OUT.GGUF", *RTN, "--format", "GGUF", "--scheme", "q4_0")
-    assert "is a GGUF file" in quench("plan", tmp_path / "OUT.GGUF", code=2).stderr
+    assert quench.json("plan", tmp_path / "OUT.GGUF", env={"XDG_CACHE_HOME": tmp_path})["fits"]
 
 
 @pytest.mark.parametrize("name", ["config.json", INDEX, "model-00001-of-00002.safetensors"])

@@ -144,8 +144,9 @@ def gguf_start(path):
     return data[: data.rindex(b".weight") + 64]
 
 
-@pytest.mark.parametrize("target", ["gguf", "reader", "recipe"])
-def test_gguf(fuzz, quench, synthetic_model, tmp_path, target):
+@pytest.mark.parametrize("target", ["gguf", "reader", "recipe", "model"])
+def test_gguf(fuzz, quench, synthetic_model, tmp_path, monkeypatch, target):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     model = synthetic_model("qwen3_moe", **SMALL, num_experts=2)
     file = tmp_path / "out.gguf"
     quench.convert(model, file, *RTN, "--format", "gguf", "--scheme", "Q4_0")

@@ -40,7 +40,11 @@ struct gguf_key {
     double real;                     /* of any number */
     char *text;                      /* NULL unless there is a string */
     int64_t text_offset, text_bytes; /* of all of that string, in the file */
+    int64_t start, items, end;       /* in the file: its record, its first item, and what follows */
 };
+
+/* Sets `integer` and `real` from the stored bits of a number of the key's kind. */
+void gguf_key_set_number(struct gguf_key *key, uint64_t bits);
 
 struct gguf_tensor {
     char name[GGUF_NAME_ROOM];

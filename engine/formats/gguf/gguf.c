@@ -3,12 +3,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/base/numbers.h"
 #include "engine/formats/gguf/floats.h"
 #include "engine/formats/gguf/layout.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/mmproj.h"
+#include "engine/formats/gguf_source/model.h"
+#include "engine/formats/repack.h"
 
 static const char *const USUAL_SCHEMES[] = {
     "Q2_K",   "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K",   "Q4_K_S", "Q4_K_M",
@@ -43,12 +46,34 @@ static void choose_mix(struct scheme *base, bool pure)
     base->mix = !pure;
 }
 
+/* A type that holds the publisher's own values, in no more bytes, beats the mix's choice. */
+static enum gguf_type prefer_lossless(enum gguf_type type, const struct quench_model *model,
+                                      int module)
+{
+    static const char *const names[] = {"MXFP4", "Q4_0", "Q8_0"};
+    int64_t columns = model->modules[module].about.columns;
+    int64_t room = gguf_type_bytes(gguf_fallback(type, model, module), columns);
+    int count = gguf_traits(type)->block == 1 ? 0 : gguf_of_source(model) ? 1 : COUNT_OF(names);
+    enum gguf_type own;
+    for (int i = 0; model->modules[module].source && i < count; i++) {
+        if (!gguf_type_find(names[i], &own) || gguf_fallback(own, model, module) != own ||
+            gguf_type_bytes(own, columns) > room)
+            continue;
+        struct scheme scheme = gguf_scheme(own);
+        if (repack_fate(&gguf_container, model, module, &scheme) == REPACK_LOSSLESS)
+            return own;
+    }
+    return type;
+}
+
 static struct scheme type_in_mix(const struct qconfig *qconfig, int module,
                                  const struct scheme *scheme, bool informed)
 {
     const struct mix *mix = mix_find(scheme->name);
-    return gguf_scheme(gguf_family_of(qconfig->model) ? mix_type(mix, qconfig, module, informed)
-                                                      : mix->type);
+    return gguf_scheme(
+        gguf_family_of(qconfig->model)
+            ? prefer_lossless(mix_type(mix, qconfig, module, informed), qconfig->model, module)
+            : mix->type);
 }
 
 static struct scheme fallback(const struct quench_model *model, int module,

@@ -133,16 +133,9 @@ static char *take_text(struct cursor *cursor)
     return text;
 }
 
-static void take_value(struct cursor *cursor, struct gguf_key *key)
+void gguf_key_set_number(struct gguf_key *key, uint64_t bits)
 {
-    if (key->kind == KIND_STRING) {
-        key->text_offset = cursor->at + 8;
-        key->text = take_text(cursor);
-        key->text_bytes = cursor->at - key->text_offset;
-        return;
-    }
-    int bytes = gguf_kind_bytes(key->kind);
-    uint64_t bits = take_number(cursor, bytes), sign = UINT64_C(1) << (8 * bytes - 1);
+    uint64_t sign = (UINT64_C(1) << (8 * gguf_kind_bytes(key->kind) % 64)) / 2;
     if (key->kind == KIND_F32) {
         key->real = float_from_bits((uint32_t)bits);
     } else if (key->kind == KIND_F64) {
@@ -154,8 +147,20 @@ static void take_value(struct cursor *cursor, struct gguf_key *key)
     }
 }
 
+static void take_value(struct cursor *cursor, struct gguf_key *key)
+{
+    if (key->kind != KIND_STRING) {
+        gguf_key_set_number(key, take_number(cursor, gguf_kind_bytes(key->kind)));
+        return;
+    }
+    key->text_offset = cursor->at + 8;
+    key->text = take_text(cursor);
+    key->text_bytes = cursor->at - key->text_offset;
+}
+
 static void take_key(struct cursor *cursor, struct gguf_key *key)
 {
+    key->start = cursor->at;
     key->name = take_text(cursor);
     uint64_t kind = take_number(cursor, 4), count = 1;
     key->is_array = kind == KIND_ARRAY;
@@ -168,6 +173,7 @@ static void take_key(struct cursor *cursor, struct gguf_key *key)
         return;
     key->kind = (enum gguf_kind)kind;
     key->count = (int64_t)count;
+    key->items = key->end = cursor->at;
     if (count == 0)
         return;
     take_value(cursor, key);
@@ -175,6 +181,7 @@ static void take_key(struct cursor *cursor, struct gguf_key *key)
         skip(cursor, count - 1, gguf_kind_bytes(key->kind));
     for (uint64_t i = 1; key->kind == KIND_STRING && i < count && cursor->status == QUENCH_OK; i++)
         skip(cursor, take_number(cursor, 8), 1);
+    key->end = cursor->at;
     require(cursor, cursor->gguf->table_bytes < MOST_TEXT, "its keys hold too much text");
 }
 

@@ -7,6 +7,7 @@
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/mmproj.h"
 #include "engine/formats/gguf/tokens.h"
+#include "engine/formats/gguf_source/model.h"
 #include "engine/formats/parts.h"
 
 /* A record with the longest name, and the padding after its data; a later part's other bytes. */
@@ -59,12 +60,16 @@ struct layout_totals gguf_measure(const struct qconfig *qconfig)
 
 static enum quench_status put_model_keys(struct gguf_writer *writer, const struct qconfig *qconfig)
 {
-    gguf_put_metadata(writer, qconfig);
+    bool inherits = gguf_inherits_keys(qconfig->model);
+    if (inherits)
+        TRY(gguf_inherit_keys(writer, qconfig));
+    else
+        gguf_put_metadata(writer, qconfig);
     writer->prefix = NULL;
     for (int i = 0; i < DOC_COUNT; i++)
         if (qconfig->doc_bytes[i])
             gguf_put_blank(writer, DOC_KEYS[i], qconfig->doc_bytes[i]);
-    return gguf_put_tokenizer(writer, qconfig->model);
+    return inherits ? QUENCH_OK : gguf_put_tokenizer(writer, qconfig->model);
 }
 
 /* Ends a part's header, and gives its tensors their places. */

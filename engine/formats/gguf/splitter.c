@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/numbers.h"
 #include "engine/text/tokenizer/patterns.h"
 
@@ -39,6 +40,16 @@ static const struct {
     {"gpt-4o", STEP(GPT4O_PATTERN) BYTES, NULL, false},
     {"kimi-k2", STEP(KIMI_PATTERN) BYTES, NULL, false},
     {"deepseek-v3", DEEPSEEK3, NULL, false},
+};
+
+/* llama.cpp's other names for the same steps. */
+static const char *const ALIASES[][2] = {
+    {"llama3 llama-v3 falcon3 lfm2", "llama-bpe"},
+    {"pixtral", "tekken"},
+    {"smaug-bpe chatglm-bpe", "dbrx"},
+    {"deepseek-r1-qwen", "qwen2"},
+    {"starcoder command-r exaone", "smollm"},
+    {"phi-2 mpt", "gpt-2"},
 };
 
 /* Normalizers and pre-tokenizers that come to what llama.cpp's SentencePiece does. */
@@ -156,4 +167,28 @@ enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *
                             *steps ? steps : "not at all");
     free(steps);
     return status;
+}
+
+bool splitter_restore(const char *name, struct bpe_draft *draft)
+{
+    for (int i = 0; i < COUNT_OF(ALIASES); i++)
+        name = name_matches(name, ALIASES[i][0]) ? ALIASES[i][1] : name;
+    int row = 0, count = 0;
+    while (row < COUNT_OF(SPLITTERS) && strcmp(SPLITTERS[row].name, name) != 0)
+        row++;
+    if (row == COUNT_OF(SPLITTERS))
+        return false;
+    char *steps = string_copy(SPLITTERS[row].steps);
+    const char *patterns[8] = {0};
+    for (char *at = steps, *end; at && (end = strstr(at + 1, "><")); at = end + 1) {
+        patterns[count++] = at + 1;
+        *end = '\0';
+    }
+    /* Qwen's own tokenizers compose characters first, which no key says. */
+    bpe_draft_split_bytes(draft, patterns, string_ends_with(SPLITTERS[row].steps, GPT2),
+                          string_starts_with(name, "qwen"), false);
+    draft->ignore_merges = SPLITTERS[row].whole_words || strcmp(name, "tekken") == 0;
+    draft->failed |= !steps;
+    free(steps);
+    return true;
 }

@@ -3,6 +3,7 @@
 #define QUENCH_FORMATS_GGUF_SPLITTER_H
 
 #include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/draft.h"
 
 /* SentencePiece's spelling of a space. */
 #define SPACE_MARK "\u2581"
@@ -15,5 +16,7 @@ struct splitter {
 /* Fails if llama.cpp has none that does as the tokenizer does. */
 enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *type,
                                  struct splitter *splitter, struct quench_error *error);
+/* Gives the draft the steps that llama.cpp has under that name. False if quench knows none. */
+bool splitter_restore(const char *name, struct bpe_draft *draft);
 
 #endif

@@ -10,15 +10,6 @@
 #include "engine/formats/gguf/names.h"
 #include "engine/formats/gguf/splitter.h"
 
-enum token_type {
-    TOKEN_NORMAL = 1,
-    TOKEN_UNKNOWN,
-    TOKEN_CONTROL,
-    TOKEN_USER_DEFINED,
-    TOKEN_UNUSED,
-    TOKEN_BYTE,
-};
-
 /* For each id: where its token is, counted from 1, or 0. */
 struct entry {
     int32_t spelled, added;
