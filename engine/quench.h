@@ -155,6 +155,13 @@ const struct quench_model_info *quench_model_info(const struct quench_model *mod
 const struct quench_module *quench_model_module(const struct quench_model *model, int index);
 struct quench_tensor quench_model_tensor(const struct quench_model *model, int index);
 
+struct quench_gguf_name {
+    char text[64];
+};
+
+/* Of the tensor that holds the module: "blk.3.ffn_down_exps". Empty if llama.cpp has none. */
+struct quench_gguf_name quench_module_gguf_name(const struct quench_module *module);
+
 enum { QUENCH_HISTOGRAM_BINS = 64 };
 
 struct quench_weight_stats {
@@ -330,6 +337,15 @@ struct quench_rule quench_recipe_rule(const struct quench_recipe *recipe, int in
 /* Adds the rule as near to `index` as its kind allows. A bad pattern is refused. */
 enum quench_status quench_recipe_insert_rule(struct quench_recipe *recipe, int index,
                                              struct quench_rule rule, struct quench_error *error);
+
+/* As the options --tensor-type, --tensor-type-file and --custom-q. */
+enum quench_type_list { QUENCH_ONE_TYPE, QUENCH_TYPE_FILE, QUENCH_CUSTOM_Q };
+
+/* Adds a rule for each REGEX=TYPE at *index, which moves past them. "#" hides the rest of a line.
+ */
+enum quench_status quench_recipe_insert_types(struct quench_recipe *recipe, int *index,
+                                              const char *text, enum quench_type_list kind,
+                                              struct quench_error *error);
 /* Changes a rule and keeps its comments. It moves only if its kind changes. */
 enum quench_status quench_recipe_replace_rule(struct quench_recipe *recipe, int index,
                                               struct quench_rule rule, struct quench_error *error);
@@ -350,6 +366,12 @@ enum quench_status quench_recipe_save(const struct quench_recipe *recipe, const 
 /* Sets matches[i] for each module i that the pattern matches, and clears the others. */
 enum quench_status quench_pattern_match(const struct quench_model *model, const char *pattern,
                                         bool *matches, struct quench_error *error);
+
+enum quench_membership { QUENCH_MEMBER_OUT, QUENCH_MEMBER_IN, QUENCH_MEMBER_EITHER };
+
+/* Pieces of globs, which the caller frees; NULL when memory runs out. The first is "{0-2,9}". */
+char *quench_glob_numbers(const uint8_t *memberships, int count);
+char *quench_glob_literal(const char *text, size_t length);
 
 /* ---- Plans ---- */
 
@@ -487,6 +509,19 @@ void quench_plan_tensors(const struct quench_plan *plan, quench_tensor_visitor *
 /* Whether the module could take the scheme, and if not, why. */
 enum quench_status quench_plan_allows(const struct quench_plan *plan, int module,
                                       const char *scheme, struct quench_error *error);
+
+/* The memory to serve the output, at the summary's serve_context. */
+struct quench_serving {
+    int64_t cards;
+    bool cpu_moe;
+    int64_t expert_bytes;                        /* of the routed experts, wherever they are */
+    int64_t ram_bytes;                           /* of the weights that cpu_moe keeps there */
+    int64_t card_weight_bytes, card_cache_bytes; /* on each card */
+};
+
+struct quench_serving quench_plan_serving(const struct quench_plan *plan);
+/* Empty if no server has one. The path must be quoted for a shell. The caller frees. */
+char *quench_plan_serve_command(const struct quench_plan *plan, const char *shell_path);
 
 /* ---- The run database ---- */
 
@@ -813,11 +848,26 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
 double quench_plan_sensitivity(const struct quench_plan *plan, const struct quench_probe *probe,
                                int module);
 
-/* Set one of these. */
+/* Of the modules that would take a scheme. */
+struct quench_trial {
+    int64_t parameters, bytes, bytes_change;
+    double kl; /* of the whole model; NaN without a probe */
+};
+
+/*
+ * Clears the `modules` that cannot take the scheme, which is NULL to keep them. Fails if none can,
+ * or if the recipe's server would refuse the result. `probe` and `trial` may be NULL.
+ */
+enum quench_status quench_plan_try(const struct quench_plan *plan, const struct quench_probe *probe,
+                                   const char *scheme, bool *modules, struct quench_trial *trial,
+                                   struct quench_error *error);
+
+/* Set one of the first three, or the last, or both of the last two. */
 struct quench_target {
     int64_t bytes;
     double bits_per_weight;
     int64_t card_bytes; /* of each card that is to serve the model at the recipe's context */
+    int64_t ram_bytes;  /* for the routed experts; without a card, for everything */
 };
 
 /* Sizes are as a plan's output_bytes. */
@@ -826,7 +876,8 @@ struct quench_fit {
     int64_t target_bytes, least_bytes, most_bytes;
     int64_t output_bytes;
     double bits_per_weight, kl;
-    bool lands; /* within 1% under the target */
+    bool lands;   /* within 1% under the target */
+    bool is_full; /* it lands, or has the largest schemes, on the cards and in RAM alike */
 };
 
 /*

@@ -1,6 +1,7 @@
 /* A plan as JSON. */
 #include "src/json.h"
 #include "src/plan_report.h"
+#include "ui/state/serving.h"
 
 static const char *const basis_names[] = {
     [QUENCH_AT_MOST] = "at most", [QUENCH_ESTIMATED] = "estimated", [QUENCH_COUNTED] = "counted"};
@@ -144,6 +145,21 @@ static void add_tensor(void *tensors, const struct quench_tensor *tensor)
     json_append(tensors, object);
 }
 
+void plan_add_serving(const struct call *call, json_t **object, const char *output)
+{
+    struct quench_serving serving = quench_plan_serving(call->plan);
+    char *command = serving_command(call->model, call->plan, output);
+    json_t *value = json_object();
+    JSON_ADD(value, &serving, cards, json_integer);
+    JSON_ADD(value, &serving, card_weight_bytes, json_integer);
+    JSON_ADD(value, &serving, card_cache_bytes, json_integer);
+    JSON_ADD(value, &serving, ram_bytes, json_integer);
+    JSON_ADD(value, &serving, expert_bytes, json_integer);
+    json_add(&value, "command", json_text(*command ? command : NULL));
+    json_add(object, "serve", value);
+    free(command);
+}
+
 json_t *plan_json(const struct call *call, enum quench_status verdict)
 {
     const struct quench_plan_summary *summary = quench_plan_summary(call->plan);
@@ -153,6 +169,8 @@ json_t *plan_json(const struct call *call, enum quench_status verdict)
     json_add(&object, "predicted_kl",
              call->probe ? json_figure(quench_plan_kl(call->plan, call->probe, NULL))
                          : json_null());
+    if (verdict != QUENCH_BAD_INPUT)
+        plan_add_serving(call, &object, call_value(call, "output"));
     json_add(&object, "cards", cards_value(call->plan));
     json_add(&object, "rules", rules_value(call));
     json_add(&object, "notes", notes_value(call->plan));

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "src/table.h"
+#include "ui/state/serving.h"
 
 enum { BAR_WIDTH = 24 };
 
@@ -58,9 +59,19 @@ static void print_result(const struct call *call, const struct quench_plan_summa
         text_field("side files", "%s more", SIZE(summary->side_file_bytes));
     if (summary->adapter_bytes)
         text_field("adapter", "%s more", SIZE(summary->adapter_bytes));
-    text_field("to serve", "%s, of which %s is KV cache for %s tokens",
-               SIZE(summary->serve_weight_bytes + summary->serve_cache_bytes),
-               SIZE(summary->serve_cache_bytes), COUNT(summary->serve_context));
+}
+
+void plan_print_serving(const struct call *call, const char *output)
+{
+    struct text_list lines = serving_lines(call->plan);
+    char *command = serving_command(call->model, call->plan, output);
+    text_heading("To serve");
+    for (int i = 0; i < lines.count; i += 2)
+        text_field(lines.items[i], "%s", lines.items[i + 1]);
+    if (*command) /* on one line, to be pasted */
+        printf("  %s\n", SAFE(command));
+    text_list_free(&lines);
+    free(command);
 }
 
 static void print_cost(const struct quench_plan *plan)
@@ -198,6 +209,8 @@ enum quench_status plan_print(struct call *call, bool refused)
     if (!refused) {
         print_result(call, summary);
         print_cost(call->plan);
+        if (strcmp(summary->format, "imatrix") != 0)
+            plan_print_serving(call, call_value(call, "output"));
         TRY(print_peak(call, summary));
     }
     if (quench_recipe_rule_count(call->recipe))

@@ -10,4 +10,8 @@ enum quench_status plan_print(struct call *call, bool refused);
 /* `verdict` is that of quench_plan_check. NULL when memory runs out. */
 json_t *plan_json(const struct call *call, enum quench_status verdict);
 
+/* The memory and the command to serve call->plan. Without an `output`, a name is suggested. */
+void plan_print_serving(const struct call *call, const char *output);
+void plan_add_serving(const struct call *call, json_t **object, const char *output);
+
 #endif

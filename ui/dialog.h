@@ -22,6 +22,7 @@ struct choice {
 struct dialog {
     enum dialog_kind kind;
     char title[160], text[1200];
+    char columns[96]; /* a menu's: titles over the notes */
     struct field field;
     action_function *accept; /* called once the dialog has closed */
     action_function *follow; /* a prompt's: told of each change, and given NULL on Esc */

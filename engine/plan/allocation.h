@@ -9,6 +9,9 @@
 /* Options' labels are indices into `schemes`, or one of these. */
 enum { LABEL_KEPT = MOST_OPTIONS - 1, LABEL_FOLLOWS = MOST_OPTIONS - 2 };
 
+/* A fit to a size or to cards has only the first. */
+enum side { SIDE_CARDS, SIDE_RAM, SIDE_COUNT };
+
 struct allocation {
     const struct quench_plan *plan; /* of the recipe with its pinned rules alone */
     const char *server;             /* that must load the result; NULL if none in particular */
@@ -17,15 +20,19 @@ struct allocation {
 
     struct knapsack_item *bundles;
     int bundle_count;
-    int *bundle_of;      /* for each module; NONE if the fit has no say in it */
-    int *leaders;        /* for each bundle: the pinned module that it must be like, or NONE */
-    int64_t fixed_bytes; /* of the output, outside the bundles */
+    int *bundle_of; /* for each module; NONE if the fit has no say in it */
+    int *leaders;   /* for each bundle: the pinned module that it must be like, or NONE */
+    bool to_cards;  /* bytes are those on all cards, copies included, and those in RAM */
+    int side_starts[SIDE_COUNT + 1]; /* into the bundles */
+    int64_t fixed_bytes[SIDE_COUNT]; /* outside the side's bundles */
 };
 
 /* Free the result whatever the outcome. */
 enum quench_status allocation_open(struct allocation *allocation, const struct quench_plan *plan,
                                    const struct quench_probe *probe, const char *server,
-                                   struct quench_error *error);
+                                   bool to_cards, struct quench_error *error);
+/* What a plan puts on that side. */
+int64_t allocation_load(const struct quench_plan *plan, bool to_cards, enum side side);
 void allocation_free(struct allocation *allocation);
 /* What is chosen for a module that is in a bundle; NULL to keep it as it is. */
 const struct scheme *allocation_scheme(const struct allocation *allocation, int module);

@@ -6,6 +6,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/plan/allocation.h"
+#include "engine/plan/serving_plan.h"
 #include "engine/recipe/recipe.h"
 
 struct bundling {
@@ -29,10 +30,9 @@ static const struct quench_module *module_at(const struct bundling *bundling, in
 static bool is_free(const struct bundling *bundling, int index)
 {
     const struct quench_module *module = module_at(bundling, index);
-    if (module->extra || module->tied || module_is_router(module) ||
-        bundling->resolution->pinned[index])
+    if (module->tied || module_is_router(module) || bundling->resolution->pinned[index])
         return false;
-    return !quench_role_is_table(module->role) ||
+    return !(module->extra || quench_role_is_table(module->role)) ||
            qconfig_storage(&bundling->resolution->qconfig, index);
 }
 
@@ -108,10 +108,32 @@ static void find_ties(struct bundling *bundling)
     }
 }
 
+/* MTP layers that the format quantizes have no KL of their own, and follow the last layer. */
+static void tie_extras(struct bundling *bundling)
+{
+    int latest[QUENCH_BLOCK_COUNT][QUENCH_ROLE_COUNT] = {0}, layer_start = 0;
+    for (int i = 0; i < bundling->model->info.module_count; i++) {
+        const struct quench_module *module = module_at(bundling, i);
+        int *like = &latest[module->block][module->role];
+        if (!module->extra && module->layer != NONE) {
+            *like = module->role == QUENCH_ROLE_OTHER ? 0 : i;
+            layer_start =
+                module->layer == module_at(bundling, layer_start)->layer ? layer_start : i;
+        } else if (module->extra && is_free(bundling, i)) {
+            bundling->firsts[i] = bundling->firsts[*like ? *like : layer_start];
+        }
+    }
+}
+
 static int kind_of(const struct bundling *bundling, int index)
 {
     const struct quench_module *first = module_at(bundling, bundling->firsts[index]);
     return (int)first->block * QUENCH_ROLE_COUNT + (int)first->role;
+}
+
+static enum side side_of(const struct allocation *allocation, int index)
+{
+    return allocation->to_cards && served_from_ram(allocation->plan, index) ? SIDE_RAM : SIDE_CARDS;
 }
 
 /* `numbers` has room for each module. */
@@ -121,14 +143,19 @@ static void gather_bundles(struct bundling *bundling, int *numbers)
     int count = bundling->model->info.module_count;
     for (int i = 0; i < count; i++)
         numbers[i] = NONE;
-    for (int i = 0; i < count; i++) {
-        int *number = &numbers[bundling->firsts[i]];
-        bool chosen = is_free(bundling, i);
-        if (chosen && *number == NONE) {
-            *number = allocation->bundle_count++;
-            allocation->leaders[*number] = NONE;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        for (int i = 0; i < count; i++) {
+            if (side_of(allocation, bundling->firsts[i]) != side)
+                continue;
+            int *number = &numbers[bundling->firsts[i]];
+            bool chosen = is_free(bundling, i);
+            if (chosen && *number == NONE) {
+                *number = allocation->bundle_count++;
+                allocation->leaders[*number] = NONE;
+            }
+            allocation->bundle_of[i] = chosen ? *number : NONE;
         }
-        allocation->bundle_of[i] = chosen ? *number : NONE;
+        allocation->side_starts[side + 1] = allocation->bundle_count;
     }
     for (int i = count - 1; i >= 0; i--) {
         int number = numbers[bundling->firsts[i]];
@@ -197,19 +224,27 @@ static void add_module(const struct bundling *bundling, int index,
     int number = allocation->bundle_of[index];
     struct knapsack_item *bundle = &allocation->bundles[number];
     bool is_head_too = index == decoder->embedding && module_at(bundling, decoder->head)->tied;
+    /* A shared expert that must be like the routed ones in RAM is a fixed load on the cards. */
+    enum side side = side_of(allocation, bundling->firsts[index]);
+    double copies = side != side_of(allocation, index) ? 0
+                    : allocation->to_cards             ? served_copies(allocation->plan, index)
+                                                       : 1;
     for (int i = 0; i < bundle->count; i++) {
         struct option *option = &bundle->options[i];
         if (!*known)
             bytes[i] =
                 bytes_as(bundling, index, scheme_labelled(allocation, number, option->label));
-        option->bytes = option->bytes < 0 || bytes[i] < 0 ? -1 : option->bytes + bytes[i];
+        option->bytes = option->bytes < 0 || bytes[i] < 0
+                            ? -1
+                            : option->bytes + (int64_t)(copies * (double)bytes[i]);
         option->loss += sensitivity_divergence(bundling->probe, index, &treatments[option->label]);
         if (is_head_too)
             option->loss +=
                 sensitivity_divergence(bundling->probe, decoder->head, &treatments[option->label]);
     }
     *known = module_at(bundling, index)->expert >= 0;
-    allocation->fixed_bytes -= quench_plan_module(allocation->plan, index).bytes;
+    allocation->fixed_bytes[side] -=
+        (int64_t)(copies * (double)quench_plan_module(allocation->plan, index).bytes);
 }
 
 static bool minds_quantized_head(struct bundling *bundling, int head)
@@ -238,7 +273,9 @@ static void list_options(struct bundling *bundling, int index, bool *asked)
                     !qconfig_storage(&bundling->resolution->qconfig, index);
     bool must_keep = may_keep && minds_quantized_head(bundling, index);
     for (int label = 0; !must_keep && label < allocation->scheme_count; label++)
-        if (!bundling->refused[kind][label])
+        if (!bundling->refused[kind][label] &&
+            (side_of(allocation, bundling->firsts[index]) != SIDE_RAM ||
+             served_ram_takes(allocation->plan, &allocation->schemes[label])))
             bundle->options[bundle->count++].label = label;
     if (may_keep)
         bundle->options[bundle->count++].label = LABEL_KEPT;
@@ -292,6 +329,7 @@ static enum quench_status bundle_up(struct bundling *bundling, int *numbers,
     struct allocation *allocation = bundling->allocation;
     allocation_list_schemes(allocation);
     find_ties(bundling);
+    tie_extras(bundling);
     gather_bundles(bundling, numbers);
     allocation->bundles = NEW(struct knapsack_item, allocation->bundle_count);
     if (!allocation->bundles)
@@ -300,16 +338,26 @@ static enum quench_status bundle_up(struct bundling *bundling, int *numbers,
     return bundling->failed ? FAIL_MEMORY(error) : drop_impossible(bundling, error);
 }
 
+int64_t allocation_load(const struct quench_plan *plan, bool to_cards, enum side side)
+{
+    if (!to_cards)
+        return side == SIDE_RAM ? 0 : plan->summary.output_bytes;
+    struct quench_serving serving = quench_plan_serving(plan);
+    return side == SIDE_RAM ? serving.ram_bytes : serving.cards * serving.card_weight_bytes;
+}
+
 enum quench_status allocation_open(struct allocation *allocation, const struct quench_plan *plan,
                                    const struct quench_probe *probe, const char *server,
-                                   struct quench_error *error)
+                                   bool to_cards, struct quench_error *error)
 {
     int count = plan->model->info.module_count;
     *allocation = (struct allocation){.plan = plan,
                                       .server = server,
                                       .bundle_of = NEW(int, count),
                                       .leaders = NEW(int, count),
-                                      .fixed_bytes = plan->summary.output_bytes};
+                                      .to_cards = to_cards,
+                                      .fixed_bytes = {allocation_load(plan, to_cards, SIDE_CARDS),
+                                                      allocation_load(plan, to_cards, SIDE_RAM)}};
     struct bundling bundling = {allocation,
                                 plan->model,
                                 &plan->resolution,

@@ -1,7 +1,7 @@
 /*
  * From a scheme for each module to few rules. The commonest scheme is the base. A role whose own
- * commonest differs gets a rule for all layers, with the exceptions before it, and roles that
- * agree in both scheme and layers share a rule.
+ * commonest differs gets a rule for all its layers, with the exceptions before it, and roles that
+ * agree in both scheme and layers share a rule: model.layers.{0-2,9}.mlp.{gate_proj,up_proj}.
  */
 #include <string.h>
 
@@ -15,8 +15,8 @@ static const char KEPT[] = "";
 
 /* The modules of one name in every layer. */
 struct column {
-    char *ending;         /* a regular expression for what follows the layer's number */
-    const char **schemes; /* for each layer; NULL where there is nothing to choose */
+    char *beginning, *ending; /* globs for what lies before and after ".LAYER." */
+    const char **schemes;     /* for each layer; NULL where there is nothing to choose */
     const char *usual;
 };
 
@@ -29,11 +29,10 @@ struct clause {
 struct scheme_table {
     const struct quench_model *model;
     int layer_count;
-    char *beginning; /* what comes before the layer's number */
-    struct column columns[MOST_KINDS];
+    struct column *columns;
     const char *base;
     struct clause *clauses;
-    int64_t clause_count, clause_capacity;
+    int64_t column_count, column_capacity, clause_count, clause_capacity;
 };
 
 static bool same(const char *a, const char *b)
@@ -43,98 +42,65 @@ static bool same(const char *a, const char *b)
 
 /* ---- Names ---- */
 
-static void append_escaped(struct builder *regex, const char *text, const char *end)
-{
-    for (; text < end; text++)
-        builder_format(regex, "%s%c", strchr("\\^$.[]|()?*+{}", *text) ? "\\" : "", *text);
-}
-
-/* Where ".NUMBER." first begins; the name's end if nowhere. */
-static const char *find_number(const char *name, int number, const char **after)
+static const char *find_number(const char *name, int number)
 {
     char word[16];
     snprintf(word, sizeof word, ".%d.", number);
-    const char *found = strstr(name, word);
-    *after = found ? found + strlen(word) : name + strlen(name);
-    return found ? found : *after;
+    return strstr(name, word);
 }
 
-static bool open_column(struct scheme_table *table, struct column *column,
-                        const struct quench_module *module)
+/* A glob for what precedes the first ".NUMBER.", or for all. *name moves past that. */
+static char *take_until_number(const char **name, int number)
 {
-    struct builder beginning = {0}, ending = {0};
-    const char *rest, *last;
-    append_escaped(&beginning, module->name, find_number(module->name, module->layer, &rest));
-    append_escaped(&ending, rest, find_number(rest, module->expert, &last));
-    if (*last)
-        builder_format(&ending, "\\.\\d+\\.");
-    append_escaped(&ending, last, last + strlen(last));
-    free(table->beginning);
-    table->beginning = builder_finish(&beginning);
-    column->ending = builder_finish(&ending);
-    column->schemes = NEW(const char *, table->layer_count);
-    return table->beginning && column->ending && column->schemes;
+    const char *start = *name, *found = find_number(start, number);
+    *name = found ? strchr(found + 1, '.') + 1 : start + strlen(start);
+    return quench_glob_literal(start, (size_t)((found ? found : *name) - start));
 }
 
-static void append_digits(struct builder *regex, unsigned digits)
+static void column_free(struct column *column)
 {
-    bool several = digits & (digits - 1);
-    builder_format(regex, "%s", several ? "[" : "");
-    for (int first = 0, last; first < 10; first = last + 1) {
-        last = first;
-        if (!(digits >> first & 1))
-            continue;
-        while (digits >> (last + 1) & 1)
-            last++;
-        builder_format(regex, "%d", first);
-        if (last > first)
-            builder_format(regex, "%s%d", last > first + 1 ? "-" : "", last);
-    }
-    builder_format(regex, "%s", several ? "]" : "");
+    free(column->beginning);
+    free(column->ending);
+    free((void *)column->schemes);
 }
 
-static unsigned last_digits(const struct scheme_table *table, const struct column *column,
-                            const char *scheme, int tens)
+/* One role can have two names, where layers differ in their attention. NONE without memory. */
+static int find_column(struct scheme_table *table, const struct quench_module *module)
 {
-    unsigned digits = 0;
-    for (int layer = 10 * tens; layer < min64(10 * tens + 10, table->layer_count); layer++)
-        digits |= (unsigned)(!scheme || same(column->schemes[layer], scheme)) << layer % 10;
-    return digits;
+    const char *rest = module->name;
+    struct column column = {take_until_number(&rest, module->layer),
+                            .schemes = NEW(const char *, table->layer_count)};
+    char *middle = take_until_number(&rest, module->expert);
+    char *last = quench_glob_literal(rest, strlen(rest));
+    column.ending =
+        middle && last ? string_format("%s%s%s", middle, *last ? ".*." : "", last) : NULL;
+    free(middle);
+    free(last);
+    int index = 0;
+    while (index < table->column_count &&
+           !(same(table->columns[index].ending, column.ending) &&
+             same(table->columns[index].beginning, column.beginning)))
+        index++;
+    if (index == table->column_count && column.beginning && column.ending && column.schemes &&
+        RESERVE(table->columns, table->column_capacity, index + 1))
+        table->columns[table->column_count++] = column;
+    else
+        column_free(&column);
+    return index < table->column_count ? index : NONE;
 }
 
-/* The layers in which the column has that scheme, or all for NULL: "([0-3]|[12][0-9]|35)". */
-static char *layers_regex(const struct scheme_table *table, const struct column *column,
-                          const char *scheme)
+/* The layers in which the column has that scheme, or with `rest` all from its first to its last. */
+static char *layers_glob(const struct scheme_table *table, const struct column *column,
+                         const char *scheme, bool rest)
 {
-    struct builder regex = {0};
-    int parts = 0;
-    for (int tens = 0, next; 10 * tens < table->layer_count; tens = next) {
-        unsigned digits = last_digits(table, column, scheme, tens);
-        for (next = tens + 1;
-             tens && next < 10 && last_digits(table, column, scheme, next) == digits;)
-            next++;
-        if (!digits)
-            continue;
-        builder_format(&regex, "%s", parts++ ? "|" : "");
-        if (tens >= 10)
-            builder_format(&regex, "%d", tens);
-        else if (tens)
-            append_digits(&regex, (1U << next) - (1U << tens));
-        append_digits(&regex, digits);
-    }
-    char *bare = builder_finish(&regex);
-    char *whole = bare ? string_format(parts > 1 ? "(%s)" : "%s", bare) : NULL;
-    free(bare);
-    return whole;
-}
-
-/* Prediction layers are numbered after the others, and no rule of a fit may take them. */
-static char *all_layers_regex(const struct scheme_table *table)
-{
-    for (int i = 0; i < table->model->info.module_count; i++)
-        if (table->model->modules[i].about.layer >= table->layer_count)
-            return layers_regex(table, NULL, NULL);
-    return string_copy("\\d+");
+    uint8_t *memberships = NEW(uint8_t, table->layer_count);
+    for (int layer = 0; memberships && layer < table->layer_count; layer++)
+        memberships[layer] = !column->schemes[layer]                        ? QUENCH_MEMBER_EITHER
+                             : rest || same(column->schemes[layer], scheme) ? QUENCH_MEMBER_IN
+                                                                            : QUENCH_MEMBER_OUT;
+    char *glob = memberships ? quench_glob_numbers(memberships, table->layer_count) : NULL;
+    free(memberships);
+    return glob;
 }
 
 /* ---- Clauses ---- */
@@ -144,7 +110,7 @@ static int count_uses(const struct scheme_table *table, const struct column *fir
 {
     int count = 0;
     for (const struct column *column = first; column < end; column++)
-        for (int layer = 0; column->schemes && layer < table->layer_count; layer++)
+        for (int layer = 0; layer < table->layer_count; layer++)
             count += same(column->schemes[layer], scheme);
     return count;
 }
@@ -181,8 +147,9 @@ static bool add_exceptions(struct scheme_table *table, const struct column *colu
         bool is_new = scheme && !same(scheme, column->usual);
         for (int earlier = 0; is_new && earlier < layer; earlier++)
             is_new = !same(column->schemes[earlier], scheme);
-        if (is_new && !add_clause(table, (struct clause){column, scheme,
-                                                         layers_regex(table, column, scheme)}))
+        if (is_new &&
+            !add_clause(table,
+                        (struct clause){column, scheme, layers_glob(table, column, scheme, false)}))
             return false;
     }
     return true;
@@ -199,7 +166,8 @@ static enum quench_status add_rule(struct quench_recipe *recipe, const char *pat
 
 static bool is_alike(const struct clause *a, const struct clause *b)
 {
-    return b->column && same(a->scheme, b->scheme) && same(a->layers, b->layers);
+    return b->column && same(a->scheme, b->scheme) && same(a->layers, b->layers) &&
+           same(a->column->beginning, b->column->beginning);
 }
 
 /* The length of the whole dotted words with which the endings of all alike clauses begin. */
@@ -220,19 +188,33 @@ static enum quench_status write_clause(const struct scheme_table *table, struct 
     struct clause *end = table->clauses + table->clause_count;
     const char *ending = first->column->ending;
     size_t common = common_length(first, end);
-    struct builder regex = {0};
-    builder_format(&regex, "re:%s\\.%s\\.%.*s", table->beginning, first->layers, (int)common,
+    struct builder glob = {0};
+    builder_format(&glob, "%s.%s.%.*s", first->column->beginning, first->layers, (int)common,
                    ending);
     for (struct clause *other = first; ending[common] && other < end; other++) {
         if (!is_alike(first, other))
             continue;
-        builder_format(&regex, "%c%s", other == first ? '(' : '|', other->column->ending + common);
-        other->column = NULL;
+        builder_format(&glob, "%c%s", other == first ? '{' : ',', other->column->ending + common);
+        other->column = other == first ? other->column : NULL;
     }
-    builder_format(&regex, "%s$", ending[common] ? ")" : "");
-    char *pattern = builder_finish(&regex);
+    builder_format(&glob, "%s", ending[common] ? "}" : "");
+    char *pattern = builder_finish(&glob);
     enum quench_status status =
         pattern ? add_rule(recipe, pattern, first->scheme, error) : FAIL_MEMORY(error);
+    free(pattern);
+    return status;
+}
+
+static enum quench_status add_lone_rule(struct quench_recipe *recipe,
+                                        const struct quench_module *module, const char *scheme,
+                                        struct quench_error *error)
+{
+    const char *experts = module->expert >= 0 ? strstr(module->name, ".experts.") : NULL;
+    char *pattern = experts ? string_format("%.*s.experts.*%s", (int)(experts - module->name),
+                                            module->name, strrchr(module->name, '.'))
+                            : string_copy(module->name);
+    enum quench_status status =
+        pattern ? add_rule(recipe, pattern, scheme, error) : FAIL_MEMORY(error);
     free(pattern);
     return status;
 }
@@ -242,20 +224,28 @@ static enum quench_status fill_table(struct scheme_table *table,
                                      const struct allocation *allocation,
                                      struct quench_recipe *recipe, struct quench_error *error)
 {
+    int columns[QUENCH_ROLE_COUNT], bundles[QUENCH_ROLE_COUNT]; /* of the last in each role */
+    memset(columns, NONE, sizeof columns);
+    memset(bundles, NONE, sizeof bundles);
     for (int i = 0; i < table->model->info.module_count; i++) {
         if (allocation->bundle_of[i] == NONE)
             continue;
         const struct quench_module *module = &table->model->modules[i].about;
         const struct scheme *scheme = allocation_scheme(allocation, i);
-        if (module->layer == NONE) {
-            if (scheme)
-                TRY(add_rule(recipe, module->name, scheme->name, error));
+        if (module->layer == NONE ||
+            (module->extra &&
+             (strstr(module->name, "mtp") || !find_number(module->name, module->layer)))) {
+            if (scheme && module->expert <= 0)
+                TRY(add_lone_rule(recipe, module, scheme->name, error));
             continue;
         }
-        struct column *column = &table->columns[module->block * QUENCH_ROLE_COUNT + module->role];
-        if (!column->schemes && !open_column(table, column, module))
+        int *column = &columns[module->role];
+        if (module->expert <= 0 || allocation->bundle_of[i] != bundles[module->role])
+            *column = find_column(table, module);
+        if (*column == NONE)
             return FAIL_MEMORY(error);
-        column->schemes[module->layer] = scheme ? scheme->name : KEPT;
+        bundles[module->role] = allocation->bundle_of[i];
+        table->columns[*column].schemes[module->layer] = scheme ? scheme->name : KEPT;
     }
     return QUENCH_OK;
 }
@@ -265,16 +255,17 @@ static enum quench_status write_table(struct scheme_table *table,
                                       struct quench_recipe *recipe, struct quench_error *error)
 {
     TRY(fill_table(table, allocation, recipe, error));
-    struct column *first = table->columns, *end = first + MOST_KINDS;
+    struct column *first = table->columns, *end = first + table->column_count;
     table->base = commonest(table, allocation, first, end, allocation->schemes[0].name);
     for (struct column *column = first; column < end; column++) {
         column->usual = commonest(table, allocation, column, column + 1, table->base);
-        if (column->schemes && !add_exceptions(table, column))
+        if (!add_exceptions(table, column))
             return FAIL_MEMORY(error);
     }
     for (const struct column *column = first; column < end; column++)
         if (!same(column->usual, table->base) &&
-            !add_clause(table, (struct clause){column, column->usual, all_layers_regex(table)}))
+            !add_clause(table, (struct clause){column, column->usual,
+                                               layers_glob(table, column, NULL, true)}))
             return FAIL_MEMORY(error);
     for (int64_t i = 0; i < table->clause_count; i++)
         if (table->clauses[i].column)
@@ -290,14 +281,14 @@ enum quench_status allocation_write(const struct allocation *allocation,
 {
     const struct quench_model *model = allocation->plan->model;
     struct scheme_table table = {.model = model, .layer_count = model->info.layer_count};
+    for (int i = 0; i < model->info.module_count; i++)
+        table.layer_count = (int)max64(table.layer_count, model->modules[i].about.layer + 1);
     enum quench_status status = write_table(&table, allocation, recipe, error);
-    for (int i = 0; i < MOST_KINDS; i++) {
-        free(table.columns[i].ending);
-        free((void *)table.columns[i].schemes);
-    }
+    for (int64_t i = 0; i < table.column_count; i++)
+        column_free(&table.columns[i]);
     for (int64_t i = 0; i < table.clause_count; i++)
         free(table.clauses[i].layers);
     free(table.clauses);
-    free(table.beginning);
+    free(table.columns);
     return status;
 }

@@ -6,6 +6,8 @@
 
 /* Both give 0 if the config does not say. */
 int64_t cache_bytes(const struct quench_model *model, int64_t context);
+/* Tensor parallelism divides the heads, and no further: a latent is whole on every card. */
+int64_t cache_bytes_on_card(const struct quench_model *model, int64_t context, int64_t cards);
 int64_t cache_longest_context(const struct quench_model *model);
 
 #endif

@@ -23,43 +23,6 @@ void dialect_escape(const char *text, struct builder *regex)
         append_literal(regex, *text);
 }
 
-/* `set` follows a "[". Returns its "]", or NULL. */
-static const char *append_glob_set(const char *set, struct builder *regex)
-{
-    bool negated = is_among(*set, "!^");
-    set += negated;
-    const char *end = *set ? strchr(set + 1, ']') : NULL;
-    if (!end)
-        return NULL;
-    builder_format(regex, "[%s", negated ? "^" : "");
-    for (; set < end; set++)
-        append_literal(regex, *set);
-    builder_append(regex, "]", 1);
-    return end;
-}
-
-enum quench_status dialect_from_glob(const char *glob, struct builder *regex,
-                                     struct quench_error *error)
-{
-    builder_format(regex, "(?s)");
-    for (const char *at = glob; *at; at++) {
-        if (*at == '*') {
-            at += strspn(at, "*") - 1;
-            builder_format(regex, ".*");
-        } else if (*at == '?') {
-            builder_format(regex, ".");
-        } else if (*at != '[') {
-            append_literal(regex, *at);
-        } else {
-            at = append_glob_set(at + 1, regex);
-            if (!at)
-                return FAIL_INPUT(error, "a '[' has no ']'");
-        }
-    }
-    builder_format(regex, "\\z");
-    return QUENCH_OK;
-}
-
 /* The functions below rewrite one item at *at and move past it. */
 
 static enum quench_status rewrite_escape(const char **at, bool in_set, struct builder *regex,

@@ -1,15 +1,12 @@
-/* Globs and Python's regular expressions, rewritten for PCRE2. */
+/* Python's regular expressions, rewritten for PCRE2. */
 #ifndef QUENCH_RECIPE_DIALECT_H
 #define QUENCH_RECIPE_DIALECT_H
 
 #include "engine/base/string.h"
 
-/* Appends an expression, in either dialect, that matches the text as it stands. */
+/* Appends an expression that matches the text as it stands. */
 void dialect_escape(const char *text, struct builder *regex);
 
-/* Both append an expression that is to be anchored at the start. */
-enum quench_status dialect_from_glob(const char *glob, struct builder *regex,
-                                     struct quench_error *error);
 /* Refuses what only PCRE2 would take, so that a recipe's patterns also work in Python tools. */
 enum quench_status dialect_from_python(const char *python, struct builder *regex,
                                        struct quench_error *error);

@@ -13,6 +13,7 @@
 #include "engine/base/numbers.h"
 #include "engine/recipe/dialect.h"
 #include "engine/recipe/encoding.h"
+#include "engine/recipe/glob.h"
 
 enum {
     TRIALS_BEFORE_JIT = 100, /* about what compiling to machine code costs */
@@ -58,7 +59,7 @@ enum pattern_kind pattern_kind(const char *pattern)
         return PATTERN_REGEX;
     if (string_starts_with(pattern, TENSOR_PREFIX))
         return PATTERN_TENSOR;
-    return strpbrk(pattern, "*?[") ? PATTERN_GLOB : PATTERN_EXACT;
+    return strpbrk(pattern, "*?[{") ? PATTERN_GLOB : PATTERN_EXACT;
 }
 
 static enum quench_status compile_regex(const char *regex, bool ascii_names, bool anchored,
@@ -87,7 +88,7 @@ static enum quench_status compile_pattern(const char *pattern, bool ascii_names,
     enum pattern_kind kind = pattern_kind(pattern);
     enum quench_status status = kind == PATTERN_REGEX || kind == PATTERN_TENSOR
                                     ? dialect_from_python(strchr(pattern, ':') + 1, &builder, error)
-                                    : dialect_from_glob(pattern, &builder, error);
+                                    : glob_to_regex(pattern, &builder, error);
     char *regex = builder_finish(&builder);
     if (status == QUENCH_OK)
         status = regex ? compile_regex(regex, ascii_names, kind != PATTERN_TENSOR, code, error)
@@ -134,10 +135,15 @@ static bool hides_digits(const char *pattern)
 static void classify_digits(const char *pattern, int classes[10])
 {
     bool hidden = hides_digits(pattern);
+    bool shown[10] = {0}, is_glob = pattern_kind(pattern) == PATTERN_GLOB;
+    for (const char *at = pattern; *at; at++)
+        if (is_glob && glob_numbers_length(at))
+            at += glob_numbers_length(at) - 1;
+        else if (*at >= '0' && *at <= '9')
+            shown[*at - '0'] = true;
     classes[0] = 0;
     for (int digit = 1; digit < 10; digit++)
-        classes[digit] = classes[digit - 1] + (hidden || strchr(pattern, '0' + digit) ||
-                                               strchr(pattern, '0' + digit - 1));
+        classes[digit] = classes[digit - 1] + (hidden || shown[digit] || shown[digit - 1]);
 }
 
 /* Numbers are alike if their digits are, one by one. */
@@ -156,6 +162,27 @@ static bool classify_numbers(const int digits[10], int largest, struct number_cl
     }
     free(longer);
     return ready;
+}
+
+/* Numbers stay alike only if each of a glob's ranges holds both or neither. */
+static bool split_by_ranges(const char *glob, int largest, struct number_classes *classes)
+{
+    for (const char *at = glob; (at = strchr(at, '{')); at++) {
+        if (!glob_numbers_length(at))
+            continue;
+        uint16_t *halves = NEW(uint16_t, 2 * classes->count); /* each holds a class + 1 */
+        if (!halves)
+            return false;
+        classes->count = 0;
+        for (int number = 0; number <= largest; number++) {
+            uint16_t *class =
+                &halves[2 * classes->of_number[number] + glob_numbers_hold(at, number)];
+            *class = *class ? *class : (uint16_t)++classes->count;
+            classes->of_number[number] = *class - 1;
+        }
+        free(halves);
+    }
+    return true;
 }
 
 static enum quench_status matcher_compile(struct matcher *matcher, const char *pattern,
@@ -179,7 +206,8 @@ static enum quench_status matcher_open(struct matcher *matcher, const struct nam
     classify_digits(pattern, digits);
     int64_t verdicts = names->template_count;
     for (int n = 0; n < NAME_NUMBERS; n++) {
-        if (!classify_numbers(digits, names->largest[n], &matcher->classes[n]))
+        if (!classify_numbers(digits, names->largest[n], &matcher->classes[n]) ||
+            !split_by_ranges(pattern, names->largest[n], &matcher->classes[n]))
             return FAIL_MEMORY(error);
         verdicts *= matcher->classes[n].count;
     }
@@ -332,12 +360,14 @@ static enum quench_status test_tensor(void *matcher, const char *name, bool *mat
     return pattern_test(matcher, name, matches, error);
 }
 
-/* An exact name may leave out ".weight". */
+/* An exact name may leave out ".weight", and for every layer "blk.N." too. */
 static enum quench_status test_exact_tensor(void *pattern, const char *name, bool *matches,
                                             struct quench_error *error)
 {
     (void)error;
     size_t length = strlen(pattern);
+    if (string_starts_with(name, "blk.") && !string_starts_with(pattern, "blk."))
+        name = strchr(name + strlen("blk."), '.') + 1;
     *matches = strncmp(name, pattern, length) == 0 &&
                (!name[length] || strcmp(name + length, ".weight") == 0);
     return QUENCH_OK;

@@ -2,21 +2,26 @@
 #include <stdlib.h>
 
 #include "src/json.h"
+#include "src/plan_report.h"
 #include "src/progress.h"
 #include "src/sensitivity.h"
 #include "src/settings.h"
 #include "src/text.h"
+#include "ui/state/serving.h"
 
 static enum quench_status read_target(struct call *call, struct quench_target *target)
 {
     const char *bits = call_value(call, "bpw");
-    if (!!bits + !!call_value(call, "size") + !!call_value(call, "card") != 1)
-        return FAIL_USAGE(call, "give one target: --size 4.5G, --bpw 4.25, or --card 24G");
+    bool machine = call_value(call, "card") || call_value(call, "ram");
+    if (!!bits + !!call_value(call, "size") + machine != 1)
+        return FAIL_USAGE(
+            call, "give one target: --size 4.5G, --bpw 4.25, --card 24G, or --card 24G --ram 96G");
     char *end = NULL;
     *target = (struct quench_target){.bits_per_weight = bits ? strtod(bits, &end) : 0};
     if (bits && (*end || !isfinite(target->bits_per_weight) || target->bits_per_weight <= 0))
         return FAIL_USAGE(call, "--bpw takes a number above 0, such as 4.25, not '%s'", bits);
     TRY(call_size(call, "size", &target->bytes));
+    TRY(call_size(call, "ram", &target->ram_bytes));
     return call_size(call, "card", &target->card_bytes);
 }
 
@@ -35,8 +40,7 @@ static enum quench_status try_fit(struct call *call, struct quench_target target
     return QUENCH_OK;
 }
 
-static enum quench_status warn_of_result(struct call *call, struct quench_target target,
-                                         const struct quench_fit *fit)
+static enum quench_status warn_of_result(struct call *call, const struct quench_fit *fit)
 {
     TRY(quench_plan_make_for(call->model, call->recipe, (struct quench_token_count){0},
                              &(struct quench_resources){.device = "cpu"}, NULL, &call->plan,
@@ -44,7 +48,7 @@ static enum quench_status warn_of_result(struct call *call, struct quench_target
     for (int i = 0; quench_plan_note(call->plan, i); i++)
         if (quench_plan_note(call->plan, i)->severity == QUENCH_WARNING)
             progress_warn(quench_plan_note(call->plan, i)->text);
-    if (!fit->lands && !(target.card_bytes && fit->output_bytes == fit->most_bytes))
+    if (!fit->is_full)
         progress_warn("no recipe comes within 1% of the target, since the schemes' sizes lie too "
                       "far apart: this is the best below it");
     return QUENCH_OK;
@@ -61,6 +65,7 @@ static enum quench_status report_json(struct call *call, const struct quench_fit
     JSON_ADD(object, fit, lands, json_boolean);
     JSON_ADD(object, fit, least_bytes, json_integer);
     JSON_ADD(object, fit, most_bytes, json_integer);
+    plan_add_serving(call, &object, NULL);
     json_add(&object, "probed", json_boolean(probed));
     json_add(&object, "recipe", json_text(call_value(call, "output")));
     json_add(&object, "yaml", json_text(yaml));
@@ -78,6 +83,11 @@ static void report_text(const struct call *call, const struct quench_fit *fit, c
                SIZE(fit->target_bytes), FIXED(fit->bits_per_weight, 2, ""));
     text_field("predicted KL", "%s", FIGURE(fit->kl));
     text_field("possible", "%s to %s", SIZE(fit->least_bytes), SIZE(fit->most_bytes));
+    plan_print_serving(call, NULL);
+    char *command = output_run_command(call->model, call->plan, call->operands[0], path);
+    text_heading("To convert");
+    printf("  %s\n", SAFE(command));
+    free(command);
 }
 
 static enum quench_status report(struct call *call, const struct quench_fit *fit, bool probed)
@@ -113,7 +123,7 @@ static enum quench_status fit(struct call *call)
         TRY(try_fit(call, target, false, &result));
     TRY(sensitivity_obtain(call, &probed));
     TRY(try_fit(call, target, true, &result));
-    TRY(warn_of_result(call, target, &result));
+    TRY(warn_of_result(call, &result));
     return report(call, &result, probed);
 }
 
@@ -132,6 +142,7 @@ const struct command fit_command = {
             {"size", "SIZE", "the output's tensor data, such as 4.5G", NULL},
             {"bpw", "B", "bits per weight, over all parameters written", NULL},
             {"card", "SIZE", "the memory of each card that serves it, at --context", NULL},
+            {"ram", "SIZE", "the RAM for its routed experts; without --card, for all of it", NULL},
             {"output", "RECIPE", "where the recipe goes (default: standard output)", NULL},
             {0},
         },

@@ -143,7 +143,7 @@ def test_plan(quench, model):
     assert sum(module["bits"] == 8 for module in report["modules"]) == 4
     assert len(report["layers"]) == 2
     text = quench("plan", model, *rules, "--modules", "--layers").stdout
-    for words in ("It fits", "one for each module", "activations", "to serve", "*.mlp.*"):
+    for words in ("It fits", "one for each module", "activations", "To serve", "*.mlp.*"):
         assert words in text
 
 

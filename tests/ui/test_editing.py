@@ -61,7 +61,7 @@ def test_bits_move_for_fused_modules_subtrees_and_marks(terminal, quench, dense)
     terminal.type("Uz-")  # folding everything leaves the cursor on the layer
     terminal.expect("layer 0 .*W3A16 W4A16")
     terminal.type("j  i")
-    terminal.expect("● *▸ layer 1 .*ignored", "● *▸ layer 2 .*ignored", "layer 3 .*W4A16")
+    terminal.expect("● *▸ layer 1 .*BF16", "● *▸ layer 2 .*BF16", "layer 3 .*W4A16")
     terminal.enter(":back")
     terminal.enter("/2.mlp.down")
     terminal.type("i")  # out of the ignore, which has to be cut down
@@ -120,9 +120,7 @@ def test_an_illegal_scheme_is_greyed_with_its_reason(terminal, synthetic_model):
 def test_rules_are_previewed_reordered_and_deleted(terminal, dense):
     terminal.start(dense)
     terminal.type("a*.o_proj")
-    terminal.expect(
-        "o_proj .*ignored", r"layer 1 \(1\)", "4 modules → ignored", "If added output \\+"
-    )
+    terminal.expect("o_proj .*BF16", r"layer 1 \(1\)", "4 modules → ignored", "If added output \\+")
     terminal.type("=W2A16")
     terminal.expect("o_proj .*W2A16", "If added output -16.0 KiB")
     terminal.enter("")

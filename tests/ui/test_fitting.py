@@ -100,3 +100,25 @@ def test_kl_against_size_has_a_logarithmic_axis_and_names(terminal, quench, dens
     assert middle and high - low > 1
     for row, value in middle:
         assert abs(top + (high - value) / (high - low) * (bottom - top) - row) <= 1
+
+
+@pytest.mark.long
+def test_a_fit_to_a_card_and_ram(terminal, quench, synthetic_model):
+    model = synthetic_model("glm4_moe", hidden_size=256, moe_intermediate_size=256)
+    terminal.start(model, *SHORT, "--format", "gguf", "--context", 256)
+    terminal.enter("Fcard 24G ram 1M")
+    terminal.expect(r"on the card and \S+ KiB in RAM", "fitted to card 24G ram 1M")
+    terminal.type("4")
+    terminal.expect(
+        "^ in RAM .* routed experts", r"llama-server -m \S+-\d+\.\d\dbpw\.gguf .*--cpu-moe"
+    )
+    terminal.type("L")
+    terminal.expect(r"--card\s+24G\s+--ram\s+1M")
+
+
+def test_a_step_goes_only_where_the_server_follows(terminal, dense):
+    terminal.start(dense, "--serve", "sglang", "--method", "rtn")
+    terminal.type("-")
+    terminal.expect("SGLang", "✓ fits", "Edit +none yet")
+    terminal.type("+")
+    terminal.expect("layer 0 → W8A16")

@@ -148,9 +148,9 @@ static void sets_get_the_patterns_a_person_would_write(void **state)
         "*.down_proj",
         "model.layers.12.self_attn.*",
         "model.layers.3.mlp.experts.*.up_proj",
-        "re:model\\.layers\\.([3-9]|1\\d|2[01])\\.",
-        "re:model\\.layers\\.\\d+\\.self_attn\\.(q_proj|v_proj)$",
-        "re:model\\.layers\\.[02]\\.mlp\\.experts\\.([1-9]\\d|10\\d)\\.down_proj$",
+        "model.layers.{3-21}.*",
+        "model.layers.{0-22}.self_attn.{q_proj,v_proj}",
+        "model.layers.{0,2}.mlp.experts.{10-109}.down_proj",
     };
     const struct fixture *fixture = *state;
     for (int i = 0; i < LENGTH(PATTERNS); i++) {

@@ -40,7 +40,7 @@ void act_probe(struct app *app, IGNORED)
     dialog_add_answer(app, 'y', "again", "Probe again");
 }
 
-/* "4.5G", "4.25", "4.25 bpw" or "card 24G". *option is the same for the command line. */
+/* "4.5G", "4.25", "4.25 bpw" or "card 24G ram 96G". *option is that as options. */
 static bool read_target(struct app *app, const char *text, struct quench_target *target,
                         struct words *option)
 {
@@ -55,14 +55,35 @@ static bool read_target(struct app *app, const char *text, struct quench_target 
         *option = words_of(" --bpw %g", number);
         return true;
     }
-    bool card = strncasecmp(text, "card", strlen("card")) == 0;
-    text += card ? strlen("card") : 0;
-    text += strspn(text, " ");
-    char *word = shell_word(text);
-    *option = words_of(" --%s %s", card ? "card" : "size", word);
-    free(word);
-    return app_check(
-        app, quench_parse_size(text, card ? &target->card_bytes : &target->bytes, &error), &error);
+    *option = (struct words){""};
+    for (const char *at = text; *at; at += strspn(at, " ,")) {
+        const char *key = !strncasecmp(at, "card", 4)  ? "card"
+                          : !strncasecmp(at, "ram", 3) ? "ram"
+                                                       : "";
+        at += strlen(key) + strspn(at + strlen(key), " ");
+        const char *next = *key ? strcasestr(at, *key == 'c' ? " ram" : " card") : NULL;
+        int length = next ? (int)(next - at) : (int)strlen(at);
+        struct words size = words_of("%.*s", length - (length && at[length - 1] == ','), at);
+        int64_t *bytes = !*key         ? &target->bytes
+                         : *key == 'c' ? &target->card_bytes
+                                       : &target->ram_bytes;
+        if (!app_check(app, quench_parse_size(size.text, bytes, &error), &error))
+            return false;
+        char *word = shell_word(size.text);
+        *option = words_of("%s --%s %s", option->text, *key ? key : "size", word);
+        free(word);
+        at += length;
+    }
+    return true;
+}
+
+static void tell_sides(struct app *app)
+{
+    struct quench_serving serving = quench_plan_serving(app->draft.plan);
+    if (serving.cpu_moe)
+        app_say(app, STYLE_PLAIN, "%s on %s card and %s in RAM; Plan (4) has the command.",
+                quench_format_size(serving.card_weight_bytes + serving.card_cache_bytes).text,
+                serving.cards > 1 ? "each" : "the", quench_format_size(serving.ram_bytes).text);
 }
 
 static void adopt_fit(struct app *app, const struct quench_fit *fit, const char *text,
@@ -72,11 +93,13 @@ static void adopt_fit(struct app *app, const struct quench_fit *fit, const char 
     quench_recipe_free(setup.recipe);
     setup.recipe = fit->recipe;
     app_edit(app, setup, "fitted to %s", text);
-    log_command(app, "fit", words_of("%.40s -o recipe.yaml", option.text).text);
-    if (!fit->lands && fit->output_bytes < fit->most_bytes)
+    log_command(app, "fit", words_of("%.60s -o recipe.yaml", option.text).text);
+    if (!fit->is_full)
         app_say(app, STYLE_WARNING,
                 "! No recipe comes within 1%% of %s; this is the best below it.",
                 words_size(fit->target_bytes).text);
+    else if (app->draft.plan && !strstr(option.text, "--size") && !strstr(option.text, "--bpw"))
+        tell_sides(app);
 }
 
 static void fit_to(struct app *app, const char *text, bool may_probe)
@@ -109,7 +132,7 @@ void act_fit(struct app *app, const char *text)
 {
     if (!text) {
         dialog_prompt(app, act_fit, "Fit to", "");
-        SET_TEXT(app->dialog.text, "a size (4.5G), bits per weight (4.25), or card 24G");
+        SET_TEXT(app->dialog.text, "4.5G, 4.25 bpw, card 24G, or card 24G ram 96G");
     } else if (*text) {
         prober_recall(app, !app->draft.probe);
         fit_to(app, text, true);

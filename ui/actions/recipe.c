@@ -54,13 +54,46 @@ static void offer_recipes(struct app *app)
 {
     glob_t found;
     const char *preset;
-    dialog_menu(app, act_load, "Load a recipe", "a YAML file or a checkpoint; Tab completes");
+    dialog_menu(app, act_load, "Load a recipe",
+                "YAML, a checkpoint or a --custom-q file; Tab completes");
     if (glob("*.{yaml,yml}", GLOB_BRACE, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc; i++)
             dialog_add_choice(app, found.gl_pathv[i], "file");
     globfree(&found);
     for (int i = 0; (preset = quench_preset_at(i)); i++)
         dialog_add_choice(app, preset, "preset");
+}
+
+static bool has_only_tensor_rules(const struct quench_recipe *recipe)
+{
+    for (int i = 0; i < quench_recipe_rule_count(recipe); i++)
+        if (strncmp(quench_recipe_rule(recipe, i).pattern, "gguf:", strlen("gguf:")) != 0)
+            return false;
+    char *arguments = must(quench_recipe_arguments(recipe));
+    bool bare = strstr(arguments, "--format gguf --set ") == arguments + (*arguments == ' ');
+    free(arguments);
+    return bare;
+}
+
+/* A --custom-q file has only rules, so in a GGUF recipe it replaces only those. Takes `loaded`. */
+static struct quench_recipe *with_present_options(const struct app *app,
+                                                  struct quench_recipe *loaded, const char *path)
+{
+    const struct quench_recipe *present = draft_setup(&app->draft)->recipe;
+    if (strcmp(quench_recipe_get(present, "format"), "gguf") != 0 || quench_is_recipe_file(path) ||
+        !has_only_tensor_rules(loaded))
+        return loaded;
+    struct quench_recipe *recipe = must(quench_recipe_copy(present));
+    struct quench_error error;
+    quench_recipe_unfit(recipe);
+    while (quench_recipe_rule_count(recipe))
+        quench_recipe_remove_rule(recipe, 0);
+    for (int i = 0; i < quench_recipe_rule_count(loaded); i++)
+        if (quench_recipe_insert_rule(recipe, i, quench_recipe_rule(loaded, i), &error) !=
+            QUENCH_OK)
+            must(NULL); /* it was taken once, so only memory can lack */
+    quench_recipe_free(loaded);
+    return recipe;
 }
 
 void act_load(struct app *app, const char *name)
@@ -73,6 +106,7 @@ void act_load(struct app *app, const char *name)
     }
     char *path = text_expand_home(name);
     if (app_check(app, quench_recipe_load(path, &recipe, &error), &error)) {
+        recipe = with_present_options(app, recipe, path);
         app_edit_recipe(app, recipe, words_of("loaded %s", text_after_last(path, '/')).text);
         draft_mark_saved(&app->draft, quench_is_recipe_file(path) ? path : NULL);
     }

@@ -63,7 +63,8 @@ static void ask_for_rule(struct app *app, action_function *accept, int replaced,
     dialog_prompt(app, accept, "Rule", text);
     app->dialog.subject = replaced;
     app->dialog.follow = follow_rule;
-    SET_TEXT(app->dialog.text, "such as *.down_proj=W8A16; no scheme ignores");
+    SET_TEXT(app->dialog.text, "such as %s; no scheme ignores",
+             app->outline.gguf ? "gguf:ffn_down=Q6_K" : "*.down_proj=W8A16");
     follow_rule(app, text);
 }
 

@@ -112,6 +112,7 @@ void act_mark_matches(struct app *app, const char *text)
 struct target {
     struct rewrite rewrite;
     char *name;
+    int64_t parameters;
 };
 
 static void release(struct target *target)
@@ -147,6 +148,10 @@ static bool select_target(struct app *app, struct target *target)
             count > asked ? must_format("%s + %d fused", name, count - asked) : must(strdup(name)),
     };
     free(name);
+    for (int i = 0; i < outline->module_count; i++) {
+        const struct quench_module *module = quench_model_module(outline->model, i);
+        target->parameters += chosen[i] ? module->rows * module->columns : 0;
+    }
     if (count)
         return true;
     app_say(app, STYLE_PLAIN,
@@ -191,40 +196,56 @@ void act_fewer_bits(struct app *app, IGNORED)
     step_bits(app, -1);
 }
 
-static void offer_scheme(struct app *app, const struct target *target, const char *scheme,
+static void offer_scheme(struct app *app, struct target *target, const char *scheme,
                          const char *note)
 {
     struct quench_error error;
+    struct quench_trial trial;
     for (int i = 0; i < app->dialog.count; i++)
         if (strcasecmp(app->dialog.choices[i].value, scheme) == 0)
             return;
-    bool refused = rewrite_allows(&target->rewrite, 0, scheme, &error) != QUENCH_OK;
-    dialog_add_choice(app, scheme, refused ? error.message : note)->refused = refused;
+    if (rewrite_try(&target->rewrite, 0, strcmp(scheme, "ignore") ? scheme : NULL, false,
+                    app->draft.probe, &trial, &error) != QUENCH_OK) {
+        dialog_add_choice(app, scheme, error.message)->refused = true;
+        return;
+    }
+    struct words kl = {""};
+    if (app->draft.probe)
+        kl = words_of(" %8s", words_figure(trial.kl).text);
+    if (trial.parameters < target->parameters)
+        note = "not for all";
+    char *figures = must_format(
+        "%5.2f %10s %11s%s  %s", 8.0 * (double)trial.bytes / (double)trial.parameters,
+        quench_format_size(trial.bytes).text,
+        trial.bytes_change ? words_size_change(trial.bytes_change).text : "now", kl.text, note);
+    dialog_add_choice(app, scheme, figures);
+    free(figures);
 }
 
-static void offer_schemes(struct app *app, const struct target *target)
+static void offer_schemes(struct app *app, struct target *target)
 {
     static const char *const GROUPS[] = {"g128", "g64", "g32"};
     const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
     const char *scheme;
     char *title = must_format("Scheme for %s", target->name);
-    dialog_menu(app, act_scheme, title, "any scheme, such as W4A16-g32-asym");
+    dialog_menu(app, act_scheme, title, setup_scheme_hint(draft_setup(&app->draft)));
     free(title);
-    offer_scheme(app, target, plan->scheme, "the recipe's own");
+    SET_TEXT(app->dialog.columns, "%5s %10s %11s%s", "bits", "size", "change",
+             app->draft.probe ? "  KL then" : "");
+    offer_scheme(app, target, plan->scheme, "the base");
     for (int i = 0; (scheme = quench_scheme_at(plan->format, i)); i++)
         offer_scheme(app, target, scheme, "");
     const char *suffix = strstr(plan->scheme, "-g");
     for (int i = 0; suffix && i < LENGTH(GROUPS); i++)
         offer_scheme(
             app, target,
-            words_of("%.*s-%s", (int)(suffix - plan->scheme), plan->scheme, GROUPS[i]).text,
-            words_of("one scale for %s weights", GROUPS[i] + 1).text);
+            words_of("%.*s-%s", (int)(suffix - plan->scheme), plan->scheme, GROUPS[i]).text, "");
     if (suffix && !strstr(suffix, "-asym"))
-        offer_scheme(app, target, words_of("%s-asym", plan->scheme).text, "with zero points");
+        offer_scheme(app, target, words_of("%s-asym", plan->scheme).text, "zero points");
     struct quench_error error;
-    if (rewrite_allows(&target->rewrite, 0, "drop", &error) == QUENCH_OK)
+    if (rewrite_try(&target->rewrite, 0, "drop", false, NULL, NULL, &error) == QUENCH_OK)
         dialog_add_choice(app, "drop", "leave them out of the output");
-    dialog_add_choice(app, "ignore", "keep the weights as they are");
+    offer_scheme(app, target, "ignore", "as they are");
 }
 
 void act_scheme(struct app *app, const char *scheme)
@@ -237,7 +258,8 @@ void act_scheme(struct app *app, const char *scheme)
         offer_schemes(app, &target);
     } else if (strcmp(scheme, "ignore") == 0) {
         apply(app, &target);
-    } else if (app_check(app, rewrite_allows(&target.rewrite, 0, scheme, &error), &error)) {
+    } else if (app_check(app, rewrite_try(&target.rewrite, 0, scheme, true, NULL, NULL, &error),
+                         &error)) {
         target.rewrite.schemes[0] = words_of("%s", scheme);
         apply(app, &target);
     }

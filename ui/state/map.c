@@ -127,12 +127,15 @@ static void replace(struct words *words, const char *old, const char *new)
 
 struct words map_label(const struct map *map, int row)
 {
+    struct words label = outline_tensor_stem(map->outline, map->rows[row].module);
+    if (label.text[0])
+        return label;
     const struct quench_module *module = module_at(map, map->rows[row].module);
     if (module->role != QUENCH_ROLE_OTHER &&
         (module->expert >= 0 || module->block == QUENCH_BLOCK_SHARED_EXPERT))
         return words_of("%s.%s", module->expert >= 0 ? "experts" : "shared",
                         quench_role_name(module->role));
-    struct words label = map->rows[row].stem;
+    label = map->rows[row].stem;
     replace(&label, "self_attn", "attn");
     replace(&label, "_with_mqa", "");
     replace(&label, "in_proj_", "");

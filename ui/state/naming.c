@@ -1,13 +1,13 @@
 /*
- * A glob is tried first. Failing that, names are seen as HEAD first MIDDLE second TAIL, where the
- * two numbers are usually the layer and the expert, and each set of numbers becomes a regular
- * expression. Expressions that differ only after the first number are joined.
+ * A glob with one star is tried first. Failing that, names are seen as HEAD first MIDDLE second
+ * TAIL, where the two numbers are usually the layer and the expert, and each set of numbers becomes
+ * ranges in braces. Globs that differ only after the first number are joined.
  */
 #include "ui/state/naming.h"
 
 #include <ctype.h>
 
-enum { MOST_DIGITS = 4, NUMBER_LIMIT = 10000, ABSENT = MEMBER_EITHER };
+enum { MOST_DIGITS = 4, NUMBER_LIMIT = 10000, ABSENT = QUENCH_MEMBER_EITHER };
 
 /* Names that differ only in their numbers. */
 struct template
@@ -120,7 +120,7 @@ static bool glob_is_exact(const struct naming *naming, const uint8_t *membership
     const char *tail = strchr(glob.name, '\0') - glob.tail;
     for (int i = 0; i < naming->count; i++) {
         const char *name = naming->names[i];
-        if (memberships[i] != MEMBER_OUT || strncmp(name, glob.name, glob.head) != 0)
+        if (memberships[i] != QUENCH_MEMBER_OUT || strncmp(name, glob.name, glob.head) != 0)
             continue;
         size_t length = strlen(name);
         if (length >= glob.head + glob.tail && strcmp(name + length - glob.tail, tail) == 0)
@@ -135,7 +135,7 @@ static int shared_ends(const struct naming *naming, const uint8_t *memberships, 
     int wanted = 0;
     size_t first_length = 0, shortest = SIZE_MAX;
     for (int i = 0; i < naming->count; i++) {
-        if (memberships[i] != MEMBER_IN)
+        if (memberships[i] != QUENCH_MEMBER_IN)
             continue;
         const char *name = naming->names[i];
         size_t length = strlen(name);
@@ -180,82 +180,35 @@ static char *find_glob(const struct naming *naming, const uint8_t *memberships)
     return NULL;
 }
 
-/* ---- Regular expressions ---- */
+/* ---- Globs with ranges ---- */
 
 static char *escaped(const char *text)
 {
-    char *result = ALLOCATE(char, 4 * strlen(text) + 1), *at = result;
-    for (; *text; text++) {
-        if ((unsigned char)*text < ' ' || *text == 0x7f) {
-            at += sprintf(at, "\\x%02x", *text);
-            continue;
-        }
-        if (strchr("\\.^$*+?()[]{}|", *text))
-            *at++ = '\\';
-        *at++ = *text;
-    }
-    return result;
+    return must(quench_glob_literal(text, strlen(text)));
 }
 
-/* "(a|b)", or "a" alone, without the first `skip` bytes of each. */
+/* "{a,b}", or "a" alone, without the first `skip` bytes of each. */
 static char *alternatives(const struct text_list *list, size_t skip)
 {
     char *text = NULL;
     size_t size;
     FILE *out = must(open_memstream(&text, &size));
     for (int i = 0; i < list->count; i++)
-        fprintf(out, "%s%s", i ? "|" : list->count > 1 ? "(" : "", list->items[i] + skip);
-    fputs(list->count > 1 ? ")" : "", out);
+        fprintf(out, "%s%s", i ? "," : list->count > 1 ? "{" : "", list->items[i] + skip);
+    fputs(list->count > 1 ? "}" : "", out);
     fclose(out);
     return must(text);
 }
 
-/* A class of the digits in a set of ten bits. */
-static struct words digit_class(unsigned digits)
-{
-    if (digits == 0x3ff)
-        return words_of("\\d");
-    char text[16] = "", *at = text;
-    for (int digit = 0; digit < 10; digit++) {
-        bool inner = digit > 0 && (digits >> (digit - 1) & 7) == 7;
-        if (digits >> digit & 1 && !(inner && at[-1] == '-'))
-            *at++ = (char)(inner ? '-' : '0' + digit);
-    }
-    return text[1] ? words_of("[%s]", text) : words_of("%s", text);
-}
-
-/* For the numbers that are MEMBER_IN; NULL if there is none. Like decades are joined: [1-4]\d. */
+/* For the numbers that are QUENCH_MEMBER_IN; NULL if there is none. */
 static char *number_pattern(const uint8_t *memberships, int size)
 {
-    if (!memchr(memberships, MEMBER_IN, size))
-        return NULL;
-    if (!memchr(memberships, MEMBER_OUT, size))
-        return must_format("\\d+");
-    unsigned units[NUMBER_LIMIT / 10] = {0};
-    int decades = (size + 9) / 10;
-    for (int number = 0; number < size; number++)
-        units[number / 10] |= (unsigned)(memberships[number] == MEMBER_IN) << number % 10;
-    struct text_list options = {0};
-    for (int decade = 0; decade < decades; decade++) {
-        unsigned own = units[decade], tens = 1U << decade % 10;
-        if (!own)
-            continue;
-        for (int other = decade + 1; decade && other < decades && other % 10; other++) {
-            if (units[other] == own) {
-                tens |= 1U << other % 10;
-                units[other] = 0;
-            }
-        }
-        text_list_add(&options,
-                      must_format("%s%s%s", decade >= 10 ? words_of("%d", decade / 10).text : "",
-                                  decade ? digit_class(tens).text : "", digit_class(own).text));
-    }
-    char *pattern = alternatives(&options, 0);
-    text_list_free(&options);
-    return pattern;
+    return memchr(memberships, QUENCH_MEMBER_IN, size)
+               ? must(quench_glob_numbers(memberships, size))
+               : NULL;
 }
 
-/* One expression: its start, up to and with the first number, and its possible endings. */
+/* One glob: its start, up to and with the first number, and its possible endings. */
 struct branch {
     char *start;
     struct text_list endings;
@@ -314,8 +267,8 @@ static void add_template(struct branches *branches, const struct naming *naming,
         char *second = patterns[first];
         for (int other = 0; other < firsts; other++) {
             bool same = patterns[other] && strcmp(patterns[other], second) == 0;
-            bool harmless = !memchr(table + other * seconds, MEMBER_OUT, seconds);
-            alike[other] = same ? MEMBER_IN : harmless ? ABSENT : MEMBER_OUT;
+            bool harmless = !memchr(table + other * seconds, QUENCH_MEMBER_OUT, seconds);
+            alike[other] = same ? QUENCH_MEMBER_IN : harmless ? ABSENT : QUENCH_MEMBER_OUT;
             if (same && other != first)
                 text_replace(&patterns[other], NULL);
         }
@@ -329,13 +282,13 @@ static void add_template(struct branches *branches, const struct naming *naming,
     free(table);
 }
 
-/* How much all endings share, up to a "\." outside any brackets. */
+/* How much all endings share, up to a dot. */
 static size_t shared_start(const struct text_list *endings)
 {
     const char *first = endings->items[0];
     size_t shared = 0;
-    for (const char *dot = first; (dot = strstr(dot, "\\.")); dot += 2) {
-        size_t length = dot + 2 - first;
+    for (const char *dot = first; (dot = strchr(dot, '.')); dot++) {
+        size_t length = dot + 1 - first;
         for (int i = 1; i < endings->count; i++)
             if (strncmp(endings->items[i], first, length) != 0)
                 return shared;
@@ -344,7 +297,7 @@ static size_t shared_start(const struct text_list *endings)
     return shared;
 }
 
-/* An expression that ends at the first number, if that alone decides: whole layers. */
+/* A glob that ends at the first number, if that alone decides: whole layers. */
 static char *find_whole_numbers(const struct naming *naming, const uint8_t *memberships)
 {
     uint8_t numbers[NUMBER_LIMIT];
@@ -353,12 +306,12 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *memb
     for (int i = 0; i < naming->template_count; i++) {
         const struct template *template = &naming->templates[i];
         for (int m = template->newest; m >= 0; m = naming->members[m].older) {
-            if (memberships[m] != MEMBER_IN)
+            if (memberships[m] != QUENCH_MEMBER_IN)
                 continue;
             if (!template->numbers || (head && strcmp(head, template->parts[0]) != 0))
                 return NULL;
             head = template->parts[0];
-            numbers[naming->members[m].numbers[0]] = MEMBER_IN;
+            numbers[naming->members[m].numbers[0]] = QUENCH_MEMBER_IN;
         }
     }
     for (int i = 0; head && i < naming->template_count; i++) {
@@ -366,15 +319,15 @@ static char *find_whole_numbers(const struct naming *naming, const uint8_t *memb
         bool same_head = strcmp(head, template->parts[0]) == 0;
         for (int m = template->newest; same_head && m >= 0; m = naming->members[m].older) {
             uint8_t *number = &numbers[naming->members[m].numbers[0]];
-            if (memberships[m] == MEMBER_OUT && *number == MEMBER_IN)
+            if (memberships[m] == QUENCH_MEMBER_OUT && *number == QUENCH_MEMBER_IN)
                 return NULL;
-            *number = memberships[m] == MEMBER_OUT ? MEMBER_OUT : *number;
+            *number = memberships[m] == QUENCH_MEMBER_OUT ? QUENCH_MEMBER_OUT : *number;
         }
     }
     if (!head)
         return NULL;
     char *start = escaped(head), *set = number_pattern(numbers, NUMBER_LIMIT);
-    char *pattern = must_format("re:%s%s\\.", start, set);
+    char *pattern = must_format("%s%s.*", start, set);
     free(start);
     free(set);
     return pattern;
@@ -395,7 +348,7 @@ struct text_list naming_patterns(const struct naming *naming, const uint8_t *mem
         struct branch *branch = &branches.items[i];
         size_t shared = shared_start(&branch->endings);
         char *rest = alternatives(&branch->endings, shared);
-        text_list_add(&patterns, must_format("re:%s%.*s%s$", branch->start, (int)shared,
+        text_list_add(&patterns, must_format("%s%.*s%s", branch->start, (int)shared,
                                              branch->endings.items[0], rest));
         free(rest);
         free(branch->start);

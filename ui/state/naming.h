@@ -2,9 +2,8 @@
 #ifndef QUENCH_UI_NAMING_H
 #define QUENCH_UI_NAMING_H
 
+#include "engine/quench.h"
 #include "ui/support.h"
-
-enum membership { MEMBER_OUT, MEMBER_IN, MEMBER_EITHER };
 
 struct naming;
 
@@ -12,7 +11,8 @@ struct naming;
 struct naming *naming_new(const char **names, int count);
 void naming_free(struct naming *naming);
 
-/* Patterns that together match every name that is MEMBER_IN, and none that is MEMBER_OUT. */
+/* Patterns that together match every name that is QUENCH_MEMBER_IN, and none that is
+ * QUENCH_MEMBER_OUT. */
 struct text_list naming_patterns(const struct naming *naming, const uint8_t *memberships);
 
 #endif

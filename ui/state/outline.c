@@ -201,11 +201,29 @@ void outline_close(struct outline *outline)
 
 /* ---- Names ---- */
 
+struct words outline_tensor_stem(const struct outline *outline, int module)
+{
+    if (!outline->gguf)
+        return (struct words){""};
+    struct quench_gguf_name name = quench_module_gguf_name(module_at(outline, module));
+    const char *stem = name.text;
+    if (strncmp(stem, "blk.", strlen("blk.")) == 0)
+        stem = strchr(stem + strlen("blk."), '.') + 1;
+    return words_of("%s", stem);
+}
+
 const char *outline_label(const struct outline *outline, int node, struct words *buffer)
 {
-    if (node >= outline->module_count)
-        return outline_group(outline, node)->label.text;
-    const struct quench_module *module = module_at(outline, node);
+    const struct quench_module *module = module_at(outline, outline_first_module(outline, node));
+    const struct group *group = outline_group(outline, node);
+    bool is_role = group && outline->by_role && outline->nodes[node].depth == 0 && !module->extra;
+    if (is_role || (outline_is_tensor(outline, node) && (!outline->by_role || module->layer < 0))) {
+        *buffer = outline_tensor_stem(outline, outline_first_module(outline, node));
+        if (buffer->text[0])
+            return buffer->text;
+    }
+    if (group)
+        return group->label.text;
     if (module->layer < 0 || (outline->by_role && module->role == QUENCH_ROLE_OTHER))
         return module->name;
     if (module->expert >= 0 || outline->by_role) {
@@ -234,12 +252,19 @@ bool outline_match(const struct outline *outline, const char *text, bool *matche
 {
     bool invert = text[0] == '!' && text[1];
     text += text[0] == '!';
-    if (strncmp(text, "re:", 3) == 0 || strpbrk(text, "*?[")) {
+    if (!strncmp(text, "re:", 3) || !strncmp(text, "gguf:", 5) || strpbrk(text, "*?[{")) {
         if (quench_pattern_match(outline->model, text, matches, error) != QUENCH_OK)
             return false;
     } else {
-        for (int i = 0; i < outline->module_count; i++)
-            matches[i] = !*text || strcasestr(module_at(outline, i)->name, text);
+        bool by_tensor[QUENCH_ROLE_COUNT] = {0}; /* a layer's experts share one */
+        for (int i = 0; i < outline->module_count; i++) {
+            const struct quench_module *module = module_at(outline, i);
+            if (outline->gguf && *text && module->expert <= 0) {
+                struct words name = words_of("%s.weight", quench_module_gguf_name(module).text);
+                by_tensor[module->role] = name.text[0] != '.' && strcasestr(name.text, text);
+            }
+            matches[i] = !*text || by_tensor[module->role] || strcasestr(module->name, text);
+        }
     }
     for (int i = 0; invert && i < outline->module_count; i++)
         matches[i] = !matches[i];
@@ -342,6 +367,17 @@ double outline_similarity(const struct outline *outline, int node)
                                                      : found->feed_forward;
 }
 
+const char *module_type(const struct quench_model *model, const struct quench_module_plan *plan)
+{
+    if (plan->scheme || plan->tied_scheme)
+        return plan->scheme ? plan->scheme : plan->tied_scheme;
+    if (plan->action == QUENCH_DROP)
+        return "dropped";
+    return plan->bits >= 32                                ? "F32"
+           : strcmp(quench_model_info(model)->type, "F16") ? "BF16"
+                                                           : "F16";
+}
+
 static struct totals module_totals(const struct outline *outline, int index)
 {
     if (!outline->passes[index])
@@ -369,11 +405,7 @@ static struct totals module_totals(const struct outline *outline, int index)
         .sensitivity = sensitivity,
         .probed_parameters = sensitivity > 0 ? module->rows * module->columns : 0,
         .changeable = rewrite_can_change(module),
-        .scheme = plan.scheme                  ? plan.scheme
-                  : plan.tied_scheme           ? plan.tied_scheme
-                  : plan.action == QUENCH_DROP ? "dropped"
-                  : plan.rule >= 0             ? "ignored"
-                                               : "kept",
+        .scheme = module_type(outline->model, &plan),
         .low_bits = plan.bits,
         .high_bits = plan.bits,
         .rule = plan.rule,
@@ -509,6 +541,7 @@ void outline_sum(struct outline *outline, const struct quench_plan *plan,
                  const struct quench_probe *probe)
 {
     outline->plan = plan;
+    outline->gguf = plan && strcmp(quench_plan_summary(plan)->format, "gguf") == 0;
     outline->probe = plan ? probe : NULL;
     if (outline->probe)
         predict(outline);

@@ -20,11 +20,13 @@ struct totals {
     double kl, sensitivity; /* as the probe has them, summed */
     int64_t probed_parameters;
     int changeable;     /* the rest describes these alone, so that routers do not make a mixture */
-    const char *scheme; /* "kept", "ignored" and "dropped" too; NULL if they differ */
+    const char *scheme; /* "BF16" and "dropped" too; NULL if they differ */
     int low_bits, high_bits;
     int rule;
 };
 
+/* As it is stored: a scheme, "BF16" or "dropped". */
+const char *module_type(const struct quench_model *model, const struct quench_module_plan *plan);
 void totals_add(struct totals *sum, const struct totals *part);
 /* For each weight, scales included. */
 double totals_bits(const struct totals *totals);
@@ -80,6 +82,7 @@ struct outline {
     const struct quench_model *model;
     int module_count, group_count;
     bool by_role, filtered;
+    bool gguf; /* the plan's format, whose names are then shown and searched */
     struct node *nodes;
     struct group *groups;
     bool *passes, *marked, *lit; /* for each module */
@@ -138,6 +141,8 @@ bool outline_is_tensor(const struct outline *outline, int node);
 const char *outline_extra_kind(const struct quench_module *module);
 /* What follows the layer's number. */
 const char *outline_name_in_layer(const struct quench_module *module);
+/* "ffn_down_exps". Empty unless the format is GGUF and has a name for the module. */
+struct words outline_tensor_stem(const struct outline *outline, int module);
 const char *outline_label(const struct outline *outline, int node, struct words *buffer);
 /* "layer 3 › attention". The caller frees. */
 char *outline_path(const struct outline *outline, int node);

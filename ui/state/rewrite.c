@@ -1,7 +1,5 @@
 #include "ui/state/rewrite.h"
 
-enum { MOST_KINDS = 64 };
-
 static int module_count(const struct rewrite *rewrite)
 {
     return quench_model_info(rewrite->model)->module_count;
@@ -27,32 +25,21 @@ int rewrite_close_set(const struct quench_model *model, uint8_t *chosen)
     return count;
 }
 
-static bool are_alike(const struct quench_module *a, const struct quench_module *b)
+enum quench_status rewrite_try(struct rewrite *rewrite, int batch, const char *scheme, bool narrow,
+                               const struct quench_probe *probe, struct quench_trial *trial,
+                               struct quench_error *error)
 {
-    return a->role == b->role && a->block == b->block && a->rows == b->rows &&
-           a->columns == b->columns && a->extra == b->extra;
-}
-
-enum quench_status rewrite_allows(const struct rewrite *rewrite, int batch, const char *scheme,
-                                  struct quench_error *error)
-{
-    const struct quench_module *asked[MOST_KINDS];
-    int kinds = 0;
-    for (int i = 0, count = module_count(rewrite); i < count; i++) {
-        if (rewrite->batches[i] != batch + 1)
-            continue;
-        const struct quench_module *module = quench_model_module(rewrite->model, i);
-        int kind = 0;
-        while (kind < kinds && !are_alike(asked[kind], module))
-            kind++;
-        if (kind < kinds)
-            continue;
-        if (quench_plan_allows(rewrite->plan, i, scheme, error) != QUENCH_OK)
-            return error->status;
-        if (kinds < MOST_KINDS)
-            asked[kinds++] = module;
-    }
-    return QUENCH_OK;
+    int count = module_count(rewrite);
+    bool *modules = ALLOCATE(bool, count);
+    for (int i = 0; i < count; i++)
+        modules[i] = rewrite->batches[i] == batch + 1;
+    enum quench_status status =
+        quench_plan_try(rewrite->plan, probe, scheme, modules, trial, error);
+    for (int i = 0; status == QUENCH_OK && narrow && i < count; i++)
+        rewrite->batches[i] =
+            rewrite->batches[i] == batch + 1 && !modules[i] ? 0 : rewrite->batches[i];
+    free(modules);
+    return status;
 }
 
 /* ---- Stepping bits ---- */
@@ -64,27 +51,26 @@ static int bits_in_name(const char *scheme)
 }
 
 /* The nearest legal scheme that way, with the same suffixes if it can. Empty if there is none. */
-static struct words next_scheme(const struct rewrite *rewrite, int batch, int direction,
+static struct words next_scheme(struct rewrite *rewrite, int batch, int direction, bool *refused,
                                 struct quench_error *error)
 {
-    const char *format = quench_plan_summary(rewrite->plan)->format;
+    const char *format = quench_plan_summary(rewrite->plan)->format, *scheme;
     const char *now = rewrite->schemes[batch].text, *suffix = now + strcspn(now, "-");
-    int bits = *now ? bits_in_name(now) : 16, best_step = 0;
-    struct words best = {""};
-    const char *scheme;
-    for (int i = 0; (scheme = quench_scheme_at(format, i)); i++) {
-        int step = (bits_in_name(scheme) - bits) * direction;
-        if (step <= 0 || (best_step && step >= best_step))
-            continue;
-        struct words tries[] = {words_of("%s%s", scheme, suffix), words_of("%s", scheme)};
-        for (int t = 0; t < LENGTH(tries) && best_step != step; t++) {
-            if (rewrite_allows(rewrite, batch, tries[t].text, error) == QUENCH_OK) {
-                best = tries[t];
-                best_step = step;
+    for (int bits = (*now ? bits_in_name(now) : 16) + direction; bits > 0 && bits <= 32;
+         bits += direction) {
+        for (int i = 0; (scheme = quench_scheme_at(format, i)); i++) {
+            struct words tries[] = {words_of("%s%s", scheme, suffix), words_of("%s", scheme)};
+            for (int t = !*suffix; bits_in_name(scheme) == bits && t < LENGTH(tries); t++) {
+                struct quench_error reason;
+                if (rewrite_try(rewrite, batch, tries[t].text, true, NULL, NULL, &reason) ==
+                    QUENCH_OK)
+                    return tries[t];
+                *error = *refused || !t ? *error : reason;
+                *refused |= t;
             }
         }
     }
-    return best;
+    return (struct words){""};
 }
 
 static void batch_by_present_scheme(struct rewrite *rewrite)
@@ -110,18 +96,20 @@ bool rewrite_step_bits(struct rewrite *rewrite, int direction, struct quench_err
     batch_by_present_scheme(rewrite);
     uint8_t renumbered[MOST_BATCHES + 1] = {0};
     int moving = 0;
+    bool refused = false;
     for (int batch = 0; batch < rewrite->batch_count; batch++) {
         /* Kept modules stay kept while others in the same selection have steps to take. */
         if (!rewrite->schemes[batch].text[0] && rewrite->batch_count > 1)
             continue;
-        struct words next = next_scheme(rewrite, batch, direction, error);
+        struct words next = next_scheme(rewrite, batch, direction, &refused, error);
         if (next.text[0]) {
             rewrite->schemes[moving++] = next;
             renumbered[batch + 1] = moving;
         }
     }
     bool quantized = rewrite->batch_count > 1 || rewrite->schemes[0].text[0];
-    if (!moving && direction > 0 && quantized) { /* the step above the top is to keep them */
+    if (!moving && direction > 0 && quantized &&
+        !refused) { /* the step above the top is to keep them */
         rewrite->schemes[moving++] = (struct words){""};
         memset(renumbered + 1, 1, MOST_BATCHES);
     }
@@ -194,7 +182,9 @@ static struct text_list patterns_for(const struct edit *edit, int batch, int rul
         bool wanted = rewrite->batches[i] ? rewrite->batches[i] == batch + 1
                                           : rule >= 0 && edit->winners[i] == rule;
         bool counts = rewrite_can_change(quench_model_module(rewrite->model, i));
-        edit->memberships[i] = wanted ? MEMBER_IN : counts ? MEMBER_OUT : MEMBER_EITHER;
+        edit->memberships[i] = wanted   ? QUENCH_MEMBER_IN
+                               : counts ? QUENCH_MEMBER_OUT
+                                        : QUENCH_MEMBER_EITHER;
     }
     return naming_patterns(rewrite->naming, edit->memberships);
 }

@@ -22,9 +22,11 @@ bool rewrite_can_change(const struct quench_module *module);
 /* Adds the modules that servers fuse with the chosen ones, and removes those that cannot change. */
 int rewrite_close_set(const struct quench_model *model, uint8_t *chosen);
 
-/* Whether every module of the batch can take the scheme. */
-enum quench_status rewrite_allows(const struct rewrite *rewrite, int batch, const char *scheme,
-                                  struct quench_error *error);
+/* As quench_plan_try. If it is to `narrow` the batch, those that cannot take the scheme leave it.
+ */
+enum quench_status rewrite_try(struct rewrite *rewrite, int batch, const char *scheme, bool narrow,
+                               const struct quench_probe *probe, struct quench_trial *trial,
+                               struct quench_error *error);
 /* Sorts one batch into several, by the scheme one step up or down. False if there is no step. */
 bool rewrite_step_bits(struct rewrite *rewrite, int direction, struct quench_error *error);
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "ui/app.h"
+#include "ui/state/serving.h"
 
 bool runner_has_errand(const struct runner *runner, int64_t run)
 {
@@ -41,30 +42,17 @@ static bool is_taken(const struct app *app, const char *path)
     return lstat(path, &status) == 0 || quench_is_gguf(path);
 }
 
-/* "W4A16", "Q4_K_M", or for a mix "5.50bpw". */
-static struct words name_ending(const struct quench_plan *plan)
-{
-    const struct quench_plan_summary *summary = plan ? quench_plan_summary(plan) : NULL;
-    const char *label = summary ? summary->scheme_label : "out";
-    return summary && strcmp(label, "mixed") == 0
-               ? words_of("%.2fbpw", summary->bits_per_weight)
-               : words_of("%.*s", (int)strcspn(label, "-"), label);
-}
-
 char *runner_next_output(const struct app *app)
 {
     const char *given = draft_setup(&app->draft)->settings[SETTING_OUTPUT];
-    const char *model = quench_model_info(app->loader.model)->source;
-    char *stem = given ? must(strdup(given))
-                       : must_format("%s-%s", text_after_last(model, '/'),
-                                     name_ending(app->draft.plan).text);
+    char *stem =
+        given ? must(strdup(given)) : output_suggest_name(app->loader.model, app->draft.plan);
     for (size_t length = strlen(stem); length > 1 && stem[length - 1] == '/';)
         stem[--length] = '\0';
-    bool gguf = strcmp(setup_get(draft_setup(&app->draft), "format"), "gguf") == 0;
     bool extended = strcmp(text_after_last(stem, '.'), "gguf") == 0 && strchr(stem, '.');
     if (extended)
         *strrchr(stem, '.') = '\0';
-    const char *extension = extended || (gguf && !given) ? ".gguf" : "";
+    const char *extension = extended ? ".gguf" : "";
     char *path = must_format("%s%s", stem, extension);
     for (int number = 2; is_taken(app, path); number++) {
         free(path);

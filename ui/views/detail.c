@@ -31,7 +31,12 @@ static int draw_facts(const struct app *app, struct canvas canvas, int node)
 {
     const struct outline *outline = &app->outline;
     struct totals totals = outline_totals(outline, node);
+    struct quench_gguf_name tensor = quench_module_gguf_name(
+        quench_model_module(outline->model, outline_first_module(outline, node)));
+    const struct group *group = outline_group(outline, node);
     int y = 0;
+    if (outline->gguf && tensor.text[0] && (!group || group->uniform))
+        y = canvas_fact(canvas, y, "Tensor", "%s.weight", tensor.text);
     if (outline_group(outline, node)) {
         y = canvas_fact(canvas, y, "Holds", "%s, %s params",
                         words_plural(totals.modules, "module").text,
@@ -48,14 +53,15 @@ static int draw_facts(const struct app *app, struct canvas canvas, int node)
                             words_plural(fused - 1, "other").text);
     }
     if (outline->plan) {
-        y = canvas_fact(canvas, y, "Scheme", "%s", totals.scheme ? totals.scheme : "mixed");
+        struct type_shares types = outline_types(outline, node);
+        y = canvas_fact(canvas, y, "Scheme", "%s",
+                        totals.scheme ? totals.scheme : types_in_words(&types, 80).text);
         if (!totals.bytes && !outline_group(outline, node) &&
             quench_model_module(outline->model, node)->tied)
             y = canvas_fact(canvas, y, "Size", "none: tied to the embedding");
         else
             y = canvas_fact(canvas, y, "Size", "%s, %.2f bits/weight",
-                            words_size(totals.bytes).text,
-                            totals.parameters ? 8.0 * totals.bytes / totals.parameters : 0);
+                            words_size(totals.bytes).text, totals_bits(&totals));
         y = draw_rule(app, canvas, y, totals.rule);
     }
     if (totals.probed_parameters)
@@ -101,7 +107,8 @@ static void draw_statistics(struct canvas canvas, const struct quench_weight_sta
 static void draw_weights(struct app *app, struct canvas canvas, int node)
 {
     if (outline_group(&app->outline, node)) {
-        canvas_wrap(canvas, 0, 0, STYLE_FAINT, "Select a module to see its weights.");
+        struct type_shares types = outline_types(&app->outline, node);
+        types_draw(canvas, 0, "Its bytes by type", &types);
         return;
     }
     if (!quench_model_info(app->loader.model)->has_weights) {
@@ -130,7 +137,13 @@ void detail_draw(struct app *app, const struct split_layout *split)
     free(path);
     if (split->beside || width < TWO_COLUMNS) {
         int y = draw_facts(app, canvas, node) + 1;
-        y = split->beside ? canvas_heading(canvas, y, "Weights") : y;
+        struct type_shares all = outline_types(outline, outline->module_count);
+        if (split->beside && height - y >= 2 * all.count + 14) {
+            height -= all.count + 3;
+            types_draw(canvas, height + 1, "Bytes by type, in all", &all);
+        }
+        y = split->beside && !outline_group(outline, node) ? canvas_heading(canvas, y, "Weights")
+                                                           : y;
         draw_weights(app, canvas_part(canvas, 0, y, width, height - y), node);
     } else {
         draw_facts(app, canvas_part(canvas, 0, 0, width / 2 - 1, height), node);

@@ -22,7 +22,8 @@ static void draw_row(const struct dialog *dialog, struct canvas line, int index,
                  choice->refused ? "✗ " : "", note);
 }
 
-static void draw_rows(struct app *app, struct canvas canvas)
+/* Returns the column where notes begin. */
+static int draw_rows(struct app *app, struct canvas canvas)
 {
     struct dialog *dialog = &app->dialog;
     int count, *rows = dialog_rows(dialog, &count), height = canvas.area.height, label_width = 0;
@@ -41,6 +42,7 @@ static void draw_rows(struct app *app, struct canvas canvas)
     if (!count)
         canvas_put(canvas, 1, 0, STYLE_FAINT, *dialog->field.text ? "No match" : dialog->text);
     free(rows);
+    return smaller(label_width, canvas.area.width * 3 / 4) + 3;
 }
 
 static void draw_menu(struct app *app, struct rect bounds)
@@ -54,7 +56,9 @@ static void draw_menu(struct app *app, struct rect bounds)
         canvas_put(inside, x, 0, STYLE_FAINT, dialog->typed_note ? dialog->typed_note : "");
     field_draw(&dialog->field, inside, x, 0);
     canvas_fill(inside, 0, 1, inside.area.width, STYLE_FAINT, "─");
-    draw_rows(app, canvas_part(inside, 0, 2, inside.area.width, inside.area.height - 2));
+    x = draw_rows(app, canvas_part(inside, 0, 2, inside.area.width, inside.area.height - 2));
+    if (dialog->columns[0])
+        canvas_print(inside, x - 1, 1, STYLE_STRONG, " %s ", dialog->columns);
 }
 
 static void draw_question(struct app *app, struct rect bounds)

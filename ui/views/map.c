@@ -42,11 +42,11 @@ static void draw_type_bar(struct canvas line, const struct type_shares *types)
     }
 }
 
-int types_draw(struct canvas canvas, int y, const struct type_shares *types)
+int types_draw(struct canvas canvas, int y, const char *title, const struct type_shares *types)
 {
     if (!types->bytes)
         return y;
-    y = canvas_heading(canvas, y, "Bytes by type");
+    y = canvas_heading(canvas, y, title);
     draw_type_bar(canvas_part(canvas, 0, y++, canvas.area.width, 1), types);
     for (int i = 0; i < types->count; i++, y++) {
         const struct type_share *type = &types->items[i];
@@ -358,12 +358,10 @@ static void draw_types(struct canvas canvas, const struct map *map, const bool *
     struct type_shares some = selection_types(map, selected);
     bool halves = canvas.area.width >= 110;
     int width = halves ? canvas.area.width / 2 - 1 : canvas.area.width;
-    types_draw(canvas_part(canvas, 0, 0, width, canvas.area.height), 0, &all);
-    if (halves && some.bytes) {
-        canvas = canvas_part(canvas, width + 2, 0, width, canvas.area.height);
-        types_draw(canvas, 0, &some);
-        canvas_heading(canvas, 0, "Bytes by type, in the selection");
-    }
+    types_draw(canvas_part(canvas, 0, 0, width, canvas.area.height), 0, "Bytes by type", &all);
+    if (halves)
+        types_draw(canvas_part(canvas, width + 2, 0, width, canvas.area.height), 0,
+                   "In the selection", &some);
 }
 
 /* A click has a number for the row, and the column is that of the pointer. */

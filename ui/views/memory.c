@@ -4,6 +4,7 @@
 
 #include "ui/app.h"
 #include "ui/screen/plot.h"
+#include "ui/state/serving.h"
 
 static const char *const USES[QUENCH_USE_COUNT] = {"Weights", "Hessians", "Activations",
                                                    "Workspace", "Overhead"};
@@ -145,12 +146,27 @@ static int draw_facts(struct canvas page, int y, const struct quench_plan_summar
         y = canvas_fact(page, y, "Hessians", "%s at most; one for each module would need %s",
                         words_size(plan->hessian_peak_bytes).text,
                         words_size(plan->hessian_per_module_bytes).text);
-    y = canvas_fact(page, y, "Disk", "%s, of which output %s and scratch %s",
-                    words_size(plan->disk_bytes).text, words_size(plan->output_bytes).text,
-                    words_size(plan->scratch_bytes).text);
-    return canvas_fact(page, y, "To serve", "%s of weights, and %s of cache for %" PRId64 " tokens",
-                       words_size(plan->serve_weight_bytes).text,
-                       words_size(plan->serve_cache_bytes).text, plan->serve_context);
+    return canvas_fact(page, y, "Disk", "%s, of which output %s and scratch %s",
+                       words_size(plan->disk_bytes).text, words_size(plan->output_bytes).text,
+                       words_size(plan->scratch_bytes).text);
+}
+
+static int draw_serving(const struct app *app, struct canvas page, int y)
+{
+    const struct quench_plan *plan = draft_shown_plan(&app->draft);
+    if (strcmp(quench_plan_summary(plan)->format, "imatrix") == 0)
+        return y;
+    struct text_list lines = serving_lines(plan);
+    char *command = serving_command(app->loader.model, plan,
+                                    draft_setup(&app->draft)->settings[SETTING_OUTPUT]);
+    y = canvas_heading(page, y, "To serve");
+    for (int i = 0; i < lines.count; i += 2)
+        y = canvas_fact(page, y, lines.items[i], "%s", lines.items[i + 1]);
+    if (*command)
+        y = canvas_wrap(page, canvas_put(page, 0, y, STYLE_KEY, "$ "), y, STYLE_PLAIN, command);
+    text_list_free(&lines);
+    free(command);
+    return y;
 }
 
 static void draw(struct app *app, struct canvas canvas)
@@ -172,7 +188,8 @@ static void draw(struct app *app, struct canvas canvas)
         return;
     }
     int height = clamp(canvas.area.height - y - (tall ? 18 : 10), 5, 12);
-    y = draw_worst(page, y, quench_plan_summary(plan));
+    y = draw_serving(app, page, y);
+    y = draw_worst(page, y + tall, quench_plan_summary(plan));
     y = draw_plot(app, page, y + tall, height);
     if (quench_plan_summary(plan)->card_count > 1)
         y = draw_cards(page, y + tall, plan);

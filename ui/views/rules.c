@@ -89,14 +89,15 @@ static void draw_matches(struct app *app, const struct split_layout *split, cons
         canvas_put(canvas, 0, height - 1, STYLE_FAINT, "and more…");
 }
 
-static void draw_primer(const struct split_layout *split)
+static void draw_primer(const struct split_layout *split, bool gguf)
 {
     struct canvas canvas = view_begin_detail(split, "Press a to add a rule");
     int y = canvas_wrap(canvas, 0, 0, STYLE_PLAIN,
                         "Ignores come first, then the first match wins. A pattern is a module's "
                         "name, a glob, or re: and a regular expression.");
     y = canvas_wrap(canvas, 2, y + 1, STYLE_ACCENT,
-                    "*.down_proj=W8A16\nre:.*layers\\.[0-2]\\.=W8A16\n*.self_attn.*");
+                    gguf ? "gguf:ffn_down=Q6_K\nblk.{0-2}.*=Q8_0\n*.self_attn.*=Q5_K"
+                         : "*.down_proj=W8A16\nmodel.layers.{0-2}.*=W8A16\n*.self_attn.*");
     canvas_wrap(canvas, 0, y + 1, STYLE_FAINT, "A pattern without a scheme is an ignore.");
 }
 
@@ -119,7 +120,7 @@ static void draw(struct app *app, struct canvas canvas)
     else if (index >= 0 && index < count && !app->typed_pattern)
         draw_matches(app, &split, quench_recipe_rule(recipe, index).pattern);
     else
-        draw_primer(&split);
+        draw_primer(&split, strcmp(quench_recipe_get(recipe, "format"), "gguf") == 0);
 }
 
 const struct view RULES_VIEW = {

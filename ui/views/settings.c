@@ -91,10 +91,10 @@ const struct quench_option *settings_view_option(int item)
 static const char *type_of_role(const struct app *app, enum quench_role role)
 {
     for (int i = 0; i < app->outline.module_count; i++) {
-        if (quench_model_module(app->loader.model, i)->role != role)
-            continue;
-        struct quench_module_plan plan = quench_plan_module(app->draft.plan, i);
-        return plan.scheme ? plan.scheme : plan.tied_scheme ? plan.tied_scheme : "";
+        if (quench_model_module(app->loader.model, i)->role == role) {
+            struct quench_module_plan plan = quench_plan_module(app->draft.plan, i);
+            return module_type(app->loader.model, &plan);
+        }
     }
     return "";
 }

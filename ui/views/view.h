@@ -90,7 +90,7 @@ void detail_draw(struct app *app, const struct split_layout *split);
 const struct quench_option *settings_view_option(int item);
 
 /* Returns the row after them. */
-int types_draw(struct canvas canvas, int y, const struct type_shares *types);
+int types_draw(struct canvas canvas, int y, const char *title, const struct type_shares *types);
 /* The map with the tree's selection, and the rows that this takes. */
 void map_draw_beside_tree(struct app *app, struct canvas canvas);
 int map_height(const struct map *map);

@@ -127,3 +127,12 @@ struct nearest_stem tensor_names_nearest(const struct quench_model *model, const
     contents_visit(model, compare_stem, &nearest, &(struct quench_error){0});
     return nearest;
 }
+
+struct quench_gguf_name quench_module_gguf_name(const struct quench_module *module)
+{
+    struct quench_gguf_name name;
+    struct gguf_name whole = gguf_module_name(module);
+    int length = (int)strlen(whole.text) - (int)strlen(".weight");
+    snprintf(name.text, sizeof name.text, "%.*s", length > 0 ? length : 0, whole.text);
+    return name;
+}

@@ -19,8 +19,9 @@ static bool is_llm_compressors(const char *text)
 
 bool import_recognises(const char *text)
 {
-    return is_llm_compressors(text) || strstr(text, "\"quant_method\"") ||
-           strstr(text, "\"quantization_config\"") || strstr(text, "\"model_type\"");
+    return is_llm_compressors(text) || import_is_type_list(text) ||
+           strstr(text, "\"quant_method\"") || strstr(text, "\"quantization_config\"") ||
+           strstr(text, "\"model_type\"");
 }
 
 /* An output's own recipe names its files without their folders, so they cannot be found again. */
@@ -71,6 +72,8 @@ static void translate(struct translation *translation, const char *path, const c
     json_t *tree = NULL;
     if (!text) {
         translate_checkpoint(translation, path);
+    } else if (import_is_type_list(text)) {
+        translate_type_list(translation, text);
     } else if (is_llm_compressors(text)) {
         char *clean = NULL;
         translation->status = encoding_normalise(text, &clean, translation->error);

@@ -8,6 +8,8 @@ enum { LARGEST_RECIPE = 16 << 20 };
 
 /* Whether text that is no recipe of quench's looks like a file that import_path takes. */
 bool import_recognises(const char *text);
+/* Whether it is a file for --custom-q. */
+bool import_is_type_list(const char *text);
 /*
  * `path` is a checkpoint's folder, a GGUF file, or a file that holds `text`. The first two have a
  * NULL text.
