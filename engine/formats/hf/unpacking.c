@@ -200,7 +200,7 @@ static void name_scheme(struct source_scheme *scheme)
         snprintf(shared, sizeof shared, "g%d", (int)grid->group);
     else
         snprintf(shared, sizeof shared, "%dx%d", (int)scheme->scale_rows, (int)grid->group);
-    snprintf(scheme->name, sizeof scheme->name, "%s%d-%.12s%s%s",
+    snprintf(scheme->name, sizeof scheme->name, "%s%d-%.11s%s%s",
              grid->kind == GRID_INTEGER ? "INT" : "FP", grid->bits % 10, shared,
              grid->symmetric ? "" : "-asym", scheme->has_codes ? "" : "-actorder");
 }
