@@ -12,6 +12,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/output_adapter.h"
+#include "engine/formats/parts.h"
 #include "engine/model/files.h"
 #include "engine/model/fingerprint.h"
 
@@ -64,7 +65,7 @@ int64_t manifest_room(const struct qconfig *qconfig, int64_t tensor_count)
     enum { HEADING = 1024, SOURCE_TENSOR = 20, TENSOR = 96, MODULE = 192, PART = 96 };
     const struct quench_model *model = qconfig->model;
     int64_t bytes = HEADING + encoded_length(model->info.architecture) + tensor_count * TENSOR +
-                    (qconfig->split_bytes ? tensor_count + 1 : 1) * PART;
+                    (qconfig->split_bytes ? tensor_count + 2 : 2) * PART;
     for (int i = 0; i < model->checkpoint.tensor_count; i++)
         bytes += SOURCE_TENSOR + encoded_length(model->checkpoint.tensors[i].name);
     for (int i = 0; i < model->info.module_count; i++)
@@ -137,6 +138,9 @@ static const char *other_fate(const struct output *output, int tensor)
     const struct tensor_use *use = &model->uses[tensor];
     if (use->unused)
         return FATE_DROPPED;
+    if (use->extra && output->container->holds_extra &&
+        output->container->holds_extra(output->qconfig, tensor))
+        return "converted";
     bool keeps_names = string_ends_with(output->layout.files[0].name, ".safetensors");
     if (keeps_names && use->first_module != NONE)
         return output->qconfig->modules[use->first_module].action == QUENCH_DROP ? FATE_DROPPED
@@ -192,6 +196,8 @@ static enum quench_status put_side_file(void *context, const char *name, struct 
 static void put_tensor(void *context, const struct quench_tensor *tensor)
 {
     struct manifest *manifest = context;
+    if (manifest->output->layout.has_mmproj && parts_is_mmproj_tensor(tensor->name))
+        return; /* that file has only its checksum */
     put_key(manifest, tensor->name);
     builder_format(&manifest->waiting, "%" PRId64, tensor->bytes);
 }
@@ -230,8 +236,11 @@ struct file_name {
 
 static const char *weights_name(const struct manifest *manifest, int file, struct file_name *room)
 {
+    const struct layout *layout = &manifest->output->layout;
+    if (layout->has_mmproj && file == layout->file_count - 1)
+        return MANIFEST_MMPROJ;
     snprintf(room->text, sizeof room->text, MANIFEST_PART "%d", file + 1);
-    return manifest->doc.embedded ? room->text : manifest->output->layout.files[file].name;
+    return manifest->doc.embedded ? room->text : layout->files[file].name;
 }
 
 void manifest_add_module(struct manifest *manifest, int module,

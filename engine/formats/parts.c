@@ -36,6 +36,12 @@ char *parts_mmproj_path(const char *whole)
     return string_format("%.*smmproj-%s", (int)(name - whole), whole, name);
 }
 
+bool parts_is_mmproj_tensor(const char *name)
+{
+    return string_starts_with(name, "v.") || string_starts_with(name, "a.") ||
+           string_starts_with(name, "mm.");
+}
+
 char *parts_whole_path(const char *path)
 {
     int stem = (int)strlen(path) - SUFFIX_LENGTH;

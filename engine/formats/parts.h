@@ -13,6 +13,8 @@ enum { MOST_PARTS = 65535 };
 char *parts_path(const char *whole, int part, int count);
 /* The file beside it that holds its towers: mmproj-model.gguf. */
 char *parts_mmproj_path(const char *whole);
+/* Whether a GGUF tensor of that name belongs in that file. */
+bool parts_is_mmproj_tensor(const char *name);
 /* The name that a part stands under; any other path as it is. */
 char *parts_whole_path(const char *path);
 /* `path` if it exists; else the first of its parts that does; else `path`. */

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "engine/base/floats.h"
-#include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/blocks/builder.h"
 #include "engine/model/names.h"
+#include "engine/model/prediction.h"
 
 enum { MOST_SUBLAYERS_IN_LAYER = 3 };
 
@@ -67,8 +67,9 @@ static void read_sizes(struct architecture *architecture, const struct quench_mo
     struct settings *settings = &architecture->settings;
     struct decoder *decoder = architecture->decoder;
     int64_t layers = settings_size(settings, "num_hidden_layers", 0);
-    int64_t apart = min64(json_whole(model->text_config, "mtp_num_hidden_layers", 0), MOST_LAYERS);
-    int64_t extra = architecture->family->prediction_apart
+    int64_t apart =
+        min64(json_integer_value(config_first(model->text_config, PREDICTION_KEYS)), MOST_LAYERS);
+    int64_t extra = prediction_has_root(architecture->family)
                         ? max64(apart, 0)
                         : settings_count(settings, "num_nextn_predict_layers", 0);
     settings_require(settings, layers + extra <= MOST_LAYERS,

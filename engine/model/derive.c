@@ -12,7 +12,7 @@ struct derivation {
     const struct quench_model *model;
     const char *root;
     struct tensor_list list;
-    int prediction; /* the number in the names of the prediction layer being derived, or NONE */
+    int prediction; /* the prediction layer that is being derived, from 0; or NONE */
     bool too_large;
     char name[WEIGHT_NAME_SIZE];
 };
@@ -41,9 +41,12 @@ static void add_weight(struct derivation *derivation, const struct weight *weigh
     enum tensor_type plain = weight->integers ? TENSOR_I64
                              : weight->f32    ? TENSOR_F32
                                               : element_tensor_type(model->float_type);
-    char *end = weight_name(weight, derivation->root,
-                            derivation->prediction == NONE ? layer : derivation->prediction, expert,
-                            derivation->name);
+    char *end = weight_name(
+        weight, derivation->root,
+        derivation->prediction == NONE
+            ? layer
+            : prediction_number(derivation->architecture->decoder, weight, derivation->prediction),
+        expert, derivation->name);
     if (weight->bias) {
         stpcpy(end, experts ? "_bias" : ".bias");
         add(derivation, plain, experts, weight->rows, 0);
@@ -82,14 +85,15 @@ static void derive_prediction_layer(struct derivation *derivation, int index)
 {
     const struct decoder *decoder = derivation->architecture->decoder;
     const struct family *family = decoder->family;
-    derivation->prediction = family->prediction_apart ? index : decoder->layer_count + index;
-    derivation->root = family->prediction_apart ? PREDICTION_ROOT : derivation->root;
+    derivation->prediction = index;
+    derivation->root = prediction_has_root(family) ? PREDICTION_ROOT : derivation->root;
     for (int i = 0; i < 2; i++)
         sublayer_visit_weights(decoder, prediction_sublayer(decoder, i), derive_weight, derivation);
     struct weight own[PREDICTION_MOST_WEIGHTS];
     int count = prediction_weights(decoder, own) - (family->prediction_has_head ? 0 : 2);
     for (int i = 0; i < count && !(own[i].common && index); i++) {
-        own[i].role = QUENCH_ROLE_OTHER; /* so that the head's name has the root too */
+        if (own[i].role == QUENCH_ROLE_HEAD) /* so that its name has the root too */
+            own[i].role = QUENCH_ROLE_OTHER;
         add_weight(derivation, &own[i], NONE, NONE, 0);
     }
 }

@@ -7,6 +7,7 @@
 #include "engine/base/string.h"
 #include "engine/model/architecture.h"
 #include "engine/model/family.h"
+#include "engine/model/prediction.h"
 #include "engine/model/tensor_list.h"
 
 #define WEIGHT ".weight"
@@ -146,6 +147,11 @@ static void place_tensors(struct drafting *drafting)
     for (int i = 0; i < model->checkpoint.tensor_count; i++)
         drafting->places[i] = name_place(model->checkpoint.tensors[i].name, drafting->rules->stack,
                                          model->info.layer_count);
+    for (int i = 0;
+         decoder && prediction_is_paired(decoder->family) && i < model->checkpoint.tensor_count;
+         i++)
+        if (drafting->places[i].layer > decoder->layer_count)
+            drafting->places[i].layer = (drafting->places[i].layer + decoder->layer_count) / 2;
     for (int i = 0; decoder && i < decoder->sublayer_count; i++)
         sublayer_visit_weights(decoder, &decoder->sublayers[i], place_as_built, drafting);
     for (int i = 0; i < model->checkpoint.tensor_count; i++) {

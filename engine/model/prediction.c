@@ -5,10 +5,29 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
-#include "engine/model/architecture.h"
+#include "engine/model/blocks/builder.h"
 #include "engine/model/modules.h"
 
 #define MIXER "hyper_connection_mixer."
+
+bool prediction_is_paired(const struct family *family)
+{
+    return family->layer == single_block_layer;
+}
+
+bool prediction_has_root(const struct family *family)
+{
+    return family->prediction_apart || prediction_is_paired(family);
+}
+
+int prediction_number(const struct decoder *decoder, const struct weight *weight, int index)
+{
+    if (!prediction_is_paired(decoder->family))
+        return decoder->family->prediction_apart ? index : decoder->layer_count + index;
+    return 2 * index + (weight->block == QUENCH_BLOCK_NONE
+                            ? weight->role == ROLE_OUTPUT_NORM
+                            : weight->block != QUENCH_BLOCK_ATTENTION);
+}
 
 int prediction_weights(const struct decoder *decoder,
                        struct weight weights[PREDICTION_MOST_WEIGHTS])
@@ -19,6 +38,8 @@ int prediction_weights(const struct decoder *decoder,
     int64_t hidden = decoder->hidden_size, words = decoder->vocabulary_size;
     int64_t all = gated ? decoder->states[STATE_RESIDUAL].width : hidden;
     int64_t rank = sublayer_op(head, OP_LINEAR)->weights[0].rows;
+    const char *norm =
+        prediction_is_paired(decoder->family) ? "final_layernorm" : "shared_head.norm";
     const struct weight own[] = {
         {apart ? "pre_fc_norm_embedding" : "enorm", ROLE_EMBEDDING_NORM, .rows = hidden},
         {apart ? "pre_fc_norm_hidden" : "hnorm", ROLE_HIDDEN_NORM, .rows = all},
@@ -28,7 +49,7 @@ int prediction_weights(const struct decoder *decoder,
          QUENCH_ROLE_OTHER, hidden, .columns = 2 * hidden},
         {gated   ? NULL
          : apart ? "norm"
-                 : "shared_head.norm",
+                 : norm,
          ROLE_OUTPUT_NORM, .rows = hidden},
         {gated ? "fc_embedding" : NULL, QUENCH_ROLE_OTHER, hidden, .columns = hidden},
         {gated ? "fc_hidden" : NULL, QUENCH_ROLE_OTHER, hidden, .columns = hidden},
@@ -52,8 +73,8 @@ const struct sublayer *prediction_sublayer(const struct decoder *decoder, int in
 {
     const struct sublayer *last =
         &decoder->sublayers[decoder->layer_starts[decoder->layer_count] - 1];
-    const struct sublayer *found = index ? last : decoder_last_with(decoder, OP_SELECT);
-    found = found ? found : decoder_last_with(decoder, OP_ATTENTION);
+    const struct sublayer *found = decoder_last_with(decoder, index ? OP_EXPERTS : OP_SELECT);
+    found = found ? found : index ? last : decoder_last_with(decoder, OP_ATTENTION);
     return found ? found : last - 1;
 }
 
@@ -73,7 +94,7 @@ static bool has_shape(const struct quench_model *model, int tensor, int64_t rows
 static int find_tensor(const struct quench_model *model, const struct weight *weight, int layer)
 {
     int ahead = layer - model->decoder->layer_count;
-    bool apart = model->decoder->family->prediction_apart && ahead >= 0;
+    bool apart = prediction_has_root(model->decoder->family) && ahead >= 0;
     const struct module *inner = model->modules;
     while (inner->about.layer == NONE)
         inner++;
@@ -81,7 +102,7 @@ static int find_tensor(const struct quench_model *model, const struct weight *we
     snprintf(root, sizeof root, "%.*s",
              name_stack_length(inner->about.name) - (int)strlen("layers."), inner->about.name);
     return weight_find(weight, &model->checkpoint, apart ? PREDICTION_ROOT : root,
-                       apart ? ahead : layer);
+                       apart ? prediction_number(model->decoder, weight, ahead) : layer);
 }
 
 static int find_module(const struct quench_model *model, const struct weight *weight, int layer,

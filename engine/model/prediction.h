@@ -1,6 +1,7 @@
 /*
  * Prediction (MTP) layers. Each has the decoder's attention and MLP, and a few weights more.
- * They follow the decoder's layers, under the same prefix or, as Qwen's, under "mtp.".
+ * They follow the decoder's layers, under the same prefix or, as Qwen's and Nemotron's, under
+ * "mtp.".
  */
 #ifndef QUENCH_MODEL_PREDICTION_H
 #define QUENCH_MODEL_PREDICTION_H
@@ -12,6 +13,12 @@
 
 enum { PREDICTION_MOST_WEIGHTS = 9 };
 
+/* Nemotron stores each as two numbered layers: its attention, and then its MLP. */
+bool prediction_is_paired(const struct family *family);
+/* Whether their names start with PREDICTION_ROOT. */
+bool prediction_has_root(const struct family *family);
+/* The layer's number in that weight's name. `index` counts prediction layers from 0. */
+int prediction_number(const struct decoder *decoder, const struct weight *weight, int index);
 /* Those further weights, and their number. The last two, an embedding and a head, are optional. */
 int prediction_weights(const struct decoder *decoder,
                        struct weight weights[PREDICTION_MOST_WEIGHTS]);

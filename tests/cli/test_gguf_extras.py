@@ -17,6 +17,7 @@ LARGE = [
     "Kimi-K2.5",
     "gpt-oss-20b",
     "GLM-5.2",
+    "DeepSeek-V4-Flash",
     "GLM-5.3-Flash",
     "Qwen3.8-Flash-Next",
     "Nemotron-3-Nano-30B-A3B",
@@ -79,6 +80,7 @@ def test_plans_from_a_config_alone(quench, shared, name):
     config = json.loads((model / "config.json").read_text())
     config = config.get("text_config", config)
     predicts = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")
+    predicts = predicts and name != "DeepSeek-V4-Flash"  # whose layer the converter leaves out
     assert bool(predicts) == any(
         re.match(rf"mtp|.*layers\.{config['num_hidden_layers']}\.", name)
         for name in plans.schemes(plan)
@@ -100,7 +102,10 @@ def test_the_mmproj_file_belongs_to_the_output(quench, published_model, tmp_path
     file = written(quench, model, output)
     plan = quench.json("plan", model, *RTN)
     assert plan["output_bytes"] == file.data_bytes + llama_cpp.File(mmproj).data_bytes
-    quench("verify", output, "--reference", model)
+    assert "dropped" not in quench("verify", output, "--reference", model).stdout.replace(
+        "0 were dropped", ""
+    )
+    assert quench.json("eval", 1, "--samples", 1, "--seq-len", 16)["kl_mean"] > 0
     data = mmproj.read_bytes()
     mmproj.write_bytes(data[:-40] + bytes([data[-40] ^ 1]) + data[-39:])
     result = quench("verify", output, code=None)

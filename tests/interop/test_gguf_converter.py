@@ -1,5 +1,7 @@
 """quench's GGUF files against those of llama.cpp's converter, on models as they are published."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,13 +12,14 @@ from support import imatrix, llama_cpp, published, tiny, tokens
 from support.checkpoint import Checkpoint
 
 long = pytest.mark.long
+NO_MODULES = "ple_conv|_inp.w|_fn.w|_ape.w"  # matrices that are always F32
 RTN = ["--method", "rtn"]
 FAMILIES = [
     *("qwen3_5", "qwen3_5_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "gemma4", "gemma4_moe"),
     *("gemma4_unified", "muse_glimmer", "glm4_moe_lite", "glm4_moe", "deepseek_v3", "ministral3"),
     *("mistral4", "gpt_oss", "kimi_k25", "smollm3", "deepseek_v32", "glm_moe_dsa", "qwen4_exp"),
     *("nemotron_h", "nemotron_h_latent", "glm5_next", "minimax_m2", "minimax_m3_vl", "laguna"),
-    *("lfm2", "lfm2_moe"),
+    *("lfm2", "lfm2_moe", "deepseek_v4"),
 ]
 # llama.cpp reads these too. The converter leaves them to its defaults, or to a guess by size.
 OWN_KEYS = {
@@ -49,14 +52,19 @@ def keys(file, *prefixes):
 
 
 def assert_same_tensors(ours, theirs):
-    kernels = {name: "F32" for name in theirs.types if "ple_conv1d" in name}  # as other kernels are
-    assert ours.types == theirs.types | kernels
+    """Routers and some small tensors are F32 where the converter has BF16, with the same values."""
+    wider = {name: "F32" for name in theirs.types if re.search(NO_MODULES, name)}
+    decoded = {name: "BF16" for name, kind in theirs.types.items() if kind == "MXFP4"}
+    assert ours.types == theirs.types | wider | decoded
     for name, tensor in theirs.tensors.items():
         assert np.trim_zeros(ours.tensors[name].shape - 1, "b").tolist() == (
             np.trim_zeros(tensor.shape - 1, "b").tolist()
         ), name
         computed = name.endswith(("ssm_a", "per_dim_scale.weight"))
-        values = (file.values(name).ravel() for file in (ours, theirs))
+        integers = theirs.types[name] == "I32"
+        values = (
+            (f.tensors[name].data if integers else f.values(name)).ravel() for f in (ours, theirs)
+        )
         np.testing.assert_allclose(*values, rtol=3e-7 if computed else 0, err_msg=name)
 
 
@@ -78,10 +86,9 @@ def test_keys_and_tensors_are_the_converters(quench, published_model, tmp_path, 
         assert ours.key(f"tokenizer.ggml.{key}") == theirs.key(f"tokenizer.ggml.{key}"), key
 
     assert assert_runs_alike(quench, model, tmp_path / "ours.gguf", tmp_path)["kl_mean"] < 1e-4
-    text = ["--samples", 1, "--seq-len", 32]
-    assert (
-        quench.json("eval", tmp_path / "theirs.gguf", "--reference", model, *text)["kl_mean"] < 1e-4
-    )
+    if family != "deepseek_v4":  # whose experts are MXFP4 there
+        options = ["--reference", model, "--samples", 1, "--seq-len", 32]
+        assert quench.json("eval", tmp_path / "theirs.gguf", *options)["kl_mean"] < 1e-4
 
 
 @long
@@ -98,6 +105,8 @@ def test_mixes_choose_as_llama_quantize(quench, published_model, tmp_path, famil
             wanted[name] = "BF16"
         if family == "qwen3_next" and name.endswith("attn_gate.weight"):  # one module in the source
             wanted[name] = wanted[name.replace("gate", "qkv")]
+        if re.search(NO_MODULES, name) or (family == "qwen4_exp" and "eh_proj" in name):
+            wanted[name] = llama_cpp.File(original).types[name]
     assert ours == wanted
     text = ["--samples", 1, "--seq-len", 32]
     assert quench.json("eval", theirs, "--reference", model, *text)["kl_mean"] < 1
@@ -107,11 +116,10 @@ def widened(family, layers=8):
     """So that blocks of 256 divide most rows, and the mixes tell layers apart."""
     changes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": layers}
     own = tiny.FAMILIES.get(family, {})
+    if family in tiny.LARGEST:  # whose configs list their layers in many ways
+        return {"hidden_size": 256}
     if "layer_types" in own:
         changes["layer_types"] = layers // 2 * own["layer_types"][:2]
-    if family.startswith("nemotron"):
-        changes["layers_block_type"] = max(layers // 4, 1) * published.NEMOTRON["layers_block_type"]
-        changes["num_hidden_layers"] = len(changes["layers_block_type"])
     if "linear_num_key_heads" in own:
         changes |= {"linear_num_value_heads": 8, "num_key_value_heads": 1}
     return changes
@@ -136,7 +144,7 @@ def test_calibration_forms_blocks_in_the_stored_order(quench, published_model, t
 
 
 @long
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "mimo_v2_flash"])
 def test_importance_matrices_and_every_method(quench, published_model, tmp_path, family):
     model = published_model(family)
     original = convert(quench, model, tmp_path / "f32.gguf", "F32")
@@ -158,6 +166,20 @@ def test_importance_matrices_and_every_method(quench, published_model, tmp_path,
     assert max(found["best"], found["gptq"]) < found["rtn"] > max(found.values()) / 1.25, found
     assert_runs_alike(quench, model, output, tmp_path, tolerance=0.1)
     quench("verify", output, "--reference", model)
+
+
+@long
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("mimo_v2_flash", {}),  # which the converter cannot read through transformers 5
+        ("nemotron_h", {"layers_block_type": ["mamba", "mlp", "attention", "mlp"]}),
+    ],
+)
+def test_without_the_converter(quench, published_model, tmp_path, family, changes):
+    model = published_model(family, **changes)
+    output = convert(quench, model, tmp_path / "model.gguf", "BF16")
+    assert assert_runs_alike(quench, model, output, tmp_path)["kl_mean"] < 1e-4
 
 
 @long
@@ -184,6 +206,10 @@ def test_mmproj_is_the_converters(quench, published_model, tmp_path, family):
     theirs = llama_cpp.File(llama_cpp.convert(model, tmp_path / "theirs.gguf", "--mmproj"))
     convert(quench, model, tmp_path / "ours.gguf", "Q8_0", *RTN)
     ours = llama_cpp.File(tmp_path / "mmproj-ours.gguf")
+    if family == "ministral3":  # llama.cpp needs this, but the converter's filter of names loses it
+        row = Checkpoint(model)["language_model.model.embed_tokens.weight"][262]
+        assert (ours.values("v.token_embd.img_break") == row).all()
+        del ours.types["v.token_embd.img_break"]
     assert_same_tensors(ours, theirs)
     assert keys(ours, "clip.") == keys(theirs, "clip.")
     for key in ("architecture", "type", "file_type"):

@@ -43,6 +43,12 @@ GEMMA_4_EMBEDDERS = {
     "audio_config": {},
 }
 NEMOTRON = {"layers_block_type": ["mamba", "moe", "attention", "moe"]}
+V4 = {
+    "head_dim": 128,
+    "index_head_dim": 64,
+    "compress_rate_hca": 128,
+    "compress_ratios": [0, 4, 128],
+}
 TRAINED = {"original_max_position_embeddings": 64}
 CONFIGS = {
     "qwen3_5": QWEN_3_5,
@@ -88,6 +94,10 @@ KEYS = {
             "short_conv_kernel_size": 4,
             "gate_lower_bound": -5.0,
         },
+    },
+    "nemotron_h_latent": {
+        "num_nextn_predict_layers": 1,
+        "mtp_layers_block_type": ["attention", "moe"],
     },
     "minimax_m2": {"rotary_dim": 16, "scoring_func": "sigmoid"},
     "minimax_m3_vl": {
@@ -198,6 +208,46 @@ def prediction_layer(tensors, config, apart):
     return found
 
 
+def paired_prediction_layer(tensors):
+    """Nemotron's is two layers under "mtp.", here like its last two."""
+    torch, found = needs.module("torch"), {}
+    for name, tensor in tensors.items():
+        if match := re.match(r"backbone\.layers\.([23])\.(.*)", name):
+            found[f"mtp.layers.{int(match[1]) - 2}.{match[2]}"] = tensor.flip(-1)
+    hidden = len(tensors["backbone.norm_f.weight"])
+    for name in ("0.enorm", "0.hnorm", "1.final_layernorm"):
+        found[f"mtp.layers.{name}.weight"] = (0.5 + torch.rand(hidden)).bfloat16()
+    return found | {"mtp.layers.0.eh_proj.weight": torch.randn(hidden, 2 * hidden).bfloat16() / 16}
+
+
+def build_deepseek_v4(folder, **changes):
+    """Its routed experts are in MXFP4, without which the converter does not take it."""
+    torch, safetensors = needs.module("torch"), needs.module("safetensors.torch")
+    changes = {**V4, "vocab_size": VOCABULARY, **changes}
+    saved = tiny.build(folder.with_name("saved"), "deepseek_v4", **changes)
+    tiny.publish_deepseek_v4(saved, folder)
+    write_byte_level_tokenizer(folder)
+    config = json.loads((folder / "config.json").read_text()) | changes
+    config |= {"expert_dtype": "fp4", "scoring_func": "sqrtsoftplus", "norm_topk_prob": True}
+    config["quantization_config"] = {
+        "quant_method": "fp8",
+        "fmt": "e4m3",
+        "scale_fmt": "ue8m0",
+        "weight_block_size": [128, 128],
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = {
+        name: t.clone() for name, t in safetensors.load_file(folder / "model.safetensors").items()
+    }
+    for name in [name for name in tensors if ".ffn.experts." in name]:
+        rows, columns = tensors[name].shape
+        tensors[name] = torch.randint(-128, 128, (rows, columns // 2), dtype=torch.int8)
+        scales = torch.randint(121, 123, (rows, columns // 32), dtype=torch.uint8)
+        tensors[name.replace(".weight", ".scale")] = scales.view(torch.float8_e8m0fnu)
+    safetensors.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def build_kimi(folder, **changes):
     """DeepSeek-V3's decoder in a wrapper, of whose tower one matrix stands for all."""
     build(folder, "deepseek_v3", num_nextn_predict_layers=0, n_group=1, topk_group=1, **changes)
@@ -227,8 +277,8 @@ def unused_keys(tensors, config):
 
 def build(folder, family, **changes):
     """`changes` are as for tiny.build."""
-    if family == "kimi_k25":
-        return build_kimi(folder, **changes)
+    if own := {"kimi_k25": build_kimi, "deepseek_v4": build_deepseek_v4}.get(family):
+        return own(folder, **changes)
     tiny.build(folder, family, **{"vocab_size": VOCABULARY, **CONFIGS.get(family, {}), **changes})
     (write_gemma_tokenizer if family.startswith("gemma4") else write_byte_level_tokenizer)(folder)
     config = json.loads((folder / "config.json").read_text())
@@ -246,7 +296,9 @@ def build(folder, family, **changes):
         for name, tensor in safetensors.load_file(folder / "model.safetensors").items()
     }
     apart = family.startswith(("qwen3_5", "qwen3_next", "qwen4"))
-    if apart or config.get("num_nextn_predict_layers"):
+    if family == "nemotron_h_latent":
+        tensors |= paired_prediction_layer(tensors)
+    elif apart or config.get("num_nextn_predict_layers"):
         tensors |= prediction_layer(tensors, config, apart)
     if config.get("num_kv_shared_layers"):
         tensors |= unused_keys(tensors, config)

@@ -58,7 +58,7 @@ static void emit(struct walk *walk, struct content content, struct gguf_name nam
         tensor->shape[i] = 1;
     content.extra = walk->extra;
     if (walk->qconfig) {
-        tensor->type = type_of(walk, content.module);
+        tensor->type = content.integers ? GGUF_I32 : type_of(walk, content.module);
         tensor->bytes = gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor));
     }
     if (walk->status == QUENCH_OK)
@@ -92,8 +92,7 @@ static void rows(struct walk *walk, int index, const char *stem, int64_t first, 
     if (about->expert != NONE) { /* whose biases are one tensor, [experts, rows] */
         int64_t experts = content.tensor.shape[2];
         content.tensor.rank = 3;
-        content.stride =
-            decoder_expert_stride(decoder, (int)min64(about->layer, decoder->layer_count - 1));
+        content.stride = decoder_last_with(decoder, OP_EXPERTS)->modules_in_expert;
         bias.tensor = (struct gguf_tensor){.rank = 2, .shape = {count, experts}};
         bias.order.groups *= experts;
         bias.first *= experts;
@@ -201,6 +200,7 @@ static void vector(struct walk *walk, const struct weight *weight, float offset,
     if (weight->block == QUENCH_BLOCK_ATTENTION)
         content.order = gguf_row_order(walk->model, layer, weight->role);
     content.offset = offset;
+    content.integers = weight->integers;
     content.tensor = vector_shape(walk->model->decoder, weight);
     content.order.unit *= max64(weight->taps, 1);
     content.order.first *= max64(weight->taps, 1);
@@ -208,7 +208,11 @@ static void vector(struct walk *walk, const struct weight *weight, float offset,
         content.function = FUNCTION_NEGATIVE_EXP;
     if (weight->role == ROLE_Q_NORM && walk->family->fixed_scale)
         content.gain = query_gain(walk);
-    emit(walk, content, gguf_vector_name(walk->family, weight, layer));
+    bool second_norm = walk->extra && walk->family->single_blocks &&
+                       weight->role == ROLE_INPUT_NORM && weight->block != QUENCH_BLOCK_ATTENTION;
+    emit(walk, content,
+         second_norm ? gguf_name(layer, "post_attention_norm", ".weight")
+                     : gguf_vector_name(walk->family, weight, layer));
 }
 
 static void rope_factors(struct walk *walk, const float *frequencies, const char *stem)

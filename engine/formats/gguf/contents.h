@@ -5,6 +5,8 @@
 #include "engine/formats/gguf/names.h"
 #include "engine/formats/scheme.h"
 
+#define GGUF_I32 ((enum gguf_type)26)
+
 enum content_kind {
     CONTENT_ROWS,       /* of one module, two that are joined, or the same of each routed expert */
     CONTENT_COLUMNS,    /* of two modules side by side, which stay floats */
@@ -28,7 +30,8 @@ struct content {
     int64_t first; /* of the module's rows or the source's elements, once reordered */
 
     /* Elements are stored as function((source + offset) * gain). */
-    int source; /* a tensor; NONE stands for zeros */
+    bool integers; /* stored as GGUF_I32 */
+    int source;    /* a tensor; NONE stands for zeros */
     struct permutation order;
     float offset, gain;
     enum content_function function;

@@ -6,8 +6,8 @@
 
 /* Whether the experts' weights are made to sum to one. */
 enum renormalising { RENORMALISE_BY_KEY, RENORMALISE_ALWAYS, RENORMALISE_NEVER };
-/* How it learns which layers have a sliding window. */
-enum window_keys { WINDOWS_IGNORED, WINDOWS_PERIODIC, WINDOWS_LISTED };
+/* How it learns which layers have a sliding window. In DeepSeek V4 all have, and pool the rest. */
+enum window_keys { WINDOWS_IGNORED, WINDOWS_PERIODIC, WINDOWS_LISTED, WINDOWS_COMPRESSED };
 
 /* What the layers without attention have in its place. */
 enum mixer { MIXER_NONE, MIXER_DELTA_NET, MIXER_KDA, MIXER_MAMBA, MIXER_CONVOLUTION };

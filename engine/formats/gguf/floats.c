@@ -190,6 +190,9 @@ static enum quench_status copy_elements(struct copier *copier)
                  i < end; i++)
                 stored[i] = transformed(content, copier->buffer[from++]);
         }
+        for (int64_t i = 0; content->integers && i < count; i++)
+            memcpy(&stored[i], &(int32_t){(int32_t)fminf(fmaxf(stored[i], 0), 1 << 24)},
+                   sizeof(int32_t));
         TRY(floats_write(position_after(copier->start, done * element_bytes(copier->type)),
                          copier->type, stored, count, copier->error));
         TRY(report(copier, count));
@@ -233,6 +236,12 @@ static enum quench_status copy_content(struct copier *copier, const struct conte
     }
 }
 
+/* Integers go through the floats' buffers. */
+static bool is_copied(const struct content *content, enum element *type)
+{
+    return gguf_type_element(content->integers ? GGUF_F32 : content->tensor.type, type);
+}
+
 enum quench_status gguf_write_floats(const struct output *output,
                                      const struct quench_observer *observer,
                                      struct quench_error *error)
@@ -240,11 +249,11 @@ enum quench_status gguf_write_floats(const struct output *output,
     const struct gguf_layout *details = output->layout.details;
     struct copier copier = {output, output->qconfig->model, observer, .error = error};
     for (int64_t i = 0; i < details->count; i++)
-        if (gguf_type_element(details->contents[i].tensor.type, &copier.type))
+        if (is_copied(&details->contents[i], &copier.type))
             copier.total += details->contents[i].tensor.bytes;
     enum quench_status status = QUENCH_OK;
     for (int64_t i = 0; i < details->count && status == QUENCH_OK; i++)
-        if (gguf_type_element(details->contents[i].tensor.type, &copier.type))
+        if (is_copied(&details->contents[i], &copier.type))
             status = copy_content(&copier, &details->contents[i]);
     free(copier.buffer);
     return status;

@@ -31,7 +31,8 @@ static const char *rope_objection(const struct quench_model *model,
                    : rope->scaling != ROPE_PLAIN && family->plain_rope)
         return "RoPE scaling of this type";
     if (rope->scaling == ROPE_YARN &&
-        (has_own_ramp(model, family) || (latent && fabsf(rope->magnitude - 1) > 1e-6F)))
+        (has_own_ramp(model, family) ||
+         ((latent || family->windows == WINDOWS_COMPRESSED) && fabsf(rope->magnitude - 1) > 1e-6F)))
         return "these YaRN parameters";
     if (decoder->rope_count > 1 && decoder->ropes[1].scaling != ROPE_PLAIN)
         return "RoPE scaling in windowed layers";
@@ -48,6 +49,13 @@ static const char *layer_objection(const struct decoder *decoder, const struct g
     bool windowed = decoder_attention(decoder, layer)->window > 0;
     int lender = decoder->layer_count - gguf_sharing_layers(decoder) - 1 - windowed;
     bool rotates = decoder_op(decoder, layer, OP_ROPE)->kind == OP_ROPE;
+    int64_t ratio = decoder_attention(decoder, layer)->ratio;
+    if (family->windows == WINDOWS_COMPRESSED &&
+        ((ratio && ratio != 4 && ratio != 128) || !decoder_last_with(decoder, OP_SELECT)))
+        return "these compress_ratios";
+    if (ratio == 4 && (gguf_index_size(decoder) % 64 ||
+                       gguf_index_size(decoder) == decoder_attention(decoder, layer)->head_size))
+        return "this index_head_dim";
     if (family->rope_interval && rotates != ((layer + 1) % family->rope_interval != 0))
         return "these no_rope_layers";
     if (mixer->hash && (mixer != decoder_last_with(decoder, OP_NGRAMS) || !rule->kind))

@@ -8,9 +8,10 @@
 #include "engine/formats/gguf/contents.h"
 #include "engine/formats/gguf/keys.h"
 #include "engine/formats/gguf/mixes.h"
+#include "engine/model/prediction.h"
 #include "engine/model/settings.h"
 
-enum { GATING_SOFTMAX = 1, GATING_SIGMOID = 2, MROPE_SECTIONS = 4 };
+enum { GATING_SOFTMAX = 1, GATING_SIGMOID = 2, GATING_SQRT_SOFTPLUS = 4, MROPE_SECTIONS = 4 };
 
 int64_t gguf_context_length(const struct quench_model *model)
 {
@@ -77,10 +78,17 @@ static int64_t mlp_width(const struct keys *keys, int layer)
     return inputs_of(keys->model, layer, QUENCH_BLOCK_MLP, QUENCH_ROLE_DOWN);
 }
 
-static int64_t any_mlp_width(const struct keys *keys, int layer)
+/* 0 for a layer that has a mixer instead. */
+static void put_block_widths(const struct keys *keys)
 {
-    return mlp_width(keys, layer) +
-           inputs_of(keys->model, layer, QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN);
+    gguf_put_array(keys->writer, "feed_forward_length", KIND_I32, keys->blocks);
+    for (int i = 0; i < keys->blocks; i++) {
+        int layer =
+            i < keys->decoder->layer_count ? i : prediction_sublayer(keys->decoder, 1)->layer;
+        int64_t width = mlp_width(keys, layer) +
+                        inputs_of(keys->model, layer, QUENCH_BLOCK_EXPERTS, QUENCH_ROLE_DOWN);
+        gguf_put_bytes(keys->writer, &width, 4);
+    }
 }
 
 static int64_t heads(const struct keys *keys, int layer)
@@ -145,10 +153,15 @@ static void put_attention(const struct keys *keys)
     gguf_put_u32(writer, "attention.value_length", rank ? rank : shape->value_size);
     gguf_put_f32(writer, "attention.layer_norm_rms_epsilon",
                  decoder_op(keys->decoder, 0, OP_NORM)->norm.epsilon);
+    const struct sublayer *last = decoder_last_with(keys->decoder, OP_ATTENTION);
+    for (const struct op *op = last->ops; op < last->ops + last->op_count; op++)
+        if (op->weights[0].role == QUENCH_ROLE_V && op->scale != 1)
+            gguf_put_f32(writer, "attention.value_scale", op->scale);
+    int64_t q_rank = inputs_of(keys->model, keys->full, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B);
+    if (rank || q_rank)
+        gguf_put_u32(writer, "attention.q_lora_rank", q_rank);
     if (!rank)
         return;
-    gguf_put_u32(writer, "attention.q_lora_rank",
-                 inputs_of(keys->model, keys->full, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_Q_B));
     gguf_put_u32(writer, "attention.kv_lora_rank", rank);
     gguf_put_u32(writer, "attention.key_length_mla", shape->head_size);
     gguf_put_u32(writer, "attention.value_length_mla", shape->value_size);
@@ -166,6 +179,8 @@ static void put_windows(const struct keys *keys)
         return;
     gguf_put_u32(writer, "attention.sliding_window",
                  shape->window ? shape->window : decoder->max_positions);
+    if (keys->family->windows == WINDOWS_COMPRESSED)
+        return;
     if (keys->family->windows == WINDOWS_PERIODIC)
         gguf_put_u32(writer, "attention.sliding_window_pattern", gguf_window_period(decoder));
     else
@@ -199,6 +214,7 @@ static void put_yarn(const struct keys *keys)
                      round((weighted - 1) / logarithm * 1e6) / (latent ? 1e6 : 1e5));
         implied = strcmp(keys->family->architecture, "deepseek2") == 0 ? 1 : implied / weighted;
     }
+    implied = keys->family->windows == WINDOWS_COMPRESSED ? 1 : implied;
     if (fabs(rope->magnitude / implied - 1) > 1e-6)
         gguf_put_f32(keys->writer, "rope.scaling.attn_factor", rope->magnitude / implied);
     const json_t *fast = gguf_rope_parameter(keys->model, "beta_fast"),
@@ -235,6 +251,10 @@ static void put_rope(const struct keys *keys)
                           : rope->theta;
     gguf_put_u32(writer, "rope.dimension_count",
                  unused ? decoder_attention(keys->decoder, keys->full)->head_size : rope->width);
+    if (keys->family->windows == WINDOWS_COMPRESSED) {
+        gguf_put_f32(writer, "attention.compress_rope_freq_base", theta);
+        theta = keys->decoder->ropes[1].theta;
+    }
     if (theta > 0)
         gguf_put_f32(writer, "rope.freq_base", theta);
     if (unused)
@@ -284,11 +304,14 @@ static void put_experts(const struct keys *keys, const struct sublayer *last)
     gguf_put_u32(writer, "expert_feed_forward_length", gated->width);
     if (shared && (!by_key || family->shared_width))
         gguf_put_u32(writer, "expert_shared_feed_forward_length", shared);
-    if ((by_key && !family->single_blocks) || family->leading_dense)
+    if ((by_key && !family->single_blocks && family->windows != WINDOWS_COMPRESSED) ||
+        family->leading_dense)
         gguf_put_u32(writer, "leading_dense_block_count", gguf_leading_dense_layers(keys->decoder));
     if (by_key || routing->kind == ROUTING_SIGMOID)
         gguf_put_u32(writer, "expert_gating_func",
-                     routing->kind == ROUTING_SIGMOID ? GATING_SIGMOID : GATING_SOFTMAX);
+                     routing->kind == ROUTING_SIGMOID   ? GATING_SIGMOID
+                     : routing->kind == ROUTING_SOFTMAX ? GATING_SOFTMAX
+                                                        : GATING_SQRT_SOFTPLUS);
     if (!by_key)
         return;
     gguf_put_u32(writer, "expert_shared_count", family->shared_width ? 1 : shared / gated->width);
@@ -351,7 +374,7 @@ void gguf_put_metadata(struct gguf_writer *writer, const struct qconfig *qconfig
     gguf_put_u32(writer, "embedding_length", decoder->hidden_size);
     gguf_put_u32(writer, "vocab_size", decoder->vocabulary_size);
     if (keys.family->single_blocks)
-        keys_put_list(&keys, "feed_forward_length", KIND_I32, any_mlp_width);
+        put_block_widths(&keys);
     else
         put_by_layer(&keys, "feed_forward_length", mlp_width,
                      json_whole(model->text_config, "intermediate_size", expert_width));

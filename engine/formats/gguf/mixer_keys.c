@@ -51,11 +51,13 @@ static void put_indexer(const struct keys *keys, const struct sublayer *last)
                  last->ops[op->in[0]].width / gguf_index_size(decoder));
     gguf_put_u32(writer, "attention.indexer.key_length", gguf_index_size(decoder));
     gguf_put_u32(writer, "attention.indexer.top_k",
-                 select->budget * (select->by_block ? 1 : select->ratio));
+                 select->budget * (select->tail ? select->ratio : 1));
     if (decoder->family->streams == STREAMS_GATED) {
         keys_put_list(keys, "attention.compress_ratios", KIND_I32, pooled_tokens);
         return;
     }
+    if (keys->family->windows == WINDOWS_COMPRESSED)
+        return;
     if (select->by_block) {
         gguf_put_u32(writer, "attention.indexer.block_size", select->ratio);
         gguf_put_u32(writer, "attention.indexer.local_blocks", select->local);
@@ -68,6 +70,30 @@ static void put_indexer(const struct keys *keys, const struct sublayer *last)
     gguf_put_array(writer, "attention.indexer.types", KIND_BOOL, decoder->layer_count);
     for (int i = 0; i < decoder->layer_count; i++)
         gguf_put_bytes(writer, &(bool){pooled_tokens(keys, i) || is_recurrent(keys, i)}, 1);
+}
+
+static int64_t compress_ratio(const struct keys *keys, int layer)
+{
+    return decoder_attention(keys->decoder, layer)->ratio;
+}
+
+static void put_compressed(const struct keys *keys)
+{
+    struct gguf_writer *writer = keys->writer;
+    const struct decoder *decoder = keys->decoder;
+    const struct op *attention = decoder_op(decoder, 0, OP_ATTENTION), *wo_a = attention;
+    while (wo_a->kind != OP_LINEAR)
+        wo_a++;
+    int64_t groups = attention->width / wo_a->weights[0].columns;
+    int hashed = 0;
+    while (hashed < decoder->layer_count &&
+           decoder_op(decoder, hashed, OP_EXPERTS)->weights[0].integers)
+        hashed++;
+    keys_put_list(keys, "attention.compress_ratios", KIND_I32, compress_ratio);
+    gguf_put_u32(writer, "attention.output_group_count", groups);
+    gguf_put_u32(writer, "attention.output_lora_rank", wo_a->width / groups);
+    gguf_put_u32(writer, "hash_layer_count", hashed);
+    gguf_put_u32(writer, "embedding_length_out", decoder->states[STATE_RESIDUAL].width);
 }
 
 static void put_streams(const struct keys *keys)
@@ -123,6 +149,8 @@ void keys_put_mixers(const struct keys *keys)
         put_indexer(keys, indexed);
     if (decoder->family->streams != STREAMS_ONE)
         put_streams(keys);
+    if (keys->family->windows == WINDOWS_COMPRESSED)
+        put_compressed(keys);
     if (ngrams)
         put_ngrams(keys, ngrams);
 }

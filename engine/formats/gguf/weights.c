@@ -68,7 +68,7 @@ static enum quench_status find_vector(struct gguf_weights *weights, const struct
                                       struct quench_error *error)
 {
     const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
-    if ((!found && content->extra) || content->source == NONE)
+    if ((!found && content->extra) || content->source == NONE || content->integers)
         return QUENCH_OK;
     TRY(check_tensor(weights, found, &content->tensor, error));
     if (!RESERVE(weights->vectors, weights->vector_capacity, weights->vector_count + 1))
@@ -311,7 +311,7 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
     const struct tensor *about = &weights->model->checkpoint.tensors[tensor];
     if (found)
         return QUENCH_OK;
-    if (!tensor_type_is_float(about->type)) /* an n-gram table's constants, which are keys there */
+    if (!tensor_type_is_float(about->type)) /* constants of hashes, which no tool changes */
         return weights_read_floats(&weights->model->weights, tensor, 0, values,
                                    tensor_elements(about), error);
     return FAIL_INPUT(error, "%s does not hold %s, which the decoder does not use",
