@@ -11,6 +11,8 @@
 
 /* A flop of the solver against one of a bf16 product. A measured ratio would differ by machine. */
 static const double SOLVER_COST = 2;
+/* A tied head is the embedding too, whose error counts in every direction: so it is damped more. */
+static const double TIED_DAMP = 0.1;
 
 struct calibration {
     struct conversion *conversion;
@@ -127,7 +129,10 @@ static void gptq_stages(void *context, const struct stage_pass *stages, int coun
     struct stage_stats stats[MOST_BATCHED];
     for (int i = 0; i < count; i++)
         stats[i] = collect_hessian(self, &stages[i], &hessians[i], &arenas);
-    solve_stages(self->pipeline, arenas, self->conversion, stages, stats, count);
+    struct conversion conversion = *self->conversion;
+    if (conversion.tied && stages->stage.modules[0] == self->model.decoder->head)
+        conversion.damp += TIED_DAMP;
+    solve_stages(self->pipeline, arenas, &conversion, stages, stats, count);
 }
 
 static void imatrix_stages(void *context, const struct stage_pass *stages, int count,

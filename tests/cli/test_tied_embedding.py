@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from support import faults, plans, tokens
+from support import faults, llama_cpp, needs, plans, tokens
 from support.checkpoint import Checkpoint
 
 EMBEDDING = "model.embed_tokens"
@@ -53,6 +53,20 @@ def test_every_method_lowers_the_divergence(quench, model, text, tmp_path, metho
     assert {each["name"]: each["tokens"] for each in run["modules"]}[EMBEDDING] == 640
     rounded, calibrated = (quench.json("eval", run, *held_out)["kl_mean"] for run in (1, 2))
     assert calibrated < 0.3 * rounded
+
+
+def test_its_error_as_an_embedding_stays_small(quench, model, text, tmp_path):
+    """Undamped, the sweep would move the large inputs' errors onto the small ones', magnified."""
+    folder = shutil.copytree(model, tmp_path / "uneven")
+    Checkpoint(folder)["model.norm.weight"] = np.where(np.arange(256) % 16, 0.01, 0.3).astype("f4")
+    original, errors = Checkpoint(folder)[f"{EMBEDDING}.weight"], []
+    for method in ("rtn", "gptq"):
+        output = tmp_path / f"{method}.gguf"
+        quench.convert(folder, output, *alone("Q4_0"), *text, "--method", method, "--damp", 0.0001)
+        tensor = llama_cpp.File(output).tensors["token_embd.weight"]
+        decoded = needs.module("gguf").dequantize(tensor.data, tensor.tensor_type)
+        errors.append(np.square(decoded - original).sum())
+    assert errors[1] < 2 * errors[0]
 
 
 def test_it_depends_on_the_layers_and_they_do_not_on_it(quench, model, text, tmp_path):
