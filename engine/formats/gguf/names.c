@@ -116,6 +116,7 @@ static const struct {
     {".mixer.out_proj", {.stem = "ssm_out"}},
     {".conv.in_proj", {.stem = "shortconv.in_proj"}},
     {".conv.conv", {.stem = "shortconv.conv.weight"}},
+    {".conv.conv.bias", {.stem = "shortconv.conv.bias"}},
     {".conv.out_proj", {.stem = "shortconv.out_proj"}},
     /* DeepSeek V4's attention */
     {".attn.wkv", {.stem = "attn_kv"}},
