@@ -43,6 +43,7 @@ include engine/probe/build.am
 include engine/plan/build.am
 include engine/store/build.am
 include engine/run/build.am
+include engine/publish/build.am
 include ui/build.am
 include src/build.am
 include share/build.am

@@ -553,6 +553,16 @@ struct quench_kind_scores {
     double kl_mean, perplexity, reference_perplexity;
 };
 
+/* A token at which an output's prediction lies far from the reference's. Texts are cut to fit. */
+struct quench_divergence {
+    float kl;
+    int32_t sample, position; /* of the token; the position is 0 in an unused one */
+    char context[64];         /* before it */
+    char token[20], reference_top[20], top[20];
+};
+
+enum { QUENCH_KL_BLOCKS = 64, QUENCH_WORST_TOKENS = 8 };
+
 struct quench_evaluation {
     int64_t tokens;       /* scored; 0 if there has been no evaluation */
     uint64_t fingerprint; /* of those tokens: figures compare only when it is equal */
@@ -562,7 +572,23 @@ struct quench_evaluation {
     char text[128];                                     /* "wiki.test.raw, 128 x 2048" */
     bool overlaps;                                      /* with the run's calibration text */
     struct quench_kind_scores kinds[QUENCH_TEXT_KINDS]; /* of the bundled text only */
+    int64_t run;                                        /* that it is kept with, or 0 */
+
+    /* NaN, or none, in an evaluation by quench 0.1.0: */
+    double kl_p999, kl_max, perplexity_error;
+    int block_count;
+    float block_kl[QUENCH_KL_BLOCKS]; /* means of equal stretches of the tokens */
+    struct quench_divergence worst[QUENCH_WORST_TOKENS]; /* the worst first */
 };
+
+struct quench_pairing {
+    double difference, margin; /* of the mean KL divergence, and its 95% interval; NaN if unknown */
+    bool beyond_noise;
+};
+
+/* The other's less the first's, on the same tokens. Either may be NULL. */
+struct quench_pairing quench_evaluation_pair(const struct quench_evaluation *first,
+                                             const struct quench_evaluation *other);
 
 /* No string is NULL. */
 struct quench_run {
@@ -590,6 +616,13 @@ struct quench_run {
     int evaluation_count;
     const struct quench_evaluation *evaluations; /* one for each text, the latest first */
 };
+
+struct quench_tag {
+    char text[48];
+};
+
+/* How a file's name says what it holds: "Q4_K_M", or for a mix "5.50bpw". */
+struct quench_tag quench_run_tag(const struct quench_run *run);
 
 /* NULL if the run was not evaluated on those tokens. */
 const struct quench_evaluation *quench_run_evaluation(const struct quench_run *run,
@@ -655,8 +688,6 @@ void quench_run_detail_free(struct quench_run_detail *detail);
 enum quench_status quench_run_list_json(const struct quench_run_list *list, FILE *stream,
                                         struct quench_error *error);
 enum quench_status quench_run_detail_json(const struct quench_run_detail *detail, FILE *stream,
-                                          struct quench_error *error);
-enum quench_status quench_evaluation_json(const struct quench_evaluation *evaluation, FILE *stream,
                                           struct quench_error *error);
 /* NULL leaves the name or the note as it is. */
 enum quench_status quench_store_label(struct quench_store *store, int64_t run, const char *name,
@@ -744,18 +775,35 @@ enum quench_status quench_run_cancel(struct quench_store *store, int64_t run,
 enum quench_status quench_run_delete(struct quench_store *store, int64_t run,
                                      struct quench_error *error);
 
+struct quench_eval_output {
+    const char *path; /* a finished output, or any checkpoint in a format that quench reads */
+    int64_t run;      /* optional: fail unless the path still holds what this run wrote */
+};
+
 struct quench_eval_request {
-    const char *quantized; /* a finished output, or any checkpoint in a format that quench reads */
-    int64_t run;           /* optional: fail unless `quantized` is still what this run wrote */
-    const char *reference; /* a folder or a hub id; NULL for the run's, which must be unchanged */
-    const char *text;      /* one source on each line; NULL for the bundled evaluation text */
+    const struct quench_eval_output *outputs;
+    int output_count;      /* at least one */
+    const char *reference; /* a folder or a hub id; NULL for the runs', which must be unchanged */
+    const char *text;      /* sources to score apart, one on each line; NULL for the bundled text */
     const char *text_column, *chat_format, *encoding; /* optional, as the recipe's keys */
     int64_t samples, seq_len, score_from;             /* 0 for the defaults */
     const char
         *adapter; /* optional: applied to the quantized model; the figures are then not kept */
     /* Merged into the reference. If NULL, the one that a run merged into it to write the output. */
     const char *reference_adapter;
+    bool only_missing; /* figures that a run has on the same tokens are not measured again */
 };
+
+/* For each text, one for each output. */
+struct quench_evaluations {
+    int count;
+    struct quench_evaluation *items;
+};
+
+/* One object, or an array if there are several. `worst` adds the worst tokens. */
+enum quench_status quench_evaluations_json(const struct quench_eval_request *request,
+                                           struct quench_evaluations results, bool worst,
+                                           FILE *stream, struct quench_error *error);
 
 enum quench_event_kind {
     QUENCH_EVENT_PROGRESS,
@@ -784,7 +832,7 @@ enum quench_status quench_job_run(const struct quench_store *store, int64_t run,
                                   const struct quench_resources *resources,
                                   struct quench_job **result, struct quench_error *error);
 /*
- * If a run in `store` made the output from the reference, the figures are kept with it. A GGUF file
+ * If a run in `store` made the output from the reference, the figures are kept with it. An output
  * that none wrote gets a finished run of the method "external". Without a run, `store` may be NULL.
  */
 enum quench_status quench_job_eval(const struct quench_store *store,
@@ -807,8 +855,8 @@ int quench_job_descriptor(const struct quench_job *job);
 bool quench_job_next_event(struct quench_job *job, struct quench_event *event);
 /* Stops at the next tile. Safe in a signal handler. */
 void quench_job_stop(struct quench_job *job);
-/* Waits for the end, frees the job and returns its outcome. `evaluation` may be NULL. */
-enum quench_status quench_job_finish(struct quench_job *job, struct quench_evaluation *evaluation,
+/* Waits for the end, frees the job and returns its outcome. The caller frees any `results`. */
+enum quench_status quench_job_finish(struct quench_job *job, struct quench_evaluations *results,
                                      struct quench_error *error);
 
 /* ---- Sensitivity, and fitting a recipe to a size ---- */
@@ -890,6 +938,80 @@ enum quench_status quench_fit(const struct quench_model *model, const struct que
                               struct quench_fit *fit, struct quench_error *error);
 /* Removes the rules and comments that a fit wrote and nobody has changed since. */
 void quench_recipe_unfit(struct quench_recipe *recipe);
+
+/* ---- Publishing ---- */
+
+/* Writes the README.md of a repository, outside any output's manifest. */
+struct quench_model_card_request {
+    const int64_t *runs; /* those whose outputs lie outside the folder are listed for comparison */
+    int run_count;
+    bool whole_folder;  /* and every finished run there, of the same model */
+    const char *folder; /* by default a lone output that is a folder, else that of the first */
+    const char *base_model, *license; /* in place of the source's own; optional */
+};
+
+struct quench_model_card {
+    const char *path;
+    const char *upload; /* the command that uploads the repository */
+    int output_count, warning_count;
+    const char *const *warnings;
+};
+
+/* Refuses, before long work, bad options and a README.md that is someone's own. */
+enum quench_status quench_model_card_check(const struct quench_model_card_request *request,
+                                           struct quench_error *error);
+/* What people have added to an earlier page stays. */
+enum quench_status quench_model_card_write(struct quench_store *store,
+                                           const struct quench_model_card_request *request,
+                                           struct quench_model_card **result,
+                                           struct quench_error *error);
+void quench_model_card_free(struct quench_model_card *card);
+
+struct quench_rung {
+    const char *scheme; /* NULL to fit to the target */
+    struct quench_target target;
+    int64_t run;               /* the outcome: a run, which may be done already, */
+    struct quench_error error; /* or why there can be none */
+};
+
+struct quench_ladder_request {
+    struct quench_rung *rungs;
+    int rung_count; /* at least one */
+    const char *folder;
+    const char *name; /* starts each output's; by default the model's */
+    struct quench_resources resources;
+    bool no_eval;
+    const char *text; /* these three as in an evaluation's request */
+    int64_t samples, seq_len;
+    const char *base_model, *license;
+};
+
+/*
+ * Makes each rung's recipe, checks the disk for all, and if `record` queues their runs. It fails
+ * only if no rung can be made. Without `record`, the probe may be NULL and the weights absent.
+ */
+enum quench_status quench_ladder_make(struct quench_store *store, const struct quench_model *model,
+                                      const struct quench_recipe *recipe,
+                                      const struct quench_probe *probe,
+                                      const struct quench_ladder_request *request, bool record,
+                                      struct quench_error *error);
+
+/* What is left of a ladder: runs, then the evaluation of the finished ones, then their card. */
+struct quench_ladder {
+    const int64_t *waiting;
+    int waiting_count, failed_count;
+    bool busy;                         /* some process is converting a rung */
+    struct quench_eval_request eval;   /* it has no outputs if none is wanted */
+    struct quench_resources resources; /* for that: the rungs', or those given that are set */
+    struct quench_model_card_request card;
+};
+
+/* *result is NULL unless the run is a rung of the latest ladder in its folder. `resources` may be
+ * NULL. */
+enum quench_status quench_ladder_find(struct quench_store *store, int64_t run,
+                                      const struct quench_resources *resources,
+                                      struct quench_ladder **result, struct quench_error *error);
+void quench_ladder_free(struct quench_ladder *ladder);
 
 /* ---- Checking and comparing checkpoints ---- */
 

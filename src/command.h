@@ -54,8 +54,8 @@ extern const struct command *const commands[];
 extern const struct command workbench_command, inspect_command, plan_command, map_command,
     probe_command, fit_command, run_command, resume_command, pause_command, cancel_command,
     runs_command, show_command, label_command, delete_command, compare_command, eval_command,
-    verify_command, diff_command, imatrix_command, recipe_command, collect_command,
-    tokenize_command, sample_model_command, doctor_command;
+    ladder_command, card_command, verify_command, diff_command, imatrix_command, recipe_command,
+    collect_command, tokenize_command, sample_model_command, doctor_command;
 
 struct setting {
     const char *key, *value; /* a switch's value is "true" or "false" */

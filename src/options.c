@@ -75,6 +75,14 @@ static void visit_list(bool taken, const char *section, const struct cli_option 
         visit(context, section, options);
 }
 
+static bool is_own(const struct command *command, const char *key)
+{
+    const struct cli_option *option = command->options;
+    while (option && option->key && strcmp(option->key, key) != 0)
+        option++;
+    return option && option->key;
+}
+
 void options_visit(const struct command *command, option_visitor *visit, void *context)
 {
     unsigned groups = command->groups;
@@ -86,8 +94,9 @@ void options_visit(const struct command *command, option_visitor *visit, void *c
     visit_list(groups & TAKES_RECIPE, "Recipe", recipe_source_options, visit, context);
     for (int i = 0; (groups & TAKES_RECIPE) && quench_option_at(i); i++) {
         const struct quench_option *option = quench_option_at(i);
-        visit(context, "Recipe",
-              &(struct cli_option){option->key, option->value_name, option->help, NULL});
+        if (!is_own(command, option->key))
+            visit(context, "Recipe",
+                  &(struct cli_option){option->key, option->value_name, option->help, NULL});
     }
     visit_list(groups & TAKES_RECIPE, "Recipe", rule_options, visit, context);
     visit_list(groups & TAKES_RESOURCES, "Resources", resource_options, visit, context);

@@ -135,7 +135,7 @@ static bool drain_events(struct quench_job *job)
 }
 
 enum quench_status progress_watch(struct call *call, struct quench_job *job,
-                                  struct quench_evaluation *evaluation)
+                                  struct quench_evaluations *results)
 {
     struct pollfd sources[] = {{.fd = quench_job_descriptor(job), .events = POLLIN},
                                {.fd = signals_descriptor(), .events = POLLIN}};
@@ -149,5 +149,5 @@ enum quench_status progress_watch(struct call *call, struct quench_job *job,
         poll(sources, stopping ? 1 : 2, -1);
     }
     progress_clear();
-    return quench_job_finish(job, evaluation, &call->error);
+    return quench_job_finish(job, results, &call->error);
 }

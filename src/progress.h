@@ -15,8 +15,8 @@ void progress_warn(const char *text);
 /* Takes the rewritten line away. */
 void progress_clear(void);
 
-/* Shows a job to its end, stops it when a signal asks, and frees it. `evaluation` may be NULL. */
+/* Shows a job to its end, stops it when a signal asks, and frees it. `results` may be NULL. */
 enum quench_status progress_watch(struct call *call, struct quench_job *job,
-                                  struct quench_evaluation *evaluation);
+                                  struct quench_evaluations *results);
 
 #endif

@@ -4,30 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "src/eval_report.h"
 #include "src/table.h"
 
 enum { WORST_SHOWN = 5, FALLBACKS_SHOWN = 10, BAR_WIDTH = 24 };
-
-void evaluation_print(const struct quench_evaluation *evaluation)
-{
-    text_field("evaluated on", "%s%s", evaluation->text,
-               evaluation->overlaps ? ", which overlaps the calibration text" : "");
-    text_field("KL divergence", "%s +/- %s nats (median %s, 99th percentile %s)",
-               FIGURE(evaluation->kl_mean), FIGURE(evaluation->kl_error),
-               FIGURE(evaluation->kl_median), FIGURE(evaluation->kl_p99));
-    text_field("perplexity", "%s, against the reference's %s", FIXED(evaluation->perplexity, 4, ""),
-               FIXED(evaluation->reference_perplexity, 4, ""));
-    text_field("top token", "the same at %s of %s positions",
-               FIXED(100 * evaluation->top1_agreement, 2, "%"), COUNT(evaluation->tokens));
-    for (enum quench_text_kind kind = 0; kind < QUENCH_TEXT_KINDS; kind++) {
-        const struct quench_kind_scores *own = &evaluation->kinds[kind];
-        if (own->tokens)
-            text_field(quench_text_kind_name(kind),
-                       "KL %s, perplexity %s against %s, at %s positions", FIGURE(own->kl_mean),
-                       FIXED(own->perplexity, 2, ""), FIXED(own->reference_perplexity, 2, ""),
-                       COUNT(own->tokens));
-    }
-}
 
 static void print_progress(const struct quench_run *run)
 {
@@ -207,6 +187,8 @@ static enum quench_status print_detail(struct call *call, const struct quench_ru
         TRY(print_similarities(call, detail));
     if (depth == REPORT_BRIEF)
         return QUENCH_OK;
+    for (int i = 0; i < detail->run.evaluation_count; i++)
+        evaluation_print_worst(&detail->run.evaluations[i]);
     if (depth == REPORT_FULL)
         print_fallbacks(detail);
     if (detail->timing_count)

@@ -8,6 +8,5 @@
 enum report_depth { REPORT_BRIEF, REPORT_FULL, REPORT_EVERY_MODULE };
 
 enum quench_status run_report(struct call *call, int64_t run, enum report_depth depth);
-void evaluation_print(const struct quench_evaluation *evaluation);
 
 #endif

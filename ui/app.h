@@ -34,6 +34,10 @@ struct app {
     struct runner runner;
     struct prober prober;
     struct preview preview;
+    struct {
+        char *rungs, *folder; /* as last typed */
+        bool awaited;         /* once the probe or the weights are there */
+    } ladder;
 
     enum view_id view;
     enum view_id tab; /* the last view that has a tab, which help and the log return to */

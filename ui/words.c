@@ -92,3 +92,36 @@ const char *words_run_status(const struct quench_run *run)
                   (strstr(run->message, "paused") || strstr(run->message, "stopped while"));
     return paused ? "paused" : quench_run_status_name(run->status);
 }
+
+struct words words_escaped(const char *text)
+{
+    struct words words = {""};
+    const char *start = text + strlen(text);
+    for (size_t length = 0; start > text && length + 2 < sizeof words.text; start--)
+        length += strchr("\n\t\r", start[-1]) ? 2 : 1;
+    for (char *out = words.text; *start; start++) {
+        if (strchr("\n\t\r", *start))
+            *out++ = '\\';
+        *out++ = (char)(*start == '\n'   ? 'n'
+                        : *start == '\t' ? 't'
+                        : *start == '\r' ? 'r'
+                                         : *start);
+    }
+    return words;
+}
+
+struct words words_pairing(const struct quench_evaluation *first,
+                           const struct quench_evaluation *other)
+{
+    struct quench_pairing pairing = quench_evaluation_pair(first, other);
+    if (isnan(pairing.margin))
+        return words_of("-");
+    if (!pairing.beyond_noise)
+        return words_of("within noise");
+    double ratio = other->kl_mean / first->kl_mean;
+    const char *verdict = ratio > 1 ? "worse" : "better";
+    if (!(ratio > 1e-3 && ratio < 1e3))
+        return words_of("%s", verdict);
+    return ratio > 2 || ratio < 0.5 ? words_of("%.1fx %s", fmax(ratio, 1 / ratio), verdict)
+                                    : words_of("%.1f%% %s", 100 * fabs(ratio - 1), verdict);
+}

@@ -23,5 +23,12 @@ struct quench_run;
 struct words words_recipe(const char *method, const char *scheme, const char *format);
 /* It tells a pause from other interruptions. */
 const char *words_run_status(const struct quench_run *run);
+struct words words_escaped(const char *text); /* on one line, with \n and \t */
+
+struct quench_evaluation;
+
+/* The other's KL divergence: "12.0% worse" or "within noise"; "-" if they cannot be paired. */
+struct words words_pairing(const struct quench_evaluation *first,
+                           const struct quench_evaluation *other);
 
 #endif

@@ -55,6 +55,7 @@ static void collect(struct app *app)
     runner_collect(app);
     prober_collect(app);
     fitting_go_on(app);
+    publishing_go_on(app);
     count_tokens(app);
     history_collect(app);
     app_offer_edits(app);
@@ -69,6 +70,7 @@ static bool handle_keys(struct app *app)
         action_handle_key(app, &key);
         collect_model(app);
         fitting_go_on(app);
+        publishing_go_on(app);
         count_tokens(app);
         history_follow_draft(app);
         app_offer_edits(app);
@@ -144,6 +146,8 @@ static void release(struct app *app)
     history_free(&app->history);
     preview_close(&app->preview);
     runner_free(&app->runner);
+    free(app->ladder.rungs);
+    free(app->ladder.folder);
     prober_free(&app->prober);
     draft_free(&app->draft);
     setup_free(&app->defaults);

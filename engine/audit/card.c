@@ -1,10 +1,10 @@
 #include "engine/audit/card.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
+#include "engine/audit/markdown.h"
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/formats/repack.h"
@@ -12,7 +12,7 @@
 #include "engine/text/sources.h"
 
 enum {
-    LONGEST_QUOTE = 120, /* bytes of foreign text, before it is escaped */
+
     QUOTES = CARD_WORST_MODULES + 5,
     OWN_TEXT_BYTES = 2048,
     SCHEME_ROW_BYTES = 160,
@@ -58,31 +58,10 @@ void card_add(struct model_card *card, int module, const struct quench_module_re
     }
 }
 
-/* Foreign text, which can then open no markup, tag or table cell. */
-static void quote_up_to(struct builder *text, const char *foreign, int longest)
-{
-    struct quench_printable_text safe = quench_printable(foreign);
-    const unsigned char *bytes = (const unsigned char *)safe.text;
-    int i = 0;
-    for (; bytes[i] && (i < longest || (bytes[i] & 0xc0) == 0x80); i++) {
-        bool inside_word =
-            bytes[i] == '_' && i > 0 && isalnum(bytes[i - 1]) && isalnum(bytes[i + 1]);
-        if (strchr("\\`*_[]<>|&!~#$:@", bytes[i]) && !inside_word)
-            builder_append(text, "\\", 1);
-        builder_append(text, bytes + i, 1);
-    }
-    builder_format(text, "%s", bytes[i] ? "..." : "");
-}
-
-static void quote(struct builder *text, const char *foreign)
-{
-    quote_up_to(text, foreign, LONGEST_QUOTE);
-}
-
 static void put_quoted(struct builder *text, const char *label, const char *foreign)
 {
     builder_format(text, "| %s | ", label);
-    quote(text, foreign);
+    markdown_quote(text, foreign);
     builder_format(text, " |\n");
 }
 
@@ -126,7 +105,7 @@ static void put_loader(void *context, const char *server, enum load_outcome outc
                                            [LOAD_WRONG] = "no: **wrong weights**",
                                            [LOAD_STOPS] = "no"};
     builder_format(context, "| %s | %s | ", server, verdicts[outcome]);
-    quote_up_to(context, detail, 3 * LONGEST_QUOTE);
+    markdown_quote_up_to(context, detail, 3 * LONGEST_QUOTE);
     builder_format(context, " |\n");
 }
 
@@ -179,7 +158,7 @@ static void put_errors(struct builder *text, const struct model_card *card)
     builder_format(text, "\n| Worst modules | Error |\n|---|--:|\n");
     for (int i = 0; i < card->worst_count; i++) {
         builder_format(text, "| ");
-        quote(text, qconfig->model->modules[card->worst[i].module].about.name);
+        markdown_quote(text, qconfig->model->modules[card->worst[i].module].about.name);
         builder_format(text, " | %.3g |\n", card->worst[i].error);
     }
     if (card->fallbacks)
@@ -199,7 +178,7 @@ char *card_finish(struct model_card *card, bool embedded)
                    "\n## Checking it\n\n`%s` holds the recipe, and `%s` the checksums that\n"
                    "`quench verify` checks. This card is sealed with the weights, so it holds no\n"
                    "later results: `quench eval` measures perplexity and KL divergence, and\n"
-                   "`quench show` lists all that have been measured.\n",
+                   "`quench card` puts them into a README.md.\n",
                    names[DOC_RECIPE], names[DOC_MANIFEST]);
     free(card->tallies);
     card->tallies = NULL;

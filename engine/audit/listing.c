@@ -2,8 +2,12 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/string.h"
+#include "engine/formats/parts.h"
 #include "engine/model/shards.h"
 
 /* No output is this deep, and it ends any loop of links. */
@@ -47,4 +51,20 @@ enum quench_status listing_visit_side_files(const char *folder, name_visitor *vi
 {
     return folder_visit(folder, NULL, visit_side_file, &(struct walk){folder, 0, visit, context},
                         error);
+}
+
+char *listing_shared_mmproj(const char *whole)
+{
+    const char *name = path_name(whole), *dash = strrchr(name, '-');
+    return dash ? string_format("%.*smmproj-%.*s.gguf", (int)(name - whole), whole,
+                                (int)(dash - name), name)
+                : parts_mmproj_path(whole);
+}
+
+char *listing_find_mmproj(const char *whole)
+{
+    char *own = parts_mmproj_path(whole), *shared = own ? listing_shared_mmproj(whole) : NULL;
+    bool shares = !shared || (!path_exists(own) && path_exists(shared));
+    free(shares ? own : shared);
+    return shares ? shared : own;
 }

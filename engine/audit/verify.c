@@ -85,7 +85,7 @@ static char *locate(const struct checking *checking, const char *name)
                           (int)(strtol(name + strlen(MANIFEST_PART), NULL, 10) & MOST_PARTS) - 1,
                           checking->part_count);
     else if (whole && strcmp(name, MANIFEST_MMPROJ) == 0)
-        path = parts_mmproj_path(whole);
+        path = listing_find_mmproj(whole);
     else if (whole)
         path = string_format("%s.%s", whole, name);
     free(whole);
@@ -191,7 +191,7 @@ static enum quench_status note_wrong_file(void *context, const char *name,
     (void)error;
     struct checking *checking = context;
     if (name[0] == '.' || json_object_get(checking->listed, name) ||
-        strcmp(name, DOC_FILES[DOC_MANIFEST]) == 0)
+        strcmp(name, DOC_FILES[DOC_MANIFEST]) == 0 || name_matches(name, "README.md " PAGE_PLOT))
         return QUENCH_OK;
     if (is_tokenizer_file(name) || strcmp(name, ADAPTER_CONFIG) == 0)
         FAULT(checking->verifying, "%s was added later, and changes what a loader reads", name);

@@ -40,6 +40,15 @@ void builder_format(struct builder *builder, const char *format, ...)
     va_end(values);
 }
 
+void builder_shell_word(struct builder *builder, const char *word)
+{
+    const char *quote = *word && !word[strspn(word, PLAIN_CHARACTERS)] ? "" : "'";
+    builder_format(builder, " %s", quote);
+    for (; *word; word++)
+        builder_append(builder, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    builder_format(builder, "%s", quote);
+}
+
 char *builder_finish(struct builder *builder)
 {
     if (builder_extend(builder, 0))

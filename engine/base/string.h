@@ -4,6 +4,8 @@
 
 #include "engine/base/error.h"
 
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./"
+
 /* Both return NULL when memory runs out; the caller frees. */
 char *string_copy(const char *text);
 char *string_format(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -25,6 +27,8 @@ struct builder {
 
 void builder_append(struct builder *builder, const void *bytes, int64_t count);
 void builder_format(struct builder *builder, const char *format, ...) PRINTF_LIKE(2, 3);
+/* A space, and then the word as a shell reads it. */
+void builder_shell_word(struct builder *builder, const char *word);
 /* The terminated text, which the caller frees, or NULL if memory ran out. */
 char *builder_finish(struct builder *builder);
 

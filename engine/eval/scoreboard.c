@@ -15,6 +15,7 @@ bool scoreboard_add(struct scoreboard *board, const struct score *score)
         return false;
     for (int i = 0; i < 2; i++)
         board->nll[i] += normaliser[i] - score->target[i];
+    board->nll_squares += pow(normaliser[1] - score->target[1], 2);
     divergence = fmax(divergence, 0); /* below by rounding only */
     if (board->divergences)
         board->divergences[board->tokens] = (float)divergence;
@@ -39,21 +40,42 @@ static double quantile(const float *sorted, int64_t count, double share)
     return sorted[below] + (rank - (double)below) * (sorted[above] - sorted[below]);
 }
 
-struct quench_evaluation scoreboard_result(const struct scoreboard *board)
+static double error_of_mean(double sum, double squares, double count)
 {
-    double tokens = (double)board->tokens, mean = board->sum / tokens;
-    double variance = fmax(board->squares / tokens - mean * mean, 0);
+    return sqrt(fmax(squares - sum * sum / count, 0) / fmax(count - 1, 1) / count);
+}
+
+static void average_blocks(const struct scoreboard *board, struct quench_evaluation *result)
+{
+    enum { SHORTEST_BLOCK = 16 };
+    int count = result->block_count =
+        (int)min64(divide_up(board->tokens, SHORTEST_BLOCK), QUENCH_KL_BLOCKS);
+    for (int block = 0; block < count; block++) {
+        int64_t first = board->tokens * block / count, end = board->tokens * (block + 1) / count;
+        double sum = 0;
+        for (int64_t i = first; i < end; i++)
+            sum += board->divergences[i];
+        result->block_kl[block] = (float)(sum / (double)(end - first));
+    }
+}
+
+void scoreboard_sum_up(const struct scoreboard *board, struct quench_evaluation *result)
+{
+    double tokens = (double)board->tokens;
+    average_blocks(board, result);
     qsort(board->divergences, (size_t)board->tokens, sizeof(float), compare_floats);
-    return (struct quench_evaluation){
-        .tokens = board->tokens,
-        .reference_perplexity = exp(board->nll[0] / tokens),
-        .perplexity = exp(board->nll[1] / tokens),
-        .kl_mean = mean,
-        .kl_error = sqrt(variance / fmax(tokens - 1, 1)),
-        .kl_median = quantile(board->divergences, board->tokens, 0.5),
-        .kl_p99 = quantile(board->divergences, board->tokens, 0.99),
-        .top1_agreement = (double)board->agreements / tokens,
-    };
+    result->tokens = board->tokens;
+    result->reference_perplexity = exp(board->nll[0] / tokens);
+    result->perplexity = exp(board->nll[1] / tokens);
+    result->perplexity_error =
+        result->perplexity * error_of_mean(board->nll[1], board->nll_squares, tokens);
+    result->kl_mean = board->sum / tokens;
+    result->kl_error = error_of_mean(board->sum, board->squares, tokens);
+    result->kl_median = quantile(board->divergences, board->tokens, 0.5);
+    result->kl_p99 = quantile(board->divergences, board->tokens, 0.99);
+    result->kl_p999 = quantile(board->divergences, board->tokens, 0.999);
+    result->kl_max = board->divergences[board->tokens - 1];
+    result->top1_agreement = (double)board->agreements / tokens;
 }
 
 struct quench_kind_scores scoreboard_means(const struct scoreboard *board)

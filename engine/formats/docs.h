@@ -7,6 +7,9 @@
 
 #include "engine/formats/gguf/gguf.h"
 
+/* `quench card` may write this and a README.md beside them, which no manifest lists. */
+#define PAGE_PLOT "kl-divergence.svg"
+
 /* One doc, open. Close its file whatever the outcome. */
 struct output_doc {
     struct file file;

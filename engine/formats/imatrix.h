@@ -22,6 +22,8 @@ struct imatrix {
     struct file file;
     struct imatrix_entry *entries; /* sorted by name */
     int64_t count, capacity;
+    char dataset[256]; /* the end of the name of its first text; empty if it does not say */
+    int64_t chunks;
 };
 
 /* Reads names and sizes only. On failure nothing is left to close. */

@@ -65,6 +65,7 @@ struct qconfig {
     const char *file_name, *base_name; /* the output's, without its folder; the base scheme's */
     int64_t split_bytes;               /* the most for one file; 0 for no limit */
     int64_t doc_bytes[DOC_COUNT];      /* room to leave blank; 0 for none */
+    json_t *origin; /* more keys: strings, counts and lists of strings; NULL for none */
 };
 
 /* NULL if the module is kept or dropped. */

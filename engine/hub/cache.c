@@ -46,6 +46,32 @@ bool hub_is_id(const char *text)
            (text[length] == '@' ? hub_is_revision(text + length + 1) : !text[length]);
 }
 
+bool hub_is_plain_id(const char *text)
+{
+    return hub_is_id(text) && !strchr(text, '@');
+}
+
+/* A snapshot is models--OWNER--NAME/snapshots/COMMIT. */
+struct model_name hub_name_of(const char *source)
+{
+    struct model_name found = {"", ""};
+    const char *owner = strstr(source, "/models--");
+    owner = owner ? owner + strlen("/models--") : NULL;
+    const char *name = owner ? strstr(owner, "--") : NULL;
+    int length = name ? (int)strcspn(name + 2, "/") : 0;
+    if (name && string_starts_with(name + 2 + length, "/snapshots/"))
+        snprintf(found.id, sizeof found.id, "%.*s/%.*s", (int)(name - owner), owner, length,
+                 name + 2);
+    else if (hub_is_id(source))
+        snprintf(found.id, sizeof found.id, "%.*s", (int)strcspn(source, "@"), source);
+    if (!hub_is_plain_id(found.id))
+        *found.id = '\0';
+    snprintf(found.name, sizeof found.name, "%s", path_name(*found.id ? found.id : source));
+    if (string_has_extension(found.name, ".gguf"))
+        *strrchr(found.name, '.') = '\0';
+    return found;
+}
+
 /* `base` and then `rest`, with a leading ~ expanded as the Python client does. */
 static char *expanded(const char *base, const char *rest)
 {

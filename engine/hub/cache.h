@@ -39,6 +39,16 @@ enum quench_status hub_cache_adopt(const struct hub_cache *cache, struct quench_
 
 /* Whether the text has the form owner/name or owner/name@revision. */
 bool hub_is_id(const char *text);
+/* The same without a revision. */
+bool hub_is_plain_id(const char *text);
+
+struct model_name {
+    char id[256];   /* owner/name; empty if it is not known */
+    char name[256]; /* without the owner, or else the folder's */
+};
+
+/* `source` is an id or a folder, which may be a snapshot in the cache. */
+struct model_name hub_name_of(const char *source);
 /* Words between slashes, such as refs/pr/1. */
 bool hub_is_revision(const char *text);
 /* Whether a commit or tag from the server is safe as a file name. */

@@ -127,10 +127,10 @@ static enum quench_status refresh(struct hub *hub, struct quench_error *error)
     return status;
 }
 
-/* All that an output may copy, but for the card. Code and its vocabulary have no fixed names. */
+/* All that an output may copy. Code and its vocabulary have no fixed names. */
 static bool is_side_file(const char *name)
 {
-    return is_inner_path(name) && !name_matches(name, "*.index.json README.md") &&
+    return is_inner_path(name) && !name_matches(name, "*.index.json") &&
            (model_file_kind(name) != MODEL_FILE_NONE ||
             name_matches(name,
                          "*.json *.txt *.model *.py custom_generate/*.py [0-9]*_*/config.json "

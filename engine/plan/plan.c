@@ -234,6 +234,7 @@ void quench_plan_free(struct quench_plan *plan)
 {
     if (!plan)
         return;
+    json_decref(plan->resolution.qconfig.origin);
     imatrix_close(&plan->imatrix);
     resolution_free(&plan->resolution);
     quench_model_close(plan->merged);

@@ -99,6 +99,21 @@ enum quench_status allotment_check_device(const struct allotment *allotment,
     return cpu_describe(&description, error);
 }
 
+struct quench_resources resources_merged(struct quench_resources own,
+                                         const struct quench_resources *given)
+{
+    if (!given)
+        return own;
+    return (struct quench_resources){
+        .device = given->device ? given->device : own.device,
+        .max_ram = given->max_ram ? given->max_ram : own.max_ram,
+        .max_vram = given->max_vram ? given->max_vram : own.max_vram,
+        .threads = given->threads ? given->threads : own.threads,
+        .scratch = given->scratch ? given->scratch : own.scratch,
+        .no_reuse = given->no_reuse || own.no_reuse,
+    };
+}
+
 bool resources_copy(struct quench_resources *to, const struct quench_resources *from)
 {
     *to = from ? *from : (struct quench_resources){0};

@@ -35,6 +35,9 @@ struct pipeline_setup allotment_team_setup(const struct allotment *allotment,
 enum quench_status allotment_check_device(const struct allotment *allotment,
                                           struct quench_error *error);
 
+/* With each member of `given`, which may be NULL, that is set. It copies no string. */
+struct quench_resources resources_merged(struct quench_resources own,
+                                         const struct quench_resources *given);
 /* `from` may be NULL. False if memory runs out. Free the copy in either case. */
 bool resources_copy(struct quench_resources *to, const struct quench_resources *from);
 void resources_free(struct quench_resources *resources);

@@ -9,11 +9,9 @@
 #include "engine/recipe/recipe.h"
 #include "engine/text/sources.h"
 
-#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./"
-
 static bool is_plain(const char *text)
 {
-    return *text && !text[strspn(text, PLAIN)];
+    return *text && !text[strspn(text, PLAIN_CHARACTERS)];
 }
 
 static void write_double_quoted(struct builder *yaml, const char *text)

@@ -9,15 +9,13 @@
 #include <unistd.h>
 
 #include "engine/base/memory.h"
-#include "engine/base/string.h"
 #include "engine/plan/resources.h"
-
-enum { JOB_STRINGS = 10 };
+#include "engine/store/region.h"
 
 struct quench_job {
     job_function *function;
     struct job_args args;
-    char *strings[JOB_STRINGS]; /* that `args` points to */
+    struct region copies; /* that `args` points to */
     pthread_t thread;
     atomic_bool stopping;
     int wake; /* readable while events wait */
@@ -29,7 +27,7 @@ struct quench_job {
 
     enum quench_status status;
     struct quench_error error;
-    struct quench_evaluation evaluation;
+    struct quench_evaluations results;
 };
 
 bool job_is_stopping(const struct quench_job *job)
@@ -50,9 +48,10 @@ void job_post(struct quench_job *job, const struct quench_event *event)
     pthread_mutex_unlock(&job->mutex);
 }
 
-void job_set_evaluation(struct quench_job *job, const struct quench_evaluation *evaluation)
+struct quench_evaluation *job_new_evaluations(struct quench_job *job, int count)
 {
-    job->evaluation = *evaluation;
+    job->results = (struct quench_evaluations){count, NEW(struct quench_evaluation, count)};
+    return job->results.items;
 }
 
 static void *run_thread(void *context)
@@ -83,8 +82,7 @@ static int start_thread(struct quench_job *job)
 
 static void job_free(struct quench_job *job)
 {
-    for (int i = 0; i < JOB_STRINGS; i++)
-        free(job->strings[i]);
+    region_free(&job->copies);
     resources_free(&job->args.resources);
     quench_recipe_free(job->args.recipe);
     if (job->wake >= 0)
@@ -98,14 +96,18 @@ static void job_free(struct quench_job *job)
 static bool copy_strings(struct quench_job *job)
 {
     struct quench_eval_request *eval = &job->args.eval;
-    const char **strings[JOB_STRINGS] = {
-        &job->args.database, &job->args.model,        &eval->quantized,   &eval->reference,
-        &eval->text,         &eval->text_column,      &eval->chat_format, &eval->encoding,
-        &eval->adapter,      &eval->reference_adapter};
-    for (int i = 0; i < JOB_STRINGS; i++)
-        if (*strings[i] && !(*strings[i] = job->strings[i] = string_copy(*strings[i])))
-            return false;
-    return true;
+    const char **strings[] = {&job->args.database, &job->args.model,   &eval->reference,
+                              &eval->text,         &eval->text_column, &eval->chat_format,
+                              &eval->encoding,     &eval->adapter,     &eval->reference_adapter};
+    for (int i = 0; i < COUNT_OF(strings); i++)
+        *strings[i] = *strings[i] ? region_text(&job->copies, *strings[i]) : NULL;
+    struct quench_eval_output *outputs =
+        REGION_NEW(&job->copies, struct quench_eval_output, eval->output_count);
+    for (int i = 0; outputs && i < eval->output_count; i++)
+        outputs[i] = (struct quench_eval_output){region_text(&job->copies, eval->outputs[i].path),
+                                                 eval->outputs[i].run};
+    eval->outputs = outputs;
+    return !job->copies.failed;
 }
 
 enum quench_status job_start(job_function *function, const struct quench_store *store,
@@ -163,15 +165,17 @@ void quench_job_stop(struct quench_job *job)
     atomic_store(&job->stopping, true);
 }
 
-enum quench_status quench_job_finish(struct quench_job *job, struct quench_evaluation *evaluation,
+enum quench_status quench_job_finish(struct quench_job *job, struct quench_evaluations *results,
                                      struct quench_error *error)
 {
     pthread_join(job->thread, NULL);
     enum quench_status status = job->status;
     if (status != QUENCH_OK)
         *error = job->error;
-    if (evaluation)
-        *evaluation = job->evaluation;
+    if (results)
+        *results = job->results;
+    else
+        free(job->results.items);
     job_free(job);
     return status;
 }

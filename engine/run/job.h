@@ -27,6 +27,7 @@ enum quench_status job_start(job_function *function, const struct quench_store *
 bool job_is_stopping(const struct quench_job *job);
 /* A progress event replaces one that still waits at the end of the queue. */
 void job_post(struct quench_job *job, const struct quench_event *event);
-void job_set_evaluation(struct quench_job *job, const struct quench_evaluation *evaluation);
+/* Room for what quench_job_finish gives; NULL when memory runs out. */
+struct quench_evaluation *job_new_evaluations(struct quench_job *job, int count);
 
 #endif

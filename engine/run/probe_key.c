@@ -60,10 +60,9 @@ static enum quench_status add_files(struct file_set *files, const struct quench_
     return QUENCH_OK;
 }
 
-/* The key is remembered under *hash, which costs a few stat calls and 64 KiB of reading. */
-static enum quench_status take_stamp(const struct quench_model *model,
-                                     const struct quench_recipe *recipe, struct stamp *stamp,
-                                     uint64_t *hash, struct quench_error *error)
+enum quench_status probe_key_stamp(const struct quench_model *model,
+                                   const struct quench_recipe *recipe, struct stamp *stamp,
+                                   uint64_t *hash, struct quench_error *error)
 {
     struct file_set files = {0};
     checkpoint_stamp(checkpoint_stored(&model->checkpoint), &files.stamp);
@@ -83,7 +82,7 @@ enum quench_status probe_key_open(struct probe_key *key, struct quench_store *st
     struct stamp stamp;
     struct file_set files = {.reads = true, .reading = {observer, "hashing the text"}};
     *key = (struct probe_key){{store, .model = model}, .recipe = recipe};
-    TRY(take_stamp(model, recipe, &stamp, &key->stamp, error));
+    TRY(probe_key_stamp(model, recipe, &stamp, &key->stamp, error));
     stamp_settle(stamp);
     TRY(add_files(&files, model, recipe, error));
     key->files = files.hash;
@@ -96,7 +95,7 @@ enum quench_status probe_key_finish(struct probe_key *key, const struct quench_o
     struct stamp stamp;
     uint64_t now;
     TRY(identity_complete(&key->identity, observer, error));
-    TRY(take_stamp(key->identity.model, key->recipe, &stamp, &now, error));
+    TRY(probe_key_stamp(key->identity.model, key->recipe, &stamp, &now, error));
     if (now != key->stamp)
         return FAIL_INPUT(error, "the model or the calibration text changed while it was being "
                                  "read: try again");
@@ -117,7 +116,7 @@ enum quench_status quench_probe_find(struct quench_store *store, const struct qu
         return QUENCH_OK;
     struct stamp stamp;
     uint64_t value;
-    TRY(take_stamp(model, recipe, &stamp, &value, error));
+    TRY(probe_key_stamp(model, recipe, &stamp, &value, error));
     TRY(store_recall_hash(store, value, &value, error));
     const char *text = recipe_text(recipe, KEY_CALIB);
     if (reading && (!value || (text && strstr(text, HUB_SOURCE_PREFIX)))) {

@@ -24,4 +24,9 @@ enum quench_status probe_key_open(struct probe_key *key, struct quench_store *st
 enum quench_status probe_key_finish(struct probe_key *key, const struct quench_observer *observer,
                                     uint64_t *value, struct quench_error *error);
 
+/* A key is remembered under *hash, which costs a few stat calls and 64 KiB of reading. */
+enum quench_status probe_key_stamp(const struct quench_model *model,
+                                   const struct quench_recipe *recipe, struct stamp *stamp,
+                                   uint64_t *hash, struct quench_error *error);
+
 #endif

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "engine/audit/file_set.h"
+#include "engine/base/folder.h"
 #include "engine/base/string.h"
 #include "engine/formats/parts.h"
+#include "engine/model/files.h"
 #include "engine/run/unhashed.h"
 
 static enum quench_status hash_output(struct provenance *provenance,
@@ -16,10 +18,6 @@ static enum quench_status hash_output(struct provenance *provenance,
     struct file_set files = {0};
     TRY(file_set_add_output(&files, provenance->path, error));
     provenance->stamp = files.stamp;
-    int64_t any;
-    TRY(store_find_output(provenance->store, provenance->path, 0, &any, error));
-    if (!any && path_is_folder(provenance->path)) /* it is nobody's, and gets no external run */
-        return QUENCH_OK;
     uint64_t key = stamp_hash(files.stamp);
     TRY(store_recall_hash(provenance->store, key, &provenance->fingerprint, error));
     if (provenance->fingerprint)
@@ -101,31 +99,71 @@ enum quench_status provenance_check_source(const struct provenance *provenance,
     return QUENCH_OK;
 }
 
+struct weighing {
+    const char *folder;
+    int64_t bytes;
+};
+
+static enum quench_status weigh(void *context, const char *name, struct quench_error *error)
+{
+    (void)error;
+    struct weighing *weighing = context;
+    if (name_matches(name, "*.safetensors params_shard_*.bin"))
+        weighing->bytes +=
+            model_file_bytes(&(struct quench_model){.folder = (char *)weighing->folder}, name);
+    return QUENCH_OK;
+}
+
+/* A folder's scheme is what its config says, as far as quench has a name for that. */
+static enum quench_status add_folder(const struct provenance *provenance, struct quench_run record,
+                                     int64_t parameters, int64_t *run, struct quench_error *error)
+{
+    struct weighing weighing = {provenance->path, 0};
+    struct quench_recipe *recipe;
+    TRY(folder_visit(provenance->path, NULL, weigh, &weighing, error));
+    if (quench_recipe_load(provenance->path, &recipe, error) == QUENCH_FAILED)
+        return QUENCH_FAILED;
+    char yaml[64];
+    record.format = recipe ? quench_recipe_get(recipe, "format") : "dense";
+    record.scheme = recipe ? quench_recipe_get(recipe, "scheme") : "unknown";
+    snprintf(yaml, sizeof yaml, "format: %s\n", record.format);
+    record.recipe = yaml;
+    record.output_bytes = weighing.bytes;
+    record.bits_per_weight = 8 * (double)weighing.bytes / (double)parameters;
+    enum quench_status status = store_add_run(provenance->store, &record, NULL, run, error);
+    quench_recipe_free(recipe);
+    return status;
+}
+
 enum quench_status provenance_add_external(const struct provenance *provenance,
                                            const struct identity *source, int64_t *run,
                                            struct quench_error *error)
 {
-    struct quench_gguf *file;
-    TRY(quench_gguf_open(provenance->path, &file, error));
-    const struct quench_gguf_info *info = quench_gguf_info(file);
     const struct quench_model_info *model = &source->model->info;
-    char *output =
-        info->part_count > 1 ? parts_whole_path(provenance->path) : string_copy(provenance->path);
     struct quench_run record = {.status = QUENCH_RUN_DONE,
-                                .name = output ? path_name(output) : NULL,
+                                .name = path_name(provenance->path),
                                 .model = model->source,
-                                .output = output,
+                                .output = provenance->path,
                                 .recipe = "format: gguf\n",
                                 .method = METHOD_EXTERNAL,
                                 .format = "gguf",
-                                .scheme = info->scheme,
                                 .source_fingerprint = identity_fingerprint(source),
                                 .output_fingerprint = provenance->fingerprint,
                                 .layer_count = model->layer_count,
                                 .layers_done = model->layer_count,
-                                .fraction = 1,
-                                .output_bytes = info->bytes,
-                                .bits_per_weight = info->bits_per_weight};
+                                .fraction = 1};
+    if (path_is_folder(provenance->path))
+        return add_folder(provenance, record, model->parameters, run, error);
+    struct quench_gguf *file;
+    TRY(quench_gguf_open(provenance->path, &file, error));
+    const struct quench_gguf_info *info = quench_gguf_info(file);
+    char *output =
+        info->part_count > 1 ? parts_whole_path(provenance->path) : string_copy(provenance->path);
+    record.name = output ? path_name(output) : NULL;
+    record.output = output;
+    record.scheme = info->scheme;
+    record.output_bytes = info->bytes;
+    record.bits_per_weight = info->bits_per_weight;
     enum quench_status status =
         output ? store_add_run(provenance->store, &record, NULL, run, error) : FAIL_MEMORY(error);
     free(output);

@@ -30,7 +30,7 @@ enum quench_status provenance_check_source(const struct provenance *provenance,
 /* Fails if the output's files have been touched since it was found. */
 enum quench_status provenance_check_current(const struct provenance *provenance,
                                             struct quench_error *error);
-/* Gives a GGUF file a finished run of the method "external", so that it can be compared. */
+/* Gives an output a finished run of the method "external", so that it can be compared. */
 enum quench_status provenance_add_external(const struct provenance *provenance,
                                            const struct identity *source, int64_t *run,
                                            struct quench_error *error);

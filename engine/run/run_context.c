@@ -13,6 +13,7 @@
 #include "engine/run/advice.h"
 #include "engine/run/commit.h"
 #include "engine/run/job_message.h"
+#include "engine/run/ladder.h"
 #include "engine/run/overlap.h"
 #include "engine/run/rank0_server.h"
 #include "engine/run/reuse.h"
@@ -48,8 +49,8 @@ static enum quench_status load_samples(struct run_context *ctx, struct quench_er
     struct notes notes = {0};
     memory_trim();
     enum quench_status status =
-        samples_load(ctx->plan->model, &ctx->plan->resolution.calibration,
-                     commit_observer(ctx, "tokenizing"), samples, &notes, error);
+        ladder_load_samples(ctx->store, &ctx->run, ctx->plan, commit_observer(ctx, "tokenizing"),
+                            samples, &notes, error);
     for (int64_t i = 0; i < notes.count && status == QUENCH_OK; i++)
         status = commit_warning(ctx, notes.items[i].text, error);
     notes_free(&notes);

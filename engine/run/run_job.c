@@ -6,18 +6,7 @@
 #include "engine/base/string.h"
 #include "engine/base/system.h"
 #include "engine/run/commit.h"
-
-static struct quench_resources merged(struct quench_resources own, struct quench_resources given)
-{
-    return (struct quench_resources){
-        .device = given.device ? given.device : own.device,
-        .max_ram = given.max_ram ? given.max_ram : own.max_ram,
-        .max_vram = given.max_vram ? given.max_vram : own.max_vram,
-        .threads = given.threads ? given.threads : own.threads,
-        .scratch = given.scratch ? given.scratch : own.scratch,
-        .no_reuse = given.no_reuse || own.no_reuse,
-    };
-}
+#include "engine/run/ladder.h"
 
 /* Until a run is live, a cancellation only sets its status, and leaves its folder to the job. */
 static enum quench_status notice_cancellation(struct run_context *ctx, struct quench_error *error)
@@ -176,10 +165,12 @@ static enum quench_status attempt(struct quench_job *job, const struct job_args 
     TRY(quench_store_open(args->database, &ctx.store, error));
     enum quench_status status = take_run(&ctx, args->run, &stored, error);
     if (status == QUENCH_OK) {
-        struct quench_resources resources = merged(stored->resources, args->resources);
+        struct quench_resources resources = resources_merged(stored->resources, &args->resources);
         ctx.run = stored->run;
         status = work_on_run(&ctx, &resources, error);
     }
+    if (status == QUENCH_OK)
+        status = ladder_share_mmproj(ctx.store, &ctx.run, error);
     *again &= ctx.inputs_touched && ctx.request == REQUEST_NONE && !job_is_stopping(job);
     if (*again)
         commit_warning(

@@ -4,6 +4,7 @@
 
 #include "engine/audit/card.h"
 #include "engine/audit/manifest.h"
+#include "engine/audit/origin.h"
 #include "engine/base/memory.h"
 #include "engine/recipe/recipe.h"
 #include "engine/run/reuse.h"
@@ -32,7 +33,8 @@ enum quench_status seal_reserve(struct quench_plan *plan, struct quench_error *e
     qconfig->doc_bytes[DOC_CARD] = card_room(qconfig);
     qconfig->doc_bytes[DOC_MANIFEST] = manifest_room(qconfig, plan->totals.tensor_count);
     free(recipe);
-    return QUENCH_OK;
+    qconfig->origin = origin_gguf_keys(qconfig, plan->summary.calibrated, &plan->imatrix);
+    return qconfig->origin ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
 /* A record from a build that quantized other modules describes nothing in this output. */

@@ -51,8 +51,8 @@ static const struct {
     const char *name;
     size_t offset; /* of a double */
 } scores[] = {
-    SCORE(perplexity), SCORE(kl_mean), SCORE(kl_error),
-    SCORE(kl_median),  SCORE(kl_p99),  SCORE(top1_agreement),
+    SCORE(perplexity),     SCORE(kl_mean), SCORE(kl_error), SCORE(kl_median),        SCORE(kl_p99),
+    SCORE(top1_agreement), SCORE(kl_p999), SCORE(kl_max),   SCORE(perplexity_error),
 };
 
 /* Rows of the kind "run" for the first text, and "evaluation" for each other. */
@@ -139,9 +139,11 @@ static bool export_csv(const struct quench_comparison *comparison, FILE *stream)
     return !ferror(stream);
 }
 
+typedef bool export_writer(const struct quench_comparison *comparison, FILE *stream);
+
 static const struct export_kind {
     const char *extension;
-    bool (*write)(const struct quench_comparison *comparison, FILE *stream);
+    export_writer *write;
     const char *start, *mark; /* an earlier export begins with the one, and holds the other */
 } kinds[] = {
     {".csv", export_csv, "kind,name,layer,run ", "\nrun,output_bytes,"},
@@ -178,20 +180,34 @@ enum quench_status quench_comparison_check_path(const char *path, struct quench_
     return replace_check(path, kind, error);
 }
 
-enum quench_status quench_comparison_save(const struct quench_comparison *comparison,
-                                          const char *path, struct quench_error *error)
+/* Without a `write`, as the path's ending says. */
+static enum quench_status save(const struct quench_comparison *comparison, const char *path,
+                               export_writer *write, struct quench_error *error)
 {
     struct file_kind kind;
     TRY(kind_of(path, &kind, error));
     char *text = NULL;
     size_t length;
     FILE *stream = open_memstream(&text, &length);
-    bool written = stream && ((const struct export_kind *)kind.context)->write(comparison, stream);
+    write = write ? write : ((const struct export_kind *)kind.context)->write;
+    bool written = stream && write(comparison, stream);
     enum quench_status status = stream && fclose(stream) == 0 && written && text
                                     ? replace_save(path, kind, text, error)
                                     : FAIL_MEMORY(error);
     free(text);
     return status;
+}
+
+enum quench_status quench_comparison_save(const struct quench_comparison *comparison,
+                                          const char *path, struct quench_error *error)
+{
+    return save(comparison, path, NULL, error);
+}
+
+enum quench_status export_size_plot(const struct quench_comparison *comparison, const char *path,
+                                    struct quench_error *error)
+{
+    return save(comparison, path, export_sizes_svg, error);
 }
 
 enum quench_status quench_comparison_json(const struct quench_comparison *comparison, FILE *stream,

@@ -59,21 +59,50 @@ static json_t *kinds_value(const struct quench_kind_scores *kinds)
     return array;
 }
 
+static json_t *worst_value(const struct quench_divergence *worst)
+{
+    json_t *array = json_array();
+    for (int i = 0; i < QUENCH_WORST_TOKENS && worst[i].position; i++) {
+        json_t *object = json_object();
+        ADD(object, &worst[i], kl, real_value);
+        ADD(object, &worst[i], sample, json_integer);
+        ADD(object, &worst[i], position, json_integer);
+        ADD(object, &worst[i], context, text_value);
+        ADD(object, &worst[i], token, text_value);
+        ADD(object, &worst[i], reference_top, text_value);
+        ADD(object, &worst[i], top, text_value);
+        append(&array, object);
+    }
+    return array;
+}
+
+static json_t *pairing_value(struct quench_pairing pairing)
+{
+    return isnan(pairing.margin)
+               ? json_null()
+               : json_pack("{sf sf sb}", "difference", pairing.difference, "margin", pairing.margin,
+                           "beyond_noise", pairing.beyond_noise);
+}
+
 static json_t *evaluation_value(const struct quench_evaluation *evaluation)
 {
     json_t *object = json_object();
     ADD(object, evaluation, tokens, json_integer);
     ADD(object, evaluation, perplexity, real_value);
+    ADD(object, evaluation, perplexity_error, real_value);
     ADD(object, evaluation, reference_perplexity, real_value);
     ADD(object, evaluation, kl_mean, real_value);
     ADD(object, evaluation, kl_error, real_value);
     ADD(object, evaluation, kl_median, real_value);
     ADD(object, evaluation, kl_p99, real_value);
+    ADD(object, evaluation, kl_p999, real_value);
+    ADD(object, evaluation, kl_max, real_value);
     ADD(object, evaluation, top1_agreement, real_value);
     ADD(object, evaluation, fingerprint, fingerprint_value);
     ADD(object, evaluation, text, text_value);
     ADD(object, evaluation, overlaps, json_boolean);
     ADD(object, evaluation, kinds, kinds_value);
+
     return object;
 }
 
@@ -171,10 +200,30 @@ static enum quench_status finish(FILE *stream, bool written, struct quench_error
     return written ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
-enum quench_status quench_evaluation_json(const struct quench_evaluation *evaluation, FILE *stream,
-                                          struct quench_error *error)
+enum quench_status quench_evaluations_json(const struct quench_eval_request *request,
+                                           struct quench_evaluations results, bool worst,
+                                           FILE *stream, struct quench_error *error)
 {
-    return finish(stream, write_value(stream, evaluation_value(evaluation), 0), error);
+    json_t *array = json_array();
+    for (int i = 0; i < results.count; i++) {
+        const struct quench_evaluation *own = &results.items[i];
+        int output = i % request->output_count;
+        json_t *object = evaluation_value(own);
+        if (output)
+            add(&object, "kl_against_first",
+                pairing_value(quench_evaluation_pair(own - output, own)));
+        if (results.count > 1) {
+            add(&object, "output", text_value(request->outputs[output].path));
+            add(&object, "run", own->run ? json_integer(own->run) : json_null());
+        }
+        if (worst)
+            add(&object, "worst_tokens", worst_value(own->worst));
+        append(&array, object);
+    }
+    bool written =
+        write_value(stream, json_incref(results.count > 1 ? array : json_array_get(array, 0)), 0);
+    json_decref(array);
+    return finish(stream, written, error);
 }
 
 static json_t *listed_run(const void *source, int index)
@@ -224,7 +273,10 @@ static json_t *similarities_value(const struct quench_run_detail *detail)
 enum quench_status quench_run_detail_json(const struct quench_run_detail *detail, FILE *stream,
                                           struct quench_error *error)
 {
-    json_t *object = run_value(&detail->run), *timings = json_object();
+    json_t *object = run_value(&detail->run), *timings = json_object(), *worst = json_array();
+    for (int i = 0; i < detail->run.evaluation_count; i++)
+        append(&worst, worst_value(detail->run.evaluations[i].worst));
+    add(&object, "worst_tokens", worst);
     for (int i = 0; i < detail->timing_count; i++)
         add(&timings, quench_printable(detail->timings[i].phase).text,
             real_value(detail->timings[i].seconds));
@@ -252,7 +304,14 @@ bool export_json(const struct quench_comparison *comparison, FILE *stream)
 {
     json_t *runs = json_array(), *differences = json_array(), *object = json_object();
     for (int i = 0; i < comparison->run_count; i++) {
-        json_t *run = run_value(&comparison->runs[i]->run);
+        const struct quench_run *own = &comparison->runs[i]->run;
+        json_t *run = run_value(own), *pairings = json_array();
+        for (int n = 0; i && comparison->one_source && n < own->evaluation_count; n++)
+            append(&pairings, pairing_value(quench_evaluation_pair(
+                                  quench_run_evaluation(&comparison->runs[0]->run,
+                                                        own->evaluations[n].fingerprint),
+                                  &own->evaluations[n])));
+        add(&run, "kl_against_first", pairings);
         add(&run, "on_front", json_boolean(comparison->on_front[i]));
         ADD(run, comparison->runs[i], error_kind, text_value);
         add(&run, "layer_errors",

@@ -66,3 +66,13 @@ enum quench_likeness quench_run_likeness(const struct quench_run *run,
     quench_recipe_free(other);
     return rounds ? QUENCH_SAME_ROUNDING : weights ? QUENCH_SAME_WEIGHTS : QUENCH_OTHER_WEIGHTS;
 }
+
+struct quench_tag quench_run_tag(const struct quench_run *run)
+{
+    struct quench_tag tag;
+    if (strcmp(run->scheme_label, "mixed") == 0)
+        snprintf(tag.text, sizeof tag.text, "%.2fbpw", run->bits_per_weight);
+    else
+        snprintf(tag.text, sizeof tag.text, "%s", run->scheme_label);
+    return tag;
+}

@@ -72,16 +72,21 @@ static const char *const migrations[] = {
     "CASCADE,"
     "  tokens INTEGER, fingerprint INTEGER, perplexity REAL, reference_perplexity REAL,"
     "  kl_mean REAL, kl_error REAL, kl_median REAL, kl_p99 REAL, top1_agreement REAL,"
-    "  text TEXT, overlaps INTEGER, UNIQUE (run, fingerprint));"
+    "  text TEXT, overlaps INTEGER, kl_p999 REAL, kl_max REAL, perplexity_error REAL,"
+    "  kinds BLOB, block_kl BLOB, worst BLOB," /* as in struct quench_evaluation, little-endian */
+    "  UNIQUE (run, fingerprint));"
     "INSERT INTO evaluations SELECT NULL, id, eval_tokens, eval_fingerprint, perplexity,"
     "  reference_perplexity, kl_mean, kl_error, kl_median, kl_p99, top1_agreement,"
-    "  'an unnamed text of ' || eval_tokens || ' tokens', 0 FROM runs WHERE eval_tokens > 0;"
+    "  'an unnamed text of ' || eval_tokens || ' tokens', 0, NULL, NULL, NULL, NULL, NULL, NULL"
+    "  FROM runs WHERE eval_tokens > 0;"
     "ALTER TABLE runs ADD COLUMN scheme_label TEXT;"
     "UPDATE runs SET scheme_label = (SELECT iif(count(DISTINCT scheme) > 1, 'mixed', min(scheme))"
-    "  FROM modules WHERE run = runs.id) WHERE recipe LIKE '%match:%' AND status = 'done';",
+    "  FROM modules WHERE run = runs.id) WHERE recipe LIKE '%match:%' AND status = 'done';"
 
-    /* An array of struct quench_kind_scores, little-endian. */
-    "ALTER TABLE evaluations ADD COLUMN kinds BLOB;",
+    /* It has one row at most: see samples.c. */
+    "CREATE TABLE samples ("
+    "  id INTEGER PRIMARY KEY, key INTEGER, fingerprint INTEGER, longest INTEGER,"
+    "  starts BLOB, ids BLOB, notes BLOB);",
 };
 
 struct header {

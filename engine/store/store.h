@@ -4,6 +4,7 @@
 
 #include "engine/base/error.h"
 #include "engine/formats/layout.h"
+#include "engine/text/samples.h"
 
 /*
  * A run's partial output is the folder OUTPUT + this suffix. The run is live while byte `id` of
@@ -125,6 +126,14 @@ enum quench_status store_put_source(struct quench_store *store, int64_t run,
 /* `record` comes with room for its blocks, and is left alone if the run has none. */
 enum quench_status store_get_source(struct quench_store *store, int64_t run,
                                     struct source_record *record, struct quench_error *error);
+
+/* Only the latest are kept, and only if they are few. Their count is 0 if none have that key. */
+enum quench_status store_put_samples(struct quench_store *store, uint64_t key,
+                                     const struct samples *samples, const struct notes *notes,
+                                     struct quench_error *error);
+enum quench_status store_get_samples(struct quench_store *store, uint64_t key,
+                                     struct samples *samples, struct notes *notes,
+                                     struct quench_error *error);
 
 /* *probe is NULL if none is stored under the key. */
 enum quench_status store_get_probe(struct quench_store *store, const struct quench_model *model,

@@ -1,6 +1,7 @@
 /* A comparison as one picture: error by layer, size against KL divergence, and a legend. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "engine/base/numbers.h"
 #include "engine/store/compare.h"
@@ -76,7 +77,7 @@ static void axis_round(struct axis *axis, double margin)
 /* From zero, unless the values span so much that only a logarithmic axis shows them all. */
 static void axis_round_errors(struct axis *axis)
 {
-    if (axis->low > 0 && axis->high > 30 * axis->low) {
+    if (axis->low > 0 && axis->high > 10 * axis->low) {
         axis->low = pow(10, floor(log10(axis->low)));
         axis->high = pow(10, ceil(log10(axis->high)));
     } else {
@@ -243,15 +244,16 @@ static void write_points(const struct quench_comparison *comparison, FILE *strea
             write_line(stream, colour_of(i), across, axis_pixel(y, kl - spread), across,
                        axis_pixel(y, kl + spread));
         write_dot(stream, i, across, down, 4.5, comparison->on_front[i]);
-        char label[24];
-        snprintf(label, sizeof label, "%" PRId64, run->id);
-        write_text(stream, "font-weight='600'", across + 9, down - 6, label);
+        char label[96];
+        bool foreign = strcmp(run->method, "external") == 0;
+        snprintf(label, sizeof label, "%s%s", quench_run_tag(run).text, foreign ? " (other)" : "");
+        write_text(stream, "font-weight='600'", across + 9, down + (foreign ? 14 : -6), label);
     }
 }
 
-static void plot_sizes(const struct quench_comparison *comparison, FILE *stream)
+static void plot_sizes(const struct quench_comparison *comparison, FILE *stream, int left)
 {
-    struct axis x = axis_between(SIZES_LEFT, SIZES_LEFT + PLOT_WIDTH);
+    struct axis x = axis_between(left, left + PLOT_WIDTH);
     struct axis y = axis_between(PLOT_BOTTOM, PLOT_TOP);
     for (int i = 0; i < comparison->run_count; i++) {
         const struct quench_run *run = &comparison->runs[i]->run;
@@ -261,10 +263,10 @@ static void plot_sizes(const struct quench_comparison *comparison, FILE *stream)
             axis_include(&y, comparison_kl(comparison, i) + run->evaluation.kl_error);
         }
     }
-    write_heading(stream, SIZES_LEFT, "Size against KL divergence",
+    write_heading(stream, left, "Size against KL divergence",
                   "mean in nats, with its error; filled runs are on the Pareto front");
     if (axis_is_empty(&y)) {
-        write_empty(stream, SIZES_LEFT, "No run is evaluated yet: use quench eval");
+        write_empty(stream, left, "No run is evaluated yet: use quench eval");
         return;
     }
     bool large = x.high >= (double)GIB;
@@ -306,17 +308,30 @@ static void write_legend_line(FILE *stream, const struct quench_comparison *comp
     }
 }
 
-bool export_svg(const struct quench_comparison *comparison, FILE *stream)
+static void begin_picture(FILE *stream, int width, int height)
 {
-    int height = LEGEND_TOP + (comparison->run_count + comparison->warning_count) * LINE_HEIGHT + 8;
     fprintf(stream,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d'"
             " font-family='Inter, Helvetica, Arial, sans-serif' font-size='12' fill='#101828'>\n"
             "<title>quench: runs compared</title>\n"
             "<rect width='100%%' height='100%%' fill='#fff'/>\n",
-            WIDTH, height, WIDTH, height);
+            width, height, width, height);
+}
+
+bool export_sizes_svg(const struct quench_comparison *comparison, FILE *stream)
+{
+    begin_picture(stream, PLOT_WIDTH + 2 * LAYERS_LEFT, LEGEND_TOP - LINE_HEIGHT);
+    plot_sizes(comparison, stream, LAYERS_LEFT);
+    fputs("</svg>\n", stream);
+    return !ferror(stream);
+}
+
+bool export_svg(const struct quench_comparison *comparison, FILE *stream)
+{
+    int height = LEGEND_TOP + (comparison->run_count + comparison->warning_count) * LINE_HEIGHT + 8;
+    begin_picture(stream, WIDTH, height);
     plot_layers(comparison, stream);
-    plot_sizes(comparison, stream);
+    plot_sizes(comparison, stream, SIZES_LEFT);
     for (int i = 0; i < comparison->run_count; i++)
         write_legend_line(stream, comparison, i);
     for (int i = 0; i < comparison->warning_count; i++)

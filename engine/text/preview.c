@@ -6,8 +6,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/model/model.h"
-#include "engine/text/tokenizer.h"
-#include "engine/text/tokenizer/bpe.h"
+#include "engine/text/speller.h"
 
 enum { MOST_SAMPLES = 64, MOST_TOKENS = 2048 };
 
@@ -18,64 +17,6 @@ struct preview {
     struct builder texts; /* each terminated */
     struct notes notes;
 };
-
-struct speller {
-    const struct tokenizer *tokenizer;
-    int32_t *numbers; /* by id: a token's number plus one; below 0, an added token's; 0 for none */
-    int16_t bytes[512]; /* by byte-level character */
-};
-
-static bool speller_open(struct speller *speller, const struct tokenizer *tokenizer, int64_t size)
-{
-    *speller = (struct speller){.tokenizer = tokenizer, .numbers = NEW(int32_t, size)};
-    if (!speller->numbers || !tokenizer)
-        return speller->numbers;
-    for (int32_t i = 0; i < tokenizer->vocabulary.token_count; i++)
-        if (tokenizer->vocabulary.tokens[i].id < size)
-            speller->numbers[tokenizer->vocabulary.tokens[i].id] = i + 1;
-    for (int32_t i = 0; i < tokenizer->listed.count; i++)
-        if (tokenizer->listed.tokens[i].id < size)
-            speller->numbers[tokenizer->listed.tokens[i].id] = -i - 1;
-    for (int byte = 0; byte < 256; byte++)
-        speller->bytes[bpe_character_of((uint8_t)byte)] = (int16_t)byte;
-    return true;
-}
-
-static void append_bytes(const struct speller *speller, const char *text, int64_t length,
-                         struct builder *out)
-{
-    if (!speller->tokenizer->byte_level && length == 6 && memcmp(text, "<0x", 3) == 0) {
-        builder_append(out, &(char){(char)strtol((char[]){text[3], text[4], 0}, NULL, 16)}, 1);
-        return;
-    }
-    for (int64_t at = 0, size; at < length; at += size) {
-        int32_t code;
-        size = max64(utf8proc_iterate((const uint8_t *)text + at, length - at, &code), 1);
-        if (speller->tokenizer->byte_level && code >= 0 && code < COUNT_OF(speller->bytes))
-            builder_append(out, &(char){(char)speller->bytes[code]}, 1);
-        else
-            builder_append(out, code == 0x2581 ? " " : text + at,
-                           code == 0x2581 ? 1 : size); /* ▁ */
-    }
-}
-
-/* Gives whether the token is a special one. */
-static bool spell(const struct speller *speller, int32_t id, struct builder *out)
-{
-    int32_t number = speller->numbers[id];
-    if (number < 0) {
-        const struct added_token *added = &speller->tokenizer->listed.tokens[-number - 1];
-        builder_append(out, added->text, added->length);
-        return added->special;
-    }
-    if (number > 0) {
-        const struct vocabulary *vocabulary = &speller->tokenizer->vocabulary;
-        const struct token *token = &vocabulary->tokens[number - 1];
-        append_bytes(speller, vocabulary->spellings.text + token->start,
-                     token[1].start - token->start, out);
-    }
-    return false;
-}
 
 /* Moves what is waiting to `texts`, but for a last character that is not yet whole. */
 static void move_whole_characters(struct builder *waiting, struct builder *texts)
@@ -108,7 +49,7 @@ static bool list_tokens(struct preview *preview, const struct samples *samples,
         waiting.length = 0;
         for (int64_t j = 0; j < preview->samples[i].token_count; j++, token++) {
             token->id = samples->ids[samples->starts[i] + j];
-            token->special = spell(speller, token->id, &waiting);
+            token->special = speller_append(speller, token->id, &waiting);
             move_whole_characters(&waiting, &preview->texts);
         }
     }
@@ -134,16 +75,12 @@ static enum quench_status describe(struct preview *preview, const struct quench_
                                      .notes = preview->notes.items};
     for (int64_t i = 0; i < samples->count; i++)
         shown->shortest = min64(shown->shortest, samples->starts[i + 1] - samples->starts[i]);
-    /* Rows of ids need no tokenizer, and are then shown as numbers. */
-    struct tokenizer *tokenizer = NULL;
-    if (tokenizer_open(model, &tokenizer, error) == QUENCH_FAILED)
-        return QUENCH_FAILED;
     struct speller speller;
-    bool listed = speller_open(&speller, tokenizer, model->info.vocabulary_size) &&
-                  list_tokens(preview, samples, &speller);
-    free(speller.numbers);
-    tokenizer_close(tokenizer);
-    return listed ? QUENCH_OK : FAIL_MEMORY(error);
+    enum quench_status status = speller_open(&speller, model, error);
+    if (status == QUENCH_OK && !list_tokens(preview, samples, &speller))
+        status = FAIL_MEMORY(error);
+    speller_close(&speller);
+    return status;
 }
 
 enum quench_status preview_make(const struct quench_model *model,

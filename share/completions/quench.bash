@@ -34,7 +34,7 @@ _quench() {
         words=$commands
     else
         case $command in
-        resume | pause | cancel | show | label | delete | compare | eval | recipe)
+        resume | pause | cancel | show | label | delete | compare | eval | card | recipe)
             words=$(_quench_runs "$program")
             ;;
         esac

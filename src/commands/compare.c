@@ -19,10 +19,14 @@ enum figure {
     FIGURE_OUTPUT_ERROR,
     FIGURE_WEIGHT_ERROR,
     FIGURE_PERPLEXITY, /* from here on, only for runs that were evaluated */
+    FIGURE_PERPLEXITY_ERROR,
     FIGURE_KL,
     FIGURE_KL_ERROR,
+    FIGURE_KL_PAIRED,
     FIGURE_KL_MEDIAN,
     FIGURE_KL_P99,
+    FIGURE_KL_P999,
+    FIGURE_KL_MAX,
     FIGURE_KL_KINDS, /* one for each kind of text */
     FIGURE_TOP_TOKEN = FIGURE_KL_KINDS + QUENCH_TEXT_KINDS,
     FIGURE_FRONT,
@@ -38,10 +42,14 @@ static const char *const figure_names[FIGURE_COUNT] = {
     "mean output error",
     "mean weight error",
     "perplexity",
+    "perplexity's error",
     "KL mean",
     "KL mean's error",
+    "KL against the first",
     "KL median",
     "KL 99th percentile",
+    "KL 99.9th percentile",
+    "KL maximum",
     "KL on prose",
     "KL on chat",
     "KL on code",
@@ -92,6 +100,18 @@ static struct words figure_of(const struct quench_comparison *comparison, int in
         return text_figure(scores->kl_median);
     case FIGURE_KL_P99:
         return text_figure(scores->kl_p99);
+    case FIGURE_KL_P999:
+        return text_figure(scores->kl_p999);
+    case FIGURE_KL_MAX:
+        return text_figure(scores->kl_max);
+    case FIGURE_PERPLEXITY_ERROR:
+        return text_fixed(scores->perplexity_error, 4, "");
+    case FIGURE_KL_PAIRED:
+        return words_pairing(
+            index && comparison->one_source
+                ? quench_run_evaluation(&comparison->runs[0]->run, scores->fingerprint)
+                : NULL,
+            scores);
     case FIGURE_TOP_TOKEN:
         return text_fixed(100 * scores->top1_agreement, 2, "%");
     case FIGURE_FRONT:

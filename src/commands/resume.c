@@ -53,7 +53,8 @@ const struct command resume_command = {
     .operands = "[RUN...]",
     .summary = "go on with interrupted or queued runs",
     .details = "Goes on with interrupted, failed or queued runs, one after another; by default the "
-               "latest that waits. Resources given here replace the run's own.",
+               "latest that waits. A rung brings the rest of its ladder. Resources given here "
+               "replace the run's own.",
     .most_operands = INT_MAX,
     .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_RANKS,
     .options =

@@ -43,15 +43,6 @@ static enum quench_status record_run(struct call *call, int64_t *id)
                               &call->error);
 }
 
-static enum quench_status report_queued(struct call *call, int64_t id)
-{
-    progress_say("queued: `quench resume %" PRId64 "` starts it", id);
-    if (call->json)
-        return run_report(call, id, REPORT_BRIEF);
-    printf("%" PRId64 "\n", id);
-    return QUENCH_OK;
-}
-
 static enum quench_status run(struct call *call)
 {
     const char *output = call_value(call, "output");
@@ -67,7 +58,7 @@ static enum quench_status run(struct call *call)
     call_drop_model(call);
     malloc_trim(0);
     if (call_switch(call, "queue"))
-        return report_queued(call, id);
+        return launch_later(call, &id, 1);
     if (call_switch(call, "detach") && !signals_want_stop())
         return launch_detached(call, &id, 1, NULL);
     return launch_here(call, &id, 1, NULL);

@@ -63,7 +63,7 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
 
     terminal.enter(":set eval-samples 2\r:set eval-seq-len 64")
     terminal.type("6j  ce")
-    screen = terminal.expect(r"KL mean +✓ [\d.]+ ±\S+ +[\d.]+ ±", r"1 \(plain\) +▲ 2 \(out-2\)")
+    screen = terminal.expect(r"KL mean +✓ [\d.]+ ±\S+ +[\d.]+ ±", r"1 plain +▲ 2 out-2")
     assert "model.layers.2.*" in screen and "different" not in screen
     scores = quench.json(
         "eval", tmp_path / "out", "--reference", moe, "--samples", 2, "--seq-len", 64

@@ -86,12 +86,20 @@ action_function act_probe, act_fit;
 void fitting_go_on(struct app *app);
 
 /* running.c */
-action_function act_run, act_pause, act_resume, act_cancel, act_evaluate;
+action_function act_run, act_pause, act_resume, act_cancel, act_evaluate, act_evaluate_on,
+    act_add_rival;
 /* The run that a key means: the selected one in History, else the watched one. May be NULL. */
 const struct quench_run *running_subject(const struct app *app);
 /* The same if it is live, else any that is. */
 const struct quench_run *running_live_subject(const struct app *app);
+/* The runs that a key for several means: the compared ones, the marked ones, or that. Free *ids. */
+int running_subjects(const struct app *app, int64_t **ids);
 void running_offer_resume(struct app *app);
+
+/* publishing.c */
+action_function act_ladder, act_card;
+/* Makes the ladder that was waiting for a probe or the weights, once it can. */
+void publishing_go_on(struct app *app);
 
 /* records.c */
 action_function act_watch, act_mark_run, act_rename, act_note, act_delete, act_fork, act_compare,

@@ -29,7 +29,7 @@ const char *action_obstacle(const struct app *app, const struct action *action)
     const struct quench_run *run = running_subject(app);
     enum quench_run_status status = run ? run_view_live(app, run).status : QUENCH_RUN_CANCELLED;
     bool unfinished = status != QUENCH_RUN_DONE && status != QUENCH_RUN_CANCELLED;
-    bool evaluating = run && runner->job && runner->current.evaluation;
+    bool evaluating = runner->job && runner->current.evaluation;
     bool comparing = app->view == VIEW_COMPARE && app->history.comparison;
     int item = view_item(app);
     const struct {
@@ -55,7 +55,8 @@ const char *action_obstacle(const struct app *app, const struct action *action)
          "This run is not paused; choose one in History (6)."},
         {NEEDS_UNFINISHED_RUN, unfinished || evaluating, "There is nothing to cancel."},
         {NEEDS_DONE_RUN,
-         comparing || (status == QUENCH_RUN_DONE && !runner_has_errand(runner, run->id)),
+         comparing || (app->view == VIEW_HISTORY && app->history.mark_count) ||
+             (status == QUENCH_RUN_DONE && !runner_has_errand(runner, run->id)),
          "Choose a finished run that is not being evaluated, in History (6)."},
         {NEEDS_COMPARISON, comparing, "Comparing takes two runs."},
     };

@@ -62,7 +62,7 @@ static void delete_run(struct app *app, const char *number)
 {
     struct quench_error error;
     int64_t run = strtoll(number, NULL, 10);
-    if (app->runner.job && app->runner.current.run == run) {
+    if (runner_holds(app, run) || runner_evaluates(&app->runner, run)) {
         app_say(app, STYLE_BAD, "✗ Run %" PRId64 " is in use; pause or cancel it first.", run);
     } else if (app_check(app, quench_run_delete(app->store, run, &error), &error)) {
         runner_dequeue(&app->runner, run);

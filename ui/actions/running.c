@@ -93,6 +93,7 @@ void act_resume(struct app *app, const char *number)
     app_log_command(app, must_format("quench resume %" PRId64, id));
     app_show(app, VIEW_RUN);
     runner_enqueue(app, errand);
+    runner_go_on_with_ladder(app, id);
 }
 
 static void cancel_run(struct app *app, const char *number)
@@ -109,7 +110,7 @@ static void cancel_run(struct app *app, const char *number)
 void act_cancel(struct app *app, IGNORED)
 {
     const struct quench_run *run = running_subject(app);
-    if (run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED) {
+    if (!run || run->status == QUENCH_RUN_DONE || run->status == QUENCH_RUN_CANCELLED) {
         runner_stop(&app->runner); /* an evaluation, which leaves nothing to lose */
         return;
     }
@@ -120,33 +121,80 @@ void act_cancel(struct app *app, IGNORED)
     dialog_add_answer(app, 'y', words_of("%" PRId64, run->id).text, "Yes, cancel the run");
 }
 
-static void evaluate(struct app *app, const struct quench_run *run)
+static bool can_evaluate(const struct app *app, const struct quench_run *run)
 {
-    app_log_command(app, setup_eval_command(draft_setup(&app->draft), run));
-    runner_enqueue(app, (struct errand){.run = run->id, .evaluation = true});
+    return run && run->status == QUENCH_RUN_DONE && strcmp(run->format, "imatrix") != 0 &&
+           !runner_has_errand(&app->runner, run->id);
 }
 
-/* Those without figures; if all have them, all, which puts them on the same tokens. */
-static void evaluate_compared(struct app *app)
+int running_subjects(const struct app *app, int64_t **ids)
 {
-    const struct quench_comparison *comparison = app->history.comparison;
-    bool any_missing = false;
-    for (int i = 0; i < comparison->run_count; i++)
-        any_missing |= !comparison->runs[i]->run.evaluation.tokens;
-    for (int i = 0; i < comparison->run_count; i++) {
-        const struct quench_run *run = &comparison->runs[i]->run;
-        if (run->status == QUENCH_RUN_DONE && !runner_has_errand(&app->runner, run->id) &&
-            !(any_missing && run->evaluation.tokens))
-            evaluate(app, run);
+    const struct history *history = &app->history;
+    const struct quench_comparison *comparison =
+        app->view == VIEW_COMPARE ? history->comparison : NULL;
+    bool marked = app->view == VIEW_HISTORY && history->mark_count;
+    int count = comparison ? comparison->run_count
+                : marked   ? history->mark_count
+                           : running_subject(app) != NULL;
+    *ids = ALLOCATE(int64_t, count + 1);
+    for (int i = 0; i < count; i++)
+        (*ids)[i] = comparison ? comparison->runs[i]->run.id
+                    : marked   ? history->marks[i]
+                               : running_subject(app)->id;
+    return count;
+}
+
+/* Those that have figures on the text already cost nothing. */
+static void evaluate(struct app *app, const char *rival)
+{
+    int64_t *ids;
+    int subjects = running_subjects(app, &ids), count = 0;
+    struct errand *errands = ALLOCATE(struct errand, subjects + 1);
+    for (int i = 0; i < subjects; i++)
+        if (can_evaluate(app, history_find(&app->history, ids[i])))
+            errands[count++] = (struct errand){.run = ids[i], .evaluation = true};
+    if (rival && (count || app->loader.model)) {
+        errands[count].evaluation = true;
+        SET_TEXT(errands[count].rival, "%s", rival);
+        count++;
     }
+    if (!count)
+        app_say(app, STYLE_PLAIN,
+                rival ? "Open the original model first, with o."
+                      : "Choose a finished run that is not being evaluated.");
+    runner_evaluate(app, errands, count);
+    free(errands);
+    free(ids);
 }
 
 void act_evaluate(struct app *app, IGNORED)
 {
-    if (app->view == VIEW_COMPARE && app->history.comparison)
-        evaluate_compared(app);
-    else
-        evaluate(app, running_subject(app));
+    evaluate(app, NULL);
+}
+
+void act_evaluate_on(struct app *app, const char *text)
+{
+    if (!text) {
+        dialog_prompt(app, act_evaluate_on, "Evaluate on", "");
+        SET_TEXT(app->dialog.text, "a file, a folder or hf:OWNER/NAME:SPLIT");
+    } else if (*text) {
+        char *setting = must_format("eval-text %s", text);
+        act_set(app, setting);
+        evaluate(app, NULL);
+        free(setting);
+    }
+}
+
+void act_add_rival(struct app *app, const char *name)
+{
+    if (!name) {
+        dialog_prompt(app, act_add_rival, "Evaluate and compare", "");
+        SET_TEXT(app->dialog.text, "another tool's GGUF file or folder");
+    } else if (*name) {
+        char *path = text_expand_home(name);
+        evaluate(app, path);
+        free(path);
+    }
 }
 
 void running_offer_resume(struct app *app)

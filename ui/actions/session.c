@@ -52,9 +52,10 @@ void act_quit_now(struct app *app, IGNORED)
     bool converts = !runner->current.evaluation;
     for (int i = 0; i < runner->queued; i++)
         converts |= !runner->queue[i].evaluation;
-    dialog_ask(app, settle_quit, "Quit", "Run %" PRId64 " is %s%s.", runner->current.run,
-               runner->current.evaluation ? "being evaluated, which ends with the workbench"
-                                          : "still going",
+    dialog_ask(app, settle_quit, "Quit", "%s%s.",
+               runner->current.evaluation
+                   ? "An evaluation is under way, which ends with the workbench"
+                   : words_of("Run %" PRId64 " is still going", runner->current.run).text,
                runner->queued ? words_of(", and %d more wait", runner->queued).text : "");
     if (converts)
         dialog_add_answer(app, 'l', "leave", "Quit and leave it running");

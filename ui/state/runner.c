@@ -10,12 +10,20 @@
 #include "ui/app.h"
 #include "ui/state/serving.h"
 
+bool runner_evaluates(const struct runner *runner, int64_t run)
+{
+    for (int i = 0; runner->job && i < runner->together_count; i++)
+        if (runner->together[i].run == run)
+            return true;
+    return false;
+}
+
 bool runner_has_errand(const struct runner *runner, int64_t run)
 {
     for (int i = 0; i < runner->queued; i++)
         if (runner->queue[i].run == run)
             return true;
-    return runner->job && runner->current.run == run;
+    return (runner->job && runner->current.run == run) || runner_evaluates(runner, run);
 }
 
 /* Each would take the whole budget. */
@@ -103,7 +111,7 @@ void runner_create(struct app *app, const char *output)
 
 void runner_weights_arrived(struct app *app, bool arrived)
 {
-    if (arrived)
+    if (arrived && app->runner.awaiting.recipe)
         create(app, &app->runner.awaiting);
     setup_free(&app->runner.awaiting);
 }
@@ -132,19 +140,90 @@ static enum quench_status launch_job(void *data, const struct quench_observer *o
                           error);
 }
 
+static void push(struct errand **errands, int *count, const struct errand *errand)
+{
+    *errands = must(reallocarray(*errands, *count + 1, sizeof *errand));
+    (*errands)[(*count)++] = *errand;
+}
+
+/* Takes the queued evaluations of the same model along, and gives a run of that model, or NULL. */
+static const struct quench_run *gather(struct app *app, const struct errand *first)
+{
+    struct runner *runner = &app->runner;
+    const struct quench_run *lead = history_find(&app->history, first->run);
+    int kept = 0;
+    push(&runner->together, &runner->together_count, first);
+    for (int i = 0; i < runner->queued; i++) {
+        const struct errand *errand = &runner->queue[i];
+        const struct quench_run *run = history_find(&app->history, errand->run);
+        lead = lead || !errand->evaluation ? lead : run;
+        if (errand->evaluation && !errand->ladder &&
+            (run ? run->source_fingerprint == lead->source_fingerprint : *errand->rival != '\0'))
+            push(&runner->together, &runner->together_count, errand);
+        else
+            memmove(&runner->queue[kept++], errand, sizeof *errand);
+    }
+    runner->queued = kept;
+    return lead;
+}
+
+/* The caller frees its outputs. */
+static struct quench_eval_request request_evaluation(struct app *app, const struct errand *first)
+{
+    const struct setup *setup = draft_setup(&app->draft);
+    const struct runner *runner = &app->runner;
+    const struct quench_run *lead = gather(app, first);
+    struct quench_eval_request request = setup_eval_request(setup);
+    struct quench_eval_output *outputs =
+        ALLOCATE(struct quench_eval_output, runner->together_count);
+    for (int i = 0; i < runner->together_count; i++) {
+        const struct errand *errand = &runner->together[i];
+        const struct quench_run *run = history_find(&app->history, errand->run);
+        outputs[i] = (struct quench_eval_output){run ? run->output : errand->rival, errand->run};
+    }
+    request.outputs = outputs;
+    request.output_count = runner->together_count;
+    request.reference = lead ? NULL : app->loader.name;
+    app_log_command(app,
+                    setup_eval_command(setup, &request, lead ? lead->model : app->loader.name));
+    return request;
+}
+
+/* NULL unless the run is a rung. The caller frees. */
+static struct quench_ladder *find_ladder(struct app *app, int64_t run)
+{
+    struct quench_ladder *ladder = NULL;
+    struct quench_error error;
+    if (history_find(&app->history, run))
+        app_check(app, quench_ladder_find(app->store, run, NULL, &ladder, &error), &error);
+    return ladder;
+}
+
 static void start(struct app *app, struct errand errand)
 {
     struct runner *runner = &app->runner;
-    const struct quench_run *run = history_find(&app->history, errand.run);
+    const struct quench_run *run =
+        errand.run ? history_find(&app->history, errand.run) : &(struct quench_run){0};
     if (!run || run->status == QUENCH_RUN_CANCELLED || must_wait_for_probe(app))
         return;
-    const struct setup *setup = draft_setup(&app->draft);
-    struct launch launch = {app->store, errand, setup_resources(setup),
-                            setup_eval_request(setup, run), NULL};
+    struct launch launch = {app->store, errand,
+                            .resources = setup_resources(draft_setup(&app->draft))};
+    runner->together_count = 0;
+    struct quench_ladder *ladder = errand.ladder ? find_ladder(app, errand.run) : NULL;
+    for (int i = 0; ladder && i < ladder->eval.output_count; i++)
+        push(&runner->together, &runner->together_count,
+             &(struct errand){.run = ladder->eval.outputs[i].run});
+    if (ladder && ladder->eval.output_count)
+        launch.request = ladder->eval;
+    else if (errand.evaluation)
+        launch.request = request_evaluation(app, &errand);
     counter_stop(&app->counter);
     struct task task;
     task_start(&task, launch_job, &launch);
     task_wait(&task);
+    if (!ladder || !ladder->eval.output_count)
+        free((void *)launch.request.outputs);
+    quench_ladder_free(ladder);
     if (!app_check(app, task.status, &task.error))
         return;
     runner->job = launch.job;
@@ -159,23 +238,94 @@ static void start(struct app *app, struct errand errand)
         .layers_done = errand.evaluation ? 0 : run->layers_done,
         .layer_count = run->layer_count,
     };
-    history_watch(app, errand.run);
+    if (errand.run)
+        history_watch(app, errand.run);
 }
 
 void runner_enqueue(struct app *app, struct errand errand)
 {
     struct runner *runner = &app->runner;
     history_refresh(app);
-    runner_dequeue(runner, errand.run);
+    if (errand.run)
+        runner_dequeue(runner, errand.run);
     if (!runner->job) {
         start(app, errand);
         return;
     }
-    runner->queue = must(reallocarray(runner->queue, runner->queued + 1, sizeof errand));
-    runner->queue[runner->queued++] = errand;
-    app_say(app, STYLE_GOOD, "Queued %srun %" PRId64 ", behind %s.",
-            errand.evaluation ? "the evaluation of " : "", errand.run,
-            words_plural(runner->queued, "job").text);
+    push(&runner->queue, &runner->queued, &errand);
+    app_say(
+        app, STYLE_GOOD, "Queued %s%s, behind %s.", errand.evaluation ? "the evaluation of " : "",
+        errand.run ? words_of("run %" PRId64, errand.run).text : text_after_last(errand.rival, '/'),
+        words_plural(runner->queued, "job").text);
+}
+
+void runner_evaluate(struct app *app, const struct errand *errands, int count)
+{
+    struct runner *runner = &app->runner;
+    if (!count || must_wait_for_probe(app))
+        return;
+    int apart = runner->job ? count - 1 : 0; /* it starts them, or else is the last to wait */
+    for (int i = 0; i < count; i++)
+        if (i != apart)
+            push(&runner->queue, &runner->queued, &errands[i]);
+    runner_enqueue(app, errands[apart]);
+}
+
+bool runner_write_card(struct app *app, const struct quench_model_card_request *request)
+{
+    struct quench_model_card *card;
+    struct quench_error error;
+    if (!app_check(app, quench_model_card_write(app->store, request, &card, &error), &error))
+        return false;
+    for (int i = 0; i < card->warning_count; i++)
+        app_say(app, STYLE_WARNING, "! %s", card->warnings[i]);
+    app_say(app, STYLE_GOOD, "✓ Wrote the card of %s%s. To upload: %s",
+            words_plural(card->output_count, "output").text,
+            card->warning_count
+                ? words_of(", with %s (L)", words_plural(card->warning_count, "warning").text).text
+                : "",
+            card->upload);
+    quench_model_card_free(card);
+    return true;
+}
+
+static bool write_ladder_card(struct app *app, const struct quench_ladder *ladder)
+{
+    bool written = runner_write_card(app, &ladder->card);
+    if (written && ladder->failed_count)
+        app_say(app, STYLE_WARNING,
+                "! The card lacks %s that failed: History (6) says why, and L how to upload.",
+                words_plural(ladder->failed_count, "rung").text);
+    return written;
+}
+
+/* Unless a rung is yet to be converted. */
+static void end_ladder(struct app *app, const struct quench_ladder *ladder)
+{
+    for (int i = 0; i < ladder->waiting_count; i++)
+        if (runner_has_errand(&app->runner, ladder->waiting[i]))
+            return;
+    if (ladder->busy || !ladder->card.run_count)
+        return;
+    if (ladder->eval.output_count)
+        runner_enqueue(
+            app, (struct errand){.run = ladder->card.runs[0], .evaluation = true, .ladder = true});
+    else
+        write_ladder_card(app, ladder);
+}
+
+void runner_go_on_with_ladder(struct app *app, int64_t run)
+{
+    history_refresh(app);
+    struct quench_ladder *ladder = find_ladder(app, run);
+    if (!ladder)
+        return;
+    for (int i = 0; i < ladder->waiting_count; i++)
+        if (!runner_has_errand(&app->runner, ladder->waiting[i]) || !app->runner.job)
+            runner_enqueue(app, (struct errand){.run = ladder->waiting[i]});
+    if (!ladder->waiting_count && !runner_has_errand(&app->runner, run))
+        end_ladder(app, ladder);
+    quench_ladder_free(ladder);
 }
 
 void runner_dequeue(struct runner *runner, int64_t run)
@@ -193,22 +343,39 @@ void runner_stop(struct runner *runner)
     quench_job_stop(runner->job);
 }
 
-static enum quench_status finish(struct app *app, struct quench_evaluation *evaluation,
+static enum quench_status finish(struct app *app, struct quench_evaluations *results,
                                  struct quench_error *error)
 {
-    enum quench_status status = quench_job_finish(app->runner.job, evaluation, error);
+    enum quench_status status = quench_job_finish(app->runner.job, results, error);
     app->runner.job = NULL;
     history_refresh(app);
     return status;
 }
 
-static void report_success(struct app *app, const struct quench_run *run,
-                           const struct quench_evaluation *evaluation)
+/* Several, or a rival, become the runs to compare. */
+static void report_evaluations(struct app *app, struct quench_evaluations results)
 {
-    if (app->runner.current.evaluation)
-        app_say(app, STYLE_GOOD, "✓ Run %" PRId64 " is evaluated: KL %s, perplexity %.3f.", run->id,
-                words_figure(evaluation->kl_mean).text, evaluation->perplexity);
-    else if (run->layers_reused)
+    struct history *history = &app->history;
+    const struct runner *runner = &app->runner;
+    int count = runner->together_count;
+    bool rivals = false;
+    for (int i = 0; i < count; i++)
+        rivals |= !runner->together[i].run;
+    for (int i = 0; rivals && i < count; i++)
+        if (results.items[i].run && !history_is_marked(history, results.items[i].run))
+            history_toggle_mark(history, results.items[i].run);
+    if (count > 1)
+        app_say(app, STYLE_GOOD, "✓ %d outputs are evaluated%s.", count,
+                app->view == VIEW_COMPARE ? "" : "; c compares them");
+    else
+        app_say(app, STYLE_GOOD, "✓ Run %" PRId64 " is evaluated: KL %s, perplexity %.3f.",
+                results.items->run ? results.items->run : runner->current.run,
+                words_figure(results.items->kl_mean).text, results.items->perplexity);
+}
+
+static void report_success(struct app *app, const struct quench_run *run)
+{
+    if (run->layers_reused)
         app_say(app, STYLE_GOOD, "✓ Run %" PRId64 " is done in %s, with %d of %d layers reused.",
                 run->id, words_duration(run->seconds).text, run->layers_reused, run->layer_count);
     else
@@ -220,29 +387,45 @@ static void conclude(struct app *app)
 {
     struct runner *runner = &app->runner;
     struct quench_error error;
-    struct quench_evaluation evaluation;
-    enum quench_status status = finish(app, &evaluation, &error);
+    struct quench_evaluations results;
+    enum quench_status status = finish(app, &results, &error);
     int64_t id = runner->current.run;
     const struct quench_run *run = history_find(&app->history, id);
-    bool cancelled = !run || run->status == QUENCH_RUN_CANCELLED;
+    bool evaluation = runner->current.evaluation;
+    bool cancelled = !evaluation && (!run || run->status == QUENCH_RUN_CANCELLED);
     if (cancelled)
         app_say(app, STYLE_WARNING, "Run %" PRId64 " is cancelled.", id);
+    else if (status == QUENCH_OK && evaluation)
+        report_evaluations(app, results);
     else if (status == QUENCH_OK)
-        report_success(app, run, &evaluation);
+        report_success(app, run);
     else if (status != QUENCH_STOPPED)
         app_check(app, status, &error);
-    else if (runner->current.evaluation)
-        app_say(app, STYLE_WARNING, "The evaluation of run %" PRId64 " is stopped.", id);
+    else if (evaluation)
+        app_say(app, STYLE_WARNING, "The evaluation is stopped.");
     else if (runner->stopping)
         app_say(app, STYLE_WARNING, "Run %" PRId64 " is paused and its memory is free; R resumes.",
                 id);
     else
         app_say(app, STYLE_WARNING, "Run %" PRId64 " is paused: %s", id, error.message);
+    free(results.items);
     if (app->view == VIEW_COMPARE)
         history_compare(app);
-    bool paused = status == QUENCH_STOPPED && !cancelled && !runner->current.evaluation;
-    while (!paused && !runner->job && runner->queued)
-        runner_enqueue(app, runner->queue[0]);
+    bool paused = status == QUENCH_STOPPED && !cancelled && !evaluation;
+    struct quench_ladder *ladder =
+        (evaluation ? runner->current.ladder && status != QUENCH_STOPPED : !paused)
+            ? find_ladder(app, id)
+            : NULL;
+    if (ladder && evaluation && write_ladder_card(app, ladder))
+        app_check(app, status, &error);
+    else if (ladder && !evaluation)
+        end_ladder(app, ladder);
+    quench_ladder_free(ladder);
+    while (!paused && !runner->job && runner->queued) {
+        struct errand next = runner->queue[0];
+        memmove(runner->queue, runner->queue + 1, (size_t)--runner->queued * sizeof next);
+        runner_enqueue(app, next);
+    }
 }
 
 void runner_collect(struct app *app)
@@ -342,4 +525,5 @@ void runner_free(struct runner *runner)
 {
     setup_free(&runner->awaiting);
     free(runner->queue);
+    free(runner->together);
 }

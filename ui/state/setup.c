@@ -161,12 +161,10 @@ struct quench_resources setup_resources(const struct setup *setup)
     };
 }
 
-struct quench_eval_request setup_eval_request(const struct setup *setup,
-                                              const struct quench_run *run)
+struct quench_eval_request setup_eval_request(const struct setup *setup)
 {
     return (struct quench_eval_request){
-        .quantized = run->output,
-        .run = run->id,
+        .only_missing = !setup->settings[SETTING_NO_REUSE],
         .text = setup->settings[SETTING_EVAL_TEXT],
         .samples = count_in(setup->settings[SETTING_EVAL_SAMPLES]),
         .seq_len = count_in(setup->settings[SETTING_EVAL_SEQ_LEN]),
@@ -225,17 +223,39 @@ char *setup_command(const struct setup *setup, const char *verb, const char *mod
     return must(text);
 }
 
-char *setup_eval_command(const struct setup *setup, const struct quench_run *run)
+char *setup_eval_command(const struct setup *setup, const struct quench_eval_request *request,
+                         const char *reference)
 {
     char *text = NULL;
     size_t size;
     FILE *out = must(open_memstream(&text, &size));
-    fputs("quench eval ", out);
-    put_word(out, run->output);
-    put_option(out, "reference", run->model);
+    fputs("quench eval", out);
+    for (int i = 0; i < request->output_count; i++) {
+        fputc(' ', out);
+        put_word(out, request->outputs[i].path);
+    }
+    put_option(out, "reference", reference);
     for (int i = SETTING_EVAL_TEXT; i < SETTING_COUNT; i++)
         put_option(out, SETTINGS[i].key + strlen("eval-"), setup->settings[i]);
     put_resources(out, setup);
     fclose(out);
+    return must(text);
+}
+
+char *setup_ladder_command(const struct setup *setup, const char *model, const char *folder,
+                           const char *rungs)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+    struct setup plain = setup_copy(setup);
+    setup_set(&plain, "scheme", NULL, &(struct quench_error){0}); /* which would be a rung */
+    char *command = setup_command(&plain, "ladder", model, folder);
+    fprintf(out, "%s%s", command, rungs);
+    for (int i = SETTING_EVAL_TEXT; i < SETTING_COUNT; i++)
+        put_option(out, SETTINGS[i].key, setup->settings[i]);
+    fclose(out);
+    free(command);
+    setup_free(&plain);
     return must(text);
 }

@@ -41,13 +41,15 @@ enum quench_status setup_set(struct setup *setup, const char *key, const char *v
 
 /* These point into the setup. */
 struct quench_resources setup_resources(const struct setup *setup);
-struct quench_eval_request setup_eval_request(const struct setup *setup,
-                                              const struct quench_run *run);
+struct quench_eval_request setup_eval_request(const struct setup *setup); /* without outputs */
 
 /* Command lines, quoted for a shell. The caller frees. `output` may be NULL. */
 char *setup_command(const struct setup *setup, const char *verb, const char *model,
                     const char *output);
-char *setup_eval_command(const struct setup *setup, const struct quench_run *run);
+char *setup_eval_command(const struct setup *setup, const struct quench_eval_request *request,
+                         const char *reference);
+char *setup_ladder_command(const struct setup *setup, const char *model, const char *folder,
+                           const char *rungs);
 char *shell_word(const char *word);
 
 #endif

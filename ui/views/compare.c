@@ -7,17 +7,29 @@
 
 enum { LABEL_WIDTH = 18, MODULE_RUNS = 6 };
 
-static const char *const PAGES[COMPARE_PAGE_COUNT] = {"Summary", "By layer", "Modules", "Experts",
-                                                      "Size vs KL"};
+static const char *const PAGES[COMPARE_PAGE_COUNT] = {"Summary", "By layer",   "Modules",
+                                                      "Experts", "Size vs KL", "Tokens"};
 
 /* ---- Summary ---- */
 
-enum measure { SIZE, TIME, RAM, PERPLEXITY, KL_MEAN, KL_MEDIAN, KL_P99, AGREEMENT, KL_KINDS };
+enum measure {
+    SIZE,
+    TIME,
+    RAM,
+    PERPLEXITY,
+    KL_MEAN,
+    KL_MEDIAN,
+    KL_P99,
+    KL_P999,
+    KL_MAX,
+    AGREEMENT,
+    KL_KINDS
+};
 
 static const char *const MEASURE_NAMES[KL_KINDS + QUENCH_TEXT_KINDS] = {
-    "Size",        "Time",       "Peak RAM",           "Perplexity",
-    "KL mean",     "KL median",  "KL 99th percentile", "Same top token",
-    "KL on prose", "KL on chat", "KL on code",         "KL, other languages",
+    "Size",        "Time",       "Peak RAM",   "Perplexity",    "KL mean",
+    "KL median",   "KL 99%",     "KL 99.9%",   "KL maximum",    "Same top token",
+    "KL on prose", "KL on chat", "KL on code", "KL, languages",
 };
 
 /* One figure of one run. `score` is NULL if it was not evaluated on the text in hand. */
@@ -47,7 +59,11 @@ static struct figure figure_of(const struct quench_comparison *comparison, int i
         figure.value = measure >= KL_KINDS
                            ? score->kinds[measure - KL_KINDS].kl_mean
                            : (double[]){fabs(log(score->perplexity / score->reference_perplexity)),
-                                        score->kl_mean, score->kl_median, score->kl_p99,
+                                        score->kl_mean,
+                                        score->kl_median,
+                                        score->kl_p99,
+                                        score->kl_p999,
+                                        score->kl_max,
                                         -score->top1_agreement}[measure - PERPLEXITY];
         figure.contends = comparison->one_source && !score->overlaps;
     }
@@ -103,11 +119,35 @@ static void draw_measure(struct canvas page, int y, const struct quench_comparis
     for (int i = 0; i < runs; i++) {
         struct figure figure = figure_of(comparison, i, measure, text);
         bool wins = figure.contends && figure.value == best && best < worst;
-        canvas_print(run_column(page, i, runs, y), 0, 0,
+        struct canvas column = run_column(page, i, runs, y);
+        struct words words = measure_words(figure, measure);
+        const char *aside = strpbrk(words.text, ",(±"); /* which goes before the figure is cut */
+        if (aside && !(figure.score && figure.score->overlaps) &&
+            canvas_text_width(words.text) + 2 > column.area.width)
+            words.text[aside - words.text] = '\0';
+        canvas_print(column, 0, 0,
                      wins                  ? STYLE_GOOD
                      : isnan(figure.value) ? STYLE_FAINT
                                            : STYLE_PLAIN,
-                     "%s %s", wins ? "✓" : " ", measure_words(figure, measure).text);
+                     "%s %s", wins ? "✓" : " ", words.text);
+    }
+}
+
+/* By pairing the same tokens. */
+static void draw_pairing(struct canvas page, int y, const struct quench_comparison *comparison,
+                         int text)
+{
+    uint64_t on = comparison->texts[text].fingerprint;
+    const struct quench_evaluation *first = quench_run_evaluation(&comparison->runs[0]->run, on);
+    canvas_print(page, 0, y, STYLE_FAINT, "KL against run %" PRId64, comparison->runs[0]->run.id);
+    for (int i = 1; i < comparison->run_count; i++) {
+        const struct quench_evaluation *own = quench_run_evaluation(&comparison->runs[i]->run, on);
+        struct quench_pairing pairing = quench_evaluation_pair(first, own);
+        canvas_put(run_column(page, i, comparison->run_count, y), 2, 0,
+                   !pairing.beyond_noise    ? STYLE_FAINT
+                   : pairing.difference > 0 ? STYLE_WARNING
+                                            : STYLE_GOOD,
+                   words_pairing(first, own).text);
     }
 }
 
@@ -128,6 +168,19 @@ static int draw_differences(struct canvas page, int y, const struct quench_compa
     return y;
 }
 
+/* Outputs' names begin alike, so one that is too long loses its start. */
+static void draw_name(struct canvas column, int index, const struct quench_run *run)
+{
+    enum style style = theme_series_style(index);
+    struct words name = words_of("%s", *run->name ? run->name : text_after_last(run->output, '/'));
+    char *extension = strstr(name.text, ".gguf");
+    if (extension && !extension[strlen(".gguf")])
+        *extension = '\0';
+    int x =
+        canvas_print(column, 0, 0, style, "%s %" PRId64 " ", theme_series_marker(index), run->id);
+    canvas_put_end(column, x, 0, style, name.text);
+}
+
 static int draw_summary(struct canvas page, int room, const struct quench_comparison *comparison)
 {
     int y = 0, runs = comparison->run_count, width = page.area.width;
@@ -136,15 +189,17 @@ static int draw_summary(struct canvas page, int room, const struct quench_compar
         y = canvas_wrap(page, 2, y, STYLE_WARNING, comparison->warnings[i]);
     }
     for (int i = 0; i < runs; i++)
-        canvas_print(run_column(page, i, runs, y), 0, 0, theme_series_style(i), "%s %s",
-                     theme_series_marker(i), run_view_name(&comparison->runs[i]->run).text);
+        draw_name(run_column(page, i, runs, y), i, &comparison->runs[i]->run);
     for (int measure = 0; measure < PERPLEXITY; measure++)
         draw_measure(page, ++y, comparison, measure, 0);
     for (int text = 0; text < larger(1, comparison->text_count); text++) {
         if (comparison->text_count)
             canvas_print(page, 0, ++y, STYLE_STRONG, "On %s", comparison->texts[text].text);
-        for (int measure = PERPLEXITY; measure < KL_KINDS; measure++)
+        for (int measure = PERPLEXITY; measure < KL_KINDS; measure++) {
             draw_measure(page, ++y, comparison, measure, text);
+            if (measure == KL_MEAN && comparison->text_count && comparison->one_source)
+                draw_pairing(page, ++y, comparison, text);
+        }
         for (int kind = 0; comparison->text_count && kind < QUENCH_TEXT_KINDS; kind++)
             if (comparison->texts[text].kinds[kind].tokens)
                 draw_measure(page, ++y, comparison, KL_KINDS + kind, text);
@@ -204,6 +259,27 @@ static void draw_modules(struct app *app, struct canvas canvas)
     table_draw(app, canvas);
 }
 
+/* ---- Tokens ---- */
+
+static int draw_worst(struct canvas page, const struct quench_comparison *comparison)
+{
+    int y = 0;
+    for (int i = 0; i < comparison->text_count * comparison->run_count; i++) {
+        const struct quench_run *run = &comparison->runs[i % comparison->run_count]->run;
+        const struct quench_evaluation *score =
+            quench_run_evaluation(run, comparison->texts[i / comparison->run_count].fingerprint);
+        if (!score || !score->worst->position)
+            continue;
+        char *title =
+            must_format("Where run %s diverges most, on %s", run_view_name(run).text, score->text);
+        y = run_view_worst(page, canvas_heading(page, y + (y > 0), title), score);
+        free(title);
+    }
+    return y ? y
+             : canvas_wrap(page, 0, 1, STYLE_FAINT,
+                           "e evaluates the runs, and finds the tokens where they diverge most.");
+}
+
 /* ---- The view ---- */
 
 static void draw_pages(struct app *app, struct canvas line)
@@ -236,6 +312,8 @@ static void draw(struct app *app, struct canvas canvas)
                  draw_summary(page_begin(app, canvas), canvas.area.height, comparison));
     else if (app->compare_page == COMPARE_EXPERTS)
         page_end(app, canvas, compare_plot_experts(page_begin(app, canvas), comparison));
+    else if (app->compare_page == COMPARE_TOKENS)
+        page_end(app, canvas, draw_worst(page_begin(app, canvas), comparison));
     else if (app->compare_page == COMPARE_MODULES)
         draw_modules(app, canvas);
     else if (app->compare_page == COMPARE_LAYERS)
@@ -253,7 +331,7 @@ static void enter(struct app *app)
 
 const struct view COMPARE_VIEW = {
     .title = "Compare",
-    .footer = "next-page previous-page evaluate export search sort-next",
+    .footer = "next-page previous-page evaluate add-rival card export evaluate-on search sort-next",
     .draw = draw,
     .enter = enter,
 };

@@ -72,6 +72,22 @@ int run_view_evaluations(struct canvas page, int y, const struct quench_run *run
     return y;
 }
 
+int run_view_worst(struct canvas page, int y, const struct quench_evaluation *score)
+{
+    for (int i = 0; i < QUENCH_WORST_TOKENS && score->worst[i].position; i++, y += 2) {
+        const struct quench_divergence *worst = &score->worst[i];
+        struct words token = words_of("[%.60s]", words_escaped(worst->token).text);
+        int room = page.area.width - canvas_text_width(token.text);
+        canvas_print(page, 0, y, STYLE_FAINT, "KL %s", words_figure(worst->kl).text);
+        int x = canvas_put_end(canvas_part(page, 0, y, room, 1), VALUE_X, 0, STYLE_PLAIN,
+                               words_escaped(worst->context).text);
+        canvas_put(page, x, y, STYLE_ACCENT, token.text);
+        canvas_print(page, VALUE_X, y + 1, STYLE_FAINT, "the original expects \"%s\", this \"%s\"",
+                     words_escaped(worst->reference_top).text, words_escaped(worst->top).text);
+    }
+    return y;
+}
+
 static int draw_progress(struct canvas page, int y, const char *label, enum style style,
                          double fraction, double seconds_left)
 {
@@ -143,7 +159,7 @@ static int draw_outcome(const struct app *app, struct canvas page, int y,
         strcmp(run->format, "imatrix") ? words_of(", %.2f bits/weight", run->bits_per_weight).text
                                        : "");
     canvas_put_end(page, x, y++, STYLE_PLAIN, run->output);
-    if (runner->job && runner->current.evaluation && runner->current.run == run->id)
+    if (runner_evaluates(runner, run->id))
         y = draw_progress(page, y, "evaluating", STYLE_ACCENT, runner->progress.fraction,
                           runner->progress.seconds_left);
     y = run_view_evaluations(page, y, run);
@@ -154,9 +170,10 @@ static int draw_outcome(const struct app *app, struct canvas page, int y,
     canvas_put(page, 0, y, STYLE_FAINT, runner->job ? "Queue" : "Queue, held");
     x = VALUE_X;
     for (int i = 0; i < runner->queued; i++)
-        x = canvas_print(page, x, y, STYLE_PLAIN, "%s%s %" PRId64, i ? ", " : "",
+        x = canvas_print(page, x, y, STYLE_PLAIN, "%s%s %s", i ? ", " : "",
                          runner->queue[i].evaluation ? "evaluation of" : "run",
-                         runner->queue[i].run);
+                         runner->queue[i].run ? words_of("%" PRId64, runner->queue[i].run).text
+                                              : text_after_last(runner->queue[i].rival, '/'));
     return y + 1;
 }
 
@@ -194,6 +211,9 @@ static int draw_results(struct canvas page, int y, int room, const struct quench
         canvas_put(page, 0, y, STYLE_WARNING, "!");
         y = canvas_wrap(page, 2, y, STYLE_PLAIN, detail->warnings[i]);
     }
+    if (detail->run.evaluation.worst->position)
+        y = run_view_worst(page, canvas_heading(page, y + roomy, "Where it diverges most"),
+                           &detail->run.evaluation);
     if (detail->timing_count && detail->run.status == QUENCH_RUN_DONE) {
         y = canvas_heading(page, y + roomy, "Where the time went");
         for (int i = 0; i < detail->timing_count; i++)

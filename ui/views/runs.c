@@ -147,7 +147,8 @@ static void back(struct app *app)
 
 const struct view HISTORY_VIEW = {
     .title = "History",
-    .footer = "mark-run compare pause resume evaluate fork rename delete watch note cancel",
+    .footer = "mark-run compare pause resume evaluate card add-rival fork rename delete watch note "
+              "cancel",
     .draw = draw,
     .enter = history_refresh,
     .select = select_run,

@@ -99,6 +99,7 @@ int map_height(const struct map *map);
 struct quench_run run_view_live(const struct app *app, const struct quench_run *run);
 /* Returns the row after them. */
 int run_view_evaluations(struct canvas page, int y, const struct quench_run *run);
+int run_view_worst(struct canvas page, int y, const struct quench_evaluation *score);
 enum style run_view_style(enum quench_run_status status);
 /* Its name, or its file's without the model's: "Q4_K_M" for Llama-3-8B-Q4_K_M.gguf. */
 struct words run_view_short_name(const struct quench_run *run);
@@ -110,6 +111,7 @@ enum compare_page {
     COMPARE_MODULES,
     COMPARE_EXPERTS,
     COMPARE_FRONT,
+    COMPARE_TOKENS,
     COMPARE_PAGE_COUNT
 };
 

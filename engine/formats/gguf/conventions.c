@@ -112,21 +112,6 @@ static enum quench_status put_special_tokens(const struct conventions *conventio
 
 /* ---- The name ---- */
 
-/* A snapshot in the hub cache is models--OWNER--NAME/snapshots/COMMIT. */
-static void find_name(const char *source, char *name, size_t size)
-{
-    const char *repository = strstr(source, "/models--");
-    const char *start = repository ? strstr(repository + strlen("/models--"), "--") : NULL;
-    int length = start ? (int)strcspn(start + 2, "/") : 0;
-    if (start && string_starts_with(start + 2 + length, "/snapshots/"))
-        snprintf(name, size, "%.*s", length, start + 2);
-    else if (hub_is_id(source)) /* without the owner and the revision */
-        snprintf(name, size, "%.*s", (int)strcspn(strchr(source, '/') + 1, "@"),
-                 strchr(source, '/') + 1);
-    else
-        snprintf(name, size, "%s", path_name(source));
-}
-
 /*
  * A file cannot say that a token swallows the white space after it. llama.cpp makes the special
  * tokens do so if the name has "phi3" in it, and then fails to load without Phi-3's markers.
@@ -136,7 +121,7 @@ static void put_name(const struct conventions *conventions)
     static const char *const markers[] = {"<unk>", "<s>", "</s>", "<|endoftext|>"};
     const struct tokenizer *tokenizer = conventions->tokenizer;
     char name[NAME_MAX + sizeof " (phi3)"];
-    find_name(conventions->model->info.source, name, NAME_MAX + 1);
+    snprintf(name, sizeof name, "%s", hub_name_of(conventions->model->info.source).name);
     bool claims_phi = strcasestr(name, "phi3") || strcasestr(name, "phi-3");
     bool marked = true, strips = false;
     for (int i = 0; i < COUNT_OF(markers); i++)

@@ -58,6 +58,24 @@ struct layout_totals gguf_measure(const struct qconfig *qconfig)
 
 /* ---- Headers ---- */
 
+static void put_origin(struct gguf_writer *writer, json_t *origin)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(origin, key, value)
+    {
+        if (json_is_string(value))
+            gguf_put_text(writer, key, json_string_value(value));
+        else if (json_is_integer(value))
+            gguf_put_u32(writer, key, json_integer_value(value));
+        else
+            gguf_put_array(writer, key, KIND_STRING, (int64_t)json_array_size(value));
+        for (size_t i = 0; i < json_array_size(value); i++)
+            gguf_put_string(writer, json_string_value(json_array_get(value, i)),
+                            (int64_t)json_string_length(json_array_get(value, i)));
+    }
+}
+
 static enum quench_status put_model_keys(struct gguf_writer *writer, const struct qconfig *qconfig)
 {
     bool inherits = gguf_inherits_keys(qconfig->model);
@@ -66,6 +84,7 @@ static enum quench_status put_model_keys(struct gguf_writer *writer, const struc
     else
         gguf_put_metadata(writer, qconfig);
     writer->prefix = NULL;
+    put_origin(writer, qconfig->origin);
     for (int i = 0; i < DOC_COUNT; i++)
         if (qconfig->doc_bytes[i])
             gguf_put_blank(writer, DOC_KEYS[i], qconfig->doc_bytes[i]);

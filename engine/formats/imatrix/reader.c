@@ -51,6 +51,10 @@ static enum quench_status index_gguf(struct imatrix *imatrix, struct quench_erro
     const char *path = imatrix->file.path;
     struct gguf gguf;
     TRY(gguf_open(&gguf, path, error));
+    const struct gguf_key *texts = gguf_key(&gguf, "imatrix.datasets");
+    snprintf(imatrix->dataset, sizeof imatrix->dataset, "%s",
+             texts && texts->text ? path_name(texts->text) : "");
+    imatrix->chunks = gguf_integer(&gguf, "imatrix.chunk_count", 0);
     enum quench_status status = QUENCH_OK;
     for (int64_t i = 0; gguf.part_count == 1 && i < gguf.tensor_count && status == QUENCH_OK; i++)
         if (string_ends_with(gguf.tensors[i].name, IMATRIX_SUMS))
@@ -127,7 +131,14 @@ static enum quench_status index_entries(struct imatrix *imatrix, struct quench_e
         return refuse_wrong_file(imatrix->file.path, start, error);
     for (int32_t i = 0; i < count; i++)
         TRY(index_legacy_entry(imatrix, &cursor, error));
-    return QUENCH_OK;
+    int32_t chunks_and_length[2]; /* the oldest files end before them */
+    if (cursor.size - cursor.offset < (int64_t)sizeof chunks_and_length)
+        return QUENCH_OK;
+    TRY(take(&cursor, chunks_and_length, sizeof chunks_and_length, error));
+    int64_t length = max64(min64(chunks_and_length[1], cursor.size - cursor.offset), 0);
+    int64_t kept = min64(length, sizeof imatrix->dataset - 1);
+    imatrix->chunks = chunks_and_length[0];
+    return file_read(&imatrix->file, cursor.offset + length - kept, imatrix->dataset, kept, error);
 }
 
 /* ---- Both ---- */
