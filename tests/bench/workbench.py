@@ -26,7 +26,9 @@ MORE, LESS = b"output +", b"output -"  # they differ in colour, so each is sent 
 EDITS = {
     "bits of one layer": (":search layers.40.mlp.experts\r:back\rh", [("+", MORE), ("-", LESS)]),
     "bits of a role in all layers": ("v", [("+", MORE), ("-", LESS)]),
-    "undo and redo": ("+u", [("U", MORE), ("u", LESS)]),
+    "bits of a rectangle in the map": (":view map\r:select 10-59\rG", [("+", MORE), ("-", LESS)]),
+    "moving in the map": (":back\rg", [("G", b"embedding"), ("g", b"layer")]),
+    "undo and redo": ("1+u", [("U", MORE), ("u", LESS)]),
     "typing a rule": ("a" + r"re:.*experts\.\d+\.=W8A1", [("6", MORE), ("\x7f", LESS)]),
 }
 

@@ -79,7 +79,7 @@ def test_bits_move_for_fused_modules_subtrees_and_marks(terminal, quench, dense)
 def test_like_edits_become_one_rule_and_the_shown_command_plans_the_same(terminal, quench, dense):
     terminal.start(dense)
     terminal.type("z+j+j+-2")
-    terminal.expect(r"1  re:model\\\.layers\\\.\[01\]\\\. +W8A16-g128 +14 +14", absent=[r"^ +2  "])
+    terminal.expect(r"1  model\.layers\.\{0-1\}\.\* +W8A16-g128 +14 +14", absent=[r"^ +2  "])
     terminal.resize(250, 24)
     screen = terminal.expect(r"\$ quench plan .*W8A16-g128'$")
     command = shlex.split(re.search(r"\$ quench (plan .*)", screen)[1])
@@ -109,12 +109,16 @@ def test_search_filter_sort_and_grouping_by_role(terminal, quench, moe):
 def test_an_illegal_scheme_is_greyed_with_its_reason(terminal, synthetic_model):
     terminal.start(synthetic_model("llama", hidden_size=192))
     terminal.type("s")
+    terminal.expect(r"W4A16-g128 +4\.13 .* not for all")
+    terminal.press("Escape")
+    terminal.expect(absent=["Scheme for"])
+    terminal.type("jjs")
     terminal.expect("W4A16-g128 +✗ .*192")
     terminal.enter("W4A16-g128")
     terminal.expect("Scheme for layer 0", "Edit +none yet")
     terminal.press("C-u")
     terminal.enter("W3A16-g32-asym")
-    terminal.expect("layer 0 → W3A16-g32-asym")
+    terminal.expect("q_proj .* → W3A16-g32")
 
 
 def test_rules_are_previewed_reordered_and_deleted(terminal, dense):

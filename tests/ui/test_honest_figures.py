@@ -45,10 +45,12 @@ def test_the_tree_shows_only_errors_that_this_recipe_gives(terminal, quench, tie
     quench("run", tied, "-o", tmp_path / "second", "--method", "gptq", *SHORT, "--seed", 1)
     terminal.resize(120, 40)
     terminal.start(tied, *job)
-    terminal.expect(HAS_ERROR.format("q_proj"), HAS_ERROR.format("o_proj"), "lm_head .*Q6_K +tied")
+    terminal.expect(
+        HAS_ERROR.format("attn_q"), HAS_ERROR.format("attn_output"), " output .*Q6_K +tied"
+    )
     terminal.enter(":add-rule *.o_proj=Q8_0")
     terminal.expect(
-        "o_proj .*Q8_0", HAS_ERROR.format("q_proj"), absent=[HAS_ERROR.format("o_proj")]
+        "attn_output .*Q8_0", HAS_ERROR.format("attn_q"), absent=[HAS_ERROR.format("attn_output")]
     )
     terminal.enter("u:set format compressed-tensors")
     terminal.expect("q_proj .*W4A16", absent=[HAS_ERROR.format("q_proj")])

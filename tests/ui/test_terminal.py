@@ -26,7 +26,7 @@ def tour(terminal):
     for keys, sign in (
         ("2", "everything else"),
         ("3", "method"),
-        ("4", "The peak"),
+        ("4", "To serve"),
         ("5", "Run 2"),
         ("6", "Status"),
         ("7", "Peak RAM"),
