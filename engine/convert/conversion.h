@@ -81,9 +81,10 @@ static inline bool conversion_calibrates(const struct conversion *conversion, in
     const struct quench_module *about = &model->modules[module].about;
     return conversion->method->forward_passes > 0 && model->decoder && !about->extra &&
            !conversion_repacks(conversion, module) &&
-           (about->layer == NONE ? about->role == QUENCH_ROLE_HEAD ||
-                                       conversion_is_tied_embedding(conversion, module)
-                                 : !quench_role_is_table(about->role));
+           (about->layer == NONE
+                ? about->role == QUENCH_ROLE_HEAD || about->role == QUENCH_ROLE_OTHER ||
+                      conversion_is_tied_embedding(conversion, module)
+                : !quench_role_is_table(about->role));
 }
 
 /* The resume point at which a calibrated module is quantized. */

@@ -85,6 +85,9 @@ static void read_importance(const struct conversion *conversion, int module, flo
     struct squares squares = {.sums = sums};
     WORKER_DO(worker, imatrix_read(imatrix, entry, about->expert == NONE ? 0 : about->expert, sums,
                                    about->columns, &squares.tokens, worker->error));
+    if (about->expert == NONE &&
+        entry->count > about->columns) /* one row for each group of heads */
+        sum_experts(worker, imatrix, entry, about->columns, prior, sums);
     if (!conversion_column_order(conversion, module).groups) /* the file is in llama.cpp's order */
         WORKER_DO(worker, permute_columns(
                               permutation_inverse(imatrix_container.column_order(model, module)),

@@ -7,7 +7,7 @@ import pytest
 
 from conftest import cached_builder
 from interop.test_gguf_models import TEXT, assert_runs_alike, convert
-from interop.test_imatrix_peers import distance, gather, their_imatrix
+from interop.test_imatrix_peers import LENGTH, SAMPLES, distance, their_imatrix
 from support import imatrix, llama_cpp, published, tiny, tokens
 from support.checkpoint import Checkpoint
 
@@ -149,10 +149,18 @@ def test_importance_matrices_and_every_method(quench, published_model, tmp_path,
     model = published_model(family)
     original = convert(quench, model, tmp_path / "f32.gguf", "F32")
     theirs = imatrix.read_gguf(their_imatrix(original, tmp_path / "theirs.gguf"))
-    ours = imatrix.read_gguf(gather(quench, model, tmp_path / "ours.gguf"))
+    windows = llama_cpp.score(original, TEXT, tmp_path / "scores", SAMPLES, LENGTH).rows
+    text = tokens.options(tmp_path / "windows.jsonl", windows)  # with any start tokens
+    quench("imatrix", model, "-o", tmp_path / "ours.gguf", *text)
+    ours = imatrix.read_gguf(tmp_path / "ours.gguf")
     unquantized = ("ffn_gate_inp", "attn_k_b", "attn_v_b", "_fn.", "indexer_compressor_gate")
     for name in (name for name in theirs if not any(part in name for part in unquantized)):
-        assert distance(ours[name].sums, theirs[name].sums) < 0.1, name
+        own, wanted = ours[name].sums, theirs[name].sums
+        if "attn_output_a" in name:  # llama.cpp sums each group of heads apart
+            wanted = wanted.reshape(-1, own.size).sum(0, keepdims=True)
+        if family == "mimo_v2_flash" and "attn_output" in name:  # it scales the values later
+            wanted = wanted * 0.707**2
+        assert distance(own, wanted) < 0.1, name
 
     rows = tokens.text_rows(model, TEXT.read_text(), 20, 128)
     text = tokens.options(tmp_path / "calibration.jsonl", rows[:16])

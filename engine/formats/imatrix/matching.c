@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
 
 #define OWN_FILE "use this model's, or leave out --imatrix and give --method imatrix"
 
@@ -60,7 +61,9 @@ void imatrix_review(const struct imatrix *imatrix, const struct qconfig *qconfig
         const struct quench_module *module = &model->modules[i].about;
         const struct imatrix_entry *entry = imatrix_find(imatrix, module);
         int64_t needed = module->columns * (module->expert == NONE ? 1 : model->info.expert_count);
-        if (entry && entry->count != needed) {
+        bool grouped = entry && string_ends_with(module->name, ".wo_a") && entry->count > needed &&
+                       entry->count % needed == 0;
+        if (entry && entry->count != needed && !grouped) {
             notes_add(notes, QUENCH_REFUSAL,
                       "%s has %" PRId64 " values for %s, where this model needs %" PRId64
                       ", so it is another model's imatrix: " OWN_FILE,
