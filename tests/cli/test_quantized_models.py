@@ -36,12 +36,24 @@ def test_counts_with_and_without_weights(quench, synthetic_model, tmp_path, kind
     [
         ("Kimi-K2.5", 1_026_408_232_448, "INT4-g32", 594),
         ("gpt-oss-20b", 20_914_757_184, "MXFP4", 13.8),
+        ("DeepSeek-V4-Flash", 284_332_240_471, "MXFP4", 155.6),  # without its MTP layer
     ],
 )
 def test_published_configs(quench, shared, name, parameters, kind, gigabytes):
     report = quench.json("inspect", shared / "configs" / name)
     assert (report["parameters"], report["type"]) == (parameters, kind)
     assert report["bytes"] == pytest.approx(gigabytes * 1e9, rel=0.005)
+
+
+def test_mistral_small_4_from_its_config(quench, tmp_path):
+    """transformers' defaults are its sizes. Its experts are stacked, with one scale for each."""
+    text = {"model_type": "mistral4", "hidden_size": 4096, "num_hidden_layers": 36}
+    config = {"model_type": "mistral3", "text_config": text | {"intermediate_size": 12288}}
+    config["quantization_config"] = quantized.KINDS["fp8-tensor"][1]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    report = quench.json("inspect", tmp_path)
+    assert report["type"] == "F8_E4M3" and report["parameters"] == pytest.approx(119e9, rel=0.01)
+    assert quench.json("plan", tmp_path, "--format", "gguf", "--max-ram", "8G")["fits"]
 
 
 @pytest.mark.parametrize("kind", ["int4", "gptq-actorder"])

@@ -194,6 +194,18 @@ def test_pre_tokenizers(quench, trained, tmp_path, name):  # noqa: F811
     assert quench.json("tokenize", file, text) == [llama_cpp.tokenize(file, text, "--no-bos")]
 
 
+@long
+@pytest.mark.parametrize("options", [["--format", "gguf", "--scheme", "Q8_0"], ["--bits", 3]])
+def test_memory(quench, tmp_path, options):
+    """The decoded matrices take 64 MiB each."""
+    shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 1}
+    file = convert(quench, synthetic.write(tmp_path / "model", **shape), tmp_path / "m.gguf", "Q4_0", "--method", "rtn")
+    options = [*options, "--method", "rtn", "--threads", 1]
+    predicted = quench.json("plan", file, *options)["ram_peak_bytes"]
+    _, peak = quench.measure("run", file, "-o", tmp_path / "out.gguf", *options)
+    assert peak <= predicted < 64 << 20
+
+
 @pytest.fixture
 def small(quench, tmp_path):
     return convert(quench, synthetic.write(tmp_path / "model"), tmp_path / "small.gguf", "F32")

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import gptq_peer, needs, peer, program, quantized, tokens
+from support import gptq_peer, llama_cpp, needs, peer, program, published, quantized, tokens
 from support.checkpoint import Checkpoint
 
 WIDE = {"hidden_size": 128, "intermediate_size": 256, "num_key_value_heads": 4}
@@ -106,6 +106,29 @@ def test_gpt_oss(quench, tiny_model, tmp_path):
     assert weights and all(np.array_equal(ours[name], weights[name]) for name in weights)
     theirs = peer.logits(peer.load(ours.folder), ROWS)
     assert peer.typical_distance(program.logits(source, ROWS, ours.folder), theirs) < 0.02
+
+
+@pytest.mark.long
+def test_mistral_small_4(quench, tmp_path):
+    """Its stacked experts have one scale each. llama.cpp's converter decodes them to bf16."""
+
+    def change(name, shape):
+        if ".experts." not in name:
+            return None
+        pieces = quantized.Pieces(name, shape)
+        return {
+            name: pieces.fp8(),
+            f"{name}_scale_inv": pieces.scales("BF16", 30, shape[0], 1, 1),
+            f"{name}_activation_scale": pieces.scales("BF16", 1, shape[0]),
+        }
+
+    model, config = published.build(tmp_path / "model", "mistral4"), quantized.KINDS["fp8-tensor"][1]
+    source = quantized.replace(model, tmp_path / "source", change, config)
+    theirs = llama_cpp.File(llama_cpp.convert(source, tmp_path / "theirs.gguf"))
+    quench.convert(source, tmp_path / "ours.gguf", "--format", "gguf", "--scheme", "BF16")
+    ours = llama_cpp.File(tmp_path / "ours.gguf")
+    names = [name for name in ours.tensors if "_exps." in name]
+    assert names and all(np.array_equal(ours.values(n), theirs.values(n)) for n in names)
 
 
 @pytest.mark.parametrize("kind", ["modelopt", "fp8-tensor", "gptq-actorder"])

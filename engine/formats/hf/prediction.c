@@ -125,7 +125,16 @@ enum quench_status packed_folder_predict(const struct packed_folder *folder,
                           "alone: download its weights",
                           folder->unpacking->methods);
     struct tensor_list list = {0};
-    enum quench_status status = list_tensors(folder, plain, &list, error);
+    /* DeepSeek V4 has this key beside its quantization_config, and V4.1 in it. */
+    struct packed_folder whole = *folder;
+    json_t *experts = json_member(plain->config, "expert_dtype");
+    whole.quantization = json_copy(folder->quantization);
+    enum quench_status status =
+        !whole.quantization ||
+                (experts && json_object_set(whole.quantization, "expert_dtype", experts))
+            ? FAIL_MEMORY(error)
+            : list_tensors(&whole, plain, &list, error);
+    json_decref(whole.quantization);
     if (status == QUENCH_OK)
         status = tensor_list_finish(&list, checkpoint, error);
     tensor_list_free(&list);
