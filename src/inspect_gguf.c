@@ -123,9 +123,6 @@ static json_t *file_value(const struct call *call, const struct quench_gguf *fil
 
 enum quench_status inspect_gguf(struct call *call, const char *path)
 {
-    if (call_value(call, "stats"))
-        return FAIL_USAGE(call, "--stats reads a Hugging Face model, not a GGUF file: give the "
-                                "model that it was made from");
     struct quench_gguf *file;
     TRY(quench_gguf_open(path, &file, &call->error));
     enum quench_status status =

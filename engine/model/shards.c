@@ -126,7 +126,7 @@ void shard_list_close(struct shard_list *list)
 
 static bool is_foreign(const char *name)
 {
-    static const char *const endings[] = {".pt", ".pth", ".gguf", ".h5", ".msgpack"};
+    static const char *const endings[] = {".pt", ".pth", ".h5", ".msgpack"};
     for (int i = 0; i < COUNT_OF(endings); i++) {
         if (string_has_extension(name, endings[i]))
             return true;
@@ -141,7 +141,12 @@ enum quench_status shards_refuse_foreign(const char *folder, struct quench_error
         return QUENCH_OK;
     enum quench_status status = QUENCH_OK;
     for (struct dirent *entry; status == QUENCH_OK && (entry = readdir(listing));) {
-        if (is_foreign(entry->d_name))
+        if (string_has_extension(entry->d_name, ".gguf"))
+            status = FAIL_INPUT(
+                error,
+                "%s has %s but no safetensors files: give a GGUF file itself, not its folder",
+                folder, entry->d_name);
+        else if (is_foreign(entry->d_name))
             status = FAIL_INPUT(error,
                                 "%s has %s but no safetensors files, the only kind that quench "
                                 "reads: load it in transformers and save it with save_pretrained",

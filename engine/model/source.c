@@ -18,11 +18,12 @@ static enum quench_status read_config(struct quench_model *model, struct quench_
     model->config = NULL;
     if (!path)
         return FAIL_MEMORY(error);
-    enum quench_status status =
-        path_exists(path)
-            ? json_file_load(path, &model->config, error)
-            : FAIL_INPUT(error, "%s has no config.json: give the folder of a Hugging Face model",
-                         model->folder);
+    enum quench_status status = path_exists(path)
+                                    ? json_file_load(path, &model->config, error)
+                                    : FAIL_INPUT(error,
+                                                 "%s has no config.json: give the folder of a "
+                                                 "Hugging Face model, or a GGUF file itself",
+                                                 model->folder);
     free(path);
     TRY(status);
     json_t *inner = config_first(model->config, TEXT_CONFIG_KEYS);

@@ -208,9 +208,9 @@ static enum quench_status report_with_stats(struct call *call, const char *patte
 
 static enum quench_status inspect(struct call *call)
 {
-    if (quench_is_gguf(call->operands[0]))
-        return inspect_gguf(call, call->operands[0]);
     const char *pattern = call_value(call, "stats");
+    if (!pattern && quench_is_gguf(call->operands[0]))
+        return inspect_gguf(call, call->operands[0]);
     TRY(call_open_model(call, call->operands[0],
                         pattern ? QUENCH_FETCH_WEIGHTS : QUENCH_FETCH_CONFIG));
     if (pattern)

@@ -17,10 +17,11 @@ ROWS = tokens.random_rows(2, 24)
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
 OLDER = [
     *("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen2_moe", "qwen3_moe", "olmoe"),
-    *("granite", "granitemoe", "gemma3", "phi3", "glm4"),
+    *("granite", "granitemoe", "gemma3", "phi3", "glm4", "lfm2", "lfm2_moe", "minimax_m2"),
 ]
 # Another scale would move into q's norm, and the activations would round differently.
-AS_STORED = WITHIN_LLAMA_CPP | {"gemma3": {"query_pre_attn_scalar": 64}}
+AS_STORED = WITHIN_LLAMA_CPP | {"gemma3": {"query_pre_attn_scalar": 64}, "lfm2": {"conv_bias": False}}
+UNREAD = ("deepseek_v4", "mimo", "qwen4", "nemotron", "glm5", "minimax_m3", "laguna")
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
@@ -60,7 +61,7 @@ def rewrite(source, path, keys=None, tensors=None):
 
 
 @long
-@pytest.mark.parametrize("family", FAMILIES[: FAMILIES.index("smollm3") + 1])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith(UNREAD)])
 def test_the_converters_files(quench, published_model, tmp_path, family):  # noqa: F811
     """They are the models that they were made from, and come out again whole, with MTP layers."""
     model = published_model(family)
@@ -147,6 +148,8 @@ def test_every_command(quench, synthetic_model, calibration, tmp_path):
     assert quench.json("eval", file, "--reference", file, *text)["kl_mean"] < 1e-9
     quench("verify", output, "--reference", file)
     assert "16 changed" in quench("diff", file, output, "--reference", file).stdout
+    assert quench.json("inspect", file, "--stats", "lm_head")["stats"]
+    assert "GGUF file itself" in quench("plan", tmp_path, code=2).stderr
     quench("probe", file, *calibration()[2:])
     quench("fit", file, "--size", "400K", *calibration()[2:], "-o", tmp_path / "fit.yaml")
     shutil.rmtree(tmp_path / "cache")

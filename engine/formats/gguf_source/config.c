@@ -45,6 +45,11 @@ static const struct model_kind {
     {"deepseek2", "glm4_moe_lite", "Glm4MoeLite", "n_routed_experts",
      .sign = "nextn_predict_layers"},
     {"deepseek2", "deepseek_v3", "DeepseekV3", .experts = "n_routed_experts"},
+    {"deepseek32", "deepseek_v32", "DeepseekV32", .experts = "n_routed_experts"},
+    {"glm-dsa", "glm_moe_dsa", "GlmMoeDsa", .experts = "n_routed_experts"},
+    {"minimax-m2", "minimax_m2", "MiniMaxM2", .experts = "num_local_experts"},
+    {"lfm2", "lfm2", .class = "Lfm2"},
+    {"lfm2moe", "lfm2_moe", .class = "Lfm2Moe"},
     {"gemma3", "gemma3_text", .class = "Gemma3"},
     {"gemma4", "gemma4_text", .class = "Gemma4"},
     {"muse-glimmer", "muse_glimmer_text", .class = "MuseGlimmer"},
@@ -74,7 +79,6 @@ static const struct {
     {"first_k_dense_replace", "leading_dense_block_count", 0},
     {"n_group", "expert_group_count", 1},
     {"topk_group", "expert_group_used_count", 1},
-    {"routed_scaling_factor", "expert_weights_scale", 1},
     {"num_kv_shared_layers", "attention.shared_kv_layers", 0},
     {"hidden_size_per_layer_input", "embedding_length_per_layer_input", 0},
     {"linear_conv_kernel_dim", "ssm.conv_kernel", NONE},
@@ -83,6 +87,11 @@ static const struct {
     {"linear_num_key_heads", "ssm.group_count", NONE},
     {"linear_num_value_heads", "ssm.time_step_rank", NONE},
     {"full_attention_interval", "full_attention_interval", NONE},
+    {"rotary_dim", "rope.dimension_count", NONE},
+    {"conv_L_cache", "shortconv.l_cache", NONE},
+    {"index_n_heads", "attention.indexer.head_count", NONE},
+    {"index_head_dim", "attention.indexer.key_length", NONE},
+    {"index_topk", "attention.indexer.top_k", NONE},
 };
 
 /* ---- Keys as JSON ---- */
@@ -271,18 +280,27 @@ static bool is_windowed(const struct reading *self, int layer)
 /* Gives the last layer with full attention. */
 static int put_layer_types(struct reading *self)
 {
-    json_t *types = json_array(), *thetas = json_array();
+    json_t *types = json_array(), *thetas = json_array(), *indexers = json_array();
     int full = 0;
     for (int i = 0; i < self->layers; i++) {
         bool linear = tensor_of(self, i, "ssm_a"), windowed = is_windowed(self, i);
-        full = linear || windowed ? full : i;
+        bool convolves = tensor_of(self, i, "shortconv.conv.weight");
+        bool indexes = of_layer(self, "attention.indexer.types", i,
+                                tensor_of(self, i, "indexer.proj.weight") != NULL);
+        append(self, indexers, json_string(indexes ? "full" : "shared"));
+        full = linear || windowed || convolves ? full : i;
         append(self, types,
-               json_string(linear     ? "linear_attention"
+               json_string(convolves  ? "conv"
+                           : linear   ? "linear_attention"
                            : windowed ? "sliding_attention"
                                       : "full_attention"));
         append(self, thetas, json_real(windowed ? real(self, "rope.freq_base", 1e4) : 0));
     }
-    put(self, "layer_types", types);
+    if (self->family->indexer) /* whose layers' type has had several names */
+        json_decref(types);
+    else
+        put(self, "layer_types", types);
+    put(self, "indexer_types", indexers);
     put(self, "layer_rope_theta", thetas);
     int64_t window = self->traits->windows ? of_layer(self, "attention.sliding_window", 0, 0) : 0;
     if (window || !self->traits->windows)
@@ -355,10 +373,12 @@ static void put_mlps(struct reading *self)
     bool alike = routed && !family_reads(self, "moe_intermediate_size");
     put_integer(self, "intermediate_size", alike || !dense ? width : dense);
     put(self, "mlp_bias", json_boolean(tensor_of(self, 0, "ffn_up.bias")));
+    put(self, "block_auto_adjust_ff_dim", json_false());
     put(self, "enable_moe_block", json_boolean(routed));
     if (!routed)
         return;
     copy(self, self->config, name_or(self->kind->experts, "num_experts"), "expert_count");
+    put(self, "routed_scaling_factor", json_real(real(self, "expert_weights_scale", 1)));
     put_integer(self, "moe_intermediate_size", width);
     put_integer(self, "shared_expert_intermediate_size", shared ? shared->shape[0] : 0);
     put_integer(self, "n_shared_experts", shared ? shared->shape[0] / max64(width, 1) : 0);
@@ -550,6 +570,13 @@ static void put_all(struct reading *self)
     }
     put_mlps(self);
     put_rope(self, put_attention(self, put_layer_types(self)));
+    /* transformers knows some keys only by the family's own names. */
+    char own[64], usual[64];
+    int length;
+    for (const char *at = self->family->aliases;
+         at && sscanf(at, "%*[{, ]'%63[^']': '%63[^']'%n", own, usual, &length) == 2; at += length)
+        if (json_object_get(self->config, usual))
+            set(self, self->config, own, json_incref(json_object_get(self->config, usual)));
     static const char *const ids[][2] = {{"bos_token_id", "tokenizer.ggml.bos_token_id"},
                                          {"eos_token_id", "tokenizer.ggml.eos_token_id"},
                                          {"pad_token_id", "tokenizer.ggml.padding_token_id"}};

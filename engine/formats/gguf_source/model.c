@@ -86,7 +86,9 @@ static void list_prediction_layer(const struct quench_model *plain, const struct
     char name[WEIGHT_NAME_SIZE];
     for (int i = 0; i < plain->checkpoint.tensor_count; i++) {
         struct tensor tensor = plain->checkpoint.tensors[i];
-        if (plain->uses[i].layer != layers - 1)
+        if (plain->uses[i].layer != (strstr(tensor.name, ".indexer.")
+                                         ? prediction_sublayer(plain->decoder, 0)->layer
+                                         : layers - 1))
             continue;
         snprintf(name, sizeof name, "%slayers.%d%s", root, number,
                  strchr(tensor.name + strlen("model.layers."), '.'));
