@@ -8,7 +8,12 @@ import pytest
 from support import checkpoint, quantized, synthetic, tokens
 from support.checkpoint import Checkpoint
 
-LLAMA_KINDS = [kind for kind in quantized.KINDS if kind != "gpt-oss"]
+long = pytest.mark.long
+LLAMA_KINDS = [
+    pytest.param(kind, marks=() if kind in ("int4", "nvfp4", "fp8-block", "awq") else long)
+    for kind in quantized.KINDS
+    if kind != "gpt-oss"
+]
 RTN = ["--method", "rtn"]
 Q = "model.layers.0.self_attn.q_proj"
 
@@ -56,7 +61,7 @@ def test_mistral_small_4_from_its_config(quench, tmp_path):
     assert quench.json("plan", tmp_path, "--format", "gguf", "--max-ram", "8G")["fits"]
 
 
-@pytest.mark.parametrize("kind", ["int4", "gptq-actorder"])
+@pytest.mark.parametrize("kind", ["int4", pytest.param("gptq-actorder", marks=long)])
 def test_every_command_and_a_changed_scale(quench, synthetic_model, calibration, tmp_path, kind):
     source = quantized.write(synthetic_model(), tmp_path / "source", kind)
     output, options = tmp_path / "out", [*calibration(), "--bits", 3]
@@ -75,7 +80,7 @@ def test_every_command_and_a_changed_scale(quench, synthetic_model, calibration,
 
 
 @pytest.mark.parametrize("kind", ["modelopt", "awq"])
-@pytest.mark.long
+@long
 def test_memory(quench, tmp_path, kind):
     """The decoded matrices take 64 MiB each."""
     shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 1}

@@ -11,6 +11,10 @@ Q = "model.layers.0.self_attn.q_proj"
 long = pytest.mark.long
 
 
+def slow(*values):
+    return pytest.param(*values, marks=long)
+
+
 def gguf(scheme):
     return ["--format", "gguf", "--scheme", scheme, "--set", "re:.*(embed_tokens|lm_head)=BF16"]
 
@@ -31,29 +35,29 @@ def errors(quench, source, output):
     ("kind", "options", "limit"),
     [
         ("int4", ["--group-size", 32], 0),
-        ("int4", gguf("Q4_0"), 0),
+        slow("int4", gguf("Q4_0"), 0),
         ("int4", gguf("Q4_K_M"), 0),
-        ("int4", [*gguf("Q4_1"), "--pure"], 0),
-        ("int4", [*gguf("Q8_0"), "--pure"], 0),
-        ("int4", ["--format", "gptq", "--group-size", 32], 0),
-        ("int4", ["--format", "awq", "--group-size", 32], 0),
-        ("int4-asym", ["--scheme", "W4A16-asym", "--group-size", 32], 0),
-        ("int8", ["--scheme", "W8A16-channel"], 0),
-        ("int8", gguf("Q8_0"), None),  # which has no -128
-        ("gptq", gguf("Q4_0"), 0),
-        ("gptq-asym", ["--format", "awq", "--group-size", 32], 0),
-        ("awq", ["--format", "gptq", "--scheme", "W4A16-asym", "--group-size", 32], 0),
+        slow("int4", [*gguf("Q4_1"), "--pure"], 0),
+        slow("int4", [*gguf("Q8_0"), "--pure"], 0),
+        slow("int4", ["--format", "gptq", "--group-size", 32], 0),
+        slow("int4", ["--format", "awq", "--group-size", 32], 0),
+        slow("int4-asym", ["--scheme", "W4A16-asym", "--group-size", 32], 0),
+        slow("int8", ["--scheme", "W8A16-channel"], 0),
+        slow("int8", gguf("Q8_0"), None),  # which has no -128
+        slow("gptq", gguf("Q4_0"), 0),
+        slow("gptq-asym", ["--format", "awq", "--group-size", 32], 0),
+        slow("awq", ["--format", "gptq", "--scheme", "W4A16-asym", "--group-size", 32], 0),
         ("awq", gguf("Q4_1"), 2**-20),
-        ("fp8-channel", ["--scheme", "FP8_DYNAMIC"], 0),
-        ("fp8-tensor", ["--scheme", "FP8_BLOCK"], 0),
+        slow("fp8-channel", ["--scheme", "FP8_DYNAMIC"], 0),
+        slow("fp8-tensor", ["--scheme", "FP8_BLOCK"], 0),
         ("fp8-block", ["--scheme", "FP8_BLOCK"], 2**-16),
-        ("nvfp4", ["--scheme", "NVFP4A16"], 0),
+        slow("nvfp4", ["--scheme", "NVFP4A16"], 0),
         ("modelopt", ["--scheme", "NVFP4A16"], 2**-44),  # a product becomes a quotient
         ("mxfp4", ["--scheme", "NVFP4A16"], 0),
-        ("mxfp4", [*gguf("Q5_0"), "--pure"], 0),
-        ("int4", ["--scheme", "W4A16-g64"], None),
+        slow("mxfp4", [*gguf("Q5_0"), "--pure"], 0),
+        slow("int4", ["--scheme", "W4A16-g64"], None),
         ("int4-asym", [], None),
-        ("gptq-actorder", gguf("Q4_0"), None),
+        slow("gptq-actorder", gguf("Q4_0"), None),
     ],
 )
 def test_the_plan_and_the_card_say_what_is_lost(
@@ -87,7 +91,7 @@ def test_the_plan_names_a_scheme_that_keeps_the_codes(quench, synthetic_model, t
     assert "Q4_1 would keep the codes" in notes(quench, source, *gguf("Q4_0"))
 
 
-@pytest.mark.parametrize("method", ["imatrix", "best"])
+@pytest.mark.parametrize("method", [slow("imatrix"), "best"])
 def test_calibration_leaves_repacked_modules_alone(
     quench, synthetic_model, calibration, tmp_path, method
 ):
@@ -100,6 +104,7 @@ def test_calibration_leaves_repacked_modules_alone(
     assert sorted(errors(quench, source, tmp_path / "out"))[5] == 0
 
 
+@long
 def test_an_adapter_is_not_lost(quench, synthetic_model, tmp_path):
     model = synthetic_model(**WIDE)
     source = quantized.write(model, tmp_path / "source", "int4")

@@ -86,7 +86,14 @@ def test_model(fuzz, synthetic_model, tmp_path, kind, name):
 
 
 @pytest.mark.parametrize(
-    "kind", ["int4-asym", "nvfp4", "deepseek-v4", "modelopt", "gptq-actorder", "gpt-oss"]
+    "kind",
+    [
+        "deepseek-v4",
+        *(
+            pytest.param(kind, marks=pytest.mark.long)
+            for kind in ("int4-asym", "nvfp4", "modelopt", "gptq-actorder", "gpt-oss")
+        ),
+    ],
 )
 def test_quantized_source(fuzz, synthetic_model, tmp_path, kind):
     stack = {"model.layers.0.mlp.experts.gate_up_proj": (2, 64, 32)} if kind == "gpt-oss" else None

@@ -20,7 +20,10 @@ OLDER = [
     *("granite", "granitemoe", "gemma3", "phi3", "glm4", "lfm2", "lfm2_moe", "minimax_m2"),
 ]
 # Another scale would move into q's norm, and the activations would round differently.
-AS_STORED = WITHIN_LLAMA_CPP | {"gemma3": {"query_pre_attn_scalar": 64}, "lfm2": {"conv_bias": False}}
+AS_STORED = WITHIN_LLAMA_CPP | {
+    "gemma3": {"query_pre_attn_scalar": 64},
+    "lfm2": {"conv_bias": False},
+}
 UNREAD = ("deepseek_v4", "mimo", "qwen4", "nemotron", "glm5", "minimax_m3", "laguna")
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
@@ -98,7 +101,10 @@ def test_transformers_loads_what_is_made_from_it(quench, tiny_model, tmp_path, f
     assert peer.typical_distance(program.logits(file, ROWS, output), theirs) < 0.02
 
 
-@pytest.mark.parametrize(("factor", "head_dim"), [(8.0, 128), (32.0, 64), (8.0, 16), (8.0, 8)])
+@pytest.mark.parametrize(
+    ("factor", "head_dim"),
+    [(8.0, 128), *(pytest.param(32.0, size, marks=long) for size in (64, 16, 8))],
+)
 def test_llama3_factors(quench, synthetic_model, tmp_path, factor, head_dim):
     scaling = LLAMA3 | {"factor": factor, "original_max_position_embeddings": 8192}
     model = synthetic_model(head_dim=head_dim, rope_theta=5e5, rope_scaling=scaling)
@@ -202,7 +208,14 @@ def test_pre_tokenizers(quench, trained, tmp_path, name):  # noqa: F811
 def test_memory(quench, tmp_path, options):
     """The decoded matrices take 64 MiB each."""
     shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 1}
-    file = convert(quench, synthetic.write(tmp_path / "model", **shape), tmp_path / "m.gguf", "Q4_0", "--method", "rtn")
+    file = convert(
+        quench,
+        synthetic.write(tmp_path / "model", **shape),
+        tmp_path / "m.gguf",
+        "Q4_0",
+        "--method",
+        "rtn",
+    )
     options = [*options, "--method", "rtn", "--threads", 1]
     predicted = quench.json("plan", file, *options)["ram_peak_bytes"]
     _, peak = quench.measure("run", file, "-o", tmp_path / "out.gguf", *options)

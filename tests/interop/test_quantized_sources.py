@@ -122,7 +122,10 @@ def test_mistral_small_4(quench, tmp_path):
             f"{name}_activation_scale": pieces.scales("BF16", 1, shape[0]),
         }
 
-    model, config = published.build(tmp_path / "model", "mistral4"), quantized.KINDS["fp8-tensor"][1]
+    model, config = (
+        published.build(tmp_path / "model", "mistral4"),
+        quantized.KINDS["fp8-tensor"][1],
+    )
     source = quantized.replace(model, tmp_path / "source", change, config)
     theirs = llama_cpp.File(llama_cpp.convert(source, tmp_path / "theirs.gguf"))
     quench.convert(source, tmp_path / "ours.gguf", "--format", "gguf", "--scheme", "BF16")
@@ -131,7 +134,7 @@ def test_mistral_small_4(quench, tmp_path):
     assert names and all(np.array_equal(ours.values(n), theirs.values(n)) for n in names)
 
 
-@pytest.mark.parametrize("kind", ["modelopt", "fp8-tensor", "gptq-actorder"])
+@pytest.mark.parametrize("kind", ["modelopt", long("fp8-tensor"), long("gptq-actorder")])
 def test_outputs_load(quench, synthetic_model, tmp_path, kind):
     """Nothing is left of the source's scales, zero biases or config; kept modules are floats."""
     source = quantized.write(synthetic_model(**WIDE), tmp_path / "source", kind)
