@@ -31,6 +31,17 @@ enum grid_kind {
     GRID_TABLE,    /* entry `code` of IQ4's sixteen levels, -127 to 113; the zero is 0 */
     GRID_E4M3,     /* the code is the FP8 byte, never a NaN; the zero is 0 */
     GRID_E2M1,     /* the code is the FP4 nibble, with the sign in bit 3; the zero is 0 */
+    GRID_SIGN,     /* -1 for code 0, and 1 for code 1; the zero is 0 */
+    /*
+     * The rest are codebooks, which allow only some vectors of codes: see codebook.h. A code is a
+     * digit, and in bit 3 the sign of its level, or of IQ1's shift. The zero is 0.
+     */
+    GRID_BOOK_IQ1,
+    GRID_BOOK_IQ2_XXS,
+    GRID_BOOK_IQ2_XS,
+    GRID_BOOK_IQ2_S,
+    GRID_BOOK_IQ3_XXS,
+    GRID_BOOK_IQ3_S,
 };
 
 /* What `zeros` holds when the grid is not symmetric. */
@@ -49,6 +60,7 @@ enum grid_scaling {
      * and of either sign. scale = s * d and zero = -m * dmin, exactly, where s and m are integers
      * of multiple_bits: s is signed if the grid is symmetric, and else both are unsigned. Any of
      * them can be 0. grid_multiple(scale, d) is s, and grid_multiple(-zero, dmin) is m.
+     * A codebook's s is 2k + 1, where k is unsigned and of multiple_bits, and its d is positive.
      */
     SCALING_MULTIPLE,
     /*
@@ -68,11 +80,11 @@ enum grid_scaling {
      * the module's last.
      */
     SCALING_BLOCK,
-    /* A power of two, stored as E8M0. No method fits one: it only takes a source's own codes. */
+    /* The MX formats: a power of two, stored as E8M0. */
     SCALING_POWER,
 };
 
-enum { SUPER_BLOCK = 256, SCALE_ROWS = 128 };
+enum { VECTOR = 8, SUPER_BLOCK = 256, SCALE_ROWS = 128 };
 
 /* How a group's scale and zero are chosen when the method asks for no search. */
 enum default_fit {
@@ -104,6 +116,23 @@ static inline int64_t grid_group_count(const struct grid *grid, int64_t columns)
 {
     int64_t size = grid_group_size(grid, columns);
     return (columns + size - 1) / size;
+}
+
+static inline bool grid_has_codebook(const struct grid *grid)
+{
+    return grid->kind >= GRID_BOOK_IQ1;
+}
+
+/*
+ * How a sweep's order must hold a grid's columns together: in groups of the size returned, or
+ * nested. Then each super-block, and each 32, 16 and VECTOR columns within it, stay whole, and a
+ * vector's columns go from its last to its first.
+ */
+enum { ORDER_NESTED = -1 };
+
+static inline int64_t grid_order_group(const struct grid *grid, int64_t columns)
+{
+    return grid_has_codebook(grid) ? (int64_t)ORDER_NESTED : grid_group_size(grid, columns);
 }
 
 /* Whether the zero is any number, as HQQ's is. */
@@ -160,6 +189,17 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
 #define GRID_Q6_K GGUF_GRID(GRID_INTEGER, 6, 16, true, 8)
 #define GRID_IQ4_NL GGUF_GRID(GRID_TABLE, 4, 32, true, 0)
 #define GRID_IQ4_XS GGUF_GRID(GRID_TABLE, 4, 32, true, 6)
+#define GRID_Q1_0 GGUF_GRID(GRID_SIGN, 1, 128, true, 0)
+/* Its levels are -1 to 2, so it stores 3 - code and -scale. */
+#define GRID_Q2_0 GGUF_GRID(GRID_INTEGER, 2, 64, true, 0)
+#define GRID_TERNARY GGUF_GRID(GRID_BALANCED, 2, SUPER_BLOCK, true, 0)
+#define GRID_IQ1_S GGUF_GRID(GRID_BOOK_IQ1, 1, 32, true, 3)
+#define GRID_IQ1_M GGUF_GRID(GRID_BOOK_IQ1, 1, 16, true, 3)
+#define GRID_IQ2_XXS GGUF_GRID(GRID_BOOK_IQ2_XXS, 2, 32, true, 4)
+#define GRID_IQ2_XS GGUF_GRID(GRID_BOOK_IQ2_XS, 2, 16, true, 4)
+#define GRID_IQ2_S GGUF_GRID(GRID_BOOK_IQ2_S, 2, 16, true, 4)
+#define GRID_IQ3_XXS GGUF_GRID(GRID_BOOK_IQ3_XXS, 3, 32, true, 4)
+#define GRID_IQ3_S GGUF_GRID(GRID_BOOK_IQ3_S, 3, 32, true, 4)
 
 #define SYMMETRIC_GRID(kind_, bits_, group_, ...)                                                  \
     {                                                                                              \
@@ -176,7 +216,8 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
 #define GRID_FP8_CHANNEL(type) SYMMETRIC_GRID(GRID_E4M3, 8, 0, .scale_type = (type))
 #define GRID_FP8_BLOCK(type)                                                                       \
     SYMMETRIC_GRID(GRID_E4M3, 8, 128, .scale_type = (type), .scaling = SCALING_BLOCK)
-#define GRID_MXFP4 SYMMETRIC_GRID(GRID_E2M1, 4, 32, .scaling = SCALING_POWER)
+#define GRID_MXFP4                                                                                 \
+    SYMMETRIC_GRID(GRID_E2M1, 4, 32, .scaling = SCALING_POWER, .default_fit = DEFAULT_FIT_SEARCH)
 #define GRID_NVFP4 SYMMETRIC_GRID(GRID_E2M1, 4, 16, .scaling = SCALING_E4M3)
 /* From 1 to 8 bits. */
 #define GRID_HQQ(bits_, group_, type)                                                              \

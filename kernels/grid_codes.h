@@ -72,8 +72,38 @@ static inline float table_level(int code)
     return levels[code & 15];
 }
 
+#define IQ1_SHIFT 0.125F
+
+/* A digit's level, without its sign or shift. */
+static inline float codebook_size(enum grid_kind kind, int digit)
+{
+    if (kind == GRID_BOOK_IQ1)
+        return (float)(digit - 1);
+    if (kind < GRID_BOOK_IQ3_XXS)
+        return digit == 0 ? 1 : digit == 1 ? 3.125F : 5.375F;
+    return kind == GRID_BOOK_IQ3_XXS && digit == 7 ? 15.5F : (float)(2 * digit + 1);
+}
+
+static inline float codebook_level(enum grid_kind kind, int code)
+{
+    float size = codebook_size(kind, code & 7), sign = code & 8 ? -1.0F : 1.0F;
+    return kind == GRID_BOOK_IQ1 ? size + sign * IQ1_SHIFT : size * sign;
+}
+
+static inline int32_t codebook_code(enum grid_kind kind, float level)
+{
+    int32_t digit = (int32_t)(level + 1.5F);
+    if (kind == GRID_BOOK_IQ1)
+        return digit | (level + 1 < (float)digit ? 8 : 0);
+    return level < 0 ? (int32_t)(level / -2) | 8 : (int32_t)(level / 2);
+}
+
 static inline float grid_level(enum grid_kind kind, uint8_t code)
 {
+    if (kind >= GRID_BOOK_IQ1)
+        return codebook_level(kind, code);
+    if (kind == GRID_SIGN)
+        return code ? 1.0F : -1.0F;
     if (kind == GRID_TABLE)
         return table_level(code);
     if (kind == GRID_E4M3)

@@ -37,8 +37,10 @@ static inline struct grid_levels grid_levels_of(const struct grid *grid)
         return (struct grid_levels){-E4M3_LARGEST, E4M3_LARGEST, 0};
     case GRID_E2M1:
         return (struct grid_levels){-E2M1_LARGEST, E2M1_LARGEST, 0};
-    default:
+    case GRID_INTEGER:
         return (struct grid_levels){0, 2 * middle - 1, middle};
+    default: /* of a codebook, only the zero is read */
+        return (struct grid_levels){-1, 1, 0};
     }
 }
 
@@ -60,6 +62,8 @@ static inline float grid_snap(enum grid_kind kind, float steps, float low, float
         return e4m3_nearest(steps);
     if (kind == GRID_E2M1)
         return small_float_nearest(steps, 1, 1, E2M1_LARGEST);
+    if (kind == GRID_SIGN)
+        return steps < 0 ? -1.0F : 1.0F;
     if (kind != GRID_TABLE)
         return round_within(steps, low, high);
     float level = table_level(0);
@@ -77,6 +81,10 @@ static inline int32_t grid_code(enum grid_kind kind, float level)
         return (int32_t)small_float_code(level, 3, 0x1p-6F, 0x80U);
     if (kind == GRID_E2M1)
         return (int32_t)small_float_code(level, 1, 1, 8U);
+    if (kind == GRID_SIGN)
+        return level > 0;
+    if (kind >= GRID_BOOK_IQ1)
+        return codebook_code(kind, level);
     if (kind != GRID_TABLE)
         return (int32_t)level;
     int32_t code = 0;
@@ -127,6 +135,13 @@ static inline float stored_e4m3_scale(float scale, float tensor_scale)
     return (stored > 0 ? stored : 0x1p-9F) / tensor_scale;
 }
 
+/* The min-max scale becomes one that puts the largest weight between 3.5 and 7 steps out. */
+static inline float stored_power(float scale)
+{
+    float power = float_from_bits(float_bits(scale * (12.0F / 7)) & 0x7f800000U);
+    return power > 0x1p-125F ? power : 0x1p-125F;
+}
+
 /* The unit of a row of SCALING_BYTES: its largest group's lowest level is byte -127. */
 static inline float grid_byte_unit(const struct grid *grid, float largest)
 {
@@ -163,6 +178,8 @@ static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,
         scale = stored_byte_scale(scale, unit);
     else if (grid->scaling == SCALING_E4M3)
         scale = stored_e4m3_scale(scale, unit);
+    else if (grid->scaling == SCALING_POWER)
+        scale = stored_power(scale);
     else
         scale = stored_scale(grid->scale_type, scale);
     return (struct grid_parameters){scale, levels.zero};

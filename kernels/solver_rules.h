@@ -32,7 +32,7 @@ enum {
 static inline bool polish_refits(const struct grid *grid, int64_t columns)
 {
     return grid_group_size(grid, columns) <= LONGEST_POLISHED && grid->scaling != SCALING_BLOCK &&
-           grid->scaling != SCALING_BYTES;
+           grid->scaling != SCALING_BYTES && !grid_has_codebook(grid);
 }
 
 /* ---- The search for a group's scale and zero ---- */
@@ -43,9 +43,17 @@ static inline bool op_searches(const struct quantize_op *op)
            (op->search_level != SEARCH_DEFAULT || op->grid.default_fit == DEFAULT_FIT_SEARCH);
 }
 
+/* Whether the storable scales lie too far apart for a refit to survive being stored. */
+static inline bool grid_has_coarse_scales(const struct grid *grid)
+{
+    return grid->scaling == SCALING_E4M3 || grid->scaling == SCALING_POWER;
+}
+
 /* A grid with a zero to choose has two dimensions to cover. */
 static inline int scan_steps(const struct quantize_op *op)
 {
+    if (op->grid.scaling == SCALING_POWER || op->grid.kind == GRID_SIGN)
+        return FINALISTS;
     int steps = op->grid.symmetric ? 12 : 18;
     return op->search_level == SEARCH_DEFAULT ? steps : 2 * steps;
 }
@@ -74,6 +82,8 @@ struct ratios {
 static inline struct ratios ratios_of(const struct grid *grid, int64_t lines, float skew)
 {
     static const float clipping[] = {0, 0.8F, 0.55F, 0.35F, 0.2F, 0.1F, 0.05F, 0.025F, 0.01F};
+    if (grid->scaling == SCALING_POWER)
+        return (struct ratios){0.5F, 1.7F};
     if (grid->kind == GRID_E4M3 || grid->kind == GRID_E2M1)
         return (struct ratios){0.8F, 1.6F};
     float odds = clipping[grid->bits] / (1 - clipping[grid->bits]);

@@ -14,8 +14,8 @@
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
 /* A sweep reads the whole factor for each tile, so its tiles are tall. */
 enum { LEAST_SWEEP_ROWS = 1024 };
-/* HQQ's time for a weight, in flops of an f32 product. */
-static const double HQQ_FLOPS_PER_WEIGHT = 1400;
+/* HQQ's time for a weight, and a codebook's, in flops of an f32 product. */
+static const double HQQ_FLOPS_PER_WEIGHT = 1400, CODEBOOK_FLOPS_PER_WEIGHT = 4000;
 
 struct solving {
     struct pipeline *pipeline;
@@ -103,6 +103,8 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
                               .weights = (solving->scheme->strided ? 4 : 2) * weights};
     if (solving->conversion->method->half_quadratic)
         cost.solver_flops = HQQ_FLOPS_PER_WEIGHT * weights;
+    if (grid_has_codebook(&solving->scheme->grid))
+        cost.solver_flops = CODEBOOK_FLOPS_PER_WEIGHT * weights;
     if (!solving->factoring)
         return cost;
     int products = 1 + (search_level == SEARCH_POLISH ? 2 : 0);
@@ -111,7 +113,7 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
     cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
     int row_sums = rounder_derives_loss(&solving->factoring->stats, search_level) ? 1 : 2;
     cost.product_flops = row_sums * weights * columns;
-    cost.solver_flops = (products * weights + factors * columns * columns / 3) * columns;
+    cost.solver_flops += (products * weights + factors * columns * columns / 3) * columns;
     return cost;
 }
 
@@ -303,7 +305,7 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
 {
     struct pipeline *pipeline = batch->pipeline;
     struct arenas afterwards = arenas;
-    int64_t group = grid_group_size(&batch->scheme->grid, batch->columns);
+    int64_t group = grid_order_group(&batch->scheme->grid, batch->columns);
     int factors = 0;
     for (int i = 0; i < count; i++) {
         solving_open(&batch[i], &arenas);

@@ -4,6 +4,7 @@
 
 #include "engine/base/folder.h"
 #include "engine/base/memory.h"
+#include "engine/base/numbers.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/mlc/tensors.h"
 #include "engine/model/adapter.h"
@@ -96,5 +97,13 @@ enum quench_status catalog_read(const struct catalog *catalog, int index, int64_
     enum gguf_type type = catalog->gguf.tensors[index].type;
     struct position start =
         position_after(catalog_at(catalog, index).start, gguf_type_bytes(type, first));
-    return gguf_read_floats(start, type, values, count, error);
+    TRY(gguf_read_floats(start, type, values, count, error));
+    const struct gguf_tensor *tensor = &catalog->gguf.tensors[index];
+    int64_t size = tensor->shape[0] * tensor->shape[1];
+    for (int64_t at = first, end; at < first + count; at = end) {
+        end = min64((at / size + 1) * size, first + count);
+        TRY(gguf_apply_scale(gguf_scale_of(&catalog->gguf, tensor, at / size), values + at - first,
+                             end - at, error));
+    }
+    return QUENCH_OK;
 }

@@ -44,8 +44,23 @@ const struct grid probe_grids[] = {
     GRID_MLC(4, 32, ELEMENT_F16),
     GRID_MLC(3, 40, ELEMENT_F16),
     GRID_HQQ(1, 64, ELEMENT_F16),
+    GRID_MXFP4,
+    GRID_Q1_0,
+    GRID_Q2_0,
+    GRID_IQ2_XS,
+    GRID_IQ3_XXS,
 };
 _Static_assert(COUNT_OF(probe_grids) == PROBE_GRID_COUNT, "the count is part of a probe's layout");
+
+/* Codebooks are slow to try, and their errors keep much the same ratios on any weights. */
+static const struct {
+    struct grid grid, like;
+    double factor;
+} CODEBOOKS[] = {
+    {GRID_IQ1_S, GRID_IQ2_XS, 2.6},   {GRID_IQ1_M, GRID_IQ2_XS, 2.15},
+    {GRID_IQ2_XXS, GRID_IQ2_XS, 1.3}, {GRID_IQ2_S, GRID_IQ2_XS, 0.72},
+    {GRID_IQ3_S, GRID_IQ3_XXS, 0.56},
+};
 
 static double group_ratio(const struct grid *a, const struct grid *b)
 {
@@ -55,7 +70,9 @@ static double group_ratio(const struct grid *a, const struct grid *b)
 /* The differences that no formula corrects for count most. */
 static double distance(const struct grid *a, const struct grid *b)
 {
-    return 256 * (a->kind != b->kind) + 128 * (a->multiple_bits != b->multiple_bits) +
+    return 256 * (a->kind != b->kind) +
+           128 * (a->multiple_bits != b->multiple_bits ||
+                  (a->scaling == SCALING_POWER) != (b->scaling == SCALING_POWER)) +
            64 * (a->default_fit != b->default_fit) + 32 * (a->bits != b->bits) +
            16 * (a->symmetric != b->symmetric) + 8 * ((a->group > 0) != (b->group > 0)) +
            fabs(log2(group_ratio(a, b))) + fabs((double)(a->bits - b->bits));
@@ -63,6 +80,10 @@ static double distance(const struct grid *a, const struct grid *b)
 
 struct grid_estimate probe_grid_nearest(const struct grid *grid)
 {
+    for (int i = 0; i < COUNT_OF(CODEBOOKS); i++)
+        if (distance(grid, &CODEBOOKS[i].grid) == 0)
+            return (struct grid_estimate){probe_grid_nearest(&CODEBOOKS[i].like).probe_grid,
+                                          CODEBOOKS[i].factor};
     int nearest = 0;
     for (int i = 1; i < PROBE_GRID_COUNT; i++)
         if (distance(grid, &probe_grids[i]) < distance(grid, &probe_grids[nearest]))

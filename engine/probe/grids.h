@@ -4,7 +4,7 @@
 
 #include "kernels/grid.h"
 
-enum { PROBE_GRID_COUNT = 44 };
+enum { PROBE_GRID_COUNT = 49 };
 /* Symmetric, 4 bits, groups of 32: errors are given as multiples of this one's. */
 enum { REFERENCE_GRID = 0 };
 

@@ -13,7 +13,7 @@
 #include "engine/quant/method.h"
 
 /* Part of every probe's key: raise it when the figures or their layout change. */
-enum { PROBE_VERSION = 3 };
+enum { PROBE_VERSION = 4 };
 
 /* GPTQ moves its errors to directions in which the inputs are small, so they spread otherwise. */
 enum noise { NOISE_RTN, NOISE_GPTQ, NOISE_COUNT };

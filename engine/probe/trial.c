@@ -145,13 +145,15 @@ static void compare_probe_grid(const struct trial_work *work, struct arenas aren
         return;
     struct rounder rounder = rounder_open(&arenas, rows, columns, grid);
     phase_begin(work->pipeline, &arenas, "comparing grids",
-                (struct phase_cost){.values = 40 * (double)(rows * columns)});
+                (struct phase_cost){.values = (grid_has_codebook(grid) ? 400 : 40) *
+                                              (double)(rows * columns)});
     if (!phase_step(work->pipeline, 0, 1))
         return;
     struct quantize_op op = {0};
     struct errors plain = measure(work, round_sample(work, &rounder, NULL, op));
     op.search_level = SEARCH_SCALES;
-    struct errors searched = measure(work, round_sample(work, &rounder, NULL, op));
+    struct errors searched =
+        grid_has_codebook(grid) ? plain : measure(work, round_sample(work, &rounder, NULL, op));
     op.importance = work->importance.columns;
     bool calibrated = trial->factoring;
     struct errors weighted =

@@ -120,27 +120,32 @@ static int compare_ranked(const void *left, const void *right)
 
 /*
  * Act-order: groups by their largest diagonal entry, and each group's columns by theirs,
- * descending.
+ * descending. A nested order is built from the inside out.
  */
 static void upload_order(const struct factoring *factoring, struct shrinkage shrinkage)
 {
     const struct hessian *hessian = factoring->stats.hessian;
     struct ranked_column *ranking = factoring->ranking;
     int64_t width = hessian->sums.columns;
-    for (int64_t first = 0; first < width; first += factoring->group) {
-        int64_t end = min64(first + factoring->group, width);
-        float largest = 0;
-        for (int64_t i = first; i < end; i++) {
-            double rank = diagonal_of(&factoring->stats, shrinkage, i);
-            ranking[i] = (struct ranked_column){0, (float)rank, (int32_t)first, (int32_t)i};
-            largest = fmaxf(largest, (float)rank);
-        }
-        for (int64_t i = first; i < end; i++)
-            ranking[i].group_rank = largest;
-    }
-    qsort(ranking, (size_t)width, sizeof *ranking, compare_ranked);
-
     struct worker *worker = hessian->worker;
+    bool nested = factoring->group == ORDER_NESTED;
+    for (int32_t i = 0; i < width; i++)
+        ranking[i] = (struct ranked_column){
+            .rank = (float)(nested ? i : diagonal_of(&factoring->stats, shrinkage, i)),
+            .column = i};
+    const int64_t sizes[] = {nested ? VECTOR : factoring->group, 16, 32, SUPER_BLOCK};
+    for (int level = 0; level < (nested ? COUNT_OF(sizes) : 1); level++) {
+        float *largest = memset(worker->host_staging, 0, (size_t)width * sizeof(float));
+        for (int64_t i = 0; i < width; i++)
+            largest[i / sizes[level]] = fmaxf(largest[i / sizes[level]],
+                                              (float)diagonal_of(&factoring->stats, shrinkage, i));
+        for (int64_t i = 0; i < width; i++) {
+            ranking[i].group = (int32_t)(ranking[i].column / sizes[level]);
+            ranking[i].group_rank = largest[ranking[i].group];
+            ranking[i].rank = level ? (float)-i : ranking[i].rank;
+        }
+        qsort(ranking, (size_t)width, sizeof *ranking, compare_ranked);
+    }
     int32_t *order = worker->host_staging;
     for (int64_t i = 0; i < width; i++)
         order[i] = ranking[i].column;

@@ -37,7 +37,7 @@ struct factoring {
 
 struct factoring factoring_open(struct arenas *arenas, struct stage_stats stats, double damp,
                                 double relative_damp);
-/* Factors with groups of this size kept whole, unless that is done already. */
+/* Factors in an order that suits this grid_order_group, unless that is done already. */
 void factoring_prepare(struct factoring *factoring, int64_t group);
 
 #endif

@@ -87,7 +87,7 @@ void rounder_prepare(const struct rounder *rounder, const struct factoring *fact
                      struct quantize_op *op)
 {
     assert(!factoring || !factoring->usable ||
-           factoring->group == grid_group_size(&rounder->grid, op->weights.columns));
+           factoring->group == grid_order_group(&rounder->grid, op->weights.columns));
     op->grid = rounder->grid;
     op->codes = rounder->codes;
     op->scales = rounder->scales;

@@ -79,6 +79,9 @@ static void round_scales(const struct fit_context *context, float *restrict scal
     } else if (grid->scaling == SCALING_E4M3) {
         FOR_LANES (lane)
             scales[lane] = stored_e4m3_scale(scales[lane], context->unit[lane]);
+    } else if (grid->scaling == SCALING_POWER) {
+        FOR_LANES (lane)
+            scales[lane] = stored_power(scales[lane]);
     } else {
         float epsilon =
             grid->default_fit == DEFAULT_FIT_SEARCH ? 0 : stored_scale(grid->scale_type, 0);

@@ -16,6 +16,7 @@
     ((kind) == GRID_TABLE  ? function(GRID_TABLE, __VA_ARGS__)                                     \
      : (kind) == GRID_E4M3 ? function(GRID_E4M3, __VA_ARGS__)                                      \
      : (kind) == GRID_E2M1 ? function(GRID_E2M1, __VA_ARGS__)                                      \
+     : (kind) == GRID_SIGN ? function(GRID_SIGN, __VA_ARGS__)                                      \
                            : function(GRID_INTEGER, __VA_ARGS__))
 
 /* weight = (level - zero) * scale + offset */

@@ -5,6 +5,7 @@
  * changing a part's weights by D changes the loss by D'A D - 2 P'D. Only that part's block of A is
  * needed, and Y is brought up to date once for the part.
  */
+#include "kernels/cpu/nearest.h"
 #include "kernels/cpu/sweep.h"
 
 enum { USUAL_PART = 64 }; /* lines, where the groups leave a choice */
@@ -90,6 +91,7 @@ struct part {
     _Alignas(64) float descent[LONGEST_POLISHED * STRIP]; /* P, before any change to the part */
     float changes[LONGEST_POLISHED * STRIP];              /* D */
     const float *couplings;
+    const struct scanner *scanner; /* NULL unless the grid has a codebook */
     float *levels;
     int64_t size;
 };
@@ -236,6 +238,40 @@ static void descend_group(struct part *part, struct lines group, const struct fi
     }
 }
 
+/* The same for a codebook's vectors. The diagonal of A only guesses, so a move may be refused. */
+static void descend_span(struct part *part, struct lines span, const struct grid *grid,
+                         const struct fits *fits)
+{
+    _Alignas(64) float descent[VECTOR * STRIP], steps[VECTOR * STRIP], moved[VECTOR * STRIP];
+    _Alignas(64) float inverses[STRIP], shifts[STRIP], loss[STRIP] = {0}, diagonal[VECTOR];
+    float *levels = part->levels + span.first * STRIP,
+          *changes = part->changes + span.first * STRIP;
+    int64_t count = (span.end - span.first) * STRIP;
+    VARIANT(fits_invert)(fits, inverses);
+    find_descent(part, span, descent);
+    for (int64_t line = span.first, at = 0; line < span.end; line++, at += STRIP) {
+        float own = diagonal[line - span.first] = part->couplings[line * (LONGEST_POLISHED + 1)];
+        FOR_LANES (lane)
+            steps[at + lane] = levels[at + lane] + descent[at + lane] / own * inverses[lane];
+    }
+    FOR_LANES (lane)
+        shifts[lane] = levels[lane] - round_within(levels[lane], -1, 1);
+    VARIANT(nearest_levels)
+    (part->scanner, steps, diagonal, grid_shifts_groups(grid) ? shifts : NULL, moved);
+    for (int64_t at = 0; at < count; at += STRIP)
+        FOR_LANES (lane)
+            changes[at + lane] = (moved[at + lane] - levels[at + lane]) * fits->scale[lane];
+    multiply_couplings(part, PRODUCT_SET, steps, span, changes, span);
+    for (int64_t at = 0; at < count; at += STRIP)
+        FOR_LANES (lane)
+            loss[lane] += changes[at + lane] * (steps[at + lane] - 2 * descent[at + lane]);
+    for (int64_t at = 0; at < count; at += VECTOR_LANES) {
+        vector_bits gains = LANES_AT(loss, at % STRIP) < 0;
+        LANES_AT(levels, at) = vector_select(gains, LANES_AT(moved, at), LANES_AT(levels, at));
+        LANES_AT(changes, at) = vector_select(gains, LANES_AT(changes, at), (vector){0});
+    }
+}
+
 static void polish_groups(struct part *part, const struct quantize_op *op, int64_t first_line)
 {
     bool whole = grid_group_size(&op->grid, op->weights.columns) <= LONGEST_POLISHED;
@@ -248,7 +284,11 @@ static void polish_groups(struct part *part, const struct quantize_op *op, int64
         struct fits fits;
         VARIANT(context_load)(&context, op, index);
         VARIANT(fits_load)(&fits, op, index);
-        descend_group(part, group, &context, &fits);
+        if (!part->scanner)
+            descend_group(part, group, &context, &fits);
+        else
+            for (int span = codebook_span(&part->scanner->book); end > group.first; end -= span)
+                descend_span(part, (struct lines){end - span, end}, &op->grid, &fits);
         if (refits)
             refit_group(part, group, &context, &fits);
         VARIANT(fits_store)(&fits, op, index);
@@ -285,7 +325,11 @@ static void update_residuals(const struct part *part, const struct strip_state *
 void VARIANT(polish_strip)(const struct strip_state *state)
 {
     struct part part;
+    struct scanner scanner;
     float corner[LONGEST_POLISHED * LONGEST_POLISHED];
+    part.scanner = grid_has_codebook(&state->op->grid) ? &scanner : NULL;
+    if (part.scanner)
+        VARIANT(scanner_open)(&scanner, state->op->grid.kind);
     for (int64_t end = state->op->weights.columns; end > 0;) {
         struct lines lines = part_before(state->op, end);
         part.size = end - lines.first;

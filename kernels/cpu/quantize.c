@@ -243,6 +243,10 @@ static void search_span(const struct quantize_op *op, int64_t first, int64_t end
     float *importance = scratch + columns * STRIP;
     VARIANT(strip_load)(scratch, matrix_columns(op->weights, first * size, columns), NULL);
     load_importance(importance, op, first * size, columns);
+    if (grid_has_codebook(&op->grid)) {
+        VARIANT(codebook_round)(op, first * size, scratch, importance);
+        return;
+    }
     bool shares_units = op->grid.scaling == SCALING_MULTIPLE;
     struct super_block block;
     block.first_group = first;

@@ -200,8 +200,7 @@ void VARIANT(search_minmax)(const struct search *search, struct fits *fits)
 void VARIANT(search_scan)(const struct search *search, struct scan scan, struct fits *ideal)
 {
     struct fits fits, refitted;
-    /* E4M3 values lie too far apart for a refit to survive being stored. */
-    bool coarse = search->context.grid->scaling == SCALING_E4M3;
+    bool coarse = grid_has_coarse_scales(search->context.grid);
     propose_minmax(search, ideal);
     for (int step = scan.first; step < scan.steps; step += scan.count) {
         propose(search,

@@ -101,8 +101,7 @@ static void sweep_group(const struct strip_state *state, struct lines group,
 
 /* ---- Fitting a group when the sweep reaches it ---- */
 
-/* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
-static void find_targets(const struct strip_state *state, struct lines lines)
+void VARIANT(find_targets)(const struct strip_state *state, struct lines lines)
 {
     const struct quantize_op *op = state->op;
     int64_t first = lines.first * STRIP, count = (lines.end - lines.first) * STRIP;
@@ -152,7 +151,7 @@ static void finish_group(const struct strip_state *state, struct lines group)
     if (op->grid.scaling == SCALING_BLOCK) {
         VARIANT(fits_load)(&fits, op, index);
     } else {
-        find_targets(state, group);
+        VARIANT(find_targets)(state, group);
         begin_search(&search, state, group);
         VARIANT(search_minmax)(&search, &fits);
         if (op_searches(op))
@@ -167,7 +166,7 @@ static void choose_units(const struct strip_state *state)
 {
     const struct quantize_op *op = state->op;
     int64_t width = op->weights.columns, size = op->grid.group;
-    find_targets(state, (struct lines){0, width});
+    VARIANT(find_targets)(state, (struct lines){0, width});
     struct super_block block;
     block.count = SUPER_BLOCK / size;
     for (block.first_group = 0; block.first_group < width / size;
@@ -187,6 +186,8 @@ static void sweep_strip(const struct strip_state *state)
 {
     const struct quantize_op *op = state->op;
     int64_t width = op->weights.columns;
+    if (op->grid.scaling == SCALING_MULTIPLE)
+        choose_units(state);
     for (int64_t end = width; end > 0;) {
         struct lines run = group_before(op, end);
         while (run.first > 0 && end - group_before(op, run.first).first <= PANEL)
@@ -236,7 +237,12 @@ static void decode_strip(const struct strip_state *state, uint8_t *codes)
         VARIANT(fits_load)(&fits, op, group_of_line(op, group.first));
         for (int64_t at = group.first * STRIP; at < end * STRIP; at += STRIP) {
             VARIANT(decode_line)(&context, &fits, state->levels + at, state->errors + at);
-            WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
+            if (grid_has_codebook(&op->grid))
+                FOR_LANES (lane)
+                    codes[at + lane] =
+                        (uint8_t)codebook_code(op->grid.kind, state->levels[at + lane]);
+            else
+                WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
         }
         end = group.first;
     }
@@ -279,9 +285,10 @@ static void sweep_task(void *context, int64_t task, int thread)
     } else {
         memset(state.residuals, 0, (size_t)width * STRIP * sizeof *scratch);
     }
-    if (op.grid.scaling == SCALING_MULTIPLE)
-        choose_units(&state);
-    sweep_strip(&state);
+    if (grid_has_codebook(&op.grid))
+        VARIANT(codebook_sweep)(&state);
+    else
+        sweep_strip(&state);
     if (op.search_level == SEARCH_POLISH)
         VARIANT(polish_strip)(&state);
     else if (op.losses.address)

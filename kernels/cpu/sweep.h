@@ -48,6 +48,13 @@ void VARIANT(solve_factor)(struct matrix factored, float *strip, struct lines li
 void VARIANT(solve_transpose)(struct matrix factored, float *strip);
 
 void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op);
+/* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
+void VARIANT(find_targets)(const struct strip_state *state, struct lines lines);
+
+void VARIANT(codebook_sweep)(const struct strip_state *state);
+/* Without a factor: one strip's super-block from column `first`, whose weights are a strip too. */
+void VARIANT(codebook_round)(const struct quantize_op *op, int64_t first, const float *weights,
+                             const float *importance);
 
 /* Fills in the couplings. */
 void VARIANT(polish_prepare)(struct cpu *cpu, struct sweep *sweep);

@@ -95,6 +95,8 @@ DEVICE float storable_scale(const group_context &context, float scale, float bia
         return stored_byte_scale(scale, context.unit);
     if (on->scaling == SCALING_E4M3)
         return stored_e4m3_scale(scale, context.unit);
+    if (on->scaling == SCALING_POWER)
+        return stored_power(scale);
     return on->default_fit == DEFAULT_FIT_SEARCH ? rounded_to(on->scale_type, scale)
                                                  : stored_scale(on->scale_type, scale);
 }

@@ -15,3 +15,5 @@
 #include "kernels/cuda/fit.cu"
 #include "kernels/cuda/polish.cu"
 #include "kernels/cuda/sweep.cu"
+
+#include "kernels/cuda/codebook.cu"

@@ -161,6 +161,8 @@ struct block_launch {
     X(band, struct sweep_state, 256)                                                               \
     X(sweep, struct block_launch, SWEEP_ROWS *WARP)                                                \
     X(polish, struct block_launch, SWEEP_ROWS *WARP)                                               \
+    X(codebook_round, struct fit_launch, 128)                                                      \
+    X(codebook_sweep, struct block_launch, SWEEP_ROWS *WARP)                                       \
     X(encode, struct sweep_state, 256)                                                             \
     X(hqq_fit, struct half_quadratic_op, 128)                                                      \
     X(hqq_encode, struct half_quadratic_op, 128)

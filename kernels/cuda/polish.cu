@@ -3,7 +3,7 @@
  * the mathematics. P = U'Y is half the loss's descent direction at the start, and D the change made
  * to the part's weights. Lines count from the part's first.
  */
-#include "kernels/cuda/fits.cuh"
+#include "kernels/cuda/codebook.cuh"
 
 struct polished_row {
     float *changes, *centred; /* in shared memory */
@@ -56,6 +56,31 @@ DEVICE void descend_group(const polished_row &row, int first, int end, const gro
             if (waits)
                 descent = fmaf(-coupling(row, mover, line), row.changes[mover], descent);
         }
+    }
+}
+
+/* The same for a codebook's vectors. The diagonal of A only guesses, so a move may be refused. */
+DEVICE void descend_vectors(const polished_row &row, int first, int end, const grid &on,
+                            float scale)
+{
+    codebook book = codebook_of(on.kind);
+    for (int span = codebook_span(&book); end > first; end -= span) {
+        int line = end - span + lane_index() % span;
+        float level = row.levels[line], diagonal = coupling(row, line, line);
+        float descent = current_descent(row, line, end), coupled = 0;
+        float shift = grid_shifts_groups(&on) ? level - round_within(level, -1, 1) : 0;
+        float moved = nearest_in_span(
+            on.kind, book, 0, level + descent / diagonal * scale_inverse(scale), diagonal, shift);
+        float change = lane_index() < span ? (moved - level) * scale : 0;
+        for (int j = 0; j < span; j++)
+            coupled += coupling(row, end - span + j, line) * __shfl_sync(ALL_LANES, change, j);
+        bool gains = lanes_sum(change * (coupled - 2 * descent)) < 0;
+        __syncwarp();
+        if (gains && lane_index() < span) {
+            row.levels[line] = moved;
+            row.changes[line] = change;
+        }
+        __syncwarp();
     }
 }
 
@@ -141,7 +166,10 @@ KERNEL(polish, launch)
         group_index at = {index, group_of_line(op, part.first + first)};
         group_context context = context_load(op, at);
         group_fit own = fit_load(op, at);
-        descend_group(row, first, end, context, own);
+        if (grid_has_codebook(&op.grid))
+            descend_vectors(row, first, end, op.grid, own.scale);
+        else
+            descend_group(row, first, end, context, own);
         if (polish_refits(&op.grid, op.weights.columns)) {
             own = refit_group(row, first, end, context, own);
             if (lane_index() == 0)

@@ -22,7 +22,9 @@ static void fit_groups(struct card *card, const struct quantize_op *op)
             return;
         launch_importance(card, by_groups(matrix_rows(op->weights, 0, 1), span_size(op)), &launch);
     }
-    if (size > SPAN_COLUMNS)
+    if (grid_has_codebook(&op->grid))
+        launch_codebook_round(card, by_groups(op->weights, SUPER_BLOCK), &launch);
+    else if (size > SPAN_COLUMNS)
         launch_fit_long(card, by_groups(op->weights, size), &launch);
     else
         launch_fit_span(card, by_spans(op), &launch);
@@ -32,7 +34,8 @@ static void round_to_nearest(struct card *card, const struct quantize_op *op)
 {
     if (op->grid.scaling != SCALING_BLOCK)
         fit_groups(card, op);
-    launch_round(card, by_pieces(op->weights), op);
+    if (!grid_has_codebook(&op->grid))
+        launch_round(card, by_pieces(op->weights), op);
 }
 
 void cuda_quantize_batch(struct card *card, const struct quantize_op *ops, int count)

@@ -140,12 +140,6 @@ template <int LANES> DEVICE group_fit minmax_fit(const search<LANES> &own)
     return plain;
 }
 
-/* E4M3 values lie too far apart for a refit to survive being stored. */
-DEVICE bool has_coarse_scales(const group_context &context)
-{
-    return context.on->scaling == SCALING_E4M3;
-}
-
 /* The best of every `stride`th of `steps` candidates, from number `first`; not yet storable. */
 template <int LANES>
 DEVICE group_fit scan(const search<LANES> &own, int steps, int first, int stride)
@@ -154,10 +148,10 @@ DEVICE group_fit scan(const search<LANES> &own, int steps, int first, int stride
     for (int step = first; step < steps; step += stride) {
         group_fit tried =
             propose(own, candidate_at(own.context.on, own.count, own.skew, step, steps));
-        if (has_coarse_scales(own.context))
+        if (grid_has_coarse_scales(own.context.on))
             tried = storable(tried, own.context);
         group_fit refitted = measure(own, tried);
-        best = better_fit(best, has_coarse_scales(own.context) ? tried : refitted);
+        best = better_fit(best, grid_has_coarse_scales(own.context.on) ? tried : refitted);
     }
     return best;
 }
@@ -166,7 +160,7 @@ DEVICE group_fit scan(const search<LANES> &own, int steps, int first, int stride
 template <int LANES> DEVICE group_fit refine(const search<LANES> &own, const group_fit &ideal)
 {
     group_fit tried = ideal;
-    return has_coarse_scales(own.context) ? ideal : better_fit(ideal, measure(own, tried));
+    return grid_has_coarse_scales(own.context.on) ? ideal : better_fit(ideal, measure(own, tried));
 }
 
 /* The best of `best` and the storable fits around `ideal`. */

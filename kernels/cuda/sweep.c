@@ -71,7 +71,8 @@ static struct lines lines_of(const struct sweep *sweep, int64_t first, int64_t e
 
 static int64_t groups_in_block(const struct sweep *sweep)
 {
-    return max64(BLOCK_LINES / sweep->size, 1);
+    return max64((grid_has_codebook(&sweep->op->grid) ? SUPER_BLOCK : BLOCK_LINES) / sweep->size,
+                 1);
 }
 
 /* Where to halve a run of more than one `unit`. */
@@ -94,7 +95,10 @@ static void carry(const struct sweep *sweep, struct lines from, struct lines to)
 static void sweep_block(struct sweep *sweep, struct lines lines)
 {
     sweep->launch.lines = lines;
-    launch_sweep(sweep->card, by_batch(sweep), &sweep->launch);
+    if (grid_has_codebook(&sweep->op->grid))
+        launch_codebook_sweep(sweep->card, by_batch(sweep), &sweep->launch);
+    else
+        launch_sweep(sweep->card, by_batch(sweep), &sweep->launch);
 }
 
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels, for a fit to them. */
@@ -170,7 +174,7 @@ static void load_matrix(struct card *card, const struct sweep_state *work)
                    residuals.rows * residuals.stride * (int64_t)sizeof(float));
     }
     /* The order scatters a super-block's groups, so its units are chosen beforehand. */
-    if (op->grid.scaling == SCALING_MULTIPLE) {
+    if (op->grid.scaling == SCALING_MULTIPLE && !grid_has_codebook(&op->grid)) {
         struct fit_launch launch =
             find_targets(card, work, (struct lines){0, residuals.columns}, FIT_PRESWEEP_UNITS);
         launch_fit_span(card, by_spans(op), &launch);
@@ -226,6 +230,7 @@ static bool can_batch(const struct quantize_op *a, const struct quantize_op *b)
 {
     return b->factored.data.address && a->weights.rows == b->weights.rows &&
            a->weights.columns == b->weights.columns && a->grid.group == b->grid.group &&
+           grid_has_codebook(&a->grid) == grid_has_codebook(&b->grid) &&
            a->search_level == b->search_level && !has_short_group(a);
 }
 

@@ -52,6 +52,17 @@ struct row_state {
     const float *band, *importance;
 };
 
+DEVICE row_state row_of_block(row_scratch &scratch, const sweep_state &work, lines block)
+{
+    int64_t start = warp_index() * work.errors.stride + block.first;
+    return {scratch,
+            pointer<float>(work.errors.data) + start,
+            pointer<float>(work.residuals) + start,
+            pointer<float>(work.levels) + start,
+            pointer<float>(work.band) + block.first * BAND,
+            pointer<float>(work.importance) + block.first};
+}
+
 /* The line that a lane has in hand. */
 struct held_line {
     int line;
@@ -218,13 +229,7 @@ KERNEL(sweep, launch)
     if (warp_index() >= op.weights.rows)
         return;
     lines block = launch.lines;
-    int64_t start = warp_index() * work.errors.stride + block.first;
-    row_state row = {scratches[threadIdx.x / WARP],
-                     pointer<float>(work.errors.data) + start,
-                     pointer<float>(work.residuals) + start,
-                     pointer<float>(work.levels) + start,
-                     pointer<float>(work.band) + block.first * BAND,
-                     pointer<float>(work.importance) + block.first};
+    row_state row = row_of_block(scratches[threadIdx.x / WARP], work, block);
     bool fitted = op.grid.scaling == SCALING_BLOCK ||
                   grid_group_size(&op.grid, op.weights.columns) > LONGEST_TRIAL;
     int count = (int)(block.end - block.first);

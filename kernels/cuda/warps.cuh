@@ -14,6 +14,7 @@
 #ifdef __CUDACC__
 #define inline __device__ inline
 #endif
+#include "kernels/codebook.h"
 #include "kernels/cuda/launches.h"
 #undef inline
 

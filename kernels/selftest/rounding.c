@@ -5,10 +5,10 @@
  */
 #include <math.h>
 
-#include "kernels/grid_fit.h"
+#include "kernels/codebook.h"
 #include "kernels/selftest/problem.h"
 
-enum { WIDEST = 1280 };
+enum { WIDEST = 1280, THOROUGH_GRIDS = 7 /* the last ones, which the quick test leaves out */ };
 
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
@@ -47,18 +47,27 @@ static const struct named_grid {
     {"Q4_K", GRID_Q4_K},
     {"Q6_K", GRID_Q6_K},
     {"IQ4_XS", GRID_IQ4_XS},
+    {"IQ3_XXS", GRID_IQ3_XXS},
+    {"MXFP4", GRID_MXFP4},
+    {"Q1_0", GRID_Q1_0},
+    {"IQ1_S", GRID_IQ1_S},
+    {"IQ1_M", GRID_IQ1_M},
+    {"IQ2_XXS", GRID_IQ2_XXS},
+    {"IQ2_XS", GRID_IQ2_XS},
+    {"IQ2_S", GRID_IQ2_S},
+    {"IQ3_S", GRID_IQ3_S},
 };
 
 static struct workload workload_of(const struct selftest *test, const struct grid *grid)
 {
     int64_t width = selftest_size(test, grid->group > 0 && grid->group < 64 ? 150 : 270, 1100);
     if (grid->scaling == SCALING_MULTIPLE)
-        width = selftest_size(test, SUPER_BLOCK, WIDEST);
+        width = selftest_size(test, SUPER_BLOCK, grid_has_codebook(grid) ? 512 : WIDEST);
+    int64_t rows = grid_has_codebook(grid) ? 5 : grid->scaling == SCALING_BLOCK ? 133 : 37;
     return (struct workload){.hessian_width = width,
                              .rounded_width = width,
                              .longest_group = grid_group_size(grid, width),
-                             .quantized_rows =
-                                 selftest_size(test, 5, grid->scaling == SCALING_BLOCK ? 133 : 37)};
+                             .quantized_rows = selftest_size(test, 5, rows)};
 }
 
 /* Bell-shaped and off centre. One group's worth is zero, and one is all positive. */
@@ -122,6 +131,11 @@ static bool is_storable(const struct grid *grid, struct grid_parameters group, c
     int multiples = 1 << grid->multiple_bits;
     if (grid->symmetric && group.zero != grid_levels_of(grid).zero)
         return false;
+    if (grid_has_codebook(grid))
+        return is_multiple(group.scale, units[0], 1, 2 * multiples) &&
+               grid_multiple(group.scale, units[0]) % 2;
+    if (grid->scaling == SCALING_POWER)
+        return stored_power(group.scale) == group.scale;
     if (grid->scaling == SCALING_MULTIPLE)
         return is_multiple(group.scale, units[0], grid->symmetric ? -multiples / 2 : 0,
                            multiples) &&
@@ -138,6 +152,26 @@ static bool is_storable(const struct grid *grid, struct grid_parameters group, c
                                       : is_multiple(group.zero, 1, 0, 1 << grid->bits)));
 }
 
+/* Whether the grid has the code at this column; of a codebook, the whole vector that starts there.
+ */
+static bool has_code(const struct grid *grid, const uint8_t *codes, int64_t column)
+{
+    if (!grid_has_codebook(grid))
+        return codes[column] < (1 << grid->bits) - (grid->kind == GRID_BALANCED);
+    struct codebook book = codebook_of(grid->kind);
+    int64_t first = column / VECTOR * VECTOR, shifted = grid_shifts_groups(grid) ? 32 : VECTOR;
+    int entry = 0, signs = 0, index = 0;
+    for (int j = 0; j < book.length; j++)
+        entry |= (codes[column / book.length * book.length + j] & 7) << 16 / book.length * j;
+    for (int j = 0; j < VECTOR; j++)
+        signs += codes[first + j] >> 3;
+    while (column % book.length == 0 && index < book.count && book.entries[index] != entry)
+        index++;
+    if (grid->kind == GRID_BOOK_IQ1 && codes[column] >> 3 != codes[column / shifted * shifted] >> 3)
+        return false;
+    return codes[column] < 16 && index < book.count && !(book.even && signs % 2);
+}
+
 /* Sets errors to W - Q for one row, by decoding it. */
 static void decode_errors(struct selftest *test, const struct quantize_op *op,
                           struct matrix weights, int64_t row, double *errors)
@@ -152,7 +186,7 @@ static void decode_errors(struct selftest *test, const struct quantize_op *op,
     for (int64_t column = 0; column < width; column++) {
         int64_t group = column / grid_group_size(grid, width);
         struct grid_parameters parameters = {scales[group], zeros[group]};
-        if (codes[column] >= (1 << grid->bits) - (grid->kind == GRID_BALANCED) ||
+        if (!has_code(grid, codes, column) ||
             !is_storable(grid, parameters, units + grid_unit_index(grid, column)))
             selftest_mismatch(test, "the code or the scale of [%lld, %lld] cannot be stored",
                               (long long)row, (long long)column);
@@ -287,7 +321,8 @@ static void check_sweeps(struct selftest *test, const struct named_grid *named, 
     selftest_begin(test, workload, "%s with a factor%s", named->name,
                    has_cross_term ? " and a cross term" : "");
     struct factor_op factoring =
-        problem_make(test, workload.hessian_width, workload.longest_group, false);
+        problem_make(test, workload.hessian_width,
+                     grid_order_group(&named->grid, workload.hessian_width), false);
     problem_factor(test, &factoring);
     struct objective objective = {.weights = new_weights(test, &workload), .factoring = &factoring};
     if (has_cross_term)
@@ -302,9 +337,10 @@ static void check_sweeps(struct selftest *test, const struct named_grid *named, 
 
 void check_quantize(struct selftest *test)
 {
-    for (int i = 0; i < COUNT_OF(grids); i++)
+    int count = COUNT_OF(grids) - (test->large ? 0 : THOROUGH_GRIDS);
+    for (int i = 0; i < count; i++)
         check_nearest(test, &grids[i], i % 2);
-    for (int i = 0; i < COUNT_OF(grids); i++)
+    for (int i = 0; i < count; i++)
         check_sweeps(test, &grids[i], i % 3 == 0);
 }
 

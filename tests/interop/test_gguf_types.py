@@ -151,7 +151,8 @@ def test_parts_of_llama_gguf_split_are_read(quench, synthetic_model, tmp_path):
 def test_a_type_that_quench_lacks_is_listed_but_not_evaluated(quench, synthetic_model, tmp_path):
     model = synthetic_model("llama", **WIDE)
     original = convert(quench, model, tmp_path / "bf16.gguf", "BF16")
-    theirs = llama_cpp.quantize(original, tmp_path / "theirs.gguf", "TQ2_0")
-    report = quench.json("inspect", theirs)
-    assert (report["type"], report["bytes"]) == ("TQ2_0", llama_cpp.File(theirs).data_bytes)
-    assert "TQ2_0" in quench("eval", theirs, "--reference", model, code=2).stderr
+    tensors = llama_cpp.File(original).decoded()
+    tensors["output.weight"] = (tensors["output.weight"][0].astype(np.float64), None)
+    theirs = llama_cpp.File(original).rewrite(tmp_path / "theirs.gguf", tensors)
+    assert quench.json("inspect", theirs)["bytes"] == llama_cpp.File(theirs).data_bytes
+    assert "F64" in quench("eval", theirs, "--reference", model, code=2).stderr

@@ -1,6 +1,7 @@
 #include "engine/formats/gguf/blocks.h"
 
 #include "engine/base/floats.h"
+#include "engine/formats/gguf/codebook_blocks.h"
 #include "kernels/grid_codes.h"
 
 enum { LANES = 16, MOST_MULTIPLES = 32, Q8_ZERO = 127 };
@@ -46,6 +47,19 @@ static const struct format FORMATS[GGUF_TYPE_LIMIT] = {
                    .multiples = {{192, 8, 16}}},
     [GGUF_IQ4_XS] = {GRID_IQ4_XS, .codes = {{8, 4, 16}}, .multiples = {{4, 4, 1}, {2, 2, 1}},
                      .excess = 32},
+    [GGUF_MXFP4] = {GRID_MXFP4, .codes = {{1, 4, 16}}},
+    [GGUF_NVFP4] = {GRID_NVFP4, .codes = {{4, 4, 8}}},
+    [GGUF_Q1_0] = {GRID_Q1_0, .codes = {{2, 1, 1}}},
+    [GGUF_Q2_0] = {GRID_Q2_0, .codes = {{2, 2, 1}}},
+    [GGUF_TQ1_0] = {GRID_TERNARY, 52}, /* in base 3: see trit_place */
+    [GGUF_TQ2_0] = {GRID_TERNARY, 64, .codes = {{0, 2, 32}}},
+    [GGUF_IQ1_S] = {GRID_IQ1_S},
+    [GGUF_IQ1_M] = {GRID_IQ1_M},
+    [GGUF_IQ2_XXS] = {GRID_IQ2_XXS},
+    [GGUF_IQ2_XS] = {GRID_IQ2_XS},
+    [GGUF_IQ2_S] = {GRID_IQ2_S},
+    [GGUF_IQ3_XXS] = {GRID_IQ3_XXS},
+    [GGUF_IQ3_S] = {GRID_IQ3_S},
 };
 
 const struct grid *gguf_grid(enum gguf_type type)
@@ -127,6 +141,34 @@ static void unfold_multiples(const uint8_t *block, uint8_t *s)
     }
 }
 
+/* TQ1_0's byte is a fraction of 256 with up to five digits in base 3. Digit 0 is worth the most. */
+struct trit_place {
+    int byte, digit;
+};
+
+static const uint8_t POWERS_OF_3[] = {1, 3, 9, 27, 81};
+
+static struct trit_place trit_place(int i)
+{
+    return i < 160   ? (struct trit_place){i % 32, i / 32}
+           : i < 240 ? (struct trit_place){32 + i % 16, (i - 160) / 16}
+                     : (struct trit_place){48 + i % 4, (i - 240) / 4};
+}
+
+static void pack_trits(const uint8_t *codes, uint8_t *block)
+{
+    for (int i = 0; i < SUPER_BLOCK; i++)
+        block[trit_place(i).byte] += codes[i] * POWERS_OF_3[4 - trit_place(i).digit];
+    for (int i = 0; i < FORMATS[GGUF_TQ1_0].unit; i++)
+        block[i] = (uint8_t)((block[i] * 256 + 242) / 243);
+}
+
+static void unpack_trits(const uint8_t *block, uint8_t *codes)
+{
+    for (int i = 0; i < SUPER_BLOCK; i++)
+        codes[i] = (uint8_t)(block[trit_place(i).byte] * POWERS_OF_3[trit_place(i).digit]) * 3 >> 8;
+}
+
 static void put_half(uint8_t *to, float value)
 {
     uint16_t half = float_to_f16(value);
@@ -149,6 +191,15 @@ static void pack_parameters(const struct format *format, const struct quantized_
     const float *scales = rows->scales + first / grid->group;
     const float *zeros = rows->zeros + first / grid->group;
     const float *units = grid->multiple_bits ? rows->units + grid_unit_index(grid, first) : NULL;
+    if (grid->scaling == SCALING_POWER) {
+        block[0] = (uint8_t)(float_bits(scales[0]) >> 23);
+        return;
+    }
+    if (grid->scaling == SCALING_E4M3) {
+        for (int i = 0; i < format->codes.low.offset; i++)
+            block[i] = e4m3_code(scales[i] * rows->units[0]);
+        return;
+    }
     put_half(block + format->unit, units ? units[0] : scales[0]);
     if (!grid->symmetric)
         put_half(block + format->second_unit, units ? units[1] : zeros[0]);
@@ -174,10 +225,18 @@ void gguf_pack(enum gguf_type type, const struct quantized_rows *rows, int64_t f
     const struct gguf_traits *traits = gguf_traits(type);
     memset(bytes, 0, (size_t)gguf_type_bytes(type, count));
     for (int64_t at = first; at < first + count; at += traits->block, bytes += traits->bytes) {
+        if (grid_has_codebook(&format->grid)) {
+            codebook_block_pack(type, rows, at, bytes);
+            continue;
+        }
         pack_parameters(format, rows, at, bytes);
         pack_field(format->codes, rows->codes + at, traits->block, bytes);
         for (int i = 0; type == GGUF_Q8_0 && i < 32; i++)
             bytes[2 + i] -= Q8_ZERO;
+        for (int i = 1; type == GGUF_Q2_0 && i < traits->bytes; i++)
+            bytes[i] ^= i == 1 ? 0x80 : 0xff; /* -scale, and 3 - code */
+        if (type == GGUF_TQ1_0)
+            pack_trits(rows->codes + at, bytes);
     }
 }
 
@@ -188,6 +247,15 @@ static void unpack_parameters(const struct format *format, const uint8_t *block,
                               float *offsets)
 {
     const struct grid *grid = &format->grid;
+    if (grid->scaling == SCALING_POWER) {
+        scales[0] = e8m0_value(block[0]);
+        return;
+    }
+    if (grid->scaling == SCALING_E4M3) {
+        for (int i = 0; i < format->codes.low.offset; i++)
+            scales[i] = block[i] == 0x7f ? 0 : small_float_abs(block[i] & 0x7fU, 3, 0x1p-6F);
+        return;
+    }
     float unit = scales[0] = get_half(block + format->unit);
     float second = offsets[0] = get_half(block + format->second_unit);
     if (!grid->multiple_bits)
@@ -204,14 +272,18 @@ static void unpack_parameters(const struct format *format, const uint8_t *block,
     }
 }
 
-/* In place, to signed levels. */
+/* In place, to signed levels. FP4's are doubled. */
 static void level_codes(const struct grid *grid, uint8_t *codes, int count)
 {
-    if (grid->kind == GRID_TABLE) {
+    static const int8_t doubled[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    if (grid->kind == GRID_E2M1) {
         for (int i = 0; i < count; i++)
-            codes[i] = (uint8_t)(int)table_level(codes[i]);
-    } else if (grid->kind == GRID_INTEGER && grid->symmetric) {
-        uint8_t zero = (uint8_t)(1 << (grid->bits - 1));
+            codes[i] = (uint8_t)doubled[codes[i]];
+    } else if (grid->kind == GRID_TABLE || grid->kind == GRID_SIGN) {
+        for (int i = 0; i < count; i++)
+            codes[i] = (uint8_t)(int)grid_level(grid->kind, codes[i]);
+    } else if (grid->symmetric && grid->bits < 8) {
+        uint8_t zero = (uint8_t)(grid->bits == 2 ? 1 : 1 << (grid->bits - 1));
         for (int i = 0; i < count; i += LANES)
             for (int lane = 0; lane < LANES; lane++)
                 codes[i + lane] -= zero;
@@ -230,17 +302,24 @@ void gguf_decode(enum gguf_type type, const uint8_t *bytes, int64_t count, float
     const struct format *format = &FORMATS[type];
     const struct grid *grid = &format->grid;
     const struct gguf_traits *traits = gguf_traits(type);
-    int lanes_a_group = (int)grid->group / LANES;
+    int group_shift = __builtin_ctz((unsigned)grid->group);
     uint8_t codes[SUPER_BLOCK];
     float scales[MOST_MULTIPLES] = {0}, offsets[MOST_MULTIPLES] = {0};
     for (int64_t at = 0; at < count; at += traits->block, bytes += traits->bytes) {
+        if (grid_has_codebook(grid)) {
+            codebook_block_decode(type, bytes, values + at);
+            continue;
+        }
         unpack_parameters(format, bytes, scales, offsets);
         unpack_field(format->codes, bytes, codes, traits->block);
+        if (type == GGUF_TQ1_0)
+            unpack_trits(bytes, codes);
         level_codes(grid, codes, traits->block);
         for (int i = 0; i < traits->block; i += LANES) {
-            int group = i / LANES >> (lanes_a_group - 1);
+            int group = i >> group_shift;
             /* Adding -0 changes no value, not even the sign of a zero. */
-            decode_lanes(values + at + i, (const int8_t *)codes + i, scales[group],
+            decode_lanes(values + at + i, (const int8_t *)codes + i,
+                         grid->kind == GRID_E2M1 ? scales[group] / 2 : scales[group],
                          grid->symmetric ? -0.0F : offsets[group]);
         }
     }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/floats.h"
@@ -14,9 +15,26 @@
 #include "engine/formats/repack.h"
 
 static const char *const USUAL_SCHEMES[] = {
-    "Q2_K",   "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K",   "Q4_K_S", "Q4_K_M",
-    "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1",   "Q5_K",   "Q5_K_S", "Q5_K_M", "Q5_0",
-    "Q5_1",   "Q6_K",   "Q8_0",   "BF16",   "F16",    "F32",    NULL};
+    "IQ1_S",     "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "Q2_K_S", "Q2_K",
+    "IQ3_XXS",   "IQ3_XS", "IQ3_S",   "IQ3_M",  "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L",
+    "Q4_K",      "Q4_K_S", "Q4_K_M",  "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1",   "MXFP4",
+    "MXFP4_MOE", "Q5_K",   "Q5_K_S",  "Q5_K_M", "Q5_0",   "Q5_1",   "Q6_K",   "Q8_0",
+    "Q1_0",      "Q2_0",   "BF16",    "F16",    "F32",    NULL};
+
+/* For one of ik_llama.cpp's own types, which llama.cpp cannot load: the nearest in size, or NULL.
+ */
+static const char *nearest_to_ik_type(const char *name)
+{
+    static const char *const types[][2] = {
+        {"IQ1_KT", "IQ1_M"},  {"IQ2_KT", "IQ2_XXS"}, {"IQ2_KS", "IQ2_XS"},  {"IQ2_KL", "IQ2_S"},
+        {"IQ2_K", "IQ2_XS"},  {"IQ3_KT", "IQ3_XXS"}, {"IQ3_KS", "IQ3_XXS"}, {"IQ3_K", "IQ3_S"},
+        {"IQ4_KT", "IQ4_XS"}, {"IQ4_KS", "IQ4_XS"},  {"IQ4_K", "Q4_K"},     {"IQ5_K", "Q5_K"},
+        {"IQ6_K", "Q6_K"},    {"Q6_0", "Q6_K"}};
+    for (int i = 0; i < COUNT_OF(types); i++)
+        if (strncasecmp(name, types[i][0], strlen(types[i][0])) == 0)
+            return types[i][1];
+    return NULL;
+}
 
 /* A mix gives the scheme of its main type, under the mix's name. */
 static enum quench_status parse_scheme(const struct quench_model *model, const char *text,
@@ -24,15 +42,23 @@ static enum quench_status parse_scheme(const struct quench_model *model, const c
 {
     (void)model;
     const struct mix *mix = mix_find(text);
-    if (!mix)
+    if (!mix && nearest_to_ik_type(text))
         return FAIL_INPUT(error,
-                          "quench writes no GGUF type '%.60s': choose from Q2_K, Q3_K_S, Q3_K_M, "
-                          "Q3_K_L, Q4_K_S, Q4_K_M, Q5_K_S, Q5_K_M, Q3_K to Q6_K, IQ4_XS, IQ4_NL, "
-                          "Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, BF16, F16 and F32",
-                          text);
-    enum gguf_type type;
-    *scheme = gguf_scheme(mix->type);
-    if (!gguf_type_find(text, &type)) {
+                          "%.60s is ik_llama.cpp's own type, which quench does not write: "
+                          "the nearest of llama.cpp's is %s",
+                          text, nearest_to_ik_type(text));
+    if (!mix)
+        return FAIL_INPUT(
+            error,
+            "quench writes no GGUF type '%.60s': choose from IQ1_S, IQ1_M, IQ2_XXS to "
+            "IQ2_M, IQ3_XXS to IQ3_M, IQ4_XS, IQ4_NL, Q2_K to Q6_K and their _S, _M "
+            "and _L mixes, Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, TQ1_0, TQ2_0, "
+            "MXFP4, MXFP4_MOE, BF16, F16 and F32",
+            text);
+    enum gguf_type type = mix->type;
+    bool is_type = gguf_type_find(text, &type);
+    *scheme = gguf_scheme(type);
+    if (!is_type) {
         snprintf(scheme->name, sizeof scheme->name, "%s", mix->name);
         scheme->mix = true;
     }
@@ -42,7 +68,9 @@ static enum quench_status parse_scheme(const struct quench_model *model, const c
 static void choose_mix(struct scheme *base, bool pure)
 {
     const struct mix *mix = mix_find(base->name);
-    snprintf(base->name, sizeof base->name, "%s", pure ? gguf_traits(mix->type)->name : mix->name);
+    *base = gguf_scheme(pure ? (enum gguf_type)base->code : mix->type);
+    if (!pure)
+        snprintf(base->name, sizeof base->name, "%s", mix->name);
     base->mix = !pure;
 }
 
@@ -114,6 +142,10 @@ static enum quench_status accepts(const struct quench_model *model, int module,
         return FAIL_INPUT(
             error, "%s stays %s, since llama.cpp %s", about->name, gguf_traits(stored)->name,
             about->role == QUENCH_ROLE_KV_B ? "takes half of it transposed" : "never quantizes it");
+    if (about->columns % gguf_traits(type)->block == 0)
+        return FAIL_INPUT(error,
+                          "llama.cpp has no tensor scale for %s, so its NVFP4 falls back to %s",
+                          about->name, gguf_traits(stored)->name);
     return FAIL_INPUT(error,
                       "%s has rows of %" PRId64 " weights, which %s's blocks of %d do not divide, "
                       "so it falls back to %s (%.4g bits a weight)",
@@ -157,10 +189,18 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     const struct quench_module *about = &model->modules[module].about;
     if (about->tied)
         return 0;
-    return gguf_type_bytes(gguf_module_type(model, module, scheme), about->rows * about->columns);
+    enum gguf_type type = gguf_module_type(model, module, scheme);
+    return gguf_type_bytes(type, about->rows * about->columns) + (type == GGUF_NVFP4 ? 4 : 0);
 }
 
-/* A module that is cut into two tensors has two pieces. */
+/* A module that is cut into two tensors has two pieces. NVFP4's second is its tensor scale. */
+static int matrix_count(const struct output *output, int module)
+{
+    return qconfig_scheme(output->qconfig, module)->code == GGUF_NVFP4
+               ? 1
+               : output->layout.modules[module].piece_count;
+}
+
 static struct gguf_matrix matrix_of(const struct output *output, int module, int piece)
 {
     const struct quench_model *model = output->qconfig->model;
@@ -171,13 +211,17 @@ static struct gguf_matrix matrix_of(const struct output *output, int module, int
     int64_t row_bytes = gguf_type_bytes(tensor.type, model->modules[module].about.columns);
     struct slab slab = {module, piece * placement->pieces[0].bytes / row_bytes,
                         .rows = placement->pieces[piece].bytes / row_bytes};
-    return gguf_matrix_of(model, &output->files[placement->file], &tensor, slab);
+    struct gguf_matrix matrix =
+        gguf_matrix_of(model, &output->files[placement->file], &tensor, slab);
+    if (tensor.type == GGUF_NVFP4)
+        matrix.scale = (struct position){matrix.start.file, placement->pieces[1].offset};
+    return matrix;
 }
 
 static enum quench_status write_rows(const struct output *output, int module,
                                      const struct quantized_rows *rows, struct quench_error *error)
 {
-    for (int i = 0; i < output->layout.modules[module].piece_count; i++) {
+    for (int i = 0; i < matrix_count(output, module); i++) {
         struct gguf_matrix matrix = matrix_of(output, module, i);
         TRY(gguf_matrix_write_codes(&matrix, rows, error));
     }
@@ -187,7 +231,7 @@ static enum quench_status write_rows(const struct output *output, int module,
 static enum quench_status read_rows(const struct output *output, int module, int64_t first_row,
                                     int64_t rows, float *values, struct quench_error *error)
 {
-    for (int i = 0; i < output->layout.modules[module].piece_count; i++) {
+    for (int i = 0; i < matrix_count(output, module); i++) {
         struct gguf_matrix matrix = matrix_of(output, module, i);
         TRY(gguf_matrix_read(&matrix, first_row, rows, values, ELEMENT_F32, error));
     }

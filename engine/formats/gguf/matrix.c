@@ -1,6 +1,9 @@
 #include "engine/formats/gguf/matrix.h"
 
+#include <stdio.h>
+
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
 
 /* No block takes over 34 bytes for 32 weights. */
@@ -16,7 +19,35 @@ struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct
         about->columns,
         gguf_row_order(model, about->layer, about->role),
         slab.first,
-        slab.rows};
+        .rows = slab.rows};
+}
+
+struct position gguf_scale_of(const struct gguf *gguf, const struct gguf_tensor *weight,
+                              int64_t matrix)
+{
+    char name[GGUF_NAME_ROOM];
+    if (!string_ends_with(weight->name, ".weight") ||
+        gguf_scales_are_gains(gguf_text(gguf, "general.architecture", ""), weight->name))
+        return (struct position){0};
+    snprintf(name, sizeof name, "%.*sscale", (int)(strlen(weight->name) - strlen("weight")),
+             weight->name);
+    const struct gguf_tensor *found = gguf_tensor(gguf, name);
+    if (!found || found->type != GGUF_F32 ||
+        gguf_tensor_elements(found) != weight->shape[2] * weight->shape[3])
+        return (struct position){0};
+    return (struct position){&gguf->parts[found->part], found->offset + 4 * matrix};
+}
+
+enum quench_status gguf_apply_scale(struct position scale, float *values, int64_t count,
+                                    struct quench_error *error)
+{
+    float factor;
+    if (!scale.file)
+        return QUENCH_OK;
+    TRY(floats_read(scale, ELEMENT_F32, &factor, 1, error));
+    for (int64_t i = 0; i < count; i++)
+        values[i] *= factor;
+    return QUENCH_OK;
 }
 
 /* Rows that lie together in the file: the caller's from `row` on, and so many weights. */
@@ -69,6 +100,7 @@ enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t fi
         TRY(type == ELEMENT_F32 ? gguf_read_floats(run.position, matrix->type, to, run.count, error)
                                 : file_read(run.position.file, run.position.offset, to,
                                             run.count * element_bytes(type), error));
+        TRY(gguf_apply_scale(matrix->scale, to, run.count, error));
     }
     return QUENCH_OK;
 }
@@ -78,6 +110,8 @@ enum quench_status gguf_matrix_write_codes(const struct gguf_matrix *matrix,
                                            struct quench_error *error)
 {
     uint8_t bytes[CHUNK_BYTES];
+    if (matrix->scale.file)
+        TRY(floats_write(matrix->scale, ELEMENT_F32, &(float){1 / rows->units[0]}, 1, error));
     for (struct run run = {0}; next_run(matrix, rows->first_row, rows->rows, &run);) {
         for (int64_t done = 0; done < run.count; done += CHUNK_WEIGHTS) {
             int64_t part = min64(run.count - done, CHUNK_WEIGHTS);

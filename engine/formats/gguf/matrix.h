@@ -2,6 +2,8 @@
 #ifndef QUENCH_FORMATS_GGUF_MATRIX_H
 #define QUENCH_FORMATS_GGUF_MATRIX_H
 
+#include <string.h>
+
 #include "engine/formats/container.h"
 #include "engine/formats/gguf/contents.h"
 #include "engine/formats/plain.h"
@@ -12,11 +14,25 @@ struct gguf_matrix {
     int64_t columns;
     struct permutation order; /* of the rows */
     int64_t first, rows;      /* of the reordered rows, those that lie here. Calls skip the rest. */
+    struct position scale;    /* optional: of an f32 that multiplies the values */
 };
 
 /* `file` holds the tensor. */
 struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct file *file,
                                   const struct gguf_tensor *tensor, struct slab slab);
+
+/* Gemma 4 keeps its experts' gains under the name that their tensor scales would have. */
+static inline bool gguf_scales_are_gains(const char *architecture, const char *name)
+{
+    return strcmp(architecture, "gemma4") == 0 && strstr(name, "ffn_down_exps");
+}
+
+/* Of the f32 that multiplies that matrix of a weight's stack. It has no file if there is none. */
+struct position gguf_scale_of(const struct gguf *gguf, const struct gguf_tensor *weight,
+                              int64_t matrix);
+/* Does nothing without a file. */
+enum quench_status gguf_apply_scale(struct position scale, float *values, int64_t count,
+                                    struct quench_error *error);
 
 /* `count` consecutive values of any supported type, a whole number of blocks. */
 enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,

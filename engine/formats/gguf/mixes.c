@@ -9,6 +9,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
 #include "engine/formats/gguf/contents.h"
+#include "engine/formats/gguf/matrix.h"
 #include "engine/model/modules.h"
 
 /* The file types that the choices below tell apart. */
@@ -22,12 +23,30 @@ enum {
     MIX_Q4_K_S = 14,
     MIX_Q4_K_M = 15,
     MIX_Q5_K_M = 17,
+    MIX_Q2_K_S = 21,
+    MIX_IQ3_XS = 22,
+    MIX_IQ3_XXS = 23,
     MIX_IQ4_NL = 25,
+    MIX_IQ3_S = 26,
+    MIX_IQ3_M = 27,
+    MIX_IQ2_S = 28,
+    MIX_IQ2_M = 29,
     MIX_IQ4_XS = 30,
 };
 
 static const struct mix MIXES[] = {
+    {"IQ1_S", GGUF_IQ1_S, 24},
+    {"IQ1_M", GGUF_IQ1_M, 31},
+    {"IQ2_XXS", GGUF_IQ2_XXS, 19},
+    {"IQ2_XS", GGUF_IQ2_XS, 20},
+    {"IQ2_S", GGUF_IQ2_XS, MIX_IQ2_S},
+    {"IQ2_M", GGUF_IQ2_S, MIX_IQ2_M},
+    {"IQ3_XXS", GGUF_IQ3_XXS, MIX_IQ3_XXS},
+    {"IQ3_XS", GGUF_IQ3_S, MIX_IQ3_XS},
+    {"IQ3_S", GGUF_IQ3_S, MIX_IQ3_S},
+    {"IQ3_M", GGUF_IQ3_S, MIX_IQ3_M},
     {"Q2_K", GGUF_Q2_K, MIX_Q2_K},
+    {"Q2_K_S", GGUF_Q2_K, MIX_Q2_K_S},
     {"Q3_K_M", GGUF_Q3_K, MIX_Q3_K_M},
     {"Q3_K_S", GGUF_Q3_K, MIX_Q3_K_S},
     {"Q3_K_L", GGUF_Q3_K, MIX_Q3_K_L},
@@ -43,6 +62,12 @@ static const struct mix MIXES[] = {
     {"Q5_1", GGUF_Q5_1, 9},
     {"Q6_K", GGUF_Q6_K, 18},
     {"Q8_0", GGUF_Q8_0, 7},
+    {"MXFP4_MOE", GGUF_MXFP4, 38},
+    {"MXFP4", GGUF_MXFP4, 38},
+    {"Q1_0", GGUF_Q1_0, 40},
+    {"Q2_0", GGUF_Q2_0, 41},
+    {"TQ1_0", GGUF_TQ1_0, 36},
+    {"TQ2_0", GGUF_TQ2_0, 37},
     {"BF16", GGUF_BF16, 32},
     {"F16", GGUF_F16, 1},
     {"F32", GGUF_F32, 0},
@@ -51,8 +76,10 @@ static const struct mix MIXES[] = {
 const struct mix *mix_find(const char *name)
 {
     for (int i = 0; i < COUNT_OF(MIXES); i++)
-        if (strcasecmp(MIXES[i].name, name) == 0 ||
-            strcasecmp(gguf_traits(MIXES[i].type)->name, name) == 0)
+        if (strcasecmp(MIXES[i].name, name) == 0)
+            return &MIXES[i];
+    for (int i = 0; i < COUNT_OF(MIXES); i++)
+        if (strcasecmp(gguf_traits(MIXES[i].type)->name, name) == 0)
             return &MIXES[i];
     return NULL;
 }
@@ -106,15 +133,27 @@ static int values_before(const struct qconfig *qconfig, int end)
     return count;
 }
 
-static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
-                                       int index, int count)
+static bool has_few_keys(const struct decoder *decoder)
 {
     const struct attention *shape = decoder_attention(
         decoder, decoder_attention(decoder, 0)->heads ? 0 : gguf_full_layer(decoder));
-    bool few_keys = shape->heads >= 4 * shape->kv_heads;
+    return shape->heads >= 4 * shape->kv_heads;
+}
+
+static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
+                                       int index, int count)
+{
+    bool few_keys = has_few_keys(decoder);
     switch (mix->file_type) {
     case MIX_Q2_K:
         return few_keys ? GGUF_Q4_K : GGUF_Q3_K;
+    case MIX_Q2_K_S:
+    case MIX_IQ3_XXS:
+    case MIX_IQ3_XS:
+    case MIX_IQ3_S:
+        return few_keys ? GGUF_Q4_K : mix->type;
+    case MIX_IQ3_M:
+        return GGUF_Q4_K;
     case MIX_Q3_K_M:
         return index < 2 ? GGUF_Q5_K : GGUF_Q4_K;
     case MIX_Q3_K_L:
@@ -149,6 +188,11 @@ static enum gguf_type output_type(const struct mix *mix, const struct decoder *d
     switch (mix->file_type) {
     case MIX_Q2_K:
         return eight ? GGUF_Q5_K : GGUF_Q3_K;
+    case MIX_IQ3_XXS:
+    case MIX_IQ3_XS:
+    case MIX_IQ3_S:
+        return eight ? GGUF_Q5_K : GGUF_IQ3_S;
+    case MIX_IQ3_M:
     case MIX_Q3_K_M:
         return eight ? GGUF_Q5_K : GGUF_Q4_K;
     case MIX_Q3_K_L:
@@ -164,12 +208,18 @@ static enum gguf_type output_type(const struct mix *mix, const struct decoder *d
     }
 }
 
-static enum gguf_type down_type(const struct mix *mix, int layer, int layers, bool informed)
+static enum gguf_type down_type(const struct mix *mix, const struct decoder *decoder, int layer,
+                                int layers, bool informed)
 {
     bool early = layer < layers / 8;
     switch (mix->file_type) {
     case MIX_Q2_K:
         return GGUF_Q3_K;
+    case MIX_Q2_K_S:
+        return early ? GGUF_Q4_K : mix->type;
+    case MIX_IQ3_M:
+        return early || (has_eight_experts(decoder) && is_boosted(layer, layers)) ? GGUF_Q4_K
+                                                                                  : mix->type;
     case MIX_Q3_K_M:
         return layer < layers / 16 ? GGUF_Q5_K : GGUF_Q4_K;
     case MIX_Q3_K_L:
@@ -196,6 +246,67 @@ static bool is_listed(const char *stem, const char *globs)
     return stem && globs && name_matches(stem, globs);
 }
 
+static bool is_below_3_bits(const struct mix *mix)
+{
+    return grid_has_codebook(gguf_grid(mix->type)) && gguf_grid(mix->type)->bits < 3;
+}
+
+/* Whether it is among the first `count` ffn_down tensors, by layer and then by name. */
+static bool is_early_down(const struct quench_model *model, const struct quench_module *about,
+                          int count)
+{
+    for (int i = 0; count > 0 && i < model->info.module_count; i++) {
+        const struct quench_module *other = &model->modules[i].about;
+        if (other->role != QUENCH_ROLE_DOWN || other->expert > 0 || other->extra)
+            continue;
+        if (other->layer > about->layer)
+            break;
+        count -= other->layer < about->layer ||
+                 strcmp(gguf_module_stem(other), gguf_module_stem(about)) < 0;
+    }
+    return count > 0;
+}
+
+/* In the IQ1 and IQ2 mixes. */
+static enum gguf_type low_bit_type(const struct mix *mix, const struct quench_model *model,
+                                   const struct quench_module *about, int layers)
+{
+    const struct decoder *decoder = model->decoder;
+    const char *stem = gguf_module_stem(about);
+    bool larger = mix->file_type == MIX_IQ2_S || mix->file_type == MIX_IQ2_M;
+    enum gguf_type raised = larger ? GGUF_IQ3_S : GGUF_Q2_K;
+    if (strcmp(stem, "attn_v") == 0 || strcmp(stem, "attn_qkv") == 0)
+        return has_few_keys(decoder) || decoder->routing.expert_count >= 4 ? GGUF_Q4_K : raised;
+    if (string_ends_with(stem, "attn_k") && has_eight_experts(decoder))
+        return GGUF_Q4_K;
+    if (strcmp(stem, "attn_output") == 0)
+        return has_eight_experts(decoder)        ? GGUF_Q5_K
+               : larger                          ? raised
+               : gguf_grid(mix->type)->bits == 1 ? GGUF_IQ2_XXS
+                                                 : mix->type;
+    return string_ends_with(stem, "token_embd") ||
+                   (strstr(stem, "ffn_down") && about->layer < layers / 8 &&
+                    is_early_down(model, about, layers / 8))
+               ? raised
+               : mix->type;
+}
+
+static enum gguf_type head_type(const struct mix *mix, int64_t columns)
+{
+    if (mix->type == GGUF_Q8_0 || columns % SUPER_BLOCK)
+        return GGUF_Q8_0;
+    return is_below_3_bits(mix) || mix->type == GGUF_IQ3_XXS ? GGUF_Q5_K : GGUF_Q6_K;
+}
+
+static enum gguf_type embedding_type(const struct mix *mix)
+{
+    if (mix->type == GGUF_TQ1_0 || mix->type == GGUF_TQ2_0 || mix->type == GGUF_Q2_0)
+        return GGUF_Q4_K;
+    if (mix->type == GGUF_NVFP4)
+        return GGUF_IQ4_NL;
+    return mix->type == GGUF_IQ3_XXS ? GGUF_IQ3_S : mix->type;
+}
+
 /* By the tensor's name, as llama-quantize goes. Of two joined modules, the first decides. */
 enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, int module,
                         bool informed)
@@ -217,21 +328,49 @@ enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, in
         return gguf_sixteen_bits(model);
     if (is_listed(stem, family->eight_bits))
         return GGUF_Q8_0;
+    if (strcmp(mix->name, "MXFP4_MOE") == 0)
+        return string_ends_with(stem, "_exps") ? GGUF_MXFP4 : GGUF_Q8_0;
     if (strcmp(stem, "output") == 0 ||
         (string_ends_with(stem, "token_embd") && model->modules[decoder->head].about.tied))
-        return mix->type == GGUF_Q8_0 || about->columns % SUPER_BLOCK ? GGUF_Q8_0 : GGUF_Q6_K;
+        return head_type(mix, about->columns);
+    if (is_below_3_bits(mix))
+        return low_bit_type(mix, model, about, layers);
+    if (string_ends_with(stem, "token_embd"))
+        return embedding_type(mix);
     if (strcmp(stem, "attn_v") == 0 || strcmp(stem, "attn_qkv") == 0)
         return value_type(mix, qconfig, about->layer, layers);
     if (string_ends_with(stem, "attn_k") && has_eight_experts(decoder))
         return GGUF_Q8_0;
     if (strcmp(stem, "attn_output") == 0)
         return output_type(mix, decoder);
-    return strstr(stem, "ffn_down") ? down_type(mix, about->layer, layers, informed) : mix->type;
+    bool scores = string_ends_with(stem, "attn_q") || string_ends_with(stem, "attn_k");
+    bool inner = (strstr(stem, "ffn_gate") || strstr(stem, "ffn_up")) &&
+                 about->layer >= layers / 8 && about->layer < 7 * layers / 8;
+    if (mix->file_type == MIX_IQ3_XS && (scores || inner))
+        return GGUF_IQ3_XXS;
+    if (mix->file_type == MIX_IQ3_XXS && scores)
+        return GGUF_IQ2_S;
+    return strstr(stem, "ffn_down") ? down_type(mix, decoder, about->layer, layers, informed)
+                                    : mix->type;
 }
 
 enum gguf_type gguf_sixteen_bits(const struct quench_model *model)
 {
     return model->float_type == ELEMENT_BF16 ? GGUF_BF16 : GGUF_F16;
+}
+
+/* Where llama.cpp loads a tensor scale and applies it. With latent attention it skips most. */
+static bool takes_tensor_scale(const struct quench_model *model, const struct quench_module *about)
+{
+    const struct gguf_family *family = gguf_family_of(model);
+    const char *stem = gguf_module_stem(about);
+    if (!stem || !family || about->tied || gguf_second_stem(about) ||
+        gguf_scales_are_gains(family->architecture, stem))
+        return false;
+    return is_listed(stem, "ffn_gate* ffn_up* ffn_down*") ||
+           (!is_listed(family->architecture, "deepseek* glm-dsa glm5-next mistral4") &&
+            is_listed(stem, "attn_? attn_qkv attn_gate attn_output ssm_in ssm_out ssm_alpha "
+                            "ssm_beta output"));
 }
 
 enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *model, int module)
@@ -240,7 +379,7 @@ enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *mod
     int block = gguf_traits(type)->block;
     if (block > 1 && (gguf_stays_float(about) || about->columns % 32))
         return gguf_sixteen_bits(model);
-    if (about->columns % block == 0)
+    if (about->columns % block == 0 && (type != GGUF_NVFP4 || takes_tensor_scale(model, about)))
         return type;
     switch (type) {
     case GGUF_Q4_K:
@@ -250,9 +389,10 @@ enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *mod
     case GGUF_Q6_K:
         return GGUF_Q8_0;
     case GGUF_IQ4_XS:
+    case GGUF_NVFP4:
         return GGUF_IQ4_NL;
     default:
-        return GGUF_Q4_0;
+        return grid_has_codebook(gguf_grid(type)) ? GGUF_IQ4_NL : GGUF_Q4_0;
     }
 }
 
