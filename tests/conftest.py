@@ -5,7 +5,7 @@ import os
 import pytest
 
 import support
-from support import needs, synthetic, tiny, tokens
+from support import needs, published, synthetic, tiny, tokens
 from support.cards import Cards
 from support.program import Quench, tool
 
@@ -76,6 +76,11 @@ def granite():
     return hub_model(support.GRANITE)
 
 
+@pytest.fixture(scope="session")
+def smolvlm_snapshot():
+    return hub_model("HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
 def cached_builder(build, tmp_path_factory):
     built = {}
 
@@ -92,6 +97,12 @@ def cached_builder(build, tmp_path_factory):
 def tiny_model(tmp_path_factory):
     """tiny_model(family, **options): a folder from support.tiny. Tests share it: read only."""
     return cached_builder(tiny.build, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def published_model(tmp_path_factory):
+    """The same from support.published, laid out as its publisher does."""
+    return cached_builder(published.build, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,7 @@ import signal
 
 import pytest
 
-from conftest import cached_builder
-from support import faults, llama_cpp, plans, published
+from support import faults, llama_cpp, plans
 
 long = pytest.mark.long
 RTN = ["--format", "gguf", "--method", "rtn", "--scheme", "Q4_0"]
@@ -23,11 +22,6 @@ LARGE = [
     "Nemotron-3-Nano-30B-A3B",
 ]
 PUBLISHED_RULES = r"^blk\.[0-2]\.attn_output\.weight$=q4_1,^blk\.2\.nextn\.eh_proj\.weight$=q8_0"
-
-
-@pytest.fixture(scope="module")
-def published_model(tmp_path_factory):
-    return cached_builder(published.build, tmp_path_factory)
 
 
 def written(quench, model, path, *options):

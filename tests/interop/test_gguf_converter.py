@@ -5,10 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from conftest import cached_builder
 from interop.test_gguf_models import TEXT, assert_runs_alike, convert
 from interop.test_imatrix_peers import LENGTH, SAMPLES, distance, their_imatrix
-from support import imatrix, llama_cpp, published, tiny, tokens
+from support import imatrix, llama_cpp, tiny, tokens
 from support.checkpoint import Checkpoint
 
 long = pytest.mark.long
@@ -29,11 +28,6 @@ OWN_KEYS = {
     *("attention.value_length", "attention.layer_norm_rms_epsilon", "expert_shared_count"),
     *("expert_group_count", "expert_group_used_count"),
 }
-
-
-@pytest.fixture(scope="session")
-def published_model(tmp_path_factory):
-    return cached_builder(published.build, tmp_path_factory)
 
 
 def some(names, *quick):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from test_tokenizer import bundled_text, describe, trained  # noqa: F401 (`trained` is a fixture)
 
-from interop.test_gguf_converter import FAMILIES, published_model  # noqa: F401
+from interop.test_gguf_converter import FAMILIES
 from interop.test_gguf_models import VARIANTS, WITHIN_LLAMA_CPP, convert
 from interop.test_gguf_tokenizer import AWKWARD, NAMES, write_model
 from support import llama_cpp, needs, peer, program, synthetic, tokens
@@ -65,7 +65,7 @@ def rewrite(source, path, keys=None, tensors=None):
 
 @long
 @pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith(UNREAD)])
-def test_the_converters_files(quench, published_model, tmp_path, family):  # noqa: F811
+def test_the_converters_files(quench, published_model, tmp_path, family):
     """They are the models that they were made from, and come out again whole, with MTP layers."""
     model = published_model(family)
     file = llama_cpp.convert(model, tmp_path / "theirs.gguf")

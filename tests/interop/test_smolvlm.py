@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from conftest import hub_model
 from support import llama_cpp, needs
 
 pytestmark = pytest.mark.long
@@ -14,11 +13,11 @@ QUESTION = "Describe this picture."
 
 
 @pytest.fixture
-def model(tmp_path):
+def model(smolvlm_snapshot, tmp_path):
     """As published, but a picture is one tile and not seventeen."""
     folder = tmp_path / "smolvlm"
     folder.mkdir()
-    for path in hub_model("HuggingFaceTB/SmolVLM-256M-Instruct").glob("*.*"):
+    for path in smolvlm_snapshot.glob("*.*"):
         (folder / path.name).symlink_to(path)
     path = folder / "preprocessor_config.json"
     settings = {**json.loads(path.read_text()), "size": {"longest_edge": 512}}
