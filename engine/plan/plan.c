@@ -8,6 +8,7 @@
 #include "engine/formats/hf/side_files.h"
 #include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
+#include "engine/plan/serving_plan.h"
 #include "engine/quant/hessian.h"
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/serving.h"
@@ -170,6 +171,7 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
     if (plan->totals.frame_bytes)
         raise_to(&budget->preparing_bytes, plan->totals.table_bytes + plan->totals.frame_bytes);
     summarise(plan);
+    served_review(plan);
     if (plan->conversion.calibrated) {
         if (samples->count > INT32_MAX / samples->length)
             return FAIL_INPUT(error,

@@ -67,6 +67,9 @@ def test_the_side_that_is_too_small_is_named(moe, synthetic_model):
     dense = synthetic_model("llama")
     refusal = moe.quench("fit", dense, "--card", "24G", "--ram", "8G", code=2).stderr
     assert "no routed experts" in refusal
+    assert "no routed experts" in moe.quench("plan", dense, "--cpu-moe", code=2).stderr
+    unable = ("--cpu-moe", "--serve", "transformers")
+    assert "keep experts in RAM" in moe.quench("plan", moe.model, *unable, code=2).stderr
 
 
 @pytest.mark.long

@@ -227,7 +227,16 @@ static void offer_schemes(struct app *app, struct target *target)
     static const char *const GROUPS[] = {"g128", "g64", "g32"};
     const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
     const char *scheme;
-    char *title = must_format("Scheme for %s", target->name);
+    /* What can take no scheme, such as GGUF's kv_b_proj, is told once and not in every row. */
+    struct quench_trial widest;
+    struct quench_error error;
+    bool partial =
+        app->outline.gguf &&
+        rewrite_try(&target->rewrite, 0, "Q8_0", false, NULL, &widest, &error) == QUENCH_OK &&
+        widest.parameters < target->parameters;
+    char *title = must_format("Scheme for %s%s", target->name,
+                              partial ? ", but for what GGUF keeps in floats" : "");
+    target->parameters = partial ? widest.parameters : target->parameters;
     dialog_menu(app, act_scheme, title, setup_scheme_hint(draft_setup(&app->draft)));
     free(title);
     SET_TEXT(app->dialog.columns, "%5s %10s %11s%s", "bits", "size", "change",
@@ -242,7 +251,6 @@ static void offer_schemes(struct app *app, struct target *target)
             words_of("%.*s-%s", (int)(suffix - plan->scheme), plan->scheme, GROUPS[i]).text, "");
     if (suffix && !strstr(suffix, "-asym"))
         offer_scheme(app, target, words_of("%s-asym", plan->scheme).text, "zero points");
-    struct quench_error error;
     if (rewrite_try(&target->rewrite, 0, "drop", false, NULL, NULL, &error) == QUENCH_OK)
         dialog_add_choice(app, "drop", "leave them out of the output");
     offer_scheme(app, target, "ignore", "as they are");

@@ -35,7 +35,7 @@ static void draw_type_bar(struct canvas line, const struct type_shares *types)
         before += type->bytes;
         int end = (int)lround((double)before / (double)types->bytes * line.area.width);
         struct canvas part = canvas_part(line, x, 0, end - x, 1);
-        canvas_fill(part, 0, 0, end - x, bits_style(type->bits), i % 2 ? "░" : "▓");
+        canvas_fill(part, 0, 0, end - x, bits_style(type->bits), i % 2 ? "▒" : "░");
         if (end - x >= canvas_text_width(type->name) + 3)
             canvas_print(part, 1, 0, bits_style(type->bits), " %s ", type->name);
         x = end;
@@ -83,6 +83,8 @@ static int draw_scale(struct canvas line, int x, const struct map *map)
         struct type_shares types = outline_types(map->outline, map->outline->module_count);
         for (int i = 0; i < types.count && x + 16 < line.area.width; i++) {
             int level = map_level(map, types.items[i].bits);
+            if (!types.items[i].changeable)
+                continue;
             x = canvas_put(line, x, 0, level_style(map, level), map_glyph(MAP_BITS, level));
             x = canvas_print(line, x, 0, STYLE_PLAIN, " %s  ", types.items[i].name);
         }
@@ -220,12 +222,12 @@ static void draw_parts(struct canvas line, const struct grid *grid)
         int cell = map->row_count * map->layers + part;
         const struct totals *totals = &map->totals[cell];
         double value = map_value(map, cell);
-        bool named = map->metric == MAP_BITS && totals->scheme;
+        const char *type = totals->scheme ? totals->scheme : "mixed";
         enum style style = grid->selected[cell] ? STYLE_SELECTED : STYLE_PLAIN;
         x = canvas_put(line, x, 0, style, map->parts[part]) + 1;
         style = isnan(value) ? STYLE_FAINT : level_style(map, map_level(map, value));
         x = canvas_put(line, x, 0, style,
-                       named ? totals->scheme : map_figure(map->metric, value).text) +
+                       map->metric == MAP_BITS ? type : map_figure(map->metric, value).text) +
             3;
     }
 }
