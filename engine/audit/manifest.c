@@ -185,9 +185,11 @@ static enum quench_status put_side_file(void *context, const char *name, struct 
     for (int i = 0; i < DOC_COUNT; i++)
         rewritten |= strcmp(name, DOC_FILES[i]) == 0;
     put_pair(manifest, name,
-             !folder_has(manifest->output->folder, name) ? "left out"
-             : rewritten                                 ? "rewritten"
-                                                         : "copied");
+             name_matches(name, "README.md") && folder_has(manifest->output->folder, SOURCE_CARD)
+                 ? "copied as " SOURCE_CARD
+             : !folder_has(manifest->output->folder, name) ? "left out"
+             : rewritten                                   ? "rewritten"
+                                                           : "copied");
     return manifest->status;
 }
 

@@ -4,6 +4,9 @@
 
 #include "engine/model/model.h"
 
+/* What an output calls the source's README.md, which describes other weights. */
+#define SOURCE_CARD "README-source.md"
+
 enum model_file {
     MODEL_FILE_NONE,
     MODEL_FILE_VOCABULARY,

@@ -74,7 +74,8 @@ def test_papers_hold_no_local_path_and_keep_the_readme(quench, model, calibratio
     output = tmp_path / "out"
     run = quench.convert(source, output, "--recipe", recipe, *calibration(), "--adapter", adapter)
 
-    assert (output / "README.md").read_text() == "The authors' own card.\n"
+    assert not (output / "README.md").exists()
+    assert (output / "README-source.md").read_text() == "The authors' own card.\n"
     for name in ("QUENCH.md", "quench-recipe.yaml", MANIFEST):
         assert tmp_path.name not in (output / name).read_text()
     card = (output / "QUENCH.md").read_text()

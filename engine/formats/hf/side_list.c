@@ -33,7 +33,7 @@ bool side_name_is_reserved(const char *name)
             return true;
     return name_matches(name, "config.json *.safetensors *.safetensors.index.json "
                               "quantize_config.json params_shard_*.bin *-cache.json "
-                              "mlc-chat-config.json " OUTPUT_ADAPTER_FOLDER
+                              "mlc-chat-config.json README.md " OUTPUT_ADAPTER_FOLDER
                               " " OUTPUT_ADAPTER_FOLDER "/*");
 }
 
@@ -88,7 +88,9 @@ static enum quench_status take(const struct listing *listing, const char *name)
     struct stat facts;
     bool optional = model_file_kind(name) == MODEL_FILE_LICENCE, leaks = false;
     snprintf(path, sizeof path, "%s/%s", folder ? folder : listing->model->folder, name);
-    if (!is_inner_path(name) || json_object_get(listing->list->paths, name) || !path_exists(path))
+    bool is_card = name_matches(name, "README.md");
+    const char *copy = is_card ? SOURCE_CARD : name;
+    if (!is_inner_path(name) || json_object_get(listing->list->paths, copy) || !path_exists(path))
         return QUENCH_OK;
     if (!realpath(path, target) || stat(target, &facts) != 0)
         return errno == ENOMEM ? FAIL_MEMORY(listing->error)
@@ -104,9 +106,10 @@ static enum quench_status take(const struct listing *listing, const char *name)
                                      "%s is a link to %s, which may be no file of the model's: if "
                                      "it is one, replace the link by a copy",
                                      path, target);
-    if (name_matches(name, "README.md") && facts.st_size < LARGEST_TEXT)
+
+    if (is_card && facts.st_size < LARGEST_TEXT)
         TRY(names_local_path(path, &leaks, listing->error));
-    return leaks ? QUENCH_OK : put(listing, name, path, facts.st_size);
+    return leaks ? QUENCH_OK : put(listing, copy, path, facts.st_size);
 }
 
 /* ---- Remote code ---- */
