@@ -51,11 +51,13 @@ def test_a_ladder_a_rival_and_their_card(terminal, quench, dense, tmp_path):
     terminal.press("Left")
     terminal.expect("Where run 1 .* diverges most", r"of my own\..*\[.\]", "the original expects")
 
+    terminal.enter(":set base-model acme/llama")
     terminal.type("W")
     terminal.expect("Write README.md in.*repo")
     terminal.press("Enter")
     terminal.expect("Wrote the card of 2 outputs")
     assert card.read_text().count("theirs.gguf (not in this repository)") == 2
+    assert 'base_model: "acme/llama"' in card.read_text()
 
 
 @pytest.mark.long

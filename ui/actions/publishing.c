@@ -10,11 +10,19 @@ static void write_card(struct app *app, const char *name)
 {
     int64_t *runs;
     char *folder = text_expand_home(name), *word = shell_word(folder);
-    struct quench_model_card_request request = {.folder = folder, .whole_folder = true};
+    char *const *settings = draft_setup(&app->draft)->settings;
+    struct quench_model_card_request request = {.folder = folder,
+                                                .whole_folder = true,
+                                                .base_model = settings[SETTING_BASE_MODEL],
+                                                .license = settings[SETTING_LICENSE]};
     request.run_count = running_subjects(app, &runs);
     request.runs = runs;
     if (*folder && runner_write_card(app, &request)) {
-        char *command = must_format("quench card %s", word);
+        const char *base = request.base_model,
+                   *license = request.license; /* both are plain words */
+        char *command =
+            must_format("quench card%s%s%s%s %s", base ? " --base-model " : "", base ? base : "",
+                        license ? " --license " : "", license ? license : "", word);
         for (int i = 0; i < request.run_count; i++) {
             char *shorter = command;
             command = must_format("%s %" PRId64, shorter, runs[i]);
@@ -106,7 +114,9 @@ static void make_ladder(struct app *app, bool may_prepare)
                                             .resources = setup_resources(setup),
                                             .text = eval.text,
                                             .samples = eval.samples,
-                                            .seq_len = eval.seq_len};
+                                            .seq_len = eval.seq_len,
+                                            .base_model = setup->settings[SETTING_BASE_MODEL],
+                                            .license = setup->settings[SETTING_LICENSE]};
     struct quench_error error;
     char *list = must(strdup(app->ladder.rungs)), *options;
     bool good = read_rungs(app, list, &request, &options), needs_probe = false;

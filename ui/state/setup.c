@@ -13,6 +13,8 @@ static const struct quench_option SETTINGS[SETTING_COUNT] = {
     {"scratch", "DIR", "where activations spill; by default beside the output"},
     {"no-reuse", NULL, "convert every layer, even one that an earlier run has"},
     {"output", "PATH", "where the result goes; a number is added if it is taken"},
+    {"base-model", "ID", "the original's hub id, for a card; by default the source's"},
+    {"license", "ID", "its licence, such as apache-2.0; by default as the source's card says"},
     {"eval-text", "FILE", "held-out text for evaluation; by default the bundled one"},
     {"eval-samples", "N", "windows of that text to score"},
     {"eval-seq-len", "N", "tokens in each window"},
@@ -252,7 +254,7 @@ char *setup_ladder_command(const struct setup *setup, const char *model, const c
     setup_set(&plain, "scheme", NULL, &(struct quench_error){0}); /* which would be a rung */
     char *command = setup_command(&plain, "ladder", model, folder);
     fprintf(out, "%s%s", command, rungs);
-    for (int i = SETTING_EVAL_TEXT; i < SETTING_COUNT; i++)
+    for (int i = SETTING_BASE_MODEL; i < SETTING_COUNT; i++)
         put_option(out, SETTINGS[i].key, setup->settings[i]);
     fclose(out);
     free(command);

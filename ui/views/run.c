@@ -55,10 +55,10 @@ int run_view_evaluations(struct canvas page, int y, const struct quench_run *run
     for (int i = 0; i < run->evaluation_count; i++) {
         const struct quench_evaluation *score = &run->evaluations[i];
         y = canvas_fact(page, y, i ? "" : "Quality",
-                        "KL %s ±%s, perplexity %.2f from %.2f, top token %.1f%%, on %s%s",
+                        "KL %s ±%s, perplexity %.2f ±%s from %.2f, top token %.1f%%, on %s%s",
                         words_figure(score->kl_mean).text, words_figure(score->kl_error).text,
-                        score->perplexity, score->reference_perplexity, 100 * score->top1_agreement,
-                        score->text,
+                        score->perplexity, words_figure(score->perplexity_error).text,
+                        score->reference_perplexity, 100 * score->top1_agreement, score->text,
                         score->overlaps ? ", which overlaps the calibration text" : "");
         char kinds[160] = "";
         for (enum quench_text_kind kind = 0; kind < QUENCH_TEXT_KINDS; kind++)

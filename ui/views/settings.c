@@ -34,6 +34,7 @@ static const struct {
     {"Output", "split-max-size", "gguf", false},
     {"Output", "add-file", GROUPED " mlc", false},
     {"Evaluation", "eval-text eval-samples eval-seq-len", NULL, false},
+    {"Model card", "base-model license", NULL, false},
     {"Other", "", NULL, false},
 };
 
@@ -105,6 +106,7 @@ static struct words resolved(const struct app *app, const char *key, bool is_ope
     static const char *const OPEN[][2] = {
         {"bits group-size axis", "the scheme's"},
         {"calib eval-text", "bundled text"},
+        {"base-model license", "the source's"},
         {"text-column conv-template", "detected"},
         {"encoding", "UTF-8"},
         {"serve", "any"},
