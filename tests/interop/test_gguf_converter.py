@@ -80,9 +80,8 @@ def test_keys_and_tensors_are_the_converters(quench, published_model, tmp_path, 
         assert ours.key(f"tokenizer.ggml.{key}") == theirs.key(f"tokenizer.ggml.{key}"), key
 
     assert assert_runs_alike(quench, model, tmp_path / "ours.gguf", tmp_path)["kl_mean"] < 1e-4
-    if family != "deepseek_v4":  # whose experts are MXFP4 there
-        options = ["--reference", model, "--samples", 1, "--seq-len", 32]
-        assert quench.json("eval", tmp_path / "theirs.gguf", *options)["kl_mean"] < 1e-4
+    options = ["--reference", model, "--samples", 1, "--seq-len", 32]
+    assert quench.json("eval", tmp_path / "theirs.gguf", *options)["kl_mean"] < 1e-4
 
 
 @long
