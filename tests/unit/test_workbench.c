@@ -211,7 +211,7 @@ static void an_edit_changes_its_modules_and_no_others(void **state)
             fixture->model,           fixture->naming, before, random_set(fixture, &seed), 1,
             {words_of("%s", scheme)}, &generated};
         rewrite.batches[1] = true;
-        rewrite_close_set(fixture->model, rewrite.batches);
+        rewrite_close_set(fixture->model, false, rewrite.batches);
         assert_int_equal(rewrite_apply(&rewrite, recipe, &error), QUENCH_OK);
         struct quench_plan *after = plan_of(fixture, recipe);
         for (int i = 0; i < fixture->count; i++) {

@@ -137,7 +137,7 @@ static bool select_target(struct app *app, struct target *target)
         asked += chosen[i] && rewrite_can_change(quench_model_module(outline->model, i));
     }
     free(selected_cells);
-    int count = rewrite_close_set(outline->model, chosen);
+    int count = rewrite_close_set(outline->model, outline->gguf, chosen);
     char *name = on_map  ? map_selection_name(&app->map)
                  : marks ? must_format("%d marked", marks)
                          : outline_path(outline, outline->selected);

@@ -10,16 +10,21 @@ bool rewrite_can_change(const struct quench_module *module)
     return module->role != QUENCH_ROLE_ROUTER && module->role != QUENCH_ROLE_SHARED_GATE;
 }
 
-int rewrite_close_set(const struct quench_model *model, uint8_t *chosen)
+int rewrite_close_set(const struct quench_model *model, bool by_tensor, uint8_t *chosen)
 {
     int modules = quench_model_info(model)->module_count, count = 0;
     bool *leaders = ALLOCATE(bool, modules);
-    for (int i = 0; i < modules; i++)
-        leaders[quench_model_module(model, i)->fused] |= chosen[i];
-    for (int i = 0; i < modules; i++) {
-        const struct quench_module *module = quench_model_module(model, i);
-        chosen[i] = leaders[module->fused] && rewrite_can_change(module);
-        count += chosen[i];
+    for (int spreading = 0; spreading < 2; spreading++) {
+        int tensors[QUENCH_ROLE_COUNT] = {0}; /* the first module of each role's present one */
+        for (int i = 0; i < modules; i++) {
+            const struct quench_module *module = quench_model_module(model, i);
+            tensors[module->role] = module->expert <= 0 ? i : tensors[module->role];
+            bool *leader = &leaders[by_tensor ? tensors[module->role] : module->fused];
+            if (spreading)
+                count += chosen[i] = *leader && rewrite_can_change(module);
+            else
+                *leader |= chosen[i];
+        }
     }
     free(leaders);
     return count;

@@ -19,8 +19,11 @@ struct rewrite {
 
 /* Routers are never quantized, so it does not matter which rules match them. */
 bool rewrite_can_change(const struct quench_module *module);
-/* Adds the modules that servers fuse with the chosen ones, and removes those that cannot change. */
-int rewrite_close_set(const struct quench_model *model, uint8_t *chosen);
+/*
+ * Adds the modules that servers fuse with the chosen ones, or `by_tensor` only the experts that
+ * GGUF stacks with them, and removes those that cannot change.
+ */
+int rewrite_close_set(const struct quench_model *model, bool by_tensor, uint8_t *chosen);
 
 /* As quench_plan_try. If it is to `narrow` the batch, those that cannot take the scheme leave it.
  */

@@ -48,7 +48,7 @@ static int draw_facts(const struct app *app, struct canvas canvas, int node)
                         module->columns, words_count(totals.parameters).text);
         if (module->source_scheme)
             y = canvas_fact(canvas, y, "Source", "%s", module->source_scheme);
-        if (fused > 1)
+        if (fused > 1 && !outline->gguf)
             y = canvas_fact(canvas, y, "Fused", "moves with %s",
                             words_plural(fused - 1, "other").text);
     }
