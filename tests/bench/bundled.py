@@ -59,17 +59,30 @@ class Bench:
         texts = {"WikiText-2": wiki, "chats": reference_texts.mixed_chats()}
         return self.remembered(path.name, lambda: {k: divergence(k, v) for k, v in texts.items()})
 
-    def score_checkpoint(self, model, output):
+    def score_checkpoints(self, model, outputs):
+        """{text: its KL divergence for each output}"""
+
         def work():
             with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-                quantized = peer.load(peer.write_unpacked(output, Path(folder) / "model"))
-                original = peer.load(model)
+                decoded = [peer.write_unpacked(each, Path(folder) / each.name) for each in outputs]
+                original, *quantized = map(peer.load, (model, *decoded))
                 return {
-                    name: peer.score(quantized, original, rows)["kl_mean"]
+                    name: divergences(original, quantized, rows)
                     for name, rows in held_out_rows(model, self.windows)
                 }
 
-        return self.remembered(output.name, work)
+        return self.remembered("checkpoints", work)
+
+
+def divergences(original, models, rows):
+    torch, sums = needs.module("torch"), np.zeros(len(models))
+    for row in rows:
+        theirs, *ours = (
+            torch.from_numpy(peer.logits(each, [row])).log_softmax(-1)
+            for each in (original, *models)
+        )
+        sums += [(theirs.exp() * (theirs - each)).sum().item() for each in ours]
+    return (sums / sum(map(len, rows))).tolist()
 
 
 def held_out_rows(model, windows):
@@ -105,11 +118,10 @@ def w4a16(bench):
         "mean of the chats, as plain text": chats,
         "mean of the chats, in the template": [f"{name}, in the template" for name in chats],
     }
-    sides = []
-    for side in bench.programs:
-        output = bench.convert(side, model, "W4A16", "--scheme", "W4A16")
-        own = bench.score_checkpoint(model, output)
-        sides.append(own | {name: np.mean([own[key] for key in means[name]]) for name in means})
+    outputs = [bench.convert(side, model, "W4A16", "--scheme", "W4A16") for side in bench.programs]
+    scores = bench.score_checkpoints(model, outputs)
+    scores |= {name: np.mean([scores[key] for key in keys], 0) for name, keys in means.items()}
+    sides = [{name: pair[i] for name, pair in scores.items()} for i in range(2)]
     return report("SmolLM2, W4A16", *sides, dict(zip(means, (0.2, 0.35, 0.35), strict=True)))
 
 
@@ -156,7 +168,7 @@ def main():
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--release", type=Path, required=True, metavar="PROGRAM")
-    parser.add_argument("--windows", type=int, default=8, help="of each text; twice that for GGUF")
+    parser.add_argument("--windows", type=int, default=4, help="of each text; twice that for GGUF")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep results here, or reuse them")
     arguments, extra_options = parser.parse_known_args()
     with tempfile.TemporaryDirectory(dir=support.BUILD) as temporary:
