@@ -10,7 +10,7 @@ from test_tokenizer import bundled_text, describe, trained  # noqa: F401 (`train
 from interop.test_gguf_converter import FAMILIES
 from interop.test_gguf_models import VARIANTS, WITHIN_LLAMA_CPP, convert
 from interop.test_gguf_tokenizer import AWKWARD, NAMES, write_model
-from support import llama_cpp, needs, peer, program, synthetic, tokens
+from support import llama_cpp, needs, peer, program, quantized, synthetic, tokens
 
 long = pytest.mark.long
 ROWS = tokens.random_rows(2, 24)
@@ -131,6 +131,20 @@ def test_repacking_llama_quantizes_files(quench, synthetic_model, tmp_path, befo
     ours = llama_cpp.File(convert(quench, file, tmp_path / "out.gguf", after))
     names = [name for name in theirs.tensors if before == after or name.endswith("attn_q.weight")]
     assert names and all(np.array_equal(ours.values(n), theirs.values(n)) for n in names)
+
+
+@long
+def test_mxfp4_experts_stay_the_converters(quench, published_model, tmp_path):
+    """From gpt-oss as it is released, and from the converter's file of that."""
+    source = quantized.write(published_model("gpt_oss"), tmp_path / "source", "gpt-oss")
+    theirs = llama_cpp.File(file := llama_cpp.convert(source, tmp_path / "theirs.gguf"))
+    names = [name for name, kind in theirs.types.items() if kind == "MXFP4"]
+    for start in (source, file):
+        output = tmp_path / f"from-{start.stem}.gguf"
+        ours = llama_cpp.File(convert(quench, start, output, "Q4_K_M", "--method", "rtn"))
+        assert names and all(
+            np.array_equal(ours.tensors[n].data, theirs.tensors[n].data) for n in names
+        )
 
 
 def test_every_command(quench, synthetic_model, calibration, tmp_path):
