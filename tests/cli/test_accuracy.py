@@ -16,7 +16,8 @@ from support import ROOT, checkpoint, tokens
 from support.checkpoint import Checkpoint
 
 MLPS_ONLY = "--ignore *.self_attn.*"
-GATE_AND_UP_ONLY = f"{MLPS_ONLY} --ignore *.down_proj"
+DENSE = "--format dense"  # no loader takes experts that are packed only in part
+GATE_AND_UP_ONLY = f"{DENSE} {MLPS_ONLY} --ignore *.down_proj"
 
 
 @pytest.fixture
@@ -127,7 +128,7 @@ def random_text(samples=31, vocabulary=tokens.VOCABULARY):
 def error_left(divergence, model, later):
     """Layer 0 gets 2 bits. The KL with layer 1's `later` at 8 bits, over that with them exact."""
     text = random_text(vocabulary=32)  # so few that one MLP can fit each token's error
-    options = f"--scheme W8A16 {MLPS_ONLY} --set model.layers.0.mlp.*=W2A16 --ignore"
+    options = f"{DENSE} --scheme W8A16 {MLPS_ONLY} --set model.layers.0.mlp.*=W2A16 --ignore"
     cancelled = divergence(model, text, f"{options} re:model.layers.1.(?!.*({later})_proj).*")
     return cancelled / divergence(model, text, f"{options} model.layers.1.*")
 

@@ -99,7 +99,7 @@ def test_shards_do_not_matter(written, synthetic_model, calibration):
     ids=str,
 )
 def test_reuse(quench, synthetic_model, calibration, tmp_path, family, change, reused):
-    job = [synthetic_model(family, **FOUR_LAYERS), *calibration()]
+    job = [synthetic_model(family, **FOUR_LAYERS), *calibration(), "--serve", "vllm"]
     quench("run", *job, "-o", tmp_path / "first")
     fork = quench.json("run", *job, *change, "-o", tmp_path / "fork")
     fresh = quench.convert(job[0], tmp_path / "fresh", *job[1:], *change)

@@ -92,7 +92,7 @@ def test_an_unknown_architecture_is_only_rounded(quench, model, calibration, tmp
     checkpoint.edit_config(model, model_type="novel", architectures=["NovelForCausalLM"])
     message = quench.convert(model, tmp_path / "out", *calibration(), code=2)["error"]
     assert "novel" in message and "rtn" in message
-    assert len(quench.convert(model, tmp_path / "out", *RTN)["modules"]) == 14
+    assert len(quench.convert(model, tmp_path / "out", *RTN, "--unverified")["modules"]) == 14
 
 
 def truncated_shard(model):

@@ -179,7 +179,7 @@ def test_user_text_stays_text(quench, model, tmp_path):
 
 def test_foreign_text_stays_text_in_the_card(quench, model, tmp_path):
     checkpoint.edit_config(model, model_type="<img src=x>|[a](b)\n# c\x1b")
-    run = quench("run", model, "-o", tmp_path / "out", *RTN)
+    run = quench("run", model, "-o", tmp_path / "out", *RTN, "--unverified")
     card = (tmp_path / "out" / "QUENCH.md").read_text()
     assert r"| \<img src=x\>\|\[a\](b)\\x0a\# c\\x1b |" in card
     assert "\x1b" not in run.stdout + run.stderr + quench("inspect", model).stdout

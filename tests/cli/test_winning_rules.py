@@ -25,6 +25,7 @@ MODELS = {
 def test_every_win_is_obeyed(quench, synthetic_model, format, kind):
     model, wins = synthetic_model(**MODELS[kind]), 0
     others = [[], ["--token-embedding-type", "q8_0"]] if format == "gguf" else [[]]
+    others += [["--serve", "vllm"]] * (format == "gptq")  # transformers misloads its experts
     for pattern, asked, other in itertools.product(
         PATTERNS, (SCHEMES[format], "keep", "drop"), others
     ):

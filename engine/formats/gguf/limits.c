@@ -7,6 +7,7 @@
 #include "engine/formats/gguf/usage.h"
 #include "engine/model/family.h"
 #include "engine/model/files.h"
+#include "engine/model/source.h"
 
 /* Each of these gives what llama.cpp lacks, or NULL. */
 
@@ -199,6 +200,10 @@ void gguf_check_model(const struct quench_model *model, struct notes *notes)
                   model->info.no_forward ? model->info.no_forward : model->info.architecture);
         return;
     }
+    if (source_task_head(model))
+        notes_add(notes, QUENCH_REFUSAL,
+                  "a GGUF file would lack the head of %.100s: choose another format",
+                  source_task_head(model));
     const char *lack = objection(model, family);
     if (lack)
         notes_add(notes, QUENCH_REFUSAL,
