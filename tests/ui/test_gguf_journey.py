@@ -32,7 +32,9 @@ def test_tensors_are_shown_searched_and_ruled_by_their_names(terminal, synthetic
     terminal.enter(":add-rule ffn_up_exps=Q5_K")
     terminal.type("8")
     terminal.expect(r"^ ffn_up_exps +· +5", r"^ ffn_down_exps +· +3")
-    terminal.type("jjjjjjjjl+")  # llama.cpp fuses nothing, so the tensor moves alone
+    terminal.type("jjjjjjjjl--")
+    terminal.expect("layer 1 › ffn_up_exps → Q3_K")
+    terminal.type("+++")  # llama.cpp fuses nothing, so the tensor moves alone
     terminal.expect(
         "layer 1 › ffn_up_exps → Q6_K", r"^ ffn_gate_exps +· +8", r"^ ffn_down_exps +· +3"
     )

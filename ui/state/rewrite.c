@@ -59,11 +59,18 @@ static int bits_in_name(const char *scheme)
 static struct words next_scheme(struct rewrite *rewrite, int batch, int direction, bool *refused,
                                 struct quench_error *error)
 {
-    const char *format = quench_plan_summary(rewrite->plan)->format, *scheme;
+    const char *format = quench_plan_summary(rewrite->plan)->format;
     const char *now = rewrite->schemes[batch].text, *suffix = now + strcspn(now, "-");
+    int count = 0;
+    while (quench_scheme_at(format, count))
+        count++;
     for (int bits = (*now ? bits_in_name(now) : 16) + direction; bits > 0 && bits <= 32;
          bits += direction) {
-        for (int i = 0; (scheme = quench_scheme_at(format, i)); i++) {
+        /* Twice through the list, first for its own family: Q4_K steps to Q3_K, not to IQ3_XXS. */
+        for (int i = 0; i < 2 * count; i++) {
+            const char *scheme = quench_scheme_at(format, i % count);
+            if ((*scheme == *now) != (i < count))
+                continue;
             struct words tries[] = {words_of("%s%s", scheme, suffix), words_of("%s", scheme)};
             for (int t = !*suffix; bits_in_name(scheme) == bits && t < LENGTH(tries); t++) {
                 struct quench_error reason;

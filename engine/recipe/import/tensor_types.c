@@ -58,8 +58,8 @@ enum quench_status quench_recipe_insert_types(struct quench_recipe *recipe, int 
 bool import_is_type_list(const char *text)
 {
     while (*(text += strspn(text, BLANKS)) == '#')
-        text += strcspn(text, "\n");
-    size_t length = strcspn(text, "\n#");
+        text += strcspn(text, "\r\n");
+    size_t length = strcspn(text, "\r\n#");
     return memchr(text, '=', length) && !memmem(text, length, ": ", 2);
 }
 
