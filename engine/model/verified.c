@@ -1,8 +1,8 @@
 #include "engine/model/verified.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/bundled.h"
 #include "engine/base/json.h"
@@ -30,11 +30,22 @@ const char *model_class(const struct quench_model *model)
     return json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
 }
 
+/* Kimi's publishers spell as KimiK25 what transformers calls Kimi_K25. */
+static bool same_class(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        a += strspn(a, "_");
+        b += strspn(b, "_");
+        if (!*a || tolower((unsigned char)*a) != tolower((unsigned char)*b))
+            return *a == *b;
+    }
+}
+
 bool verified_is_of_class(const json_t *line, const struct quench_model *model)
 {
     const char *class = model_class(model),
                *inner = json_string_value(json_object_get(line, "text_type"));
-    return (!class || strcasecmp(class, json_string_value(json_object_get(line, "class"))) == 0) &&
+    return (!class || same_class(class, json_string_value(json_object_get(line, "class")))) &&
            (!inner || json_says(model->text_config, "model_type", inner));
 }
 

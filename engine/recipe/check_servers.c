@@ -186,6 +186,11 @@ void vllm_check_module(struct serving *serving, int index)
     check_in_both(serving, index, scheme);
     object_to_scheme(serving, LOAD_STOPS, index,
                      vllm_objection(serving, scheme, module->expert >= 0));
+    if ((serving->quirks & VLLM_NO_GPTQ) && format_is_gptq(serving))
+        serving_object(
+            serving, LOAD_STOPS, 0,
+            "vLLM cannot load this %s in the gptq format: use --format compressed-tensors or awq",
+            serving->qconfig->model->info.architecture);
     if (scheme->packed)
         remark(serving, "vLLM may run -packed schemes with 16-bit inputs");
 }
@@ -268,6 +273,15 @@ static void check_shared_experts(struct serving *serving)
 
 void sglang_check_model(struct serving *serving)
 {
+    const char *type = serving->qconfig->model->info.architecture;
+    if (serving->quirks & SGLANG_NO_CLASS)
+        serving_object(serving, LOAD_STOPS, 0,
+                       "SGLang has no class for the decoder of this %s: use another server", type);
+    if ((serving->quirks & SGLANG_BY_TRANSFORMERS) && format_is(serving, "compressed-tensors"))
+        serving_object(
+            serving, LOAD_STOPS, 0,
+            "SGLang cannot load %s in the compressed-tensors format: use --format gptq or awq",
+            type);
     if (serving->qconfig->model->info.expert_count)
         check_shared_experts(serving);
 }
@@ -296,7 +310,7 @@ static void check_sglang_experts(struct serving *serving, int index, const struc
         remark(serving, "the CPU method RAWINT4 reads only bf16 scales under mlp.experts, so it "
                         "cannot use these experts");
     if (!scheme && stays_stacked(serving, index) &&
-        !(serving->quirks & (PUBLISHED_STACKED | FAMILY_UNTRIED)))
+        !(serving->quirks & (PUBLISHED_STACKED | SERVERS_READ_STACKED | FAMILY_UNTRIED)))
         serving_object(serving, LOAD_AS_SOURCE, 0,
                        "%s stays in a 3-D tensor, which SGLang leaves unloaded: quantize every "
                        "routed expert",

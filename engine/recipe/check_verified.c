@@ -12,6 +12,7 @@
 #include "engine/formats/hf/dense.h"
 #include "engine/model/source.h"
 #include "engine/model/verified.h"
+#include "engine/recipe/serving.h"
 
 /* Whether a member is a string that has this among its words. */
 static bool lists(const json_t *object, const char *key, const char *word)
@@ -43,8 +44,11 @@ static const char *kind_of(const struct module *module)
     return module->about.expert >= 0 ? "experts" : module->sensitive ? "sensitive" : "linears";
 }
 
-/* The first quantized module that the line, which may be NULL, does not cover; else the count. */
-static int first_uncovered(const struct resolution *resolution, const json_t *line)
+/*
+ * The first quantized module that the line, which may be NULL, does not cover; else the count.
+ * `served`: the serving check answers for the decoder's usual modules.
+ */
+static int first_uncovered(const struct resolution *resolution, const json_t *line, bool served)
 {
     const struct quench_model *model = resolution->qconfig.model;
     for (int i = 0; i < model->info.module_count; i++) {
@@ -53,7 +57,7 @@ static int first_uncovered(const struct resolution *resolution, const json_t *li
         /* A dense output has the source's tensors, unless its head is untied. */
         bool unchanged = resolution->container == &dense_container &&
                          (module->about.layer >= 0 || module->about.extra);
-        if (!scheme || unchanged)
+        if (!scheme || unchanged || (served && !module->about.extra && !module->sensitive))
             continue;
         if (!lists(json_object_get(line, "verified"), kind_of(module),
                    storage_of(resolution->container, scheme)) ||
@@ -71,10 +75,10 @@ struct finding {
     const json_t *verified;  /* that line's, or NULL */
 };
 
-static struct finding consult(const struct resolution *resolution, const json_t *lines)
+static struct finding consult(const struct resolution *resolution, const json_t *lines, bool served)
 {
     const struct quench_model *model = resolution->qconfig.model;
-    struct finding finding = {.uncovered = first_uncovered(resolution, NULL)};
+    struct finding finding = {.uncovered = first_uncovered(resolution, NULL, served)};
     size_t i;
     const json_t *line;
     json_array_foreach(lines, i, line)
@@ -82,7 +86,7 @@ static struct finding consult(const struct resolution *resolution, const json_t 
         bool of_class = verified_is_of_class(line, model);
         bool of_stack = verified_is_of_stack(line, model);
         const json_t *verified = json_object_get(line, "verified");
-        int uncovered = of_class && of_stack ? first_uncovered(resolution, line) : NONE;
+        int uncovered = of_class && of_stack ? first_uncovered(resolution, line, served) : NONE;
         finding.of_class |= of_class;
         finding.of_stack |= of_stack;
         if (uncovered >= finding.uncovered && json_object_size(verified)) {
@@ -116,11 +120,12 @@ static const char *explain_module(const struct resolution *resolution,
 
 /* The way out, with *cause filled; or NULL if the output is known to load. */
 static const char *find_fault(const struct resolution *resolution, const json_t *lines,
-                              struct quench_error *cause)
+                              const char *server, struct quench_error *cause)
 {
     const struct quench_model *model = resolution->qconfig.model;
     const char *type = model->info.architecture, *format = resolution->container->name;
-    struct finding finding = consult(resolution, lines);
+    bool served = serving_knows(model, format, server);
+    struct finding finding = consult(resolution, lines, served);
     struct short_name stack = model_stack(model);
     bool renames = strcmp(format, "gguf") == 0 || strcmp(format, "mlc") == 0 ||
                    resolution->container->write_squares;
@@ -129,14 +134,16 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
     bool covered = finding.uncovered == model->info.module_count;
     /* Code of its own under another class's name may do anything with a family's tensors. */
     if (known && !finding.of_class &&
-        (family ? json_member(model->config, "auto_map") != NULL : !covered)) {
+        (family || served ? json_member(model->config, "auto_map") != NULL : !covered)) {
         error_set(cause, QUENCH_BAD_INPUT, "%.100s is not known to load as the class %.100s", type,
                   model_class(model) ? model_class(model) : "that holds this decoder");
-        return family ? "" : "use --format dense, or ";
+        return family || served ? "" : "use --format dense, or ";
     }
     bool plain = model->config == model->text_config &&
                  (strcmp(stack.text, "model.layers.") == 0 || strcmp(stack.text, "layers.") == 0);
-    if (known && !renames && !finding.of_stack && (family ? !plain : finding.of_class)) {
+    /* A wrapper counts as served only under its published prefix. */
+    plain |= served && model->config != model->text_config;
+    if (known && !renames && !finding.of_stack && (family || served ? !plain : finding.of_class)) {
         error_set(cause, QUENCH_BAD_INPUT,
                   "the layers' names have the prefix '%.200s', under which loaders are not known "
                   "to find those of %.100s",
@@ -145,7 +152,13 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
     }
     if (family || covered)
         return NULL;
-    if (finding.verified)
+    if (!served && serving_knows(model, format, "vllm")) {
+        error_set(cause, QUENCH_BAD_INPUT,
+                  "in the %s format, %.100s is known to load only in vLLM and SGLang", format,
+                  type);
+        return "name one with --serve, or ";
+    }
+    if (finding.verified || served)
         return explain_module(resolution, &finding, cause);
     error_set(cause, QUENCH_BAD_INPUT,
               "the architecture %.100s is not known to load once it is quantized", type);
@@ -153,12 +166,12 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
                                                      : "use --format dense, or ";
 }
 
-void verified_check(struct resolution *resolution, struct notes *notes)
+void verified_check(struct resolution *resolution, const char *server, struct notes *notes)
 {
     json_t *lines = verified_lines(resolution->qconfig.model);
     notes->failed |= !lines;
     struct quench_error cause;
-    const char *way_out = find_fault(resolution, lines, &cause);
+    const char *way_out = find_fault(resolution, lines, server, &cause);
     json_decref(lines);
     if (!way_out)
         return;

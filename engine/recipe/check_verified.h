@@ -4,7 +4,7 @@
 
 #include "engine/recipe/resolve.h"
 
-/* Fills resolution->unverified, and warns of it. */
-void verified_check(struct resolution *resolution, struct notes *notes);
+/* Fills resolution->unverified, and warns of it. `server` may be NULL. */
+void verified_check(struct resolution *resolution, const char *server, struct notes *notes);
 
 #endif

@@ -31,6 +31,10 @@ enum quirk {
     TRANSFORMERS_NO_TOWER = 1 << 14, /* it sets up a vision tower through each ".weight" */
     GPTQMODEL_RENAMES = 1 << 15,
     GPTQMODEL_OLD_ROUTER = 1 << 16,
+    SGLANG_NO_CLASS = 1 << 17,
+    SGLANG_BY_TRANSFORMERS = 1 << 18, /* whose renaming spoils compressed-tensors' targets */
+    VLLM_NO_GPTQ = 1 << 19,
+    SERVERS_READ_STACKED = 1 << 20, /* experts that are kept in 3-D, as with PUBLISHED_STACKED */
 };
 
 /* Those of the model's type, and of its decoder's if it is multimodal. */

@@ -8,6 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
+#include "engine/formats/hf/targets.h"
 #include "engine/model/adapter.h"
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
@@ -248,6 +249,9 @@ static bool is_left_out(const struct resolving *resolving, int index)
 {
     const struct container *container = resolving->resolution->container;
     const struct module *module = &resolving->model->modules[index];
+    /* Servers would fuse them with the queries, and stop if they are stored otherwise. */
+    if (targets_is_unused(resolving->model, &module->about) && !container->decoded)
+        return true;
     return module->about.extra && container->decoder_only &&
            !(container->holds_extra &&
              container->holds_extra(&resolving->resolution->qconfig, module->tensor));
@@ -458,7 +462,7 @@ static void assign_modules(const struct resolving *resolving)
         if (fault)
             *fault = reason;
         if (request->action != request_asked(resolving, i)->action &&
-            (fault = faults_add(&dropped, 0)))
+            !targets_is_unused(resolving->model, module) && (fault = faults_add(&dropped, 0)))
             error_set(fault, QUENCH_BAD_INPUT,
                       "the output leaves out some of what lies outside the decoder, such "
                       "as %s; a rule that drops it silences this",
@@ -523,7 +527,7 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     if (resolution->container->review)
         resolution->container->review(&resolution->qconfig, resolving->notes);
     resolution->allows_unverified = recipe_switch(recipe, KEY_UNVERIFIED);
-    verified_check(resolution, resolving->notes);
+    verified_check(resolution, recipe_text(recipe, KEY_SERVE), resolving->notes);
     serving_check(resolution, recipe_text(recipe, KEY_SERVE),
                   recipe_integer(recipe, KEY_TENSOR_PARALLEL), resolving->notes);
     return QUENCH_OK;

@@ -1,46 +1,81 @@
 /* What each family's classes in the loaders can take. tests/interop/test_servers.py judges it. */
 #include "engine/base/numbers.h"
+#include "engine/base/string.h"
+#include "engine/model/verified.h"
 #include "engine/recipe/checks.h"
 
-static const struct {
+#define INNER "model.language_model.layers."
+#define OUTER "language_model.model.layers."
+#define QWEN_3_5_MOE (VLLM_NO_EMBEDDING | SERVERS_READ_STACKED)
+
+static const struct served_family {
     const char *architecture;
     unsigned quirks;
+    const char *stack; /* if it was tried only with this prefix of its layers */
 } FAMILIES[] = {
-    {"deepseek_v3", SGLANG_FUSES_SHARED_WITH_256},
-    {"gemma3", SGLANG_STRICT | SGLANG_NO_HEAD | TRANSFORMERS_NO_TOWER},
-    {"gemma3_text", SGLANG_STRICT | SGLANG_SKIPS_HEAD},
-    {"glm4", VLLM_NO_EMBEDDING},
+    {"deepseek_v3", SGLANG_FUSES_SHARED_WITH_256, NULL},
+    {"gemma3", SGLANG_STRICT | SGLANG_SKIPS_HEAD | SGLANG_NO_HEAD | TRANSFORMERS_NO_TOWER, NULL},
+    {"gemma3_text", SGLANG_STRICT | SGLANG_SKIPS_HEAD, NULL},
+    {"gemma4", PUBLISHED_STACKED, INNER},
+    {"gemma4_unified", 0, INNER},
+    {"glm4", VLLM_NO_EMBEDDING, NULL},
     {"glm4_moe",
-     VLLM_NO_EMBEDDING | SGLANG_FUSES_SHARED | SGLANG_UNFUSED_NEEDS_WEIGHT | GPTQMODEL_OLD_ROUTER},
-    {"gpt_oss", VLLM_NO_EMBEDDING | VLLM_NO_HEAD | PUBLISHED_STACKED | SERVERS_NEED_STACKED |
-                    SGLANG_NO_LINEARS},
-    {"granite", VLLM_NO_EMBEDDING | SGLANG_STRICT},
-    {"granitemoe", VLLM_NO_EMBEDDING | PUBLISHED_STACKED},
-    {"granitemoehybrid", FAMILY_UNTRIED | PUBLISHED_STACKED},
-    {"granitemoeshared", FAMILY_UNTRIED | PUBLISHED_STACKED},
-    {"llama", 0},
-    {"mistral", VLLM_NO_EMBEDDING},
-    {"mixtral", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES | GPTQMODEL_RENAMES},
-    {"olmoe", SGLANG_STRICT},
-    {"phi3", GPTQMODEL_RENAMES},
-    {"qwen2", 0},
-    {"qwen2_moe", 0},
-    {"qwen3", 0},
-    {"qwen3_moe", 0},
+     VLLM_NO_EMBEDDING | SGLANG_FUSES_SHARED | SGLANG_UNFUSED_NEEDS_WEIGHT | GPTQMODEL_OLD_ROUTER,
+     NULL},
+    {"glm4_moe_lite", SGLANG_FUSES_SHARED_OF_ONE_WIDTH, NULL},
+    {"gpt_oss",
+     VLLM_NO_EMBEDDING | VLLM_NO_HEAD | PUBLISHED_STACKED | SERVERS_NEED_STACKED |
+         SGLANG_NO_LINEARS,
+     NULL},
+    {"granite", VLLM_NO_EMBEDDING | SGLANG_STRICT, NULL},
+    {"granitemoe", VLLM_NO_EMBEDDING | PUBLISHED_STACKED, NULL},
+    {"granitemoehybrid", FAMILY_UNTRIED | PUBLISHED_STACKED, NULL},
+    {"granitemoeshared", FAMILY_UNTRIED | PUBLISHED_STACKED, NULL},
+    {"kimi_k2", 0, NULL},
+    {"kimi_k25", 0, OUTER},
+    {"llama", 0, NULL},
+    {"llava", VLLM_NO_EMBEDDING, OUTER},
+    {"ministral3", VLLM_NO_EMBEDDING, OUTER},
+    {"mistral", VLLM_NO_EMBEDDING, NULL},
+    {"mistral3", 0, OUTER},
+    {"mistral4", PUBLISHED_STACKED | SGLANG_NO_CLASS | VLLM_NO_GPTQ, OUTER},
+    {"mixtral", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES | GPTQMODEL_RENAMES,
+     NULL},
+    {"muse_glimmer", VLLM_NO_EMBEDDING, INNER},
+    {"olmoe", SGLANG_STRICT, NULL},
+    {"phi3", GPTQMODEL_RENAMES, NULL},
+    {"qwen2", 0, NULL},
+    {"qwen2_moe", 0, NULL},
+    {"qwen3", 0, NULL},
+    {"qwen3_5", VLLM_NO_EMBEDDING, INNER},
+    {"qwen3_5_moe", QWEN_3_5_MOE, INNER},
+    {"qwen3_5_moe_text", QWEN_3_5_MOE | SGLANG_NO_HEAD, NULL},
+    {"qwen3_5_text", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD, NULL},
+    {"qwen3_moe", 0, NULL},
     {"qwen3_next",
-     VLLM_NO_EMBEDDING | VLLM_NO_HEAD | SGLANG_STRICT | SGLANG_FUSES_SHARED_OF_ONE_WIDTH},
+     VLLM_NO_EMBEDDING | VLLM_NO_HEAD | SGLANG_STRICT | SGLANG_FUSES_SHARED_OF_ONE_WIDTH, NULL},
+    {"qwen3_vl", 0, INNER},
+    {"qwen3_vl_moe", PUBLISHED_STACKED, INNER},
+    {"smollm3", SGLANG_BY_TRANSFORMERS, NULL},
+    {"smolvlm", VLLM_NO_EMBEDDING | SGLANG_BY_TRANSFORMERS, "model.text_model.layers."},
 };
 
-static unsigned quirks_of(const char *architecture)
+static unsigned quirks_of(const struct quench_model *model, const char *architecture)
 {
-    for (int i = 0; i < COUNT_OF(FAMILIES); i++)
-        if (strcmp(FAMILIES[i].architecture, architecture) == 0)
-            return FAMILIES[i].quirks;
+    for (const struct served_family *row = FAMILIES; row < FAMILIES + COUNT_OF(FAMILIES); row++)
+        if (strcmp(row->architecture, architecture) == 0)
+            return row->quirks |
+                   (row->stack && strcmp(row->stack, model_stack(model).text) != 0 ? FAMILY_UNTRIED
+                                                                                   : 0);
     return FAMILY_UNTRIED;
 }
 
+/* The row of a wrapper X that is made for the decoder X_text stands for both. */
 unsigned family_quirks(const struct quench_model *model)
 {
+    const char *own = model->info.architecture;
     const char *decoder = json_string_value(json_object_get(model->text_config, "model_type"));
-    return quirks_of(model->info.architecture) | (decoder ? quirks_of(decoder) : 0);
+    bool covered = !decoder || (string_starts_with(decoder, own) &&
+                                strcmp(decoder + strlen(own), "_text") == 0);
+    return quirks_of(model, own) | (covered ? 0 : quirks_of(model, decoder));
 }

@@ -9,6 +9,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/compressed_tensors/config.h"
+#include "engine/model/source.h"
 #include "engine/recipe/checks.h"
 
 enum { MOST_FORMATS = 5 };
@@ -68,6 +69,15 @@ static bool takes(const struct server *server, const char *format)
 bool quench_server_takes(const char *server, const char *format)
 {
     return server_find(server) && takes(server_find(server), format);
+}
+
+bool serving_knows(const struct quench_model *model, const char *format, const char *name)
+{
+    const struct server *server = server_find(name);
+    return source_family(model) && !(family_quirks(model) & FAMILY_UNTRIED) &&
+           (server && server->by_family
+                ? takes(server, format)
+                : strcmp(format, "compressed-tensors") == 0 || strcmp(format, "dense") == 0);
 }
 
 static bool is_offered(const struct server *server, const struct qconfig *qconfig,

@@ -21,6 +21,11 @@ const char *server_name_at(int index);
  */
 void serving_check(struct resolution *resolution, const char *name, int64_t cards,
                    struct notes *notes);
+/*
+ * Whether the loaders have judged that check for this family and format: for the server `name`, or
+ * if that is NULL for transformers too.
+ */
+bool serving_knows(const struct quench_model *model, const char *format, const char *name);
 /* Makes warnings of the resolution's refusals from that check. */
 void serving_waive(const struct resolution *resolution, struct notes *notes);
 

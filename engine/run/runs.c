@@ -57,13 +57,17 @@ static enum quench_status fail_taken(const char *path, struct quench_error *erro
 static enum quench_status check_free(const struct quench_plan *plan, struct quench_error *error)
 {
     char *mmproj = parts_mmproj_path(plan->output);
-    if (!mmproj)
-        return FAIL_MEMORY(error);
-    const char *taken = output_taken(plan->resolution.container, plan->output) ? plan->output
-                        : plan->totals.mmproj_bytes && path_exists(mmproj)     ? mmproj
-                                                                               : NULL;
-    enum quench_status status = taken ? fail_taken(taken, error) : QUENCH_OK;
+    char *adapter = string_format("%s." OUTPUT_ADAPTER_FOLDER, plan->output);
+    const struct container *container = plan->resolution.container;
+    bool beside = container->bare_files && plan->resolution.qconfig.adapter_rank;
+    enum quench_status status =
+        !mmproj || !adapter                                ? FAIL_MEMORY(error)
+        : output_taken(container, plan->output)            ? fail_taken(plan->output, error)
+        : plan->totals.mmproj_bytes && path_exists(mmproj) ? fail_taken(mmproj, error)
+        : beside && path_exists(adapter)                   ? fail_taken(adapter, error)
+                                                           : QUENCH_OK;
     free(mmproj);
+    free(adapter);
     return status;
 }
 

@@ -175,6 +175,14 @@ def test_correction_is_weighted_by_the_inputs(quench, synthetic_model, tmp_path)
     assert np.sum((left @ inputs.T) ** 2) < 0.5 * np.sum((error @ inputs.T) ** 2)
 
 
+def test_a_taken_adapter_path_is_refused_before_any_work(quench, model, calibration, tmp_path):
+    (tmp_path / "out.adapter").write_text("mine")
+    job = [*calibration(2, 32), "--format", "gguf", "--emit-adapter", 2]
+    refusal = quench("run", model, "-o", tmp_path / "out", *job, code=2).stderr
+    assert "out.adapter already exists" in refusal
+    assert not (tmp_path / "out.partial").exists()
+
+
 @pytest.mark.parametrize(
     "job", ["rtn gguf --scheme Q4_0 --dora", "hqq hqq", "gptq gptq", "best compressed-tensors"]
 )

@@ -6,6 +6,7 @@ import pytest
 
 from support import MIB, faults, teams, tiny, tokens
 from support.checkpoint import digests
+from support.program import Quench, tool
 
 # Between them these have every kind of block, and of state that passes between layers.
 QUICK = ("qwen3_5_moe", "gemma4", "gemma4_moe")
@@ -13,6 +14,12 @@ families = pytest.mark.parametrize(
     "family",
     [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in tiny.RECENT],
 )
+
+
+@pytest.fixture
+def quench(tmp_path):
+    """Without the serving check, since no one server takes every family."""
+    return Quench(tmp_path / "runs.db", tool("quench-unchecked"))
 
 
 @pytest.fixture

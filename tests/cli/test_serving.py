@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from support import faults, plans, synthetic, tiny
+from support import faults, plans, published, synthetic, tiny
+from support.checkpoint import Checkpoint
 from support.plans import notes
 
 UNFUSING = "--disable-shared-experts-fusion"
@@ -171,6 +172,50 @@ def test_what_is_misloaded_needs_a_server(quench, tmp_path, family, options, ser
     assert offered(refusals(quench, model, *options)) == set(servers.split())
     for server in servers.split():
         quench("plan", model, *options, "--serve", server)
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen3.5-27B", "Qwen3.5-35B-A3B", "Muse-Glimmer-30B", "gemma-4-26B-A4B"]
+)
+def test_published_configs_are_known_to_vllm(quench, shared, name):
+    plan = plans.make(quench, shared / "configs" / name, "--serve", "vllm", "--method", "rtn")
+    assert not [text for text in plans.notes(plan, "warning") if re.search("tried|known", text)]
+
+
+def test_gemma_4s_experts_need_a_server(quench, tiny_model, tmp_path):
+    model, output = tiny_model("gemma4_moe"), tmp_path / "out"
+    assert "vllm" in offered(refusals(quench, model))
+    quench.convert(model, output, "--method", "rtn", "--format", "gptq", "--serve", "vllm")
+    listed = Checkpoint(output).config["quantization_config"]["modules_in_block_to_quantize"]
+    assert "layers.1.self_attn.v_proj" in listed[0]  # which the layer lacks, and vLLM looks up
+
+
+def test_a_format_that_only_the_servers_tried_names_them(quench, tiny_model, tmp_path):
+    job = [tiny_model("gemma4"), "-o", tmp_path / "out", "--method", "rtn", "--format", "awq"]
+    assert "only in vLLM and SGLang" in quench("run", *job, code=2).stderr
+    quench("run", *job, "--serve", "vllm")
+
+
+def test_unused_keys_are_neither_written_nor_listed(quench, tmp_path):
+    """SGLang fuses them with the queries, and stops if the two are stored or listed apart."""
+    model, output = published.build(tmp_path / "model", "gemma4"), tmp_path / "out"
+    quench.convert(model, output, "--method", "rtn", "--set", "*language_model*.self_attn.*=W8A16")
+    written, keys = Checkpoint(output), "model.language_model.layers.3.self_attn.k_proj"
+    assert f"{keys}.weight" in Checkpoint(model)
+    assert not any(name.startswith(keys) for name in written)
+    assert quench.json("verify", output, "--reference", model)["ok"]
+    ignore = written.config["quantization_config"]["ignore"]
+    assert not any(re.match(each.removeprefix("re:"), keys) for each in ignore)
+
+
+def test_a_kept_prediction_layer_is_not_taken_for_the_first(quench, tmp_path):
+    """The servers look for each of AWQ's names anywhere in a module's own."""
+    model, output = published.build(tmp_path / "model", "qwen3_5"), tmp_path / "out"
+    quench.convert(model, output, "--method", "rtn", "--format", "awq", "--serve", "vllm")
+    written = Checkpoint(output)
+    kept = written.config["quantization_config"]["modules_to_not_convert"]
+    assert "mtp.layers.0.mlp.up_proj" in kept
+    assert not [name for name in written for each in kept if f"{each}.qweight" in name]
 
 
 def test_a_refused_run_writes_nothing(quench, synthetic_model, tmp_path):

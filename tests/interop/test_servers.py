@@ -105,7 +105,8 @@ def disagreements(quench, unchecked, judges, model, output, recipe):
         plan = plans.make(quench, model, *options, "--serve", server, code=None)
         refusals = plans.notes(plan, "refusal")
         verdict = load_as_told(judges, server, output, plan)
-        if not refusals and verdict.outcome != "whole":
+        vouched = not any("not known to load" in text for text in plans.notes(plan, "warning"))
+        if vouched and not refusals and verdict.outcome != "whole":
             found.append(f"--serve {server} accepts it, but: {verdict}")
         if verdict.outcome == "whole" and not all(map(rests_on_a_kernel, refusals)):
             found.append(f"{server} loads it whole, but: {refusals}")
@@ -153,6 +154,13 @@ def test_formats_and_presets(sweep, name):
     recipes += [["--format", each, "--set", "*lm_head=W4A16"] for each in FORMATS[:2]]
     recipes += [["--format", each, "--set", "*vision_tower*_proj=W4A16"] for each in SCHEMES]
     sweep(name, [*recipes, ["--set", "*embed_tokens=W8A16"]])
+
+
+@pytest.mark.parametrize("name", models.DEFAULT_ONLY)
+def test_the_default_output_loads_in_vllm(quench, judges, built, tmp_path, name):
+    options = ["--method", "rtn", "--serve", "vllm", "--unverified"]
+    quench.convert(built(name), tmp_path / "out", *options)
+    assert judges["vllm"](tmp_path / "out", capability=(8, 0)) == loaders.Verdict("whole", "")
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3_moe", "deepseek_v3"])

@@ -89,14 +89,14 @@ static bool list_module(json_t *names, const char *name)
 }
 
 /*
- * transformers learns of kept linears only from this list, and vLLM looks in it for the halves of
- * a gate_up_proj. Takes the config, and gives NULL when memory runs out.
+ * transformers learns of kept linears only from this list, and vLLM looks in it for names that no
+ * tensor has, such as the halves of a gate_up_proj. Takes the config; NULL when memory runs out.
  */
 static json_t *list_modules(json_t *config, const struct qconfig *qconfig)
 {
     const struct quench_model *model = qconfig->model;
     json_t *names = json_array();
-    bool made = config && names, halves = false, kept = false, experts = false;
+    bool made = config && names, others = false, kept = false, experts = false;
     for (int i = 0; made && i < model->info.module_count; i++) {
         const struct quench_module *module = &model->modules[i].about;
         if (!qconfig_scheme(qconfig, i)) {
@@ -104,11 +104,14 @@ static json_t *list_modules(json_t *config, const struct qconfig *qconfig)
         } else if (module->expert >= 0) {
             experts = true;
         } else {
-            halves |= module->role == QUENCH_ROLE_GATE_UP;
+            others |= module->role == QUENCH_ROLE_GATE_UP;
             made = list_module(names, targets_name_ending(model, module->name));
+            size_t own = json_array_size(names);
+            made = made && targets_add_other_names(names, qconfig, i);
+            others |= json_array_size(names) > own;
         }
     }
-    if (made && (halves || (kept && !experts)))
+    if (made && (others || (kept && !experts)))
         made = json_object_set_new(config, "modules_in_block_to_quantize",
                                    json_pack("[O]", names)) == 0;
     json_decref(names);

@@ -190,6 +190,10 @@ static bool describe_output(json_t *config, const struct qconfig *qconfig)
     if (qconfig_drops_layers(qconfig, qconfig->model->info.layer_count, INT_MAX))
         for (int i = 0; i < COUNT_OF(prediction_counts); i++)
             json_integer_set(json_object_get(config, prediction_counts[i]), 0);
+    /* vLLM finds this decoder's class in no other way. */
+    if (json_says(config, "model_type", "mistral4") && !json_member(config, "architectures") &&
+        json_object_set_new(config, "architectures", json_pack("[s]", "Mistral4ForCausalLM")))
+        return false;
     return !qconfig_unties_head(qconfig) ||
            json_object_set_new(config, "tie_word_embeddings", json_false()) == 0;
 }

@@ -5,6 +5,7 @@
  */
 #include "engine/formats/hf/targets.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -68,6 +69,23 @@ static bool is_rootless(const struct quench_model *model)
     return is_multimodal(model);
 }
 
+/* Servers look these up beside the module, whether or not the checkpoint has them. */
+static const char *other_names(const struct quench_model *model, const struct quench_module *module)
+{
+    if (module->role == QUENCH_ROLE_Q && !module->extra &&
+        string_starts_with(model->info.architecture, "gemma4"))
+        return "k_proj|v_proj|qkv_proj";
+    bool gate =
+        module->role == QUENCH_ROLE_ATTENTION_GATE && string_ends_with(module->name, ".gate_proj");
+    return gate ? "output_gate_proj" : NULL;
+}
+
+bool targets_is_unused(const struct quench_model *model, const struct quench_module *module)
+{
+    return module->extra && module->layer >= 0 && module->layer < model->info.layer_count &&
+           (module->role == QUENCH_ROLE_K || module->role == QUENCH_ROLE_V);
+}
+
 /* NULL if the modules are not stored alike: a server that finds no scheme for them stops. */
 static const char *fused_names(const struct qconfig *qconfig, int index)
 {
@@ -79,6 +97,8 @@ static const char *fused_names(const struct qconfig *qconfig, int index)
     for (int i = index; i < min64(index + FUSED_REACH, model->info.module_count); i++)
         if (model->modules[i].about.fused == index && !stored_alike(qconfig, i, index))
             return NULL;
+    if (other_names(model, module))
+        return other_names(model, module);
     for (int i = 0; i < COUNT_OF(FUSED_NAMES); i++)
         if (strcmp(dot + 1, FUSED_NAMES[i].stored) == 0)
             return FUSED_NAMES[i].served;
@@ -109,6 +129,12 @@ static bool part_is(const char *part, size_t length, const char *word)
     return strlen(word) == length && strncmp(part, word, length) == 0;
 }
 
+/* Gemma 4's experts lie directly in a layer, where SGLang has "moe.experts". */
+static bool follows_number(const char *name, const char *part)
+{
+    return part - name > 1 && isdigit((unsigned char)part[-2]);
+}
+
 /* The last part before the final one that spells the expert's number, or NULL. */
 static const char *expert_part(const struct quench_module *module)
 {
@@ -136,8 +162,10 @@ static char *marked_pattern(const struct collector *collector, const struct quen
             builder_format(&pattern, EXPERT_MARK "\\.");
         } else if (*layer == NONE && (*layer = part_number(part, length)) != NONE) {
             builder_format(&pattern, LAYER_MARK "\\.");
+        } else if (part_is(part, length, "experts") && follows_number(module->name, part)) {
+            builder_format(&pattern, "(moe\\.)?experts\\.");
         } else if (nested && part_is(part, length, "language_model")) {
-            builder_format(&pattern, "language_model\\.(model\\.)?");
+            builder_format(&pattern, "(language_model\\.(model\\.)?)?");
         } else if (nested && part != module->name && part_is(part, length, "vision_model")) {
             builder_format(&pattern, "(vision_model\\.)?");
         } else {
@@ -289,9 +317,11 @@ static void collect_tower(struct collector *collector, struct tower tower)
 
 static bool is_listed(const struct qconfig *qconfig, int module, int scheme)
 {
+    const struct quench_module *about = &qconfig->model->modules[module].about;
     if (qconfig->modules[module].action == QUENCH_QUANTIZE)
         return qconfig->modules[module].scheme == scheme;
-    return scheme == NONE && !quench_role_is_table(qconfig->model->modules[module].about.role);
+    return scheme == NONE && !quench_role_is_table(about->role) &&
+           !targets_is_unused(qconfig->model, about);
 }
 
 static json_t *make_list(const struct qconfig *qconfig, int scheme, bool bare)
@@ -316,8 +346,9 @@ static json_t *make_list(const struct qconfig *qconfig, int scheme, bool bare)
         if (bare && module->fused == i && block_name_length(module))
             collect_block(&collector, module);
         /* In an ignore list, the servers find the parts of a fused module by themselves. */
-        collect(&collector, module,
-                bare || scheme != NONE || is_multimodal(model) ? fused_names(qconfig, i) : NULL);
+        bool found =
+            !bare && scheme == NONE && !is_multimodal(model) && !other_names(model, module);
+        collect(&collector, module, found ? NULL : fused_names(qconfig, i));
     }
     merge_experts(&collector);
     merge_layers(&collector);
@@ -353,8 +384,24 @@ static int skip_kept_experts(const struct qconfig *qconfig, int first)
 
 const char *targets_name_ending(const struct quench_model *model, const char *name)
 {
-    const char *layers = strstr(name, ".layers.");
-    return layers && is_rootless(model) ? layers + 1 : name;
+    static const char *const roots[] = {"model.", "language_model.", "text_model.", "model."};
+    for (int i = 0; i < COUNT_OF(roots) && is_rootless(model); i++)
+        name += string_starts_with(name, roots[i]) ? strlen(roots[i]) : 0;
+    return name;
+}
+
+bool targets_add_other_names(json_t *list, const struct qconfig *qconfig, int index)
+{
+    const struct quench_module *module = &qconfig->model->modules[index].about;
+    const char *name = targets_name_ending(qconfig->model, module->name);
+    const char *leaf = other_names(qconfig->model, module) ? fused_names(qconfig, index) : NULL;
+    for (int length; leaf && *leaf; leaf += length + (leaf[length] == '|')) {
+        length = (int)strcspn(leaf, "|");
+        int stem = (int)(strrchr(name, '.') - name);
+        if (json_array_append_new(list, json_sprintf("%.*s.%.*s", stem, name, length, leaf)))
+            return false;
+    }
+    return true;
 }
 
 json_t *targets_kept_names(const struct qconfig *qconfig)
@@ -374,6 +421,11 @@ json_t *targets_kept_names(const struct qconfig *qconfig)
                 !json_array_append_new(list, json_sprintf("model.%.*s", tower.length, tower.name));
         else if (is_listed(qconfig, i, NONE))
             made = !json_array_append_new(list, json_stringn(name, length));
+        int outer = (int)(length - strlen("experts"));
+        if (made && end > i && outer > 0 && follows_number(name, name + outer))
+            made = !json_array_append_new(list, json_sprintf("%.*smoe.experts", outer, name));
+        if (made && is_listed(qconfig, i, NONE))
+            made = targets_add_other_names(list, qconfig, i);
     }
     if (made)
         return list;

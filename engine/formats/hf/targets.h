@@ -32,4 +32,12 @@ int leading_scheme(const struct qconfig *qconfig);
 /* Mixtral's w1, w3 and w2 are gate_proj, up_proj and down_proj to other tools. Else NULL. */
 const char *expert_part_alias(const char *part);
 
+/* Keys and values that a layer stores although it uses an earlier one's.  */
+bool targets_is_unused(const struct quench_model *model, const struct quench_module *module);
+/*
+ * Adds the names under which servers also look a module up: Gemma 4's k_proj and v_proj, which some
+ * layers lack, and Muse's output_gate_proj. False when memory runs out.
+ */
+bool targets_add_other_names(json_t *list, const struct qconfig *qconfig, int index);
+
 #endif

@@ -98,12 +98,13 @@ def load(folder, capability, flags=(), fork=False):
             runtime_context.get_model().override(shared_experts=shared_experts),
             runtime_context.get_device().override(device="cuda"),
             decode_awq_without_a_kernel(),
+            patch("sglang.srt.layers.rotary_embedding.rope_variant.get_device", lambda: "cpu"),
+            patch("sglang.srt.models.transformers.get_device", lambda: "cpu"),
             as_in_the_fork() if fork else contextlib.nullcontext(),
             loader.set_default_torch_dtype(model_config.dtype),
         ):
             model = loader._initialize_model(model_config, load_config, quant_config)
-            layers = model_config.hf_text_config.num_hidden_layers
-            faults = worker.load_and_inspect(model, folder, layers, UNREAD)
+            faults = worker.load_and_inspect(model, folder, model_config.hf_text_config, UNREAD)
     check_absorbed_keys(model)
     return faults
 

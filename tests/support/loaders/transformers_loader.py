@@ -18,7 +18,8 @@ def run(folder):
     quantization = getattr(config, "quantization_config", {})
     if quantization.get("quant_method") == "gptq":
         quantization["backend"] = "gptq_torch"  # its own choice on a CPU takes fewer schemes
-    model, report = getattr(transformers, config.architectures[0]).from_pretrained(
+    kind = getattr(transformers, config.architectures[0], transformers.AutoModelForImageTextToText)
+    model, report = kind.from_pretrained(
         folder, config=config, dtype=torch.bfloat16, device_map="cpu", output_loading_info=True
     )
     if report["missing_keys"]:

@@ -9,10 +9,11 @@ import torch
 import worker
 
 worker.stand_in_for("""
-    aiohttp cbor2 cloudpickle llguidance prometheus_client pybase64 torchvision uvloop xgrammar
-    humming.ops transformers.models.gemma3.image_processing_gemma3
-    transformers.models.gemma3.processing_gemma3 vllm._C_stable_libtorch
-    vllm._moe_C_stable_libtorch vllm.renderers vllm.vllm_flash_attn
+    aiohttp cbor2 cloudpickle cuda.bindings cutlass llguidance mistral_common prometheus_client
+    pybase64 quack torchvision uvloop xgrammar humming.ops
+    transformers.models.gemma3.image_processing_gemma3 transformers.models.gemma3.processing_gemma3
+    vllm._C_stable_libtorch vllm._moe_C_stable_libtorch vllm.renderers vllm.tokenizers.mistral
+    vllm.vllm_flash_attn
 """)
 
 import vllm.platforms
@@ -44,6 +45,8 @@ class Card(Platform):
 
     @staticmethod
     def get_attn_backend_cls(_backend, attn_selector_config, **_):
+        if attn_selector_config.use_sparse:
+            return f"{BACKENDS}.mla.flashmla_sparse.FlashMLASparseBackend"
         if attn_selector_config.use_mla:
             return f"{BACKENDS}.mla.triton_mla.TritonMLABackend"
         return f"{BACKENDS}.triton_attn.TritonAttentionBackend"
@@ -56,6 +59,9 @@ torch.cuda.Stream = torch.cuda.Event = torch.Event = MagicMock()
 torch.cuda.current_device = lambda: "cpu"
 
 import vllm._custom_ops
+import vllm.utils.deep_gemm
+
+vllm.utils.deep_gemm.has_deep_gemm = vllm.utils.import_utils.has_deep_gemm = lambda: True
 
 for kernel in ("scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8", "group_gemm_supported"):
     setattr(vllm._custom_ops, f"cutlass_{kernel}", Card.supports_fp8)
@@ -70,6 +76,13 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 
 registry._run_in_subprocess = lambda function: function()
 mla_attention.get_mla_prefill_backend = MagicMock()
+torch.accelerator.current_device_index = lambda: "cpu"
+
+from vllm.v1.worker import workspace
+
+torch.accelerator.empty_cache = lambda: None
+configs.model.processor_has_attr = lambda *_, **__: True  # image processors need torchvision
+workspace.init_workspace_manager(torch.device("meta"))
 
 
 # Parameters that a checkpoint need not fill: experts' biases, and the scales of inputs and caches.
@@ -94,8 +107,7 @@ def load(folder, capability):
             parallel_state._EP = parallel_state._TP
             parallel_state._TP.device = torch.device("cpu")
         model = initialize_model(vllm_config=config, model_config=model_config)
-        layers = model_config.hf_text_config.num_hidden_layers
-        return worker.load_and_inspect(model, folder, layers, UNREAD)
+        return worker.load_and_inspect(model, folder, model_config.hf_text_config, UNREAD)
 
 
 worker.serve(load)

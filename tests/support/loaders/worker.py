@@ -65,6 +65,7 @@ class Provenance(TorchDispatchMode):
         self.sources = {address(tensor): {name} for name, tensor in tensors.items()}
         self.alive = []  # so that no address is used twice
         self.recast = set()  # codes copied into floats, or floats into codes
+        self.read = set()  # as a Python number
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         result = operation(*arguments, **(keywords or {}))
@@ -74,6 +75,11 @@ class Provenance(TorchDispatchMode):
             if holds_floats(target) != holds_floats(inputs[0]):
                 self.recast |= self.sources.get(address(inputs[0]), set())
         names = set().union(*(self.sources.get(address(each), ()) for each in inputs))
+        if (
+            operation is torch.ops.aten._local_scalar_dense.default
+            and inputs[0].is_floating_point()
+        ):
+            self.read |= names
         for output in tree_leaves(result):
             if names and isinstance(output, torch.Tensor):
                 self.sources.setdefault(address(output), set()).update(names)
@@ -106,17 +112,24 @@ def run_at_once(_pool, function, *arguments, **keywords):
     return future
 
 
-def is_needed(name, tensors, layer_count):
+def is_needed(name, tensors, config):
     """No server needs GPTQ's g_idx, nor its zero points if they are all one. A prediction
-    layer is for a draft model."""
-    layer = re.search(r"^model\.layers\.(\d+)\.", name)
-    in_decoder = not layer or int(layer[1]) < layer_count
+    layer is for a draft model, and Gemma 4's last layers use an earlier one's keys and values.
+    LLaVA takes its tower's output before the last norm."""
+    layer = re.search(r"^model\.(?:language_model\.)?layers\.(\d+)\.", name)
+    shared = getattr(config, "num_kv_shared_layers", 0) * bool(re.search(r"attn\.[kv]_", name))
+    in_decoder = int(layer[1]) < config.num_hidden_layers - shared if layer else name[:4] != "mtp."
     stem, _, part = name.rpartition(".")
     constant = part == "qzeros" and f"{stem}.g_idx" in tensors and len(tensors[name].unique()) == 1
-    return in_decoder and part != "g_idx" and not constant
+    return (
+        in_decoder
+        and not stem.endswith("vision_model.post_layernorm")
+        and part != "g_idx"
+        and not constant
+    )
 
 
-def load_and_inspect(model, folder, layer_count, unread):
+def load_and_inspect(model, folder, config, unread):
     """What is amiss after model.load_weights. No part of a parameter may be left as it was, so no
     expert and no shard of a fused module, unless its name matches `unread`. And every tensor must
     arrive in a parameter of its own kind."""
@@ -126,9 +139,13 @@ def load_and_inspect(model, folder, layer_count, unread):
     with Provenance(tensors) as flow, patch.object(ThreadPoolExecutor, "submit", run_at_once):
         model.load_weights(iter(tensors.items()))
     held = [*model.parameters(), *model.buffers()]
-    used = set().union(*(flow.sources.get(address(each), ()) for each in held))
+    used = flow.read.union(*(flow.sources.get(address(each), ()) for each in held))
     unloaded = [name for name, parameter in model.named_parameters() if is_marked(parameter)]
-    needed = [name for name in tensors if is_needed(name, tensors, layer_count)]
+    # SGLang keeps room for keys and values in the layers that use an earlier one's.
+    layers = range(config.num_hidden_layers)
+    for layer in layers[len(layers) - getattr(config, "num_kv_shared_layers", 0) :]:
+        unread += rf"|language_model\.layers\.{layer}\.self_attn\.qkv_proj"
+    needed = [name for name in tensors if is_needed(name, tensors, config)]
     return [
         *(f"{name} is not loaded" for name in unloaded if not re.search(unread, name)),
         *(f"{name} is not used" for name in needed if name not in used),
