@@ -264,7 +264,10 @@ static const struct scheme_request *request_for(const struct resolving *resolvin
     const struct quench_module *module = &resolving->model->modules[index].about;
     const struct scheme_request *request = request_asked(resolving, index);
     bool decoder_only = resolving->resolution->container->decoder_only;
-    bool needs_rule = module->extra || resolving->model->modules[index].sensitive ||
+    /* An importance matrix serves GGUF's mixes, which quantize the sensitive modules too. */
+    bool measured = resolving->resolution->container->write_squares && module->layer != NONE &&
+                    !quench_role_is_table(module->role);
+    bool needs_rule = module->extra || (resolving->model->modules[index].sensitive && !measured) ||
                       module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
     if (is_left_out(resolving, index))
         return &drop;
