@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from interop.test_gguf_models import assert_runs_alike, convert
+from interop.test_gguf_models import WITHIN_LLAMA_CPP, assert_runs_alike, convert
 from interop.test_gguf_types import ROWS, SHAPES, WIDE
 from interop.test_imatrix_peers import gather, some
-from support import codebooks, imatrix, llama_cpp, plans, program, tokens
+from support import codebooks, imatrix, llama_cpp, plans, program, quantized, tiny, tokens
 from support.checkpoint import Checkpoint
 
 long = pytest.mark.long
@@ -23,7 +23,7 @@ CODEBOOKS = {
     "IQ3_XXS": 0.034,
     "IQ3_S": 0.018,
 }
-SCALARS = {"Q1_0": 0.37, "TQ1_0": 0.2, "TQ2_0": 0.2, "Q2_0": 0.125, "MXFP4": 0.014}
+SCALARS = {"Q1_0": 0.37, "TQ1_0": 0.2, "TQ2_0": 0.2, "Q2_0": 0.125, "MXFP4": 0.014, "NVFP4": 0.01}
 TYPES = CODEBOOKS | SCALARS
 MIXES = [*CODEBOOKS, "IQ2_M", "IQ3_XS", "IQ3_M", "Q2_K_S", "MXFP4_MOE", "TQ1_0", "Q2_0"]
 ROLES = {
@@ -145,6 +145,15 @@ def test_weights_that_are_mxfp4_already_lose_nothing(quench, model, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("kind", "name"), [("mxfp4", "MXFP4"), ("nvfp4", "NVFP4")])
+def test_fp4_checkpoints_keep_their_codes(quench, model, tmp_path, kind, name):
+    source = quantized.write(model, tmp_path / "source", kind)
+    output = convert(quench, source, tmp_path / "model.gguf", name, *RTN)
+    tensors = quench.json("diff", source, output, "--all", code=None)["tensors"]
+    errors = [each["error"] for each in tensors if each["name"].endswith("_proj.weight")]
+    assert len(errors) == 14 and max(errors) <= 2**-44  # NVFP4's quotient becomes a product
+
+
 @long
 @pytest.mark.parametrize("name", [name for name in TYPES if name != "NVFP4"])
 def test_beside_llama_quantize(quench, model, tmp_path, name):
@@ -192,6 +201,32 @@ def test_iq2_s_is_a_mix_of_iq2_xs_unless_it_is_pure(quench, model):
         return plans.schemes(plan)["model.layers.1.mlp.up_proj"]
 
     assert [up("iq2_s"), up("IQ2_S", "--pure"), up("IQ2_M")] == ["IQ2_XS", "IQ2_S", "IQ2_S"]
+
+
+@pytest.mark.parametrize("family", some([*tiny.DENSE, *tiny.MOE], "deepseek_v3"))
+def test_llama_cpp_applies_tensor_scales(quench, tiny_model, tmp_path, family):
+    model = tiny_model(family, **WITHIN_LLAMA_CPP.get(family, {}))
+    output = convert(quench, model, tmp_path / "model.gguf", "NVFP4", "--pure", *RTN)
+    file = llama_cpp.File(output)
+    scaled = [name for name, own in file.types.items() if own == "NVFP4"]
+    assert scaled and file.key("general.tensor_extra.name") == scaled
+    assert_runs_alike(quench, model, output, tmp_path)
+
+
+@long
+def test_tensor_scales_are_reused_split_and_compared(quench, synthetic_model, tmp_path):
+    model = synthetic_model("glm4_moe")
+    whole = convert(quench, model, tmp_path / "whole.gguf", "NVFP4", *RTN)
+    convert(quench, model, tmp_path / "cut.gguf", "NVFP4", *RTN, "--split-max-size", "20K")
+    logits = program.logits(model, ROWS, whole)
+    assert np.array_equal(program.logits(model, ROWS, tmp_path / "cut.gguf"), logits)
+    quench("verify", tmp_path / "cut.gguf")
+    original = convert(quench, model, tmp_path / "bf16.gguf", "BF16")
+    errors = [
+        each["error"]
+        for each in quench.json("diff", original, whole, "--all", code=None)["tensors"]
+    ]
+    assert 0.005 < max(error or 0 for error in errors) < 0.02
 
 
 def test_a_fit_reaches_two_bits(quench, model, calibration, tmp_path):

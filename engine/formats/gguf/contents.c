@@ -98,6 +98,13 @@ static void rows(struct walk *walk, int index, const char *stem, int64_t first, 
         bias.first *= experts;
     }
     emit(walk, content, gguf_name(about->layer, stem, ".weight"));
+    if (walk->qconfig && type_of(walk, index) == GGUF_NVFP4)
+        emit(walk,
+             (struct content){
+                 CONTENT_SCALES,
+                 {.rank = 1, .shape = {about->expert == NONE ? 1 : content.tensor.shape[2]}},
+                 .module = NONE},
+             gguf_name(about->layer, stem, ".scale"));
     if (module->bias != NONE)
         emit(walk, bias, gguf_name(about->layer, stem, ".bias"));
 }
@@ -117,7 +124,8 @@ static void latent_halves(struct walk *walk, int module)
          gguf_name(walk->layer, GGUF_VALUE_HALF, ".weight"));
 }
 
-/* A pair that the rules give two types stays apart, which llama.cpp takes too. */
+/* A pair that the rules give two types, or a tensor scale, stays apart, which llama.cpp takes too.
+ */
 static void matrix(struct walk *walk, int index)
 {
     const struct module *modules = walk->model->modules;
@@ -131,7 +139,7 @@ static void matrix(struct walk *walk, int index)
         if (!gguf_is_column_half(&modules[index - 1].about))
             emit(walk, (struct content){CONTENT_COLUMNS, both, index, .joined = 1},
                  gguf_module_name(about));
-    } else if (join.usual && walk->qconfig &&
+    } else if (join.usual && walk->qconfig && type_of(walk, join.first) != GGUF_NVFP4 &&
                type_of(walk, join.first) == type_of(walk, join.second)) {
         if (index == join.first)
             rows(walk, index, join.stem, 0, about->rows + modules[join.second].about.rows,

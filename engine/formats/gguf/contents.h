@@ -14,6 +14,7 @@ enum content_kind {
     CONTENT_VALUE_HALF, /* kv_b's rows for values: [heads, value size, rank] */
     CONTENT_ELEMENTS,   /* of a tensor that is never quantized */
     CONTENT_ROPE_FACTORS, /* what each plain frequency is divided by */
+    CONTENT_SCALES,       /* NVFP4's tensor scales, for the content before it */
 };
 
 enum content_function { FUNCTION_NONE, FUNCTION_NEGATIVE_EXP, FUNCTION_SOFTPLUS };

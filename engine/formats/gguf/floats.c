@@ -224,6 +224,8 @@ static enum quench_status copy_content(struct copier *copier, const struct conte
         return write_rope_factors(copier);
     case CONTENT_COLUMNS:
         return copy_columns(copier);
+    case CONTENT_SCALES: /* written with the codes */
+        return report(copier, content->tensor.shape[0]);
     case CONTENT_KEY_HALF:
     case CONTENT_VALUE_HALF:
         return copy_half(copier);

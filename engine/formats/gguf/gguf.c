@@ -18,8 +18,8 @@ static const char *const USUAL_SCHEMES[] = {
     "IQ1_S",     "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "Q2_K_S", "Q2_K",
     "IQ3_XXS",   "IQ3_XS", "IQ3_S",   "IQ3_M",  "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L",
     "Q4_K",      "Q4_K_S", "Q4_K_M",  "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1",   "MXFP4",
-    "MXFP4_MOE", "Q5_K",   "Q5_K_S",  "Q5_K_M", "Q5_0",   "Q5_1",   "Q6_K",   "Q8_0",
-    "Q1_0",      "Q2_0",   "BF16",    "F16",    "F32",    NULL};
+    "MXFP4_MOE", "NVFP4",  "Q5_K",    "Q5_K_S", "Q5_K_M", "Q5_0",   "Q5_1",   "Q6_K",
+    "Q8_0",      "Q1_0",   "Q2_0",    "BF16",   "F16",    "F32",    NULL};
 
 /* For one of ik_llama.cpp's own types, which llama.cpp cannot load: the nearest in size, or NULL.
  */
@@ -53,7 +53,7 @@ static enum quench_status parse_scheme(const struct quench_model *model, const c
             "quench writes no GGUF type '%.60s': choose from IQ1_S, IQ1_M, IQ2_XXS to "
             "IQ2_M, IQ3_XXS to IQ3_M, IQ4_XS, IQ4_NL, Q2_K to Q6_K and their _S, _M "
             "and _L mixes, Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, TQ1_0, TQ2_0, "
-            "MXFP4, MXFP4_MOE, BF16, F16 and F32",
+            "MXFP4, MXFP4_MOE, NVFP4, BF16, F16 and F32",
             text);
     enum gguf_type type = mix->type;
     bool is_type = gguf_type_find(text, &type);

@@ -1,5 +1,7 @@
 #include "engine/formats/gguf/layout.h"
 
+#include <string.h>
+
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/gguf.h"
@@ -76,7 +78,27 @@ static void put_origin(struct gguf_writer *writer, json_t *origin)
     }
 }
 
-static enum quench_status put_model_keys(struct gguf_writer *writer, const struct qconfig *qconfig)
+/* Without these, llama.cpp may round the inputs of NVFP4 weights to 4 bits too. */
+static void put_input_precisions(struct gguf_writer *writer, const struct gguf_layout *details)
+{
+    int64_t count = 0;
+    for (int64_t i = 0; i < details->count; i++)
+        count += details->contents[i].tensor.type == GGUF_NVFP4;
+    if (!count)
+        return;
+    gguf_put_array(writer, "general.tensor_extra.name", KIND_STRING, count);
+    for (int64_t i = 0; i < details->count; i++) {
+        const struct gguf_tensor *tensor = &details->contents[i].tensor;
+        if (tensor->type == GGUF_NVFP4)
+            gguf_put_string(writer, tensor->name, (int64_t)strlen(tensor->name));
+    }
+    gguf_put_array(writer, "general.tensor_extra.prec_a4", KIND_BOOL, count);
+    while (count--)
+        gguf_put_bytes(writer, &(char){false}, 1);
+}
+
+static enum quench_status put_model_keys(struct gguf_writer *writer, const struct qconfig *qconfig,
+                                         const struct gguf_layout *details)
 {
     bool inherits = gguf_inherits_keys(qconfig->model);
     if (inherits)
@@ -85,6 +107,7 @@ static enum quench_status put_model_keys(struct gguf_writer *writer, const struc
         gguf_put_metadata(writer, qconfig);
     writer->prefix = NULL;
     put_origin(writer, qconfig->origin);
+    put_input_precisions(writer, details);
     for (int i = 0; i < DOC_COUNT; i++)
         if (qconfig->doc_bytes[i])
             gguf_put_blank(writer, DOC_KEYS[i], qconfig->doc_bytes[i]);
@@ -120,7 +143,7 @@ enum quench_status gguf_write_frame(const struct output *output, struct quench_e
         int64_t bytes;
         gguf_writer_start(&writer, &output->files[part], error);
         if (part == 0)
-            TRY(put_model_keys(&writer, output->qconfig));
+            TRY(put_model_keys(&writer, output->qconfig, output->layout.details));
         if (output->layout.has_mmproj && part == output->layout.file_count - 1)
             TRY(mmproj_put_keys(&writer, output->qconfig));
         TRY(put_records(&writer, &output->layout, part, &bytes));
@@ -140,7 +163,7 @@ static bool is_second_half(const struct content *content)
 
 /*
  * Returns the number of parts. A tensor that is over the limit by itself has a part to itself. The
- * two tensors of a module that is cut stay in one part.
+ * two tensors of a module that is cut, or that has a tensor scale, stay in one part.
  */
 static int divide(const struct gguf_layout *details, int64_t key_bytes, int64_t limit)
 {
@@ -151,7 +174,8 @@ static int divide(const struct gguf_layout *details, int64_t key_bytes, int64_t 
         int64_t bytes = 0;
         end = first + 1;
         for (int64_t i = end; i < min64(first + 3, details->count); i++) /* past any bias */
-            if (is_second_half(&contents[i]) && contents[i].module == contents[first].module)
+            if ((is_second_half(&contents[i]) && contents[i].module == contents[first].module) ||
+                (contents[i].kind == CONTENT_SCALES && i == first + 1))
                 end = i + 1;
         for (int64_t i = first; i < end; i++)
             bytes += contents[i].tensor.bytes + RECORD_BYTES;
@@ -180,6 +204,9 @@ static void place_modules(const struct qconfig *qconfig, const struct layout *la
             placement->file = tensor->part;
             placement->pieces[placement->piece_count++] =
                 (struct piece){tensor->offset + slab.start * row_bytes, slab.rows * row_bytes};
+            if (tensor->type == GGUF_NVFP4)
+                placement->pieces[placement->piece_count++] =
+                    (struct piece){content[1].tensor.offset + 4 * (int64_t)j, 4};
         }
     }
 }
@@ -197,7 +224,7 @@ enum quench_status gguf_lay_out(const struct qconfig *qconfig, struct layout *la
     details->model_count = details->count;
     struct gguf_writer writer;
     gguf_writer_start(&writer, NULL, error);
-    TRY(put_model_keys(&writer, qconfig));
+    TRY(put_model_keys(&writer, qconfig, details));
     int parts = details->parts = divide(details, writer.offset, qconfig->split_bytes);
     if (parts > MOST_PARTS)
         return FAIL_INPUT(error, "%d parts are too many: raise --split-max-size", parts);

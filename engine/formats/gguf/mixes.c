@@ -64,6 +64,7 @@ static const struct mix MIXES[] = {
     {"Q8_0", GGUF_Q8_0, 7},
     {"MXFP4_MOE", GGUF_MXFP4, 38},
     {"MXFP4", GGUF_MXFP4, 38},
+    {"NVFP4", GGUF_NVFP4, 39},
     {"Q1_0", GGUF_Q1_0, 40},
     {"Q2_0", GGUF_Q2_0, 41},
     {"TQ1_0", GGUF_TQ1_0, 36},

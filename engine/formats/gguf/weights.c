@@ -258,13 +258,15 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
         return status;
     }
     int64_t held = tensors[1] ? rows : min64(rows, max64(entry->rows - first_row, 0));
-    if (held == rows && !tensors[1])
+    if (held == rows && !tensors[1] && !gguf_scale_of(&weights->gguf, tensors[0], 0).file)
         gguf_type_element(tensors[0]->type, type);
     for (int i = 0; i < 2 && tensors[i]; i++) {
         struct slab slab = {module, i ? entry->rows : 0,
                             i ? about->rows - entry->rows : entry->rows, entry->starts[i]};
         struct gguf_matrix matrix = gguf_matrix_of(
             weights->model, &weights->gguf.parts[tensors[i]->part], tensors[i], slab);
+        matrix.scale =
+            gguf_scale_of(&weights->gguf, tensors[i], slab.start / max64(tensors[i]->shape[1], 1));
         TRY(gguf_matrix_read(&matrix, first_row, held, values, *type, error));
     }
     if (held < rows) /* rows that pad the vocabulary, and that the file lacks, are the original's */
