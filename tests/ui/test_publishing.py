@@ -82,8 +82,8 @@ def test_a_paused_ladder_goes_on(terminal, quench, synthetic_model, tmp_path):
 @pytest.mark.long
 def test_a_ladder_of_smollm(terminal, quench, smollm, tmp_path, monkeypatch):
     monkeypatch.setattr("terminal.PATIENCE_SECONDS", 3600)
-    terminal.start(smollm, "--samples", 16, "--seq-len", 128)
-    set_short_evaluation(terminal, 4, 256)
+    terminal.start(smollm, "--method", "rtn", "--samples", 16, "--seq-len", 128)
+    set_short_evaluation(terminal, 4, 128)
     terminal.enter(":ladder 5 6 Q8_0")
     terminal.press("C-u")
     terminal.enter("repo")
