@@ -30,7 +30,7 @@ def main():
         description=__doc__, epilog="Other options go to `quench eval`.", allow_abbrev=False
     )
     parser.add_argument("--model", default=support.SMOLLM)
-    parser.add_argument("--samples", default="16", help="of 512 tokens")
+    parser.add_argument("--samples", default="8", help="of 512 tokens")
     arguments, options = parser.parse_known_args()
     options += ["--samples", arguments.samples]
 
