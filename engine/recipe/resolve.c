@@ -9,6 +9,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/hf/targets.h"
+#include "engine/formats/repack.h"
 #include "engine/model/adapter.h"
 #include "engine/recipe/cache.h"
 #include "engine/recipe/check_method.h"
@@ -279,6 +280,20 @@ static const struct scheme_request *request_for(const struct resolving *resolvin
     return request->action == QUENCH_QUANTIZE && schemeless ? NULL : request;
 }
 
+/* The module's width, or the source's group if a scheme of the same bits then keeps its codes. */
+static int64_t width_to_divide(const struct resolving *resolving, int index, struct scheme scheme)
+{
+    const struct module *module = &resolving->model->modules[index];
+    if (!module->source || !module->source->grid.group ||
+        module->source->grid.bits != scheme.grid.bits)
+        return module->about.columns;
+    scheme.grid.group = module->source->grid.group;
+    bool keeps = module->about.columns % scheme.grid.group == 0 &&
+                 repack_fate(resolving->resolution->container, resolving->model, index, &scheme) <
+                     REPACK_ROUNDED_AGAIN;
+    return keeps ? scheme.grid.group : module->about.columns;
+}
+
 static enum quench_status settle_groups(const struct resolving *resolving,
                                         struct quench_error *error)
 {
@@ -286,7 +301,7 @@ static enum quench_status settle_groups(const struct resolving *resolving,
     for (int i = 0; i < resolving->model->info.module_count; i++) {
         const struct scheme_request *request = request_for(resolving, i);
         if (request && request->scheme.grid.group == GROUP_AUTOMATIC)
-            group = group_dividing(group, resolving->model->modules[i].about.columns);
+            group = group_dividing(group, width_to_divide(resolving, i, request->scheme));
     }
     resolving->resolution->automatic_group = group;
     for (int i = 0; i <= resolving->recipe->rule_count; i++)

@@ -34,19 +34,19 @@ def errors(quench, source, output):
 @pytest.mark.parametrize(
     ("kind", "options", "limit"),
     [
-        ("int4", ["--group-size", 32], 0),
+        ("int4", [], 0),
         slow("int4", gguf("Q4_0"), 0),
         ("int4", gguf("Q4_K_M"), 0),
         slow("int4", [*gguf("Q4_1"), "--pure"], 0),
         slow("int4", [*gguf("Q8_0"), "--pure"], 0),
-        slow("int4", ["--format", "gptq", "--group-size", 32], 0),
-        slow("int4", ["--format", "awq", "--group-size", 32], 0),
-        slow("int4-asym", ["--scheme", "W4A16-asym", "--group-size", 32], 0),
+        slow("int4", ["--format", "gptq"], 0),
+        slow("int4", ["--format", "awq"], 0),
+        slow("int4-asym", ["--scheme", "W4A16-asym"], 0),
         slow("int8", ["--scheme", "W8A16-channel"], 0),
         slow("int8", gguf("Q8_0"), None),  # which has no -128
         slow("gptq", gguf("Q4_0"), 0),
-        slow("gptq-asym", ["--format", "awq", "--group-size", 32], 0),
-        slow("awq", ["--format", "gptq", "--scheme", "W4A16-asym", "--group-size", 32], 0),
+        slow("gptq-asym", ["--format", "awq"], 0),
+        slow("awq", ["--format", "gptq", "--scheme", "W4A16-asym"], 0),
         ("awq", gguf("Q4_1"), 2**-20),
         slow("fp8-channel", ["--scheme", "FP8_DYNAMIC"], 0),
         slow("fp8-tensor", ["--scheme", "FP8_BLOCK"], 0),
@@ -111,7 +111,7 @@ def test_an_adapter_is_not_lost(quench, synthetic_model, tmp_path):
     source = quantized.write(model, tmp_path / "source", "int4")
     factors = adapters.random_factors(model, suffix="q_proj")
     adapter = adapters.write(tmp_path / "adapter", factors, r=4, lora_alpha=8)
-    options = ["--method", "rtn", "--adapter", adapter, "--emit-adapter", 4, "--group-size", 32]
+    options = ["--method", "rtn", "--adapter", adapter, "--emit-adapter", 4]
     said = notes(quench, source, *options)
     assert (
         "12 modules" in said
