@@ -246,6 +246,9 @@ def test_an_unknown_tokenizer_is_handed_on(quench, small, tmp_path):
     file = rewrite(small, tmp_path / "in.gguf", keys)
     ours = llama_cpp.File(convert(quench, file, tmp_path / "out.gguf", "Q4_0", "--method", "rtn"))
     assert {key: ours.key(key) for key in keys} == keys
+    assert (
+        "tokenizer.json" not in quench("plan", file, "--format", "gguf", "--method", "rtn").stdout
+    )
     assert "tokenizer.ggml.pre" in quench("run", file, "-o", tmp_path / "out", code=2).stderr
 
 

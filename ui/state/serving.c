@@ -11,8 +11,11 @@ char *output_suggest_name(const struct quench_model *model, const struct quench_
     struct words ending = summary && strcmp(label, "mixed") == 0
                               ? words_of("%.2fbpw", summary->bits_per_weight)
                               : words_of("%.*s", (int)strcspn(label, "-"), label);
-    return must_format("%s-%s%s", text_after_last(quench_model_info(model)->source, '/'),
-                       ending.text, summary && strcmp(summary->format, "gguf") == 0 ? ".gguf" : "");
+    const char *name = text_after_last(quench_model_info(model)->source, '/');
+    const char *extension = strcasestr(name, ".gguf");
+    return must_format("%.*s-%s%s", (int)(extension ? (size_t)(extension - name) : strlen(name)),
+                       name, ending.text,
+                       summary && strcmp(summary->format, "gguf") == 0 ? ".gguf" : "");
 }
 
 char *output_run_command(const struct quench_model *model, const struct quench_plan *plan,

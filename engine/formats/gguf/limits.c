@@ -5,6 +5,7 @@
 #include "engine/formats/gguf/families.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/usage.h"
+#include "engine/formats/gguf_source/model.h"
 #include "engine/model/family.h"
 #include "engine/model/files.h"
 #include "engine/model/source.h"
@@ -183,7 +184,7 @@ static const char *objection(const struct quench_model *model, const struct gguf
 
 static void check_tokenizer_file(const struct quench_model *model, struct notes *notes)
 {
-    if (model->info.has_weights && !model_vocabulary_file(model))
+    if (model->info.has_weights && !model_vocabulary_file(model) && !gguf_inherits_keys(model))
         notes_add(notes, QUENCH_WARNING,
                   "a GGUF file holds the tokenizer, and a run will need %s/tokenizer.json: add it "
                   "(transformers' tokenizer.save_pretrained writes it)",
