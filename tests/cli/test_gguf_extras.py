@@ -70,7 +70,9 @@ def test_a_recipe_may_name_a_layer_that_is_left_out(quench, tmp_path, family, la
 def test_plans_from_a_config_alone(quench, shared, name):
     model = shared / "configs" / name
     plan = plans.make(quench, model, "--format", "gguf", "--max-ram", "8G")
-    assert plan["fits"] and 4.5 < plan["bits_per_weight"] < 6.5
+    repacked = "MXFP4" in plans.schemes(plan).values()  # experts, which keep their 4.25 bits
+    assert repacked == (name in ("gpt-oss-20b", "DeepSeek-V4-Flash"))
+    assert plan["fits"] and (4.25 if repacked else 4.5) < plan["bits_per_weight"] < 6.5
     config = json.loads((model / "config.json").read_text())
     config = config.get("text_config", config)
     predicts = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")

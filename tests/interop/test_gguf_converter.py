@@ -86,7 +86,7 @@ def test_keys_and_tensors_are_the_converters(quench, published_model, tmp_path, 
 
 @long
 @pytest.mark.parametrize("mix", ["Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_S", "Q4_K_M", "Q8_0"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES[:-1])  # V4's experts keep their MXFP4 codes instead
 def test_mixes_choose_as_llama_quantize(quench, published_model, tmp_path, family, mix):
     model = published_model(family, **widened(family))
     original = convert(quench, model, tmp_path / "bf16.gguf", "BF16")
