@@ -99,5 +99,5 @@ def test_the_command_adds_up_to_the_plan(quench, moe):
     ],
 )
 def test_layers_of_different_kinds_have_their_own_rows(quench, shared, model, counts):
-    rows = rows_of(quench, shared / "configs" / model, "--unverified")
+    rows = rows_of(quench, shared / "configs" / model, "--format", "dense")
     assert {name: sum(bits is not None for bits in rows[name]) for name in counts} == counts

@@ -86,8 +86,8 @@ def test_edit_run_compare(terminal, quench, moe, tmp_path):
 
     terminal.enter(":set eval-samples 3")
     terminal.type("6Ge")
-    terminal.expect("Run 1 is evaluated")
-    terminal.type("cl")
+    terminal.expect("2 outputs are evaluated")
+    terminal.type("cll")
     terminal.expect("On the bundled text, 2 x 64", "On the bundled text, 3 x 64")
     terminal.type("6tkeep this\rf")
     terminal.expect("Forked run 1", "layer 2 .*W4A16")
