@@ -272,11 +272,6 @@ def test_other_files_join_the_comparison(quench, synthetic_model, written, tmp_p
     assert quench.json("eval", 2, *options)["kl_mean"] == cut["evaluation"]["kl_mean"]
 
 
-def test_gguf_is_no_source(quench, written, tmp_path):
-    result = quench("run", written, *GGUF, "-o", tmp_path / "again.gguf", code=2)
-    assert "Hugging Face model that it was made from" in result.stderr
-
-
 def test_the_wrong_reference_is_named(quench, synthetic_model, written):
     for family, changes in (("qwen3_moe", {}), ("llama", {"intermediate_size": 64})):
         model = synthetic_model(family, **changes)

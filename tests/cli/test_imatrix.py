@@ -90,7 +90,9 @@ def test_the_plan_has_no_hessians_and_a_file_needs_no_forward_pass(quench, dense
     assert gathering["ram_peak_bytes"] < gptq["ram_peak_bytes"]
     gather(quench, dense, tmp_path / "i.dat", *text)
     unknown = plans.with_unknown_architecture(shutil.copytree(dense, tmp_path / "unknown"))
-    report = quench.convert(unknown, tmp_path / "out", "--unverified", "--imatrix", tmp_path / "i.dat")
+    report = quench.convert(
+        unknown, tmp_path / "out", "--unverified", "--imatrix", tmp_path / "i.dat"
+    )
     assert (report["status"], fallbacks(report), report["layer_similarity"]) == ("done", {}, [])
 
 

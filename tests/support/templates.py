@@ -55,24 +55,28 @@ LANGUAGE = {
     "orders": (
         "{% set l = ['b', 'A', 'a', 'C'] %}{{ l | sort }}{{ l | sort(true, true) }}{{ l | max }}"
         "{{ l | min }}{{ l | unique | list }}{{ [1, 2] | sum }}{{ {'a': 2, 'b': 1} | dictsort(by="
-        "'value') | map('first') | join }}{{ messages | sort(attribute='role') | join(' ', 'role') }}"
+        "'value') | map('first') | join }}"
+        "{{ messages | sort(attribute='role') | join(' ', 'role') }}"
         "{{ [{'a': {'b': 1}}, {'a': {}}] | map(attribute='a.b', default=0) | list }}"
         "{{ dict({'a': 1, 'b': 2} | items | rejectattr('0', 'eq', 'a') | list, c=3) }}"
         "{{ {'b': 1, 'a': [1, 2]} | tojson(sort_keys=true, separators=(',', ':')) }}"
     ),
     "formats": (
         "{{ '<{}|{x}{{}}>'.format(1, x='é') }}{{ '{1}{0}'.format('a', 'b') }}{{ '%s%%' % 5 }}"
-        "{{ '%s %d' | format('a', 2) }}{{ 'a\\n\\nb\\n' | indent(2) }}{{ 'a\\nb' | indent(first=true) }}"
+        "{{ '%s %d' | format('a', 2) }}{{ 'a\\n\\nb\\n' | indent(2) }}"
+        "{{ 'a\\nb' | indent(first=true) }}"
         "{{ '-'.join(['a', 'b']) }}{{ 'éab'[::-1] }}{{ 'éaba'.find('a') }}{{ 'éaba'.rfind('a') }}"
         "{{ 'aba'.count('a') }}{{ 'aba'.removeprefix('a').removesuffix('x') }}{{ ['\\u00a0é'] }}"
-        "{{ 'a\\r\\nb'.splitlines() }}{{ 'it\\'s a-b' | title }}{{ '<' + '>' | safe }}{{ '<&' | e }}"
+        "{{ 'a\\r\\nb'.splitlines() }}{{ 'it\\'s a-b' | title }}{{ '<' + '>' | safe }}"
+        "{{ '<&' | e }}"
     ),
     "blocks": (
         "{% filter trim | upper %} a {% endfilter %}{% set x | trim %} b {% endset %}{{ x }}"
         "{% raw %}\n{{ c }} {% if %} {%- endraw %}\n{% for m in messages %}{% macro f() %}"
         "{{ m.role }}{% endmacro %}{{ f() }}{% endfor %}{% if true %}{% macro g() %}1{% endmacro %}"
         "{% else %}{% macro g() %}2{% endmacro %}{% endif %}{{ g() }}{{ g is defined }}"
-        "{{ {'items': {}}.items is mapping }}{{ {}['keys'] is defined }}{{ namespace(items=1).items }}"
+        "{{ {'items': {}}.items is mapping }}{{ {}['keys'] is defined }}"
+        "{{ namespace(items=1).items }}"
     ),
     "data": (
         "{% set d = {'b': [1, {'c': none}], 'A': true, 'é': 0.1, 'e': {}} %}{{ d | tojson }}"
