@@ -68,7 +68,8 @@ DEVICE void descend_vectors(const polished_row &row, int first, int end, const g
         int line = end - span + lane_index() % span;
         float level = row.levels[line], diagonal = coupling(row, line, line);
         float descent = current_descent(row, line, end), coupled = 0;
-        float shift = grid_shifts_groups(&on) ? level - round_within(level, -1, 1) : 0;
+        float last = row.levels[end - 1];
+        float shift = grid_shifts_groups(&on) ? last - round_within(last, -1, 1) : 0;
         float moved = nearest_in_span(
             on.kind, book, 0, level + descent / diagonal * scale_inverse(scale), diagonal, shift);
         float change = lane_index() < span ? (moved - level) * scale : 0;
