@@ -127,8 +127,7 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
     bool served = serving_knows(model, format, server);
     struct finding finding = consult(resolution, lines, served);
     struct short_name stack = model_stack(model);
-    bool renames = resolution->container->decoder_only ||
-                   resolution->container->write_squares;
+    bool renames = resolution->container->decoder_only || resolution->container->write_squares;
     bool family = renames ? source_family(model) != NULL : verified_as_family(model),
          known = json_array_size(lines);
     bool covered = finding.uncovered == model->info.module_count;
