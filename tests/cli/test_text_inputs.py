@@ -258,4 +258,4 @@ def test_eval_reads_chats_and_warns_of_overlap(quench, model, rows, tmp_path):
     both = quench(*command, "--text", seen)
     assert "overlaps the calibration text" in both.stderr
     lengths = map(len, quench.json("tokenize", model, seen, unseen, *layout))
-    assert both.json["tokens"] == sum(length - 1 for length in lengths)
+    assert sum(text["tokens"] for text in both.json) == sum(length - 1 for length in lengths)

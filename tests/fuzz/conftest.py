@@ -1,4 +1,4 @@
-"""The `fuzz` fixture. Each test that uses it runs briefly in CI, and again as a `long` one."""
+"""The `fuzz` fixture. Its tests are `long`, since the fuzzer is a build of its own."""
 
 import fcntl
 import os
@@ -28,8 +28,8 @@ def fuzzer():
     return BUILD / "fuzz" / "fuzzer"
 
 
-@pytest.fixture(params=["short", pytest.param("long", marks=pytest.mark.long)])
-def fuzz(request, fuzzer, tmp_path):
+@pytest.fixture(params=[pytest.param("long", marks=pytest.mark.long)])
+def fuzz(fuzzer, tmp_path):
     """fuzz(target, seeds, runs, ...) tries `runs` mutants of the seeds, which are text or bytes.
 
     With `file`, each input is written there, as the part that `frame` names (see driver.c), and the
@@ -55,13 +55,12 @@ def fuzz(request, fuzzer, tmp_path):
             "ASAN_OPTIONS": "quarantine_size_mb=16:malloc_context_size=8",
         }
         settings = {key: str(value) for key, value in settings.items() if value}
-        long = request.param == "long"
         command = [
             # It forks. A program that pytest executes itself inherits pytest's peak of memory.
             *("timeout", "1h"),
             fuzzer,
-            f"-runs={len(seeds) + runs * (LONGER if long else 1)}",
-            f"-seed={os.environ.get('QUENCH_FUZZ_SEED', 1 + long)}",
+            f"-runs={len(seeds) + runs * LONGER}",
+            f"-seed={os.environ.get('QUENCH_FUZZ_SEED', 2)}",
             f"-max_len={max(map(len, seeds)) + 512}",
             f"-dict={dictionary}",
             f"-artifact_prefix={tmp_path}/",

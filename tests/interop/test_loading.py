@@ -155,7 +155,8 @@ def test_gpt_oss_experts_are_rounded_the_right_way_up(quench, tiny_model, tmp_pa
     peer.load(output)
 
 
-@pytest.mark.parametrize("method", ["rtn", pytest.param("gptq", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["rtn", "gptq"])
 def test_smollm_perplexity(quench, smollm, tmp_path, method):
     output = tmp_path / "out"
     quench.convert(smollm, output, "--method", method, "--samples", 16, "--seq-len", 512)

@@ -115,7 +115,9 @@ def test_an_illegal_scheme_is_greyed_with_its_reason(terminal, synthetic_model):
     terminal.type("jjs")
     terminal.expect("W4A16-g128 +✗ .*192")
     terminal.enter("W4A16-g128")
-    terminal.expect("Scheme for layer 0", "Edit +none yet")
+    terminal.expect(
+        "Scheme for layer 0", "use groups of 64", r"\A quench .*-g64 compressed-tensors *\n"
+    )
     terminal.press("C-u")
     terminal.enter("W3A16-g32-asym")
     terminal.expect("q_proj .* → W3A16-g32")

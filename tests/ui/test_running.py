@@ -155,7 +155,7 @@ def test_a_model_without_weights_is_planned_but_not_run(terminal, quench, dense,
     terminal.type("r")
     terminal.expect("writing to: bare-W4A16")
     terminal.press("Enter")
-    terminal.expect("✗ ")
+    terminal.expect("✗", r"has\s+no\s+weights")
     assert statuses(quench) == []
 
 
