@@ -106,7 +106,10 @@ void transformers_check_module(struct serving *serving, int index)
         serving_object(serving, LOAD_STOPS, 0,
                        "transformers cannot load a quantized vision tower: ignore %s",
                        module->name);
-    if (scheme && module->layer < 0 && !is_compressed(serving))
+    bool unpacked = is_compressed(serving) ||
+                    ((serving->quirks & TRANSFORMERS_AWQ_TOWER) && format_is(serving, "awq") &&
+                     strstr(module->name, "vision_tower"));
+    if (scheme && module->layer < 0 && !unpacked)
         serving_object(serving, LOAD_WRONG, 0,
                        "in the %s format transformers unpacks only the decoder's layers, and fills "
                        "%s with random numbers: ignore it",
@@ -120,6 +123,11 @@ void transformers_check_model(struct serving *serving)
     if (count && !is_compressed(serving))
         notes_add(&serving->remarks, QUENCH_NOTE, "transformers needs GPTQModel%s for this format",
                   format_is_gptq(serving) ? " and optimum" : "");
+    if (count && format_is_gptq(serving) && (serving->quirks & TRANSFORMERS_NO_GPTQ))
+        serving_object(serving, LOAD_STOPS, 0,
+                       "transformers cannot find the layers of %s in the %s format: use --format "
+                       "compressed-tensors",
+                       serving->qconfig->model->info.architecture, serving->format);
     for (int i = 1; i < count && format_is_gptq(serving); i++) {
         bool wider = schemes[i].grid.bits != schemes->grid.bits;
         /* Only a forward pass stops at the width, so that overrules no module left random. */

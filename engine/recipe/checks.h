@@ -34,7 +34,9 @@ enum quirk {
     SGLANG_NO_CLASS = 1 << 17,
     SGLANG_BY_TRANSFORMERS = 1 << 18, /* whose renaming spoils compressed-tensors' targets */
     VLLM_NO_GPTQ = 1 << 19,
-    SERVERS_READ_STACKED = 1 << 20, /* experts that are kept in 3-D, as with PUBLISHED_STACKED */
+    SERVERS_READ_STACKED = 1 << 20,   /* experts that are kept in 3-D, as with PUBLISHED_STACKED */
+    TRANSFORMERS_NO_GPTQ = 1 << 21,   /* optimum does not know the prefix of its layers */
+    TRANSFORMERS_AWQ_TOWER = 1 << 22, /* it does unpack this vision tower */
 };
 
 /* Those of the model's type, and of its decoder's if it is multimodal. */

@@ -37,7 +37,7 @@ static const struct served_family {
     {"llava", VLLM_NO_EMBEDDING, OUTER},
     {"ministral3", VLLM_NO_EMBEDDING, OUTER},
     {"mistral", VLLM_NO_EMBEDDING, NULL},
-    {"mistral3", 0, OUTER},
+    {"mistral3", TRANSFORMERS_AWQ_TOWER, OUTER},
     {"mistral4", PUBLISHED_STACKED | SGLANG_NO_CLASS | VLLM_NO_GPTQ, OUTER},
     {"mixtral", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES | GPTQMODEL_RENAMES,
      NULL},
@@ -57,7 +57,8 @@ static const struct served_family {
     {"qwen3_vl", 0, INNER},
     {"qwen3_vl_moe", PUBLISHED_STACKED, INNER},
     {"smollm3", SGLANG_BY_TRANSFORMERS, NULL},
-    {"smolvlm", VLLM_NO_EMBEDDING | SGLANG_BY_TRANSFORMERS, "model.text_model.layers."},
+    {"smolvlm", TRANSFORMERS_NO_GPTQ | VLLM_NO_EMBEDDING | SGLANG_BY_TRANSFORMERS,
+     "model.text_model.layers."},
 };
 
 static unsigned quirks_of(const struct quench_model *model, const char *architecture)
