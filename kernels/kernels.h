@@ -293,6 +293,15 @@ struct half_quadratic_op {
     X(norm)                                                                                        \
     X(rope)                                                                                        \
     X(attention)                                                                                   \
+    X(convolve)                                                                                    \
+    X(delta_rule)                                                                                  \
+    X(layer_norm)                                                                                  \
+    X(pool)                                                                                        \
+    X(select)                                                                                      \
+    X(sparse_attention)                                                                            \
+    X(mix)                                                                                         \
+    X(hyper_weights)                                                                               \
+    X(agreement)                                                                                   \
     X(gated)                                                                                       \
     X(gather)                                                                                      \
     X(combine)                                                                                     \
@@ -309,12 +318,8 @@ struct half_quadratic_op {
     X(apply_factor)                                                                                \
     X(energy)
 
-/* The CPU has them all. */
-#define DEVICE_OPERATIONS(X)                                                                       \
-    CARD_OPERATIONS(X)                                                                             \
-    X(convolve)                                                                                    \
-    X(delta_rule)                                                                                  \
-    X(layer_norm) X(pool) X(select) X(sparse_attention) X(mix) X(hyper_weights) X(agreement)
+/* The CPU has them all. One that has no kernel for cards yet is listed here alone. */
+#define DEVICE_OPERATIONS(X) CARD_OPERATIONS(X)
 
 #define DECLARE_NUMBER(name) OPERATION_##name,
 enum device_operation { DEVICE_OPERATIONS(DECLARE_NUMBER) OPERATION_COUNT };
@@ -328,6 +333,7 @@ struct workload {
     int64_t tokens;         /* rows of one call */
     int64_t longest_sample; /* attention */
     int64_t head_size, value_size;
+    int64_t entries; /* of sparse_attention, in one sample */
     int64_t key_size,
         state_width;        /* the delta rule: d, and heads / key_heads * dv rounded up to 64 */
     int64_t index_size;     /* d of select */

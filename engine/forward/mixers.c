@@ -95,6 +95,7 @@ static void attention_open(struct op_instance *self, struct arenas *arenas)
     workload->longest_sample = self->forward->longest;
     raise_to(&workload->head_size, shape->head_size);
     raise_to(&workload->value_size, shape->value_size);
+    raise_to(&workload->entries, shape->ratio ? self->forward->longest / shape->ratio : 0);
 }
 
 static struct attention_op dense_attention(const struct op_instance *self,

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/rows.h"
+#include "kernels/stream_weights.h"
 
 static void mix_row(const void *context, int64_t row)
 {
@@ -28,55 +29,11 @@ void VARIANT(cpu_mix)(struct device *device, const struct mix_op *op)
     VARIANT(for_each_row)(device, op->out, mix_row, op);
 }
 
-static float sigmoid(float x)
-{
-    return 1 / (1 + expf(-x));
-}
-
-/* Divides each of n lines by its sum. They start `line` apart, with elements `step` apart. */
-static void normalise_lines(float *square, int64_t n, int64_t line, int64_t step, float epsilon)
-{
-    for (float *at = square; at < square + n * line; at += line) {
-        float sum = epsilon;
-        for (int64_t i = 0; i < n; i++)
-            sum += at[i * step];
-        for (int64_t i = 0; i < n; i++)
-            at[i * step] /= sum;
-    }
-}
-
-static void sinkhorn(float *square, int64_t n, int iterations, float epsilon)
-{
-    for (float *line = square; line < square + n * n; line += n) {
-        float largest = line[0];
-        for (int64_t i = 1; i < n; i++)
-            largest = fmaxf(largest, line[i]);
-        for (int64_t i = 0; i < n; i++)
-            line[i] = expf(line[i] - largest);
-    }
-    normalise_lines(square, n, n, 1, 0);
-    for (int64_t i = 0; i < n * n; i++)
-        square[i] += epsilon;
-    for (int i = 0; i < iterations; i++) {
-        if (i)
-            normalise_lines(square, n, n, 1, epsilon);
-        normalise_lines(square, n, 1, n, epsilon);
-    }
-}
-
 static void hyper_weights_row(const void *context, int64_t row)
 {
     const struct hyper_weights_op *op = context;
-    const float *in = matrix_at(op->in, row, 0), *bases = cpu_pointer(op->bases),
-                *scales = cpu_pointer(op->scales);
-    float *out = matrix_at(op->out, row, 0);
-    int64_t n = op->streams;
-    for (int64_t i = 0; i < op->in.columns; i++) {
-        float x = in[i] * scales[min64(i / n, 2)] + bases[i];
-        out[i] = i < n ? sigmoid(x) + op->epsilon : i < 2 * n ? 2 * sigmoid(x) : x;
-    }
-    if (op->in.columns > n)
-        sinkhorn(out + 2 * n, n, op->iterations, op->epsilon);
+    hyper_weights_of(op, matrix_at(op->out, row, 0), matrix_at(op->in, row, 0),
+                     cpu_pointer(op->bases), cpu_pointer(op->scales));
 }
 
 void VARIANT(cpu_hyper_weights)(struct device *device, const struct hyper_weights_op *op)
@@ -89,11 +46,9 @@ static void agreement_row(const void *context, int64_t row)
     const struct agreement_op *op = context;
     int64_t width = op->a.columns / op->out.columns;
     for (int64_t j = 0; j < op->out.columns; j++) {
-        float g =
-            vector_dot(matrix_at(op->a, row, j * width), matrix_at(op->b, row, j * width), width) /
-            sqrtf((float)width);
-        float root = sqrtf(fabsf(g) < 1e-6F ? 1e-6F : fabsf(g));
-        *(float *)matrix_at(op->out, row, j) = sigmoid(g == 0 ? 0 : copysignf(root, g));
+        float dot =
+            vector_dot(matrix_at(op->a, row, j * width), matrix_at(op->b, row, j * width), width);
+        *(float *)matrix_at(op->out, row, j) = agreement_of(dot, width);
     }
 }
 

@@ -24,9 +24,11 @@ static struct device_speed speed(void)
     return (struct device_speed){.product_flops = 6e13, .solver_flops = 1e13};
 }
 
+#define BUT_FOR(name) &~OPERATION_BIT(name)
+
 const struct backend cuda_backend = {
     .name = "cuda",
-    .lacks = ~(OPERATION_BIT(convolve) - 1), /* all behind CARD_OPERATIONS */
+    .lacks = (OPERATION_BIT(COUNT) - 1) CARD_OPERATIONS(BUT_FOR),
     .card_overhead_bytes = CONTEXT_BYTES + LIBRARY_BYTES + SLOTS * SLOT_BYTES,
     .workspace_bytes = cuda_workspace_bytes,
     .overhead_bytes = overhead_bytes,

@@ -12,6 +12,10 @@
 #include "kernels/cuda/half_quadratic.cu"
 #include "kernels/cuda/round.cu"
 
+#include "kernels/cuda/indexer.cu"
+#include "kernels/cuda/scan.cu"
+#include "kernels/cuda/streams.cu"
+
 #include "kernels/cuda/fit.cu"
 #include "kernels/cuda/polish.cu"
 #include "kernels/cuda/sweep.cu"

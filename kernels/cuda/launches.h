@@ -35,12 +35,56 @@ struct heads_launch {
     int64_t first_head, sharing;
 };
 
-/* Each head has `queries` rows. The last of them sees the last key, and each before it one less. */
-struct softmax_launch {
-    struct matrix out, scores; /* bf16 and f32 */
-    int64_t queries, window;
-    struct buffer sinks; /* optional, from the first of these heads on */
+/* Scores against the keys at positions first, first + step and so on. A row is a query of a head.
+ */
+struct key_run {
+    struct matrix weights, scores; /* bf16, out; and f32 */
+    int64_t first, step;
+    int64_t window;     /* 0 for none */
+    struct matrix mask; /* optional: the queries' rows */
 };
+
+/* Each head has `queries` rows, from position `first_query` on. */
+struct softmax_launch {
+    struct key_run runs[2]; /* the keys, and any entries */
+    int64_t first_query, queries, first_head;
+    int64_t mask_heads, mask_words; /* of each mask */
+    struct buffer sinks;            /* optional */
+};
+
+/* ---- The indexer ---- */
+
+/* Some queries of one sample, from position `first_query` on, and some heads from `first_head`. */
+struct index_launch {
+    struct select_op op;    /* with only those queries' rows */
+    struct matrix scores;   /* [queries, groups] */
+    struct matrix products; /* [heads * queries, keys] */
+    int64_t first_query, first_head;
+};
+
+/* ---- Linear attention ---- */
+
+enum {
+    SCAN_THREADS = 128,
+    SCAN_ROWS = 16, /* of the state, in a thread's registers */
+    SCAN_COLUMNS = 2,
+    LARGEST_SCANNED_KEY = SCAN_ROWS * WARP,
+};
+
+/* So many lanes share a column of the state. */
+static inline int scan_lanes(const struct delta_rule_op *op)
+{
+    int lanes = 1;
+    while (lanes * SCAN_ROWS < op->k.columns / op->key_heads)
+        lanes *= 2;
+    return lanes;
+}
+
+/* For one head of one sample. */
+static inline int64_t scan_blocks(const struct delta_rule_op *op)
+{
+    return divide_up(op->v.columns / op->heads, SCAN_THREADS / scan_lanes(op) * SCAN_COLUMNS);
+}
 
 /* ---- The factor. U is the matrix of solver_rules.h. ---- */
 
@@ -148,6 +192,16 @@ struct block_launch {
     X(score, struct score_op, 128)                                                                 \
     X(heads, struct heads_launch, 256)                                                             \
     X(softmax, struct softmax_launch, 128)                                                         \
+    X(convolve, struct convolve_op, 256)                                                           \
+    X(delta_rule, struct delta_rule_op, SCAN_THREADS)                                              \
+    X(layer_norm, struct layer_norm_op, 128)                                                       \
+    X(pool, struct pool_op, 128)                                                                   \
+    X(show_all, struct select_op, 128)                                                             \
+    X(group_scores, struct index_launch, 256)                                                      \
+    X(show_best, struct index_launch, 128)                                                         \
+    X(mix, struct mix_op, 256)                                                                     \
+    X(hyper_weights, struct hyper_weights_op, 64)                                                  \
+    X(agreement, struct agreement_op, 128)                                                         \
     X(arrange, struct arrange_launch, 256)                                                         \
     X(excerpt, struct excerpt_launch, 256)                                                         \
     X(corner, struct corner_launch, 256)                                                           \

@@ -39,6 +39,20 @@ static inline struct matrix line_block(struct matrix matrix, struct lines rows,
     return line_columns(matrix_rows(matrix, rows.first, rows.end - rows.first), columns);
 }
 
+/* The last row of each complete group of `ratio` among those rows. */
+static inline struct matrix last_of_groups(struct matrix matrix, struct lines rows, int64_t ratio)
+{
+    matrix = matrix_rows(matrix, rows.first + ratio - 1, (rows.end - rows.first) / ratio);
+    matrix.stride *= ratio;
+    return matrix;
+}
+
+/* The host sizes the products within samples, so it fetches their starts, many at a time. */
+typedef void samples_visitor(struct card *card, const void *op, const int32_t *starts,
+                             int64_t count);
+void card_visit_samples(struct card *card, struct buffer given, int64_t samples,
+                        samples_visitor *visit, const void *op);
+
 enum triangle_use { TIMES_U, TIMES_U_TRANSPOSED, SOLVE_U, SOLVE_U_TRANSPOSED };
 
 /* Replaces each row x of `rows` by U x, U'x, inverse(U) x or inverse(U') x. */

@@ -16,6 +16,7 @@
 #endif
 #include "kernels/codebook.h"
 #include "kernels/cuda/launches.h"
+#include "kernels/stream_weights.h"
 #undef inline
 
 /* A parameter that is read where it lies: else taking its address copies it for every thread. */

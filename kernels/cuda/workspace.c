@@ -26,7 +26,7 @@ int64_t heads_at_once(int64_t length)
 }
 
 struct attention_buffers attention_buffers(struct arena *arena, int64_t rows, int64_t length,
-                                           int64_t head_size, int64_t value_size)
+                                           int64_t entries, int64_t head_size, int64_t value_size)
 {
     struct attention_buffers buffers;
     buffers.q = take_matrix(arena, ELEMENT_BF16, rows, head_size);
@@ -35,6 +35,9 @@ struct attention_buffers attention_buffers(struct arena *arena, int64_t rows, in
     int64_t queries = rows / length * min64(length, ATTENDED_QUERIES);
     buffers.scores = take_matrix(arena, ELEMENT_F32, queries, length);
     buffers.weights = take_matrix(arena, ELEMENT_BF16, queries, length);
+    buffers.entries = take_matrix(arena, ELEMENT_BF16, entries, head_size);
+    buffers.entry_scores = take_matrix(arena, ELEMENT_F32, queries, entries);
+    buffers.entry_weights = take_matrix(arena, ELEMENT_BF16, queries, entries);
     return buffers;
 }
 
@@ -46,11 +49,19 @@ static int64_t attention_bytes(const struct workload *workload)
         struct arena arena = {0};
         int64_t length = workload->longest_sample;
         length = heads > 1 ? min64(length, ATTENDED_ROWS / heads) : length;
-        attention_buffers(&arena, heads * length, length, workload->head_size,
-                          workload->value_size);
+        attention_buffers(&arena, heads * length, length, min64(workload->entries, length),
+                          workload->head_size, workload->value_size);
         most = max64(most, arena.used);
     }
     return most;
+}
+
+struct index_launch index_buffers(struct arena *arena, int64_t length)
+{
+    int64_t queries = min64(length, INDEXED_QUERIES);
+    struct index_launch buffers = {.scores = take_matrix(arena, ELEMENT_F32, queries, length)};
+    buffers.products = take_matrix(arena, ELEMENT_F32, INDEXED_HEADS * queries, length);
+    return buffers;
 }
 
 struct factor_buffers factor_buffers(struct arena *arena, int64_t width)
@@ -86,7 +97,8 @@ struct matrix polish_buffer(struct arena *arena, int64_t width)
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
 {
     (void)threads;
-    struct arena rounding = {0}, factoring = {0}, sweeping = {0};
+    struct arena rounding = {0}, factoring = {0}, sweeping = {0}, indexing = {0};
+    index_buffers(&indexing, workload->index_size ? workload->longest_sample : 0);
     int64_t width = workload->hessian_width;
     take_words(&rounding, max64(workload->rounded_width, workload->longest_group));
     if (width > 0) {
@@ -98,6 +110,6 @@ int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
             sweep_buffers(&batch, workload->quantized_rows, width);
         sweeping.used = max64(sweeping.used, min64(batch.used, MOST_BATCH_BYTES));
     }
-    return max64(max64(attention_bytes(workload), rounding.used),
+    return max64(max64(max64(attention_bytes(workload), indexing.used), rounding.used),
                  max64(factoring.used, sweeping.used));
 }

@@ -25,11 +25,18 @@ enum { ATTENDED_QUERIES = 512 }; /* of a head at a time */
 struct attention_buffers {
     struct matrix q, k, v;         /* bf16 [heads * length, size] */
     struct matrix scores, weights; /* f32 and bf16, [heads * queries, length] */
+    struct matrix entries;         /* bf16 [entries, size], which all heads share */
+    struct matrix entry_scores, entry_weights;
 };
 
 int64_t heads_at_once(int64_t length);
 struct attention_buffers attention_buffers(struct arena *arena, int64_t rows, int64_t length,
-                                           int64_t head_size, int64_t value_size);
+                                           int64_t entries, int64_t head_size, int64_t value_size);
+
+enum { INDEXED_QUERIES = 512, INDEXED_HEADS = 4 }; /* at a time */
+
+/* Leaves out the operation and the place of the queries. */
+struct index_launch index_buffers(struct arena *arena, int64_t length);
 
 enum { CORNER_LINES = 512 }; /* that cuSOLVER factors at a time */
 

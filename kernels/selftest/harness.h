@@ -111,5 +111,7 @@ DECLARE_CHECK(quantize_batch)
 
 /* Two orders of summing in f32 stay well within this. */
 #define TOLERANCE_F32 5e-5
+/* A device may round the queries, keys, values and softmax to bf16. */
+#define TOLERANCE_ATTENTION 4e-2
 
 #endif

@@ -6,8 +6,6 @@
 
 /* Tensor cores truncate as they sum, and one CPU variant multiplies bf16 as 16-bit integers. */
 static const double TOLERANCE_BF16_PRODUCT = 3e-3;
-/* A device may round the queries, keys, values and softmax to bf16. */
-static const double TOLERANCE_ATTENTION = 4e-2;
 
 struct shape {
     int64_t tokens, outputs, inputs;

@@ -78,16 +78,3 @@ def test_a_team_agrees_with_one_worker(quench, job, tmp_path):
     convert(quench, job, tmp_path / "team", "--device", "cpu,cpu")
     alone, team = (teams.divergence(quench, tmp_path / name, job[0]) for name in ("alone", "team"))
     assert team == pytest.approx(alone, rel=0.15)
-
-
-@pytest.mark.parametrize("family", ["qwen3_5"])
-def test_a_card_leaves_the_delta_rule_to_the_cpu(quench, tiny_model, cards, family, tmp_path):
-    job = [tiny_model(family), *tokens.options(tmp_path / "rows", tokens.random_rows(4, 96))]
-    on_card = {"env": cards("8G")}
-    said = quench("plan", *job, "--device", "cuda:0", **on_card).stdout
-    assert "cuda has no kernel for the delta rule" in said
-    report = convert(
-        quench, job, tmp_path / "card", "--device", "cuda:0", "--method", "gptq", **on_card
-    )
-    alone = convert(quench, job, tmp_path / "cpu", "--device", "cpu", "--method", "gptq")
-    teams.assert_like(report, alone)

@@ -57,14 +57,10 @@ VARIANTS = {
 }
 
 
-def token_errors(values, reference):
-    return np.linalg.norm(values - reference, axis=1) / np.linalg.norm(reference, axis=1)
-
-
 def assert_as_close_as_bf16(model, rows):
     exact = peer.logits(peer.load(model), rows)
-    theirs = token_errors(peer.logits(peer.load(model, "bfloat16"), rows), exact)
-    ours = token_errors(program.logits(model, rows), exact)
+    theirs = peer.token_errors(peer.logits(peer.load(model, "bfloat16"), rows), exact)
+    ours = peer.token_errors(program.logits(model, rows), exact)
     # Rounding sends a few tokens to other experts, by chance and on either side. Their errors are
     # large, so a routed model is judged without its worst tenth.
     routed = any(".experts." in name or "_moe." in name for name in checkpoint.Checkpoint(model))

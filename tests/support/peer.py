@@ -154,3 +154,7 @@ def write_unpacked(folder, destination):
     save_file = needs.module("safetensors.torch").save_file
     save_file(tensors, destination / "model.safetensors", {"format": "pt"})
     return destination
+
+
+def token_errors(values, reference):
+    return np.linalg.norm(values - reference, axis=1) / np.linalg.norm(reference, axis=1)

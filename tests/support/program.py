@@ -22,12 +22,14 @@ def tool(name):
     return path
 
 
-def logits(model, rows, quantized=None):
+def logits(model, rows, quantized=None, env=None):
     """The engine's own logits, [all tokens, vocabulary], of a model or of its quantized form."""
     with tempfile.TemporaryDirectory() as folder:
         ids, output = tokens.write_rows(Path(folder) / "ids.jsonl", rows), Path(folder) / "logits"
         command = [tool("logits"), model, ids, output, *([quantized] if quantized else [])]
-        subprocess.run(command, check=True, timeout=TIMEOUT_SECONDS)
+        subprocess.run(
+            command, check=True, timeout=TIMEOUT_SECONDS, env={**os.environ, **(env or {})}
+        )
         return np.fromfile(output, "<f4").reshape(sum(map(len, rows)), -1)
 
 

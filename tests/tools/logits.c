@@ -1,9 +1,11 @@
 /*
  * logits MODEL IDS.jsonl OUT.f32 [QUANTIZED]
  * Writes f32 [tokens, vocabulary] logits of a model, or of a quantized output of it.
+ * LOGITS_BACKEND may name another backend than the CPU.
  */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "engine/base/system.h"
 #include "engine/eval/evaluation.h"
@@ -69,9 +71,13 @@ static enum quench_status run(struct dump *dump, char **arguments, struct quench
     TRY(file_open(&dump->file, arguments[2], FILE_UPDATE, error));
     if (arguments[3])
         TRY(reader_open(arguments[3], dump->model, &dump->reader, error));
+    const char *named = getenv("LOGITS_BACKEND");
+    const struct backend *backend = named ? backend_find(named) : &cpu_backend;
+    if (!backend)
+        return FAIL_INPUT(error, "there is no backend '%s'", named);
     struct pipeline_task task = {walk, dump};
     struct pipeline_args args = {.setup = {.model = dump->model,
-                                           .backend = &cpu_backend,
+                                           .backend = backend,
                                            .threads = system_cores(),
                                            .tokens = dump->samples.starts[dump->samples.count],
                                            .longest = dump->samples.longest},

@@ -57,6 +57,18 @@ static void a_variant_passes_as_a_card(void **state)
     X(rope, never_adjacent, op.adjacent = false)                                                   \
     X(attention, window_too_long, op.window += op.window > 0)                                      \
     X(attention, scale_off, op.scale *= 1.05F)                                                     \
+    X(convolve, no_dilation, op.dilation = 1)                                                      \
+    X(delta_rule, no_bound, op.lower_bound = 0)                                                    \
+    X(delta_rule, no_skips, op.skips.address = 0)                                                  \
+    X(layer_norm, no_variance_floor, op.epsilon = 0)                                               \
+    X(pool, no_places, op.biases.columns = 0)                                                      \
+    X(select, no_local_blocks, op.local = 0)                                                       \
+    X(select, a_group_too_many, op.budget++)                                                       \
+    X(sparse_attention, no_mask, op.mask.columns = 0)                                              \
+    X(sparse_attention, entries_unmasked, op.mask.columns *= !op.entries.columns)                  \
+    X(mix, no_scale, op.scale = 1)                                                                 \
+    X(hyper_weights, an_iteration_short, op.iterations--)                                          \
+    X(agreement, with_itself, op.b = op.a)                                                         \
     X(gated, always_silu, op.activation = ACTIVATION_SILU)                                         \
     X(gather, no_row_scales, op.row_scales.address = 0)                                            \
     X(combine, no_rows, op.rows.address = 0)                                                       \
