@@ -179,8 +179,9 @@ enum quench_status quench_model_stats(const struct quench_model *model, int modu
 /* Calls `visit` with the id of each model in the hub cache. */
 void quench_hub_cached(void (*visit)(void *context, const char *id), void *context);
 
-/* Writes a small random llama checkpoint with a tokenizer, for trying quench without a hub. */
-enum quench_status quench_sample_model_write(const char *folder, struct quench_error *error);
+/* Writes a random checkpoint with a tokenizer: a small llama, or one with the shapes of `like`. */
+enum quench_status quench_sample_model_write(const char *folder, const struct quench_model *like,
+                                             struct quench_error *error);
 
 /* ---- GGUF files ---- */
 
@@ -427,6 +428,8 @@ struct quench_plan_summary {
     int64_t adapter_bytes;   /* tensor data of the emitted adapter, besides output_bytes */
     double bits_per_weight;
     double seconds;
+    const char *speed_of; /* the card whose speed that rests on; NULL for the CPU */
+    bool speed_measured;  /* here; else it is what is assumed of that model */
     const char *strategy; /* where the data lives, in words */
     int worst_layer;      /* -1 when the peak lies outside the layers */
     struct quench_memory worst;
@@ -488,6 +491,11 @@ enum quench_status quench_plan_make(const struct quench_model *model,
                                     const struct quench_recipe *recipe,
                                     const struct quench_resources *resources, const char *output,
                                     struct quench_plan **result, struct quench_error *error);
+/*
+ * Checks and times the cards that the plan could use, and predicts again. A card's first check
+ * takes seconds. Every job does this itself.
+ */
+void quench_plan_try_cards(struct quench_plan *plan);
 void quench_plan_free(struct quench_plan *plan);
 /* The first refusal as QUENCH_BAD_INPUT, else QUENCH_NO_FIT if memory is short. */
 enum quench_status quench_plan_check(const struct quench_plan *plan, struct quench_error *error);
@@ -1075,11 +1083,24 @@ struct quench_machine {
 enum quench_status quench_machine_describe(struct quench_machine *machine,
                                            struct quench_error *error);
 
+enum { QUENCH_MOST_OPERATIONS = 72 };
+
+/* How one operation on a card compares with the CPU's. */
+struct quench_operation_check {
+    const char *operation;
+    int cases;
+    double tolerance_used; /* the largest share of any tolerance that is not 0 */
+    char problem[256];     /* or empty */
+};
+
 struct quench_card {
     char name[128];      /* empty if the card does not answer */
     char capability[24]; /* "8.6" */
     int64_t free_bytes, total_bytes;
-    int cases; /* compared with the CPU */
+    char warning[192];                  /* or empty */
+    double product_flops, solver_flops; /* measured, if it passed */
+    int cases, check_count;             /* compared with the CPU */
+    struct quench_operation_check checks[QUENCH_MOST_OPERATIONS];
 };
 
 /* Loads the CUDA driver. Fails, with the reason, unless there is a card. */
@@ -1090,6 +1111,24 @@ enum quench_status quench_card_count(int *count, struct quench_error *error);
  */
 enum quench_status quench_card_examine(int number, bool thorough, struct quench_card *card,
                                        struct quench_error *error);
+
+/* Starting on a card is slow, so a process keeps a hold on those that it has seen, until this. */
+void quench_cards_let_go(void);
+
+/* One operation or kind of transfer, on the devices of one name. */
+struct quench_profile_row {
+    char device[160];
+    const char *operation;
+    int64_t calls;
+    double seconds;      /* that the device took */
+    double host_seconds; /* that its thread spent in the calls; on the CPU, the same */
+    double open_seconds; /* for which the device was open */
+};
+
+/* From now on, every job of this process times the calls to its devices. */
+void quench_profile_start(void);
+/* What the jobs that have ended took, by device and longest first. False past the last row. */
+bool quench_profile_row(int index, struct quench_profile_row *row);
 
 enum { QUENCH_SPEED_COUNT = 11 };
 

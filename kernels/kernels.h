@@ -352,11 +352,16 @@ struct device_speed {
     double solver_flops;  /* f32 products, as in factor and the sweep */
 };
 
+enum { CARD_UUID_BYTES = 33 };
+
 struct card_description {
     char name[128];
-    char identity[48]; /* tells this card and driver version from all others */
+    char uuid[CARD_UUID_BYTES]; /* the same in every process that sees the card */
+    uint64_t software; /* a hash of the driver's, the libraries' and the kernels' versions */
     int major, minor;  /* its compute capability */
+    bool unified;      /* its memory is the machine's RAM */
     int64_t free_bytes, total_bytes;
+    char warning[192]; /* what may keep it from working well, or empty */
 };
 
 /* A kind of device. Its sizes and speed are known without one, and load no library. */
@@ -371,25 +376,36 @@ struct backend {
     int64_t (*workspace_bytes)(const struct workload *workload, int threads);
     /* RAM that it takes by itself: libraries, their buffers, stacks. Never an underestimate. */
     int64_t (*overhead_bytes)(const struct workload *workload, int threads);
-    /* Measured once in a process, in some tens of milliseconds. */
+    /* The CPU's is measured once in a process, in some tens of milliseconds. */
     struct device_speed (*speed)(void);
+    const char *assumed_card; /* the model of card that `speed` stands for */
+    /* Whether this machine is set up for such cards, even if none can be used. */
+    bool (*has_driver)(void);
 
     /*
-     * These three are NULL for a backend without cards, and all four where the build lacks the
+     * These five are NULL for a backend without cards, and `open` too where the build lacks the
      * backend. Counting fails, with the reason, unless it finds a card.
      */
     enum quench_status (*count_cards)(int *count, struct quench_error *error);
     /* Whether the card is new enough and the libraries are there, without opening it. */
     enum quench_status (*check_card)(int card, struct quench_error *error);
+    /* Likewise, the UUID of a card that was counted. */
+    void (*name_card)(int card, char uuid[CARD_UUID_BYTES]);
     enum quench_status (*describe_card)(int card, struct card_description *description,
                                         struct quench_error *error);
+    /* A card that was described or opened keeps its context until this call, and until it closes.
+     */
+    void (*let_go)(int card);
     /* The CPU ignores `card`, and a card `threads`. One thread at a time may use the device. */
     enum quench_status (*open)(int card, int threads, struct device **result,
                                struct quench_error *error);
 };
 
+enum { DEVICE_MARKS = 1024 };
+
 struct device {
-    const char *name; /* with its variant: "cpu (avx2)" */
+    const char *name;        /* with its variant: "cpu (avx2)" */
+    struct profile *profile; /* for profile.c */
     void (*close)(struct device *device);
 
     /* The memory is claimed at once, so that a shortage shows before any work. */
@@ -408,6 +424,12 @@ struct device {
      * Here as in `open` and `allocate`, a card short of memory gives QUENCH_STOPPED.
      */
     enum quench_status (*finish)(struct device *device, struct quench_error *error);
+    /*
+     * NULL where the work is done when its call returns. A mark, below DEVICE_MARKS, gets the time
+     * at which the queue reaches it. Asking for the time between two waits for the second.
+     */
+    void (*mark)(struct device *device, int mark);
+    double (*seconds_between)(struct device *device, int first, int second);
 
 #define DECLARE_OPERATION(name) void (*(name))(struct device * device, const struct name##_op *op);
     DEVICE_OPERATIONS(DECLARE_OPERATION)

@@ -8,6 +8,7 @@
 #include "src/json.h"
 #include "src/launch.h"
 #include "src/options.h"
+#include "src/profile_report.h"
 #include "src/progress.h"
 #include "src/text.h"
 
@@ -65,7 +66,11 @@ static enum quench_status dispatch(struct call *call, int argc, char **argv)
         return print_version(call);
     TRY(check_operands(call));
     progress_set_quiet(call_switch(call, "quiet"));
-    return call->command->run(call);
+    TRY(profile_start(call));
+    enum quench_status status = call->command->run(call);
+    /* Work that was stopped has a profile too. */
+    enum quench_status printed = call->json ? QUENCH_OK : profile_print(call);
+    return status == QUENCH_OK ? printed : status;
 }
 
 static void report_failure(struct call *call)
@@ -77,6 +82,7 @@ static void report_failure(struct call *call)
         json_t *object = json_object();
         json_add(&object, "error", json_text(call->error.message));
         json_object_update(object, call->error_details);
+        profile_add(call, &object);
         json_report(call, object);
     }
 }
@@ -92,6 +98,7 @@ int cli_main(int argc, char **argv)
         report_failure(&call);
     call_close(&call);
     fflush(stdout);
+    quench_cards_let_go();
     quench_ranks_leave();
     return (int)status;
 }

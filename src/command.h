@@ -33,6 +33,7 @@ enum option_group {
     TAKES_JSON = 1 << 4,
     TAKES_ALIASES = 1 << 5,
     TAKES_RANKS = 1 << 6, /* no options: under mpirun or srun it works as a team */
+    TAKES_PROFILE = 1 << 7,
 };
 
 struct call;

@@ -179,6 +179,7 @@ enum quench_status launch_detached(struct call *call, const int64_t *runs, int c
                 call, "run %" PRId64 " is running already: `quench pause %" PRId64 "` stops it",
                 runs[i], runs[i]);
     }
+    quench_cards_let_go(); /* one in exclusive mode would not admit the child */
     /* The child's standard error: a file without a name, read only if it fails at once. */
     int stderr_file = memfd_create("quench-errors", MFD_CLOEXEC);
     if (stderr_file < 0)

@@ -25,7 +25,8 @@ static const struct cli_option rule_options[] = {
 
 static const struct cli_option resource_options[] = {
     {"device", "DEVICE",
-     "cards such as cuda:0,cuda:1, or a kind; auto, the default, is every card or else the CPU "
+     "cards such as cuda:0,cuda:1, or a kind; auto, the default, is the cards that help, else the "
+     "CPU "
      "[auto, cpu, cuda]",
      NULL},
     {"max-ram", "SIZE", "for the whole process, such as 4G (default: 90% of what is free)", NULL},
@@ -43,6 +44,11 @@ static const struct cli_option database_options[] = {
 };
 
 static const struct cli_option quiet_options[] = {{"quiet", NULL, "show no progress", NULL}, {0}};
+
+static const struct cli_option profile_options[] = {
+    {"profile", NULL, "report the time of each operation on each device", NULL},
+    {0},
+};
 
 static const struct cli_option json_options[] = {
     {"json", NULL, "print one JSON value and nothing else", NULL},
@@ -90,6 +96,7 @@ void options_visit(const struct command *command, option_visitor *visit, void *c
     visit_list(groups & TAKES_DATABASE, "Options", database_options, visit, context);
     visit_list(groups & TAKES_JSON, "Options", json_options, visit, context);
     visit_list(groups & TAKES_QUIET, "Options", quiet_options, visit, context);
+    visit_list(groups & TAKES_PROFILE, "Options", profile_options, visit, context);
     visit_list(true, "Options", universal_options, visit, context);
     visit_list(groups & TAKES_RECIPE, "Recipe", recipe_source_options, visit, context);
     for (int i = 0; (groups & TAKES_RECIPE) && quench_option_at(i); i++) {

@@ -52,6 +52,8 @@ static json_t *summary_value(const struct quench_plan_summary *summary, bool fit
     JSON_ADD(object, summary, tensor_count, json_integer);
     JSON_ADD(object, summary, bits_per_weight, json_figure);
     JSON_ADD(object, summary, seconds, json_figure);
+    JSON_ADD(object, summary, speed_of, json_text);
+    JSON_ADD(object, summary, speed_measured, json_boolean);
     JSON_ADD(object, summary, strategy, json_text);
     JSON_ADD(object, summary, worst_layer, json_integer);
     json_add(&object, "worst", memory_value(&summary->worst));

@@ -107,6 +107,9 @@ static void print_cost(const struct quench_plan *plan)
                summary->token_basis == QUENCH_AT_MOST ? "up to about" : "about",
                DURATION(summary->seconds), summary->device, summary->threads,
                summary->threads == 1 ? "" : "s", summary->rank_count > 1 ? " in each rank" : "");
+    if (summary->speed_of)
+        text_field("", "at the %s speed of one %s",
+                   summary->speed_measured ? "measured" : "assumed", summary->speed_of);
     if (summary->strategy)
         text_field("strategy", "%s", summary->strategy);
 }

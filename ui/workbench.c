@@ -90,6 +90,8 @@ static bool wait_for_news(struct app *app, bool keys_wait)
         {.fd = app->runner.job ? quench_job_descriptor(app->runner.job) : -1, .events = POLLIN},
         {.fd = app->prober.job ? quench_job_descriptor(app->prober.job) : -1, .events = POLLIN},
     };
+    if (!app->runner.job && !app->prober.job)
+        quench_cards_let_go();
     int ready = poll(sources, LENGTH(sources), keys_wait ? 0 : history_timeout(&app->history));
     if (sources[0].revents & (POLLHUP | POLLERR | POLLNVAL))
         hang_up(app);

@@ -153,8 +153,10 @@ static enum quench_status write_file(const char *folder, const struct sample_fil
     return status;
 }
 
-enum quench_status quench_sample_model_write(const char *folder, struct quench_error *error)
+enum quench_status quench_sample_model_write(const char *folder, const struct quench_model *like,
+                                             struct quench_error *error)
 {
+    (void)like;
     for (int i = 0; i < COUNT_OF(FILES); i++) {
         if (folder_has(folder, FILES[i].name))
             return FAIL_INPUT(error, "%s already has a %s: give a new folder", folder,

@@ -23,7 +23,8 @@ struct phase_cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
 
 static double seconds_of(const struct pipeline_setup *setup, struct phase_cost cost)
 {
-    struct device_speed speed = setup->backend->speed();
+    struct device_speed speed =
+        setup->speed.product_flops > 0 ? setup->speed : setup->backend->speed();
     double computing = cost.product_flops / speed.product_flops +
                        (cost.solver_flops + FLOPS_PER_VALUE * cost.values) / speed.solver_flops;
     if (cost.host_flops > 0)

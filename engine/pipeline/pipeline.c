@@ -5,6 +5,7 @@
 #include "engine/base/memory.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
+#include "kernels/profile.h"
 #include "kernels/selftest/selftest.h"
 
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
@@ -158,8 +159,11 @@ static enum quench_status run_worker(const struct pipeline_args *args, struct pi
     WORKER_DO(worker, selftest_require(setup->backend, card, error));
     WORKER_DO(worker, setup->backend->open(card, setup->threads, &worker->device, error));
     bool opened = worker->status == QUENCH_OK;
-    if (args->demand.ran_on_host)
+    WORKER_DO(worker, profile_attach(worker->device, error));
+    if (args->demand.ran_on_host) {
         WORKER_DO(worker, cpu_backend.open(0, setup->threads, &pipeline.host.device, error));
+        WORKER_DO(worker, profile_attach(pipeline.host.device, error));
+    }
     if (args->demand.scratch_bytes) {
         WORKER_DO(worker, file_open(&pipeline.scratch, args->scratch_folder, FILE_SCRATCH, error));
         /* Snapshots copy the rows of dropped sink samples too, which were never written. */

@@ -23,6 +23,7 @@ enum { MOST_BATCHED = 8 };
 struct pipeline_setup {
     const struct quench_model *model;
     const struct backend *backend;
+    struct device_speed speed;    /* of each worker; {0} for the backend's own */
     int threads;                  /* of each worker */
     int workers;                  /* 0 counts as 1. More are only for a task that knows of teams. */
     bool ranked;                  /* each worker is a process; else all are threads of this one */

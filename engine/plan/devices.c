@@ -5,36 +5,17 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/system.h"
+#include "engine/plan/cards.h"
+#include "engine/plan/seats.h"
 #include "engine/team/ranks.h"
+#include "kernels/selftest/selftest.h"
 
 static const int64_t ASSUMED_CARD_BYTES = 24 * GIB;
 enum { UNNUMBERED = -1, LONGEST_KIND = 16 };
 
-/* A job has a thread of its own, and so sees the cards as they are when it starts. */
-static _Thread_local struct known_card {
-    int64_t free_bytes; /* 0 until it is asked */
-    char name[40];
-} known[TEAM_MOST_WORKERS];
-
-static int64_t free_bytes_of(const struct backend *backend, int card,
-                             struct quench_error *unavailable)
-{
-    struct card_description description;
-    if (known[card].free_bytes)
-        return known[card].free_bytes;
-    if (backend->describe_card(card, &description, unavailable) != QUENCH_OK)
-        return ASSUMED_CARD_BYTES;
-    snprintf(known[card].name, sizeof known[card].name, "%.39s", description.name);
-    return known[card].free_bytes = description.free_bytes;
-}
-
-void devices_forget(void)
-{
-    memset(known, 0, sizeof known);
-}
-
 /* Adds one of "cpu", "cuda" or "cuda:1", which ends at a comma. False if it is none of those. */
-static bool add_device(struct devices *devices, const char *text)
+static bool add_device(struct device_list *devices, const char *text)
 {
     char kind[LONGEST_KIND];
     size_t length = strcspn(text, ":,");
@@ -53,7 +34,7 @@ static bool add_device(struct devices *devices, const char *text)
     return true;
 }
 
-static enum quench_status parse(const char *list, struct devices *devices,
+static enum quench_status parse(const char *list, struct device_list *devices,
                                 struct quench_error *error)
 {
     for (const char *text = list; text; text = strchr(text, ',') ? strchr(text, ',') + 1 : NULL) {
@@ -77,104 +58,155 @@ static enum quench_status parse(const char *list, struct devices *devices,
     return QUENCH_OK;
 }
 
-/* 0 if there are none, and then `unavailable` says why. */
-static int count_visible(const struct backend *backend, struct quench_error *unavailable)
+enum quench_status devices_named(const char *device, struct device_list *list,
+                                 struct quench_error *error)
 {
-    int count = 0;
-    if (!backend->count_cards)
-        error_set(unavailable, QUENCH_BAD_INPUT, "this build has no CUDA");
-    else if (backend->count_cards(&count, unavailable) != QUENCH_OK)
-        count = 0;
-    return (int)min64(count, TEAM_MOST_WORKERS);
+    *list = (struct device_list){.automatic = !device || !device[0] || strcmp(device, "auto") == 0};
+    TRY(parse(list->automatic ? cuda_backend.name : device, list, error));
+    if (list->backend->uses_ram || list->cards[0] != UNNUMBERED)
+        return QUENCH_OK;
+    list->count = (int)max64(cards_count(&(struct quench_error){0}), !list->automatic);
+    for (int i = 0; i < list->count; i++)
+        list->cards[i] = i;
+    return QUENCH_OK;
 }
 
-/* Every card that can serve, else the CPU. An old card that drives the display is common. */
-static void take_usable_cards(struct devices *devices, struct notes *notes)
+struct device_list devices_cpu(void)
 {
+    return (struct device_list){&cpu_backend, .count = 1, .cards = {UNNUMBERED}};
+}
+
+static struct device_list usable_cards(const struct device_list *named, struct notes *notes)
+{
+    struct device_list usable = {named->backend, .automatic = true};
     struct quench_error reason;
-    int visible = count_visible(&cuda_backend, &reason);
-    for (int card = 0; card < visible; card++) {
-        if (cuda_backend.check_card(card, &reason) == QUENCH_OK)
-            devices->cards[devices->count++] = card;
+    if (!cards_count(&reason) && named->backend->has_driver())
+        notes_add(notes, QUENCH_WARNING, "no card is used: %s", reason.message);
+    /* Until the ranks have their seats, the first card stands for this one's. */
+    int most = ranks_here()->size > 1 ? 1 : named->count;
+    for (int i = 0; i < named->count && usable.count < most; i++) {
+        struct card_state state = card_state(named->cards[i]);
+        if (card_can_serve(&state, 0, &reason) == QUENCH_OK)
+            usable.cards[usable.count++] = named->cards[i];
         else
-            notes_add(notes, QUENCH_WARNING, "cuda:%d is left out: %s", card, reason.message);
+            notes_add(notes, QUENCH_WARNING, "cuda:%d is left out: %s", named->cards[i],
+                      reason.message);
     }
-    devices->backend = &cuda_backend;
-    if (!devices->count)
-        add_device(devices, cpu_backend.name);
+    return usable.count ? usable : devices_cpu();
 }
 
-/* A rank is one worker. Those that see the same cards take them in turn. Returns how many share. */
-static int keep_own_device(struct devices *devices, struct notes *notes)
+struct device_list devices_usable(const struct device_list *named, struct notes *notes)
 {
-    const struct ranks *ranks = ranks_here();
-    int count = devices->count, own = ranks->card_rank % count;
-    devices->cards[0] = devices->cards[own];
-    devices->count = 1;
-    if (devices->backend->uses_ram)
-        return 1;
-    if (ranks->on_cards != count)
-        notes_add(notes, QUENCH_WARNING,
-                  "this machine has %d ranks for %d cards, and each rank uses one: start as many "
-                  "ranks as there are cards",
-                  ranks->on_cards, count);
-    return (int)divide_up(ranks->on_cards - own, count);
+    const struct seat *seat = named->backend->uses_ram ? NULL : seat_here();
+    for (int64_t i = 0; seat && i < seat->notes.count; i++)
+        notes_add(notes, QUENCH_WARNING, "%s", seat->notes.items[i].text);
+    if (seat && seat->card < 0)
+        return devices_cpu();
+    if (seat)
+        return (struct device_list){named->backend, named->automatic, 1, {seat->card}};
+    struct device_list usable = named->automatic ? usable_cards(named, notes) : *named;
+    usable.count = ranks_here()->size > 1 ? 1 : usable.count;
+    return usable;
 }
 
-static void find_budgets(struct devices *devices, int64_t asked, int visible, int sharers)
+void devices_try(const struct device_list *list)
+{
+    int present[TEAM_MOST_WORKERS], count = 0;
+    int visible = list->backend->uses_ram ? 0 : cards_count(&(struct quench_error){0});
+    for (int i = 0; visible && i < list->count; i++)
+        if (list->cards[i] < visible)
+            present[count++] = list->cards[i];
+    cards_try(present, count, list->automatic && count > 1);
+}
+
+/* A card that is not there, or cannot be used, is planned for as the assumed model. */
+static struct card_state state_for_planning(struct devices *devices, int card)
 {
     struct quench_error *unavailable = &devices->unavailable;
+    struct card_state assumed = {.about.free_bytes = ASSUMED_CARD_BYTES};
+    int visible = cards_count(unavailable);
+    if (visible && card >= visible)
+        error_set(unavailable, QUENCH_BAD_INPUT,
+                  "there is no cuda:%d, since the last card is cuda:%d", card, visible - 1);
+    if (card >= visible)
+        return assumed;
+    struct card_state state = card_state(card);
+    /* A shortage of memory is the run's to meet, since that can be resumed. */
+    if (state.fault.status == QUENCH_OK || state.fault.status == QUENCH_STOPPED)
+        return state;
+    *unavailable = state.fault;
+    return assumed;
+}
+
+static void note_speed(struct devices *devices, const struct card_state *state, bool first)
+{
+    const struct backend *backend = devices->list.backend;
+    struct device_speed speed = backend->speed();
+    bool measured = state->speed.product_flops > 0;
+    if (measured) {
+        speed.product_flops = state->speed.product_flops;
+        speed.solver_flops = state->speed.solver_flops;
+    }
+    if (!first && speed.product_flops >= devices->speed.product_flops)
+        return;
+    devices->speed = speed;
+    devices->speed_measured = measured;
+    snprintf(devices->speed_of, sizeof devices->speed_of, "%s",
+             measured ? state->about.name : backend->assumed_card);
+}
+
+static void describe_cards(struct devices *devices, int64_t max_vram)
+{
+    const struct device_list *list = &devices->list;
+    int sharers = seat_here() ? seat_here()->sharers : 1;
     devices->vram_budget = INT64_MAX;
-    for (int i = 0; i < devices->count; i++) {
-        int card = devices->cards[i];
-        int64_t free_bytes = ASSUMED_CARD_BYTES;
-        if (visible && card >= visible)
-            error_set(unavailable, QUENCH_BAD_INPUT,
-                      "there is no %s:%d, since the last card is %s:%d", devices->backend->name,
-                      card, devices->backend->name, visible - 1);
-        else if (visible)
-            free_bytes = free_bytes_of(devices->backend, card, unavailable);
-        devices->budgets[i] = asked ? asked : free_bytes / sharers;
+    for (int i = 0; i < list->count; i++) {
+        struct card_state state = state_for_planning(devices, list->cards[i]);
+        int64_t share = state.about.free_bytes / sharers;
+        devices->budgets[i] = !max_vram         ? share
+                              : list->automatic ? min64(max_vram, share)
+                                                : max_vram;
         devices->vram_budget = min64(devices->vram_budget, devices->budgets[i]);
+        devices->unified |= state.about.unified;
+        note_speed(devices, &state, i == 0);
     }
 }
 
-static void name_devices(struct devices *devices)
+struct devices devices_describe(const struct device_list *list, int64_t max_vram)
 {
-    for (int i = 0; i < devices->count; i++) {
-        size_t length = strlen(devices->name), left = sizeof devices->name - length;
-        const char *comma = i ? "," : "", *kind = devices->backend->name;
-        if (devices->backend->uses_ram)
-            snprintf(devices->name + length, left, "%s%s", comma, kind);
+    struct devices devices = {.list = *list};
+    for (int i = 0; i < list->count; i++) {
+        size_t length = strlen(devices.name), left = sizeof devices.name - length;
+        const char *comma = i ? "," : "", *kind = list->backend->name;
+        if (list->backend->uses_ram)
+            snprintf(devices.name + length, left, "%s%s", comma, kind);
         else
-            snprintf(devices->name + length, left, "%s%s:%d", comma, kind, devices->cards[i]);
+            snprintf(devices.name + length, left, "%s%s:%d", comma, kind, list->cards[i]);
     }
+    if (!list->backend->uses_ram)
+        describe_cards(&devices, max_vram);
+    return devices;
 }
 
-enum quench_status devices_choose(const struct quench_resources *resources, struct devices *devices,
-                                  struct notes *notes, struct quench_error *error)
+void devices_review(const struct devices *devices, struct notes *notes)
 {
-    const char *list = resources->device;
-    *devices = (struct devices){0};
-    if (!list || !list[0] || strcmp(list, "auto") == 0)
-        take_usable_cards(devices, notes);
-    else
-        TRY(parse(list, devices, error));
-    bool on_cards = !devices->backend->uses_ram;
-    int visible = on_cards ? count_visible(devices->backend, &devices->unavailable) : 0;
-    if (on_cards && devices->cards[0] == UNNUMBERED)
-        devices->count = (int)max64(visible, 1);
-    for (int i = devices->count - 1; i >= 0 && devices->cards[0] == UNNUMBERED; i--)
-        devices->cards[i] = i;
-    int sharers = ranks_here()->size > 1 ? keep_own_device(devices, notes) : 1;
-    if (on_cards)
-        find_budgets(devices, resources->max_vram, visible, sharers);
-    name_devices(devices);
-    if (devices->unavailable.status != QUENCH_OK)
+    const struct device_list *list = &devices->list;
+    if (list->backend->uses_ram)
+        return;
+    if (devices->unavailable.status != QUENCH_OK) {
         notes_add(notes, QUENCH_WARNING,
                   "%s; the figures are estimates for cards of %s, and a run needs another --device",
                   devices->unavailable.message, quench_format_size(devices->vram_budget).text);
-    return QUENCH_OK;
+        return;
+    }
+    if (system_variable(SELFTEST_WAIVER))
+        notes_add(notes, QUENCH_WARNING,
+                  SELFTEST_WAIVER " is set, so nothing shows that the cards give right results");
+    for (int i = 0; i < list->count; i++) {
+        struct card_state state = card_state(list->cards[i]);
+        if (state.about.warning[0])
+            notes_add(notes, QUENCH_WARNING, "%s", state.about.warning);
+    }
 }
 
 enum quench_status devices_check(const struct devices *devices, struct quench_error *error)
@@ -182,18 +214,23 @@ enum quench_status devices_check(const struct devices *devices, struct quench_er
     const struct quench_error *unavailable = &devices->unavailable;
     if (unavailable->status == QUENCH_OK)
         return QUENCH_OK;
-    enum quench_status status =
-        unavailable->status == QUENCH_STOPPED ? QUENCH_STOPPED : QUENCH_BAD_INPUT;
-    return FAIL(error, status, "cannot run on %s: %s%s", devices->name, unavailable->message,
-                strstr(unavailable->message, "--device") ? ""
-                                                         : "; use --device cpu or other cards");
+    return FAIL(
+        error, unavailable->status, "cannot run on %s: %s%s", devices->name, unavailable->message,
+        strstr(unavailable->message, "--device") ? "" : "; use --device cpu or other cards");
 }
 
-const char *devices_variant(const struct devices *devices)
+void devices_variant(const struct devices *devices, char *text, size_t size)
 {
     struct cpu_description cpu;
     struct quench_error ignored;
-    if (!devices->backend->uses_ram)
-        return known[devices->cards[0]].name;
-    return cpu_describe(&cpu, &ignored) == QUENCH_OK ? cpu.variant : "";
+    if (!devices->list.backend->uses_ram)
+        snprintf(text, size, "%s", card_state(devices->list.cards[0]).about.name);
+    else
+        snprintf(text, size, "%s", cpu_describe(&cpu, &ignored) == QUENCH_OK ? cpu.variant : "");
+}
+
+void devices_let_others_go(const struct devices *devices)
+{
+    const struct device_list *list = &devices->list;
+    cards_keep_only(list->cards, list->backend->uses_ram ? 0 : list->count);
 }

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "engine/forward/ops.h"
+#include "engine/plan/choice.h"
 #include "engine/plan/plan.h"
 #include "engine/text/sink_samples.h"
 
@@ -71,22 +73,63 @@ static void describe_disk(struct quench_plan *plan)
     plan->disk_note = (struct quench_note){QUENCH_WARNING, plan->disk_fault.message};
 }
 
+static void describe_devices(struct quench_plan *plan)
+{
+    const struct allotment *allotment = &plan->allotment;
+    const struct devices *devices = &allotment->devices;
+    struct quench_plan_summary *summary = &plan->summary;
+    summary->device = devices->name;
+    summary->card_count = devices->list.backend->uses_ram ? 0 : devices->list.count;
+    summary->ram_budget = allotment->budget.ram;
+    summary->vram_budget = allotment->budget.vram;
+    summary->speed_of = summary->card_count ? devices->speed_of : NULL;
+    summary->speed_measured = !summary->card_count || devices->speed_measured;
+    for (uint64_t lacking = plan->fit.demand.ran_on_host; lacking;)
+        notes_add(&plan->device_notes, QUENCH_NOTE,
+                  "%s has no kernel for %s, so that runs on the CPU", plan->fit.setup.backend->name,
+                  op_name_needing(&lacking));
+}
+
+static struct allotted_work work_of(const struct quench_plan *plan, struct conversion *conversion,
+                                    int64_t tokens, int64_t longest, int64_t sink_samples)
+{
+    *conversion = plan->conversion;
+    return (struct allotted_work){
+        conversion_task(conversion),
+        {.model = plan->model, .tokens = tokens, .longest = longest, .sink_samples = sink_samples},
+        .knows_teams = true};
+}
+
+int64_t plan_least_vram(const struct quench_plan *plan)
+{
+    const struct pipeline_setup *setup = &plan->fit.setup;
+    struct conversion conversion;
+    struct allotted_work work =
+        work_of(plan, &conversion, setup->tokens, setup->longest, setup->sink_samples);
+    struct allotment allotment = plan->allotment;
+    allotment.devices.list = (struct device_list){&cuda_backend, .count = 1};
+    return allotment_fit(&allotment, &work, NULL).min_vram_bytes;
+}
+
 static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest,
                      int64_t sink_samples)
 {
-    const struct allotment *allotment = &plan->allotment;
-    struct pipeline_setup setup =
-        allotment_team_setup(allotment, plan->model, tokens + sink_samples, longest);
-    setup.sink_samples = sink_samples;
-    struct conversion conversion = plan->conversion;
-    plan->fit = budget_fit(&allotment->budget, setup, conversion_task(&conversion), plan->layers);
+    struct conversion conversion;
+    struct allotted_work work =
+        work_of(plan, &conversion, tokens + sink_samples, longest, sink_samples);
+    notes_free(&plan->device_notes);
+    struct choice choice =
+        choose_devices(&plan->allotment, &work, plan->layers, &plan->device_notes);
+    plan->fit = choice.fit;
+    plan->cards_left_by_size = choice.by_size;
+    describe_devices(plan);
 
     const struct memory_plan *fit = &plan->fit;
     struct quench_plan_summary *summary = &plan->summary;
     summary->fits = fit->fits;
-    summary->threads = fit->setup.threads * setup_workers_here(&setup);
-    summary->worker_count = setup.workers;
-    summary->rank_count = setup.ranked ? setup.workers : 1;
+    summary->threads = fit->setup.threads * setup_workers_here(&fit->setup);
+    summary->worker_count = fit->setup.workers;
+    summary->rank_count = fit->setup.ranked ? fit->setup.workers : 1;
     summary->calibration_tokens = tokens;
     summary->min_ram_bytes = fit->min_ram_bytes;
     summary->ram_peak_bytes = fit->ram_bytes;
@@ -110,6 +153,7 @@ void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
     struct quench_plan_summary *summary = &plan->summary;
     if (!plan->conversion.calibrated)
         count = (struct quench_token_count){.basis = QUENCH_COUNTED};
+    plan->count = count;
     bool counted = count.basis == QUENCH_COUNTED;
     int64_t tokens = counted ? count.tokens : summary->tokens_asked;
     summary->token_basis = count.basis;
@@ -139,8 +183,8 @@ struct quench_card_plan quench_plan_card(const struct quench_plan *plan, int ind
     const struct devices *devices = &plan->allotment.devices;
     struct quench_card_plan card = {.vram_peak_bytes = plan->fit.vram_bytes,
                                     .vram_budget = devices->budgets[index]};
-    snprintf(card.device, sizeof card.device, "%s:%d", devices->backend->name,
-             devices->cards[index]);
+    snprintf(card.device, sizeof card.device, "%s:%d", devices->list.backend->name,
+             devices->list.cards[index]);
     return card;
 }
 

@@ -26,7 +26,8 @@ enum quench_status quench_card_count(int *count, struct quench_error *error)
 {
     *count = 0;
     if (!cuda_backend.count_cards)
-        return FAIL_INPUT(error, "this build has no CUDA backend: configure it --with-cuda");
+        return FAIL_INPUT(error, "this build has no CUDA backend: install CUDA Toolkit 12 or later "
+                                 "and build --with-cuda, or use --device cpu");
     return cuda_backend.count_cards(count, error);
 }
 
@@ -41,7 +42,11 @@ enum quench_status quench_card_examine(int number, bool thorough, struct quench_
     snprintf(card->capability, sizeof card->capability, "%d.%d", found.major, found.minor);
     card->free_bytes = found.free_bytes;
     card->total_bytes = found.total_bytes;
-    return selftest_repeat(&cuda_backend, number, thorough, &card->cases, error);
+    snprintf(card->warning, sizeof card->warning, "%s", found.warning);
+    enum quench_status status = selftest_repeat(
+        &cuda_backend, number, thorough ? SELFTEST_THOROUGH : SELFTEST_WHOLE, card, error);
+    cuda_backend.let_go(number);
+    return status;
 }
 
 enum quench_status quench_benchmark(int card, struct quench_speed timings[QUENCH_SPEED_COUNT],

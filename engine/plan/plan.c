@@ -6,7 +6,6 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 #include "engine/formats/hf/side_files.h"
-#include "engine/forward/ops.h"
 #include "engine/model/adapter.h"
 #include "engine/plan/serving_plan.h"
 #include "engine/quant/hessian.h"
@@ -97,18 +96,13 @@ static const char *scheme_label(const struct resolution *resolution)
 static void summarise(struct quench_plan *plan)
 {
     const struct resolution *resolution = &plan->resolution;
-    const struct allotment *allotment = &plan->allotment;
     const struct layout_totals *totals = &plan->totals;
     struct quench_plan_summary *summary = &plan->summary;
     summary->method = resolution->method->name;
     summary->format = resolution->container->name;
     summary->scheme = resolution->base.name;
     summary->scheme_label = scheme_label(resolution);
-    summary->device = allotment->devices.name;
     summary->calibrated = plan->conversion.calibrated;
-    summary->card_count = allotment->backend->uses_ram ? 0 : allotment->devices.count;
-    summary->ram_budget = allotment->budget.ram;
-    summary->vram_budget = allotment->budget.vram;
     summary->output_bytes = totals->tensor_bytes;
     summary->tensor_count = totals->tensor_count;
     summary->bits_per_weight =
@@ -151,7 +145,7 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
     const struct resolution *resolution = &plan->resolution;
     const struct sample_request *samples = &resolution->calibration;
     struct budget *budget = &plan->allotment.budget;
-    TRY(allotment_of(&plan->resources, model, &plan->allotment, &plan->notes, error));
+    TRY(allotment_of(&plan->resources, model, &plan->allotment, error));
     TRY(recipe_resolve(plan->recipe, model, &plan->resolution, &plan->notes, error));
     if (model->info.no_forward && recipe_switch(plan->recipe, KEY_UNVERIFIED) &&
         !recipe_text(plan->recipe, KEY_SERVE))
@@ -184,16 +178,13 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
             budget->held_bytes += sink_samples_for(plan->summary.tokens_asked) * SINK_SAMPLE_BYTES;
     }
     plan_forecast(plan, count);
-    for (uint64_t lacking = plan->fit.demand.ran_on_host; lacking;)
-        notes_add(&plan->notes, QUENCH_NOTE, "%s has no kernel for %s, so that runs on the CPU",
-                  plan->fit.setup.backend->name, op_name_needing(&lacking));
     if (plan->output && string_ends_with(plan->output, ".gguf") &&
         !resolution->container->bare_files)
         notes_add(&plan->notes, QUENCH_WARNING,
                   "the output is named like a GGUF file, but will be a folder in the %s format: "
                   "add --format gguf if you meant that",
                   resolution->container->name);
-    return plan->notes.failed ? FAIL_MEMORY(error) : QUENCH_OK;
+    return plan->notes.failed || plan->device_notes.failed ? FAIL_MEMORY(error) : QUENCH_OK;
 }
 
 enum quench_status
@@ -218,17 +209,24 @@ quench_plan_make_for(const struct quench_model *model, const struct quench_recip
     return status;
 }
 
+void plan_count_if_tight(struct quench_plan *plan)
+{
+    const struct quench_plan_summary *summary = &plan->summary;
+    struct quench_token_count count;
+    struct quench_error unread; /* the run meets the same fault, and reports it */
+    if (plan->count.basis == QUENCH_AT_MOST &&
+        (!summary->fits || !summary->disk_fits || plan->cards_left_by_size))
+        (void)quench_plan_count_tokens(plan, NULL, &count, &unread);
+}
+
 enum quench_status quench_plan_make(const struct quench_model *model,
                                     const struct quench_recipe *recipe,
                                     const struct quench_resources *resources, const char *output,
                                     struct quench_plan **result, struct quench_error *error)
 {
     struct quench_token_count count = {.basis = QUENCH_AT_MOST};
-    struct quench_error unread; /* the run meets the same fault, and reports it */
     TRY(quench_plan_make_for(model, recipe, count, resources, output, result, error));
-    const struct quench_plan_summary *summary = &(*result)->summary;
-    if (!summary->fits || !summary->disk_fits)
-        (void)quench_plan_count_tokens(*result, NULL, &count, &unread);
+    plan_count_if_tight(*result);
     return QUENCH_OK;
 }
 
@@ -243,6 +241,7 @@ void quench_plan_free(struct quench_plan *plan)
     quench_recipe_free(plan->recipe);
     resources_free(&plan->resources);
     notes_free(&plan->notes);
+    notes_free(&plan->device_notes);
     free(plan->output);
     free(plan->layers);
     free(plan);
@@ -253,7 +252,7 @@ enum quench_status quench_plan_check(const struct quench_plan *plan, struct quen
     for (int64_t i = 0; i < plan->notes.count; i++)
         if (plan->notes.items[i].severity == QUENCH_REFUSAL)
             return FAIL_INPUT(error, "%s", plan->notes.items[i].text);
-    return budget_check(&plan->allotment.budget, &plan->fit, error);
+    return allotment_check_fit(&plan->allotment, &plan->fit, error);
 }
 
 const struct quench_plan_summary *quench_plan_summary(const struct quench_plan *plan)
@@ -311,7 +310,10 @@ const struct quench_note *quench_plan_note(const struct quench_plan *plan, int i
     struct quench_error refusal;
     if (index < plan->notes.count)
         return &plan->notes.items[index];
-    bool warns = index == plan->notes.count && !plan->summary.disk_fits &&
+    int64_t later = index - plan->notes.count;
+    if (later < plan->device_notes.count)
+        return &plan->device_notes.items[later];
+    bool warns = later == plan->device_notes.count && !plan->summary.disk_fits &&
                  quench_plan_check(plan, &refusal) != QUENCH_BAD_INPUT;
     return warns ? &plan->disk_note : NULL;
 }

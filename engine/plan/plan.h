@@ -26,7 +26,10 @@ struct quench_plan {
     int64_t copied_bytes;         /* of the output, outside the quantized modules */
 
     struct allotment allotment;
+    struct quench_token_count count; /* that plan_forecast was last given */
     struct memory_plan fit;
+    bool cards_left_by_size;        /* as in struct choice */
+    struct notes device_notes;      /* of the latest forecast; they follow the other notes */
     struct quench_error disk_fault; /* the last of the notes, while the disk is too small */
     struct quench_note disk_note;
     struct quench_memory *layers;
@@ -36,6 +39,10 @@ struct quench_plan {
 /* These predict memory, disk and time again, for what is known of the samples. */
 void plan_forecast(struct quench_plan *plan, struct quench_token_count count);
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples);
+/* Counts the tokens, if they are not known and the most that there may be are too many. */
+void plan_count_if_tight(struct quench_plan *plan);
+/* The least free memory with which a card could take a share of the work. */
+int64_t plan_least_vram(const struct quench_plan *plan);
 /* Predicted for the copying that follows the conversion. */
 double plan_copying_seconds(const struct quench_plan *plan);
 /* QUENCH_NO_FIT if the disks lack space, given that `written` bytes of the output are there. */

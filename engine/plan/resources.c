@@ -16,6 +16,8 @@ static const double DEFAULT_SHARE = 0.9;
 /* Open MPI with its plug-ins, the shared memory for each neighbour, and rank 0's server. */
 static const int64_t RANK_BYTES = 16 * MIB, NEIGHBOUR_BYTES = 4 * MIB;
 enum { MOST_THREADS = 1024 };
+/* Of unified memory the host gets one part in so many, since spilling there saves nothing. */
+enum { UNIFIED_HOST_PARTS = 4 };
 
 static _Atomic int64_t front_end_bytes;
 
@@ -26,62 +28,95 @@ void quench_reserve_ram(int64_t bytes)
 
 enum quench_status allotment_of(const struct quench_resources *resources,
                                 const struct quench_model *model, struct allotment *allotment,
-                                struct notes *notes, struct quench_error *error)
+                                struct quench_error *error)
 {
     if (resources->threads < 0 || resources->threads > MOST_THREADS)
         return FAIL_INPUT(error, "--threads must be from 1 to %d", MOST_THREADS);
     const struct ranks *ranks = ranks_here();
-    int cores = (int)max64(system_cores() / ranks->on_cores, 1);
     *allotment = (struct allotment){
-        .threads = resources->threads ? resources->threads : cores,
-        .budget = {.ram = resources->max_ram,
-                   .threads_fixed = resources->threads > 0,
+        .asked = {.max_ram = resources->max_ram,
+                  .max_vram = resources->max_vram,
+                  .threads = resources->threads},
+        .free_ram = (int64_t)(DEFAULT_SHARE * (double)system_available_bytes()) / ranks->on_machine,
+        .budget = {.threads_fixed = resources->threads > 0,
                    .held_bytes =
                        PROGRAM_BYTES + STORE_WORKING_BYTES + front_end_bytes + model->table_bytes,
                    .preparing_bytes = model->opening_bytes},
     };
-    if (!resources->max_ram)
-        allotment->budget.ram =
-            (int64_t)(DEFAULT_SHARE * (double)system_available_bytes()) / ranks->on_machine;
     if (ranks->size > 1)
         allotment->budget.held_bytes += RANK_BYTES + NEIGHBOUR_BYTES * (ranks->on_machine - 1);
-    TRY(devices_choose(resources, &allotment->devices, notes, error));
-    allotment->backend = allotment->devices.backend;
+    return devices_named(resources->device, &allotment->named, error);
+}
+
+/* Where the card's memory is the RAM, what the user has not limited comes out of one pool. */
+static void divide_unified_memory(struct allotment *allotment)
+{
+    struct budget *budget = &allotment->budget;
+    struct devices *devices = &allotment->devices;
+    int64_t pool = allotment->free_ram, count = devices->list.count;
+    if (!allotment->asked.max_vram)
+        budget->vram =
+            min64(budget->vram, (pool - min64(budget->ram, pool / UNIFIED_HOST_PARTS)) / count);
+    if (!allotment->asked.max_ram)
+        budget->ram = max64(pool - count * budget->vram, 0);
+    devices->vram_budget = budget->vram;
+    for (int i = 0; i < count; i++)
+        devices->budgets[i] = budget->vram;
+}
+
+void allotment_take(struct allotment *allotment, const struct device_list *list)
+{
+    const struct quench_resources *asked = &allotment->asked;
+    int cores = (int)max64(system_cores() / ranks_here()->on_cores, 1);
+    allotment->devices = devices_describe(list, asked->max_vram);
+    allotment->threads = asked->threads ? asked->threads : cores;
+    allotment->budget.ram = asked->max_ram ? asked->max_ram : allotment->free_ram;
     allotment->budget.vram = allotment->devices.vram_budget;
-    if (!allotment->backend->uses_ram)
+    if (!list->backend->uses_ram)
         allotment->threads = 1;
-    else if (ranks->size > 1 && !resources->threads && system_cores() == 1 &&
-             sysconf(_SC_NPROCESSORS_ONLN) >= 2L * ranks->on_machine)
+    if (allotment->devices.unified)
+        divide_unified_memory(allotment);
+}
+
+void allotment_review(const struct allotment *allotment, struct notes *notes)
+{
+    const struct ranks *ranks = ranks_here();
+    devices_review(&allotment->devices, notes);
+    if (allotment->devices.list.backend->uses_ram && ranks->size > 1 && !allotment->asked.threads &&
+        system_cores() == 1 && sysconf(_SC_NPROCESSORS_ONLN) >= 2L * ranks->on_machine)
         notes_add(notes, QUENCH_WARNING,
                   "each rank is bound to one core, and the others idle: start mpirun with "
                   "--bind-to none, or srun with --cpus-per-task");
-    return QUENCH_OK;
 }
 
-struct pipeline_setup allotment_setup(const struct allotment *allotment,
-                                      const struct quench_model *model, int64_t tokens,
-                                      int64_t longest)
+struct memory_plan allotment_fit(const struct allotment *allotment,
+                                 const struct allotted_work *work, struct quench_memory *layers)
 {
-    return (struct pipeline_setup){.model = model,
-                                   .backend = allotment->backend,
-                                   .threads = allotment->threads,
-                                   .workers = 1,
-                                   .cards = {allotment->devices.cards[0]},
-                                   .tokens = tokens,
-                                   .longest = longest};
+    const struct device_list *list = &allotment->devices.list;
+    struct pipeline_setup setup = work->setup;
+    int here = work->knows_teams ? list->count : 1;
+    setup.backend = list->backend;
+    setup.speed = allotment->devices.speed;
+    setup.ranked = work->knows_teams && ranks_here()->size > 1;
+    setup.workers = setup.ranked ? ranks_here()->size : here;
+    setup.threads = (int)max64(allotment->threads / here, 1);
+    memcpy(setup.cards, list->cards, sizeof setup.cards);
+    return budget_fit(&allotment->budget, setup, work->task, layers);
 }
 
-struct pipeline_setup allotment_team_setup(const struct allotment *allotment,
-                                           const struct quench_model *model, int64_t tokens,
-                                           int64_t longest)
+enum quench_status allotment_check_fit(const struct allotment *allotment,
+                                       const struct memory_plan *fit, struct quench_error *error)
 {
     const struct devices *devices = &allotment->devices;
-    struct pipeline_setup setup = allotment_setup(allotment, model, tokens, longest);
-    setup.ranked = ranks_here()->size > 1;
-    setup.workers = setup.ranked ? ranks_here()->size : devices->count;
-    setup.threads = (int)max64(setup.threads / devices->count, 1);
-    memcpy(setup.cards, devices->cards, sizeof setup.cards);
-    return setup;
+    bool real = !allotment->asked.max_vram && devices->unavailable.status == QUENCH_OK;
+    for (int i = 0; real && !fit->fits && i < devices->list.count; i++)
+        if (devices->budgets[i] < fit->min_vram_bytes)
+            return FAIL(error, QUENCH_NO_FIT,
+                        "cuda:%d has only %s free, and this needs %s: make room there, or use "
+                        "another --device",
+                        devices->list.cards[i], quench_format_size(devices->budgets[i]).text,
+                        quench_format_size(fit->min_vram_bytes).text);
+    return budget_check(&allotment->budget, fit, error);
 }
 
 void allotment_add_samples(struct allotment *allotment, const struct quench_model *model,

@@ -13,7 +13,8 @@
 
 enum { MOST_WAITING = 1024 };
 static const double WORK_PER_COST = 30;
-static const double SECONDS_BETWEEN_POLLS = 0.2;
+static const double SECONDS_BETWEEN_POLLS = 0.2, SECONDS_BETWEEN_HEARTBEATS = 1;
+static const double LONGEST_INTERVAL = 60;
 
 struct waiting_record {
     int module;
@@ -37,13 +38,17 @@ enum quench_status commit_open(struct run_context *ctx, struct quench_error *err
     return ctx->waiting && ctx->transfer ? QUENCH_OK : FAIL_MEMORY(error);
 }
 
+static bool has_waited(const struct periodic *periodic, double now, double least, double most)
+{
+    return now - periodic->done_at >= fmin(fmax(least, WORK_PER_COST * periodic->cost), most);
+}
+
 bool periodic_is_due(const struct run_context *ctx, const struct periodic *periodic, double least,
                      double most)
 {
-    double interval = ctx->forced_interval >= 0
-                          ? ctx->forced_interval
-                          : fmin(fmax(least, WORK_PER_COST * periodic->cost), most);
-    return system_seconds() - periodic->done_at >= interval;
+    if (ctx->forced_interval >= 0)
+        least = most = ctx->forced_interval;
+    return has_waited(periodic, system_seconds(), least, most);
 }
 
 static void keep_time(struct run_context *ctx, const char *next_phase)
@@ -175,18 +180,50 @@ enum quench_status commit_check_inputs(const struct run_context *ctx, struct que
                       ctx->run.id);
 }
 
+static enum quench_status poll_request(struct run_context *ctx, struct quench_error *error)
+{
+    return store_get_request(ctx->store, ctx->run.id, &ctx->request, error);
+}
+
+/*
+ * For what no result depends on. It hardly waits for a lock, and a failure only puts it off, unless
+ * the database is of no more use.
+ */
+static enum quench_status
+try_if_due(struct run_context *ctx, struct periodic *periodic, double least,
+           enum quench_status (*attempt)(struct run_context *, struct quench_error *),
+           struct quench_error *error)
+{
+    const char *phase = ctx->timed_phase;
+    double start = ctx->timed_since;
+    if (!has_waited(periodic, start, least, LONGEST_INTERVAL))
+        return QUENCH_OK;
+    store_set_patience(ctx->store, false);
+    enum quench_status status = attempt(ctx, error);
+    store_set_patience(ctx->store, true);
+    keep_time(ctx, phase);
+    *periodic = (struct periodic){ctx->timed_since, ctx->timed_since - start};
+    if (status == QUENCH_BAD_INPUT)
+        return status;
+    if (status != QUENCH_OK && !ctx->warned_of_database) {
+        ctx->warned_of_database = true;
+        error_prefix(error, "the run goes on, but its progress and pauses may come late");
+        progress_post(&ctx->progress, QUENCH_EVENT_WARNING, error->message);
+    }
+    return QUENCH_OK;
+}
+
 enum quench_status commit_tick(struct run_context *ctx, const char *phase,
                                struct quench_error *error)
 {
     keep_time(ctx, phase);
-    /* With no results waiting, a commit only tells other processes of the progress. */
-    if (ctx->waiting_count ? periodic_is_due(ctx, &ctx->commit, 0.2, 60)
-                           : ctx->timed_since - ctx->commit.done_at >= 1)
+    /* With no results waiting, a commit is a heartbeat: it tells other processes of the progress.
+     */
+    if (!ctx->waiting_count)
+        TRY(try_if_due(ctx, &ctx->commit, SECONDS_BETWEEN_HEARTBEATS, commit_now, error));
+    else if (periodic_is_due(ctx, &ctx->commit, 0.2, LONGEST_INTERVAL))
         TRY(commit_now(ctx, error));
-    if (ctx->timed_since - ctx->polled_at >= SECONDS_BETWEEN_POLLS) {
-        ctx->polled_at = ctx->timed_since;
-        TRY(store_get_request(ctx->store, ctx->run.id, &ctx->request, error));
-    }
+    TRY(try_if_due(ctx, &ctx->poll, SECONDS_BETWEEN_POLLS, poll_request, error));
     if (ctx->request != REQUEST_NONE || job_is_stopping(ctx->progress.job))
         return FAIL(error, QUENCH_STOPPED, "run %" PRId64 " was paused", ctx->run.id);
     return commit_check_inputs(ctx, error);

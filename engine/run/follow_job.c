@@ -3,6 +3,8 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/system.h"
+#include "engine/plan/cards.h"
+#include "engine/plan/seats.h"
 #include "engine/run/job_message.h"
 #include "engine/run/local_output.h"
 #include "engine/run/rank0_server.h"
@@ -108,7 +110,6 @@ static enum quench_status make_plan(struct follower *follower, struct quench_err
         return FAIL_INPUT(error,
                           "%s is not here: put the output on a file system that all ranks share",
                           message->partial_folder);
-    devices_forget();
     TRY(run_open_plan(&message->run, &message->resources, NULL, &follower->model, &follower->plan,
                       error));
     TRY(check_inputs(follower, error));
@@ -157,6 +158,16 @@ static void follow(struct follower *follower)
     (void)pipeline_run(&args, conversion_task(&follower->conversion), &error);
 }
 
+static void take_seat(const struct job_message *message)
+{
+    struct device_list named;
+    cards_forget();
+    if (!message->whole ||
+        devices_named(message->resources.device, &named, &(struct quench_error){0}) != QUENCH_OK)
+        named = devices_cpu();
+    seats_take(&named, message->needed_vram);
+}
+
 static enum quench_status work(struct quench_job *job, const struct job_args *args,
                                struct quench_error *error)
 {
@@ -165,6 +176,11 @@ static enum quench_status work(struct quench_job *job, const struct job_args *ar
         struct follower follower = {.job = job, .team = ranks_team()};
         if (!job_message_receive(&follower.message))
             return QUENCH_OK;
+        if (follower.message.takes_seats) {
+            take_seat(&follower.message);
+            job_message_free(&follower.message);
+            continue;
+        }
         follow(&follower);
         local_output_close(&follower.local);
         ranks_barrier();

@@ -29,12 +29,17 @@ static int64_t text_bytes(const char *text)
     return text ? (int64_t)strlen(text) + 1 : 0;
 }
 
+static bool has_work(const struct job_message *message)
+{
+    return message->run.id || message->takes_seats;
+}
+
 static void send_all(const struct job_message *message)
 {
     for (int rank = 1; rank < ranks_here()->size; rank++) {
         bool allocated = false;
         wire_send(rank, CHANNEL_JOB_MESSAGE, message, sizeof *message);
-        if (message->run.id)
+        if (has_work(message))
             wire_receive(rank, CHANNEL_JOB_MESSAGE, &allocated, sizeof allocated);
         for (int i = 0; allocated && i < JOB_MESSAGE_POINTERS; i++)
             wire_send(rank, CHANNEL_JOB_MESSAGE, pointer_at(message, i), message->bytes[i]);
@@ -71,6 +76,15 @@ void job_message_send(const struct run_context *ctx)
                   ctx->model->info.layer_count * (int64_t)sizeof(bool)}});
 }
 
+void job_message_call_to_seats(const char *device, int64_t needed_vram)
+{
+    struct job_message message = {
+        .resources.device = device, .takes_seats = true, .needed_vram = needed_vram};
+    for (int i = 0; i < JOB_MESSAGE_POINTERS; i++)
+        message.bytes[i] = text_bytes(pointer_at(&message, i));
+    send_all(&message);
+}
+
 void job_message_shut_down(void)
 {
     send_all(&(struct job_message){0});
@@ -79,7 +93,7 @@ void job_message_shut_down(void)
 bool job_message_receive(struct job_message *message)
 {
     wire_receive(0, CHANNEL_JOB_MESSAGE, message, sizeof *message);
-    if (!message->run.id)
+    if (!has_work(message))
         return false;
     message->whole = true;
     for (int i = 0; i < JOB_MESSAGE_POINTERS; i++) {

@@ -14,11 +14,15 @@ struct job_message {
     struct samples samples;
     bool *finished, *compared;
     struct resume_point start;
+    bool takes_seats;                    /* it has no run: the ranks are to choose their cards, */
+    int64_t needed_vram;                 /* with so much free */
     bool whole;                          /* unless memory ran out */
     int64_t bytes[JOB_MESSAGE_POINTERS]; /* behind each pointer, in the order above */
 };
 
 void job_message_send(const struct run_context *ctx);
+/* Has the other ranks call seats_take. `device` may be NULL. */
+void job_message_call_to_seats(const char *device, int64_t needed_vram);
 /* Tells the other ranks that no more work will come. */
 void job_message_shut_down(void);
 

@@ -37,6 +37,7 @@ enum quench_status run_open_plan(const struct quench_run *run,
         status = quench_plan_make(*model, recipe, resources, run->output, plan, error);
     quench_recipe_free(recipe);
     TRY(status);
+    quench_plan_try_cards(*plan);
     TRY(allotment_check_device(&(*plan)->allotment, error));
     /* A run that was once accepted is finished, whatever has since been learnt of the servers. */
     serving_waive(&(*plan)->resolution, &(*plan)->notes);
@@ -126,11 +127,12 @@ static enum quench_status describe_run(struct run_context *ctx, struct quench_er
 {
     const struct quench_plan *plan = ctx->plan;
     struct quench_run *run = &ctx->run;
-    char ranks[24] = "";
+    char ranks[24] = "", variant[40];
+    devices_variant(&plan->allotment.devices, variant, sizeof variant);
     if (plan->summary.rank_count > 1)
         snprintf(ranks, sizeof ranks, ", %d ranks", plan->summary.rank_count);
-    snprintf(ctx->kernels, sizeof ctx->kernels, "%.96s (%.96s)%s", plan->summary.device,
-             devices_variant(&plan->allotment.devices), ranks);
+    snprintf(ctx->kernels, sizeof ctx->kernels, "%.96s (%.96s)%s", plan->summary.device, variant,
+             ranks);
     run->kernels = ctx->kernels;
     run->calibration_tokens = plan->summary.calibration_tokens;
     run->predicted_seconds = plan->summary.seconds;
@@ -138,6 +140,10 @@ static enum quench_status describe_run(struct run_context *ctx, struct quench_er
     for (int64_t i = 0; i < plan->notes.count; i++)
         if (plan->notes.items[i].severity == QUENCH_WARNING)
             TRY(store_add_warning(ctx->store, run->id, plan->notes.items[i].text, error));
+    /* The cards may have changed since the run was planned. */
+    for (int64_t i = 0; i < plan->device_notes.count; i++)
+        if (plan->device_notes.items[i].severity == QUENCH_WARNING)
+            TRY(commit_warning(ctx, plan->device_notes.items[i].text, error));
     return QUENCH_OK;
 }
 
@@ -339,6 +345,7 @@ static enum quench_status prepare(struct run_context *ctx, const struct quench_r
         TRY(load_samples(ctx, error));
     TRY(check_inputs(ctx, commit_observer(ctx, "preparing"), error));
     TRY(describe_run(ctx, error));
+    devices_let_others_go(&ctx->plan->allotment.devices);
     TRY(open_output(ctx, error));
     TRY(hash_tokenizers(ctx, &again, error));
     ctx->inputs_touched |= again != tokenizer;

@@ -26,7 +26,6 @@ struct run_context {
     double began_at, earlier_seconds;
     char kernels[256];
     enum run_request request;
-    double polled_at;
     int64_t followers_peak_bytes; /* the most RAM that another rank has taken */
 
     struct quench_model *model;
@@ -48,7 +47,8 @@ struct run_context {
     /* For commit.c: */
     struct waiting_record *waiting;
     int waiting_count, first_pending;
-    struct periodic commit, snapshot;
+    struct periodic commit, snapshot, poll;
+    bool warned_of_database;
     double forced_interval;                       /* QUENCH_COMMIT_SECONDS, or negative */
     struct quench_timing timings[RUN_MAX_PHASES]; /* since the last commit */
     const char *timed_phase;

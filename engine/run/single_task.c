@@ -1,7 +1,7 @@
 #include "engine/run/single_task.h"
 
 #include "engine/base/memory.h"
-#include "engine/plan/resources.h"
+#include "engine/plan/choice.h"
 
 static bool observe(void *context, const char *what, int64_t done, int64_t total)
 {
@@ -39,16 +39,21 @@ enum quench_status single_task_run(struct single_task *single, struct pipeline_t
                                    struct quench_error *error)
 {
     struct allotment allotment;
-    TRY(allotment_of(single->resources, single->model, &allotment, &single->notes, error));
-    TRY(allotment_check_device(&allotment, error));
-    single_task_post_notes(single, false);
+    TRY(allotment_of(single->resources, single->model, &allotment, error));
     allotment_add_samples(&allotment, single->model, &single->request);
     allotment.budget.held_bytes += held_bytes;
-    struct pipeline_setup setup = allotment_setup(
-        &allotment, single->model, samples->starts[samples->count], samples->longest);
-    struct memory_plan fit = budget_fit(&allotment.budget, setup, task, NULL);
+    if (!allotment.named.automatic)
+        allotment.named.count = 1;
+    devices_try(&allotment.named);
+    struct allotted_work work = {task, .setup = {.model = single->model,
+                                                 .tokens = samples->starts[samples->count],
+                                                 .longest = samples->longest}};
+    struct memory_plan fit = choose_devices(&allotment, &work, NULL, &single->notes).fit;
+    TRY(allotment_check_device(&allotment, error));
+    single_task_post_notes(single, false);
     fit.demand.hessian_bytes *= fit.fits; /* the advice that goes with them is for runs */
-    TRY(budget_check(&allotment.budget, &fit, error));
+    TRY(allotment_check_fit(&allotment, &fit, error));
+    devices_let_others_go(&allotment.devices);
     char *beside = path_parent(single->beside);
     if (!beside)
         return FAIL_MEMORY(error);

@@ -10,7 +10,7 @@
 #include "engine/base/string.h"
 #include "engine/base/system.h"
 
-enum { BUSY_MILLISECONDS = 30000, RETRY_MILLISECONDS = 10 };
+enum { BUSY_MILLISECONDS = 30000, HASTY_MILLISECONDS = 50, RETRY_MILLISECONDS = 10 };
 
 static enum quench_status failure(const struct quench_store *store, int code,
                                   struct quench_error *error)
@@ -20,6 +20,13 @@ static enum quench_status failure(const struct quench_store *store, int code,
     /* SQLite knows a full disk only where it writes pages. */
     if (code == SQLITE_IOERR && (system_code == ENOSPC || system_code == EDQUOT))
         code = SQLITE_FULL;
+    int detail = sqlite3_extended_errcode(store->connection);
+    if (detail == SQLITE_IOERR_LOCK || detail == SQLITE_IOERR_RDLOCK ||
+        detail == SQLITE_IOERR_CHECKRESERVEDLOCK)
+        return FAIL_INPUT(error,
+                          "the file system cannot lock the run database %s, as with Lustre "
+                          "mounted without flock: name a file on a local disk with --db",
+                          path);
     switch (code) {
     case SQLITE_NOMEM:
         return FAIL_MEMORY(error);
@@ -112,6 +119,11 @@ double row_real(sqlite3_stmt *row, int column)
                                                            : sqlite3_column_double(row, column);
 }
 
+void store_set_patience(struct quench_store *store, bool patient)
+{
+    sqlite3_busy_timeout(store->connection, patient ? BUSY_MILLISECONDS : HASTY_MILLISECONDS);
+}
+
 enum quench_status store_begin(struct quench_store *store, struct quench_error *error)
 {
     return database_script(store, "BEGIN IMMEDIATE", error);
@@ -152,6 +164,10 @@ static bool is_on_network(const char *path)
         0x0bd00bd0, /* Lustre */
         0x47504653, /* GPFS */
         0x19830326, /* BeeGFS */
+        0x18031977, /* Weka */
+        0xaad7aaea, /* PanFS */
+        0x01161970, /* GFS2 */
+        0x7461636f, /* OCFS2 */
         0x00c36400, /* Ceph */
         0x5346414f, /* AFS */
         0x01021997, /* 9P */

@@ -28,6 +28,9 @@ struct module_record {
     uint64_t source;            /* when read: its run's source_fingerprint */
 };
 
+/* A connection waits half a minute for another's lock, unless it is told not to be patient. */
+void store_set_patience(struct quench_store *store, bool patient);
+
 /* Writes between these two land together, and durably. store_end rolls back unless given OK. */
 enum quench_status store_begin(struct quench_store *store, struct quench_error *error);
 enum quench_status store_end(struct quench_store *store, enum quench_status status,

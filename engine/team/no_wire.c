@@ -27,6 +27,17 @@ void wire_receive(int from, enum channel channel, void *data, int64_t bytes)
     abort();
 }
 
+void wire_ring(int to, enum channel channel)
+{
+    (void)to, (void)channel;
+    abort();
+}
+
+void wire_await_rings(void)
+{
+    abort();
+}
+
 void wire_swap(const struct parcel *parcels, int size)
 {
     (void)parcels, (void)size;

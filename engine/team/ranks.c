@@ -6,16 +6,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/base/hash.h"
 #include "engine/base/numbers.h"
 #include "engine/team/wire.h"
 
-static struct ranks ranks = {.size = 1, .on_machine = 1, .on_cores = 1, .on_cards = 1};
+static struct ranks ranks = {.size = 1, .on_machine = 1, .on_cores = 1};
 
 /* What each rank tells the others of itself. */
 struct rank_info {
     char version[16], host[64];
-    uint64_t cards;
     cpu_set_t cores;
 };
 
@@ -51,22 +49,16 @@ static int launched_rank(void)
 static struct rank_info own_info(void)
 {
     struct rank_info own = {.version = PACKAGE_VERSION};
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     gethostname(own.host, sizeof own.host - 1);
     sched_getaffinity(0, sizeof own.cores, &own.cores);
-    /* Slurm may hide the other tasks' cards, and then each task's own is number 0. */
-    own.cards = getenv("SLURM_GPUS_PER_TASK") ? (uint64_t)ranks.rank
-                                              : hash_string(0, visible ? visible : "");
     return own;
 }
 
 static enum quench_status exchange_info(struct quench_error *error)
 {
     struct rank_info own = own_info(), all[TEAM_MOST_WORKERS] = {0};
-    struct parcel parcels[TEAM_MOST_WORKERS];
-    for (int i = 0; i < ranks.size; i++)
-        parcels[i] = (struct parcel){&own, &all[i], sizeof own, sizeof own};
-    wire_swap(parcels, ranks.size);
+    ranks_gather(&own, all, sizeof own);
+    memcpy(ranks.host, own.host, sizeof ranks.host);
     snprintf(ranks.label, sizeof ranks.label, "rank %d on %s", ranks.rank, own.host);
     for (int i = 0; i < ranks.size; i++) {
         if (strcmp(all[i].version, own.version) != 0)
@@ -78,8 +70,6 @@ static enum quench_status exchange_info(struct quench_error *error)
         CPU_AND(&common, &own.cores, &all[i].cores);
         ranks.on_machine++;
         ranks.on_cores += CPU_COUNT(&common) > 0;
-        ranks.on_cards += all[i].cards == own.cards;
-        ranks.card_rank += all[i].cards == own.cards && i < ranks.rank;
     }
     return QUENCH_OK;
 }
@@ -128,13 +118,18 @@ void ranks_abandon(void)
     ranks.size = 1;
 }
 
+void ranks_gather(const void *own, void *all, int64_t bytes)
+{
+    struct parcel parcels[TEAM_MOST_WORKERS];
+    for (int i = 0; i < ranks.size; i++)
+        parcels[i] = (struct parcel){own, (char *)all + i * bytes, bytes, bytes};
+    wire_swap(parcels, ranks.size);
+}
+
 void ranks_barrier(void)
 {
     char received[TEAM_MOST_WORKERS];
-    struct parcel parcels[TEAM_MOST_WORKERS];
-    for (int i = 0; i < ranks.size; i++)
-        parcels[i] = (struct parcel){".", &received[i], 1, 1};
-    wire_swap(parcels, ranks.size);
+    ranks_gather(".", received, 1);
 }
 
 const struct ranks *ranks_here(void)
@@ -147,12 +142,11 @@ static void swap(struct team *team, const struct parcel *parcels)
     wire_swap(parcels, team->size);
 }
 
-/* Open MPI delivers so short a message without waiting for its receiver. */
 static void raise_alarm(struct team *team)
 {
     for (int i = 0; i < team->size; i++)
         if (i != team->rank)
-            wire_send(i, CHANNEL_ALARM, "!", 1);
+            wire_ring(i, CHANNEL_ALARM);
 }
 
 static bool hears_alarm(struct team *team)
@@ -161,10 +155,13 @@ static bool hears_alarm(struct team *team)
     return wire_probe(CHANNEL_ALARM) >= 0;
 }
 
-static void clear_alarm(struct team *team, int raised_by)
+/* Each rank hears the others before it waits to have been heard. */
+static void clear_alarms(struct team *team, const enum quench_status *statuses)
 {
-    (void)team;
-    wire_receive(raised_by, CHANNEL_ALARM, &(char){0}, 1);
+    for (int i = 0; i < team->size; i++)
+        if (i != team->rank && statuses[i] != QUENCH_OK)
+            wire_receive(i, CHANNEL_ALARM, &(char){0}, 1);
+    wire_await_rings();
 }
 
 struct team ranks_team(void)
@@ -175,5 +172,5 @@ struct team ranks_team(void)
                          .swap = swap,
                          .raise_alarm = raise_alarm,
                          .hears_alarm = hears_alarm,
-                         .clear_alarm = clear_alarm};
+                         .clear_alarms = clear_alarms};
 }

@@ -9,8 +9,7 @@ struct ranks {
     int rank, size;
     int on_machine; /* the ranks that share its RAM */
     int on_cores;   /* those of them that may run on one of its cores */
-    int on_cards;   /* those of them that see the same cards, */
-    int card_rank;  /* and how many of these come before it */
+    char host[64];
     char label[96]; /* "rank 1 on HOST" */
 };
 
@@ -19,6 +18,8 @@ void ranks_leave(void);
 /* For a rank that cannot do its part: it will exit without waiting, and so end the others. */
 void ranks_abandon(void);
 const struct ranks *ranks_here(void);
+/* Every rank calls it, and gets each one's `bytes` in `all`. */
+void ranks_gather(const void *own, void *all, int64_t bytes);
 /* Returns once every rank has called it. */
 void ranks_barrier(void);
 /* For one task. Every rank must come to at least one agreement in it. */

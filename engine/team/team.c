@@ -28,15 +28,12 @@ enum quench_status team_agree(struct team *team, enum quench_status own, struct 
     team->swap(team, parcels);
 
     int first = -1;
-    for (int i = team->size - 1; i >= 0; i--) {
-        if (statuses[i] == QUENCH_OK)
-            continue;
-        first = i;
-        if (i != team->rank && team->clear_alarm)
-            team->clear_alarm(team, i);
-    }
+    for (int i = team->size - 1; i >= 0; i--)
+        first = statuses[i] == QUENCH_OK ? first : i;
     if (first < 0)
         return QUENCH_OK;
+    if (team->clear_alarms)
+        team->clear_alarms(team, statuses);
     team->broken = true;
     struct quench_error received;
     broadcast_error(team, first, error, &received);

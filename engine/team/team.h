@@ -30,7 +30,8 @@ struct team {
     /* An alarm calls busy workers to an agreement. */
     void (*raise_alarm)(struct team *team);
     bool (*hears_alarm)(struct team *team);
-    void (*clear_alarm)(struct team *team, int raised_by); /* optional */
+    /* Optional. Each worker whose status is not OK has raised one. */
+    void (*clear_alarms)(struct team *team, const enum quench_status *statuses);
 };
 
 /* Waits for all. Returns `own` if that is a failure, else the first failure among the others. */

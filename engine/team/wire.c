@@ -15,7 +15,8 @@
 static const char LIBRARY[] = "libmpi.so.40";
 
 #define MPI_FUNCTIONS(X)                                                                           \
-    X(Init_thread) X(Finalize) X(Comm_rank) X(Comm_size) X(Isend) X(Irecv) X(Iprobe) X(Testall)
+    X(Init_thread)                                                                                 \
+    X(Finalize) X(Comm_rank) X(Comm_size) X(Isend) X(Issend) X(Irecv) X(Iprobe) X(Testall)
 
 static struct library {
 #define DECLARE(name) __typeof__(MPI_##name) *(name);
@@ -106,6 +107,21 @@ void wire_receive(int from, enum channel channel, void *data, int64_t bytes)
                          from, channel, mpi.world, &request));
         await(&request, 1);
     }
+}
+
+static MPI_Request rings[TEAM_MOST_WORKERS];
+static int ring_count;
+
+/* Synchronous, so that it behaves alike whether or not a transport buffers short messages. */
+void wire_ring(int to, enum channel channel)
+{
+    LOCKED(mpi.Issend("!", 1, mpi.byte, to, channel, mpi.world, &rings[ring_count++]));
+}
+
+void wire_await_rings(void)
+{
+    await(rings, ring_count);
+    ring_count = 0;
 }
 
 void wire_swap(const struct parcel *parcels, int size)

@@ -16,6 +16,9 @@ void wire_close(void);
 
 void wire_send(int to, enum channel channel, const void *data, int64_t bytes);
 void wire_receive(int from, enum channel channel, void *data, int64_t bytes);
+/* Starts to send one byte, at most once to each rank before the wait for all to be received. */
+void wire_ring(int to, enum channel channel);
+void wire_await_rings(void);
 /* As a team's swap. */
 void wire_swap(const struct parcel *parcels, int size);
 /* A rank whose message waits on the channel, or -1. */

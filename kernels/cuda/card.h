@@ -25,6 +25,8 @@ struct card {
     CUstream stream, copy_stream;
     cublasHandle_t blas;
     cusolverDnHandle_t solver;
+    CUevent marks[DEVICE_MARKS]; /* each made at its first use */
+    char *image;                 /* of the module, if it came from a file */
     CUmodule module;
     struct {
 #define DECLARE_KERNEL(name, type, threads) CUfunction name;
@@ -45,6 +47,8 @@ enum quench_status cuda_count_cards(int *count, struct quench_error *error);
 enum quench_status cuda_check_card(int index, struct quench_error *error);
 enum quench_status cuda_describe_card(int index, struct card_description *description,
                                       struct quench_error *error);
+void cuda_name_card(int index, char uuid[CARD_UUID_BYTES]);
+void cuda_let_go(int index);
 enum quench_status cuda_open(int index, int threads, struct device **result,
                              struct quench_error *error);
 
@@ -60,6 +64,13 @@ static inline void *card_pointer(struct buffer buffer)
 static inline bool card_works(const struct card *card)
 {
     return card->failure.status == QUENCH_OK;
+}
+
+static inline enum quench_status card_report(const struct card *card, struct quench_error *error)
+{
+    if (!card_works(card))
+        *error = card->failure;
+    return card->failure.status;
 }
 
 bool card_check_driver(struct card *card, const char *function, CUresult result);

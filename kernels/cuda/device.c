@@ -1,131 +1,10 @@
-/* Finding cards, and a card as a device: opening it, its memory, and closing it. */
-#include <stdio.h>
-
-#include "engine/base/hash.h"
+/* A card as a device: opening it, its memory, and closing it. */
+#include "engine/base/file.h"
 #include "engine/base/memory.h"
-#include "kernels/cuda/card.h"
-
-enum { LEAST_MAJOR = 8 }; /* the first compute capability with bf16 products */
+#include "engine/base/system.h"
+#include "kernels/cuda/finding.h"
 
 extern const unsigned char cuda_image[];
-
-/* ---- Finding ---- */
-
-enum quench_status cuda_count_cards(int *count, struct quench_error *error)
-{
-    *count = 0;
-    TRY(nvidia_load_driver(error));
-    if (nvidia.cuDeviceGetCount(count) != CUDA_SUCCESS || *count == 0)
-        return FAIL_INPUT(error, "the NVIDIA driver offers no card: check nvidia-smi and "
-                                 "CUDA_VISIBLE_DEVICES, or use --device cpu");
-    return QUENCH_OK;
-}
-
-static enum quench_status check_index(int index, struct quench_error *error)
-{
-    int count;
-    TRY(cuda_count_cards(&count, error));
-    if (index < 0 || index >= count)
-        return FAIL_INPUT(error, "there is no cuda:%d: the last card here is cuda:%d", index,
-                          count - 1);
-    return QUENCH_OK;
-}
-
-/* The driver's own calls tell only which CUDA it supports, and not which build it is. */
-static uint32_t driver_build(void)
-{
-    char line[256] = "";
-    FILE *file = fopen("/proc/driver/nvidia/version", "re");
-    if (file && !fgets(line, sizeof line, file))
-        line[0] = '\0';
-    if (file)
-        fclose(file);
-    return (uint32_t)hash_string(0, line);
-}
-
-/* All but the free memory, which takes a context. */
-static void identify(struct card *card, struct card_description *description)
-{
-    CUuuid uuid = {0};
-    size_t total_bytes = 0;
-    int driver = 0;
-    *description = (struct card_description){0};
-    CALL(card, cuDeviceGet, &card->handle, card->index);
-    CALL(card, cuDeviceGetName, description->name, (int)sizeof description->name - 1, card->handle);
-    CALL(card, cuDeviceGetAttribute, &description->major,
-         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->handle);
-    CALL(card, cuDeviceGetAttribute, &description->minor,
-         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card->handle);
-    CALL(card, cuDeviceTotalMem, &total_bytes, card->handle);
-    CALL(card, cuDeviceGetUuid, &uuid, card->handle);
-    CALL(card, cuDriverGetVersion, &driver);
-    description->total_bytes = (int64_t)total_bytes;
-    char *text = description->identity;
-    for (size_t i = 0; i < sizeof uuid.bytes; i++)
-        snprintf(text + 2 * i, 3, "%02x", (unsigned char)uuid.bytes[i]);
-    snprintf(text + 2 * sizeof uuid.bytes, sizeof description->identity - 2 * sizeof uuid.bytes,
-             "-%d-%08x", driver, driver_build());
-}
-
-/* The primary context, which is the one that cuBLAS and cuSOLVER expect. */
-static void take_context(struct card *card)
-{
-    CUcontext context = NULL;
-    if (CALL(card, cuDevicePrimaryCtxRetain, &context, card->handle))
-        card->context = context;
-    CALL(card, cuCtxSetCurrent, card->context);
-}
-
-static void drop_context(struct card *card)
-{
-    if (!card->context)
-        return;
-    nvidia.cuCtxSetCurrent(NULL);
-    nvidia.cuDevicePrimaryCtxRelease(card->handle);
-}
-
-static enum quench_status report(const struct card *card, struct quench_error *error)
-{
-    if (!card_works(card))
-        *error = card->failure;
-    return card->failure.status;
-}
-
-static void check_capability(struct card *card, struct card_description *description)
-{
-    identify(card, description);
-    snprintf(card->name, sizeof card->name, "cuda:%d (%s)", card->index, description->name);
-    if (card_works(card) && description->major < LEAST_MAJOR)
-        error_set(&card->failure, QUENCH_BAD_INPUT,
-                  "%s has compute capability %d.%d, and bf16 products need %d.0: use a newer card "
-                  "or --device cpu",
-                  card->name, description->major, description->minor, LEAST_MAJOR);
-}
-
-enum quench_status cuda_check_card(int index, struct quench_error *error)
-{
-    TRY(check_index(index, error));
-    struct card card = {.index = index, .operation = "being described"};
-    struct card_description description;
-    check_capability(&card, &description);
-    TRY(report(&card, error));
-    return nvidia_load_all(error);
-}
-
-enum quench_status cuda_describe_card(int index, struct card_description *description,
-                                      struct quench_error *error)
-{
-    TRY(check_index(index, error));
-    struct card card = {.index = index, .operation = "being described"};
-    size_t free_bytes = 0, total_bytes;
-    identify(&card, description);
-    take_context(&card);
-    CALL(&card, cuMemGetInfo, &free_bytes, &total_bytes);
-    description->free_bytes = (int64_t)free_bytes;
-    drop_context(&card);
-    /* A card too full for a context has nothing free. */
-    return card.failure.status == QUENCH_STOPPED ? QUENCH_OK : report(&card, error);
-}
 
 /* ---- The device's calls ---- */
 
@@ -134,7 +13,7 @@ static enum quench_status allocate(struct device *device, int64_t bytes, struct 
                                    struct quench_error *error)
 {
     struct card *card = card_enter(device, "allocating");
-    TRY(report(card, error));
+    TRY(card_report(card, error));
     CUdeviceptr address = 0;
     size_t free_bytes = 0, total_bytes;
     CUresult outcome = nvidia.cuMemAlloc(&address, (size_t)max64(bytes, 1));
@@ -146,7 +25,7 @@ static enum quench_status allocate(struct device *device, int64_t bytes, struct 
                     card->index, (long long)(free_bytes / MIB), (long long)divide_up(bytes, MIB));
     if (card_check_driver(card, "cuMemAlloc", outcome))
         result->address = address;
-    return report(card, error);
+    return card_report(card, error);
 }
 
 /* Even after a failure, so that what is released is no longer in use. */
@@ -193,7 +72,24 @@ static enum quench_status finish(struct device *device, struct quench_error *err
 {
     struct card *card = card_enter(device, "waiting for results");
     CALL(card, cuStreamSynchronize, card->stream);
-    return report(card, error);
+    return card_report(card, error);
+}
+
+static void mark(struct device *device, int number)
+{
+    struct card *card = card_enter(device, "timing");
+    if (!card->marks[number])
+        CALL(card, cuEventCreate, &card->marks[number], CU_EVENT_DEFAULT);
+    CALL(card, cuEventRecord, card->marks[number], card->stream);
+}
+
+static double seconds_between(struct device *device, int first, int second)
+{
+    struct card *card = card_enter(device, "waiting for results");
+    float milliseconds = 0;
+    CALL(card, cuEventSynchronize, card->marks[second]);
+    CALL(card, cuEventElapsedTime, &milliseconds, card->marks[first], card->marks[second]);
+    return 1e-3 * milliseconds;
 }
 
 #define DEFINE_OPERATION(name)                                                                     \
@@ -213,6 +109,9 @@ static void quantize_batch(struct device *device, const struct quantize_op *ops,
 static void release_parts(struct card *card)
 {
     drain(card);
+    for (int i = 0; i < DEVICE_MARKS; i++)
+        if (card->marks[i])
+            nvidia.cuEventDestroy(card->marks[i]);
     if (card->solver)
         nvidia.cusolverDnDestroy(card->solver);
     if (card->blas)
@@ -242,7 +141,8 @@ static void close_device(struct device *device)
     struct card *card = (struct card *)device;
     if (card->context)
         release_parts(card);
-    drop_context(card);
+    card_drop_context(card);
+    free(card->image);
     free(card);
 }
 
@@ -282,9 +182,14 @@ static void open_libraries(struct card *card)
 /* The driver compiles the PTX for a card newer than the build knows, if it is itself new enough. */
 static void load_kernels(struct card *card, const struct card_description *description)
 {
+    const char *path = system_variable(KERNELS_VARIABLE);
+    char *image = NULL;
+    if (path && card_works(card))
+        card->failure.status = file_load(path, GIB, &image, &(int64_t){0}, &card->failure);
     if (!card_works(card))
         return;
-    CUresult result = nvidia.cuModuleLoadData(&card->module, cuda_image);
+    card->image = image;
+    CUresult result = nvidia.cuModuleLoadData(&card->module, image ? (void *)image : cuda_image);
     int target = 10 * description->major + description->minor;
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
         result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND)
@@ -304,8 +209,8 @@ static void load_kernels(struct card *card, const struct card_description *descr
 static void open_card(struct card *card)
 {
     struct card_description description;
-    check_capability(card, &description);
-    take_context(card);
+    card_identify(card, &description);
+    card_take_context(card);
     load_kernels(card, &description);
     open_streams(card);
     open_libraries(card);
@@ -315,8 +220,7 @@ enum quench_status cuda_open(int index, int threads, struct device **result,
                              struct quench_error *error)
 {
     (void)threads;
-    TRY(check_index(index, error));
-    TRY(nvidia_load_all(error));
+    TRY(cuda_check_card(index, error));
     struct card *card = NEW(struct card, 1);
     if (!card)
         return FAIL_MEMORY(error);
@@ -330,12 +234,14 @@ enum quench_status cuda_open(int index, int threads, struct device **result,
                                    .download = download,
                                    .clear = clear,
                                    .finish = finish,
+                                   .mark = mark,
+                                   .seconds_between = seconds_between,
                                    .quantize_batch = quantize_batch,
                                    CARD_OPERATIONS(LIST_OPERATION)};
     card->index = index;
     card->operation = "opening";
     open_card(card);
-    enum quench_status status = report(card, error);
+    enum quench_status status = card_report(card, error);
     if (status == QUENCH_OK)
         *result = &card->device;
     else

@@ -49,6 +49,8 @@ void cuda_factor(struct card *card, const struct factor_op *op)
     if (!card_workspace_fits(card, &arena))
         return;
     card_clear(card, op->failed, sizeof(int32_t));
+    card_clear(card, buffers.info,
+               sizeof(int32_t)); /* CUDA 12.0's cuSOLVER may set only failures */
     launch_arrange(card, by_pieces(op->hessian), &(struct arrange_launch){*op, buffers.diagonal});
     for (int64_t first = 0; first < width; first += CORNER_LINES) {
         struct lines panel = {first, min64(first + CORNER_LINES, width)},

@@ -1,6 +1,8 @@
 #include "kernels/cuda/library.h"
 
 #include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +11,11 @@
 #include "engine/base/numbers.h"
 
 struct nvidia nvidia;
+
+/* configure gives the folder of the toolkit that it found. */
+#ifndef CUDA_LIBRARY_FOLDER
+#define CUDA_LIBRARY_FOLDER "/usr/local/cuda/lib64"
+#endif
 
 #define QUOTE(text) #text
 #define EXPANDED(macro) QUOTE(macro)
@@ -81,27 +88,85 @@ static enum quench_status load_driver(struct quench_error *error)
     return QUENCH_OK;
 }
 
-/* From the loader's path, or else from the toolkit that built this. */
-static enum quench_status load_from_toolkit(const char *name, const struct import *imports,
-                                            int count, struct quench_error *error)
+static void *open_first_match(const char *pattern)
+{
+    glob_t found = {0};
+    void *library = NULL;
+    if (glob(pattern, GLOB_BRACE, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc && !library; i++)
+            library = dlopen(found.gl_pathv[i], RTLD_NOW | RTLD_LOCAL);
+    globfree(&found);
+    return library;
+}
+
+/* From a Python environment: where NVIDIA's wheels, which PyTorch brings, or conda put it. */
+static void *open_under(const char *prefix, int length, const char *name)
+{
+    char pattern[2 * PATH_MAX];
+    if (!prefix || prefix[0] != '/')
+        return NULL;
+    snprintf(pattern, sizeof pattern,
+             "%.*s/lib{,64}{/python3*/{site,dist}-packages/nvidia/*/lib,}/%s", length, prefix,
+             name);
+    return open_first_match(pattern);
+}
+
+/* Older wheels do not say where the libraries lie that cuSOLVER needs. */
+static void *open_in_environment(const char *prefix, int length, const char *name)
+{
+    if (strcmp(name, SOLVER_NAME) == 0) {
+        char linker[32];
+        snprintf(linker, sizeof linker, "libnvJitLink.so.%d", CUDA_VERSION / 1000);
+        if (open_under(prefix, length, linker))
+            open_under(prefix, length, "libcusparse.so.*");
+    }
+    return open_under(prefix, length, name);
+}
+
+/* An environment that is not activated still has its `bin` on the path. */
+static void *open_beside_programs(const char *name)
+{
+    static const char bin[] = "/bin";
+    void *library = NULL;
+    for (const char *at = getenv("PATH"); at && *at && !library; at += *at == ':') {
+        int length = (int)strcspn(at, ":"), prefix = length - (int)strlen(bin);
+        if (prefix > 0 && strncmp(at + prefix, bin, strlen(bin)) == 0)
+            library = open_in_environment(at, prefix, name);
+        at += length;
+    }
+    return library;
+}
+
+static void *open_elsewhere(const char *name)
+{
+    char path[PATH_MAX];
+    void *library = open_in_environment(getenv("VIRTUAL_ENV"), PATH_MAX, name);
+    if (!library)
+        library = open_in_environment(getenv("CONDA_PREFIX"), PATH_MAX, name);
+    snprintf(path, sizeof path, "%s/%s", CUDA_LIBRARY_FOLDER, name);
+    if (!library)
+        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return library ? library : open_beside_programs(name);
+}
+
+static enum quench_status load_library(const char *name, const struct import *imports, int count,
+                                       struct quench_error *error)
 {
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        char path[4096];
         error_set(error, QUENCH_BAD_INPUT,
-                  "cannot load %s (%s): install CUDA %d's libraries and name their folder in "
-                  "LD_LIBRARY_PATH, or use --device cpu",
+                  "cannot load %s (%s): name the folder of CUDA %d's libraries in LD_LIBRARY_PATH, "
+                  "activate a Python environment that has them, or use --device cpu",
                   name, dlerror(), CUDA_VERSION / 1000);
-        snprintf(path, sizeof path, "%s/%s", CUDA_LIBRARY_FOLDER, name);
-        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+        library = open_elsewhere(name);
     }
     return library ? import_all(library, name, imports, count, error) : QUENCH_BAD_INPUT;
 }
 
 static enum quench_status load_libraries(struct quench_error *error)
 {
-    TRY(load_from_toolkit(BLAS_NAME, blas_imports, COUNT_OF(blas_imports), error));
-    return load_from_toolkit(SOLVER_NAME, solver_imports, COUNT_OF(solver_imports), error);
+    TRY(load_library(BLAS_NAME, blas_imports, COUNT_OF(blas_imports), error));
+    return load_library(SOLVER_NAME, solver_imports, COUNT_OF(solver_imports), error);
 }
 
 struct loading {

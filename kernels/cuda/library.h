@@ -19,7 +19,7 @@
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetName)                                                                             \
-    X(cuDeviceGetUuid)                                                                             \
+    X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
@@ -44,11 +44,13 @@
     X(cuStreamWaitEvent)                                                                           \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
+    X(cuEventElapsedTime)                                                                          \
     X(cuEventRecord)                                                                               \
     X(cuEventSynchronize)
 
 /* libcublas.so.CUBLAS_VER_MAJOR */
 #define CUDA_BLAS_FUNCTIONS(X)                                                                     \
+    X(cublasGetProperty)                                                                           \
     X(cublasCreate)                                                                                \
     X(cublasDestroy)                                                                               \
     X(cublasSetStream)                                                                             \

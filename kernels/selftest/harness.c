@@ -76,6 +76,7 @@ enum quench_status selftest_run(struct selftest *test, void (*check)(struct self
     test->record = record;
     test->compared = 0;
     test->seed = 1;
+    test->tolerance_used = 0;
     test->mismatch[0] = 0;
     check(test);
     end_case(test);
@@ -99,6 +100,7 @@ void selftest_begin(struct selftest *test, struct workload workload, const char 
 {
     end_case(test);
     test->cases++;
+    test->aligns_bf16 = false;
     va_list values;
     va_start(values, label);
     vsnprintf(test->label, sizeof test->label, label, values);
@@ -147,7 +149,7 @@ struct matrix selftest_strided(struct selftest *test, enum element type, int64_t
 struct matrix selftest_blank(struct selftest *test, enum element type, int64_t rows,
                              int64_t columns)
 {
-    if (test->cases % 2)
+    if (test->cases % 2 || (test->aligns_bf16 && type == ELEMENT_BF16))
         return selftest_strided(test, type, rows, columns, round_up(columns, 8));
     struct matrix wider = selftest_strided(test, type, rows, columns + 1, (columns + 2) | 1);
     return matrix_columns(wider, 1, columns);
@@ -235,15 +237,20 @@ static float exchange(struct selftest *test, float value)
     return value;
 }
 
-static bool agree(float found, float wanted, double tolerance)
+bool selftest_agree(struct selftest *test, double found, double wanted, double tolerance)
 {
-    return isfinite(wanted) ? fabs((double)found - wanted) <= tolerance : !isfinite(found);
+    if (!isfinite(wanted) || !isfinite(found))
+        return !isfinite(wanted) && !isfinite(found);
+    double distance = fabs(found - wanted);
+    if (tolerance > 0 && distance > test->tolerance_used * tolerance)
+        test->tolerance_used = distance / tolerance;
+    return distance <= tolerance;
 }
 
 void selftest_expect_value(struct selftest *test, const char *what, double value, double tolerance)
 {
     float wanted = exchange(test, (float)value);
-    if (!agree((float)value, wanted, exchange(test, (float)tolerance)))
+    if (!selftest_agree(test, (float)value, wanted, exchange(test, (float)tolerance)))
         selftest_mismatch(test, "%s is %.7g, and on the CPU %.7g", what, value, wanted);
 }
 
@@ -269,7 +276,7 @@ void selftest_expect(struct selftest *test, struct matrix matrix, double toleran
     for (int64_t row = 0; row < matrix.rows; row++) {
         for (int64_t column = 0; column < matrix.columns; column++) {
             float found = selftest_get(test, matrix, row, column), wanted = exchange(test, found);
-            if (!agree(found, wanted, absolute + relative * fabsf(wanted)))
+            if (!selftest_agree(test, found, wanted, absolute + relative * fabsf(wanted)))
                 selftest_mismatch(test, "[%lld, %lld] is %.7g, and on the CPU %.7g", (long long)row,
                                   (long long)column, found, wanted);
         }

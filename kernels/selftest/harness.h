@@ -21,6 +21,7 @@ struct selftest {
     const struct backend *backend;
     struct device *device;
     bool large;
+    bool aligns_bf16; /* for the rest of this case */
     /* `memory` has two copies on the host: as it should be, and as it was last collected. */
     struct buffer memory, workspace;
     char *expected, *collected;
@@ -31,6 +32,7 @@ struct selftest {
     int64_t compared;
     uint64_t seed;
     int cases;
+    double tolerance_used;     /* the largest share of one, in this check */
     char label[96];            /* of the case */
     char mismatch[256];        /* the first, or empty */
     enum quench_status status; /* of the device itself; it sticks */
@@ -92,7 +94,9 @@ float selftest_get(const struct selftest *test, struct matrix matrix, int64_t ro
 void selftest_accept(struct selftest *test, struct buffer buffer, int64_t bytes);
 void selftest_accept_matrix(struct selftest *test, struct matrix matrix);
 
-/* Where the CPU's value is not finite, the card's must not be either. */
+/* Where `wanted` is not finite, `found` must not be either. It notes the share of the tolerance. */
+bool selftest_agree(struct selftest *test, double found, double wanted, double tolerance);
+/* Compares that way with the CPU's value. */
 void selftest_expect_value(struct selftest *test, const char *what, double value, double tolerance);
 /*
  * Accepts and compares. Each element may differ by `tolerance` times the sum of its size

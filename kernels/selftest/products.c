@@ -22,6 +22,8 @@ static struct shape begin_product(struct selftest *test, int number)
                                 .crossed_width = shape.outputs + shape.inputs};
     selftest_begin(test, workload, "%lld tokens, %lld by %lld", (long long)shape.tokens,
                    (long long)shape.outputs, (long long)shape.inputs);
+    /* Models' rows are aligned, and cuBLAS may have no kernel for others on a new card. */
+    test->aligns_bf16 = !test->large;
     return shape;
 }
 

@@ -13,8 +13,9 @@ enum { WIDEST = 1280, THOROUGH_GRIDS = 7 /* the last ones, which the quick test 
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
 static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12;
-/* A share of the loss that a row's codes have. */
-static const double TOLERANCE_STATED = 1e-3;
+/* Shares of the loss that a row's codes have. At 8 bits that is small beside the solves' rounding.
+ */
+static const double TOLERANCE_STATED = 1e-3, TOLERANCE_STATED_AT_8_BITS = 1e-2;
 
 #define INTEGERS(bits_, group_, symmetric_, type)                                                  \
     {                                                                                              \
@@ -234,7 +235,9 @@ static void check_stated_loss(struct selftest *test, const struct quantize_op *o
 {
     struct matrix stated = matrix_rows(by_row(op, op->losses, 1), row, 1);
     selftest_accept_matrix(test, stated);
-    if (!(fabs(selftest_get(test, stated, 0, 0) - loss) <= TOLERANCE_STATED * loss))
+    double share = op->grid.bits == 8 ? TOLERANCE_STATED_AT_8_BITS : TOLERANCE_STATED;
+    if (!isfinite(loss) ||
+        !selftest_agree(test, selftest_get(test, stated, 0, 0), loss, share * loss))
         selftest_mismatch(test, "the loss of row %lld is %g, and not the %g that it states",
                           (long long)row, loss, selftest_get(test, stated, 0, 0));
 }

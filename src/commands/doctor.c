@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdlib.h>
 
 #include "src/json.h"
@@ -57,6 +58,21 @@ static json_t *timings_value(const struct examined *device)
     return list;
 }
 
+static json_t *checks_value(const struct quench_card *card)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < card->check_count; i++) {
+        const struct quench_operation_check *check = &card->checks[i];
+        json_t *object = json_object();
+        JSON_ADD(object, check, operation, json_text);
+        JSON_ADD(object, check, cases, json_integer);
+        JSON_ADD(object, check, tolerance_used, json_figure);
+        json_add(&object, "problem", json_text(check->problem[0] ? check->problem : NULL));
+        json_append(&list, object);
+    }
+    return list;
+}
+
 static json_t *card_value(const struct examined *device)
 {
     const struct quench_card *card = &device->card;
@@ -69,6 +85,10 @@ static json_t *card_value(const struct examined *device)
     JSON_ADD(object, card, cases, json_integer);
     JSON_ADD(object, device, usable, json_boolean);
     json_add(&object, "problem", json_text(device->usable ? NULL : device->problem.message));
+    json_add(&object, "warning", json_text(card->warning[0] ? card->warning : NULL));
+    json_add(&object, "product_flops", json_figure(device->usable ? card->product_flops : NAN));
+    json_add(&object, "solver_flops", json_figure(device->usable ? card->solver_flops : NAN));
+    json_add(&object, "checks", checks_value(card));
     json_add(&object, "benchmark", timings_value(device));
     return object;
 }
@@ -94,11 +114,32 @@ static void print_cards(const struct devices *devices)
         if (card->name[0])
             text_field(it->label, "%s, compute capability %s, %s free of %s", card->name,
                        card->capability, SIZE(card->free_bytes), SIZE(card->total_bytes));
-        if (it->usable)
+        if (it->usable) {
             text_field("", "every operation agrees with the CPU, in %d cases", card->cases);
-        else
+            text_field("", "%s TFLOP/s in products and %s in the solver",
+                       FIXED(card->product_flops / 1e12, 1, ""),
+                       FIXED(card->solver_flops / 1e12, 1, ""));
+        } else {
             text_field(card->name[0] ? "" : it->label, "%s", it->problem.message);
+        }
+        if (card->warning[0])
+            text_field("", "%s", card->warning);
     }
+}
+
+static enum quench_status print_checks(struct call *call, const struct examined *device)
+{
+    const struct quench_card *card = &device->card;
+    if (!card->check_count)
+        return QUENCH_OK;
+    text_heading("Self-test of %s", device->label);
+    struct text_table table = {.alignment = "lrrl"};
+    table_add(&table, "operation\tcases\ttolerance used\t\n");
+    for (const struct quench_operation_check *check = card->checks;
+         check < card->checks + card->check_count; check++)
+        table_add(&table, "%s\t%d\t%s\t%s\n", check->operation, check->cases,
+                  FIXED(100 * check->tolerance_used, 1, "%"), SAFE(check->problem));
+    return table_print(call, &table);
 }
 
 static enum quench_status print_timings(struct call *call, const struct examined *device)
@@ -163,6 +204,8 @@ static enum quench_status print_machine(struct call *call, const struct quench_m
         text_field("hub cache", "empty");
     for (size_t i = 0; i < json_array_size(models); i++)
         text_field(i ? "" : "hub cache", "%s", json_string_value(json_array_get(models, i)));
+    for (int i = 0; i < devices->card_count; i++)
+        TRY(print_checks(call, &devices->cards[i]));
     TRY(print_timings(call, &devices->cpu));
     for (int i = 0; i < devices->card_count; i++)
         TRY(print_timings(call, &devices->cards[i]));

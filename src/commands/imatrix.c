@@ -36,7 +36,8 @@ const struct command imatrix_command = {
                "`quench resume` goes on with it.",
     .least_operands = 1,
     .most_operands = 1,
-    .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_RANKS,
+    .groups =
+        TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_RANKS | TAKES_PROFILE,
     .options =
         (const struct cli_option[]){
             {"output", "FILE", "where to write; it must not exist", NULL},

@@ -26,6 +26,7 @@ static enum quench_status plan(struct call *call)
     TRY(settings_resources(call, &resources));
     TRY(call_open_model(call, call->operands[0], QUENCH_FETCH_CONFIG));
     TRY(make_plan(call, &resources));
+    quench_plan_try_cards(call->plan);
     /* A plan needs no database, so it makes none, and does without one that it cannot read. */
     if (quench_store_exists(call_value(call, "db")) && sensitivity_recall(call) != QUENCH_OK)
         progress_warn(call->error.message);

@@ -56,7 +56,8 @@ const struct command resume_command = {
                "latest that waits. A rung brings the rest of its ladder. Resources given here "
                "replace the run's own.",
     .most_operands = INT_MAX,
-    .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_RANKS,
+    .groups =
+        TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_RANKS | TAKES_PROFILE,
     .options =
         (const struct cli_option[]){
             {"detach", NULL, "print the runs' numbers and leave them running", NULL},

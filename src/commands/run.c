@@ -15,6 +15,7 @@ static enum quench_status make_plan(struct call *call, enum quench_fetch fetch,
     TRY(call_open_model(call, call->operands[0], fetch));
     TRY(quench_plan_make(call->model, call->recipe, resources, call_value(call, "output"),
                          &call->plan, &call->error));
+    quench_plan_try_cards(call->plan);
     enum quench_status status = quench_plan_check(call->plan, &call->error);
     if (status == QUENCH_NO_FIT)
         call->error_details = json_pack("{sb sI}", "fits", false, "min_ram_bytes",
@@ -34,6 +35,8 @@ static enum quench_status record_run(struct call *call, int64_t *id)
     if (!quench_model_info(call->model)->has_weights && access(output, F_OK) == 0)
         return FAIL_USAGE(call, "the output %s already exists: remove it, or choose another",
                           output);
+    if (!quench_model_info(call->model)->has_weights)
+        quench_cards_let_go(); /* the download may take hours */
     TRY(make_plan(call, QUENCH_FETCH_WEIGHTS, &resources));
     for (int i = 0; quench_plan_note(call->plan, i); i++)
         if (quench_plan_note(call->plan, i)->severity == QUENCH_WARNING)
@@ -73,7 +76,7 @@ const struct command run_command = {
     .least_operands = 1,
     .most_operands = 1,
     .groups = TAKES_RECIPE | TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET |
-              TAKES_ALIASES | TAKES_RANKS,
+              TAKES_ALIASES | TAKES_RANKS | TAKES_PROFILE,
     .options =
         (const struct cli_option[]){
             {"output", "OUT", "where to write; it must not exist", NULL},

@@ -4,7 +4,7 @@
 static enum quench_status sample_model(struct call *call)
 {
     const char *folder = call->operands[0];
-    TRY(quench_sample_model_write(folder, &call->error));
+    TRY(quench_sample_model_write(folder, NULL, &call->error));
     if (call->json)
         return json_report(call, json_pack("{so}", "model", json_text(folder)));
     printf("Wrote a small random model to %s.\n", SAFE(folder));

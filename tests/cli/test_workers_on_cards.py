@@ -94,7 +94,9 @@ def test_a_budget_changes_batches_and_not_bytes(quench, cards, small, tmp_path):
 def test_a_card_out_of_memory_stops_resumably(quench, cards, small, tmp_path, crowded_at, way_out):
     quench("doctor", env=cards("8G", "8G"))
     crowded = cards("8G", "8G", faulty_card=1, crowded_at=crowded_at)
-    failure = quench.convert(small[0], tmp_path / "out", *small[1:], env=crowded, code=4)
+    failure = quench.convert(
+        small[0], tmp_path / "out", *small[1:], "--device", TWO, env=crowded, code=4
+    )
     assert (failure["status"], "cuda:1" in failure["error"]) == ("interrupted", True)
     report = quench.json("resume", *way_out, env=cards("8G", "8G"))
     teams.assert_like(report, quench.convert(small[0], tmp_path / "cpu", *small[1:], *CPU))

@@ -27,10 +27,15 @@ def examined(quench, cards):
 
 
 def test_every_operation_agrees_with_the_cpu(quench, cards):
-    """Even where the environment asks for TF32, and the driver would load kernels eagerly."""
-    (card,) = quench.json("doctor", env={**cards("2G"), "NVIDIA_TF32_OVERRIDE": "1"})["cards"]
+    """Even with TF32 asked for, kernels loaded eagerly, and no products of unaligned rows."""
+    env = {**cards("2G", aligned_only=1), "NVIDIA_TF32_OVERRIDE": "1"}
+    (card,) = quench.json("doctor", env=env)["cards"]
     assert (card["usable"], card["problem"]) == (True, None)
     assert (card["device"], card["capability"], card["total_bytes"]) == ("cuda:0", "8.6", 2 << 30)
+    assert card["product_flops"] == pytest.approx(100e12, rel=1e-3)  # by the stand-in's clock
+    used = {check["operation"]: check["tolerance_used"] for check in card["checks"]}
+    assert used["convert"] == 0 and 0 < used["matmul"] < used["attention"] < 1
+    assert sum(check["cases"] for check in card["checks"]) == card["cases"]
     (work,) = cards.report()
     assert set(work["calls"]) >= set(LAUNCHES)
     assert work["leaked_bytes"] == 0
@@ -46,14 +51,30 @@ def test_no_kernel_races_or_strays(examined):
     assert examined(module="kernels-checked.so")["problem"] is None
 
 
-@pytest.mark.parametrize(
-    ("wrong", "operation"),
-    [("convert_kernel", "convert"), ("cublasGemm", "matmul"), ("softmax_kernel", "attention")],
-)
-def test_a_wrong_operation_is_named(examined, wrong, operation):
-    card = examined(wrong=wrong)
-    assert not card["usable"]
-    assert f"cuda:0 (Stand-in 2048 MiB) is refused: its '{operation}' gives" in card["problem"]
+def failing(card):
+    return [check["operation"] for check in card["checks"] if check["problem"]]
+
+
+def test_each_wrong_operation_is_named(examined):
+    card = examined(wrong="[rs]o[pf]*")  # rope and softmax
+    assert not card["usable"] and failing(card)[:2] == ["rope", "attention"]
+    assert "cuda:0 (Stand-in 2048 MiB) is refused: its 'rope' gives" in card["problem"]
+    assert (
+        card["checks"][-1] | {"operation": "quantize_batch", "problem": None} == card["checks"][-1]
+    )
+
+
+@pytest.mark.long
+def test_the_check_goes_on_after_a_call_fails(examined):
+    card = examined("--thorough", aligned_only=1)
+    assert "does not support the call" in card["problem"]
+    assert failing(card)[0] == "matmul" and "norm" not in failing(card) and "gram" in failing(card)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
+def test_a_library_that_rounds_worse_is_not_refused(examined, seed):
+    assert examined(noise=17, seed=seed)["problem"] is None
 
 
 @pytest.mark.long

@@ -10,6 +10,11 @@
  *   FAULT_SIGNAL   the signal to send before it, or else
  *   FAULT_ERRNO    the error that it fails with
  *   FAULT_LASTS    if 1, all later calls fail too
+ *
+ * It can also pose as another file system.
+ *
+ *   FAULT_FILE_SYSTEM  the type that statfs reports
+ *   FAULT_NO_LOCKS     if 1, fcntl cannot lock
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,11 +23,13 @@
 #include <limits.h>
 #include <link.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -169,6 +176,26 @@ int fsync(int descriptor)
 int rename(const char *from, const char *to)
 {
     return fails("rename", from) ? -1 : REAL(rename)(from, to);
+}
+
+int statfs64(const char *path, struct statfs64 *facts)
+{
+    int result = REAL(statfs64)(path, facts);
+    if (number_from("FAULT_FILE_SYSTEM"))
+        facts->f_type = number_from("FAULT_FILE_SYSTEM");
+    return result;
+}
+
+int fcntl64(int descriptor, int command, ...)
+{
+    va_list values;
+    va_start(values, command);
+    void *argument = va_arg(values, void *);
+    va_end(values);
+    if ((command != F_SETLK && command != F_GETLK) || !number_from("FAULT_NO_LOCKS"))
+        return REAL(fcntl64)(descriptor, command, argument);
+    errno = ENOSYS;
+    return -1;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -40,10 +40,10 @@ static void a_variant_passes_as_a_card(void **state)
 {
     (void)state;
     struct quench_error error;
-    int cases;
-    if (selftest_repeat(&variant_backend, 0, false, &cases, &error) != QUENCH_OK)
+    struct quench_card report = {0};
+    if (selftest_repeat(&variant_backend, 0, SELFTEST_QUICK, &report, &error) != QUENCH_OK)
         fail_msg("%s", error.message);
-    assert_true(cases > 100);
+    assert_true(report.cases > 100);
 }
 
 /* X(operation, bug, what is done to `op` before the sound operation sees it) */

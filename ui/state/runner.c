@@ -483,6 +483,7 @@ static bool spawn_self(struct text_list *arguments)
     posix_spawn_file_actions_init(&files);
     for (int descriptor = 0; descriptor <= STDERR_FILENO; descriptor++)
         posix_spawn_file_actions_addopen(&files, descriptor, "/dev/null", O_RDWR, 0);
+    quench_cards_let_go(); /* one in exclusive mode would not admit the child */
     if (posix_spawn(&child, "/proc/self/exe", &files, &attributes, arguments->items, environ) == 0)
         waitpid(child, &status, 0);
     posix_spawn_file_actions_destroy(&files);

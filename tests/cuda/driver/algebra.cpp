@@ -3,6 +3,7 @@
  * Each call is queued on its handle's stream, and leaves poison in the workspace that it was given.
  */
 #include <cblas.h>
+#include <cmath>
 #include <cstring>
 #include <cublas_v2.h>
 #include <cusolverDn.h>
@@ -134,6 +135,18 @@ void narrow(const operand &it, const operand &wide)
                 float_to_bf16(wide.floats()[column * wide.leading + row]);
 }
 
+/* Another library's rounding of a result, or of its triangle: STAND_IN_NOISE bits stay right. */
+void roughen(const operand &it, int triangle = 0)
+{
+    static const int64_t bits = setting("STAND_IN_NOISE", 0);
+    static uint64_t seed = setting("STAND_IN_SEED", 0);
+    for (int64_t column = 0; column < it.columns && bits; column++)
+        for (int64_t row = 0; row < it.rows; row++)
+            if (!triangle || (triangle == CblasLower ? row >= column : row <= column))
+                it.floats()[column * it.leading + row] *=
+                    1 + ldexpf((float)(random_next(&seed) >> 40) * 0x1p-23F - 1, (int)-bits);
+}
+
 float scalar(const float *value, const char *call)
 {
     if (!value || is_device_address((uint64_t)value))
@@ -185,6 +198,13 @@ int potrf_workspace(int n)
 }
 
 } // namespace
+
+cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value)
+{
+    int version = (int)setting("STAND_IN_BLAS", CUBLAS_VERSION);
+    *value = type == MAJOR_VERSION ? version / 10000 : version / (type == MINOR_VERSION ? 100 : 1) % 100;
+    return CUBLAS_STATUS_SUCCESS;
+}
 
 /* As with drivers before CUDA 12.2, kernels load lazily only on request. */
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
@@ -259,6 +279,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         if (overlap(c.of_batch(i), a.of_batch(i)) || overlap(c.of_batch(i), b.of_batch(i)) ||
             (i && overlap(c.of_batch(i), c)))
             violation("%s: the output overlaps another matrix", call);
+    if (Atype == CUDA_R_16BF && setting("STAND_IN_ALIGNED_ONLY", 0) &&
+        ((uintptr_t)A | (uintptr_t)B) % 4 + (lda | ldb) % 2)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     float kept = scalar((const float *)beta, call);
     int64_t flops = INT64_C(2) * m * n * k * batchCount;
     return queue_blas(card, handle, call, (const float *)alpha, flops, [=](float factor) {
@@ -270,6 +293,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
             cblas_sgemm(CblasColMajor, blas(transa), blas(transb), m, n, k, factor, left.floats(),
                         left.leading, right.floats(), right.leading, kept, out.floats(),
                         out.leading);
+            roughen(out);
             narrow(c.of_batch(i), out);
         }
     });
@@ -317,6 +341,7 @@ cublasStatus_t cublasSsyrk(cublasHandle_t handle, cublasFillMode_t uplo, cublasO
     return queue_blas(card, handle, call, alpha, (int64_t)n * n * k, [=](float factor) {
         cblas_ssyrk(CblasColMajor, blas(uplo), blas(trans), n, k, factor, a.floats(), lda, kept,
                     c.floats(), ldc);
+        roughen(c, blas(uplo));
     });
 }
 
@@ -352,6 +377,7 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
     return queue_blas(card, handle, call, alpha, (int64_t)m * n * order, [=](float factor) {
         cblas_strsm(CblasColMajor, blas(side), blas(uplo), blas(trans), blas(diag), m, n, factor,
                     a.floats(), lda, b.floats(), ldb);
+        roughen(b);
     });
 }
 
@@ -407,7 +433,11 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t up
         return CUSOLVER_STATUS_ALLOC_FAILED;
     card.flops += (int64_t)n * n * n / 3;
     enqueue(card, handle->stream, __func__, [=] {
-        spotrf_(triangle, &n, a.floats(), &lda, (int *)info.data, 1);
+        int verdict;
+        spotrf_(triangle, &n, a.floats(), &lda, &verdict, 1);
+        roughen(a, blas(uplo));
+        if (verdict) /* as in CUDA 12.0, a success may leave it unset */
+            *(int *)info.data = verdict;
         memset(work.data, POISON, Lwork * sizeof(float));
         for (int64_t i = 0; i < n && wrong; i++)
             a.floats()[i * lda + i] *= WRONG_FACTOR;

@@ -59,7 +59,7 @@ __attribute__((destructor)) void write_report()
         const char *comma = "";
         for (const auto &[name, count] : card.calls)
             fprintf(file, R"(%s"%s": %ld)", std::exchange(comma, ", "), name.c_str(), count);
-        fputs("}}\n", file);
+        fprintf(file, "}, \"contexts\": %d}\n", card.contexts);
         fflush(file);
     }
     fclose(file);
@@ -81,6 +81,13 @@ bool card::claim(int64_t bytes)
     used += bytes;
     peak = max64(peak, used);
     return true;
+}
+
+double card::seconds() const
+{
+    double slowdown = faulty ? (double)setting("STAND_IN_SLOWDOWN", 1) : 1;
+    return 1e-12 * slowdown *
+           ((double)flops / (double)setting("STAND_IN_TERAFLOPS", 100) + (double)threads);
 }
 
 bool card::count(const char *name)
@@ -147,6 +154,7 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
         {CUDA_ERROR_OUT_OF_MEMORY, "out of memory"},
         {CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"},
         {CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image is available for execution on the device"},
+        {CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX was compiled with an unsupported toolchain"},
         {CUDA_ERROR_ECC_UNCORRECTABLE, "uncorrectable ECC error encountered"},
     };
     auto found = texts.find(error);
@@ -176,11 +184,11 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
 {
     LOCK;
     snprintf(uuid->bytes, sizeof uuid->bytes, "stand-in %06u",
-             (unsigned)card_at(dev, __func__).number % 1000000);
+             (unsigned)(card_at(dev, __func__).number + setting("STAND_IN_FIRST_UUID", 0)) % 1000000);
     return CUDA_SUCCESS;
 }
 
@@ -194,6 +202,8 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
         *pi = capability / 10;
     else if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
         *pi = capability % 10;
+    else if (attrib == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+        *pi = (int)setting("STAND_IN_UNIFIED", 0);
     else
         violation("attribute %d is not emulated", attrib);
     return CUDA_SUCCESS;
@@ -210,9 +220,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
     LOCK;
     card &card = card_at(dev, __func__);
+    if (card.faulty && setting("STAND_IN_EXCLUSIVE", 0))
+        return CUDA_ERROR_DEVICE_UNAVAILABLE;
     if (!card.retained && !card.claim(context_bytes()))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    card.retained++;
+    card.contexts += card.retained++ == 0;
     *pctx = (CUcontext)&card;
     return CUDA_SUCCESS;
 }

@@ -33,7 +33,7 @@ extern std::recursive_mutex driver_mutex;
 
 /* A card, and its primary context. */
 struct card {
-    int number, retained;
+    int number, retained, contexts;
     int64_t capacity, used, peak;
     bool faulty;                    /* the injected faults apply to it */
     bool crowded;                   /* another program has taken all its free memory */
@@ -44,6 +44,8 @@ struct card {
     std::map<std::string, int64_t> calls; /* of each kernel and library function */
 
     bool claim(int64_t bytes);
+    /* Made up, from the work that it has been given so far. */
+    double seconds() const;
     /* Counts a kernel or library call, and says whether it is to go wrong. */
     bool count(const char *name);
 };

@@ -104,6 +104,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     REQUIRE((uintptr_t)image % 8 == 0 && *(const uint32_t *)image == FATBIN_MAGIC);
     if (setting("STAND_IN_CAPABILITY", 86) < 80)
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    if (card.faulty && setting("STAND_IN_NO_PTX", 0))
+        return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     void *library = dlopen(module_path().c_str(), RTLD_NOW);
     if (!library)
         violation("%s", dlerror());

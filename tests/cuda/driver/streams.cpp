@@ -48,6 +48,8 @@ struct CUstream_st {
 
 struct CUevent_st {
     mark recorded;
+    bool timed;
+    double seconds;
 };
 
 namespace
@@ -139,7 +141,7 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 {
     ON_CARD;
     REQUIRE((Flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0);
-    *phEvent = new CUevent_st{};
+    *phEvent = new CUevent_st{{}, !(Flags & CU_EVENT_DISABLE_TIMING), 0};
     card.handles.insert(*phEvent);
     return CUDA_SUCCESS;
 }
@@ -159,6 +161,18 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
     require_handle(card, hEvent, __func__);
     require_handle(card, hStream, __func__);
     hEvent->recorded = hStream->end();
+    hEvent->seconds = card.seconds();
+    return card.lost;
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    ON_CARD;
+    for (CUevent event : {hStart, hEnd}) {
+        require_handle(card, event, __func__);
+        REQUIRE(event->timed && event->recorded.of && is_reached(event->recorded));
+    }
+    *pMilliseconds = (float)(1e3 * (hEnd->seconds - hStart->seconds));
     return card.lost;
 }
 
