@@ -247,8 +247,9 @@ struct quantize_op {
 /*
  * For the error on the calibration inputs. The sum of `out` is the trace of in H in'; a device may
  * spread it over the rows as it likes. It may also round `in` to bf16, but never H, whose largest
- * terms a sweep's errors make cancel.
+ * terms a sweep's errors make cancel. Of more than ENERGY_ROWS it may give an unbiased estimate.
  */
+enum { ENERGY_ROWS = 256 };
 struct energy_op {
     struct buffer out; /* f32 [N] */
     struct matrix in;  /* f32 [N, K] */

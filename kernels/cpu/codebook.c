@@ -284,9 +284,7 @@ void VARIANT(codebook_sweep)(const struct strip_state *state)
     VARIANT(scanner_open)(&scanner, op->grid.kind);
     for (int64_t end = op->weights.columns; end > 0; end -= SUPER_BLOCK) {
         struct lines block = {end - SUPER_BLOCK, end};
-        VARIANT(multiply_factor)
-        (op->factored, PRODUCT_ADD, state->residuals + block.first * STRIP, block,
-         state->errors + end * STRIP, (struct lines){end, op->weights.columns});
+        VARIANT(carry_finished)(state, block);
         sweep_block(state, &scanner, block);
     }
 }

@@ -6,8 +6,8 @@
 #include "kernels/cpu/strip.h"
 
 enum {
-    PANEL = 128,      /* rows of U finished in one round */
-    GATHER_TILE = 64, /* groups stay whole, so a tile of A comes from few cache lines of H */
+    PANEL = 128,       /* rows of U finished in one round */
+    GATHER_TILE = 128, /* groups stay whole, so a tile of A comes from few cache lines of H */
 };
 
 struct factoring {

@@ -24,6 +24,7 @@ enum {
 struct operand {
     struct matrix tokens;
     float *panels;
+    int64_t folded_rows; /* of an energy: all the rows that lie from the tokens' first on */
 };
 
 struct round {
@@ -62,15 +63,33 @@ static void pack_halves(float *to, struct matrix tokens)
         VARIANT(pack_straight)(to, PANEL_STEP, tokens);
 }
 
-static void pack_rounded(float *to, struct matrix tokens)
+/* Adds every ENERGY_ROWS-th row from `row` on, each with a sign that looks random. */
+static void fold_rows(float *restrict sums, struct matrix rows, int64_t row)
 {
+    memcpy(sums, matrix_at(rows, row, 0), (size_t)rows.columns * sizeof *sums);
+    while ((row += ENERGY_ROWS) < rows.rows) {
+        uint64_t state = (uint64_t)row;
+        float sign = random_next(&state) & 1 ? -1.0F : 1.0F;
+        const float *values = matrix_at(rows, row, 0);
+        for (int64_t i = 0; i < rows.columns; i++)
+            sums[i] += sign * values[i];
+    }
+}
+
+/* With random signs, a sum of rows has on average the sum of their energies (a count sketch). */
+static void pack_folded(float *to, const struct operand *operand, int64_t top, int64_t height)
+{
+    struct matrix tokens = matrix_rows(operand->tokens, 0, operand->folded_rows);
     _Alignas(64) uint16_t halves[PACK_TOKENS][ROUNDED_COLUMNS];
+    _Alignas(64) float sums[ROUNDED_COLUMNS];
     for (int64_t left = 0; left < tokens.columns; left += ROUNDED_COLUMNS) {
         int64_t count = min64(ROUNDED_COLUMNS, tokens.columns - left);
-        for (int64_t row = 0; row < tokens.rows; row++)
-            VARIANT(floats_store)(halves[row], ELEMENT_BF16, matrix_at(tokens, row, left), count);
+        for (int64_t row = 0; row < height; row++) {
+            fold_rows(sums, matrix_columns(tokens, left, count), top + row);
+            VARIANT(floats_store)(halves[row], ELEMENT_BF16, sums, count);
+        }
         pack_halves(to + left / PANEL * PANEL_STEP,
-                    matrix_of(halves, ELEMENT_BF16, tokens.rows, count, ROUNDED_COLUMNS));
+                    matrix_of(halves, ELEMENT_BF16, height, count, ROUNDED_COLUMNS));
     }
 }
 
@@ -80,8 +99,10 @@ static void pack_task(void *context, int64_t task, int thread)
     const struct operand *operand = context;
     int64_t top = task * PACK_TOKENS, count = min64(PACK_TOKENS, operand->tokens.rows - top);
     float *to = operand->panels + depth_in_words(top, PAIRS_HALVES) * PANEL;
-    struct matrix tokens = matrix_rows(operand->tokens, top, count);
-    (tokens.type == ELEMENT_F32 ? pack_rounded : pack_halves)(to, tokens);
+    if (operand->folded_rows)
+        pack_folded(to, operand, top, count);
+    else
+        pack_halves(to, matrix_rows(operand->tokens, top, count));
 }
 
 #if HAS_FIXED_POINT
@@ -203,7 +224,8 @@ void VARIANT(cpu_energy)(struct device *device, const struct energy_op *op)
         return;
     round.energies = (double *)((char *)round.left.panels + VARIANT(gram_workspace)(width));
     memset(round.energies, 0, (size_t)squares * sizeof *round.energies);
-    run_triangle(cpu, &round, op->in);
+    round.left.folded_rows = op->in.rows;
+    run_triangle(cpu, &round, matrix_rows(op->in, 0, min64(op->in.rows, ENERGY_ROWS)));
     double total = 0;
     for (int64_t i = 0; i < squares; i++)
         total += round.energies[i];

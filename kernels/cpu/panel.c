@@ -7,16 +7,6 @@
 
 typedef float word __attribute__((may_alias)); /* a pair is written as two halves */
 
-static ALWAYS_INLINE vector add_products(vector sum, vector left, vector right, bool paired)
-{
-#if HAS_PAIRS
-    if (paired)
-        return (vector)_mm512_dpbf16_ps(sum, (__m512bh)left, (__m512bh)right);
-#endif
-    (void)paired;
-    return vector_multiply_add(left, right, sum);
-}
-
 #if HAS_FIXED_POINT
 static ALWAYS_INLINE void multiply_integer_tile(const struct panel_product *product, int64_t top,
                                                 float *out, int64_t out_stride, int rows)

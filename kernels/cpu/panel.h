@@ -30,6 +30,16 @@ static inline int64_t depth_in_words(int64_t elements, bool paired)
     return paired ? divide_up(elements, 2) : elements;
 }
 
+static ALWAYS_INLINE vector add_products(vector sum, vector left, vector right, bool paired)
+{
+#if HAS_PAIRS
+    if (paired)
+        return (vector)_mm512_dpbf16_ps(sum, (__m512bh)left, (__m512bh)right);
+#endif
+    (void)paired;
+    return vector_multiply_add(left, right, sum);
+}
+
 /* out[r][c] (+)= scale * sum over k of left[r * row_step + k * depth_step] . panel[k][c] */
 struct panel_product {
     float *out;

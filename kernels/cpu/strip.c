@@ -1,20 +1,30 @@
 #include "kernels/cpu/strip.h"
 
-#include "kernels/cpu/vector.h"
+#include <assert.h>
+
+#include "kernels/cpu/panel.h"
 
 /* A tile of sums is TILE_ROWS by two vectors, and stays in registers. */
 enum {
     TILE_ROWS = VECTOR_BYTES == 64 ? 8 : 6,
     DEPTH_CHUNK = 1024, /* lines of the strip that stay in the second-level cache */
+    PAIRED_DEPTH = 512, /* and in pairs of bf16, in the first */
 };
-
-typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 #define MULTIPLY_ADD(factor, line, sum) vector_multiply_add(vector_of(factor), line, sum)
 
-/* `rows` is a constant wherever this is inlined. */
+/*
+ * What the next tile will read: TILE_ROWS runs of floats, `step` apart. They lie on pages of their
+ * own and come from memory, so each step in depth fetches a part.
+ */
+struct ahead {
+    const float *first; /* NULL for none */
+    int64_t step;
+};
+
+/* `rows` and `paired` are constants wherever this is inlined. */
 static ALWAYS_INLINE void multiply_tile(const struct strip_product *product, int64_t first_row,
-                                        int rows, int lane)
+                                        int rows, int lane, bool paired, struct ahead ahead)
 {
     const float *factors = product->factors + first_row * product->row_step;
     const float *line = product->strip + lane;
@@ -28,11 +38,13 @@ static ALWAYS_INLINE void multiply_tile(const struct strip_product *product, int
     }
     for (int64_t k = 0; k < product->depth; k++, line += STRIP, factors += product->depth_step) {
         vector low = *(const vector *)line, high = *(const vector *)(line + VECTOR_LANES);
+        if (ahead.first)
+            __builtin_prefetch(ahead.first + (k & 7) * ahead.step + (k & ~7) * (paired + 1), 0, 2);
 #pragma GCC unroll 8
         for (int row = 0; row < rows; row++) {
-            float factor = factors[row * product->row_step];
-            sums[row][0] = MULTIPLY_ADD(factor, low, sums[row][0]);
-            sums[row][1] = MULTIPLY_ADD(factor, high, sums[row][1]);
+            vector factor = vector_of(factors[row * product->row_step]);
+            sums[row][0] = add_products(sums[row][0], factor, low, paired);
+            sums[row][1] = add_products(sums[row][1], factor, high, paired);
         }
     }
     float sign = product->mode == PRODUCT_SUBTRACT ? -1.0F : 1.0F;
@@ -51,8 +63,15 @@ static ALWAYS_INLINE void multiply_tile(const struct strip_product *product, int
 static ALWAYS_INLINE void multiply_rows(const struct strip_product *product, int64_t first_row,
                                         int rows)
 {
-    for (int lane = 0; lane < STRIP; lane += 2 * VECTOR_LANES)
-        multiply_tile(product, first_row, rows, lane);
+    int lane = 0;
+    if (rows == TILE_ROWS && product->depth_step == 1) {
+        struct ahead ahead = {product->factors + (first_row + rows) * product->row_step,
+                              product->row_step};
+        multiply_tile(product, first_row, rows, lane, false, ahead);
+        lane += 2 * VECTOR_LANES;
+    }
+    for (; lane < STRIP; lane += 2 * VECTOR_LANES)
+        multiply_tile(product, first_row, rows, lane, false, (struct ahead){0});
 }
 
 static void multiply_chunk(struct strip_product chunk)
@@ -81,39 +100,73 @@ void VARIANT(strip_multiply)(const struct strip_product *product)
     multiply_chunk(chunk);
 }
 
-static float *line_of(float *strip, const int32_t *lines, int64_t column)
+/* Each lane's two values, rounded to bf16, in one word. */
+static ALWAYS_INLINE vector pair_up(const float *low, const float *high)
 {
-    return strip + (lines ? lines[column] : column) * STRIP;
+    typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+    words a = (words)(*(const vector *)low) + 0x8000, b = (words)(*(const vector *)high) + 0x8000;
+    return (vector)(a >> 16 | (b & 0xffff0000));
 }
 
-/* Sixteen columns of four rows: whole cache lines, since rows often fall in one cache set. */
-static void load_block(float *strip, const float *from, int64_t stride, const int32_t *lines,
-                       int64_t first)
+/* PAIRED_DEPTH lines. Line k pairs with line k + VECTOR_LANES, so that no lane moves. */
+static void multiply_paired(struct strip_product chunk)
 {
-    for (int64_t column = first; column < first + 16; column += 4) {
-        const float *at = from + column;
-        quad a = *(const quad *)at, b = *(const quad *)(at + stride);
-        quad c = *(const quad *)(at + 2 * stride), d = *(const quad *)(at + 3 * stride);
-        quad ab = {a[0], b[0], a[1], b[1]}, cd = {c[0], d[0], c[1], d[1]};
-        *(quad *)line_of(strip, lines, column) = (quad){ab[0], ab[1], cd[0], cd[1]};
-        *(quad *)line_of(strip, lines, column + 1) = (quad){ab[2], ab[3], cd[2], cd[3]};
-        ab = (quad){a[2], b[2], a[3], b[3]};
-        cd = (quad){c[2], d[2], c[3], d[3]};
-        *(quad *)line_of(strip, lines, column + 2) = (quad){ab[0], ab[1], cd[0], cd[1]};
-        *(quad *)line_of(strip, lines, column + 3) = (quad){ab[2], ab[3], cd[2], cd[3]};
+    enum { WORDS = PAIRED_DEPTH / 2 };
+    _Alignas(64) float lines[WORDS * STRIP], factors[TILE_ROWS * WORDS];
+    for (int word = 0; word < WORDS; word++) {
+        const float *line = chunk.strip + (word + word / VECTOR_LANES * VECTOR_LANES) * STRIP;
+        for (int lane = 0; lane < STRIP; lane += VECTOR_LANES)
+            *(vector *)(lines + word * STRIP + lane) =
+                pair_up(line + lane, line + VECTOR_LANES * STRIP + lane);
+    }
+    struct strip_product tile = {chunk.mode, chunk.out, chunk.out_stride, factors, WORDS,
+                                 1,          lines,     TILE_ROWS,        WORDS};
+    for (int64_t top = 0; top < chunk.rows; top += TILE_ROWS) {
+        const float *from = chunk.factors + top * chunk.row_step;
+        for (int row = 0; row < TILE_ROWS; row++, from += chunk.row_step)
+            for (int word = 0; word < WORDS; word += VECTOR_LANES)
+                *(vector *)(factors + row * WORDS + word) =
+                    pair_up(from + 2 * word, from + 2 * word + VECTOR_LANES);
+        if (top + TILE_ROWS == chunk.rows)
+            from = chunk.factors + PAIRED_DEPTH;
+        tile.out = chunk.out + top * chunk.out_stride;
+        multiply_tile(&tile, 0, TILE_ROWS, 0, true, (struct ahead){from, chunk.row_step});
+    }
+}
+
+void VARIANT(strip_multiply_roughly)(const struct strip_product *product)
+{
+    assert(product->mode == PRODUCT_ADD && product->depth_step == 1);
+    struct strip_product chunk = *product;
+    if (HAS_PAIRS && chunk.rows % TILE_ROWS == 0)
+        chunk.depth %= PAIRED_DEPTH;
+    if (chunk.depth)
+        VARIANT(strip_multiply)(&chunk);
+    for (int64_t done = chunk.depth; HAS_PAIRS && done < product->depth; done += PAIRED_DEPTH) {
+        chunk.factors = product->factors + done;
+        chunk.strip = product->strip + done * STRIP;
+        multiply_paired(chunk);
     }
 }
 
 void VARIANT(strip_load)(float *strip, struct matrix rows, const int32_t *lines)
 {
-    int64_t column = 0;
-    for (; rows.rows == STRIP && column + 16 <= rows.columns; column += 16)
-        for (int lane = 0; lane < STRIP; lane += 4)
-            load_block(strip + lane, matrix_floats(rows, lane), rows.stride, lines, column);
-    for (; column < rows.columns; column++) {
-        float *line = line_of(strip, lines, column);
-        memset(line, 0, STRIP * sizeof *line);
-        for (int lane = 0; lane < rows.rows; lane++)
-            line[lane] = matrix_floats(rows, lane)[column];
+    _Alignas(64) float block[STRIP_BLOCK * STRIP] = {0};
+    for (int64_t first = 0; first < rows.columns; first += STRIP_BLOCK) {
+        int64_t count = min64(STRIP_BLOCK, rows.columns - first);
+        VARIANT(transpose_floats)(block, STRIP, matrix_columns(rows, first, count));
+        for (int64_t i = 0; i < count; i++)
+            memcpy(strip + (lines ? lines[first + i] : first + i) * STRIP, block + i * STRIP,
+                   STRIP * sizeof *strip);
     }
+}
+
+void VARIANT(strip_unload)(float rows[STRIP][STRIP_BLOCK], const float *strip, const int32_t *lines,
+                           int64_t count)
+{
+    _Alignas(64) float block[STRIP_BLOCK * STRIP];
+    for (int64_t i = 0; i < count; i++)
+        memcpy(block + i * STRIP, strip + (int64_t)lines[i] * STRIP, STRIP * sizeof *strip);
+    VARIANT(transpose_floats)
+    (rows[0], STRIP_BLOCK, matrix_of(block, ELEMENT_F32, count, STRIP, STRIP));
 }

@@ -12,7 +12,8 @@
 
 enum {
     STRIP = 32,
-    STRIP_STEP = 8, /* lines that a triangular recurrence takes between two products */
+    STRIP_STEP = 8,   /* lines that a triangular recurrence takes between two products */
+    STRIP_BLOCK = 64, /* lines that are transposed at a time */
 };
 
 enum product_mode { PRODUCT_SET, PRODUCT_ADD, PRODUCT_SUBTRACT };
@@ -29,12 +30,18 @@ struct strip_product {
 };
 
 void VARIANT(strip_multiply)(const struct strip_product *product);
+/* Adds, with a depth_step of 1. A long sum's later terms may have their operands rounded to bf16.
+ */
+void VARIANT(strip_multiply_roughly)(const struct strip_product *product);
 
 /*
  * Transposes up to STRIP rows of an f32 matrix into a strip, and fills the other lanes with 0.
  * Column c becomes line lines[c], or line c if `lines` is NULL.
  */
 void VARIANT(strip_load)(float *strip, struct matrix rows, const int32_t *lines);
+/* The reverse, for up to STRIP_BLOCK columns. */
+void VARIANT(strip_unload)(float rows[STRIP][STRIP_BLOCK], const float *strip, const int32_t *lines,
+                           int64_t count);
 
 /* line += factor * other */
 static inline void line_add(float *restrict line, float factor, const float *restrict other)

@@ -181,6 +181,20 @@ static void choose_units(const struct strip_state *state)
 
 /* ---- A whole strip ---- */
 
+/*
+ * Operands in bf16 add about 2^-18 of the sum of A_cc E_c^2 to a loss of at least damp times the
+ * sum of E_c^2, where A's mean diagonal is 1: under 0.1% at the default damping.
+ */
+void VARIANT(carry_finished)(const struct strip_state *state, struct lines lines)
+{
+    struct matrix factored = state->op->factored;
+    VARIANT(strip_multiply_roughly)
+    (&(struct strip_product){PRODUCT_ADD, state->residuals + lines.first * STRIP, STRIP,
+                             factor_row(factored, lines.first) + lines.end, factored.stride, 1,
+                             state->errors + lines.end * STRIP, lines.end - lines.first,
+                             factored.columns - lines.end});
+}
+
 /* Short groups share one long product, as far as they fill a panel. */
 static void sweep_strip(const struct strip_state *state)
 {
@@ -192,9 +206,7 @@ static void sweep_strip(const struct strip_state *state)
         struct lines run = group_before(op, end);
         while (run.first > 0 && end - group_before(op, run.first).first <= PANEL)
             run.first = group_before(op, run.first).first;
-        VARIANT(multiply_factor)
-        (op->factored, PRODUCT_ADD, state->residuals + run.first * STRIP, run,
-         state->errors + end * STRIP, (struct lines){end, width});
+        VARIANT(carry_finished)(state, run);
         while (end > run.first) {
             struct lines group = group_before(op, end);
             VARIANT(multiply_factor)
@@ -219,14 +231,14 @@ static void store_losses(const struct strip_state *state)
 }
 
 static ALWAYS_INLINE void encode_line(enum grid_kind kind, const float *restrict levels,
-                                      uint8_t *restrict codes)
+                                      float *restrict codes)
 {
     FOR_LANES (lane)
-        codes[lane] = (uint8_t)grid_code(kind, levels[lane]);
+        codes[lane] = (float)grid_code(kind, levels[lane]);
 }
 
-/* Puts Q in the errors, and a byte for each code in `codes`. */
-static void decode_strip(const struct strip_state *state, uint8_t *codes)
+/* Puts Q in the errors, and the codes in `codes`. */
+static void decode_strip(const struct strip_state *state, float *codes)
 {
     const struct quantize_op *op = state->op;
     for (int64_t end = op->weights.columns; end > 0;) {
@@ -240,7 +252,7 @@ static void decode_strip(const struct strip_state *state, uint8_t *codes)
             if (grid_has_codebook(&op->grid))
                 FOR_LANES (lane)
                     codes[at + lane] =
-                        (uint8_t)codebook_code(op->grid.kind, state->levels[at + lane]);
+                        (float)codebook_code(op->grid.kind, state->levels[at + lane]);
             else
                 WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
         }
@@ -251,19 +263,19 @@ static void decode_strip(const struct strip_state *state, uint8_t *codes)
 static void store_strip(const struct strip_state *state)
 {
     struct matrix weights = state->op->weights;
-    const int32_t *lines = state->sweep->lines;
-    uint8_t *strip_codes = (uint8_t *)state->residuals;
-    decode_strip(state, strip_codes);
-    for (int64_t first = 0; first < weights.columns; first += 64) {
-        int64_t end = min64(first + 64, weights.columns);
+    _Alignas(64) float values[STRIP][STRIP_BLOCK], coded[STRIP][STRIP_BLOCK];
+    decode_strip(state, state->residuals);
+    for (int64_t first = 0; first < weights.columns; first += STRIP_BLOCK) {
+        int64_t count = min64(STRIP_BLOCK, weights.columns - first);
+        VARIANT(strip_unload)(values, state->errors, state->sweep->lines + first, count);
+        VARIANT(strip_unload)(coded, state->residuals, state->sweep->lines + first, count);
         for (int lane = 0; lane < weights.rows; lane++) {
-            float *errors = matrix_floats(weights, lane);
-            uint8_t *codes = (uint8_t *)cpu_pointer(state->op->codes) + lane * weights.columns;
-            const float *values = state->errors + lane;
-            for (int64_t column = first; column < end; column++) {
-                int64_t at = (int64_t)lines[column] * STRIP;
-                errors[column] -= values[at];
-                codes[column] = strip_codes[at + lane];
+            float *restrict errors = matrix_floats(weights, lane) + first;
+            uint8_t *restrict codes =
+                (uint8_t *)cpu_pointer(state->op->codes) + lane * weights.columns + first;
+            for (int64_t i = 0; i < count; i++) {
+                errors[i] -= values[lane][i];
+                codes[i] = (uint8_t)(int32_t)coded[lane][i];
             }
         }
     }

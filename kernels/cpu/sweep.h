@@ -48,6 +48,8 @@ void VARIANT(solve_factor)(struct matrix factored, float *strip, struct lines li
 void VARIANT(solve_transpose)(struct matrix factored, float *strip);
 
 void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op);
+/* Adds to the lines' residuals what all later lines carry into them. */
+void VARIANT(carry_finished)(const struct strip_state *state, struct lines lines);
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
 void VARIANT(find_targets)(const struct strip_state *state, struct lines lines);
 

@@ -158,7 +158,8 @@ void check_energy(struct selftest *test)
 {
     for (int i = 0; i < 4; i++) {
         int64_t width = begin(test, i);
-        struct matrix in = selftest_random(test, ELEMENT_F32, row_count(test), width, 1);
+        int64_t rows = min64(row_count(test), ENERGY_ROWS);
+        struct matrix in = selftest_random(test, ELEMENT_F32, rows, width, 1);
         struct matrix out = selftest_vector(test, in.rows, 5, 6);
         SELFTEST_RUN(test, energy, out.data, in, problem_hessian(test, width, 0));
         selftest_accept_matrix(test, out);

@@ -16,7 +16,9 @@ WINDOW, SAMPLES = 512, 32
 METHODS = ["given", "imatrix", "gptq", "best"]  # "given" is imatrix, from llama.cpp's matrix
 PROGRAMS = ("llama-imatrix", "llama-quantize", "llama-perplexity")
 PURE = ("--pure", "--token-embedding-type", "bf16")
-TYPES = {"Q4_K_M": (), "Q4_0": PURE, "Q3_K": PURE}  # both tools take these options
+CODEBOOKS = ("IQ2_XS", "IQ3_XXS")
+# Both tools take these options.
+TYPES = {"Q4_K_M": (), **dict.fromkeys(("Q4_0", "Q3_K", *CODEBOOKS), PURE)}
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -25,7 +27,10 @@ def targets(name):
     yield Target("quench gptq", "kl_wiki", 1, whole)
     yield Target("quench gptq", "data_bytes", 1, whole)
     yield Target("quench best", "kl_wiki", 1.5 if name == "Q4_K_M" else 2, whole)
-    yield Target("quench best", "kl_chat", 1.3, whole)
+    yield Target("quench best", "kl_chat", 1.5 if name in CODEBOOKS else 1.3, whole)
+    if name in CODEBOOKS:
+        yield Target("quench given", "kl_wiki", 1, whole)
+        yield Target("quench given", "seconds", 3, alone)
     if name == "Q4_K_M":
         yield Target("quench imatrix", "seconds", 3, whole)
         yield Target("quench given", "seconds", 4, alone)

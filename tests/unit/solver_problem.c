@@ -87,8 +87,9 @@ struct problem new_problem(int64_t rows, int64_t width, struct grid grid, int th
     p.zeros = NEW(float, rows *p.groups);
     p.units = NEW(float, rows *grid_unit_count(&grid, width) + 1);
     p.energies = NEW(float, rows);
+    p.losses = NEW(float, rows);
     assert_true(p.added && p.order && p.weights && p.errors && p.codes && p.scales && p.zeros &&
-                p.units && p.energies);
+                p.units && p.energies && p.losses);
     uint64_t seed = 2;
     for (int64_t column = 0; column < width; column++) {
         p.added[column] = (float)(0.2 + 0.1 * sin((double)column));
@@ -106,9 +107,9 @@ void free_problem(struct problem *p)
     assert_int_equal(p->device->finish(p->device, &error), QUENCH_OK);
     p->device->release(p->device, p->workspace, p->workspace_bytes);
     p->device->close(p->device);
-    void *arrays[] = {p->hessian,  p->prior,      p->added,     p->order, p->weights,
-                      p->errors,   p->codes,      p->scales,    p->zeros, p->units,
-                      p->energies, p->cross_term, p->importance};
+    void *arrays[] = {p->hessian,  p->prior,      p->added,      p->order, p->weights,
+                      p->errors,   p->codes,      p->scales,     p->zeros, p->units,
+                      p->energies, p->cross_term, p->importance, p->losses};
     for (int i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
 }
@@ -129,7 +130,7 @@ void quantize(const struct problem *p, bool sweep)
     DEVICE_RUN(p->device, quantize, errors_of(p), p->grid, hessian_of(p, sweep ? p->hessian : NULL),
                buffer_of(p->order), buffer_of(p->codes), buffer_of(p->scales), buffer_of(p->zeros),
                buffer_of(p->units), p->search_level, buffer_of(p->importance), cross_term,
-               p->tensor_scale, (struct buffer){0});
+               p->tensor_scale, buffer_of(p->losses));
     DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian));
 }
 

@@ -24,7 +24,7 @@ struct problem {
     enum search_level search_level;
     float tensor_scale;
     uint8_t *codes;
-    float *scales, *zeros, *units, *energies;
+    float *scales, *zeros, *units, *energies, *losses;
 };
 
 /* From -1 to 1. */

@@ -173,16 +173,33 @@ static void a_wide_sweep_beats_rounding(void **state)
     assert_true(factor(&p));
     quantize(&p, true);
     assert_true(check_energy(&p) < 0.5 * rounded);
+    /* The sweep's own account of its loss shows what long sums in bf16 have let slip. */
+    for (int64_t row = 0; row < p.rows; row++)
+        assert_true(fabs(p.losses[row] / weighed_errors(&p, row, target_element) - 1) < 2e-3);
     free_problem(&p);
 }
 
-static void an_energy_takes_rows_in_several_rounds(void **state)
+/* The rows share a large mean, which would add up if their signs were not mixed. */
+static void the_energy_of_many_rows_is_estimated(void **state)
 {
     (void)state;
     struct problem p = new_problem(1101, 288, shapes[1].grid, 2);
-    assert_true(factor(&p));
-    quantize(&p, true);
-    check_energy(&p);
+    struct matrix rows = {buffer_of(p.errors), ELEMENT_F32, p.rows, p.width, p.stride};
+    double wanted = 0, found = 0;
+    memcpy(p.errors, p.weights, (size_t)(p.rows * p.stride) * sizeof(float));
+    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian));
+    for (int64_t row = 0; row < p.rows; row++) {
+        wanted += weighed_errors(&p, row, hessian_element);
+        found += p.energies[row];
+    }
+    /* Two standard deviations of the worst case, in which H has one direction. */
+    assert_true(fabs(found / wanted - 1) < 2 * sqrt(2.0 / ENERGY_ROWS));
+    /* Every row counts, so one that outweighs the rest is never missed. */
+    for (int64_t i = 0; i < p.width; i++)
+        p.errors[1100 * p.stride + i] *= 1e4F;
+    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian));
+    found = p.energies[0] * (double)p.rows;
+    assert_true(fabs(found / weighed_errors(&p, 1100, hessian_element) - 1) < 0.01);
     free_problem(&p);
 }
 
@@ -272,7 +289,7 @@ int main(void)
         cmocka_unit_test(the_sweep_is_gptq),
         cmocka_unit_test(apply_factor_multiplies_and_solves),
         cmocka_unit_test(a_wide_sweep_beats_rounding),
-        cmocka_unit_test(an_energy_takes_rows_in_several_rounds),
+        cmocka_unit_test(the_energy_of_many_rows_is_estimated),
         cmocka_unit_test(threads_and_addresses_change_nothing),
         cmocka_unit_test(a_failed_factor_can_be_tried_again),
         cmocka_unit_test(degenerate_groups_get_usable_scales),
