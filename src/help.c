@@ -28,8 +28,10 @@ struct listing {
 
 static const char *default_of(const struct listing *listing, const struct cli_option *option)
 {
-    for (int i = 0; listing->defaults && option->value_name && quench_option_at(i); i++)
-        if (quench_option_at(i)->key == option->key)
+    if (!listing->defaults || !option->value_name || strcmp(listing->section, "Recipe") != 0)
+        return NULL;
+    for (int i = 0; quench_option_at(i); i++)
+        if (strcmp(quench_option_at(i)->key, option->key) == 0)
             return quench_recipe_get(listing->defaults, option->key);
     return NULL;
 }

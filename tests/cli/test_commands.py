@@ -75,6 +75,7 @@ def test_every_command_and_option_is_documented(quench):
         text = quench(name, "--help").stdout
         assert text.startswith(f"usage: quench {name} ")
         assert max(map(len, text.splitlines())) <= 80
+        assert not re.search(r"\(default:[^)]*\)\s+\(default:", text)
         assert re.search(rf"^\.BI? {name}\b", manual, re.MULTILINE) and f"| `{name}" in page
         for option in re.findall(r"^  (?:-., )?(--[\w-]+)", text, re.MULTILINE):
             assert option in (page if "_" in option or option == "--dataset" else manual)
