@@ -1072,8 +1072,9 @@ enum quench_status quench_diff(const struct quench_diff_request *request, bool *
 
 struct quench_machine {
     const char *version;
-    const char *kernels;   /* the variant in use; QUENCH_KERNELS forces one */
-    const char *supported; /* every variant that this CPU can run */
+    const char *kernels;         /* the variant in use; QUENCH_KERNELS forces one */
+    const char *supported;       /* every variant that this CPU can run */
+    const char *kernels_problem; /* why a faster one is not used, or NULL */
     const char *blas;
     int cores;
     int64_t available_bytes;

@@ -457,6 +457,7 @@ void backend_register(const struct backend *backend);
 
 struct cpu_description {
     const char *variant, *supported, *blas;
+    const char *problem; /* why a faster variant that the CPU has is not used, or NULL */
 };
 
 /* Fails if QUENCH_KERNELS names a variant that is unknown or that this CPU cannot run. */

@@ -79,7 +79,7 @@ static void start_round(struct pool *pool, int64_t count, pool_task *task, void 
 
 void pool_run(struct pool *pool, int64_t count, pool_task *task, void *context)
 {
-    if (count <= 1 || pool->helper_count == 0) {
+    if (count <= 1 || pool_threads(pool) == 1) {
         for (int64_t i = 0; i < count; i++)
             task(context, i, 0);
         return;
@@ -130,5 +130,5 @@ void pool_close(struct pool *pool)
 
 int pool_threads(const struct pool *pool)
 {
-    return pool->helper_count + 1;
+    return pool ? pool->helper_count + 1 : 1;
 }

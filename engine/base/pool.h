@@ -9,7 +9,7 @@ struct pool;
 /* `thread` is below pool_threads(), and no two tasks with the same one run at once. */
 typedef void pool_task(void *context, int64_t task, int thread);
 
-/* The caller of pool_run counts as one of the threads. */
+/* The caller of pool_run counts as one of the threads. A NULL pool is that thread alone. */
 enum quench_status pool_open(int threads, struct pool **result, struct quench_error *error);
 void pool_close(struct pool *pool);
 int pool_threads(const struct pool *pool);

@@ -84,6 +84,11 @@ static void describe_devices(struct quench_plan *plan)
     summary->vram_budget = allotment->budget.vram;
     summary->speed_of = summary->card_count ? devices->speed_of : NULL;
     summary->speed_measured = !summary->card_count || devices->speed_measured;
+    struct cpu_description cpu;
+    if (!summary->card_count && cpu_describe(&cpu, &(struct quench_error){0}) == QUENCH_OK &&
+        cpu.problem)
+        notes_add(&plan->device_notes, QUENCH_WARNING, "%s. The slower %s kernels take its place",
+                  cpu.problem, cpu.variant);
     for (uint64_t lacking = plan->fit.demand.ran_on_host; lacking;)
         notes_add(&plan->device_notes, QUENCH_NOTE,
                   "%s has no kernel for %s, so that runs on the CPU", plan->fit.setup.backend->name,

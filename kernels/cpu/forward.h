@@ -37,6 +37,7 @@ int64_t VARIANT(attention_workspace)(int64_t head_size, int64_t value_size, int 
 int64_t VARIANT(delta_rule_workspace)(int64_t key_size, int64_t state_width, int threads);
 int64_t VARIANT(scan_workspace)(int64_t key_size, int64_t state_width, int threads);
 int64_t VARIANT(select_workspace)(int64_t size, int64_t longest, int threads);
+int64_t VARIANT(products_workspace)(const struct workload *workload, int threads);
 int64_t VARIANT(gram_workspace)(int64_t width);
 int64_t VARIANT(energy_workspace)(int64_t width);
 int64_t VARIANT(cross_workspace)(int64_t both_widths);

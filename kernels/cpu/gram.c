@@ -15,7 +15,9 @@ enum {
     DEPTH = VECTOR_BYTES == 64 && !HAS_PAIRS ? 512 : 256,
     /* An odd number of lines more spreads panels over the cache's sets, and holds any units. */
     UNITS = ROUND_WORDS * PANEL,
-    PANEL_STEP = UNITS + (HAS_FIXED_POINT && PANEL > 16 ? PANEL + 16 : 16),
+    /* AMX reads a left operand row by row, so each block [DEPTH, PANEL] is also kept transposed. */
+    PANEL_STEP = (HAS_AMX ? 2 : 1) * UNITS + (HAS_FIXED_POINT && PANEL > 16 ? PANEL + 16 : 16),
+    LEFT_OFFSET = HAS_AMX ? UNITS : 0,
     PACK_TOKENS = 32,
     ROUNDED_COLUMNS = 256,
     SQUARE = 128, /* the side of a task's part of the Hessian */
@@ -53,6 +55,14 @@ static int64_t square_count(int64_t width)
 int64_t VARIANT(energy_workspace)(int64_t width)
 {
     return VARIANT(gram_workspace)(width) + square_count(width) * (int64_t)sizeof(double);
+}
+
+int64_t VARIANT(products_workspace)(const struct workload *workload, int threads)
+{
+    int64_t energy = VARIANT(energy_workspace)(workload->hessian_width); /* more than gram's */
+    int64_t cross = workload->crossed_width ? VARIANT(cross_workspace)(workload->crossed_width) : 0;
+    int64_t matmul = workload->product_width ? VARIANT(matmul_workspace)(threads) : 0;
+    return max64(max64(energy, cross), matmul);
 }
 
 static void pack_halves(float *to, struct matrix tokens)
@@ -106,12 +116,25 @@ static void pack_task(void *context, int64_t task, int thread)
 }
 
 #if HAS_FIXED_POINT
-static void fix_task(void *context, int64_t task, int thread)
+static void finish_panel_task(void *context, int64_t task, int thread)
 {
     (void)thread;
     const struct operand *operand = context;
     float *panel = operand->panels + task * PANEL_STEP;
     VARIANT(fix_panel)(panel, depth_in_words(operand->tokens.rows, true), panel + UNITS);
+}
+#elif HAS_AMX
+static void finish_panel_task(void *context, int64_t task, int thread)
+{
+    (void)thread;
+    const struct operand *operand = context;
+    int64_t words = depth_in_words(operand->tokens.rows, true);
+    for (int64_t word = 0; word < words; word += DEPTH) {
+        float *block = operand->panels + task * PANEL_STEP + word * PANEL;
+        struct matrix lines =
+            matrix_of(block, ELEMENT_F32, min64(DEPTH, words - word), PANEL, PANEL);
+        VARIANT(transpose_floats)(block + LEFT_OFFSET, DEPTH, lines);
+    }
 }
 #endif
 
@@ -119,8 +142,8 @@ static void pack(struct cpu *cpu, struct operand *operand, struct matrix in, int
 {
     operand->tokens = matrix_rows(in, top, min64(ROUND_TOKENS, in.rows - top));
     pool_run(cpu->pool, divide_up(operand->tokens.rows, PACK_TOKENS), pack_task, operand);
-#if HAS_FIXED_POINT
-    pool_run(cpu->pool, divide_up(in.columns, PANEL), fix_task, operand);
+#if HAS_FIXED_POINT || HAS_AMX
+    pool_run(cpu->pool, divide_up(in.columns, PANEL), finish_panel_task, operand);
 #endif
 }
 
@@ -132,8 +155,8 @@ static void add_square(const struct round *round, int64_t top, int64_t left, flo
     int64_t words = depth_in_words(round->left.tokens.rows, PAIRS_HALVES);
     struct panel_product product = {
         .out_stride = out_stride,
-        .row_step = 1,
-        .depth_step = PANEL,
+        .row_step = HAS_AMX ? DEPTH : 1,
+        .depth_step = HAS_AMX ? 1 : PANEL,
         .scale = 1,
         .accumulate = true,
         .paired = PAIRS_HALVES,
@@ -143,7 +166,7 @@ static void add_square(const struct round *round, int64_t top, int64_t left, flo
         for (int64_t row = top; row < min64(top + SQUARE, height); row += PANEL) {
             int64_t end = min64(left + SQUARE, round->symmetric ? row + 1 : width);
             const float *left_panel = round->left.panels + row / PANEL * PANEL_STEP;
-            product.left = left_panel + word * PANEL;
+            product.left = left_panel + LEFT_OFFSET + word * PANEL;
             product.left_units = left_panel + UNITS;
             product.rows = min64(PANEL, height - row);
             for (int64_t column = left; column < end; column += PANEL) {

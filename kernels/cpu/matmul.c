@@ -8,9 +8,12 @@
 #include "kernels/cpu/panel.h"
 
 enum {
-    /* Every CPU with wide vectors has a second-level cache of 1 MiB or more. */
-    MOST_DEPTH = VECTOR_BYTES == 64 ? 512 : 288,   /* words of K in a block */
-    MOST_COLUMNS = VECTOR_BYTES == 64 ? 256 : 192, /* rows of weights in a block */
+    /* Words of K in a block. With AMX, a tile's tokens must fit the first-level cache. */
+    MOST_DEPTH = HAS_AMX              ? 256
+                 : VECTOR_BYTES == 64 ? 512
+                                      : 288,
+    /* Rows of weights in a block. Every CPU with wide vectors has 1 MiB at the second level. */
+    MOST_COLUMNS = VECTOR_BYTES == 64 || HAS_AMX ? 256 : 192,
     LEAST_COLUMNS = 64,
     MOST_TOKENS = 1024, /* in a task: their sums should stay in the last-level cache */
     LEAST_TOKENS = 64,  /* fewer would not repay the packing */
@@ -75,7 +78,7 @@ static void prefetch_row(struct matrix matrix, int64_t row)
 {
     const char *start = matrix_at(matrix, row, 0);
     for (int64_t at = 0; at < matrix.columns * element_bytes(matrix.type); at += 64)
-        __builtin_prefetch(start + at);
+        __builtin_prefetch(start + at, 0, HAS_AMX ? 2 : 3);
 }
 
 /* `op` is cut down to one block of weights. */

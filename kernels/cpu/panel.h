@@ -15,13 +15,17 @@
 #else
 #define HAS_PAIRS 0
 #endif
-#define HAS_FIXED_POINT (VECTOR_BYTES > 16 && !HAS_PAIRS)
-#define PAIRS_HALVES (HAS_PAIRS || HAS_FIXED_POINT) /* bf16 operands go two to a word */
+#ifndef HAS_AMX /* its micro-kernel is amx_panel.c */
+#define HAS_AMX 0
+#endif
+#define HAS_FIXED_POINT (VECTOR_BYTES > 16 && !HAS_PAIRS && !HAS_AMX)
+/* bf16 operands go two to a word */
+#define PAIRS_HALVES (HAS_PAIRS || HAS_FIXED_POINT || HAS_AMX)
 
-/* A tile of sums fills the registers: 24 of 32 with AVX-512, otherwise 12 of 16. */
+/* A tile of sums fills the registers: 24 of 32 with AVX-512, 4 of AMX's 8, otherwise 12 of 16. */
 enum {
-    PANEL_TILE_ROWS = 6,
-    PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
+    PANEL_TILE_ROWS = HAS_AMX ? 32 : 6,
+    PANEL_VECTORS = VECTOR_BYTES == 64 || HAS_AMX ? 4 : 2,
     PANEL = PANEL_VECTORS * VECTOR_LANES,
 };
 

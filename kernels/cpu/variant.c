@@ -12,9 +12,7 @@ static int64_t workspace_bytes(const struct workload *workload, int threads)
 {
     const int64_t needs[] = {
         VARIANT(cpu_solver_workspace)(workload, threads),
-        VARIANT(energy_workspace)(workload->hessian_width), /* more than gram's */
-        workload->crossed_width ? VARIANT(cross_workspace)(workload->crossed_width) : 0,
-        workload->product_width ? VARIANT(matmul_workspace)(threads) : 0,
+        VARIANT(products_workspace)(workload, threads),
         workload->head_size
             ? VARIANT(attention_workspace)(workload->head_size, workload->value_size, threads)
             : 0,

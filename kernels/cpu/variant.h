@@ -13,7 +13,7 @@ struct cpu_variant {
 extern const struct cpu_variant cpu_variant_portable, cpu_variant_avx2, cpu_variant_wide,
     cpu_variant_avx512;
 
-/* The variants that this CPU and its operating system can run, slowest first; returns how many. */
+/* The variants that this CPU and its system can run rightly, slowest first; returns how many. */
 int cpu_supported_variants(const struct cpu_variant *const **result);
 /* The one that QUENCH_KERNELS names, or the fastest. On failure `result` is the fastest too. */
 enum quench_status cpu_choose_variant(const struct cpu_variant **result,

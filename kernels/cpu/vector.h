@@ -12,6 +12,7 @@
 #define VECTOR_BYTES_avx2 32
 #define VECTOR_BYTES_wide 64
 #define VECTOR_BYTES_avx512 64
+#define VECTOR_BYTES_amx 32 /* it only packs, and AVX2 lets more CPUs emulate it */
 #define VECTOR_BYTES VARIANT(VECTOR_BYTES)
 
 #if VECTOR_BYTES > 16 && !defined(EMULATED_INTRINSICS)

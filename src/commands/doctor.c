@@ -170,6 +170,7 @@ static json_t *machine_value(const struct call *call, const struct quench_machin
     JSON_ADD(object, machine, version, json_text);
     JSON_ADD(object, machine, kernels, json_text);
     JSON_ADD(object, machine, supported, json_text);
+    JSON_ADD(object, machine, kernels_problem, json_text);
     JSON_ADD(object, machine, blas, json_text);
     JSON_ADD(object, machine, cores, json_integer);
     JSON_ADD(object, machine, available_bytes, json_integer);
@@ -189,6 +190,8 @@ static enum quench_status print_machine(struct call *call, const struct quench_m
     text_title("quench %s", machine->version);
     text_field("kernels", "%s", machine->kernels);
     text_field("supported", "%s; QUENCH_KERNELS forces one", machine->supported);
+    if (machine->kernels_problem)
+        text_field("warning", "%s", machine->kernels_problem);
     text_field("BLAS", "%s", machine->blas);
     text_field("cores", "%d, each %s GFLOP/s in products and %s in the solver", machine->cores,
                FIXED(machine->product_flops / 1e9, 0, ""),

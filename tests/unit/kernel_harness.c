@@ -33,7 +33,8 @@ int test_each_variant(const struct CMUnitTest *tests, int count)
 
 bool variant_has_pairs(void)
 {
-    return variant == &cpu_variant_emulated || strcmp(variant->name, "avx512") == 0;
+    return variant == &cpu_variant_emulated || strcmp(variant->name, "avx512") == 0 ||
+           strcmp(variant->name, "amx") == 0;
 }
 
 static unsigned char *element_at(struct matrix matrix, int64_t row, int64_t column)

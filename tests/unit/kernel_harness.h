@@ -14,7 +14,7 @@
 /* Runs the tests once for each variant that this CPU has, and once for avx512 through SIMDe. */
 int test_each_variant(const struct CMUnitTest *tests, int count);
 extern const struct cpu_variant *variant;
-/* Whether `variant` rounds attention's operands to bf16. */
+/* Whether `variant` may round attention's operands to bf16. */
 bool variant_has_pairs(void);
 
 /* A device, and the matrices made for it. */

@@ -310,6 +310,8 @@ static void too_small_a_workspace_is_reported(void **state)
     struct matrix in = new_matrix(&trial, ELEMENT_BF16, 8, 8, 1);
     struct matrix out = new_matrix(&trial, ELEMENT_F32, 8, 8, NAN);
     DEVICE_RUN(trial.device, matmul, out, in, in, .scale = 1);
+    in = new_matrix(&trial, ELEMENT_F32, 8, 8, 1); /* with AMX either type may need more */
+    DEVICE_RUN(trial.device, matmul, out, in, in, .scale = 1);
     expect_shortage(&trial, "matmul");
 
     trial = trial_open((struct workload){.hessian_width = 8}, 2, 0);
