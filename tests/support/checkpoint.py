@@ -35,7 +35,10 @@ def decode(stored, dtype):
 
 
 def write_shard(path, entries, produce):
-    """Streams `entries`, {name: (dtype, shape)}; produce(name) gives one tensor as stored."""
+    """Streams `entries`, {name: (dtype, shape)}; produce(name) gives one tensor as stored.
+
+    Without `produce` they are zeros, and take no room on the disk.
+    """
     header, offset = {"__metadata__": {"format": "pt"}}, 0
     for name, (dtype, shape) in entries.items():
         end = offset + math.prod(shape) * np.dtype(STORAGE[dtype]).itemsize
@@ -45,6 +48,9 @@ def write_shard(path, entries, produce):
     text += b" " * (-len(text) % 8)
     with open(path, "wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
+        if not produce:
+            file.truncate(file.tell() + offset)
+            return
         for name in entries:
             file.write(np.ascontiguousarray(produce(name)).data)
 

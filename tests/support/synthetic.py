@@ -57,6 +57,22 @@ MIXTRAL_8X7B = {
     "num_local_experts": 8,
     "vocab_size": 32000,
 }
+LLAMA_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+QWEN3_30B = {
+    "hidden_size": 2048,
+    "moe_intermediate_size": 768,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+}
 SMALLEST = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -152,7 +168,10 @@ def random_values(name, shape, seed):
 
 
 def write(folder, family="llama", *, dtype="BF16", shards=1, seed=0, extra=None, **changes):
-    """`changes` are config.json keys. `extra` adds tensors, as {name: shape}."""
+    """`changes` are config.json keys. `extra` adds tensors, as {name: shape}.
+
+    With no seed all weights are zeros, in a sparse file.
+    """
     folder = Path(folder)
     folder.mkdir(parents=True)
     config = {"model_type": family, **COMMON, **FAMILIES[family], **changes}
@@ -168,5 +187,5 @@ def write(folder, family="llama", *, dtype="BF16", shards=1, seed=0, extra=None,
         stored_type, shape = entries[name]
         return checkpoint.encode(random_values(name, shape, seed), stored_type)
 
-    checkpoint.write(folder, entries, produce, shards)
+    checkpoint.write(folder, entries, None if seed is None else produce, shards)
     return folder

@@ -178,13 +178,17 @@ CBLAS_DIAG blas(cublasDiagType_t diagonal)
 
 /* `work` is given alpha. */
 cublasStatus_t queue_blas(card &card, cublasHandle_t handle, const char *call, const float *alpha,
-                          int64_t flops, const std::function<void(float)> &work)
+                          int64_t flops, const std::function<void(float)> &work,
+                          cudaDataType type = CUDA_R_32F)
 {
     float factor = scalar(alpha, call) * (card.count(call) ? WRONG_FACTOR : 1);
     if (card.crowded)
         return CUBLAS_STATUS_ALLOC_FAILED;
     card.flops += flops;
-    enqueue(card, handle->stream, call, [=, context = *handle] {
+    card.f32_flops += type == CUDA_R_32F ? flops : 0;
+    enqueue_launch(card, handle->stream, call, [=, context = *handle] {
+        if (is_dry())
+            return;
         if (context.workspace)
             memset(context.workspace, POISON, min64((int64_t)context.workspace_bytes, 4 * KIB));
         work(factor);
@@ -275,7 +279,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     operand b =
         checked(card, call, B, b_turned ? n : k, b_turned ? k : n, ldb, Btype, strideB, batchCount);
     operand c = checked(card, call, C, m, n, ldc, Ctype, strideC, batchCount);
-    for (int i = 0; i < batchCount; i++)
+    for (int i = 0; i < batchCount && !is_dry(); i++)
         if (overlap(c.of_batch(i), a.of_batch(i)) || overlap(c.of_batch(i), b.of_batch(i)) ||
             (i && overlap(c.of_batch(i), c)))
             violation("%s: the output overlaps another matrix", call);
@@ -284,7 +288,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         return CUBLAS_STATUS_NOT_SUPPORTED;
     float kept = scalar((const float *)beta, call);
     int64_t flops = INT64_C(2) * m * n * k * batchCount;
-    return queue_blas(card, handle, call, (const float *)alpha, flops, [=](float factor) {
+    auto work = [=](float factor) {
         static std::vector<float> rooms[3];
         for (int i = 0; i < batchCount; i++) {
             operand left = multiplied(a.of_batch(i), rooms[0]);
@@ -296,7 +300,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
             roughen(out);
             narrow(c.of_batch(i), out);
         }
-    });
+    };
+    return queue_blas(card, handle, call, (const float *)alpha, flops, work, Atype);
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
@@ -432,7 +437,10 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t up
     if (card.crowded)
         return CUSOLVER_STATUS_ALLOC_FAILED;
     card.flops += (int64_t)n * n * n / 3;
-    enqueue(card, handle->stream, __func__, [=] {
+    card.f32_flops += (int64_t)n * n * n / 3;
+    enqueue_launch(card, handle->stream, __func__, [=] {
+        if (is_dry())
+            return;
         int verdict;
         spotrf_(triangle, &n, a.floats(), &lda, &verdict, 1);
         roughen(a, blas(uplo));

@@ -53,9 +53,10 @@ __attribute__((destructor)) void write_report()
     for (const card &card : cards) {
         fprintf(file,
                 R"({"card": %d, "peak_bytes": %ld, "leaked_bytes": %ld, "launches": %ld, )"
-                R"("threads": %ld, "flops": %ld, "uploaded": %ld, "downloaded": %ld, "calls": {)",
+                R"("threads": %ld, "flops": %ld, "uploaded": %ld, "downloaded": %ld, )"
+                R"("f32_flops": %ld, "waits": %ld, "calls": {)",
                 card.number, card.peak, card.used, card.launches, card.threads, card.flops,
-                card.uploaded, card.downloaded);
+                card.uploaded, card.downloaded, card.f32_flops, card.waits);
         const char *comma = "";
         for (const auto &[name, count] : card.calls)
             fprintf(file, R"(%s"%s": %ld)", std::exchange(comma, ", "), name.c_str(), count);

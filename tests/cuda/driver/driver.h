@@ -41,6 +41,7 @@ struct card {
     std::set<const void *> handles; /* its streams, events, modules and library handles */
 
     int64_t launches, threads, flops, uploaded, downloaded;
+    int64_t f32_flops, waits;             /* the former are among `flops` */
     std::map<std::string, int64_t> calls; /* of each kernel and library function */
 
     bool claim(int64_t bytes);
@@ -72,8 +73,19 @@ void check_margins(const card &card, const char *culprit);
 
 /* The work is done as late as the synchronisation that follows allows. */
 void enqueue(const card &card, CUstream stream, const char *call, std::function<void()> work);
+/* The same for a kernel or a library's call, which keep a card busy as copies do not. */
+void enqueue_launch(const card &card, CUstream stream, const char *call,
+                    std::function<void()> work);
 /* The call whose work this thread is doing, or NULL. */
 extern thread_local const char *call_in_progress;
+
+/* ---- dry.cpp ---- */
+
+bool is_dry();
+/* Whether so many bytes are really written to a card. */
+bool reaches_card(size_t bytes);
+/* In place of the kernel. */
+void make_up_results(const launch &launch);
 
 /* ---- launches.cpp ---- */
 

@@ -169,11 +169,11 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
 
     std::vector<uint64_t> words(divide_up((int64_t)kernel.parameter_bytes, 8));
     memcpy(words.data(), kernelParams[0], kernel.parameter_bytes);
-    enqueue(card, hStream, __func__, [&card, launch, words, run = f->run]() mutable {
+    enqueue_launch(card, hStream, __func__, [&card, launch, words, run = f->run]() mutable {
         const char *name = launch.kernel->name;
         running = {&card, name, translate(card, words)};
         launch.parameters = words.data();
-        run(launch);
+        (is_dry() ? make_up_results : run)(launch);
         running = {};
         check_margins(card, name);
     });

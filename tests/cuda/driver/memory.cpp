@@ -60,7 +60,7 @@ char *allocate(const card *owner, int64_t bytes)
         violation("the host has no room for an allocation of %ld bytes", bytes);
     allocation made = {owner, land + MOAT + mapped - round_up(bytes, ALIGNMENT), bytes};
     memset(made.pages(), MARGIN, made.start - made.pages());
-    memset(made.start, POISON, bytes);
+    memset(made.start, POISON, is_dry() ? 0 : bytes);
     memset(made.start + bytes, MARGIN, made.end() - made.start - bytes);
     allocations[(uint64_t)made.start] = made;
     return made.start;
@@ -181,7 +181,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     ON_CARD;
     char *to = reach(card, dstDevice, (int64_t)ByteCount, __func__);
     card.uploaded += (int64_t)ByteCount;
-    if (is_pinned(srcHost, (int64_t)ByteCount, __func__))
+    if (!reaches_card(ByteCount))
+        enqueue(card, hStream, __func__, {});
+    else if (is_pinned(srcHost, (int64_t)ByteCount, __func__))
         enqueue(card, hStream, __func__, [=] { memcpy(to, srcHost, ByteCount); });
     else
         enqueue(card, hStream, __func__,
@@ -209,7 +211,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
     char *to = reach(card, dstDevice, (int64_t)ByteCount, __func__);
     const char *from = reach(card, srcDevice, (int64_t)ByteCount, __func__);
     REQUIRE(to + ByteCount <= from || from + ByteCount <= to);
-    enqueue(card, hStream, __func__, [=] { memcpy(to, from, ByteCount); });
+    enqueue(card, hStream, __func__, [=] { memcpy(to, from, reaches_card(ByteCount) ? ByteCount : 0); });
     return card.lost;
 }
 
@@ -217,6 +219,6 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUst
 {
     ON_CARD;
     char *to = reach(card, dstDevice, (int64_t)N, __func__);
-    enqueue(card, hStream, __func__, [=] { memset(to, uc, N); });
+    enqueue(card, hStream, __func__, [=] { memset(to, uc, reaches_card(N) ? N : 0); });
     return card.lost;
 }

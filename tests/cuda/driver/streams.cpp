@@ -31,6 +31,7 @@ struct queue {
     const card *owner;
     int64_t done;
     std::deque<step> pending;
+    int64_t busy_until; /* the steps up to its last launch */
 };
 
 enum { LONGEST_QUEUE = 1024 };
@@ -84,6 +85,16 @@ void advance(const mark &goal, bool may_wait)
     }
 }
 
+/* Whether the card will be idle by then: it has no launch left, or nothing at all. */
+bool drains(const mark &goal)
+{
+    if (is_reached(goal))
+        return false;
+    const queue &queue = *goal.of;
+    return goal.steps == queue.done + (int64_t)queue.pending.size() ||
+           (queue.done < queue.busy_until && queue.busy_until <= goal.steps);
+}
+
 void append(const card &card, CUstream stream, step step)
 {
     if (!stream)
@@ -101,6 +112,13 @@ void enqueue(const card &card, CUstream stream, const char *call, std::function<
     append(card, stream, {call, {}, std::move(work)});
 }
 
+void enqueue_launch(const card &card, CUstream stream, const char *call,
+                    std::function<void()> work)
+{
+    enqueue(card, stream, call, std::move(work));
+    stream->steps->busy_until = stream->end().steps;
+}
+
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
 {
     ON_CARD;
@@ -114,6 +132,7 @@ CUresult cuStreamSynchronize(CUstream hStream)
 {
     ON_CARD;
     require_handle(card, hStream, __func__);
+    card.waits++;
     advance(hStream->end(), true);
     return card.lost;
 }
@@ -180,6 +199,7 @@ CUresult cuEventSynchronize(CUevent hEvent)
 {
     ON_CARD;
     require_handle(card, hEvent, __func__);
+    card.waits += drains(hEvent->recorded);
     advance(hEvent->recorded, true);
     return card.lost;
 }
