@@ -95,7 +95,7 @@ static struct stage_stats collect_hessian(const struct calibration *self,
 {
     const struct quench_model *model = self->pipeline->setup.model;
     int64_t width = stage->stage.width,
-            output_rows = stage->kept ? model->modules[stage->stage.modules[0]].about.rows : 0;
+            output_rows = stage->stage.is_output ? model->modules[stage->stage.modules[0]].about.rows : 0;
     *hessian = hessian_open(arenas, width);
     /* Groups of rows with inputs of their own share one Hessian, but could not share this. */
     bool asymmetric =

@@ -165,7 +165,7 @@ void reference_run_experts(struct reference *reference, struct arenas arenas)
     const struct activations *pooled[] = {&reference->expert_input, &reference->residual_error};
     keep_expert_inputs(reference, &pass, arenas);
     for (int i = 0; reference->moe->pooled && i < COUNT_OF(pooled); i++)
-        collective_pool_rows(pass.model->pipeline, activations_location(pooled[i]),
+        collective_pool_rows(pass.model->pipeline, pooled[i]->location,
                              activations_row_bytes(pooled[i]));
     experts_run(&pass, arenas, NULL);
 }

@@ -138,7 +138,9 @@ static void score(struct scoring *scoring, struct arenas arenas)
 static void run_task(struct pipeline *pipeline, struct arenas arenas, void *context)
 {
     const struct evaluation *evaluation = context;
-    int together = pipeline->setup.strategy.spill_inner ? 1 : MOST_TOGETHER; /* memory is short */
+    const struct strategy *strategy = &pipeline->setup.strategy;
+    bool memory_is_short = strategy->spill_inner || strategy->recompute_inner;
+    int together = memory_is_short ? 1 : MOST_TOGETHER;
     struct contender all[1 + MOST_TOGETHER];
     all[0] = (struct contender){
         .model = model_state_open(pipeline, &arenas, pipeline->setup.model->weights)};

@@ -1,6 +1,6 @@
 /*
- * Activations with a row for each of the worker's tokens, on the device or in the scratch file.
- * Spilled ones show one batch at a time through a window.
+ * Activations with a row for each of the worker's tokens. The first rows lie on the device, the next
+ * in RAM and the last in the scratch file. Spilled ones show one batch at a time through a window.
  */
 #ifndef QUENCH_PIPELINE_ACTIVATIONS_H
 #define QUENCH_PIPELINE_ACTIVATIONS_H
@@ -11,10 +11,10 @@
 struct activations {
     struct worker *worker;
     int64_t rows;
-    int64_t first_token;     /* that of row 0, among all the team's */
-    struct matrix held;      /* all rows, or the window */
-    const struct file *file; /* NULL unless spilled */
-    int64_t offset;
+    int64_t first_token;      /* that of row 0, among all the team's */
+    struct matrix held;       /* the rows on the device */
+    struct matrix window;     /* without rows if those are all */
+    struct location location; /* of all rows */
 };
 
 /* If `pooled`, with a row for each of the team's tokens. */
@@ -23,7 +23,6 @@ struct activations activations_open(struct pipeline *pipeline, struct arenas *ar
 /* Some of its rows, which share its window. */
 struct activations activations_part(const struct activations *activations, int64_t first,
                                     int64_t count);
-struct location activations_location(const struct activations *activations);
 int64_t activations_row_bytes(const struct activations *activations);
 /* Notes, for predicting time, that the phase will move each token's row this many times. */
 void activations_count_transfers(const struct activations *activations, int transfers);

@@ -4,12 +4,21 @@
 #include <stddef.h>
 
 /* Each takes no more memory than the one before, and is no faster. */
-static const struct strategy strategies[] = {
+static const struct strategy cpu_strategies[] = {
     {0},
     {.spill_inner = true},
     {.spill_inner = true, .spill_pooled = true},
     {.spill_inner = true, .spill_pooled = true, .spill_states = true},
     {.spill_inner = true, .spill_pooled = true, .spill_states = true, .stream_weights = true},
+};
+
+/* A card computes inner activations again in less time than they would take to leave it. */
+#define SPILLED .recompute_inner = true, .spill_pooled = true, .spill_states = true
+static const struct strategy card_strategies[] = {
+    {0},
+    {.recompute_inner = true},
+    {SPILLED},
+    {SPILLED, .stream_weights = true},
 };
 
 /* Each extra worker in the process has a stack, and calls the container at the same time. */
@@ -46,6 +55,31 @@ static struct memory_plan measure_memory(const struct budget *budget, struct pip
     return fit;
 }
 
+/* Raises the share, a member of setup->strategy, as far as the budget allows. */
+static struct memory_plan raise_share(const struct budget *budget, struct pipeline_setup *setup,
+                                      int *share, struct pipeline_task task,
+                                      struct quench_memory *layers)
+{
+    struct memory_plan fit = {0};
+    int fitting = 0, too_large = SHARES + 1;
+    for (*share = SHARES; too_large - fitting > 1; *share = (fitting + too_large) / 2) {
+        fit = measure_memory(budget, *setup, pipeline_count(setup, task, layers));
+        *(fit.fits ? &fitting : &too_large) = *share;
+    }
+    return fit.fits ? fit : measure_memory(budget, *setup, pipeline_count(setup, task, layers));
+}
+
+/* As many rows as fit stay on a card, and then in RAM, so that no token more makes time jump. */
+static struct memory_plan keep_near(const struct budget *budget, struct memory_plan fit,
+                                    struct pipeline_task task, struct quench_memory *layers)
+{
+    struct pipeline_setup setup = fit.setup;
+    if (!fit.fits || setup.backend->uses_ram || !fit.demand.scratch_bytes)
+        return fit;
+    raise_share(budget, &setup, &setup.strategy.on_device, task, layers);
+    return raise_share(budget, &setup, &setup.strategy.in_ram, task, layers);
+}
+
 /* What a card has left goes to sweeping several matrices at once. The CPU gains nothing by that. */
 static struct memory_plan widen_batches(const struct budget *budget, struct memory_plan fit,
                                         struct pipeline_task task, struct quench_memory *layers)
@@ -64,7 +98,10 @@ static struct memory_plan widen_batches(const struct budget *budget, struct memo
 struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup setup,
                               struct pipeline_task task, struct quench_memory *layers)
 {
-    int last = setup.tokens ? COUNT_OF(strategies) - 1 : 0, wanted_threads = setup.threads;
+    bool in_ram = setup.backend->uses_ram;
+    const struct strategy *strategies = in_ram ? cpu_strategies : card_strategies;
+    int count = in_ram ? COUNT_OF(cpu_strategies) : COUNT_OF(card_strategies);
+    int last = setup.tokens ? count - 1 : 0, wanted_threads = setup.threads;
     setup.strategy = strategies[last];
     struct demand smallest = pipeline_count(&setup, task, layers);
     struct memory_plan fit = measure_memory(budget, setup, smallest);
@@ -84,7 +121,7 @@ struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup
             fit = measure_memory(budget, setup, pipeline_count(&setup, task, layers));
         } while (!fit.fits && ++index <= last);
     }
-    fit = widen_batches(budget, fit, task, layers);
+    fit = widen_batches(budget, keep_near(budget, fit, task, layers), task, layers);
     setup.threads = budget->threads_fixed ? wanted_threads : 1;
     struct memory_plan least = measure_memory(budget, setup, smallest);
     fit.min_ram_bytes = least.ram_bytes;
@@ -125,16 +162,28 @@ void budget_complete(const struct budget *budget, const struct memory_plan *fit,
     memory->phase = memory->phase ? memory->phase : "copying";
 }
 
+static const char *spilling_in_words(const struct strategy *strategy)
+{
+#define BOTH(words) {"activations " words, "activations " words ", weights streamed in tiles"}
+    static const char *const words[2][3][2] = {
+        {BOTH("on disk"), BOTH("in RAM and on disk"), BOTH("in RAM")},
+        {BOTH("on the card and on disk"), BOTH("on the card, in RAM and on disk"),
+         BOTH("on the card and in RAM")}};
+    return words[strategy->on_device > 0][(strategy->in_ram > 0) + (strategy->in_ram == SHARES)]
+                [strategy->stream_weights];
+}
+
 const char *strategy_in_words(const struct pipeline_setup *setup)
 {
+    const struct strategy *strategy = &setup->strategy;
     if (!setup->tokens)
         return "weights streamed in tiles";
-    if (setup->strategy.stream_weights)
-        return "activations on disk, weights streamed in tiles";
-    if (setup->strategy.spill_states)
-        return "activations on disk";
-    if (setup->strategy.spill_pooled)
+    if (strategy->spill_states)
+        return spilling_in_words(strategy);
+    if (strategy->spill_pooled)
         return "hidden states in memory, inner activations and the experts' tokens on disk";
-    return setup->strategy.spill_inner ? "hidden states in memory, inner activations on disk"
-                                       : "activations in memory";
+    if (strategy->recompute_inner)
+        return "hidden states in memory, inner activations computed twice";
+    return strategy->spill_inner ? "hidden states in memory, inner activations on disk"
+                                 : "activations in memory";
 }

@@ -155,8 +155,8 @@ static void run_routed(const struct expert_loop *loop, struct arenas arenas, int
     }
     pipeline->independent = false;
     if (moe->pooled)
-        collective_add_rows(pipeline, activations_location(&moe->all.sums),
-                            activations_location(&moe->own.sums),
+        collective_add_rows(pipeline, moe->all.sums.location,
+                            moe->own.sums.location,
                             activations_row_bytes(&moe->own.sums));
 }
 

@@ -5,6 +5,7 @@
 /* Rough rates of the work that a backend does not measure. */
 static const double FLOPS_PER_VALUE = 40;
 static const double WEIGHTS_PER_SECOND = 6e8;
+static const double BUS_BYTES_PER_SECOND = 8e9; /* as fast as one thread copies them */
 static const double DISK_BYTES_PER_SECOND = 1e9;
 
 struct phase_cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
@@ -17,6 +18,7 @@ struct phase_cost phase_forward_cost(struct pipeline *pipeline, int64_t tokens)
         .host_flops = each.host_flops_per_token * (double)tokens,
         .values = each.values_per_token * (double)tokens,
         .weights = each.weights_once + each.weights_per_batch * batches,
+        .bus_bytes = each.bus_bytes_per_token * (double)tokens,
         .disk_bytes = each.disk_bytes_per_token * (double)tokens,
     };
 }
@@ -30,7 +32,7 @@ static double seconds_of(const struct pipeline_setup *setup, struct phase_cost c
     if (cost.host_flops > 0)
         computing += cost.host_flops / cpu_backend.speed().product_flops;
     return computing / setup->threads + cost.weights / WEIGHTS_PER_SECOND +
-           cost.disk_bytes / DISK_BYTES_PER_SECOND;
+           cost.bus_bytes / BUS_BYTES_PER_SECOND + cost.disk_bytes / DISK_BYTES_PER_SECOND;
 }
 
 static bool keep_if_larger(struct quench_memory *memory, const struct arena *arena,

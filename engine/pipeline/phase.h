@@ -9,6 +9,7 @@ struct phase_cost {
     double host_flops; /* of operations that the backend lacks */
     double values;     /* that go through element-wise kernels */
     double weights;    /* that are read and decoded, or packed and written */
+    double bus_bytes;  /* of activations, between a card and RAM */
     double disk_bytes;
 };
 

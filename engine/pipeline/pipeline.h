@@ -9,11 +9,16 @@
 #include "engine/forward/forward.h"
 #include "engine/pipeline/partition.h"
 
+enum { SHARES = 64 };
+
 /* Where data lives. No choice here changes a result. */
 struct strategy {
-    bool spill_inner;    /* the inputs of o_proj and down_proj go to scratch */
-    bool spill_pooled;   /* and what a team's experts need of all tokens */
-    bool spill_states;   /* and the hidden states */
+    bool recompute_inner; /* the inputs of o_proj and down_proj are computed twice, and not kept */
+    bool spill_inner;     /* they are spilled */
+    bool spill_pooled;    /* and what a team's experts need of all tokens */
+    bool spill_states;    /* and the hidden states */
+    /* In SHARES of what is spilled: so much stays, and so much of the rest lies in RAM. */
+    int on_device, in_ram;
     bool stream_weights; /* as in struct forward */
     int batch;           /* matrices that are swept at once; 0 counts as 1 */
 };

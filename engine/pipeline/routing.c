@@ -42,7 +42,7 @@ static struct token_table table_at(const struct moe *moe, int index)
 {
     const struct routed_tokens *all = &moe->all;
     return (const struct token_table[TABLE_COUNT]){
-        {activations_location(&all->input), activations_row_bytes(&all->input)},
+        {all->input.location, activations_row_bytes(&all->input)},
         {{.host = (char *)all->choices},
          moe->routing->active_count * (int64_t)sizeof(struct expert_choice)},
         {{.host = (char *)all->shared_gates}, sizeof(float)}}[index];

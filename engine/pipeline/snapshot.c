@@ -17,7 +17,7 @@ void snapshot_add_activations(struct snapshot *snapshot, const struct activation
     snapshot_add(snapshot, (struct snapshot_part){
                                snapshot->pipeline->partition.all_tokens * row_bytes,
                                activations->first_token * row_bytes, activations->rows * row_bytes,
-                               activations_location(activations)});
+                               activations->location});
 }
 
 void snapshot_add_whole(struct snapshot *snapshot, struct location location, int64_t bytes)

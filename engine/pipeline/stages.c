@@ -51,12 +51,17 @@ void stages_run(const struct pass *passes, int count, struct arenas arenas,
             continue;
         for (int i = 0; i < count; i++)
             stages[i].finishes = finishes;
-        if (finishes || !stages->stage.is_output)
+        if (finishes || !stages->stage.is_output || pipeline->setup.strategy.recompute_inner)
             hooks->stage(hooks->context, stages, count, arenas);
         else
             keep_and_finish(stages, count, arenas, hooks);
         if (!stages->stage.is_output)
             continue;
+        if (!finishes && pipeline->setup.strategy.recompute_inner) {
+            for (int i = 0; i < count; i++)
+                pass_forward(&passes[i], arenas, NULL, NULL);
+            return;
+        }
         /* A resumed run may find the projection finished, and must fit the same budget. */
         double repeats = pipeline->repeats;
         pipeline->repeats = 0;

@@ -10,7 +10,7 @@
 struct stage_pass {
     const struct pass *pass;
     struct stage stage;
-    /* Of an output projection, one of these. The hook computes the stage's input anyway, so: */
+    /* Of an output projection, at most one of these. The hook computes its input anyway, so: */
     const struct activations *kept; /* it leaves that here, and nothing runs twice */
     bool finishes;                  /* it goes on to the sublayer's end */
 };

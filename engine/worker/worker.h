@@ -13,7 +13,7 @@
 struct token_cost {
     double flops_per_token, host_flops_per_token;
     double values_per_token; /* that pass through norms, activations and the like */
-    double disk_bytes_per_token;
+    double bus_bytes_per_token, disk_bytes_per_token;
     double weights_once, weights_per_batch;
 };
 
