@@ -105,6 +105,7 @@ struct attention_op {
     int64_t window; /* a query sees itself and window - 1 before it; 0 for all */
     float scale;
     struct buffer sinks; /* f32 [heads], optional: a score that joins the softmax, with no value */
+    const int32_t *host_starts; /* optional: the same as `starts`, which saves a card a wait */
 };
 
 #include "kernels/mixers.h"
@@ -144,6 +145,41 @@ struct combine_op {
     struct buffer row_scales; /* f32, optional */
 };
 
+enum routing_kind {
+    ROUTING_SOFTMAX, /* over all experts, then the best k */
+    ROUTING_SIGMOID, /* chosen by corrected scores within the best groups, weighted by plain ones */
+    ROUTING_SQRT_SOFTPLUS, /* the same with those scores */
+};
+
+struct routing {
+    enum routing_kind kind;
+    int expert_count, active_count;
+    int group_count, kept_groups;
+    bool renormalise;
+    float scale;
+};
+
+struct expert_choice {
+    int32_t expert;
+    float gate; /* multiplies the expert's output */
+};
+
+/*
+ * Chooses each token's experts, in f32, since a near tie decides which one runs. A token whose
+ * scores are not finite gets -1 for all of them.
+ */
+struct route_op {
+    struct routing routing;
+    struct matrix logits;        /* f32 [T, experts]; overwritten */
+    struct matrix shared_logits; /* f32 [T, 1], optional */
+    struct buffer correction;    /* f32 [experts]: added to the scores for choosing */
+    struct buffer factors;       /* f32 [experts]: multiply the gates */
+    struct matrix spare;         /* f32 [T, experts + groups] */
+    struct buffer choices;       /* out: struct expert_choice [T, active experts] */
+    struct buffer shared_gates;  /* out: f32 [T], the logits' sigmoids, or 1 */
+    bool given;                  /* `choices` names the experts already */
+};
+
 /* out = a - b. Any of f32 and bf16; out may be a or b. */
 struct difference_op {
     struct matrix out, a, b;
@@ -153,6 +189,12 @@ struct difference_op {
 struct row_dot_op {
     struct buffer out;  /* f32 [rows] */
     struct matrix a, b; /* f32 or bf16, both of one type */
+};
+
+/* Raises out[t] to the largest magnitude in row t. NaN is passed over. */
+struct row_peak_op {
+    struct buffer out; /* f32 [rows] */
+    struct matrix in;  /* f32 or bf16 */
 };
 
 /* out[k] = the sum over t of in[t, k]^2, in f32. */
@@ -244,6 +286,13 @@ struct quantize_op {
     struct buffer losses; /* out: f32 [N], optional: each row's loss after an unpolished sweep */
 };
 
+/* out = the weights that the results of a quantize_op stand for. */
+struct decode_op {
+    struct matrix out; /* f32 or bf16 [N, K] */
+    struct grid grid;
+    struct buffer codes, scales, zeros, units;
+};
+
 /*
  * For the error on the calibration inputs. The sum of `out` is the trace of in H in'; a device may
  * spread it over the rows as it likes. It may also round `in` to bf16, but never H, whose largest
@@ -306,8 +355,10 @@ struct half_quadratic_op {
     X(gated)                                                                                       \
     X(gather)                                                                                      \
     X(combine)                                                                                     \
+    X(route)                                                                                       \
     X(difference)                                                                                  \
     X(row_dot)                                                                                     \
+    X(row_peak)                                                                                    \
     X(column_squares)                                                                              \
     X(score)                                                                                       \
     X(gram)                                                                                        \
@@ -316,6 +367,7 @@ struct half_quadratic_op {
     X(factor)                                                                                      \
     X(half_quadratic)                                                                              \
     X(quantize)                                                                                    \
+    X(decode)                                                                                      \
     X(apply_factor)                                                                                \
     X(energy)
 
@@ -431,6 +483,12 @@ struct device {
      */
     void (*mark)(struct device *device, int mark);
     double (*seconds_between)(struct device *device, int first, int second);
+    /*
+     * Only for a device with a queue. The first is a download that is complete after the next
+     * `finish`, so that many cost one wait. The second reports what has failed so far, at once.
+     */
+    void (*fetch)(struct device *device, void *host, struct buffer from, int64_t bytes);
+    enum quench_status (*poll)(struct device *device, struct quench_error *error);
 
 #define DECLARE_OPERATION(name) void (*(name))(struct device * device, const struct name##_op *op);
     DEVICE_OPERATIONS(DECLARE_OPERATION)

@@ -74,7 +74,8 @@ struct select_op {
     int64_t ratio, budget;
     int64_t local; /* by_block: so many of the last groups are always chosen */
     bool by_block;
-    bool tail; /* the incomplete group is seen too */
+    bool tail;                  /* the incomplete group is seen too */
+    const int32_t *host_starts; /* as of attention_op */
 };
 
 /*

@@ -111,6 +111,11 @@ static void timed_download(struct device *device, void *host, struct buffer from
     TIMED(device, DOWNLOAD, 1, device->profile->plain.download(device, host, from, bytes));
 }
 
+static void timed_fetch(struct device *device, void *host, struct buffer from, int64_t bytes)
+{
+    TIMED(device, DOWNLOAD, 1, device->profile->plain.fetch(device, host, from, bytes));
+}
+
 static void timed_clear(struct device *device, struct buffer buffer, int64_t bytes)
 {
     TIMED(device, CLEAR, 1, device->profile->plain.clear(device, buffer, bytes));
@@ -197,6 +202,7 @@ enum quench_status profile_attach(struct device *device, struct quench_error *er
     REPLACE(quantize_batch)
     REPLACE(upload)
     REPLACE(download)
+    REPLACE(fetch)
     REPLACE(clear)
     REPLACE(finish)
     return QUENCH_OK;

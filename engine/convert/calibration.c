@@ -23,8 +23,8 @@ struct calibration {
     int sublayer;
 
     /* Within an MoE sublayer: */
-    const struct moe *moe;
     struct hessian prior; /* of all tokens' inputs; it has no worker if no expert needs it */
+    struct summing prior_summing;
 };
 
 /* ---- Snapshots ---- */
@@ -66,6 +66,7 @@ static void offer_snapshot(const struct calibration *self, const struct moe *moe
     collective_sum_numbers(pipeline, &wanted, 1);
     if (wanted == 0 || !worker_ready(&pipeline->worker))
         return;
+    peak_collect(&pipeline->worker, &self->similarity.peak);
     if (is_rank0)
         recorder->keep(recorder->context, &snapshot);
     else
@@ -95,7 +96,8 @@ static struct stage_stats collect_hessian(const struct calibration *self,
 {
     const struct quench_model *model = self->pipeline->setup.model;
     int64_t width = stage->stage.width,
-            output_rows = stage->stage.is_output ? model->modules[stage->stage.modules[0]].about.rows : 0;
+            output_rows =
+                stage->stage.is_output ? model->modules[stage->stage.modules[0]].about.rows : 0;
     *hessian = hessian_open(arenas, width);
     /* Groups of rows with inputs of their own share one Hessian, but could not share this. */
     bool asymmetric =
@@ -161,9 +163,16 @@ static bool experts_need_prior(const struct calibration *self, const struct moe 
 static void add_to_prior(void *context, const struct batch *batch, struct matrix in)
 {
     struct calibration *self = context;
-    const struct pass *pass = &self->moe->pass;
-    statistics_add(pass, batch, in, pass->sublayer.ops[self->moe->op->in[1]].weights[0].index,
-                   &self->prior);
+    summing_add(&self->prior_summing, batch, in);
+}
+
+static void route_with_prior(struct calibration *self, const struct moe *moe, struct arenas arenas)
+{
+    const struct pass *pass = &moe->pass;
+    self->prior_summing = summing_open(pass, &arenas, &self->prior);
+    moe_route(moe, arenas, (struct input_observer){add_to_prior, self});
+    summing_end(&self->prior_summing, pass->sublayer.ops[moe->op->in[1]].weights[0].index);
+    statistics_sum(self->pipeline, &self->prior);
 }
 
 static int route(void *context, const struct moe *moe, struct arenas *arenas)
@@ -171,7 +180,6 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
     struct calibration *self = context;
     struct resume_point start = self->conversion->start;
     int first = start.sublayer == self->sublayer ? start.expert : 0;
-    self->moe = moe;
     if (first > 0 || experts_need_prior(self, moe))
         self->prior =
             (conversion_is_imatrix(self->conversion) ? hessian_open_diagonal
@@ -180,13 +188,14 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
         reference_open_experts(self->reference, moe, arenas);
     if (first > 0) {
         restore_snapshot(self, moe);
+        moe_sort(moe);
         return first;
     }
     arenas->worker->cost.flops_per_token += (double)(self->prior.sums.rows * moe->op->width);
-    moe_route(moe, *arenas,
-              (struct input_observer){self->prior.worker ? add_to_prior : NULL, self});
     if (self->prior.worker)
-        statistics_sum(self->pipeline, &self->prior);
+        route_with_prior(self, moe, *arenas);
+    else
+        moe_route(moe, *arenas, (struct input_observer){0});
     if (self->reference)
         reference_run_experts(self->reference, *arenas);
     return 0;
@@ -232,7 +241,7 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     struct layer_hooks hooks = {self,       pending, is_imatrix ? imatrix_stages : gptq_stages,
                                 is_imatrix, route,   between_experts,
                                 stage_cost};
-    self->model.peak = sublayer->layer == NONE ? NULL : self->similarity.peak;
+    self->model.peak = sublayer->layer == NONE ? NULL : &self->similarity.peak;
     self->prior = (struct hessian){0};
     layers_run_sublayer(&self->model, arenas, self->sublayer, &hooks);
     if (self->reference)
@@ -290,6 +299,13 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
     if (conversion->output)
         self.model.forward.column_order = reference.model.forward.column_order =
             conversion->output->container->column_order;
+    struct held_weights stored = {.source = self.model.forward.source};
+    struct held_weights originals = {.source = conversion_source(conversion)};
+    if (pipeline->setup.strategy.hold_weights && !conversion_is_imatrix(conversion)) {
+        self.model.forward.held = &stored;
+        self.model.originals = reference.model.forward.held = &originals;
+        self.model.originals_stay = self.reference;
+    }
     self.similarity =
         similarity_open(pipeline, &arenas,
                         &(self.reference ? &reference.model : &self.model)->states[STATE_RESIDUAL]);

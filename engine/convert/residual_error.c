@@ -21,24 +21,25 @@ static int compare_squares(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void clip_rows(struct worker *worker, struct matrix rows)
+/* Turns the rows' squared norms into the scales that clip them. */
+static void find_scales(float *values, int64_t count)
 {
-    struct device *device = worker->device;
-    float squares[ROWS_AT_ONCE], *scratch = worker_row_squares(worker, rows);
-    int64_t bytes = rows.rows * (int64_t)sizeof *squares;
-    memcpy(squares, scratch, (size_t)bytes);
-    qsort(scratch, (size_t)rows.rows, sizeof *scratch, compare_squares);
-    float longest = CLIP_NORM * sqrtf(scratch[rows.rows / 2]);
-    for (int64_t i = 0; i < rows.rows; i++)
-        scratch[i] = fminf(longest / sqrtf(squares[i]), 1);
-    device->upload(device, worker->staging, scratch, bytes);
-    DEVICE_RUN(device, gather, .out = rows, .in = rows, .row_scales = worker->staging);
+    float sorted[ROWS_AT_ONCE];
+    memcpy(sorted, values, (size_t)count * sizeof *sorted);
+    qsort(sorted, (size_t)count, sizeof *sorted, compare_squares);
+    float longest = CLIP_NORM * sqrtf(sorted[count / 2]);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = fminf(longest / sqrtf(values[i]), 1);
 }
 
 void residual_error_measure(struct worker *worker, struct matrix error, struct matrix wanted,
                             struct matrix found)
 {
-    DEVICE_RUN(worker->device, difference, .out = error, .a = wanted, .b = found);
-    for (int64_t first = 0; first < error.rows && worker_ready(worker); first += ROWS_AT_ONCE)
-        clip_rows(worker, matrix_rows(error, first, min64(ROWS_AT_ONCE, error.rows - first)));
+    struct device *device = worker->device;
+    DEVICE_RUN(device, difference, .out = error, .a = wanted, .b = found);
+    float *values = worker_row_squares(worker, error);
+    for (int64_t first = 0; first < error.rows; first += ROWS_AT_ONCE)
+        find_scales(values + first, min64(ROWS_AT_ONCE, error.rows - first));
+    device->upload(device, worker->staging, values, error.rows * (int64_t)sizeof *values);
+    DEVICE_RUN(device, gather, .out = error, .in = error, .row_scales = worker->staging);
 }

@@ -4,7 +4,6 @@
 
 #include "engine/base/hash.h"
 #include "engine/pipeline/collective.h"
-#include "engine/pipeline/peak.h"
 #include "engine/pipeline/phase.h"
 
 /* The mean's standard error is then 1/32 of the tokens' spread. They must fit in one batch. */
@@ -42,9 +41,8 @@ struct similarity similarity_open(struct pipeline *pipeline, struct arenas *aren
                                     .sampled = {sampled, .on_device = arenas_words(arenas, count)}};
     similarity.kept = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, ELEMENT_BF16,
                                     KEPT_POINTS * count, states->held.columns);
-    similarity.peak = ARENAS_HOST(arenas, float, 1);
+    similarity.peak = peak_open(pipeline, arenas);
     if (worker_ready(&pipeline->worker)) {
-        *similarity.peak = 0;
         struct device *device = pipeline->worker.device;
         sample_tokens(&similarity, sampled);
         location_write(&pipeline->worker, (struct location){.device = similarity.sampled.on_device},
@@ -68,7 +66,7 @@ void similarity_add_to_snapshot(const struct similarity *similarity, struct snap
                                                       similarity->first_sampled * bytes,
                                                       similarity->sampled.count * bytes,
                                                       {.device = kept_at(similarity, point).data}});
-    snapshot_add_whole(snapshot, (struct location){.host = (char *)similarity->peak},
+    snapshot_add_whole(snapshot, (struct location){.host = (char *)similarity->peak.largest},
                        sizeof(float));
 }
 
@@ -88,7 +86,7 @@ void similarity_after_sublayer(const struct similarity *similarity, enum quench_
 {
     if (block == QUENCH_BLOCK_ATTENTION)
         copy_sampled(similarity, kept_at(similarity, BETWEEN));
-    peak_share(similarity->pipeline, similarity->peak); /* a snapshot holds one for all */
+    peak_share(similarity->pipeline, &similarity->peak); /* a snapshot holds one for all */
 }
 
 /* Adds up the tokens that have a cosine, and counts them: a padding token's state may be zeros. */
@@ -133,8 +131,8 @@ struct quench_similarity similarity_after_layer(const struct similarity *similar
     copy_sampled(similarity, after);
     if (!worker_ready(worker))
         return result;
-    result.peak = *similarity->peak;
-    *similarity->peak = 0;
+    result.peak = *similarity->peak.largest;
+    *similarity->peak.largest = 0;
     result.whole = mean_cosine(similarity->pipeline, before, after);
     result.attention = mean_cosine(similarity->pipeline, before, between);
     result.feed_forward = mean_cosine(similarity->pipeline, between, after);

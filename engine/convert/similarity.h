@@ -5,6 +5,7 @@
 #ifndef QUENCH_CONVERT_SIMILARITY_H
 #define QUENCH_CONVERT_SIMILARITY_H
 
+#include "engine/pipeline/peak.h"
 #include "engine/pipeline/snapshot.h"
 
 struct similarity {
@@ -14,7 +15,7 @@ struct similarity {
         first_sampled;         /* by the team, and how many of those come before `sampled` */
     struct token_list sampled; /* this worker's */
     struct matrix kept; /* bf16: all sampled tokens before the layer, then after its attention */
-    float *peak;        /* of the layer so far, on the host; see peak.h */
+    struct peak peak;   /* of the layer so far */
 };
 
 struct similarity similarity_open(struct pipeline *pipeline, struct arenas *arenas,

@@ -12,8 +12,6 @@
 
 /* Data-free tiles, and the pieces in which codes go to the container, hold about this many. */
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
-/* A sweep reads the whole factor for each tile, so its tiles are tall. */
-enum { LEAST_SWEEP_ROWS = 1024 };
 /* HQQ's time for a weight, and a codebook's, in flops of an f32 product. */
 static const double HQQ_FLOPS_PER_WEIGHT = 1400, CODEBOOK_FLOPS_PER_WEIGHT = 4000;
 
@@ -32,6 +30,8 @@ struct solving {
     struct matrix cross_term; /* the cross term of a tile, if there is one */
     float tensor_scale;
     struct loss loss;
+    struct held_weights *originals; /* optional: what the tiles may be taken from */
+    struct held_matrix *decoded;    /* optional: where the quantized weights go */
 
     /* On the host, for piece_rows rows: scales, zeros, units and codes, end to end. */
     int64_t piece_rows;
@@ -43,7 +43,10 @@ static int64_t small_tile_rows(int64_t columns)
     return max64(SMALL_TILE_WEIGHTS / columns / ROW_ALIGNMENT, 1) * ROW_ALIGNMENT;
 }
 
-/* Peers get equally many tiles, as nearly equal in size as the container allows. */
+/*
+ * A sweep reads the whole factor for each tile, so its tiles are tall. Peers, whose devices may
+ * differ, get equally many tiles, as nearly equal in size as the container allows.
+ */
 static int64_t choose_tile_rows(const struct solving *solving)
 {
     int64_t rows = solving->rows, columns = solving->columns;
@@ -52,8 +55,9 @@ static int64_t choose_tile_rows(const struct solving *solving)
                                                       SMALL_TILE_WEIGHTS));
     int64_t unit = solving->scheme->grid.scaling == SCALING_BLOCK ? SCALE_ROWS : ROW_ALIGNMENT;
     int64_t peers = pipeline_peers(solving->pipeline).count;
-    int64_t wanted = round_up(
-        solving->factoring ? max64(LEAST_SWEEP_ROWS, columns / 4) : small_tile_rows(columns), unit);
+    int64_t least = peers > 1 ? WEIGHT_TILE_ROWS : setup_tile_rows(&solving->pipeline->setup);
+    int64_t wanted =
+        round_up(solving->factoring ? max64(least, columns / 4) : small_tile_rows(columns), unit);
     if (peers > 1)
         wanted = round_up(divide_up(rows, round_up(divide_up(rows, wanted), peers)), unit);
     return min64(rows, wanted);
@@ -81,8 +85,11 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, solving->tile_rows, columns);
     if (solving->by_group || solving->conversion->method->half_quadratic)
         solving->hqq = half_quadratic_open(arenas, solving->scheme, &solving->rounder);
-    solving->piece_rows = solving->by_group ? solving->tile_rows
-                                            : min64(solving->tile_rows, small_tile_rows(columns));
+    /* Each piece costs a card a wait. */
+    bool whole = solving->by_group || (!solving->pipeline->setup.backend->uses_ram &&
+                                       pipeline_peers(solving->pipeline).count == 1);
+    solving->piece_rows =
+        whole ? solving->tile_rows : min64(solving->tile_rows, small_tile_rows(columns));
     solving->piece = arenas_host(arenas, piece_bytes(solving, solving->piece_rows));
 }
 
@@ -135,8 +142,8 @@ static void write_piece(const struct solving *solving, int from, int64_t first_r
     for (int i = 0; i < COUNT_OF(buffers); next += count * row_bytes[i++]) {
         parts[i] = next;
         if (rank == from)
-            location_read(worker, (struct location){.device = buffers[i]}, row * row_bytes[i], next,
-                          count * row_bytes[i]);
+            worker_fetch(worker, next, buffer_at(buffers[i], row * row_bytes[i]),
+                         count * row_bytes[i]);
     }
     worker_finish(worker);
     collective_pass(pipeline, from, 0, solving->piece, piece_bytes(solving, count));
@@ -219,7 +226,12 @@ static struct matrix load_tile(const struct solving *solving, int64_t row)
     struct weight_source source = conversion_source(solving->conversion);
     struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));
     int64_t width = solving->about->columns;
-    if (solving->by_group && solving->scheme->strided)
+    const struct held_matrix *held =
+        held_load_exactly(worker, solving->originals, solving->module, row + tile.rows);
+    if (held)
+        DEVICE_RUN(worker->device, convert, tile, matrix_rows(held->weights, row, tile.rows),
+                   .scale = 1);
+    else if (solving->by_group && solving->scheme->strided)
         half_quadratic_gather(&solving->hqq, worker, &source, solving->module, row, tile);
     else
         worker_load_rows(
@@ -230,16 +242,24 @@ static struct matrix load_tile(const struct solving *solving, int64_t row)
 
 static void sweep_tiles(struct solving *batch, int count, const struct matrix *tiles, int64_t row)
 {
+    struct worker *worker = &batch->pipeline->worker;
     struct quantize_op ops[MOST_BATCHED] = {0};
     for (int i = 0; i < count; i++) {
         ops[i] = operation_for(&batch[i], tiles[i], row);
-        batch[i].loss.squared_weight +=
-            rounder_squared_norm(&batch[i].rounder, tiles[i], batch[i].factoring);
+        rounder_measure_weights(&batch[i].rounder, tiles[i], batch[i].factoring);
     }
-    device_quantize_batch(batch->pipeline->worker.device, ops, count);
+    device_quantize_batch(worker->device, ops, count);
+    for (int i = 0; i < count; i++) {
+        const struct quantize_op *op = &ops[i];
+        if (batch[i].decoded)
+            DEVICE_RUN(worker->device, decode,
+                       matrix_rows(batch[i].decoded->weights, row, tiles[i].rows), op->grid,
+                       op->codes, op->scales, op->zeros, op->units);
+        rounder_measure_errors(&batch[i].rounder, op, batch[i].factoring);
+    }
+    worker_finish(worker);
     for (int i = 0; i < count; i++)
-        batch[i].loss.squared_error +=
-            rounder_squared_error(&batch[i].rounder, &ops[i], batch[i].factoring);
+        rounder_add_loss(&batch[i].rounder, &ops[i], batch[i].factoring, &batch[i].loss);
 }
 
 /* The tile from `row` on of each module. */
@@ -256,7 +276,7 @@ static void round_tiles(struct solving *batch, int count, int64_t row)
                              batch->conversion->method->half_quadratic, &batch->loss);
     else
         sweep_tiles(batch, count, tiles, row);
-    worker_finish(worker);
+    worker_poll(worker);
     for (int i = 0; i < count; i++)
         if (!isfinite(batch[i].loss.squared_weight + batch[i].loss.squared_error))
             WORKER_FAIL(
@@ -292,6 +312,8 @@ static void finish_module(struct solving *solving, struct arenas arenas)
     collective_sum_numbers(pipeline, sums, COUNT_OF(sums));
     solving->loss.squared_error = sums[0];
     solving->loss.squared_weight = sums[1];
+    if (solving->decoded)
+        solving->decoded->loaded = solving->rows;
     if (pipeline_peers(pipeline).rank == 0) {
         correction_emit(pipeline, arenas, solving->conversion, solving->module, solving->factoring);
         if (worker_ready(&pipeline->worker))
@@ -368,6 +390,9 @@ void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conver
             taken[i] = true;
             assert(i / each < count);
             next.factoring = &factorings[i / each];
+            next.originals = stages->pass->model->originals;
+            if (conversion->container->reads_as_grid)
+                next.decoded = held_find(stages->pass->model->forward.held, next.module);
             batch[size++] = next;
         }
         if (size)

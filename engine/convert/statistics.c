@@ -1,19 +1,64 @@
 #include "engine/convert/statistics.h"
 
+#include <math.h>
 #include <stddef.h>
 
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 #include "engine/pipeline/trace_nan.h"
 
-void statistics_add(const struct pass *pass, const struct batch *batch, struct matrix in,
-                    int module, struct hessian *hessian)
+struct summing summing_open(const struct pass *pass, struct arenas *arenas, struct hessian *hessian)
 {
-    int64_t width = hessian->sums.columns, bad_row = -1;
-    for (int64_t first = 0; first < in.columns && bad_row < 0; first += width)
-        bad_row = hessian_add(hessian, matrix_columns(in, first, width));
-    if (bad_row >= 0)
-        trace_nan(pass->model->pipeline, module, batch_token(pass, batch, bad_row));
+    int64_t most = pass->expert ? pass->expert->all->input.rows : pass_tokens(pass);
+    return (struct summing){pass, hessian, .norms = arenas_words(arenas, most)};
+}
+
+void summing_add(struct summing *summing, const struct batch *batch, struct matrix in)
+{
+    struct hessian *hessian = summing->hessian;
+    for (int64_t first = 0; first < in.columns; first += hessian->sums.columns)
+        hessian_add(hessian, matrix_columns(in, first, hessian->sums.columns));
+    DEVICE_RUN(hessian->worker->device, row_dot, .a = in, .b = in,
+               .out = buffer_at(summing->norms, batch->first * (int64_t)sizeof(float)));
+    summing->tokens = batch->first + batch->count;
+}
+
+/* The first token with a norm that is not finite; the last, if only their sum overflowed. */
+static int64_t find_bad_token(const struct summing *summing)
+{
+    struct worker *worker = summing->hessian->worker;
+    float *norms = worker->host_staging;
+    int64_t word = sizeof *norms, step = worker->staging_bytes / word;
+    for (int64_t first = 0; first < summing->tokens; first += step) {
+        int64_t count = min64(step, summing->tokens - first);
+        worker->device->download(worker->device, norms, buffer_at(summing->norms, first * word),
+                                 count * word);
+        for (int64_t i = 0; i < count; i++)
+            if (!isfinite(norms[i]))
+                return first + i;
+    }
+    return summing->tokens - 1;
+}
+
+void summing_end(const struct summing *summing, int module)
+{
+    const struct pass *pass = summing->pass;
+    hessian_read(summing->hessian);
+    if (worker_ready(summing->hessian->worker) &&
+        !isfinite(hessian_mean_diagonal(summing->hessian)))
+        trace_nan(pass->model->pipeline, module, pass_token(pass, find_bad_token(summing)));
+}
+
+/* The host brings the stage's weights, a share after each batch, while the card sums. */
+static void load_ahead(const struct stage_pass *stage, int64_t tokens_done)
+{
+    const struct model_state *model = stage->pass->model;
+    for (int i = 0; i < stage->stage.module_count; i++) {
+        int module = stage->stage.modules[i];
+        int64_t rows = model->forward.source.model->modules[module].about.rows;
+        held_load_exactly(model->forward.worker, model->originals, module,
+                          rows * tokens_done / pass_tokens(stage->pass));
+    }
 }
 
 void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
@@ -27,6 +72,7 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
     struct op_runner runner;
     runner_open(&runner, pass, &arenas,
                 (struct runner_goal){OP_BIT(input), stage->finishes, .external = kept ? input : 0});
+    struct summing summing = summing_open(pass, &arenas, hessian);
     if (kept)
         activations_count_transfers(kept, 1);
     pipeline->worker.cost.flops_per_token += (double)(hessian->sums.rows * hessian->sums.columns);
@@ -39,7 +85,7 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
                      kept ? activations_window(kept, batch.first, batch.count)
                           : (struct matrix){0});
         struct matrix in = runner_value(&runner, input);
-        statistics_add(pass, &batch, in, stage->stage.modules[0], hessian);
+        summing_add(&summing, &batch, in);
         if (observer.add)
             observer.add(observer.context, &batch, in);
         if (kept)
@@ -50,7 +96,9 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
         seen.gates = batch.gates;
         if (stage->finishes)
             runner_finish(&runner);
+        load_ahead(stage, summing.tokens);
     }
+    summing_end(&summing, stage->stage.modules[0]);
 }
 
 /* The host's diagonal is summed as the device's is, so the two stay equal. */

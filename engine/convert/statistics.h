@@ -11,9 +11,22 @@
  */
 void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
                         struct hessian *hessian, bool ungated, struct input_observer observer);
-/* One batch of that. If a token is not finite it fails, and names the module that reads it. */
-void statistics_add(const struct pass *pass, const struct batch *batch, struct matrix in,
-                    int module, struct hessian *hessian);
+
+/* The sums of one such pass, for a caller that runs it. Nothing waits for the device until its end.
+ */
+struct summing {
+    const struct pass *pass;
+    struct hessian *hessian;
+    struct buffer norms; /* f32: each token's, squared, to tell which one spoiled the sums */
+    int64_t tokens;
+};
+
+struct summing summing_open(const struct pass *pass, struct arenas *arenas,
+                            struct hessian *hessian);
+void summing_add(struct summing *summing, const struct batch *batch, struct matrix in);
+/* If a token was not finite it fails, and names the module that reads it. */
+void summing_end(const struct summing *summing, int module);
+
 /* Leaves each of the team's workers with the sum of all theirs. */
 void statistics_sum(struct pipeline *pipeline, struct hessian *hessian);
 /* `prior`, the Hessian of the experts' input over all tokens, is optional. */

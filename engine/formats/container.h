@@ -35,6 +35,7 @@ struct container {
     bool
         decoder_only; /* extras are dropped, but see holds_extra; the base scheme is for all else */
     bool decoded;     /* rounded weights are stored as floats, so no scheme changes the size */
+    bool reads_as_grid; /* read_rows gives exactly grid_weight, so a card may decode in its place */
 
     /* Any letter case. May leave the group GROUP_AUTOMATIC. */
     enum quench_status (*parse_scheme)(const struct quench_model *model, const char *text,

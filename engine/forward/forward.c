@@ -53,6 +53,33 @@ static struct buffer load_bias(const struct forward *forward, struct arenas *are
     return buffer;
 }
 
+/* All of the rows, loaded, or room for a tile of them. */
+static struct matrix open_weights(const struct linear *linear, struct arenas *arenas,
+                                  enum element type)
+{
+    const struct forward *forward = linear->forward;
+    const struct quench_module *about = &forward->source.model->modules[linear->module].about;
+    struct token_cost *cost = &forward->worker->cost;
+    struct held_matrix *held = held_find(forward->held, linear->module);
+    if (held && held->weights.type == type) {
+        cost->weights_once += (double)held_load(forward->worker, forward->held, held, about->rows);
+        return matrix_rows(held->weights, linear->first_row, linear->rows);
+    }
+    /* Whole, the head could be larger than any layer. */
+    int64_t most = about->role == QUENCH_ROLE_HEAD ? WEIGHT_TILE_ROWS
+                   : forward->stream_weights       ? forward->tile_rows
+                                                   : linear->rows;
+    struct matrix weights =
+        arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, min64(linear->rows, most), about->columns);
+    bool whole = weights.rows == linear->rows;
+    if (whole)
+        worker_load_rows(forward->worker, &forward->source, linear->module, linear->first_row,
+                         weights);
+    *(whole ? &cost->weights_once : &cost->weights_per_batch) +=
+        (double)(linear->rows * about->columns);
+    return weights;
+}
+
 struct linear linear_open(const struct forward *forward, struct arenas *arenas, int module,
                           enum element type)
 {
@@ -65,22 +92,14 @@ struct linear linear_open_rows(const struct forward *forward, struct arenas *are
 {
     const struct module *matrix = &forward->source.model->modules[module];
     int64_t columns = matrix->about.columns;
-    /* Held whole, the head could be larger than any layer. */
-    bool streamed = forward->stream_weights || matrix->about.role == QUENCH_ROLE_HEAD;
-    int64_t held = streamed ? min64(rows, WEIGHT_TILE_ROWS) : rows;
     struct linear linear = {forward, module, first_row, rows,
                             .inputs = weights_input_grid(&forward->source, module)};
-    linear.weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, type, held, columns);
+    linear.weights = open_weights(&linear, arenas, type);
     if (matrix->bias != NONE)
         linear.bias = load_bias(forward, arenas, matrix);
     if (linear.inputs.kind != INPUTS_KEPT)
         linear.rounded = forward_buffer(forward, arenas, type, columns);
-    if (held == rows)
-        worker_load_rows(forward->worker, &forward->source, module, first_row, linear.weights);
-
-    struct token_cost *cost = &forward->worker->cost;
-    *(held == rows ? &cost->weights_once : &cost->weights_per_batch) += (double)(rows * columns);
-    cost->flops_per_token += 2 * (double)(rows * columns);
+    forward->worker->cost.flops_per_token += 2 * (double)(rows * columns);
     raise_to(&forward->worker->workload.product_width, columns);
     return linear;
 }
@@ -104,8 +123,9 @@ void linear_apply(const struct linear *linear, int64_t first_row, struct matmul_
         DEVICE_RUN(device, round_inputs, .out = rounded, .in = product.in, .grid = linear->inputs);
         product.in = rounded;
     }
-    for (int64_t done = 0; done < product.out.columns; done += WEIGHT_TILE_ROWS) {
-        int64_t rows = min64(WEIGHT_TILE_ROWS, product.out.columns - done);
+    int64_t step = min64(linear->forward->tile_rows, linear->weights.rows);
+    for (int64_t done = 0; done < product.out.columns; done += step) {
+        int64_t rows = min64(step, product.out.columns - done);
         struct matmul_op part = product;
         part.out = matrix_columns(product.out, done, rows);
         part.weights = linear_tile(linear, first_row + done, rows);

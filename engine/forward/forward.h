@@ -6,18 +6,20 @@
 #define QUENCH_FORWARD_FORWARD_H
 
 #include "engine/base/permutation.h"
+#include "engine/forward/held.h"
 #include "engine/model/model.h"
-#include "engine/worker/arenas.h"
 
-/* A product is always cut into tiles of this many weight rows, wherever the weights live. */
-enum { WEIGHT_TILE_ROWS = 1024 };
+/* A product is cut into tiles of this many weight rows, wherever the weights live. */
+enum { WEIGHT_TILE_ROWS = 1024, CARD_TILE_ROWS = 4096 };
 
 struct forward {
     struct worker *worker;
     struct weight_source source;
-    bool stream_weights; /* hold one tile of a matrix, and read it again for every batch */
-    int64_t capacity;    /* tokens in the largest batch */
-    int64_t longest;     /* tokens in the longest sample */
+    bool stream_weights;       /* hold one tile of a matrix, and read it again for every batch */
+    int64_t capacity;          /* tokens in the largest batch */
+    int64_t longest;           /* tokens in the longest sample */
+    int64_t tile_rows;         /* one of the two above; the head's tiles are always the first */
+    struct held_weights *held; /* optional */
     /* Optional: how `source` reorders a module's columns. OP_GATE must give that module's input. */
     struct permutation (*column_order)(const struct quench_model *model, int module);
 };

@@ -103,10 +103,19 @@ static struct attention_op dense_attention(const struct op_instance *self,
 {
     const struct attention *shape = &self->op->attention;
     op_upload_starts(self, operands->batch, self->buffers[0]);
-    return (struct attention_op){operands->out,          operands->in[0],  operands->in[1],
-                                 operands->in[2],        self->buffers[0], operands->batch->samples,
-                                 self->forward->longest, shape->heads,     shape->kv_heads,
-                                 shape->window,          shape->scale,     self->buffers[1]};
+    return (struct attention_op){operands->out,
+                                 operands->in[0],
+                                 operands->in[1],
+                                 operands->in[2],
+                                 self->buffers[0],
+                                 operands->batch->samples,
+                                 self->forward->longest,
+                                 shape->heads,
+                                 shape->kv_heads,
+                                 shape->window,
+                                 shape->scale,
+                                 self->buffers[1],
+                                 self->worker->host_staging};
 }
 
 static void attention_apply(const struct op_instance *self, const struct operands *operands)

@@ -105,7 +105,7 @@ static void linear_op_apply(const struct op_instance *self, const struct operand
 /* Gate and up go a tile at a time, so only their product is ever as wide as the MLP. */
 static void gated_open(struct op_instance *self, struct arenas *arenas)
 {
-    int64_t tile = min64(self->op->width, WEIGHT_TILE_ROWS);
+    int64_t tile = min64(self->op->width, self->forward->tile_rows);
     linears_open(self, arenas);
     for (int i = 0, count = self->op->interleaved ? 1 : 2; i < count; i++)
         self->matrices[i] = forward_buffer(self->forward, arenas, ELEMENT_F32, 2 * tile / count);
@@ -120,8 +120,8 @@ static void gated_apply(const struct op_instance *self, const struct operands *o
     bool fused = weight_of(self, 1) == NONE,
          has_up = !op->interleaved && (!fused || op->weights[0].rows > op->width);
     int64_t step = op->interleaved ? 2 : 1;
-    for (int64_t first = 0; first < out.columns; first += WEIGHT_TILE_ROWS) {
-        int64_t width = min64(WEIGHT_TILE_ROWS, out.columns - first);
+    for (int64_t first = 0; first < out.columns; first += self->forward->tile_rows) {
+        int64_t width = min64(self->forward->tile_rows, out.columns - first);
         struct matrix gate =
             matrix_columns(matrix_rows(self->matrices[0], 0, in.rows), 0, step * width);
         struct matrix up =

@@ -39,7 +39,10 @@ extern const struct op_class mix_class, hyper_weights_class, agreement_class, ng
 
 /* For the classes: the operation's tensor number `index` in f32, or nothing if it has none. */
 struct matrix op_load_tensor(const struct op_instance *self, struct arenas *arenas, int index);
-/* Each token's place in its sample, less `lag`; and each sample's first row, then their end. */
+/*
+ * Each token's place in its sample, less `lag`; and each sample's first row, then their end. They
+ * are left in the host's staging area too.
+ */
 void op_upload_positions(const struct op_instance *self, const struct batch *batch, int64_t lag,
                          struct buffer to);
 void op_upload_starts(const struct op_instance *self, const struct batch *batch, struct buffer to);

@@ -214,20 +214,6 @@ struct stage {
     bool is_output;
 };
 
-enum routing_kind {
-    ROUTING_SOFTMAX, /* over all experts, then the best k */
-    ROUTING_SIGMOID, /* chosen by corrected scores within the best groups, weighted by plain ones */
-    ROUTING_SQRT_SOFTPLUS, /* the same with those scores */
-};
-
-struct routing {
-    enum routing_kind kind;
-    int expert_count, active_count;
-    int group_count, kept_groups;
-    bool renormalise;
-    float scale;
-};
-
 /* What passes from one sublayer to another, for each token: the residual stream, shared keys. */
 struct state_shape {
     enum element type;

@@ -1,6 +1,7 @@
 /*
- * Activations with a row for each of the worker's tokens. The first rows lie on the device, the next
- * in RAM and the last in the scratch file. Spilled ones show one batch at a time through a window.
+ * Activations with a row for each of the worker's tokens. The first rows lie on the device, the
+ * next in RAM and the last in the scratch file. Spilled ones show one batch at a time through a
+ * window.
  */
 #ifndef QUENCH_PIPELINE_ACTIVATIONS_H
 #define QUENCH_PIPELINE_ACTIVATIONS_H

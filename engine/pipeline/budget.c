@@ -15,8 +15,9 @@ static const struct strategy cpu_strategies[] = {
 /* A card computes inner activations again in less time than they would take to leave it. */
 #define SPILLED .recompute_inner = true, .spill_pooled = true, .spill_states = true
 static const struct strategy card_strategies[] = {
-    {0},
-    {.recompute_inner = true},
+    {.hold_weights = true},
+    {.hold_weights = true, .recompute_inner = true},
+    {.hold_weights = true, SPILLED},
     {SPILLED},
     {SPILLED, .stream_weights = true},
 };
@@ -164,7 +165,10 @@ void budget_complete(const struct budget *budget, const struct memory_plan *fit,
 
 static const char *spilling_in_words(const struct strategy *strategy)
 {
-#define BOTH(words) {"activations " words, "activations " words ", weights streamed in tiles"}
+#define BOTH(words)                                                                                \
+    {                                                                                              \
+        "activations " words, "activations " words ", weights streamed in tiles"                   \
+    }
     static const char *const words[2][3][2] = {
         {BOTH("on disk"), BOTH("in RAM and on disk"), BOTH("in RAM")},
         {BOTH("on the card and on disk"), BOTH("on the card, in RAM and on disk"),

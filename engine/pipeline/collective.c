@@ -9,7 +9,7 @@ bool collective_wait(struct pipeline *pipeline)
 {
     struct worker *worker = &pipeline->worker;
     if (!pipeline_counting(pipeline)) {
-        worker_finish(worker);
+        worker_poll(worker);
         if (pipeline_peers(pipeline).count > 1)
             worker->status = team_agree(pipeline->team, worker->status, worker->error);
     }

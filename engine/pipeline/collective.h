@@ -13,7 +13,10 @@
 /* Of a worker's send buffer, and of its receive buffer. */
 enum { COLLECTIVE_BUFFER_BYTES = 2 << 20 };
 
-/* A barrier, at which every peer takes on any failure. Returns whether the work goes on. */
+/*
+ * A barrier for the hosts, at which every peer takes on any failure that has come to light. Returns
+ * whether the work goes on.
+ */
 bool collective_wait(struct pipeline *pipeline);
 /* A send from one peer's host to another's. The rest ignore `data`. */
 void collective_pass(struct pipeline *pipeline, int from, int to, void *data, int64_t bytes);

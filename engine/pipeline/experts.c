@@ -102,9 +102,8 @@ static void assign_jobs(const struct expert_loop *loop)
     struct expert_job *jobs = loop->jobs;
     int count = moe->routing->expert_count;
     for (int i = 0; i < count; i++)
-        jobs[i] = (struct expert_job){.expert = i, .worker = loop->pipeline->team->rank};
-    for (int64_t i = 0; i < moe_live_rows(moe, &moe->all) * moe->routing->active_count; i++)
-        jobs[moe->all.choices[i].expert].tokens++;
+        jobs[i] = (struct expert_job){i, loop->pipeline->team->rank,
+                                      .tokens = moe->starts[i + 1] - moe->starts[i]};
     if (!moe->pooled)
         return;
     for (int i = 0; i < count; i++) {
@@ -155,8 +154,7 @@ static void run_routed(const struct expert_loop *loop, struct arenas arenas, int
     }
     pipeline->independent = false;
     if (moe->pooled)
-        collective_add_rows(pipeline, moe->all.sums.location,
-                            moe->own.sums.location,
+        collective_add_rows(pipeline, moe->all.sums.location, moe->own.sums.location,
                             activations_row_bytes(&moe->own.sums));
 }
 

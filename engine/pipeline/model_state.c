@@ -8,7 +8,7 @@ struct model_state model_state_open(struct pipeline *pipeline, struct arenas *ar
     struct model_state model = {pipeline, decoder,
                                 .forward = {&pipeline->worker, source,
                                             setup->strategy.stream_weights, pipeline->capacity,
-                                            setup->longest}};
+                                            setup->longest, setup_tile_rows(setup)}};
     for (int i = 0; i < decoder->state_count; i++)
         model.states[i] = activations_open(
             pipeline, arenas, decoder->states[i].type,

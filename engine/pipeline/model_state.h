@@ -2,6 +2,7 @@
 #ifndef QUENCH_PIPELINE_MODEL_STATE_H
 #define QUENCH_PIPELINE_MODEL_STATE_H
 
+#include "engine/pipeline/peak.h"
 #include "engine/pipeline/snapshot.h"
 
 struct model_state {
@@ -9,7 +10,13 @@ struct model_state {
     const struct decoder *decoder;
     struct forward forward;
     struct activations states[DECODER_MAX_STATES]; /* as the decoder lists them */
-    float *peak; /* optional, on the host: raised by what joins the states; see peak.h */
+    const struct peak *peak;                       /* optional: raised by what joins the states */
+    /*
+     * With forward.held: the weights before they are quantized. Unless another model runs on them,
+     * they lie where their quantized values will.
+     */
+    struct held_weights *originals;
+    bool originals_stay;
 };
 
 struct model_state model_state_open(struct pipeline *pipeline, struct arenas *arenas,

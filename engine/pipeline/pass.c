@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <stddef.h>
 
-#include "engine/pipeline/peak.h"
 #include "engine/pipeline/phase.h"
 
 int64_t pass_tokens(const struct pass *pass)
@@ -44,11 +43,11 @@ bool batch_next(const struct pass *pass, struct batch *batch)
     return true;
 }
 
-int64_t batch_token(const struct pass *pass, const struct batch *batch, int64_t row)
+int64_t pass_token(const struct pass *pass, int64_t index)
 {
     if (!pass->expert)
-        return batch->first + row;
-    return batch->list.tokens[row] + pass->expert->all->input.first_token -
+        return index;
+    return pass->expert->rows[index] + pass->expert->all->input.first_token -
            pass->model->pipeline->partition.first_token;
 }
 
@@ -143,7 +142,7 @@ static void store(const struct op_runner *runner, const struct op *op)
     const struct activations *to = activations_of(pass, op);
     struct matrix rows = runner->values[op->in[0]];
     if (pass->model->peak && !pass->sublayer.ops[op->in[0]].by_position)
-        peak_watch(to->worker, rows, pass->model->peak);
+        peak_watch(to->worker, pass->model->peak, rows);
     if (pass->expert) {
         activations_combine(to, batch->list, rows);
         prefetch(runner, to);
@@ -197,7 +196,7 @@ void runner_finish(struct op_runner *runner)
     for (struct stage stage = {0};
          model->peak && sublayer_next_stage(&runner->pass->sublayer, &stage);)
         if (stage.is_output)
-            peak_watch(model->forward.worker, runner_value(runner, stage.input), model->peak);
+            peak_watch(model->forward.worker, model->peak, runner_value(runner, stage.input));
     run(runner, sublayer_ops(&runner->pass->sublayer, OP_STORE));
 }
 

@@ -42,8 +42,8 @@ struct input_observer {
 int64_t pass_tokens(const struct pass *pass);
 struct batch batch_open(const struct pass *pass, struct arenas *arenas);
 bool batch_next(const struct pass *pass, struct batch *batch);
-/* The token in one of the batch's rows, counted from the worker's first. */
-int64_t batch_token(const struct pass *pass, const struct batch *batch, int64_t row);
+/* One of the pass's tokens, counted from the worker's first. */
+int64_t pass_token(const struct pass *pass, int64_t index);
 
 /* What a runner is for. */
 struct runner_goal {

@@ -1,53 +1,46 @@
 #include "engine/pipeline/peak.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "engine/base/floats.h"
 #include "engine/pipeline/collective.h"
 
-enum { ROWS_AT_ONCE = 2048 };
-
-static void search_row(struct worker *worker, struct matrix row, float *peak)
+struct peak peak_open(struct pipeline *pipeline, struct arenas *arenas)
 {
-    const uint16_t *halves = worker->host_staging;
-    const float *floats = worker->host_staging;
-    worker->device->download(worker->device, worker->host_staging, row.data,
-                             row.columns * element_bytes(row.type));
-    for (int64_t i = 0; i < row.columns; i++) {
-        float size = fabsf(row.type == ELEMENT_F32 ? floats[i] : bf16_to_float(halves[i]));
-        if (size > *peak)
-            *peak = size;
+    struct device *device = pipeline->worker.device;
+    struct peak peak = {ARENAS_HOST(arenas, float, 1), .capacity = pipeline->capacity};
+    peak.rows = arenas_words(arenas, peak.capacity);
+    if (worker_ready(&pipeline->worker)) {
+        *peak.largest = 0;
+        device->clear(device, peak.rows, peak.capacity * (int64_t)sizeof(float));
     }
+    return peak;
 }
 
-/* No value exceeds its row's norm, so nearly all rows can stay on the device. */
-static void watch_some(struct worker *worker, struct matrix rows, float *peak)
+void peak_watch(struct worker *worker, const struct peak *peak, struct matrix rows)
 {
-    float squares[ROWS_AT_ONCE];
-    memcpy(squares, worker_row_squares(worker, rows), (size_t)rows.rows * sizeof *squares);
-    int64_t longest = 0;
-    for (int64_t i = 1; i < rows.rows; i++)
-        longest = squares[i] > squares[longest] ? i : longest;
-    search_row(worker, matrix_rows(rows, longest, 1), peak);
-    for (int64_t i = 0; i < rows.rows; i++)
-        if (sqrtf(squares[i]) >= F16_LARGEST / 2 && sqrtf(squares[i]) > *peak)
-            search_row(worker, matrix_rows(rows, i, 1), peak);
+    DEVICE_RUN(worker->device, row_peak, .out = peak->rows, .in = rows);
 }
 
-void peak_watch(struct worker *worker, struct matrix rows, float *peak)
+void peak_collect(struct worker *worker, const struct peak *peak)
 {
-    for (int64_t first = 0; first < rows.rows && worker_ready(worker); first += ROWS_AT_ONCE)
-        watch_some(worker, matrix_rows(rows, first, min64(ROWS_AT_ONCE, rows.rows - first)), peak);
+    if (!worker_ready(worker))
+        return;
+    const float *rows = worker->host_staging;
+    int64_t bytes = peak->capacity * (int64_t)sizeof *rows;
+    worker->device->download(worker->device, worker->host_staging, peak->rows, bytes);
+    worker->device->clear(worker->device, peak->rows, bytes);
+    for (int64_t i = 0; i < peak->capacity; i++)
+        *peak->largest = fmaxf(*peak->largest, rows[i]);
 }
 
-void peak_share(struct pipeline *pipeline, float *peak)
+void peak_share(struct pipeline *pipeline, const struct peak *peak)
 {
     if (!worker_ready(&pipeline->worker))
         return;
+    peak_collect(&pipeline->worker, peak);
     double peaks[TEAM_MOST_WORKERS] = {0};
-    peaks[pipeline->team->rank] = *peak;
+    peaks[pipeline->team->rank] = *peak->largest;
     collective_sum_numbers(pipeline, peaks, pipeline->team->size);
     for (int i = 0; i < pipeline->team->size; i++)
-        *peak = fmaxf(*peak, (float)peaks[i]);
+        *peak->largest = fmaxf(*peak->largest, (float)peaks[i]);
 }

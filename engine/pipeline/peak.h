@@ -6,12 +6,17 @@
 
 #define F16_LARGEST 65504.0F
 
-/*
- * Raises *peak to the largest magnitude in the row of largest norm, f32 or bf16, and in any row
- * whose norm comes near fp16's limit. So a peak of half that limit or more is exact.
- */
-void peak_watch(struct worker *worker, struct matrix rows, float *peak);
-/* Leaves each worker with the team's largest. */
-void peak_share(struct pipeline *pipeline, float *peak);
+struct peak {
+    float *largest;     /* on the host, up to the last peak_collect */
+    struct buffer rows; /* f32: since then, the largest in each row of any batch */
+    int64_t capacity;
+};
+
+struct peak peak_open(struct pipeline *pipeline, struct arenas *arenas);
+/* rows: f32 or bf16, of one batch */
+void peak_watch(struct worker *worker, const struct peak *peak, struct matrix rows);
+void peak_collect(struct worker *worker, const struct peak *peak);
+/* Collects, and leaves each worker with the team's largest. */
+void peak_share(struct pipeline *pipeline, const struct peak *peak);
 
 #endif

@@ -79,7 +79,7 @@ bool phase_step(struct pipeline *pipeline, int64_t done, int64_t total)
     const struct monitor *monitor = &pipeline->monitor;
     pipeline->position.seconds_done =
         pipeline->phase_start + pipeline->phase_seconds * (double)done / (double)total;
-    worker_finish(worker);
+    worker_poll(worker);
     if (monitor->step)
         WORKER_DO(worker, monitor->step(monitor->context, &pipeline->position, worker->error));
     if (worker_ready(worker) && team_is_alarmed(pipeline->team))

@@ -10,6 +10,32 @@
 
 /* Enough for products to run at full speed. Sums are taken by batch, so no budget may change it. */
 enum { BATCH_TOKENS = 2048 };
+/* A card takes more, and so fewer calls, as far as a sublayer's values fit in so many bytes. */
+enum { CARD_BATCH_TOKENS = 16384, CARD_BATCH_BYTES = 768 << 20 };
+
+static int64_t bytes_per_token(const struct pipeline_setup *setup, const struct sublayer *sublayer)
+{
+    int64_t bytes = 0;
+    for (const struct op *op = sublayer->ops + 1; op < sublayer->ops + sublayer->op_count; op++) {
+        if (!op->into && op->kind != OP_SLICE && op->kind != OP_STORE)
+            bytes +=
+                masked_width(op->width, op->by_position, setup->longest) * element_bytes(op->type);
+        if (op->kind == OP_GATED)
+            bytes += 2 * min64(op->width, CARD_TILE_ROWS) * (int64_t)sizeof(float);
+    }
+    return bytes;
+}
+
+static int64_t batch_tokens(const struct pipeline_setup *setup)
+{
+    const struct decoder *decoder = setup->model->decoder;
+    int64_t tokens = setup->backend->uses_ram ? BATCH_TOKENS : CARD_BATCH_TOKENS;
+    for (int i = 0; decoder && i < decoder->sublayer_count; i++)
+        while (tokens > BATCH_TOKENS &&
+               tokens * bytes_per_token(setup, &decoder->sublayers[i]) > CARD_BATCH_BYTES)
+            tokens /= 2;
+    return min64(setup->tokens, max64(tokens, setup->longest));
+}
 
 static int64_t staged_floats(const struct op *op)
 {
@@ -22,8 +48,9 @@ static int64_t staged_floats(const struct op *op)
 }
 
 /* Holds in f32 any row, bias or gain, a convolution's kernel twice, or a word for each token. */
-static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
+static int64_t staging_bytes(const struct pipeline_setup *setup, int64_t capacity)
 {
+    const struct quench_model *model = setup->model;
     int64_t widest = capacity + 1;
     for (int i = 0; i < model->info.module_count; i++) {
         const struct module *module = &model->modules[i];
@@ -37,7 +64,7 @@ static int64_t staging_bytes(const struct quench_model *model, int64_t capacity)
         for (const struct op *op = sublayer->ops; op < sublayer->ops + sublayer->op_count; op++)
             raise_to(&widest, staged_floats(op));
     }
-    return max64(MIB, widest * (int64_t)sizeof(float));
+    return max64(setup->backend->uses_ram ? MIB : 4 * MIB, widest * (int64_t)sizeof(float));
 }
 
 static struct pipeline pipeline_start(const struct pipeline_setup *setup, struct team *team,
@@ -47,7 +74,7 @@ static struct pipeline pipeline_start(const struct pipeline_setup *setup, struct
         .setup = *setup,
         .team = team,
         .partition.all_tokens = setup->tokens,
-        .capacity = min64(setup->tokens, max64(BATCH_TOKENS, setup->longest)),
+        .capacity = batch_tokens(setup),
         .position = {team->rank, .layer = NONE, .expert = NONE, .phase = "starting"},
         .demand.worst_layer = NONE,
         .repeats = 1,
@@ -62,7 +89,7 @@ static struct pipeline pipeline_start(const struct pipeline_setup *setup, struct
 static void run(struct pipeline *pipeline, struct arenas arenas, struct pipeline_task task)
 {
     struct worker *worker = &pipeline->worker;
-    worker->staging_bytes = staging_bytes(pipeline->setup.model, pipeline->capacity);
+    worker->staging_bytes = staging_bytes(&pipeline->setup, pipeline->capacity);
     worker->host_staging = arenas_host(&arenas, worker->staging_bytes);
     worker->staging = arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, worker->staging_bytes);
     if (worker->lacks) {

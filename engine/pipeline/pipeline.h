@@ -13,6 +13,7 @@ enum { SHARES = 64 };
 
 /* Where data lives. No choice here changes a result. */
 struct strategy {
+    bool hold_weights;    /* see engine/forward/held.h */
     bool recompute_inner; /* the inputs of o_proj and down_proj are computed twice, and not kept */
     bool spill_inner;     /* they are spilled */
     bool spill_pooled;    /* and what a team's experts need of all tokens */
@@ -41,6 +42,12 @@ struct pipeline_setup {
 static inline int setup_workers_here(const struct pipeline_setup *setup)
 {
     return setup->ranked || !setup->workers ? 1 : setup->workers;
+}
+
+/* Of products and of sweeps. A card needs more work in one call than a cache would hold. */
+static inline int64_t setup_tile_rows(const struct pipeline_setup *setup)
+{
+    return setup->backend->uses_ram ? WEIGHT_TILE_ROWS : CARD_TILE_ROWS;
 }
 
 /* The most that a task takes of each kind of space on any one worker, and its time. */

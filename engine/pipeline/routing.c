@@ -1,5 +1,7 @@
 #include "engine/pipeline/routing.h"
 
+#include <string.h>
+
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 #include "engine/pipeline/trace_nan.h"
@@ -24,6 +26,8 @@ struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)
     all->sums = pooled ? moe_open_activations(&moe, arenas, ELEMENT_F32) : *state;
     all->choices = ARENAS_HOST(arenas, struct expert_choice, active * all->input.rows);
     all->shared_gates = ARENAS_HOST(arenas, float, all->input.rows);
+    moe.sorted = ARENAS_HOST(arenas, uint32_t, active * all->input.rows);
+    moe.starts = ARENAS_HOST(arenas, int64_t, moe.routing->expert_count + 1);
     int64_t first = pooled ? state->first_token : 0;
     moe.own = (struct routed_tokens){activations_part(&all->input, first, state->rows), *state,
                                      all->choices + first * active, all->shared_gates + first};
@@ -64,17 +68,38 @@ void moe_route(const struct moe *moe, struct arenas arenas, struct input_observe
     for (struct batch batch = {0}; batch_next(pass, &batch);) {
         runner_begin(&runner, &batch, activations_window(&own->input, batch.first, batch.count));
         struct matrix input = runner_value(&runner, in[0]), logits = runner_value(&runner, in[1]);
-        int64_t bad_row = router_apply(&router, batch.ids, logits, runner_value(&runner, in[2]),
-                                       own->choices + batch.first * moe->routing->active_count,
-                                       own->shared_gates + batch.first);
-        if (bad_row >= 0)
-            trace_nan(pipeline, pass->sublayer.ops[in[1]].weights[0].index, batch.first + bad_row);
+        router_apply(&router, batch.ids, logits, runner_value(&runner, in[2]),
+                     own->choices + batch.first * moe->routing->active_count,
+                     own->shared_gates + batch.first);
         if (observer.add)
             observer.add(observer.context, &batch, input);
         activations_store(&own->input, batch.first, batch.count);
     }
+    worker_finish(&pipeline->worker);
+    for (int64_t i = 0, live = moe_live_rows(moe, own); i < live && worker_ready(&pipeline->worker);
+         i++)
+        if (own->choices[i * moe->routing->active_count].expert < 0)
+            trace_nan(pipeline, pass->sublayer.ops[in[1]].weights[0].index, i);
     for (int i = 0; moe->pooled && i < TABLE_COUNT; i++)
         collective_pool_rows(pipeline, table_at(moe, i).location, table_at(moe, i).row_bytes);
+    moe_sort(moe);
+}
+
+/* A counting sort, from the back, which leaves each expert's tokens ascending. */
+void moe_sort(const struct moe *moe)
+{
+    const struct expert_choice *choices = moe->all.choices;
+    int64_t count = moe_live_rows(moe, &moe->all) * moe->routing->active_count;
+    int experts = moe->routing->expert_count;
+    if (!worker_ready(moe->all.input.worker))
+        return;
+    memset(moe->starts, 0, (size_t)(experts + 1) * sizeof *moe->starts);
+    for (int64_t i = 0; i < count; i++)
+        moe->starts[choices[i].expert]++;
+    for (int i = 0; i < experts; i++)
+        moe->starts[i + 1] += moe->starts[i];
+    for (int64_t i = count - 1; i >= 0; i--)
+        moe->sorted[--moe->starts[choices[i].expert]] = (uint32_t)i;
 }
 
 void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot)
@@ -115,8 +140,10 @@ void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
         return;
     }
     chosen->count = chosen->sinks = 0;
-    for (int64_t i = first * each; i < end * each; i++) {
-        if (expert != NONE && all->choices[i].expert != expert)
+    int64_t last = expert == NONE ? end : moe->starts[expert + 1];
+    for (int64_t at = expert == NONE ? first : moe->starts[expert]; at < last; at++) {
+        int64_t i = expert == NONE ? at : moe->sorted[at];
+        if (i < first * each || i >= end * each)
             continue;
         chosen->rows[chosen->count] = (int32_t)(i / each);
         chosen->gates[chosen->count++] =

@@ -17,14 +17,20 @@ struct moe {
      */
     bool pooled;
     struct routed_tokens all, own;
+    /* After moe_sort: places in all.choices, by expert, and where each expert's begin. */
+    uint32_t *sorted;
+    int64_t *starts; /* [experts + 1] */
 };
 
 struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled);
 /* More activations with the rows of moe->all. */
 struct activations moe_open_activations(const struct moe *moe, struct arenas *arenas,
                                         enum element type);
-/* Routes the worker's tokens, and pools them. The observer, if any, sees the experts' input. */
+/* Routes the worker's tokens, pools and sorts them. The observer, if any, sees the experts' input.
+ */
 void moe_route(const struct moe *moe, struct arenas arenas, struct input_observer observer);
+/* Sorts the live tokens by expert. Choices that come from a snapshot need it. */
+void moe_sort(const struct moe *moe);
 /* What the remaining experts need. The states alone will not do, being part way summed. */
 void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot);
 
@@ -32,7 +38,8 @@ void moe_add_to_snapshot(const struct moe *moe, struct snapshot *snapshot);
 int64_t moe_live_rows(const struct moe *moe, const struct routed_tokens *tokens);
 /*
  * Fills in `chosen`, whose lists are long enough, with an expert's tokens among the rows from
- * `first` to before `end` of chosen->all. `expert` is NONE for the shared one.
+ * `first` to before `end` of chosen->all. `expert` is NONE for the shared one, which alone
+ * may have tokens other than moe->all.
  */
 void moe_select(const struct moe *moe, int expert, int64_t first, int64_t end,
                 struct expert_tokens *chosen);

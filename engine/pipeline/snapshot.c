@@ -14,10 +14,10 @@ void snapshot_add(struct snapshot *snapshot, struct snapshot_part part)
 void snapshot_add_activations(struct snapshot *snapshot, const struct activations *activations)
 {
     int64_t row_bytes = activations_row_bytes(activations);
-    snapshot_add(snapshot, (struct snapshot_part){
-                               snapshot->pipeline->partition.all_tokens * row_bytes,
-                               activations->first_token * row_bytes, activations->rows * row_bytes,
-                               activations->location});
+    snapshot_add(snapshot,
+                 (struct snapshot_part){snapshot->pipeline->partition.all_tokens * row_bytes,
+                                        activations->first_token * row_bytes,
+                                        activations->rows * row_bytes, activations->location});
 }
 
 void snapshot_add_whole(struct snapshot *snapshot, struct location location, int64_t bytes)

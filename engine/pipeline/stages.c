@@ -37,10 +37,9 @@ static bool next_stages(struct stage_pass *stages, int count)
     return found;
 }
 
-void stages_run(const struct pass *passes, int count, struct arenas arenas,
-                const struct layer_hooks *hooks, int first, int end)
+static void run_stages(const struct pass *passes, int count, struct arenas arenas,
+                       const struct layer_hooks *hooks, int first, int end)
 {
-    assert(count >= 1 && count <= MOST_BATCHED && first <= end && end <= passes->sublayer.op_count);
     struct pipeline *pipeline = passes->model->pipeline;
     struct stage_pass stages[MOST_BATCHED];
     for (int i = 0; i < count; i++)
@@ -72,4 +71,47 @@ void stages_run(const struct pass *passes, int count, struct arenas arenas,
     }
     for (int i = 0; end == passes->sublayer.op_count && i < count; i++)
         pass_forward(&passes[i], arenas, NULL, NULL);
+}
+
+static void hold_module(const struct model_state *model, struct arenas *arenas, int module,
+                        bool pending)
+{
+    const struct quench_module *about = &model->forward.source.model->modules[module].about;
+    struct held_weights *stored = model->forward.held, *originals = model->originals;
+    if (about->role == QUENCH_ROLE_HEAD || stored->count == MOST_HELD)
+        return;
+    struct held_matrix matrix = {module,
+                                 .weights = arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_BF16,
+                                                          about->rows, about->columns)};
+    stored->matrices[stored->count++] = matrix;
+    if (model->originals_stay)
+        matrix.weights =
+            arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_BF16, about->rows, about->columns);
+    if (model->originals_stay || pending)
+        originals->matrices[originals->count++] = matrix;
+}
+
+/* Finished modules too, so that a resumed run lays its buffers out as it was counted to. */
+static void hold_weights(const struct pass *pass, struct arenas *arenas,
+                         const struct layer_hooks *hooks, int first, int end)
+{
+    for (struct stage stage = {0}; sublayer_next_stage(&pass->sublayer, &stage);)
+        for (int i = 0; stage.first_op >= first && stage.first_op < end && i < stage.module_count;
+             i++)
+            hold_module(pass->model, arenas, stage.modules[i],
+                        hooks->pending(hooks->context, stage.modules[i]));
+}
+
+/* Peers round only some rows of a matrix each, and so hold none. */
+void stages_run(const struct pass *passes, int count, struct arenas arenas,
+                const struct layer_hooks *hooks, int first, int end)
+{
+    assert(count >= 1 && count <= MOST_BATCHED && first <= end && end <= passes->sublayer.op_count);
+    const struct model_state *model = passes->model;
+    bool holds = hooks && model->originals && pipeline_peers(model->pipeline).count == 1;
+    for (int i = 0; holds && i < count; i++)
+        hold_weights(&passes[i], &arenas, hooks, first, end);
+    run_stages(passes, count, arenas, hooks, first, end);
+    if (holds)
+        model->forward.held->count = model->originals->count = 0;
 }

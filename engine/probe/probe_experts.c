@@ -122,6 +122,7 @@ void probing_measure_experts(struct probing *probing, struct arenas arenas)
     self.squares = ARENAS_HOST(&arenas, double, self.moe.routing->expert_count);
     pipeline->worker.cost.flops_per_token += (double)(width * width);
     moe_route(&self.moe, arenas, (struct input_observer){add_to_prior, &self});
+    hessian_read(&self.prior);
     if (pipeline_counting(pipeline))
         count_routed(&self, arenas);
     else

@@ -72,6 +72,9 @@ void input_stats_collect(struct input_stats *stats, const struct stage_pass *sta
     pass.errors = forward_buffer(forward, &during, ELEMENT_BF16, width);
     statistics_collect(stage, during, &stats->hessian, false,
                        (struct input_observer){observe, &pass});
+    hessian_read(&stats->squares);
+    hessian_read(&stats->integer_errors);
+    hessian_read(&stats->float_errors);
     stats->factoring = factoring_open(arenas, statistics_describe(stage, &stats->hessian, prior),
                                       DAMP, RELATIVE_DAMP);
 }

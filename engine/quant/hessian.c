@@ -1,7 +1,6 @@
 #include "engine/quant/hessian.h"
 
 #include <assert.h>
-#include <math.h>
 #include <string.h>
 
 int64_t hessian_bytes(int64_t width)
@@ -9,7 +8,7 @@ int64_t hessian_bytes(int64_t width)
     return width * hessian_stride(width) * (int64_t)sizeof(float);
 }
 
-struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width)
+static struct hessian open_common(struct arenas *arenas, int64_t width)
 {
     struct hessian hessian = {arenas->worker, .sums.columns = width};
     hessian.words = arenas_words(arenas, width);
@@ -19,11 +18,21 @@ struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width)
     return hessian;
 }
 
+struct hessian hessian_open_diagonal(struct arenas *arenas, int64_t width)
+{
+    struct worker *worker = arenas->worker;
+    struct hessian hessian = open_common(arenas, width);
+    hessian.squares = arenas_words(arenas, width);
+    if (worker_ready(worker))
+        worker->device->clear(worker->device, hessian.squares, width * (int64_t)sizeof(float));
+    return hessian;
+}
+
 struct hessian hessian_open(struct arenas *arenas, int64_t width)
 {
     struct worker *worker = arenas->worker;
     struct buffer sums = arenas_buffer(arenas, QUENCH_USE_HESSIANS, hessian_bytes(width));
-    struct hessian hessian = hessian_open_diagonal(arenas, width);
+    struct hessian hessian = open_common(arenas, width);
     hessian.sums = (struct matrix){sums, ELEMENT_F32, width, width, hessian_stride(width)};
     raise_to(&worker->workload.hessian_width, width);
     if (worker_ready(worker))
@@ -31,44 +40,31 @@ struct hessian hessian_open(struct arenas *arenas, int64_t width)
     return hessian;
 }
 
-/* The first token with a norm that is not finite; the last, if only their sum overflowed. */
-static int64_t find_bad_token(const struct hessian *hessian, struct matrix in)
-{
-    const float *norms = worker_row_squares(hessian->worker, in);
-    int64_t token = 0;
-    while (token + 1 < in.rows && isfinite(norms[token]))
-        token++;
-    return token;
-}
-
-static void add_squares(const struct hessian *hessian, struct matrix in)
+void hessian_add(struct hessian *hessian, struct matrix in)
 {
     struct device *device = hessian->worker->device;
-    float *squares = hessian->worker->host_staging;
-    DEVICE_RUN(device, column_squares, .out = hessian->words, .in = in);
-    device->download(device, squares, hessian->words, in.columns * (int64_t)sizeof(float));
-    for (int64_t i = 0; i < in.columns; i++)
-        hessian->diagonal[i] += squares[i];
-}
-
-static void add_products(const struct hessian *hessian, struct matrix in)
-{
-    struct device *device = hessian->worker->device;
-    DEVICE_RUN(device, gram, .hessian = hessian->sums, .in = in);
-    DEVICE_RUN(device, diagonal, .out = hessian->words, .hessian = hessian->sums);
-    device->download(device, hessian->diagonal, hessian->words,
-                     in.columns * (int64_t)sizeof(float));
-}
-
-int64_t hessian_add(struct hessian *hessian, struct matrix in)
-{
-    assert(in.type == ELEMENT_BF16 && in.columns == hessian->sums.columns);
-    if (hessian->sums.rows)
-        add_products(hessian, in);
-    else
-        add_squares(hessian, in);
+    int64_t width = hessian->sums.columns;
+    assert(in.type == ELEMENT_BF16 && in.columns == width);
     hessian->tokens += in.rows;
-    return isfinite(hessian_mean_diagonal(hessian)) ? -1 : find_bad_token(hessian, in);
+    if (hessian->sums.rows) {
+        DEVICE_RUN(device, gram, .hessian = hessian->sums, .in = in);
+        return;
+    }
+    DEVICE_RUN(device, column_squares, .out = hessian->words, .in = in);
+    DEVICE_RUN(device, combine, .out = {hessian->squares, ELEMENT_F32, 1, width, width},
+               .in = {hessian->words, ELEMENT_F32, 1, width, width});
+}
+
+void hessian_read(const struct hessian *hessian)
+{
+    struct worker *worker = hessian->worker;
+    if (!worker_ready(worker))
+        return;
+    if (hessian->sums.rows)
+        DEVICE_RUN(worker->device, diagonal, .out = hessian->words, .hessian = hessian->sums);
+    worker_fetch(worker, hessian->diagonal, hessian->sums.rows ? hessian->words : hessian->squares,
+                 hessian->sums.columns * (int64_t)sizeof(float));
+    worker_finish(worker);
 }
 
 double hessian_mean_diagonal(const struct hessian *hessian)

@@ -17,7 +17,9 @@ struct rounder rounder_open(struct arenas *arenas, int64_t rows, int64_t columns
     rounder.zeros = arenas_words(arenas, groups);
     rounder.units = arenas_words(arenas, rows * grid_unit_count(grid, columns));
     rounder.row_sums = arenas_words(arenas, rows);
-    rounder.host_row_sums = ARENAS_HOST(arenas, float, rows);
+    rounder.weight_sums = ARENAS_HOST(arenas, float, rows);
+    rounder.error_sums = ARENAS_HOST(arenas, float, rows);
+    rounder.ridge_sum = ARENAS_HOST(arenas, float, 1);
     raise_to(&arenas->worker->workload.rounded_width, columns);
     raise_to(&arenas->worker->workload.longest_group, grid_group_size(grid, columns));
     raise_to(&arenas->worker->workload.quantized_rows, rows);
@@ -29,19 +31,13 @@ bool rounder_measures_output(const struct factoring *factoring)
     return factoring && hessian_mean_diagonal(factoring->stats.hessian) > 0;
 }
 
-static double sum_rows(const struct rounder *rounder, int64_t count)
+static void fetch_sums(const struct rounder *rounder, float *sums, int64_t count)
 {
-    struct device *device = rounder->worker->device;
-    device->download(device, rounder->host_row_sums, rounder->row_sums,
-                     count * (int64_t)sizeof(float));
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += rounder->host_row_sums[i];
-    return sum;
+    worker_fetch(rounder->worker, sums, rounder->row_sums, count * (int64_t)sizeof *sums);
 }
 
-double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
-                            const struct factoring *factoring)
+static void measure(const struct rounder *rounder, struct matrix tile,
+                    const struct factoring *factoring, float *sums)
 {
     struct device *device = rounder->worker->device;
     if (rounder_measures_output(factoring))
@@ -49,7 +45,13 @@ double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
                    .hessian = factoring->stats.hessian->sums);
     else
         DEVICE_RUN(device, row_dot, .out = rounder->row_sums, .a = tile, .b = tile);
-    return sum_rows(rounder, tile.rows);
+    fetch_sums(rounder, sums, tile.rows);
+}
+
+void rounder_measure_weights(const struct rounder *rounder, struct matrix tile,
+                             const struct factoring *factoring)
+{
+    measure(rounder, tile, factoring, rounder->weight_sums);
 }
 
 bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level)
@@ -58,8 +60,8 @@ bool rounder_derives_loss(const struct stage_stats *stats, enum search_level sea
 }
 
 /* The trace of E diag(added) E'. */
-static double ridge_loss(const struct rounder *rounder, struct matrix errors,
-                         const struct factoring *factoring)
+static void measure_ridge_loss(const struct rounder *rounder, struct matrix errors,
+                               const struct factoring *factoring)
 {
     struct device *device = rounder->worker->device;
     struct matrix added = {factoring->added, ELEMENT_F32, 1, errors.columns, errors.columns};
@@ -67,20 +69,50 @@ static double ridge_loss(const struct rounder *rounder, struct matrix errors,
     squares.data = factoring->stats.hessian->words;
     DEVICE_RUN(device, column_squares, .out = squares.data, .in = errors);
     DEVICE_RUN(device, row_dot, .out = rounder->row_sums, .a = squares, .b = added);
-    return sum_rows(rounder, 1);
+    fetch_sums(rounder, rounder->ridge_sum, 1);
 }
 
 /* With A = data_scale H + diag(added), the sweep's own loss E A E' saves a product with H. */
-double rounder_squared_error(const struct rounder *rounder, const struct quantize_op *done,
-                             const struct factoring *factoring)
+void rounder_measure_errors(const struct rounder *rounder, const struct quantize_op *done,
+                            const struct factoring *factoring)
+{
+    if (!done->losses.address) {
+        measure(rounder, done->weights, factoring, rounder->error_sums);
+        return;
+    }
+    fetch_sums(rounder, rounder->error_sums, done->weights.rows);
+    measure_ridge_loss(rounder, done->weights, factoring);
+}
+
+static double sum_of(const float *values, int64_t count)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += values[i];
+    return sum;
+}
+
+static double squared_error(const struct rounder *rounder, const struct quantize_op *done,
+                            const struct factoring *factoring)
 {
     if (done->losses.address) {
-        double sweep_loss = sum_rows(rounder, done->weights.rows);
-        double on_data = sweep_loss - ridge_loss(rounder, done->weights, factoring);
+        double sweep_loss = sum_of(rounder->error_sums, done->weights.rows);
+        double on_data = sweep_loss - *rounder->ridge_sum;
         if (on_data > LEAST_DERIVED_SHARE * sweep_loss)
             return on_data / factoring->data_scale;
+        measure(rounder, done->weights, factoring, rounder->error_sums);
+        worker_finish(rounder->worker);
     }
-    return rounder_squared_norm(rounder, done->weights, factoring);
+    return sum_of(rounder->error_sums, done->weights.rows);
+}
+
+void rounder_add_loss(const struct rounder *rounder, const struct quantize_op *done,
+                      const struct factoring *factoring, struct loss *loss)
+{
+    if (!worker_ready(rounder->worker))
+        return;
+    loss->squared_weight += sum_of(rounder->weight_sums, done->weights.rows);
+    loss->squared_error += squared_error(rounder, done, factoring);
 }
 
 void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,

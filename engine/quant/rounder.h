@@ -9,7 +9,8 @@ struct rounder {
     struct grid grid;
     struct matrix weights; /* f32: where the caller puts a tile */
     struct buffer codes, scales, zeros, units, row_sums;
-    float *host_row_sums;
+    /* On the host, for each row: of the weights, of the errors. Then the errors' ridge loss. */
+    float *weight_sums, *error_sums, *ridge_sum;
 };
 
 /* Sums over tiles, on the calibration inputs X if there are any, else with X the identity. */
@@ -26,13 +27,15 @@ bool rounder_measures_output(const struct factoring *factoring);
 /* Gives `op` the rounder's grid and buffers, and the factor if there is a usable one. */
 void rounder_prepare(const struct rounder *rounder, const struct factoring *factoring,
                      struct quantize_op *op);
-/* Before that operation: the tile's part of loss.squared_weight. */
-double rounder_squared_norm(const struct rounder *rounder, struct matrix tile,
-                            const struct factoring *factoring);
-/* After it: the tile's part of loss.squared_error. */
-double rounder_squared_error(const struct rounder *rounder, const struct quantize_op *done,
+/* Before that operation, and after it. Neither waits for the device. */
+void rounder_measure_weights(const struct rounder *rounder, struct matrix tile,
                              const struct factoring *factoring);
-/* Whether that follows from the sweep's own loss, as a rule, without a product. */
+void rounder_measure_errors(const struct rounder *rounder, const struct quantize_op *done,
+                            const struct factoring *factoring);
+/* After those and worker_finish: adds the tile's part. */
+void rounder_add_loss(const struct rounder *rounder, const struct quantize_op *done,
+                      const struct factoring *factoring, struct loss *loss);
+/* Whether the error follows from the sweep's own loss, as a rule, without a product. */
 bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level);
 
 #endif

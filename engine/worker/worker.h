@@ -50,8 +50,15 @@ static inline bool worker_ready(const struct worker *worker)
 
 /* Waits for the device. One that has failed downloads zeros, so call this before trusting any. */
 void worker_finish(struct worker *worker);
-/* Fills `to` with a module's rows from `first_row` on, converted to its type. */
-void worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
+/* Takes on a failure that the device knows of, without waiting. After a download that is any. */
+void worker_poll(struct worker *worker);
+/* A download that is complete after worker_finish, which must come while `host` still lives. */
+void worker_fetch(struct worker *worker, void *host, struct buffer from, int64_t bytes);
+/*
+ * Fills `to` with a module's rows from `first_row` on, converted to its type. Returns whether they
+ * had that type already.
+ */
+bool worker_load_rows(struct worker *worker, const struct weight_source *source, int module,
                       int64_t first_row, struct matrix to);
 /* to = scale * the rows, of `type`, that wait in the host's staging area. */
 void worker_upload_staged(struct worker *worker, enum element type, float scale, struct matrix to);

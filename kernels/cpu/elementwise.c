@@ -1,6 +1,8 @@
 /* The operations that take each row by itself. */
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/rows.h"
+#include "kernels/grid_codes.h"
+#include "kernels/routing.h"
 
 static float row_scale(struct buffer scales, int64_t row)
 {
@@ -76,6 +78,76 @@ static void combine_row(const void *context, int64_t row)
 void VARIANT(cpu_combine)(struct device *device, const struct combine_op *op)
 {
     VARIANT(for_each_row)(device, op->in, combine_row, op);
+}
+
+static void route_row(const void *context, int64_t row)
+{
+    const struct route_op *op = context;
+    struct expert_choice *choices = cpu_pointer(op->choices);
+    choose_experts(op, (struct token_routing){matrix_at(op->logits, row, 0),
+                                              matrix_at(op->spare, row, 0),
+                                              cpu_pointer(op->correction), cpu_pointer(op->factors),
+                                              choices + row * op->routing.active_count});
+    ((float *)cpu_pointer(op->shared_gates))[row] =
+        op->shared_logits.rows ? routing_sigmoid(*(float *)matrix_at(op->shared_logits, row, 0))
+                               : 1;
+}
+
+void VARIANT(cpu_route)(struct device *device, const struct route_op *op)
+{
+    VARIANT(for_each_row)(device, op->logits, route_row, op);
+}
+
+static void decode_row(const void *context, int64_t row)
+{
+    const struct decode_op *op = context;
+    const struct grid *grid = &op->grid;
+    int64_t columns = op->out.columns, size = grid_group_size(grid, columns);
+    int64_t group = row * grid_group_count(grid, columns), units = grid_unit_count(grid, columns);
+    const uint8_t *codes = (const uint8_t *)cpu_pointer(op->codes) + row * columns;
+    const float *scales = cpu_pointer(op->scales), *zeros = cpu_pointer(op->zeros);
+    float unit = units ? ((const float *)cpu_pointer(op->units))[row * units] : 0;
+    _Alignas(64) float values[RUN];
+    for (int64_t first = 0; first < columns; first += RUN) {
+        int64_t count = min64(RUN, columns - first);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t at = group + (first + i) / size;
+            values[i] = grid_weight(grid, (struct grid_parameters){scales[at], zeros[at]}, unit,
+                                    codes[first + i]);
+        }
+        VARIANT(floats_store)(matrix_at(op->out, row, first), op->out.type, values, count);
+    }
+}
+
+void VARIANT(cpu_decode)(struct device *device, const struct decode_op *op)
+{
+    VARIANT(for_each_row)(device, op->out, decode_row, op);
+}
+
+static void row_peak_row(const void *context, int64_t row)
+{
+    const struct row_peak_op *op = context;
+    _Alignas(64) float values[RUN];
+    vector above = {0}, below = {0};
+    for (int64_t first = 0; first < op->in.columns; first += RUN) {
+        int64_t count = min64(RUN, op->in.columns - first);
+        VARIANT(floats_load)(values, matrix_at(op->in, row, first), op->in.type, count);
+        for (int64_t i = 0; i < count; i += VECTOR_LANES) {
+            vector some = vector_load(values + i, count - i);
+            above = vector_select(some > above, some, above);
+            below = vector_select(some < below, some, below);
+        }
+    }
+    float *out = (float *)cpu_pointer(op->out) + row, peak = *out;
+    above = vector_select(-below > above, -below, above);
+    for (int lane = 0; lane < VECTOR_LANES; lane++)
+        peak = above[lane] > peak ? above[lane] : peak;
+    *out = peak;
+}
+
+void VARIANT(cpu_row_peak)(struct device *device, const struct row_peak_op *op)
+{
+    VARIANT(for_each_row)(device, op->in, row_peak_row, op);
 }
 
 static void difference_row(const void *context, int64_t row)

@@ -166,7 +166,10 @@ void card_visit_samples(struct card *card, struct buffer given, int64_t samples,
 
 void cuda_sparse_attention(struct card *card, const struct sparse_attention_op *op)
 {
-    card_visit_samples(card, op->dense.starts, op->dense.samples, attend_samples, op);
+    if (op->dense.host_starts)
+        attend_samples(card, op, op->dense.host_starts, op->dense.samples);
+    else
+        card_visit_samples(card, op->dense.starts, op->dense.samples, attend_samples, op);
 }
 
 void cuda_attention(struct card *card, const struct attention_op *op)

@@ -11,6 +11,8 @@
 struct slot {
     CUevent arrived; /* on the copy stream: an upload has reached the card's side of the slot */
     CUevent vacated; /* on the work stream: both sides are free. Waiting for it sleeps. */
+    void *host;      /* where its bytes are still to go, if it is part of a fetch */
+    size_t bytes;
 };
 
 struct card {
@@ -131,7 +133,10 @@ static inline struct extent by_rows(struct matrix matrix)
 /* ---- Transfers ---- */
 
 void card_upload(struct card *card, struct buffer to, const void *host, int64_t bytes);
-/* Waits for the queue. After a failure it gives zeros. */
+/* `host` is filled by the next card_settle at the latest. */
+void card_fetch(struct card *card, void *host, struct buffer from, int64_t bytes);
+void card_settle(struct card *card);
+/* Both. It waits for the queue. After a failure it gives zeros. */
 void card_download(struct card *card, void *host, struct buffer from, int64_t bytes);
 void card_clear(struct card *card, struct buffer buffer, int64_t bytes);
 

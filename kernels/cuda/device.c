@@ -72,6 +72,7 @@ static enum quench_status finish(struct device *device, struct quench_error *err
 {
     struct card *card = card_enter(device, "waiting for results");
     CALL(card, cuStreamSynchronize, card->stream);
+    card_settle(card);
     return card_report(card, error);
 }
 
@@ -90,6 +91,17 @@ static double seconds_between(struct device *device, int first, int second)
     CALL(card, cuEventSynchronize, card->marks[second]);
     CALL(card, cuEventElapsedTime, &milliseconds, card->marks[first], card->marks[second]);
     return 1e-3 * milliseconds;
+}
+
+static void fetch(struct device *device, void *host, struct buffer from, int64_t bytes)
+{
+    card_fetch(card_enter(device, "waiting for results"), host, from, bytes);
+}
+
+/* A kernel's failure comes to light in some later call. */
+static enum quench_status poll(struct device *device, struct quench_error *error)
+{
+    return card_report((struct card *)device, error);
 }
 
 #define DEFINE_OPERATION(name)                                                                     \
@@ -236,6 +248,8 @@ enum quench_status cuda_open(int index, int threads, struct device **result,
                                    .finish = finish,
                                    .mark = mark,
                                    .seconds_between = seconds_between,
+                                   .fetch = fetch,
+                                   .poll = poll,
                                    .quantize_batch = quantize_batch,
                                    CARD_OPERATIONS(LIST_OPERATION)};
     card->index = index;

@@ -53,6 +53,40 @@ KERNEL(combine, op)
     }
 }
 
+/* A thread takes a token. */
+KERNEL(route, op)
+{
+    int64_t row = warp_index() * WARP + lane_index();
+    if (row >= op.logits.rows)
+        return;
+    choose_experts(&op, {floats(op.logits, row), floats(op.spare, row),
+                         pointer<float>(op.correction), pointer<float>(op.factors),
+                         pointer<expert_choice>(op.choices) + row * op.routing.active_count});
+    pointer<float>(op.shared_gates)[row] =
+        op.shared_logits.rows ? routing_sigmoid(*floats(op.shared_logits, row)) : 1;
+}
+
+KERNEL(decode, op)
+{
+    row_piece own = own_piece(op.out);
+    int64_t columns = op.out.columns, units = grid_unit_count(&op.grid, columns);
+    int64_t first_group = own.row * grid_group_count(&op.grid, columns);
+    uint32_t size = (uint32_t)grid_group_size(&op.grid, columns);
+    const uint8_t *codes = pointer<uint8_t>(op.codes) + own.row * columns;
+    float unit = units ? pointer<float>(op.units)[own.row * units] : 0;
+    FOR_QUADS (column, own) {
+        quad values = {};
+        FOR_QUAD (i) {
+            int64_t at = column + i * WARP, group = first_group + (uint32_t)at / size;
+            if (at < own.end)
+                values.at[i] = grid_weight(
+                    &op.grid, {pointer<float>(op.scales)[group], pointer<float>(op.zeros)[group]},
+                    unit, codes[at]);
+        }
+        store_quad(op.out, own.row, column, own.end, values);
+    }
+}
+
 KERNEL(difference, op)
 {
     row_piece own = own_piece(op.out);

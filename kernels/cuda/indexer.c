@@ -50,5 +50,8 @@ static void choose_for_samples(struct card *card, const void *context, const int
 void cuda_select(struct card *card, const struct select_op *op)
 {
     launch_show_all(card, by_rows(op->mask), op);
-    card_visit_samples(card, op->starts, op->samples, choose_for_samples, op);
+    if (op->host_starts)
+        choose_for_samples(card, op, op->host_starts, op->samples);
+    else
+        card_visit_samples(card, op->starts, op->samples, choose_for_samples, op);
 }

@@ -27,6 +27,18 @@ struct bias_launch {
     bool accumulate;
 };
 
+/* sums[i] = row i's share of the sum of hessian * products, two symmetric matrices. */
+struct weigh_launch {
+    struct matrix hessian, products; /* some rows of each, whose last ends on the diagonal */
+    struct buffer sums;              /* f64 */
+};
+
+/* out[0] = the sum of `sums`, and the rest of it is 0. */
+struct total_launch {
+    struct buffer out, sums; /* f32 [rows] and f64 [count] */
+    int64_t rows, count;
+};
+
 /* ---- Attention ---- */
 
 /* out[h * in.rows + t] = in[t], from column (first_head + h) / sharing * out.columns. */
@@ -181,6 +193,8 @@ struct block_launch {
     X(gather, struct gather_op, 256)                                                               \
     X(combine, struct combine_op, 256)                                                             \
     X(difference, struct difference_op, 256)                                                       \
+    X(route, struct route_op, 64)                                                                  \
+    X(decode, struct decode_op, 256)                                                               \
     X(gated, struct gated_op, 256)                                                                 \
     X(bias, struct bias_launch, 256)                                                               \
     X(rope, struct rope_op, 256)                                                                   \
@@ -188,6 +202,9 @@ struct block_launch {
     X(round_inputs, struct round_inputs_op, 128)                                                   \
     X(norm, struct norm_op, 128)                                                                   \
     X(row_dot, struct row_dot_op, 128)                                                             \
+    X(row_peak, struct row_peak_op, 128)                                                           \
+    X(weigh, struct weigh_launch, 128)                                                             \
+    X(total, struct total_launch, WARP)                                                            \
     X(column_squares, struct column_squares_op, 512)                                               \
     X(score, struct score_op, 128)                                                                 \
     X(heads, struct heads_launch, 256)                                                             \

@@ -58,7 +58,6 @@
     X(cublasSetMathMode)                                                                           \
     X(cublasGemmEx)                                                                                \
     X(cublasGemmStridedBatchedEx)                                                                  \
-    X(cublasSsymm)                                                                                 \
     X(cublasSsyrk)                                                                                 \
     X(cublasStrmm)                                                                                 \
     X(cublasStrsm)

@@ -77,17 +77,27 @@ void cuda_cross(struct card *card, const struct cross_op *op)
     MULTIPLY(card, PRODUCT_ATB, op->out, op->a, op->b, .scale = 1, .accumulate = true);
 }
 
+/* The sum of the elements of H * X'X, which takes a bf16 product of half the size of X H. */
 void cuda_energy(struct card *card, const struct energy_op *op)
 {
+    int64_t width = op->in.columns;
     struct arena arena = card_workspace(card);
-    struct matrix weighted = take_matrix(&arena, ELEMENT_F32, op->in.rows, op->in.columns);
+    struct energy_buffers buffers = energy_buffers(&arena, op->in.rows, width);
     if (!card_workspace_fits(card, &arena))
         return;
-    CALL(card, cublasSsymm, card->blas, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER,
-         (int)op->in.columns, (int)op->in.rows, &ONE, card_pointer(op->hessian.data),
-         leading(op->hessian), card_pointer(op->in.data), leading(op->in), &ZERO,
-         card_pointer(weighted.data), leading(weighted));
-    cuda_row_dot(card, &(struct row_dot_op){op->out, op->in, weighted});
+    cuda_convert(card, &(struct convert_op){buffers.rounded, op->in, .scale = 1});
+    for (int64_t first = 0; first < width; first += WEIGHED_ROWS) {
+        struct lines rows = {first, min64(first + WEIGHED_ROWS, width)}, left = {0, rows.end};
+        struct weigh_launch launch = {
+            line_block(op->hessian, rows, left),
+            line_block(buffers.products, (struct lines){0, rows.end - first}, left),
+            buffer_at(buffers.sums, first * (int64_t)sizeof(double))};
+        MULTIPLY(card, PRODUCT_ATB, launch.products, line_columns(buffers.rounded, rows),
+                 line_columns(buffers.rounded, left), .scale = 1);
+        launch_weigh(card, by_rows(launch.products), &launch);
+    }
+    launch_total(card, (struct extent){.warps = 1},
+                 &(struct total_launch){op->out, buffers.sums, op->in.rows, width});
 }
 
 void cuda_apply_factor(struct card *card, const struct apply_factor_op *op)

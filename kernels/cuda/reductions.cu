@@ -23,6 +23,50 @@ KERNEL(row_dot, op)
         pointer<float>(op.out)[row] = sum;
 }
 
+KERNEL(row_peak, op)
+{
+    row_piece own = {warp_index(), 0, op.in.columns};
+    if (own.row >= op.in.rows)
+        return;
+    float peak = 0;
+    FOR_QUADS (column, own) {
+        quad values = load_quad(op.in, own.row, column, own.end);
+        FOR_QUAD (i)
+            peak = fmaxf(peak, fabsf(values.at[i]));
+    }
+    peak = lanes_max(peak);
+    if (lane_index() == 0)
+        pointer<float>(op.out)[own.row] = fmaxf(pointer<float>(op.out)[own.row], peak);
+}
+
+/* Large terms of both signs may cancel, so they are summed in double precision. */
+KERNEL(weigh, launch)
+{
+    int64_t row = warp_index();
+    if (row >= launch.products.rows)
+        return;
+    row_piece own = {row, 0, launch.products.columns - launch.products.rows + row + 1};
+    double sum = 0;
+    FOR_COLUMNS (column, own) {
+        float product = floats(launch.products, row)[column];
+        sum += (double)floats(launch.hessian, row)[column] *
+               (column + 1 < own.end ? product : product / 2);
+    }
+    sum = lanes_sum(sum);
+    if (lane_index() == 0)
+        pointer<double>(launch.sums)[row] = 2 * sum;
+}
+
+KERNEL(total, launch)
+{
+    double sum = 0;
+    for (int64_t i = lane_index(); i < launch.count; i += WARP)
+        sum += pointer<double>(launch.sums)[i];
+    sum = lanes_sum(sum);
+    for (int64_t row = lane_index(); row < launch.rows; row += WARP)
+        pointer<float>(launch.out)[row] = row == 0 ? (float)sum : 0;
+}
+
 KERNEL(norm, op)
 {
     row_piece own = own_piece(op.in, op.width);

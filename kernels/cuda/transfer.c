@@ -12,15 +12,34 @@ static char *pinned_side(const struct card *card, int64_t slot)
     return (char *)card->pinned + slot * SLOT_BYTES;
 }
 
+/* Waits until the slot is free, and hands over what it has fetched: zeros, after a failure. */
+static void vacate(struct card *card, int index)
+{
+    struct slot *slot = &card->slots[index];
+    bool sound = CALL(card, cuEventSynchronize, slot->vacated);
+    if (slot->host && sound)
+        memcpy(slot->host, pinned_side(card, index), slot->bytes);
+    else if (slot->host)
+        memset(slot->host, 0, slot->bytes);
+    slot->host = NULL;
+}
+
+static int take_slot(struct card *card)
+{
+    int index = card->next_slot;
+    card->next_slot = (index + 1) % SLOTS;
+    vacate(card, index);
+    return index;
+}
+
 void card_upload(struct card *card, struct buffer to, const void *host, int64_t bytes)
 {
     for (int64_t at = 0; at < bytes; at += SLOT_BYTES) {
-        int index = card->next_slot;
+        int index = take_slot(card);
         const struct slot *slot = &card->slots[index];
         CUdeviceptr card_side = card->slot_memory + (CUdeviceptr)index * SLOT_BYTES;
         size_t size = (size_t)min64(SLOT_BYTES, bytes - at);
-        card->next_slot = (index + 1) % SLOTS;
-        if (!CALL(card, cuEventSynchronize, slot->vacated))
+        if (!card_works(card))
             return;
         memcpy(pinned_side(card, index), (const char *)host + at, size);
         CALL(card, cuMemcpyHtoDAsync, card_side, pinned_side(card, index), size, card->copy_stream);
@@ -31,25 +50,31 @@ void card_upload(struct card *card, struct buffer to, const void *host, int64_t 
     }
 }
 
-/* The work stream is past every earlier upload, so all slots are free. Later pieces cross while the
- * host copies the first. */
+/* Later pieces cross while the host copies the first. */
+void card_fetch(struct card *card, void *host, struct buffer from, int64_t bytes)
+{
+    for (int64_t at = 0; at < bytes; at += SLOT_BYTES) {
+        int index = take_slot(card);
+        struct slot *slot = &card->slots[index];
+        slot->host = (char *)host + at;
+        slot->bytes = (size_t)min64(SLOT_BYTES, bytes - at);
+        CALL(card, cuMemcpyDtoHAsync, pinned_side(card, index), buffer_at(from, at).address,
+             slot->bytes, card->stream);
+        CALL(card, cuEventRecord, slot->vacated, card->stream);
+    }
+}
+
+void card_settle(struct card *card)
+{
+    for (int i = card->next_slot; i < card->next_slot + SLOTS; i++)
+        if (card->slots[i % SLOTS].host)
+            vacate(card, i % SLOTS);
+}
+
 void card_download(struct card *card, void *host, struct buffer from, int64_t bytes)
 {
-    int64_t pieces = divide_up(bytes, SLOT_BYTES);
-    for (int64_t done = 0, asked = 0; done < pieces; done++) {
-        for (; asked < min64(done + SLOTS, pieces); asked++) {
-            int64_t at = asked * SLOT_BYTES;
-            CALL(card, cuMemcpyDtoHAsync, pinned_side(card, asked % SLOTS),
-                 buffer_at(from, at).address, (size_t)min64(SLOT_BYTES, bytes - at), card->stream);
-            CALL(card, cuEventRecord, card->slots[asked % SLOTS].vacated, card->stream);
-        }
-        if (!CALL(card, cuEventSynchronize, card->slots[done % SLOTS].vacated)) {
-            memset(host, 0, (size_t)bytes);
-            return;
-        }
-        memcpy((char *)host + done * SLOT_BYTES, pinned_side(card, done % SLOTS),
-               (size_t)min64(SLOT_BYTES, bytes - done * SLOT_BYTES));
-    }
+    card_fetch(card, host, from, bytes);
+    card_settle(card);
 }
 
 void card_clear(struct card *card, struct buffer buffer, int64_t bytes)

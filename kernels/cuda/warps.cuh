@@ -16,6 +16,7 @@
 #endif
 #include "kernels/codebook.h"
 #include "kernels/cuda/launches.h"
+#include "kernels/routing.h"
 #include "kernels/stream_weights.h"
 #undef inline
 

@@ -2,7 +2,7 @@
 
 enum {
     MOST_HEADS = 128,      /* at once */
-    ATTENDED_ROWS = 32768, /* heads at once times their length, unless one head is longer */
+    ATTENDED_ROWS = 65536, /* heads at once times their length, unless one head is longer */
 };
 
 /* Matrices larger than this allows fill a card by themselves, and go in smaller batches. */
@@ -74,6 +74,15 @@ struct factor_buffers factor_buffers(struct arena *arena, int64_t width)
     return buffers;
 }
 
+struct energy_buffers energy_buffers(struct arena *arena, int64_t rows, int64_t width)
+{
+    struct energy_buffers buffers;
+    buffers.rounded = take_matrix(arena, ELEMENT_BF16, rows, width);
+    buffers.products = take_matrix(arena, ELEMENT_F32, min64(width, WEIGHED_ROWS), width);
+    buffers.sums = take_words(arena, 2 * width);
+    return buffers;
+}
+
 struct sweep_state sweep_buffers(struct arena *arena, int64_t rows, int64_t width)
 {
     struct sweep_state buffers = {.errors = take_matrix(arena, ELEMENT_F32, rows, width)};
@@ -93,7 +102,7 @@ struct matrix polish_buffer(struct arena *arena, int64_t width)
     return take_matrix(arena, ELEMENT_F32, width, LONGEST_POLISHED);
 }
 
-/* `energy` and `apply_factor` take one matrix, and so less than a sweep. */
+/* `apply_factor` takes one matrix, and so less than a sweep. */
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
 {
     (void)threads;
@@ -103,6 +112,9 @@ int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
     take_words(&rounding, max64(workload->rounded_width, workload->longest_group));
     if (width > 0) {
         factor_buffers(&factoring, width);
+        struct arena weighing = {0};
+        energy_buffers(&weighing, workload->quantized_rows, width);
+        factoring.used = max64(factoring.used, weighing.used);
         polish_buffer(&sweeping, width);
         sweep_buffers(&sweeping, workload->quantized_rows, width);
         struct arena batch = sweeping;

@@ -47,6 +47,16 @@ struct factor_buffers {
 
 struct factor_buffers factor_buffers(struct arena *arena, int64_t width);
 
+enum { WEIGHED_ROWS = 2048 }; /* of a Hessian at a time, for an energy */
+
+struct energy_buffers {
+    struct matrix rounded;  /* bf16: X */
+    struct matrix products; /* f32: some rows of X'X */
+    struct buffer sums;     /* f64 [width] */
+};
+
+struct energy_buffers energy_buffers(struct arena *arena, int64_t rows, int64_t width);
+
 /* Leaves the operation out. */
 struct sweep_state sweep_buffers(struct arena *arena, int64_t rows, int64_t width);
 /* For the columns of U that belong to the part being polished. A batch shares it. */

@@ -172,7 +172,7 @@ void check_select(struct selftest *test)
         struct matrix mask = blank_floats(test, samples.tokens, words);
         SELFTEST_RUN(test, select, mask, q, k, weights, samples.starts, SAMPLES, longest,
                      shapes[i].ratio, shapes[i].budget, shapes[i].local, shapes[i].by_block,
-                     shapes[i].tail);
+                     shapes[i].tail, NULL);
         selftest_expect(test, mask, 0);
     }
 }

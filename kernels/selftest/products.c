@@ -97,7 +97,7 @@ void check_attention(struct selftest *test)
         struct buffer given = selftest_bytes(test, sizeof starts);
         memcpy(selftest_given(test, given), starts, sizeof starts);
         SELFTEST_RUN(test, attention, out, q, k, v, given, samples, longest, heads, kv_heads,
-                     shapes[i].window, 4 / sqrtf((float)size), sinks);
+                     shapes[i].window, 4 / sqrtf((float)size), sinks, i % 2 ? starts : NULL);
         for (int64_t token = 0; token < tokens; token++)
             selftest_expect(test, matrix_rows(out, token, 1), TOLERANCE_ATTENTION);
     }

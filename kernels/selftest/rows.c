@@ -182,6 +182,82 @@ void check_combine(struct selftest *test)
     }
 }
 
+/* The last token's logits are not finite. */
+void check_route(struct selftest *test)
+{
+    static const struct routing routings[] = {{ROUTING_SOFTMAX, 37, 4, 1, 1, true, 1},
+                                              {ROUTING_SIGMOID, 24, 5, 4, 2, true, 2.5F},
+                                              {ROUTING_SQRT_SOFTPLUS, 9, 2, 1, 1, false, 1.5F}};
+    for (int i = 0; i < COUNT_OF(routings); i++) {
+        struct route_op op = {routings[i], .given = i == 2};
+        int64_t experts = op.routing.expert_count, active = op.routing.active_count;
+        int64_t tokens = token_count(test), bytes = 8 * tokens * active;
+        begin(test, experts, ELEMENT_F32, ELEMENT_F32);
+        op.logits = random_rows(test, ELEMENT_F32, experts);
+        selftest_set(test, op.logits, tokens - 1, 3, NAN);
+        op.shared_logits = i ? random_rows(test, ELEMENT_F32, 1) : op.shared_logits;
+        op.correction = selftest_vector(test, experts, 0, 0.3F).data;
+        op.factors = selftest_vector(test, experts, 0.5F, 2).data;
+        op.spare = selftest_blank(test, ELEMENT_F32, tokens, experts + op.routing.group_count);
+        struct matrix shared_gates = selftest_vector(test, tokens, 5, 6);
+        op.shared_gates = shared_gates.data;
+        op.choices = selftest_bytes(test, bytes);
+        struct expert_choice *given = selftest_given(test, op.choices);
+        for (int64_t at = 0; at < tokens * active; at++)
+            given[at] = (struct expert_choice){.expert = (int32_t)(at % experts)};
+        if (selftest_device(test))
+            test->device->route(test->device, &op);
+        selftest_accept_matrix(test, op.logits);
+        selftest_accept_matrix(test, op.spare);
+        selftest_expect(test, shared_gates, TOLERANCE_F32);
+        selftest_accept(test, op.choices, bytes);
+        const struct expert_choice *found = selftest_found(test, op.choices);
+        for (int64_t at = 0; at < tokens * active; at++) {
+            selftest_expect_value(test, "an expert", found[at].expert, 0);
+            selftest_expect_value(test, "a gate", found[at].gate, TOLERANCE_F32);
+        }
+    }
+}
+
+void check_decode(struct selftest *test)
+{
+    static const struct grid grids[] = {
+        GRID_HQQ(4, 64, ELEMENT_F16),   GRID_Q4_K,  GRID_IQ4_NL, GRID_QQQ_GROUP(128),
+        GRID_FP8_CHANNEL(ELEMENT_BF16), GRID_NVFP4, GRID_IQ3_XXS};
+    for (int i = 0; i < COUNT_OF(grids); i++) {
+        const struct grid *grid = &grids[i];
+        int64_t rows = token_count(test);
+        int64_t width = grid->scaling == SCALING_MULTIPLE ? 3 * SUPER_BLOCK : width_of(test, 0);
+        int64_t groups = rows * grid_group_count(grid, width);
+        begin(test, width, i % 2, ELEMENT_F32);
+        struct buffer codes = selftest_bytes(test, rows * width);
+        uint8_t *given = selftest_given(test, codes);
+        for (int64_t at = 0; at < rows * width; at++)
+            given[at] = (uint8_t)(at * 7919 % 1009 % (grid->bits == 8 ? 256 : 16));
+        struct buffer scales = selftest_vector(test, groups, 0.1F, 2).data;
+        struct buffer zeros = selftest_vector(test, groups, 0, 9).data;
+        struct buffer units =
+            selftest_vector(test, rows * grid_unit_count(grid, width) + 1, 0.2F, 0.3F).data;
+        struct matrix out = selftest_blank(test, i % 2, rows, width);
+        SELFTEST_RUN(test, decode, out, *grid, codes, scales, zeros, units);
+        selftest_expect(test, out, 0);
+    }
+}
+
+void check_row_peak(struct selftest *test)
+{
+    for (int i = 0; i < 4; i++) {
+        int64_t width = width_of(test, i);
+        begin(test, width, ELEMENT_F32, i % 2);
+        struct matrix in = random_rows(test, i % 2, width);
+        add_overflow(test, in);
+        selftest_set(test, in, 2, width - 1, -9);
+        struct matrix out = selftest_vector(test, in.rows, 0, 4);
+        SELFTEST_RUN(test, row_peak, out.data, in);
+        selftest_expect(test, out, 0);
+    }
+}
+
 void check_difference(struct selftest *test)
 {
     for (int i = 0; i < 8; i++) {

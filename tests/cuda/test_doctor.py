@@ -10,7 +10,7 @@ from support import BUILD, ROOT
 from support.cards import LIBRARIES
 
 KERNELS = re.findall(r"^ +X\((\w+),", (ROOT / "kernels/cuda/launches.h").read_text(), re.MULTILINE)
-BLAS_CALLS = ["cublas" + name for name in ("Gemm", "Ssymm", "Ssyrk", "Strmm", "Strsm")]
+BLAS_CALLS = ["cublas" + name for name in ("Gemm", "Ssyrk", "Strmm", "Strsm")]
 LAUNCHES = [*(name + "_kernel" for name in KERNELS), *BLAS_CALLS, "cusolverDnSpotrf"]
 MIB = 1 << 20
 

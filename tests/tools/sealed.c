@@ -2,7 +2,8 @@
  * quench with one more device, "sealed": the CPU, but its memory can be touched only while one of
  * its own calls runs. An engine that read a buffer itself would crash here, as it would on a card.
  * The first $SEALED_FAILED_FACTORS factorisations are reported as failed. With $SEALED_LACKS, it
- * has no norm, RoPE or attention.
+ * has no norm, RoPE or attention. A second device, "apart", is the CPU planned for as a card is.
+ * It takes the place of a card that is there, such as the stand-in's.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -109,12 +110,16 @@ static enum quench_status open_sealed(int card, int threads, struct device **res
 
 int main(int argc, char **argv)
 {
-    static struct backend sealed;
+    static struct backend sealed, apart;
     sealed = cpu_backend;
     sealed.name = "sealed";
     sealed.open = open_sealed;
     if (getenv("SEALED_LACKS"))
         sealed.lacks = OPERATION_BIT(norm) | OPERATION_BIT(rope) | OPERATION_BIT(attention);
     backend_register(&sealed);
+    apart = cpu_backend;
+    apart.name = "apart";
+    apart.uses_ram = false;
+    backend_register(&apart);
     return cli_main(argc, argv);
 }

@@ -72,6 +72,10 @@ static void a_variant_passes_as_a_card(void **state)
     X(gated, always_silu, op.activation = ACTIVATION_SILU)                                         \
     X(gather, no_row_scales, op.row_scales.address = 0)                                            \
     X(combine, no_rows, op.rows.address = 0)                                                       \
+    X(route, no_groups, op.routing.kept_groups = op.routing.group_count)                           \
+    X(route, never_given, op.given = false)                                                        \
+    X(decode, no_offset, op.grid.zero = ZERO_WHOLE)                                                \
+    X(row_peak, last_column_missing, op.in.columns--)                                              \
     X(difference, last_row_missing, op.out.rows--)                                                 \
     X(row_dot, squares_instead, op.b = op.a)                                                       \
     X(column_squares, last_token_missing, op.in.rows--)                                            \

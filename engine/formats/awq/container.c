@@ -102,6 +102,7 @@ const struct container awq_container = {
     .name = "awq",
     .default_scheme = "W4A16-asym",
     .usual_schemes = usual_schemes,
+    .reads_as_grid = true,
     .parse_scheme = parse_scheme,
     .name_scheme = name_scheme,
     .accepts = accepts,

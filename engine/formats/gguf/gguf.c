@@ -242,6 +242,7 @@ const struct container gguf_container = {
     .name = "gguf",
     .default_scheme = "Q4_K_M",
     .usual_schemes = USUAL_SCHEMES,
+    .reads_as_grid = true,
     .bare_files = true,
     .decoder_only = true,
     .parse_scheme = parse_scheme,

@@ -173,7 +173,8 @@ static enum quench_status read_rows(const struct output *output, int module, int
 #define SHARED_MEMBERS                                                                             \
     .default_scheme = "W4A16", .usual_schemes = integer_usual_schemes,                             \
     .parse_scheme = parse_scheme, .name_scheme = name_scheme, .accepts = accepts,                  \
-    .write_frame = write_frame, .write_rows = write_rows, .read_rows = read_rows, SHARDED_MEMBERS
+    .write_frame = write_frame, .write_rows = write_rows, .read_rows = read_rows,                  \
+    .reads_as_grid = true, SHARDED_MEMBERS
 
 const struct container gptq_container = {.name = "gptq", .edition = edition, SHARED_MEMBERS};
 const struct container gptq_v2_container = {.name = "gptq_v2", SHARED_MEMBERS};

@@ -112,6 +112,7 @@ const struct container mlc_container = {
     .name = "mlc",
     .default_scheme = "q4f16_1",
     .usual_schemes = mlc_usual_schemes,
+    .reads_as_grid = true,
     .decoder_only = true,
     .parse_scheme = mlc_parse_scheme,
     .name_scheme = mlc_name_scheme,

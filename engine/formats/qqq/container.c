@@ -122,6 +122,7 @@ const struct container qqq_container = {
     .name = "qqq",
     .default_scheme = "W4A8",
     .usual_schemes = usual_schemes,
+    .reads_as_grid = true,
     .parse_scheme = parse_scheme,
     .name_scheme = name_scheme,
     .accepts = accepts,

@@ -315,23 +315,6 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
                                       Btype, ldb, 0, beta, C, Ctype, ldc, 0, 1, computeType, algo);
 }
 
-cublasStatus_t cublasSsymm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,
-                           int m, int n, const float *alpha, const float *A, int lda,
-                           const float *B, int ldb, const float *beta, float *C, int ldc)
-{
-    ON_HANDLE;
-    const char *call = "cublasSsymm";
-    int order = side == CUBLAS_SIDE_LEFT ? m : n;
-    operand a = checked(card, call, A, order, order, lda), b = checked(card, call, B, m, n, ldb);
-    operand c = checked(card, call, C, m, n, ldc);
-    REQUIRE(!overlap(c, a) && !overlap(c, b));
-    float kept = scalar(beta, call);
-    return queue_blas(card, handle, call, alpha, INT64_C(2) * m * n * order, [=](float factor) {
-        cblas_ssymm(CblasColMajor, blas(side), blas(uplo), m, n, factor, a.floats(), lda,
-                    b.floats(), ldb, kept, c.floats(), ldc);
-    });
-}
-
 cublasStatus_t cublasSsyrk(cublasHandle_t handle, cublasFillMode_t uplo, cublasOperation_t trans,
                            int n, int k, const float *alpha, const float *A, int lda,
                            const float *beta, float *C, int ldc)

@@ -19,6 +19,18 @@ void fill_with_ones(buffer out, int64_t count)
     std::fill_n((float *)out.address, count, 1.0F);
 }
 
+/* Each token gets a run of experts that starts anywhere. */
+void route_evenly(const route_op &op)
+{
+    static std::minstd_rand random;
+    auto *choice = (expert_choice *)op.choices.address;
+    for (int64_t token = 0; token < op.logits.rows; token++)
+        for (int i = 0, first = (int)(random() % op.routing.expert_count);
+             i < op.routing.active_count; i++)
+            *choice++ = {(first + i) % op.routing.expert_count, 1};
+    fill_with_ones(op.shared_gates, op.logits.rows);
+}
+
 } // namespace
 
 bool is_dry()
@@ -41,5 +53,10 @@ void make_up_results(const launch &launch)
     } else if (name == "row_dot_kernel") {
         const auto *op = (const row_dot_op *)launch.parameters;
         fill_with_ones(op->out, op->a.rows);
+    } else if (name == "column_squares_kernel") {
+        const auto *op = (const column_squares_op *)launch.parameters;
+        fill_with_ones(op->out, op->in.columns);
+    } else if (name == "route_kernel") {
+        route_evenly(*(const route_op *)launch.parameters);
     }
 }

@@ -1,0 +1,99 @@
+"""Where data lives when a card is short of memory. The CPU plays the card, which is quicker."""
+
+import itertools
+
+import pytest
+
+from support import program, synthetic
+from support.checkpoint import digests, file_digests
+
+long = pytest.mark.long
+MOE = {**synthetic.SMALLEST, "n_routed_experts": 4, "num_hidden_layers": 2}
+
+
+@pytest.fixture
+def apart(quench, cards, monkeypatch):
+    for name, value in {**cards("2G", "2G"), "QUENCH_SKIP_SELF_TEST": "1"}.items():
+        monkeypatch.setenv(name, value)
+    return program.Quench(quench.database, program.tool("quench-sealed"))
+
+
+@pytest.mark.parametrize(
+    ("options", "device"),
+    [
+        ("--method gptq", "apart:0"),
+        pytest.param("--method best", "apart:0", marks=long),
+        pytest.param("--method imatrix", "apart:0", marks=long),
+        pytest.param("--method best", "apart:0,apart:1", marks=long),
+    ],
+)
+def test_rows_on_the_card_in_ram_and_on_disk(
+    apart, synthetic_model, calibration, tmp_path, options, device
+):
+    """A worker has over two batches of tokens, and the places change within batches."""
+    workers = device.count("apart")
+    model = synthetic_model("glm4_moe", **MOE)
+    job = [*calibration(600 * workers, 64), *options.split(), "--device", device, "--threads", 1]
+    env = {"QUENCH_COMMIT_SECONDS": "0"}  # snapshots take the rows from wherever they are
+
+    def plan(*budget):
+        return apart.json("plan", model, *job, *budget, code=None)
+
+    roomy, least = plan(), plan("--max-vram", "1M")["vram_peak_bytes"]
+    vram = ["--max-vram", (3 * least + roomy["vram_peak_bytes"]) // 4]
+    in_ram = plan(*vram)
+    ram = ["--max-ram", (in_ram["min_ram_bytes"] + in_ram["ram_peak_bytes"]) // 2]
+    assert (in_ram["strategy"], in_ram["scratch_bytes"]) == (
+        "activations on the card and in RAM",
+        0,
+    )
+    assert plan(*vram, *ram)["strategy"] == "activations on the card, in RAM and on disk"
+
+    apart.convert(model, tmp_path / "roomy", *job)
+    apart.convert(model, tmp_path / "tight", *job, *vram, *ram, env=env)
+    assert digests(tmp_path / "tight") == digests(tmp_path / "roomy")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("BF16", "--method gptq"),
+        ("BF16", "--method best --ignore model.layers.1.self_attn.o_proj"),
+        ("F16", "--method best"),
+        ("F32", "--method gptq --format dense"),
+        pytest.param("BF16", "--method best --format gguf --scheme Q4_0", marks=long),
+    ],
+)
+def test_weights_held_on_the_card_are_the_outputs(
+    apart, synthetic_model, calibration, tmp_path, dtype, options
+):
+    """The CPU holds none: it reads originals from the source, and decodes from the output."""
+    job = [*calibration(), *options.split()]
+    model, name = synthetic_model("glm4_moe", dtype=dtype), "out" + ".gguf" * ("gguf" in options)
+    reports = []
+    for device in ("cpu", "apart"):
+        (tmp_path / device).mkdir()
+        place = "apart:0" if device == "apart" else device
+        reports.append(apart.convert(model, tmp_path / device / name, *job, "--device", place))
+    assert reports[0]["modules"] == reports[1]["modules"]
+    assert file_digests(tmp_path / "apart") == file_digests(tmp_path / "cpu")
+
+
+def test_time_grows_with_samples_without_a_cliff(quench, shared):
+    def plan(samples):
+        job = [shared / "configs" / "GLM-4.6", "--recipe", "experts-only", "--samples", samples]
+        return quench.json(
+            "plan", *job, "--device", "cuda:0", "--max-vram", "24G", "--max-ram", "128G"
+        )
+
+    plans = [plan(samples) for samples in (128, 160, 200, 250)]
+    assert [plan["scratch_bytes"] for plan in plans] == [0] * 4
+    for fewer, more in itertools.pairwise(plans):
+        assert 1 < more["seconds"] / fewer["seconds"] < 1.7
+
+
+@pytest.mark.parametrize(("method", "vram"), [("gptq", "11G"), ("best", "16G")])
+def test_a_small_card_computes_inner_activations_twice(quench, shared, method, vram):
+    job = [shared / "configs" / "Llama-3.1-8B", "--method", method, "--samples", 128]
+    plan = quench.json("plan", *job, "--seq-len", 2048, "--device", "cuda:0", "--max-vram", vram)
+    assert plan["strategy"].endswith("computed twice") and plan["scratch_bytes"] == 0
