@@ -141,7 +141,8 @@ static const char *other_fate(const struct output *output, int tensor)
     if (use->extra && output->container->holds_extra &&
         output->container->holds_extra(output->qconfig, tensor))
         return "converted";
-    bool keeps_names = string_ends_with(output->layout.files[0].name, ".safetensors");
+    bool keeps_names = !output->container->decoder_only &&
+                       string_ends_with(output->layout.files[0].name, ".safetensors");
     if (keeps_names && use->first_module != NONE)
         return output->qconfig->modules[use->first_module].action == QUENCH_DROP ? FATE_DROPPED
                                                                                  : "converted";

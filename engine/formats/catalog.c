@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/mlc/tensors.h"
+#include "engine/formats/mlx/container.h"
 #include "engine/model/adapter.h"
 
 static enum quench_status open_safetensors(struct checkpoint *checkpoint, const char *path,
@@ -36,6 +37,7 @@ enum quench_status catalog_open(struct catalog *catalog, const char *path,
         catalog->kind = CATALOG_MLC;
         status = mlc_tensors_open(path, &catalog->checkpoint, error);
     } else {
+        catalog->kind = mlx_reader_format.recognises(path) ? CATALOG_MLX : CATALOG_SAFETENSORS;
         status = open_safetensors(&catalog->checkpoint, path, error);
     }
     catalog->count = (int)catalog->gguf.tensor_count + catalog->checkpoint.tensor_count;

@@ -8,7 +8,7 @@
 /* Reads start at a multiple of this, which every GGUF block divides, and take no more. */
 enum { CATALOG_RUN = 1 << 18 };
 
-enum catalog_kind { CATALOG_SAFETENSORS, CATALOG_GGUF, CATALOG_MLC };
+enum catalog_kind { CATALOG_SAFETENSORS, CATALOG_GGUF, CATALOG_MLC, CATALOG_MLX };
 
 /* {0} is a closed one. */
 struct catalog {

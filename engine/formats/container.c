@@ -13,6 +13,7 @@
 #include "engine/formats/hqq/container.h"
 #include "engine/formats/imatrix/container.h"
 #include "engine/formats/mlc/container.h"
+#include "engine/formats/mlx/container.h"
 #include "engine/formats/parts.h"
 #include "engine/formats/qqq/container.h"
 
@@ -26,6 +27,7 @@ static const struct container *const containers[] = {
     &dense_container,
     &hqq_container,
     &mlc_container,
+    &mlx_container,
     &imatrix_container,
 };
 

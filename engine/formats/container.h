@@ -31,6 +31,7 @@ struct container {
     const char *name;
     const char *default_scheme;
     const char *const *usual_schemes; /* fewest bits first; ends with NULL */
+    int64_t usual_group;              /* the largest that GROUP_AUTOMATIC becomes; 0 for 128 */
     bool bare_files; /* the output is its files, beside each other, and not a folder of them */
     bool
         decoder_only; /* extras are dropped, but see holds_extra; the base scheme is for all else */
@@ -58,6 +59,8 @@ struct container {
 
     /* Optional. Whether the modules, each of which is accepted, can be stored together. */
     enum quench_status (*accepts_all)(const struct qconfig *qconfig, struct quench_error *error);
+    /* Optional. Whether the module is kept unless a rule names it, by a fit too. */
+    bool (*spares)(const struct quench_model *model, int module);
     /* Optional. Differs between qconfigs in which one scheme gives a module different bytes. */
     uint64_t (*edition)(const struct qconfig *qconfig);
     /* Optional. Whether the model's head is stored as its embedding, whatever the schemes are. */

@@ -4,7 +4,7 @@
 
 #include "engine/formats/scheme.h"
 
-enum { MODULE_MAX_PIECES = 5 };
+enum { MODULE_MAX_PIECES = 6 };
 
 struct piece {
     int64_t offset, bytes;

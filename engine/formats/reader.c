@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/string.h"
 #include "engine/formats/mlc/container.h"
+#include "engine/formats/mlx/container.h"
 #include "engine/formats/plain.h"
 #include "engine/formats/reader_format.h"
 #include "engine/model/adapter.h"
@@ -14,6 +15,7 @@
 static const struct reader_format *const formats[] = {
     &mlc_reader_format,
     &gguf_reader_format,
+    &mlx_reader_format,
     &folder_reader_format,
 };
 

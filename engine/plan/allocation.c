@@ -254,7 +254,7 @@ static enum quench_status fit_pinned(struct fit_request *request, struct quench_
     if (container->accepts_all || container->decoded)
         return FAIL_INPUT(error,
                           "the %s format has one size for all modules, so there is nothing to fit: "
-                          "use --format compressed-tensors, gguf, gptq or hqq",
+                          "use --format compressed-tensors, gguf, gptq, hqq or mlx",
                           container->name);
     set_budgets(request);
     const char *named = recipe_text(plan->recipe, KEY_SERVE);

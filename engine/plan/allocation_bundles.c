@@ -30,7 +30,9 @@ static const struct quench_module *module_at(const struct bundling *bundling, in
 static bool is_free(const struct bundling *bundling, int index)
 {
     const struct quench_module *module = module_at(bundling, index);
-    if (module->tied || module_is_router(module) || bundling->resolution->pinned[index])
+    const struct container *container = bundling->resolution->container;
+    if (module->tied || module_is_router(module) || bundling->resolution->pinned[index] ||
+        (container->spares && container->spares(bundling->model, index)))
         return false;
     return !(module->extra || quench_role_is_table(module->role)) ||
            qconfig_storage(&bundling->resolution->qconfig, index);

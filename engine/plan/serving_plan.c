@@ -156,6 +156,8 @@ static void write_command(struct builder *line, const struct quench_plan *plan, 
                            " --kt-weight-path %s --kt-method %s --kt-num-gpu-experts 0 "
                            "--kt-cpuinfer $(nproc)",
                            path, has_format(plan, "gptq") ? "GPTQ_INT4" : "RAWINT4");
+    } else if (strcmp(server, "mlx") == 0) {
+        builder_format(line, "mlx_lm.server --model %s", path);
     } else if (strcmp(server, "transformers") == 0 || strcmp(server, "mlc") == 0) {
         builder_format(line, "%s serve %s", *server == 'm' ? "mlc_llm" : server, path);
     }

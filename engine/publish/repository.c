@@ -292,7 +292,10 @@ static json_t *default_front_matter(const struct repository *self)
                             : quench_recipe_get(self->first->recipe, "adapter") ? "finetune"
                                                                                 : "quantized",
                             "tags", format, "quench");
-    if (json_object_update_new(members, own) == 0)
+    /* The hub offers mlx-lm's commands by this. */
+    bool failed =
+        strcmp(format, "mlx") == 0 && json_object_set_new(own, "library_name", json_string("mlx"));
+    if (json_object_update_new(members, own) == 0 && !failed)
         return members;
     json_decref(members);
     return NULL;

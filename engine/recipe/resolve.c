@@ -264,17 +264,19 @@ static const struct scheme_request *request_for(const struct resolving *resolvin
     static const struct scheme_request drop = {.action = QUENCH_DROP};
     const struct quench_module *module = &resolving->model->modules[index].about;
     const struct scheme_request *request = request_asked(resolving, index);
-    bool decoder_only = resolving->resolution->container->decoder_only;
+    const struct container *container = resolving->resolution->container;
+    bool decoder_only = container->decoder_only;
+    bool spared = container->spares && container->spares(resolving->model, index);
     /* An importance matrix serves GGUF's mixes, which quantize the sensitive modules too. */
-    bool measured = resolving->resolution->container->write_squares && module->layer != NONE &&
-                    !quench_role_is_table(module->role);
+    bool measured =
+        container->write_squares && module->layer != NONE && !quench_role_is_table(module->role);
     bool needs_rule = module->extra || (resolving->model->modules[index].sensitive && !measured) ||
                       module->role == QUENCH_ROLE_EMBEDDING || module->role == QUENCH_ROLE_HEAD;
     if (is_left_out(resolving, index))
         return &drop;
     if (request->action == QUENCH_KEEP ||
         (decoder_only && module->extra && module->layer == NONE) ||
-        (request == resolving->requests && needs_rule && !decoder_only))
+        (request == resolving->requests && (spared || (needs_rule && !decoder_only))))
         return NULL;
     bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head;
     return request->action == QUENCH_QUANTIZE && schemeless ? NULL : request;
@@ -297,7 +299,7 @@ static int64_t width_to_divide(const struct resolving *resolving, int index, str
 static enum quench_status settle_groups(const struct resolving *resolving,
                                         struct quench_error *error)
 {
-    int64_t group = LARGEST_GROUP;
+    int64_t group = resolving->resolution->automatic_group;
     for (int i = 0; i < resolving->model->info.module_count; i++) {
         const struct scheme_request *request = request_for(resolving, i);
         if (request && request->scheme.grid.group == GROUP_AUTOMATIC)
@@ -604,7 +606,7 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
         .container = container,
         .shared_head =
             container->ties_head && container->ties_head(model) ? model->decoder->head : NONE,
-        .automatic_group = LARGEST_GROUP,
+        .automatic_group = container->usual_group ? container->usual_group : LARGEST_GROUP,
         .damp = strtod(recipe_text(recipe, KEY_DAMP), NULL),
         .calibration = recipe_calibration(recipe),
         .qconfig = {.model = model,

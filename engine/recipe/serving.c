@@ -42,6 +42,7 @@ static const struct server SERVERS[] = {
      .check_model = gptqmodel_check_model},
     {"hqq", "hqq", {"hqq"}, .check_module = hqq_check_module},
     {"mlc", "MLC LLM", .formats = {"mlc"}},
+    {"mlx", "mlx-lm", .formats = {"mlx"}},
     {"ktransformers", "ktransformers", SGLANG, true},
 };
 

@@ -34,6 +34,7 @@ static const struct named_grid {
     {"HQQ 4-bit", GRID_HQQ(4, 8, ELEMENT_BF16)},
     {"q3f16_1", GRID_MLC(3, 40, ELEMENT_F16)},
     {"q4f32_1", GRID_MLC(4, 32, ELEMENT_F32)},
+    {"MLX 3-bit", GRID_MLX(3, 64, ELEMENT_BF16)},
     {"QQQ by channel", GRID_QQQ_CHANNEL},
     {"QQQ-g128", GRID_QQQ_GROUP(128)},
     {"FP8", GRID_FP8_CHANNEL(ELEMENT_BF16)},

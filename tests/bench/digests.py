@@ -28,6 +28,7 @@ FORMATS = [
     "dense",
     "hqq",
     "mlc",
+    "mlx",
     "imatrix",
 ]
 # Each takes another path through the engine.

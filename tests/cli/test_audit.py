@@ -13,7 +13,7 @@ from support.program import Quench
 RTN = ["--method", "rtn"]
 UP = "model.layers.1.mlp.up_proj"
 MANIFEST = "quench-manifest.json"
-FORMATS = ["compressed-tensors", "dense", "gptq", "awq", "hqq", "mlc", "gguf"]
+FORMATS = ["compressed-tensors", "dense", "gptq", "awq", "hqq", "mlc", "mlx", "gguf"]
 
 
 @pytest.fixture(scope="module")

@@ -117,7 +117,7 @@ def test_a_module_that_does_not_matter_gets_the_fewest_bits(dense, tmp_path):
     }
 
 
-@pytest.mark.parametrize("container", ["compressed-tensors", "gptq", "gguf", "hqq"])
+@pytest.mark.parametrize("container", ["compressed-tensors", "gptq", "gguf", "hqq", "mlx"])
 @pytest.mark.parametrize("subject", ["dense", "moe"])
 def test_a_ladder_of_sizes_lands(subject, container, request):
     served = ["--serve", "gptqmodel"] * ((subject, container) == ("moe", "gptq"))

@@ -22,6 +22,7 @@ OUTPUTS = {
     "hqq": ["--format", "hqq", "--scheme", "W1A16-g16-axis0", "--ignore", "*.0.*.o_proj"],
     "hqq-tags": ["--format", "hqq", "--set", "*.down_proj=W3A16", "--ignore", "*.q_proj"],
     "mlc": ["--format", "mlc", "--scheme", "q3f16_1"],
+    "mlx": ["--format", "mlx", "--set", "*.1.*.up_proj=W5A16-g32", "--ignore", "lm_head"],
 }
 
 

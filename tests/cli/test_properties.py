@@ -40,6 +40,7 @@ FORMATS = [
         256,
         lambda draw: draw.choice(["Q2_K", "Q3_K_S", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS"]),
     ),
+    ("mlx", 32, lambda draw: f"W{draw.choice('234568')}A16"),
     ("dense", 24, lambda draw: integers(draw, (8, 12, 24))),
 ]
 
@@ -105,7 +106,8 @@ def second_rounding(container, scheme, model):
 def test_what_is_packed_reads_back_and_was_planned(unchecked, tmp_path, seed):
     draw = random.Random(seed)
     container, unit, scheme = FORMATS[seed % len(FORMATS)]
-    model, output = random_model(tmp_path / "model", draw, unit), tmp_path / "out"
+    families = ("llama", "qwen3_moe" if container == "mlx" else "mixtral")  # for their head_dim
+    model, output = random_model(tmp_path / "model", draw, unit, families), tmp_path / "out"
     roughen(model, seed)
     options = [*RTN, "--format", container, "--scheme", scheme(draw)]
     options += ["--conv-template", "llama-2"] if container == "mlc" else []

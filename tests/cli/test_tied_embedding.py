@@ -1,4 +1,4 @@
-"""In GGUF and MLC a tied embedding is the head too, and is calibrated on the head's inputs."""
+"""In GGUF, MLC and MLX a tied embedding is the head too, and is calibrated on the head's inputs."""
 
 import shutil
 import signal
@@ -44,6 +44,7 @@ def text(tmp_path):
         pytest.param("qqq", alone("IQ4_NL"), marks=pytest.mark.long),
         ("best", alone("Q3_K")),
         ("best", ["--format", "mlc", "--threads", 1]),
+        pytest.param("best", ["--format", "mlx", "--threads", 1], marks=pytest.mark.long),
     ],
 )
 def test_every_method_lowers_the_divergence(quench, model, text, tmp_path, method, options):

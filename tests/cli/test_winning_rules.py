@@ -12,6 +12,7 @@ SCHEMES = {
     "dense": "W8A16-g32",
     "gguf": "Q6_K",
     "mlc": "q4f16_1",
+    "mlx": "W6A16-g32",
 }
 PATTERNS = ["*", "lm_head", "*.layers.1.*", "*.layers.2.*", "*.mlp.gate", "*.down_proj"]
 MODELS = {
@@ -35,7 +36,7 @@ def test_every_win_is_obeyed(quench, synthetic_model, format, kind):
         if plans.notes(plan, "refusal"):
             continue
         stored = {m["name"]: m["scheme"] or m["action"] for m in plan["modules"]}
-        if kind == "tied" and format in ("gguf", "mlc"):
+        if kind == "tied" and format in ("gguf", "mlc", "mlx"):
             stored["lm_head"] = stored["model.embed_tokens"]
         won = [module["name"] for module in plan["modules"] if module["rule"] == 0]
         assert {stored[name] for name in won} <= {asked}, options

@@ -36,6 +36,8 @@ static const struct shape {
     {256, GRID_IQ4_XS},
     {96, GRID_MLC(4, 32, ELEMENT_F32)},
     {128, GRID_MLC(3, 40, ELEMENT_F16)},
+    {128, GRID_MLX(4, 64, ELEMENT_BF16)},
+    {128, GRID_MLX(6, 32, ELEMENT_BF16)},
     {128, GRID_QQQ_CHANNEL},
     {256, GRID_QQQ_GROUP(128)},
     {128, GRID_HQQ(1, 16, ELEMENT_F16)},

@@ -20,7 +20,8 @@ static const struct {
     bool calibrating;    /* they apply only then */
 } GROUPS[] = {
     {"Weights", "method format scheme", NULL, false},
-    {"Weights", "bits group-size asym positive-scales", GROUPED, false},
+    {"Weights", "bits group-size", GROUPED " mlx", false},
+    {"Weights", "asym positive-scales", GROUPED, false},
     {"Weights", "pure token-embedding-type output-tensor-type", "gguf", false},
     {"Weights", "axis quant-scale quant-zero", "hqq", false},
     {"Calibration", "calib imatrix", NULL, false},
@@ -32,7 +33,7 @@ static const struct {
     {"Machine", "device max-ram max-vram threads scratch no-reuse", NULL, false},
     {"Output", "output", NULL, false},
     {"Output", "split-max-size", "gguf", false},
-    {"Output", "add-file", GROUPED " mlc", false},
+    {"Output", "add-file", GROUPED " mlc mlx", false},
     {"Evaluation", "eval-text eval-samples eval-seq-len", NULL, false},
     {"Model card", "base-model license", NULL, false},
     {"Other", "", NULL, false},

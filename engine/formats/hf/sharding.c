@@ -12,8 +12,6 @@
 
 enum { LENGTH_BYTES = 8, DATA_ALIGNMENT = 64, TEXT_FLUSH_BYTES = 64 * 1024 };
 
-static const char HEADER_START[] = "{\"__metadata__\":{\"format\":\"pt\"}";
-
 struct shard {
     int64_t data_start; /* 0 until the header has been measured */
     int64_t class_bytes[WIDTH_CLASSES];
@@ -21,24 +19,43 @@ struct shard {
 
 struct shards {
     module_packing *packing;
+    const struct item_list *items; /* optional */
     int64_t limit;
     struct shard *list;
     int64_t count, capacity;
 };
 
-struct layout_totals sharding_measure(const struct qconfig *qconfig, module_packing *packing)
+static struct layout_totals with_shards(const struct qconfig *qconfig, struct layout_totals totals)
 {
     /* The usual size of a tensor's lines in header and index. */
     enum { TEXT_PER_TENSOR = 240 };
     /* A shard's records and path, and a bound on the config's JSON tree. */
     enum { RAM_PER_SHARD = 1024, RAM_FOR_CONFIG = 1 << 20 };
     const struct quench_model_info *info = &qconfig->model->info;
-    struct layout_totals totals = inventory_measure(qconfig, packing);
     int64_t most_shards = 2 * totals.tensor_bytes / SHARD_BYTES + 1;
     totals.other_bytes = totals.tensor_count * TEXT_PER_TENSOR;
     totals.table_bytes = info->module_count * (int64_t)sizeof(struct placement) +
                          most_shards * RAM_PER_SHARD + RAM_FOR_CONFIG;
     return totals;
+}
+
+struct layout_totals sharding_measure(const struct qconfig *qconfig, module_packing *packing)
+{
+    return with_shards(qconfig, inventory_measure(qconfig, packing));
+}
+
+struct layout_totals sharding_measure_list(const struct qconfig *qconfig,
+                                           const struct item_list *items)
+{
+    struct layout_totals totals = {0};
+    struct inventory_item item;
+    char name[ITEM_NAME_SIZE];
+    for (int at = 0; items->next(qconfig, &at, name, &item);) {
+        totals.tensor_count += item.tensor_count;
+        totals.tensor_bytes += item_bytes(&item);
+        totals.parameters += item.parameters;
+    }
+    return with_shards(qconfig, totals);
 }
 
 /* ---- Placing ---- */
@@ -66,7 +83,9 @@ struct tour tour_start(const struct qconfig *qconfig, const struct layout *layou
 /* Leaves the offsets counted from the start of each tensor's width class. */
 static bool advance(struct tour *tour)
 {
-    if (!inventory_next(&tour->inventory, &tour->item))
+    const struct item_list *items = tour->shards->items;
+    if (items ? !items->next(tour->inventory.qconfig, &tour->at, tour->name, &tour->item)
+              : !inventory_next(&tour->inventory, &tour->item))
         return false;
     int64_t filled = sum_before(tour->filled, WIDTH_CLASSES);
     if (filled > 0 && filled + item_bytes(&tour->item) > tour->shards->limit) {
@@ -201,7 +220,8 @@ static enum quench_status stream_header(struct stream *stream, struct tour *tour
     int shard = tour->shard;
     uint64_t length = (uint64_t)(tour->shards->list[shard].data_start - LENGTH_BYTES);
     builder_append(&stream->text, &length, LENGTH_BYTES);
-    builder_format(&stream->text, "%s", HEADER_START);
+    builder_format(&stream->text, "{\"__metadata__\":{\"format\":\"%s\"}",
+                   tour->shards->items ? tour->shards->items->format : "pt");
     for (; *more && tour->shard == shard; *more = tour_next(tour)) {
         append_entries(&stream->text, tour);
         TRY(flush_if_full(stream, error));
@@ -234,9 +254,11 @@ static enum quench_status stream_index(const struct output *output, struct strea
                                        struct quench_error *error)
 {
     const struct shards *shards = output->layout.details;
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < shards->count; i++)
+        bytes += sum_before(shards->list[i].class_bytes, WIDTH_CLASSES);
     builder_format(&stream->text,
-                   "{\n  \"metadata\": {\"total_size\": %" PRId64 "},\n  \"weight_map\": {",
-                   inventory_measure(output->qconfig, shards->packing).tensor_bytes);
+                   "{\n  \"metadata\": {\"total_size\": %" PRId64 "},\n  \"weight_map\": {", bytes);
     const char *separator = "";
     for (struct tour tour = tour_start(output->qconfig, &output->layout); tour_next(&tour);) {
         for (int i = 0; i < tour.item.tensor_count; i++) {
@@ -336,21 +358,36 @@ static bool name_files(struct layout *layout)
     return true;
 }
 
-enum quench_status sharding_lay_out(const struct qconfig *qconfig, module_packing *packing,
-                                    int64_t shard_bytes, struct layout *layout,
-                                    struct quench_error *error)
+static enum quench_status lay_out_files(const struct qconfig *qconfig, struct shards empty,
+                                        struct layout *layout, struct quench_error *error)
 {
     struct shards *shards = NEW(struct shards, 1);
     *layout = (struct layout){.modules = NEW(struct placement, qconfig->model->info.module_count),
                               .details = shards};
     if (!shards || !layout->modules)
         return FAIL_MEMORY(error);
-    *shards = (struct shards){.packing = packing, .limit = shard_bytes};
+    *shards = empty;
     if (!divide_into_shards(qconfig, layout))
         return FAIL_MEMORY(error);
     TRY(stream_headers(qconfig, layout, NULL, error));
-    place_modules(qconfig, layout);
     return name_files(layout) ? QUENCH_OK : FAIL_MEMORY(error);
+}
+
+enum quench_status sharding_lay_out(const struct qconfig *qconfig, module_packing *packing,
+                                    int64_t shard_bytes, struct layout *layout,
+                                    struct quench_error *error)
+{
+    TRY(lay_out_files(qconfig, (struct shards){packing, .limit = shard_bytes}, layout, error));
+    place_modules(qconfig, layout);
+    return QUENCH_OK;
+}
+
+enum quench_status sharding_lay_out_list(const struct qconfig *qconfig,
+                                         const struct item_list *items, struct layout *layout,
+                                         struct quench_error *error)
+{
+    return lay_out_files(qconfig, (struct shards){.items = items, .limit = SHARD_BYTES}, layout,
+                         error);
 }
 
 void sharding_free_details(void *details)

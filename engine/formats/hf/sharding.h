@@ -16,6 +16,23 @@ struct layout_totals sharding_measure(const struct qconfig *qconfig, module_pack
 enum quench_status sharding_lay_out(const struct qconfig *qconfig, module_packing *packing,
                                     int64_t shard_bytes, struct layout *layout,
                                     struct quench_error *error);
+
+enum { ITEM_NAME_SIZE = 640 };
+
+/* In place of an inventory: the items of a format that names and joins tensors in its own way. */
+struct item_list {
+    const char *format; /* as the files' metadata gives it */
+    /* Start with *at 0. The item's name may be written to `name`. */
+    bool (*next)(const struct qconfig *qconfig, int *at, char *name, struct inventory_item *item);
+};
+
+struct layout_totals sharding_measure_list(const struct qconfig *qconfig,
+                                           const struct item_list *items);
+/* It leaves the modules' placements to the caller. */
+enum quench_status sharding_lay_out_list(const struct qconfig *qconfig,
+                                         const struct item_list *items, struct layout *layout,
+                                         struct quench_error *error);
+
 void sharding_free_details(void *details);
 /* Every header and, with several shards, the index. */
 enum quench_status sharding_write_headers(const struct output *output, struct quench_error *error);
@@ -72,6 +89,8 @@ struct tour {
 
     const struct shards *shards;
     struct inventory inventory;
+    int at; /* in an item_list, with its item's name */
+    char name[ITEM_NAME_SIZE];
     int64_t filled[WIDTH_CLASSES]; /* bytes of this shard so far */
 };
 

@@ -292,13 +292,20 @@ enum quench_status side_files_copy(const struct output *output, struct quench_er
     return copy_and_edit(output, NULL, error);
 }
 
+enum quench_status side_files_config(const struct output *output, json_t **config,
+                                     struct quench_error *error)
+{
+    *config = json_deep_copy(output->qconfig->model->config);
+    return *config ? copy_and_edit(output, *config, error) : FAIL_MEMORY(error);
+}
+
 enum quench_status side_files_write(const struct output *output, json_t *quantization,
                                     struct quench_error *error)
 {
-    json_t *config = json_deep_copy(output->qconfig->model->config);
+    json_t *config = NULL;
     char *path = string_format("%s/config.json", output->folder);
     enum quench_status status =
-        config && path ? copy_and_edit(output, config, error) : FAIL_MEMORY(error);
+        path ? side_files_config(output, &config, error) : FAIL_MEMORY(error);
     if (status == QUENCH_OK)
         status = quantization && json_object_set(config, "quantization_config", quantization)
                      ? FAIL_MEMORY(error)

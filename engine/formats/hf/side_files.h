@@ -15,6 +15,9 @@ int64_t side_files_measure(const struct container *container, const struct qconf
  */
 enum quench_status side_files_write(const struct output *output, json_t *quantization,
                                     struct quench_error *error);
+/* The same, but it gives that config, which the caller releases, in place of writing it. */
+enum quench_status side_files_config(const struct output *output, json_t **config,
+                                     struct quench_error *error);
 /* The copying alone, with no config.json. */
 enum quench_status side_files_copy(const struct output *output, struct quench_error *error);
 

@@ -13,6 +13,7 @@
 #include "engine/formats/compressed_tensors/container.h"
 #include "engine/formats/gptq/container.h"
 #include "engine/formats/hqq/container.h"
+#include "engine/formats/mlx/container.h"
 #include "engine/formats/qqq/container.h"
 #include "engine/model/family.h"
 #include "engine/model/settings.h"
@@ -157,6 +158,11 @@ enum quench_status packed_folder_open(const char *path, const json_t *config,
     if (!folder || !(folder->path = string_copy(path)))
         return FAIL_MEMORY(error);
     const char *method;
+    if (mlx_quantization(config))
+        return FAIL_INPUT(error,
+                          "%s holds MLX weights, which only eval, diff and verify read, beside "
+                          "their model: " USE_ORIGINAL,
+                          path);
     TRY(find_config(folder, config, &method, error));
     for (int i = 0; method && i < COUNT_OF(UNPACKINGS); i++)
         if (name_matches(method, UNPACKINGS[i]->methods))
@@ -318,7 +324,8 @@ static enum quench_status list_view(struct packed_folder *folder, bool *taken,
     const struct checkpoint *stored = &folder->stored;
     struct found_matrix found;
     for (int i = 0; i < stored->tensor_count; i++) {
-        found.packed = (struct packed_tensor){.tensors = {NONE, NONE, NONE, NONE, NONE}};
+        found.packed = (struct packed_tensor){0};
+        memset(found.packed.tensors, NONE, sizeof found.packed.tensors);
         found.scheme = (struct source_scheme){.scale_rows = 1};
         found.bare = false;
         if (!taken[i])

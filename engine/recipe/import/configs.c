@@ -4,6 +4,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/mlx/container.h"
 #include "engine/model/settings.h"
 #include "engine/recipe/choices.h"
 #include "engine/recipe/dialect.h"
@@ -248,6 +249,10 @@ void translate_config(struct translation *translation, const json_t *config)
     const json_t *inner = config_first(config, TEXT_CONFIG_KEYS);
     const json_t *section = config_first(config, "quantization_config compression_config");
     translation->layer_count = json_whole(inner ? inner : config, "num_hidden_layers", 0);
+    if (mlx_quantization(config)) {
+        translate_mlx(translation, mlx_quantization(config));
+        return;
+    }
     section = section ? section : json_member(inner, "quantization_config");
     section = section ? section : config;
     /* The files of AutoGPTQ and AutoAWQ did not always name their method. */

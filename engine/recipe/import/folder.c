@@ -39,7 +39,7 @@ static json_t *load_config(struct translation *translation, const char *folder)
 {
     static const char *const others[] = {"quantize_config.json", "quant_config.json"};
     json_t *config = load(translation, folder, "config.json");
-    if (config_first(config, "quantization_config compression_config"))
+    if (config_first(config, "quantization_config compression_config quantization"))
         return config;
     for (int i = 0; i < COUNT_OF(others); i++) {
         json_t *other = load(translation, folder, others[i]);

@@ -77,6 +77,7 @@ void translate_llm_compressor(struct translation *translation, const json_t *rec
 void translate_folder(struct translation *translation, const char *folder);
 /* A whole config.json, or its quantization_config. */
 void translate_config(struct translation *translation, const json_t *config);
+void translate_mlx(struct translation *translation, json_t *quantization);
 void translate_type_list(struct translation *translation, const char *text);
 void translate_gguf(struct translation *translation, const char *path);
 
