@@ -1,5 +1,6 @@
-/* A small llama with random weights and a tokenizer of single bytes. */
+/* Random weights and a tokenizer of single bytes: a small llama, or another model's shapes. */
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "engine/base/floats.h"
@@ -7,13 +8,15 @@
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/base/pool.h"
 #include "engine/base/string.h"
+#include "engine/base/system.h"
 #include "engine/model/architecture.h"
 #include "engine/model/shards.h"
 
 #define END_TOKEN "<|endoftext|>"
 
-enum { BYTE_TOKENS = 256 };
+enum { BYTE_TOKENS = 256, PIECE_VALUES = 1 << 16 };
 
 static json_t *make_config(void)
 {
@@ -74,38 +77,157 @@ static float random_normal(uint64_t *state)
     return ((float)sum / 0xffff - 2) * sqrtf(3);
 }
 
-static void append_header(struct builder *file, const struct checkpoint *checkpoint)
+static int64_t bytes_of(const struct tensor *tensor)
+{
+    return tensor_elements(tensor) * element_bytes(ELEMENT_BF16);
+}
+
+/* With its length before it, and spaces after. */
+static void append_header(struct builder *header, const struct checkpoint *checkpoint)
 {
     int64_t length = 0, offset = 0;
-    builder_append(file, &length, sizeof length);
-    builder_format(file, "{\"__metadata__\":{\"format\":\"pt\"}");
+    builder_append(header, &length, sizeof length);
+    builder_format(header, "{\"__metadata__\":{\"format\":\"pt\"}");
     for (int i = 0; i < checkpoint->tensor_count; i++) {
         const struct tensor *tensor = &checkpoint->tensors[i];
-        builder_format(file, ",\"%s\":{\"dtype\":\"BF16\",\"shape\":[", tensor->name);
+        builder_format(header, ",\"%s\":{\"dtype\":\"BF16\",\"shape\":[", tensor->name);
         for (int axis = 0; axis < tensor->rank; axis++)
-            builder_format(file, "%s%d", axis ? "," : "", (int)tensor->shape[axis]);
-        builder_format(file, "],\"data_offsets\":[%d,%d]}", (int)offset,
-                       (int)(offset + tensor->bytes));
-        offset += tensor->bytes;
+            builder_format(header, "%s%lld", axis ? "," : "", (long long)tensor->shape[axis]);
+        builder_format(header, "],\"data_offsets\":[%lld,%lld]}", (long long)offset,
+                       (long long)offset + bytes_of(tensor));
+        offset += bytes_of(tensor);
     }
-    builder_format(file, "%-*s", (int)(8 - file->length % 8), "}");
-    length = file->length - (int64_t)sizeof length;
-    if (!file->failed)
-        memcpy(file->text, &length, sizeof length);
+    builder_format(header, "%-*s", (int)(8 - header->length % 8), "}");
+    length = header->length - (int64_t)sizeof length;
+    if (!header->failed)
+        memcpy(header->text, &length, sizeof length);
 }
 
-/* Uneven norm gains give calibration something to find. */
-static void append_values(struct builder *file, const struct tensor *tensor, uint64_t *state)
+struct filling {
+    struct file file;
+    int64_t start; /* of the data in the file */
+    const struct tensor *tensor;
+    int64_t before; /* the values of earlier tensors */
+    pthread_mutex_t lock;
+    struct quench_error failure;
+};
+
+/* A value depends only on its place in the file. Uneven norm gains give calibration work. */
+static void write_piece(void *context, int64_t piece, int thread)
 {
-    float deviation = tensor->rank == 1 ? 0.3F : 1 / sqrtf((float)tensor->shape[1]);
-    for (int64_t left = tensor_elements(tensor); left > 0; left--) {
-        uint16_t value = float_to_bf16(deviation * random_normal(state) + (tensor->rank == 1));
-        builder_append(file, &value, sizeof value);
-    }
+    (void)thread;
+    struct filling *filling = context;
+    const struct tensor *tensor = filling->tensor;
+    bool is_gain = tensor->rank <= 1;
+    float deviation = is_gain ? 0.3F : 1 / sqrtf((float)tensor->shape[tensor->rank - 1]);
+    int64_t first = filling->before + piece * PIECE_VALUES;
+    int64_t count = min64(PIECE_VALUES, tensor_elements(tensor) - piece * PIECE_VALUES);
+    uint16_t values[PIECE_VALUES];
+    uint64_t state = (uint64_t)first * UINT64_C(0x9e3779b97f4a7c15); /* random_next adds that */
+    for (int64_t i = 0; i < count; i++)
+        values[i] = float_to_bf16(deviation * random_normal(&state) + (float)is_gain);
+    struct quench_error error;
+    if (file_write(&filling->file, filling->start + 2 * first, values, 2 * count, &error) ==
+        QUENCH_OK)
+        return;
+    pthread_mutex_lock(&filling->lock);
+    filling->failure = error;
+    pthread_mutex_unlock(&filling->lock);
 }
 
-static enum quench_status write_weights(const char *path, struct quench_error *error)
+static enum quench_status write_values(struct filling *filling, const struct checkpoint *checkpoint,
+                                       struct quench_error *error)
 {
+    struct pool *pool;
+    TRY(pool_open(system_cores(), &pool, error));
+    for (int i = 0; i < checkpoint->tensor_count && filling->failure.status == QUENCH_OK; i++) {
+        filling->tensor = &checkpoint->tensors[i];
+        int64_t values = tensor_elements(filling->tensor);
+        pool_run(pool, divide_up(values, PIECE_VALUES), write_piece, filling);
+        filling->before += values;
+    }
+    pool_close(pool);
+    if (filling->failure.status == QUENCH_OK)
+        return file_sync(&filling->file, error);
+    *error = filling->failure;
+    return error->status;
+}
+
+static enum quench_status write_weights(const char *path, const struct checkpoint *checkpoint,
+                                        struct quench_error *error)
+{
+    struct builder header = {0};
+    append_header(&header, checkpoint);
+    struct filling filling = {.start = header.length, .lock = PTHREAD_MUTEX_INITIALIZER};
+    enum quench_status status =
+        header.failed ? FAIL_MEMORY(error) : file_open(&filling.file, path, FILE_UPDATE, error);
+    if (status == QUENCH_OK)
+        status = file_write(&filling.file, 0, header.text, header.length, error);
+    if (status == QUENCH_OK)
+        status = write_values(&filling, checkpoint, error);
+    file_close(&filling.file);
+    free(header.text);
+    if (status != QUENCH_OK)
+        (void)path_remove(path, &(struct quench_error){0});
+    return status;
+}
+
+static enum quench_status check_shapes(const struct quench_model *model, const char *folder,
+                                       struct quench_error *error)
+{
+    const struct checkpoint *checkpoint = &model->checkpoint;
+    int64_t bytes = 0, free_bytes = path_free_bytes(folder);
+    bool plain = checkpoint->tensor_count && !json_object_get(model->config, "quantization_config");
+    for (int i = 0; i < checkpoint->tensor_count; i++) {
+        const char *name = checkpoint->tensors[i].name;
+        plain &= tensor_type_is_float(checkpoint->tensors[i].type) &&
+                 !name[strspn(name, PLAIN_CHARACTERS)];
+        bytes += bytes_of(&checkpoint->tensors[i]);
+    }
+    if (!plain)
+        return FAIL_INPUT(error,
+                          "--like needs a model that is not quantized, and whose tensors are "
+                          "known and all hold floats: name another");
+    if (free_bytes >= 0 && bytes > free_bytes)
+        return FAIL(error, QUENCH_NO_FIT,
+                    "the disk of %s has %s free, and the model takes %s: make room, or lower "
+                    "num_hidden_layers in a copy of its config.json",
+                    folder, quench_format_size(free_bytes).text, quench_format_size(bytes).text);
+    return QUENCH_OK;
+}
+
+/* config.json is last, so that a folder which has it is whole. */
+static const char *const FILES[] = {SINGLE_SHARD, "tokenizer.json", "tokenizer_config.json",
+                                    "config.json"};
+
+static enum quench_status write_model(const char *folder, const struct quench_model *model,
+                                      struct quench_error *error)
+{
+    for (int i = 0; i < COUNT_OF(FILES); i++)
+        if (folder_has(folder, FILES[i]))
+            return FAIL_INPUT(error, "%s already has a %s: give a new folder", folder, FILES[i]);
+    TRY(check_shapes(model, folder, error));
+    TRY(path_make_folders(folder, error));
+    json_t *values[] = {NULL, make_tokenizer(), make_tokenizer_config(),
+                        json_incref(model->config)};
+    enum quench_status status = QUENCH_OK;
+    for (int i = 0; i < COUNT_OF(FILES); i++) {
+        char *path = string_format("%s/%s", folder, FILES[i]);
+        if (status == QUENCH_OK)
+            status = !path || (i && !values[i]) ? FAIL_MEMORY(error)
+                     : i                        ? json_file_save(path, values[i], error)
+                                                : write_weights(path, &model->checkpoint, error);
+        json_decref(values[i]);
+        free(path);
+    }
+    return status;
+}
+
+enum quench_status quench_sample_model_write(const char *folder, const struct quench_model *like,
+                                             struct quench_error *error)
+{
+    if (like)
+        return write_model(folder, like, error);
     struct quench_model model = {.config = make_config(), .float_type = ELEMENT_BF16};
     if (!model.config)
         return FAIL_MEMORY(error);
@@ -115,55 +237,10 @@ static enum quench_status write_weights(const char *path, struct quench_error *e
         architecture_open(&architecture, family_find("llama"), &model, error);
     if (status == QUENCH_OK)
         status = architecture_derive(&architecture, &model, error);
-    struct builder file = {0};
-    uint64_t state = 0;
-    append_header(&file, &model.checkpoint);
-    for (int i = 0; i < model.checkpoint.tensor_count; i++)
-        append_values(&file, &model.checkpoint.tensors[i], &state);
     if (status == QUENCH_OK)
-        status = file.failed ? FAIL_MEMORY(error) : file_save(path, file.text, file.length, error);
-    free(file.text);
+        status = write_model(folder, &model, error);
     checkpoint_close(&model.checkpoint);
     architecture_close(&architecture);
     json_decref(model.config);
     return status;
-}
-
-/* config.json is last, so that a folder which has it is whole. */
-static const struct sample_file {
-    const char *name;
-    json_t *(*make)(void); /* NULL for the weights */
-} FILES[] = {
-    {SINGLE_SHARD, NULL},
-    {"tokenizer.json", make_tokenizer},
-    {"tokenizer_config.json", make_tokenizer_config},
-    {"config.json", make_config},
-};
-
-static enum quench_status write_file(const char *folder, const struct sample_file *file,
-                                     struct quench_error *error)
-{
-    char *path = string_format("%s/%s", folder, file->name);
-    json_t *value = file->make ? file->make() : NULL;
-    enum quench_status status = !path || (file->make && !value) ? FAIL_MEMORY(error)
-                                : value                         ? json_file_save(path, value, error)
-                                                                : write_weights(path, error);
-    json_decref(value);
-    free(path);
-    return status;
-}
-
-enum quench_status quench_sample_model_write(const char *folder, const struct quench_model *like,
-                                             struct quench_error *error)
-{
-    (void)like;
-    for (int i = 0; i < COUNT_OF(FILES); i++) {
-        if (folder_has(folder, FILES[i].name))
-            return FAIL_INPUT(error, "%s already has a %s: give a new folder", folder,
-                              FILES[i].name);
-    }
-    TRY(path_make_folders(folder, error));
-    for (int i = 0; i < COUNT_OF(FILES); i++)
-        TRY(write_file(folder, &FILES[i], error));
-    return QUENCH_OK;
 }

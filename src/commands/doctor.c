@@ -34,8 +34,12 @@ static enum quench_status examine_devices(struct call *call, struct devices *dev
         struct examined *it = &devices->cards[i];
         snprintf(it->label, sizeof it->label, "cuda:%d", i);
         it->usable = quench_card_examine(i, thorough, &it->card, &it->problem) == QUENCH_OK;
-        if (it->usable && timed)
-            it->usable = it->timed = quench_benchmark(i, it->timings, &it->problem) == QUENCH_OK;
+        /* A refused card is timed too, and keeps its first problem. */
+        struct quench_error later, *problem = it->usable ? &it->problem : &later;
+        if (timed && it->card.check_count) {
+            it->timed = quench_benchmark(i, it->timings, problem) == QUENCH_OK;
+            it->usable &= it->timed;
+        }
     }
     return QUENCH_OK;
 }

@@ -4,10 +4,13 @@
 static enum quench_status sample_model(struct call *call)
 {
     const char *folder = call->operands[0];
-    TRY(quench_sample_model_write(folder, NULL, &call->error));
+    const char *like = call_value(call, "like");
+    if (like)
+        TRY(call_open_model(call, like, QUENCH_FETCH_CONFIG));
+    TRY(quench_sample_model_write(folder, call->model, &call->error));
     if (call->json)
         return json_report(call, json_pack("{so}", "model", json_text(folder)));
-    printf("Wrote a small random model to %s.\n", SAFE(folder));
+    printf("Wrote a %srandom model to %s.\n", like ? "" : "small ", SAFE(folder));
     return QUENCH_OK;
 }
 
@@ -20,5 +23,11 @@ const struct command sample_model_command = {
     .least_operands = 1,
     .most_operands = 1,
     .groups = TAKES_DATABASE | TAKES_JSON,
+    .options =
+        (const struct cli_option[]){
+            {"like", "MODEL", "take that model's config and shapes, however large, for timing",
+             NULL},
+            {0},
+        },
     .run = sample_model,
 };

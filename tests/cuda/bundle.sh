@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: tests/cuda/bundle.sh [BUILD [ARCHIVE]]
-# Packs the program, its shared libraries and try-cards.sh, for a machine that has only a card,
-# its driver, cuBLAS and cuSOLVER.
+# Packs the program, its shared libraries, the kernels' source and try-cards.sh, for a machine that
+# has only a card, its driver, cuBLAS and cuSOLVER. WHEELS may name a folder of wheels to bring.
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -23,7 +23,11 @@ trap 'rm -rf "$work"' EXIT
 bundle=$work/quench-cards
 mkdir -p "$bundle/lib" "$bundle/libc"
 strip -o "$bundle/quench" "$build/quench"
-cp "$here/try-cards.sh" "$here/../../LICENSE" "$bundle"
+cp "$here/try-cards.sh" "$here/../../LICENSE" "$here/../bench/peers/llm_compressor.py" "$bundle"
+mkdir "$bundle/source"
+(cd "$here/../.." && cp --parents kernels/*.h kernels/cuda/*.{h,cu,cuh} engine/quench.h \
+    engine/base/*.h "$bundle/source")
+[[ -z ${WHEELS-} ]] || { mkdir "$bundle/wheels" && cp "$WHEELS"/*.whl "$bundle/wheels"; }
 
 # The C library goes apart, for machines whose own is too old. NVIDIA's libraries need more of it.
 for library in $(ldd "$build/quench" | grep -o '/[^ ]*'); do

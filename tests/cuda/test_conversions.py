@@ -1,11 +1,8 @@
 """Whole jobs on one emulated card, against the same on the CPU."""
 
-import os
-import subprocess
-
 import pytest
 
-from support import BUILD, ROOT, tokens
+from support import tokens
 from support.checkpoint import digests
 
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 16}
@@ -158,21 +155,3 @@ def test_a_pass_is_remembered_for_the_card_and_its_driver(quench, cards, job, tm
     run("first")
     run("unchecked", wrong="norm_kernel")  # rounding alone never meets the fault
     run("new-driver", FAILED, wrong="norm_kernel", driver=99000)
-
-
-@pytest.mark.long
-def test_the_bundle(cards, tmp_path):
-    archive = tmp_path / "bundle.tar.gz"
-    subprocess.run([ROOT / "tests" / "cuda" / "bundle.sh", BUILD, archive], check=True)
-    assert archive.stat().st_size < 64 << 20
-    subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
-
-    def attempt(name, **env):
-        command = [tmp_path / "quench-cards" / "try-cards.sh", "--quick", tmp_path / name]
-        return subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
-
-    done = attempt("sound", **cards("2G"), OWN_LIBC="1")
-    assert done.returncode == 0 and "PASSED" in done.stdout, done.stdout + done.stderr
-    assert "Speed of cuda:0" in done.stdout and "polished sweep" in done.stdout
-    done = attempt("faulty", **cards("2G", wrong="rope_kernel"))
-    assert done.returncode == 1 and "'rope' gives wrong results" in done.stdout

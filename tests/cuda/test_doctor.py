@@ -65,6 +65,12 @@ def test_each_wrong_operation_is_named(examined):
 
 
 @pytest.mark.long
+def test_a_refused_card_is_still_timed(examined):
+    card = examined("--benchmark", wrong="rope_kernel")
+    assert "'rope'" in card["problem"] and not card["usable"] and card["benchmark"]
+
+
+@pytest.mark.long
 def test_the_check_goes_on_after_a_call_fails(examined):
     card = examined("--thorough", aligned_only=1)
     assert "does not support the call" in card["problem"]

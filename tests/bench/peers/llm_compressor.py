@@ -17,7 +17,8 @@ from transformers import AutoModelForCausalLM
 def main(model_folder, rows_path, output, bits, group_size):
     rows = [json.loads(line)["input_ids"] for line in Path(rows_path).read_text().splitlines()]
     # Without bf16 instructions, PyTorch is much faster in fp32.
-    dtype = torch.bfloat16 if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else torch.float32
+    has_bf16 = torch.cuda.is_available() or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    dtype = torch.bfloat16 if has_bf16 else torch.float32
     weights = {
         "num_bits": int(bits),
         "symmetric": True,
