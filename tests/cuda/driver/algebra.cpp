@@ -135,16 +135,22 @@ void narrow(const operand &it, const operand &wide)
                 float_to_bf16(wide.floats()[column * wide.leading + row]);
 }
 
-/* Another library's rounding of a result, or of its triangle: STAND_IN_NOISE bits stay right. */
+/*
+ * Another library's rounding of a result, or of its triangle: STAND_IN_NOISE bits stay right. A
+ * value with a short fraction was exact, as sums of small integers are in any order, and stays so.
+ */
 void roughen(const operand &it, int triangle = 0)
 {
     static const int64_t bits = setting("STAND_IN_NOISE", 0);
     static uint64_t seed = setting("STAND_IN_SEED", 0);
-    for (int64_t column = 0; column < it.columns && bits; column++)
-        for (int64_t row = 0; row < it.rows; row++)
-            if (!triangle || (triangle == CblasLower ? row >= column : row <= column))
-                it.floats()[column * it.leading + row] *=
-                    1 + ldexpf((float)(random_next(&seed) >> 40) * 0x1p-23F - 1, (int)-bits);
+    for (int64_t column = 0; column < it.columns && bits; column++) {
+        for (int64_t row = 0; row < it.rows; row++) {
+            float &value = it.floats()[column * it.leading + row];
+            bool inside = !triangle || (triangle == CblasLower ? row >= column : row <= column);
+            if (inside && float_bits(value) % 256)
+                value *= 1 + ldexpf((float)(random_next(&seed) >> 40) * 0x1p-23F - 1, (int)-bits);
+        }
+    }
 }
 
 float scalar(const float *value, const char *call)
