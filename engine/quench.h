@@ -304,6 +304,8 @@ const char *quench_preset_at(int index);
 bool quench_server_takes(const char *server, const char *format);
 /* A format's usual schemes, fewest bits first. */
 const char *quench_scheme_at(const char *format, int index);
+/* The one server that loads a scheme which the format's usual server does not; else NULL. */
+const char *quench_scheme_server(const char *format, const char *scheme);
 
 /* Both give NULL when memory runs out. */
 struct quench_recipe *quench_recipe_new(void);

@@ -33,6 +33,13 @@ enum grid_kind {
     GRID_E2M1,     /* the code is the FP4 nibble, with the sign in bit 3; the zero is 0 */
     GRID_SIGN,     /* -1 for code 0, and 1 for code 1; the zero is 0 */
     /*
+     * ik_llama.cpp's: entry `code` of iqk_levels(bits). The zero is 0, or else iqk_raised_zero, as
+     * each group chooses. The last two tie the codes of grid_tied_span columns: see iqk.h.
+     */
+    GRID_IQK,
+    GRID_IQK_EVEN,  /* four codes have an even number of set bits between them */
+    GRID_IQK_PAIRS, /* only half of all pairs of codes exist */
+    /*
      * The rest are codebooks, which allow only some vectors of codes: see codebook.h. A code is a
      * digit, and in bit 3 the sign of its level, or of IQ1's shift. The zero is 0.
      */
@@ -82,6 +89,8 @@ enum grid_scaling {
     SCALING_BLOCK,
     /* The MX formats: a power of two, stored as E8M0. */
     SCALING_POWER,
+    /* As SCALING_MULTIPLE on a symmetric grid, but a whole row has one unit. */
+    SCALING_ROW_MULTIPLE,
 };
 
 enum { VECTOR = 8, SUPER_BLOCK = 256, SCALE_ROWS = 128 };
@@ -105,6 +114,7 @@ struct grid {
     int multiple_bits;
     enum default_fit default_fit;
     bool signed_scales; /* the consumer takes negative scales, so a search may choose them */
+    bool odd_multiples; /* s is odd, and less than 2^multiple_bits in size */
 };
 
 static inline int64_t grid_group_size(const struct grid *grid, int64_t columns)
@@ -123,15 +133,43 @@ static inline bool grid_has_codebook(const struct grid *grid)
     return grid->kind >= GRID_BOOK_IQ1;
 }
 
+static inline bool grid_is_iqk(const struct grid *grid)
+{
+    return grid->kind >= GRID_IQK && grid->kind <= GRID_IQK_PAIRS;
+}
+
+/* How many codes an IQK grid ties together. 1 on any other. */
+static inline int grid_tied_span(const struct grid *grid)
+{
+    return grid->kind == GRID_IQK_EVEN ? 4 : grid->kind == GRID_IQK_PAIRS ? 2 : 1;
+}
+
+/*
+ * A span of 4 is the columns 2k, 2k + 1, 2k + 16 and 2k + 17 of a group of 32. These map columns to
+ * an order in which each span's are neighbours, and back.
+ */
+static inline int64_t tied_line(int span, int64_t column)
+{
+    return span == 4 ? (column & ~30) | (column & 14) << 1 | (column & 16) >> 3 : column;
+}
+
+static inline int64_t tied_column(int span, int64_t line)
+{
+    return span == 4 ? (line & ~30) | (line & 28) >> 1 | (line & 2) << 3 : line;
+}
+
 /*
  * How a sweep's order must hold a grid's columns together: in groups of the size returned, or
  * nested. Then each super-block, and each 32, 16 and VECTOR columns within it, stay whole, and a
- * vector's columns go from its last to its first.
+ * vector's columns go from its last to its first. Minus a tied span asks the same of each 32
+ * columns and of the spans within them.
  */
 enum { ORDER_NESTED = -1 };
 
 static inline int64_t grid_order_group(const struct grid *grid, int64_t columns)
 {
+    if (grid_tied_span(grid) > 1)
+        return -grid_tied_span(grid);
     return grid_has_codebook(grid) ? (int64_t)ORDER_NESTED : grid_group_size(grid, columns);
 }
 
@@ -148,12 +186,23 @@ static inline bool grid_is_affine(const struct grid *grid)
            grid->scaling == SCALING_FLOAT && (grid->symmetric || grid->zero != ZERO_OFFSET);
 }
 
-/* Floats of `units` in a row. With SCALING_MULTIPLE, SUPER_BLOCK divides the columns. */
+static inline bool grid_has_multiples(const struct grid *grid)
+{
+    return grid->scaling == SCALING_MULTIPLE || grid->scaling == SCALING_ROW_MULTIPLE;
+}
+
+static inline bool grid_has_row_unit(const struct grid *grid)
+{
+    return grid->scaling == SCALING_BYTES || grid->scaling == SCALING_E4M3 ||
+           grid->scaling == SCALING_ROW_MULTIPLE;
+}
+
+/* Floats of `units` in a row. With multiples, SUPER_BLOCK divides the columns. */
 static inline int64_t grid_unit_count(const struct grid *grid, int64_t columns)
 {
     if (grid->scaling == SCALING_MULTIPLE)
         return 2 * (columns / SUPER_BLOCK);
-    return grid->scaling == SCALING_BYTES || grid->scaling == SCALING_E4M3 ? 2 : 0;
+    return grid_has_row_unit(grid) ? 2 : 0;
 }
 
 /* Where a column's pair of units lies in its row of `units`. */
@@ -205,6 +254,24 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
     {                                                                                              \
         .kind = (kind_), .bits = (bits_), .group = (group_), .symmetric = true, __VA_ARGS__        \
     }
+/* ik_llama.cpp. Those in groups of 32 have a unit for each row. */
+#define IQK_GRID(kind_, bits_, group_, type, multiple_bits_, odd)                                  \
+    SYMMETRIC_GRID(kind_, bits_, group_, .scale_type = (type),                                     \
+                   .scaling = (group_) == 32 ? SCALING_ROW_MULTIPLE : SCALING_MULTIPLE,            \
+                   .multiple_bits = (multiple_bits_), .default_fit = DEFAULT_FIT_SEARCH,           \
+                   .signed_scales = true, .odd_multiples = (odd))
+#define GRID_IQ2_K IQK_GRID(GRID_IQK, 2, 16, ELEMENT_F16, 4, false)
+#define GRID_IQ3_K IQK_GRID(GRID_IQK, 3, 16, ELEMENT_F16, 5, true)
+#define GRID_IQ4_K IQK_GRID(GRID_IQK, 4, 16, ELEMENT_F16, 6, false)
+#define GRID_IQ5_K IQK_GRID(GRID_IQK, 5, 16, ELEMENT_F16, 6, false)
+#define GRID_IQ6_K IQK_GRID(GRID_IQK, 6, 16, ELEMENT_F16, 8, false)
+#define GRID_IQ2_KS IQK_GRID(GRID_IQK, 2, 32, ELEMENT_F16, 5, false)
+#define GRID_IQ3_KS IQK_GRID(GRID_IQK, 3, 32, ELEMENT_F16, 5, false)
+#define GRID_IQ4_KS IQK_GRID(GRID_IQK, 4, 32, ELEMENT_F32, 7, true)
+#define GRID_IQ5_KS IQK_GRID(GRID_IQK, 5, 32, ELEMENT_F32, 7, true)
+#define GRID_IQ4_KSS IQK_GRID(GRID_IQK_EVEN, 4, 32, ELEMENT_F32, 7, true)
+#define GRID_IQ2_KL IQK_GRID(GRID_IQK_PAIRS, 3, 32, ELEMENT_F16, 6, false)
+#define GRID_Q6_0 GGUF_GRID(GRID_INTEGER, 6, 32, true, 0)
 /* q4f16_1 is (4, 32, ELEMENT_F16), q4f32_1 (4, 32, ELEMENT_F32), q3f16_1 (3, 40, ELEMENT_F16). */
 #define GRID_MLC(bits_, group_, type)                                                              \
     SYMMETRIC_GRID(GRID_BALANCED, bits_, group_, .scale_type = (type),                             \

@@ -65,11 +65,31 @@ static inline float e8m0_value(uint8_t code)
     return float_from_bits(code == 255 ? 0x7fc00000U : code ? (uint32_t)code << 23 : 0x00400000U);
 }
 
+/*
+ * The 2^bits levels of 2 to 6 bits, ascending. They are constants of the formats: ggml's for 4
+ * bits, and ik_llama.cpp's for the rest (both under the MIT licence).
+ */
+static inline const float *iqk_levels(int bits)
+{
+    /* clang-format off */
+    static const float levels[] = {
+        -31, -13, 1, 17,
+        -63, -40, -23, -10, 1, 13, 28, 47,
+        -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113,
+        -126, -114, -103, -92, -83, -74, -65, -57, -50, -43, -36, -30, -24, -18, -12, -6,
+        -1, 5, 11, 17, 23, 29, 36, 43, 51, 59, 68, 77, 87, 97, 109, 121,
+        -127, -121, -115, -109, -104, -98, -93, -88, -84, -79, -74, -70, -66, -62, -58, -54,
+        -51, -47, -44, -40, -37, -34, -31, -28, -25, -22, -19, -16, -13, -11, -8, -5,
+        -2, 0, 3, 6, 9, 12, 14, 17, 20, 23, 27, 30, 33, 36, 40, 44,
+        47, 51, 55, 59, 63, 68, 72, 77, 82, 87, 92, 98, 103, 109, 115, 121,
+    };
+    /* clang-format on */
+    return levels + (1 << bits) - 4;
+}
+
 static inline float table_level(int code)
 {
-    static const float levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                     1,    13,   25,  38,  53,  69,  89,  113};
-    return levels[code & 15];
+    return iqk_levels(4)[code & 15];
 }
 
 #define IQ1_SHIFT 0.125F
@@ -98,6 +118,7 @@ static inline int32_t codebook_code(enum grid_kind kind, float level)
     return level < 0 ? (int32_t)(level / -2) | 8 : (int32_t)(level / 2);
 }
 
+/* Of any kind but the IQK ones, whose levels go by the bits. */
 static inline float grid_level(enum grid_kind kind, uint8_t code)
 {
     if (kind >= GRID_BOOK_IQ1)
@@ -138,7 +159,7 @@ static inline float grid_tensor_scale(float largest)
 static inline float grid_weight(const struct grid *grid, struct grid_parameters parameters,
                                 float unit, uint8_t code)
 {
-    float level = grid_level(grid->kind, code);
+    float level = grid_is_iqk(grid) ? iqk_levels(grid->bits)[code] : grid_level(grid->kind, code);
     if (grid->scaling == SCALING_BYTES)
         return grid_byte_weight(level - parameters.zero, parameters.scale, unit);
     if (!grid->symmetric && grid->zero == ZERO_OFFSET)

@@ -28,6 +28,9 @@ struct grid_levels {
 static inline struct grid_levels grid_levels_of(const struct grid *grid)
 {
     float middle = grid_middle(*grid);
+    if (grid_is_iqk(grid))
+        return (struct grid_levels){iqk_levels(grid->bits)[0],
+                                    iqk_levels(grid->bits)[(1 << grid->bits) - 1], 0};
     switch (grid->kind) {
     case GRID_BALANCED:
         return (struct grid_levels){0, 2 * middle - 2, middle - 1};
@@ -109,18 +112,27 @@ static inline float half_precision_nearest(struct grid_parameters parameters, fl
 
 /* ---- Scales in their stored form ---- */
 
-/* The integers by which a super-block's units can be multiplied. */
+/* The integers by which units can be multiplied. A `zero` of 1 leaves only the odd ones. */
 static inline struct grid_levels grid_multiples_of(const struct grid *grid)
 {
     float count = (float)(1 << grid->multiple_bits), low = grid->symmetric ? -count / 2 : 0;
+    if (grid->odd_multiples)
+        return (struct grid_levels){1 - count, count - 1, 1};
     return (struct grid_levels){low, low + count - 1, 0};
 }
 
 /* A bias of -0.5 rounds down instead of to nearest, and one of 0.5 up. */
+static inline float nearest_multiple(struct grid_levels multiples, float steps, float bias)
+{
+    float odd = multiples.zero, half = 1 - odd / 2;
+    float low = (multiples.low - odd) * half, high = (multiples.high - odd) * half;
+    return round_within((steps - odd) * half + bias, low, high) * (1 + odd) + odd;
+}
+
 static inline float stored_multiple(struct grid_levels multiples, float value, float unit,
                                     float bias)
 {
-    return round_within(value * scale_inverse(unit) + bias, multiples.low, multiples.high) * unit;
+    return nearest_multiple(multiples, value * scale_inverse(unit), bias) * unit;
 }
 
 static inline float stored_byte_scale(float scale, float unit)

@@ -2,7 +2,7 @@
 #ifndef QUENCH_KERNELS_SOLVER_RULES_H
 #define QUENCH_KERNELS_SOLVER_RULES_H
 
-#include "kernels/grid_fit.h"
+#include "kernels/iqk.h"
 #include "kernels/kernels.h"
 
 /* ---- The factor and the sweep ---- */
@@ -54,7 +54,7 @@ static inline int scan_steps(const struct quantize_op *op)
 {
     if (op->grid.scaling == SCALING_POWER || op->grid.kind == GRID_SIGN)
         return FINALISTS;
-    int steps = op->grid.symmetric ? 12 : 18;
+    int steps = grid_is_iqk(&op->grid) ? 24 : op->grid.symmetric ? 12 : 18;
     return op->search_level == SEARCH_DEFAULT ? steps : 2 * steps;
 }
 
@@ -121,14 +121,21 @@ static inline struct candidate candidate_at(const struct grid *grid, int64_t lin
         return (struct candidate){ratio_at(ratios, step, steps),
                                   2 * (turns - (float)(int)turns) - 1};
     }
-    if (!grid->signed_scales || (grid->kind != GRID_INTEGER && grid->kind != GRID_TABLE))
+    bool uneven = grid->kind == GRID_TABLE || grid_is_iqk(grid);
+    if (!grid->signed_scales || (grid->kind != GRID_INTEGER && !uneven))
         return (struct candidate){ratio_at(ratios, step, steps), 0};
     /* The less likely sign comes last. It matters most where the levels are few or uneven. */
-    int sixths = grid->kind == GRID_TABLE || grid->bits < 3 ? 3 : lines > 40 ? 2 : 1;
+    int sixths = uneven || grid->bits < 3 ? 3 : lines > 40 ? 2 : 1;
     int likely = steps - steps * sixths / 6;
     if (step < likely)
         return (struct candidate){ratio_at(ratios, step, likely), 1};
     return (struct candidate){ratio_at(ratios, step - likely, steps - likely), -1};
+}
+
+/* On an IQK grid, every other candidate raises the levels. */
+static inline float iqk_candidate_zero(const struct grid *grid, int step)
+{
+    return step % 2 ? iqk_raised_zero(grid) : 0;
 }
 
 /* The share of the range that lies below an asymmetric candidate's level 0. */
@@ -136,6 +143,16 @@ static inline float candidate_margin(struct candidate candidate, float top)
 {
     return (1 - candidate.ratio) / 2 +
            candidate.side * (float_abs(1 - candidate.ratio) + 0.6F / top) / 2;
+}
+
+/* ---- The unit of a row ---- */
+
+/* `range` is the row's. */
+static inline float row_unit(const struct quantize_op *op, struct grid_range range)
+{
+    if (op->grid.scaling == SCALING_ROW_MULTIPLE)
+        return iqk_row_unit(&op->grid, range);
+    return grid_byte_unit(&op->grid, grid_range_absmax(range));
 }
 
 /* ---- The units of a super-block ---- */
@@ -156,8 +173,10 @@ static inline float unit_ratio_at(int step)
 }
 
 /* Units are f16. One too small for that becomes the smallest, which serves better than 0. */
-static inline float stored_unit(float unit)
+static inline float stored_unit(const struct grid *grid, float unit)
 {
+    if (grid_is_iqk(grid))
+        return iqk_stored_unit(grid, unit);
     unit = rounded_to(ELEMENT_F16, unit);
     return unit == 0 ? 0x1p-24F : unit;
 }

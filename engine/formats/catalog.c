@@ -96,11 +96,9 @@ enum quench_status catalog_read(const struct catalog *catalog, int index, int64_
 {
     if (catalog->kind != CATALOG_GGUF)
         return checkpoint_read_floats(&catalog->checkpoint, index, first, values, count, error);
-    enum gguf_type type = catalog->gguf.tensors[index].type;
-    struct position start =
-        position_after(catalog_at(catalog, index).start, gguf_type_bytes(type, first));
-    TRY(gguf_read_floats(start, type, values, count, error));
     const struct gguf_tensor *tensor = &catalog->gguf.tensors[index];
+    TRY(gguf_read_floats(catalog_at(catalog, index).start, tensor->type, tensor->shape[0], first,
+                         values, count, error));
     int64_t size = tensor->shape[0] * tensor->shape[1];
     for (int64_t at = first, end; at < first + count; at = end) {
         end = min64((at / size + 1) * size, first + count);

@@ -137,7 +137,8 @@ static bool find_keeper(const struct container *container, const struct quench_m
     const struct grid *own = &model->modules[module].source->grid;
     struct quench_error ignored;
     for (const char *const *name = container->usual_schemes; *name; name++) {
-        if (container->parse_scheme(model, *name, scheme, &ignored) != QUENCH_OK || scheme->mix)
+        if (container->parse_scheme(model, *name, scheme, &ignored) != QUENCH_OK || scheme->mix ||
+            scheme->ik_only)
             continue;
         if (!container->choose_mix && grid_is_affine(&scheme->grid)) {
             scheme->grid.group = own->group;

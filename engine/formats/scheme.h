@@ -18,6 +18,10 @@ struct scheme {
     struct input_grid inputs; /* to which the server is told to round them */
     bool packed;              /* into words, where the container would give each code a byte */
 
+    /* Only in GGUF: */
+    bool ik_only;   /* ik_llama.cpp loads it, and llama.cpp does not */
+    bool stands_in; /* it was asked for with its rows interleaved */
+
     /* Only with free zeros: */
     bool strided; /* HQQ's axis 0: with M groups in a module, its weight i is in group i mod M */
     bool byte_zeros, byte_scales; /* quantized to 8 bits in their turn */
@@ -63,6 +67,7 @@ struct qconfig {
 
     /* For a container of bare files: */
     const char *file_name, *base_name; /* the output's, without its folder; the base scheme's */
+    bool serves_ik;                    /* the recipe names ik_llama.cpp as its server */
     int64_t split_bytes;               /* the most for one file; 0 for no limit */
     int64_t doc_bytes[DOC_COUNT];      /* room to leave blank; 0 for none */
     json_t *origin; /* more keys: strings, counts and lists of strings; NULL for none */
@@ -80,6 +85,20 @@ static inline const struct scheme *qconfig_scheme(const struct qconfig *qconfig,
 {
     const struct scheme *scheme = qconfig_storage(qconfig, module);
     return scheme && !scheme->floats ? scheme : NULL;
+}
+
+/* The first scheme that only ik_llama.cpp loads, or NULL. */
+static inline const struct scheme *qconfig_ik_scheme(const struct qconfig *qconfig)
+{
+    for (int i = 0; i < qconfig->scheme_count; i++)
+        if (qconfig->schemes[i].ik_only)
+            return &qconfig->schemes[i];
+    return NULL;
+}
+
+static inline bool qconfig_is_for_ik(const struct qconfig *qconfig)
+{
+    return qconfig->serves_ik || qconfig_ik_scheme(qconfig);
 }
 
 #endif

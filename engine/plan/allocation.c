@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "engine/recipe/recipe.h"
+#include "engine/recipe/serving.h"
 
 /* A fit should reach this share of its target. */
 static const double LEAST_FILL = 0.99;
@@ -258,6 +259,8 @@ static enum quench_status fit_pinned(struct fit_request *request, struct quench_
                           container->name);
     set_budgets(request);
     const char *named = recipe_text(plan->recipe, KEY_SERVE);
+    if (!named && qconfig_ik_scheme(&plan->resolution.qconfig))
+        named = IK_LLAMA_CPP;
     if (!named && allocation_objections(plan, &plan->resolution.qconfig, "transformers") == 0) {
         enum quench_status status = fit_for(request, "transformers", fit, error);
         if (status == QUENCH_FAILED || (status == QUENCH_OK && fit->is_full))

@@ -47,11 +47,12 @@ void allocation_list_schemes(struct allocation *allocation)
     const struct quench_model *model = allocation->plan->model;
     const struct container *container = allocation->plan->resolution.container;
     const struct scheme *base = &allocation->plan->resolution.base;
+    bool for_ik = qconfig_is_for_ik(&allocation->plan->resolution.qconfig);
     for (const char *const *name = container->usual_schemes; *name; name++) {
         struct scheme scheme;
         struct quench_error refused;
         if (container->parse_scheme(model, *name, &scheme, &refused) != QUENCH_OK ||
-            scheme.inputs.kind != base->inputs.kind)
+            scheme.inputs.kind != base->inputs.kind || (scheme.ik_only && !for_ik))
             continue;
         if (container->choose_mix) {
             if (!scheme.mix && (!scheme.floats || scheme.grid.scale_type == model->float_type))

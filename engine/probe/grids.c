@@ -52,14 +52,19 @@ const struct grid probe_grids[] = {
 };
 _Static_assert(COUNT_OF(probe_grids) == PROBE_GRID_COUNT, "the count is part of a probe's layout");
 
-/* Codebooks are slow to try, and their errors keep much the same ratios on any weights. */
+/* These are slow to try, and their errors keep much the same ratios on any weights. */
 static const struct {
     struct grid grid, like;
     double factor;
-} CODEBOOKS[] = {
-    {GRID_IQ1_S, GRID_IQ2_XS, 2.6},   {GRID_IQ1_M, GRID_IQ2_XS, 2.15},
-    {GRID_IQ2_XXS, GRID_IQ2_XS, 1.3}, {GRID_IQ2_S, GRID_IQ2_XS, 0.72},
-    {GRID_IQ3_S, GRID_IQ3_XXS, 0.56},
+} RELATIVES[] = {
+    {GRID_IQ1_S, GRID_IQ2_XS, 2.6},    {GRID_IQ1_M, GRID_IQ2_XS, 2.15},
+    {GRID_IQ2_XXS, GRID_IQ2_XS, 1.3},  {GRID_IQ2_S, GRID_IQ2_XS, 0.72},
+    {GRID_IQ3_S, GRID_IQ3_XXS, 0.56},  {GRID_IQ2_KS, GRID_Q2_K, 1.37},
+    {GRID_IQ2_K, GRID_Q2_K, 1.1},      {GRID_IQ2_KL, GRID_Q3_K, 2.36},
+    {GRID_IQ3_KS, GRID_Q3_K, 1.06},    {GRID_IQ3_K, GRID_Q3_K, 0.79},
+    {GRID_IQ4_KSS, GRID_IQ4_XS, 1.38}, {GRID_IQ4_KS, GRID_IQ4_XS, 0.93},
+    {GRID_IQ4_K, GRID_IQ4_XS, 0.68},   {GRID_IQ5_KS, GRID_Q5_K, 1.06},
+    {GRID_IQ5_K, GRID_Q5_K, 0.79},     {GRID_IQ6_K, GRID_Q6_K, 0.7},
 };
 
 static double group_ratio(const struct grid *a, const struct grid *b)
@@ -80,10 +85,10 @@ static double distance(const struct grid *a, const struct grid *b)
 
 struct grid_estimate probe_grid_nearest(const struct grid *grid)
 {
-    for (int i = 0; i < COUNT_OF(CODEBOOKS); i++)
-        if (distance(grid, &CODEBOOKS[i].grid) == 0)
-            return (struct grid_estimate){probe_grid_nearest(&CODEBOOKS[i].like).probe_grid,
-                                          CODEBOOKS[i].factor};
+    for (int i = 0; i < COUNT_OF(RELATIVES); i++)
+        if (distance(grid, &RELATIVES[i].grid) == 0)
+            return (struct grid_estimate){probe_grid_nearest(&RELATIVES[i].like).probe_grid,
+                                          RELATIVES[i].factor};
     int nearest = 0;
     for (int i = 1; i < PROBE_GRID_COUNT; i++)
         if (distance(grid, &probe_grids[i]) < distance(grid, &probe_grids[nearest]))

@@ -128,19 +128,24 @@ static void upload_order(const struct factoring *factoring, struct shrinkage shr
     struct ranked_column *ranking = factoring->ranking;
     int64_t width = hessian->sums.columns;
     struct worker *worker = hessian->worker;
-    bool nested = factoring->group == ORDER_NESTED;
+    bool nested = factoring->group < 0, tied = factoring->group < ORDER_NESTED;
+    int span = tied ? (int)-factoring->group : 1;
     for (int32_t i = 0; i < width; i++)
         ranking[i] = (struct ranked_column){
             .rank = (float)(nested ? i : diagonal_of(&factoring->stats, shrinkage, i)),
             .column = i};
-    const int64_t sizes[] = {nested ? VECTOR : factoring->group, 16, 32, SUPER_BLOCK};
-    for (int level = 0; level < (nested ? COUNT_OF(sizes) : 1); level++) {
+    const int64_t sizes[] = {tied     ? span
+                             : nested ? VECTOR
+                                      : factoring->group,
+                             tied ? 32 : 16, 32, SUPER_BLOCK};
+    for (int level = 0; level < (tied ? 2 : nested ? COUNT_OF(sizes) : 1); level++) {
         float *largest = memset(worker->host_staging, 0, (size_t)width * sizeof(float));
-        for (int64_t i = 0; i < width; i++)
-            largest[i / sizes[level]] = fmaxf(largest[i / sizes[level]],
-                                              (float)diagonal_of(&factoring->stats, shrinkage, i));
         for (int64_t i = 0; i < width; i++) {
-            ranking[i].group = (int32_t)(ranking[i].column / sizes[level]);
+            float *own = &largest[tied_line(span, i) / sizes[level]];
+            *own = fmaxf(*own, (float)diagonal_of(&factoring->stats, shrinkage, i));
+        }
+        for (int64_t i = 0; i < width; i++) {
+            ranking[i].group = (int32_t)(tied_line(span, ranking[i].column) / sizes[level]);
             ranking[i].group_rank = largest[ranking[i].group];
             ranking[i].rank = level ? (float)-i : ranking[i].rank;
         }

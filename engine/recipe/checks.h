@@ -71,6 +71,8 @@ void transformers_check_model(struct serving *serving);
 void transformers_check_module(struct serving *serving, int index);
 void transformers_check_odd(struct serving *serving, int index);
 void gptqmodel_check_model(struct serving *serving);
+void llama_cpp_check_model(struct serving *serving);
+void ik_check_model(struct serving *serving);
 void hqq_check_module(struct serving *serving, int index);
 
 /* Heads, widths and groups must divide among the cards. */

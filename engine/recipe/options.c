@@ -236,6 +236,16 @@ const char *quench_scheme_at(const char *format, int index)
 
 static const struct quench_model any_model = {.float_type = ELEMENT_BF16};
 
+const char *quench_scheme_server(const char *format, const char *scheme)
+{
+    const struct container *container = format ? container_find(format) : NULL;
+    struct quench_error unused;
+    struct scheme parsed;
+    bool known =
+        container && container->parse_scheme(&any_model, scheme, &parsed, &unused) == QUENCH_OK;
+    return known && parsed.ik_only ? IK_LLAMA_CPP : NULL;
+}
+
 static const char *recipe_format(const struct quench_recipe *recipe)
 {
     const char *format = recipe->entries[KEY_FORMAT].value;

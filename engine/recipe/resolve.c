@@ -201,6 +201,20 @@ static void read_rule_requests(const struct resolving *resolving)
     faults_report(&faults, QUENCH_REFUSAL, "rules", resolving->notes);
 }
 
+static void note_stand_ins(const struct resolving *resolving)
+{
+    for (int i = 0; i <= resolving->recipe->rule_count; i++) {
+        if (!resolving->requests[i].scheme.stands_in)
+            continue;
+        notes_add(resolving->notes, QUENCH_NOTE,
+                  "types with interleaved rows, such as %.60s, are written as their plain types, "
+                  "which have the same values and size: ik_llama.cpp's -rtr interleaves on loading",
+                  i ? resolving->recipe->rules[i - 1].scheme
+                    : recipe_text(resolving->recipe, KEY_SCHEME));
+        return;
+    }
+}
+
 /* The options of a format with mixes, which the others refuse. */
 static enum quench_status read_mix_options(struct resolving *resolving, struct quench_error *error)
 {
@@ -531,6 +545,7 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
     TRY(rules_match(recipe, resolution, resolving->notes, error));
     TRY(read_mix_options(resolving, error));
     read_rule_requests(resolving);
+    note_stand_ins(resolving);
     for (int i = 0; i < resolving->model->info.module_count; i++) {
         const struct quench_module *module = &resolving->model->modules[i].about;
         if (module->extra && request_asked(resolving, i)->action == QUENCH_DROP)
@@ -616,6 +631,7 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
                     .adapter_dora = recipe_switch(recipe, KEY_DORA),
                     .prediction_layers = prediction_count(model),
                     .base_name = recipe_text(recipe, KEY_SCHEME),
+                    .serves_ik = serving_is_ik(recipe_text(recipe, KEY_SERVE)),
                     .added_files = recipe_text(recipe, KEY_ADD_FILE),
                     .conv_template = recipe_text(recipe, KEY_CONV_TEMPLATE)},
         .winners = NEW(int, model->info.module_count),

@@ -35,7 +35,7 @@ static const struct server SERVERS[] = {
     {"sglang", "SGLang", SGLANG, false},
     {"transformers", "transformers", SERVED_FORMATS, transformers_check_model,
      transformers_check_module, transformers_check_odd, false, false},
-    {"llama.cpp", "llama.cpp", .formats = {"gguf"}},
+    {"llama.cpp", "llama.cpp", .formats = {"gguf"}, .check_model = llama_cpp_check_model},
     {"gptqmodel",
      "GPTQModel",
      {"gptq", "gptq_v2", "awq", "qqq", "dense"},
@@ -44,7 +44,13 @@ static const struct server SERVERS[] = {
     {"mlc", "MLC LLM", .formats = {"mlc"}},
     {"mlx", "mlx-lm", .formats = {"mlx"}},
     {"ktransformers", "ktransformers", SGLANG, true},
+    {IK_LLAMA_CPP, IK_LLAMA_CPP, .formats = {"gguf"}, .check_model = ik_check_model},
 };
+
+bool serving_is_ik(const char *name)
+{
+    return name && strcmp(name, IK_LLAMA_CPP) == 0;
+}
 
 const char *server_name_at(int index)
 {
@@ -84,6 +90,8 @@ bool serving_knows(const struct quench_model *model, const char *format, const c
 static bool is_offered(const struct server *server, const struct qconfig *qconfig,
                        const char *format)
 {
+    if (serving_is_ik(server->name) && !qconfig_is_for_ik(qconfig))
+        return false;
     return takes(server, format) && (!server->ktransformers || qconfig->model->info.expert_count);
 }
 
@@ -238,6 +246,8 @@ static unsigned check_unnamed(const struct qconfig *qconfig, const char *format,
         refuse(notes, &poll.wrong, poll.whole);
         return poll.whole;
     }
+    if (qconfig_ik_scheme(qconfig)) /* no other server can load it */
+        return check_named(server_find(IK_LLAMA_CPP), qconfig, format, 1, notes);
     if (!poll.whole && *poll.stops.message)
         notes_add(notes, poll.asked == 1 ? QUENCH_WARNING : QUENCH_NOTE,
                   "no server loads this output; %s", poll.stops.message);

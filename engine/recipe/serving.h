@@ -4,6 +4,8 @@
 
 #include "engine/recipe/resolve.h"
 
+#define IK_LLAMA_CPP "ik_llama.cpp"
+
 enum load_outcome {
     LOAD_WHOLE,
     LOAD_AS_SOURCE, /* it fails, perhaps silently, on a layout that the output has from its source
@@ -14,6 +16,8 @@ enum load_outcome {
 
 /* NULL past the last. */
 const char *server_name_at(int index);
+/* Whether the name, which may be NULL, is ik_llama.cpp's. */
+bool serving_is_ik(const char *name);
 
 /*
  * Adds refusals for what the named server cannot load over that many cards. With no name, refuses

@@ -69,7 +69,7 @@ static void round_to_type(enum element type, float *line)
 static void round_scales(const struct fit_context *context, float *restrict scales, float bias)
 {
     const struct grid *grid = context->grid;
-    if (grid->scaling == SCALING_MULTIPLE) {
+    if (grid_has_multiples(grid)) {
         struct grid_levels multiples = grid_multiples_of(grid);
         FOR_LANES (lane)
             scales[lane] = stored_multiple(multiples, scales[lane], context->unit[lane], bias);

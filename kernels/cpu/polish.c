@@ -5,6 +5,7 @@
  * changing a part's weights by D changes the loss by D'A D - 2 P'D. Only that part's block of A is
  * needed, and Y is brought up to date once for the part.
  */
+#include "kernels/cpu/iqk.h"
 #include "kernels/cpu/nearest.h"
 #include "kernels/cpu/sweep.h"
 
@@ -238,7 +239,8 @@ static void descend_group(struct part *part, struct lines group, const struct fi
     }
 }
 
-/* The same for a codebook's vectors. The diagonal of A only guesses, so a move may be refused. */
+/* The same for lines that move at once. The diagonal of A only guesses, so a move may be refused.
+ */
 static void descend_span(struct part *part, struct lines span, const struct grid *grid,
                          const struct fits *fits)
 {
@@ -256,8 +258,11 @@ static void descend_span(struct part *part, struct lines span, const struct grid
     }
     FOR_LANES (lane)
         shifts[lane] = levels[lane] - round_within(levels[lane], -1, 1);
-    VARIANT(nearest_levels)
-    (part->scanner, steps, diagonal, grid_shifts_groups(grid) ? shifts : NULL, moved);
+    const float *fixed_shifts = grid_shifts_groups(grid) ? shifts : NULL;
+    if (part->scanner)
+        VARIANT(nearest_levels)(part->scanner, steps, diagonal, fixed_shifts, moved);
+    else
+        VARIANT(iqk_nearest)(grid, steps, diagonal, span.end - span.first, moved);
     for (int64_t at = 0; at < count; at += STRIP)
         FOR_LANES (lane)
             changes[at + lane] = (moved[at + lane] - levels[at + lane]) * fits->scale[lane];
@@ -284,10 +289,11 @@ static void polish_groups(struct part *part, const struct quantize_op *op, int64
         struct fits fits;
         VARIANT(context_load)(&context, op, index);
         VARIANT(fits_load)(&fits, op, index);
-        if (!part->scanner)
+        int span = part->scanner ? codebook_span(&part->scanner->book) : grid_tied_span(&op->grid);
+        if (!part->scanner && !grid_is_iqk(&op->grid))
             descend_group(part, group, &context, &fits);
         else
-            for (int span = codebook_span(&part->scanner->book); end > group.first; end -= span)
+            for (; end > group.first; end -= span)
                 descend_span(part, (struct lines){end - span, end}, &op->grid, &fits);
         if (refits)
             refit_group(part, group, &context, &fits);

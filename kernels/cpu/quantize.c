@@ -1,6 +1,7 @@
 /* Rounding to nearest, with min-max scales or searched ones. */
 #include <assert.h>
 
+#include "kernels/cpu/iqk.h"
 #include "kernels/cpu/search.h"
 #include "kernels/cpu/sweep.h"
 
@@ -20,7 +21,7 @@ struct row {
 static struct row row_of(const struct quantize_op *op, int64_t index)
 {
     int64_t width = op->weights.columns, groups = grid_group_count(&op->grid, width);
-    bool one_unit = op->grid.scaling == SCALING_BYTES || op->grid.scaling == SCALING_E4M3;
+    bool one_unit = grid_has_row_unit(&op->grid);
     return (struct row){matrix_floats(op->weights, index),
                         (float *)cpu_pointer(op->scales) + index * groups,
                         (float *)cpu_pointer(op->zeros) + index * groups,
@@ -49,10 +50,8 @@ static void row_unit_task(void *context, int64_t row, int thread)
     float *units = (float *)cpu_pointer(op->units) + 2 * row;
     units[0] = op->tensor_scale;
     units[1] = 0;
-    if (op->grid.scaling == SCALING_BYTES) {
-        struct grid_range range = range_of(matrix_floats(op->weights, row), op->weights.columns);
-        units[0] = grid_byte_unit(&op->grid, grid_range_absmax(range));
-    }
+    if (op->grid.scaling != SCALING_E4M3)
+        units[0] = row_unit(op, range_of(matrix_floats(op->weights, row), op->weights.columns));
 }
 
 static void block_scale_task(void *context, int64_t task, int thread)
@@ -221,7 +220,18 @@ static void load_importance(float *importance, const struct quantize_op *op, int
     const float *given = cpu_pointer(op->importance);
     float largest = given ? grid_range_above(range_of(given + first, count)) : 0;
     for (int64_t i = 0; i < count; i++)
-        importance[i] = given ? scaled_importance(given[first + i], largest) : 1;
+        importance[tied_line(grid_tied_span(&op->grid), i)] =
+            given ? scaled_importance(given[first + i], largest) : 1;
+}
+
+/* Columns become lines in the order of tied_line, as their importances do. */
+static void load_weights(float *strip, const struct quantize_op *op, int64_t first, int64_t count)
+{
+    int32_t lines[SUPER_BLOCK];
+    int span = grid_tied_span(&op->grid);
+    for (int i = 0; span > 1 && i < SUPER_BLOCK; i++)
+        lines[i] = (int32_t)tied_line(span, i);
+    VARIANT(strip_load)(strip, matrix_columns(op->weights, first, count), span > 1 ? lines : NULL);
 }
 
 static void search_group(struct search *search, const struct quantize_op *op, int64_t group)
@@ -241,7 +251,7 @@ static void search_span(const struct quantize_op *op, int64_t first, int64_t end
     int64_t size = grid_group_size(&op->grid, op->weights.columns);
     int64_t columns = min64(end * size, op->weights.columns) - first * size;
     float *importance = scratch + columns * STRIP;
-    VARIANT(strip_load)(scratch, matrix_columns(op->weights, first * size, columns), NULL);
+    load_weights(scratch, op, first * size, columns);
     load_importance(importance, op, first * size, columns);
     if (grid_has_codebook(&op->grid)) {
         VARIANT(codebook_round)(op, first * size, scratch, importance);
@@ -261,8 +271,12 @@ static void search_span(const struct quantize_op *op, int64_t first, int64_t end
     }
     if (shares_units)
         VARIANT(search_super_block)(&block, op);
-    for (int64_t row = 0; row < op->weights.rows; row++)
-        round_groups(op, row_of(op, row), first, end);
+    if (grid_is_iqk(&op->grid))
+        for (int64_t at = 0; at < columns; at += size)
+            VARIANT(iqk_store_group)(op, first + at / size, scratch + at * STRIP, importance + at);
+    else
+        for (int64_t row = 0; row < op->weights.rows; row++)
+            round_groups(op, row_of(op, row), first, end);
 }
 
 static void search_task(void *context, int64_t task, int thread)
@@ -302,12 +316,12 @@ static void search_matrix(struct cpu *cpu, const struct quantize_op *op)
 void VARIANT(cpu_quantize)(struct device *device, const struct quantize_op *op)
 {
     assert(op->weights.type == ELEMENT_F32 && op->grid.bits >= 1 && op->grid.bits <= 8);
-    assert(op->grid.scaling != SCALING_MULTIPLE || op->weights.columns % SUPER_BLOCK == 0);
+    assert(!grid_has_multiples(&op->grid) || op->weights.columns % SUPER_BLOCK == 0);
     assert(!op->factored.data.address || op->factored.columns == op->weights.columns);
     struct cpu *cpu = (struct cpu *)device;
     struct quantize_op shared = *op;
     int64_t rows = op->weights.rows, groups = grid_group_count(&op->grid, op->weights.columns);
-    if (op->grid.scaling == SCALING_BYTES || op->grid.scaling == SCALING_E4M3)
+    if (grid_has_row_unit(&op->grid))
         pool_run(cpu->pool, rows, row_unit_task, &shared);
     else if (op->grid.scaling == SCALING_BLOCK)
         pool_run(cpu->pool, divide_up(rows, SCALE_ROWS) * groups, block_scale_task, &shared);

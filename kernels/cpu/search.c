@@ -1,5 +1,7 @@
 #include "kernels/cpu/search.h"
 
+#include "kernels/cpu/iqk.h"
+
 void VARIANT(search_begin)(struct search *search, const float *targets, const float *importance,
                            int64_t lines)
 {
@@ -83,6 +85,27 @@ static ALWAYS_INLINE void sum_moments(enum grid_kind kind, bool real_zero,
     }
 }
 
+static void sum_iqk_moments(const struct search *search, const struct fits *fits,
+                            struct moments *restrict moments)
+{
+    _Alignas(64) float levels[IQK_LONGEST_GROUP * STRIP];
+    VARIANT(iqk_round)
+    (search->context.grid, fits, search->targets, search->importance, search->lines, levels);
+    for (int lane = 0; lane < STRIP; lane += VECTOR_LANES) {
+        vector ee = {0}, ec = {0}, cc = {0};
+        for (int64_t line = 0, at = lane; line < search->lines; line++, at += STRIP) {
+            vector level = LANES_AT(levels, at) - LANES_AT(fits->zero, lane);
+            vector error = LANES_AT(search->targets, at) - level * LANES_AT(fits->scale, lane);
+            ee = vector_multiply_add(search->importance[line] * error, error, ee);
+            ec = vector_multiply_add(search->importance[line] * error, level, ec);
+            cc = vector_multiply_add(search->importance[line] * level, level, cc);
+        }
+        LANES_AT(moments->ee, lane) = ee;
+        LANES_AT(moments->ec, lane) = ec;
+        LANES_AT(moments->cc, lane) = cc;
+    }
+}
+
 /* A refit that would turn the scale's sign, or lift the origin over `highest`, stays put. */
 static ALWAYS_INLINE void refit(bool real_zero, const struct search *search,
                                 const struct moments *moments, struct fits *restrict fits,
@@ -121,7 +144,10 @@ void VARIANT(search_measure)(const struct search *search, struct fits *restrict 
         sum_moments(GRID_INTEGER, true, search, fits, &moments);
         refit(true, search, &moments, fits, refitted);
     } else {
-        WITH_KIND(search->context.grid->kind, sum_moments, false, search, fits, &moments);
+        if (grid_is_iqk(search->context.grid))
+            sum_iqk_moments(search, fits, &moments);
+        else
+            WITH_KIND(search->context.grid->kind, sum_moments, false, search, fits, &moments);
         refit(false, search, &moments, fits, refitted);
     }
 }
@@ -206,6 +232,9 @@ void VARIANT(search_scan)(const struct search *search, struct scan scan, struct 
         propose(search,
                 candidate_at(search->context.grid, search->lines, search->skew, step, scan.steps),
                 &fits);
+        if (grid_is_iqk(search->context.grid))
+            FOR_LANES (lane)
+                fits.zero[lane] = iqk_candidate_zero(search->context.grid, step);
         if (coarse)
             VARIANT(fits_make_storable)(&fits, &search->context, 0, 0);
         VARIANT(search_measure)(search, &fits, &refitted);
@@ -221,7 +250,7 @@ void VARIANT(search_scan)(const struct search *search, struct scan scan, struct 
 void VARIANT(search_round)(const struct search *search, const struct fits *ideal, struct fits *best)
 {
     const struct grid *grid = search->context.grid;
-    int scales = grid->scaling == SCALING_MULTIPLE ? 2 : 1;
+    int scales = grid_has_multiples(grid) ? 2 : 1;
     int offsets = grid->symmetric ? 1 : scales;
     for (int scale = 0; scale < scales; scale++) {
         for (int offset = 0; offset < offsets; offset++) {

@@ -8,6 +8,7 @@
  */
 #include "kernels/cpu/sweep.h"
 
+#include "kernels/cpu/iqk.h"
 #include "kernels/cpu/search.h"
 
 enum { PANEL = 48 }; /* lines between two long products */
@@ -83,6 +84,10 @@ static void sweep_panel(const struct pass *pass, struct lines panel, float *sums
 static void sweep_group(const struct strip_state *state, struct lines group,
                         const struct fit_context *context, struct fits *fits, bool trial)
 {
+    if (grid_is_iqk(context->grid)) {
+        VARIANT(iqk_sweep_group)(state, group, fits, trial);
+        return;
+    }
     struct pass pass = {state, context, fits, trial,
                         .errors = trial ? state->levels : state->errors};
     _Alignas(64) float sums[PANEL * STRIP];
@@ -253,6 +258,9 @@ static void decode_strip(const struct strip_state *state, float *codes)
                 FOR_LANES (lane)
                     codes[at + lane] =
                         (float)codebook_code(op->grid.kind, state->levels[at + lane]);
+            else if (grid_is_iqk(&op->grid))
+                FOR_LANES (lane)
+                    codes[at + lane] = (float)iqk_code(&op->grid, state->levels[at + lane]);
             else
                 WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
         }

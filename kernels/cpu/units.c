@@ -6,13 +6,15 @@ struct targets {
     _Alignas(64) float values[MOST_SUPER_GROUPS][STRIP];
     float costs[MOST_SUPER_GROUPS][STRIP];
     int64_t count;
+    const struct grid *grid;
     struct grid_levels multiples;
 };
 
-static void round_units(float *units)
+static void round_units(const struct targets *targets, float *units)
 {
+    struct grid grid = *targets->grid;
     FOR_LANES (lane)
-        units[lane] = stored_unit(units[lane]);
+        units[lane] = stored_unit(&grid, units[lane]);
 }
 
 /* The unit whose outermost multiple is the largest value. */
@@ -33,7 +35,7 @@ static void absmax_units(const struct targets *targets, float *restrict units)
 static void try_units(const struct targets *targets, float *restrict units, float *restrict losses)
 {
     _Alignas(64) float inverses[STRIP], gradient[STRIP] = {0}, curvature[STRIP] = {0};
-    float low = targets->multiples.low, high = targets->multiples.high;
+    struct grid_levels multiples = targets->multiples;
     FOR_LANES (lane) {
         inverses[lane] = 1 / units[lane];
         losses[lane] = 0;
@@ -41,7 +43,7 @@ static void try_units(const struct targets *targets, float *restrict units, floa
     for (int64_t group = 0; group < targets->count; group++)
         FOR_LANES (lane) {
             float value = targets->values[group][lane], cost = targets->costs[group][lane];
-            float multiple = round_within(value * inverses[lane], low, high);
+            float multiple = nearest_multiple(multiples, value * inverses[lane], 0);
             float error = value - multiple * units[lane];
             losses[lane] += cost * error * error;
             gradient[lane] += cost * error * multiple;
@@ -72,14 +74,15 @@ static void search_units(const struct targets *targets, float *restrict best)
             least[lane] = losses[lane] < least[lane] ? losses[lane] : least[lane];
         }
     }
-    round_units(best);
+    round_units(targets, best);
 }
 
 static void scale_targets(struct targets *targets, const struct super_block *block,
                           const struct fits *ideals)
 {
     targets->count = block->count;
-    targets->multiples = grid_multiples_of(block->groups[0].context.grid);
+    targets->grid = block->groups[0].context.grid;
+    targets->multiples = grid_multiples_of(targets->grid);
     for (int64_t group = 0; group < block->count; group++) {
         memcpy(targets->values[group], ideals[group].scale, sizeof *targets->values);
         memcpy(targets->costs[group], ideals[group].curvature, sizeof *targets->costs);
@@ -131,7 +134,7 @@ static void add_headroom(const struct targets *targets, float *units)
     absmax_units(targets, units);
     FOR_LANES (lane)
         units[lane] *= UNIT_HEADROOM;
-    round_units(units);
+    round_units(targets, units);
 }
 
 void VARIANT(choose_presweep_units)(struct super_block *block, const struct quantize_op *op)

@@ -46,7 +46,8 @@ DEVICE void load_span(const span_work &work)
     if (own >= work.columns)
         return;
     int64_t at = work.first_group * work.size + own;
-    at = launch.mode == FIT_PRESWEEP_UNITS ? pointer<int32_t>(launch.lines)[at] : at;
+    at = launch.mode == FIT_PRESWEEP_UNITS ? pointer<int32_t>(launch.lines)[at]
+                                           : tied_column(grid_tied_span(&launch.op.grid), at);
     for (int row = 0; row < work.rows; row++)
         work.tile.targets[own * TILE_STEP + row] = floats(launch.targets, work.first_row + row)[at];
     if (launch.importance.address)

@@ -2,7 +2,7 @@
 #ifndef QUENCH_KERNELS_CUDA_FITS_CUH
 #define QUENCH_KERNELS_CUDA_FITS_CUH
 
-#include "kernels/cuda/warps.cuh"
+#include "kernels/cuda/iqk.cuh"
 
 /* weight = (level - zero) * scale + offset */
 struct group_fit {
@@ -89,7 +89,7 @@ DEVICE group_fit better_fit(const group_fit &best, const group_fit &other)
 DEVICE float storable_scale(const group_context &context, float scale, float bias)
 {
     const grid *on = context.on;
-    if (on->scaling == SCALING_MULTIPLE)
+    if (grid_has_multiples(on))
         return stored_multiple(grid_multiples_of(on), scale, context.unit, bias);
     if (on->scaling == SCALING_BYTES)
         return stored_byte_scale(scale, context.unit);
@@ -126,12 +126,14 @@ DEVICE group_fit storable(group_fit own, const group_context &context, float sca
     return own;
 }
 
-/* `inverse` is scale_inverse of the scale. */
+/* On a grid that ties no codes. `inverse` is scale_inverse of the scale. */
 DEVICE float nearest_level(const group_context &context, const group_fit &own, float inverse,
                            float target)
 {
-    return grid_snap(context.on->kind, (target - own.offset) * inverse + own.zero,
-                     context.levels.low, context.levels.high);
+    float steps = (target - own.offset) * inverse + own.zero;
+    if (context.on->kind == GRID_IQK)
+        return iqk_levels(context.on->bits)[iqk_code(context.on, steps)];
+    return grid_snap(context.on->kind, steps, context.levels.low, context.levels.high);
 }
 
 /* Exactly as a container decodes it. */

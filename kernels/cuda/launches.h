@@ -229,6 +229,7 @@ struct block_launch {
     X(fit_span, struct fit_launch, SPAN_WARPS *WARP)                                               \
     X(fit_long, struct fit_launch, 128)                                                            \
     X(round, struct quantize_op, 256)                                                              \
+    X(iqk_round, struct fit_launch, 256)                                                           \
     X(band, struct sweep_state, 256)                                                               \
     X(sweep, struct block_launch, SWEEP_ROWS *WARP)                                                \
     X(polish, struct block_launch, SWEEP_ROWS *WARP)                                               \

@@ -59,19 +59,22 @@ DEVICE void descend_group(const polished_row &row, int first, int end, const gro
     }
 }
 
-/* The same for a codebook's vectors. The diagonal of A only guesses, so a move may be refused. */
+/* The same for lines that move at once. The diagonal of A only guesses, so a move may be refused.
+ */
 DEVICE void descend_vectors(const polished_row &row, int first, int end, const grid &on,
                             float scale)
 {
     codebook book = codebook_of(on.kind);
-    for (int span = codebook_span(&book); end > first; end -= span) {
+    bool tied = grid_is_iqk(&on);
+    for (int span = tied ? grid_tied_span(&on) : codebook_span(&book); end > first; end -= span) {
         int line = end - span + lane_index() % span;
         float level = row.levels[line], diagonal = coupling(row, line, line);
         float descent = current_descent(row, line, end), coupled = 0;
         float last = row.levels[end - 1];
         float shift = grid_shifts_groups(&on) ? last - round_within(last, -1, 1) : 0;
-        float moved = nearest_in_span(
-            on.kind, book, 0, level + descent / diagonal * scale_inverse(scale), diagonal, shift);
+        float steps = level + descent / diagonal * scale_inverse(scale);
+        float moved = tied ? tied_level(on, steps, diagonal)
+                           : nearest_in_span(on.kind, book, 0, steps, diagonal, shift);
         float change = lane_index() < span ? (moved - level) * scale : 0;
         for (int j = 0; j < span; j++)
             coupled += coupling(row, end - span + j, line) * __shfl_sync(ALL_LANES, change, j);
@@ -167,7 +170,7 @@ KERNEL(polish, launch)
         group_index at = {index, group_of_line(op, part.first + first)};
         group_context context = context_load(op, at);
         group_fit own = fit_load(op, at);
-        if (grid_has_codebook(&op.grid))
+        if (grid_has_codebook(&op.grid) || grid_tied_span(&op.grid) > 1)
             descend_vectors(row, first, end, op.grid, own.scale);
         else
             descend_group(row, first, end, context, own);

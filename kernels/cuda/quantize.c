@@ -5,7 +5,7 @@ static void set_shared_scales(struct card *card, const struct quantize_op *op)
 {
     int64_t blocks =
         divide_up(op->weights.rows, SCALE_ROWS) * grid_group_count(&op->grid, op->weights.columns);
-    if (op->grid.scaling == SCALING_BYTES || op->grid.scaling == SCALING_E4M3)
+    if (grid_has_row_unit(&op->grid))
         launch_row_unit(card, by_rows(op->weights), op);
     else if (op->grid.scaling == SCALING_BLOCK)
         launch_block_scale(card, (struct extent){.blocks = blocks}, op);
@@ -28,13 +28,15 @@ static void fit_groups(struct card *card, const struct quantize_op *op)
         launch_fit_long(card, by_groups(op->weights, size), &launch);
     else
         launch_fit_span(card, by_spans(op), &launch);
+    if (grid_is_iqk(&op->grid))
+        launch_iqk_round(card, by_pieces(op->weights), &launch);
 }
 
 static void round_to_nearest(struct card *card, const struct quantize_op *op)
 {
     if (op->grid.scaling != SCALING_BLOCK)
         fit_groups(card, op);
-    if (!grid_has_codebook(&op->grid))
+    if (!grid_has_codebook(&op->grid) && !grid_is_iqk(&op->grid))
         launch_round(card, by_pieces(op->weights), op);
 }
 

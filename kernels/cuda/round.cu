@@ -7,9 +7,8 @@ KERNEL(row_unit, op)
     row_piece own = {warp_index(), 0, op.weights.columns};
     if (own.row >= op.weights.rows)
         return;
-    float unit = op.grid.scaling == SCALING_BYTES
-                     ? grid_byte_unit(&op.grid, grid_range_absmax(piece_range(op.weights, own)))
-                     : op.tensor_scale;
+    float unit = op.grid.scaling == SCALING_E4M3 ? op.tensor_scale
+                                                 : row_unit(&op, piece_range(op.weights, own));
     if (lane_index() < 2)
         units_at(op, {own.row, 0})[lane_index()] = lane_index() == 0 ? unit : 0;
 }
@@ -76,12 +75,31 @@ KERNEL(round, op)
     });
 }
 
+/* A lane for each line, in the order of tied_line. */
+KERNEL(iqk_round, launch)
+{
+    const quantize_op &op = launch.op;
+    row_piece own = own_piece(op.weights);
+    FOR_COLUMNS (line, own) {
+        int64_t column = tied_column(grid_tied_span(&op.grid), line);
+        group_fit fitted = fit_load(op, {own.row, column / op.grid.group});
+        float &weight = floats(op.weights, own.row)[column];
+        float level = tied_level(op.grid, weight * scale_inverse(fitted.scale) + fitted.zero,
+                                 pointer<float>(launch.importance)[column]);
+        pointer<uint8_t>(op.codes)[own.row * op.weights.columns + column] =
+            (uint8_t)iqk_code(&op.grid, level);
+        weight -= (level - fitted.zero) * fitted.scale;
+    }
+}
+
 /* After a sweep, which has left the levels by line. */
 KERNEL(encode, work)
 {
     row_piece own = own_piece(work.op.weights);
     const float *levels = pointer<float>(work.levels) + own.row * work.errors.stride;
     store_codes(work.op, own, [&](int64_t column, grid_parameters, float) {
-        return (uint8_t)grid_code(work.op.grid.kind, levels[pointer<int32_t>(work.lines)[column]]);
+        const grid &on = work.op.grid;
+        float level = levels[pointer<int32_t>(work.lines)[column]];
+        return (uint8_t)(grid_is_iqk(&on) ? iqk_code(&on, level) : grid_code(on.kind, level));
     });
 }

@@ -74,6 +74,40 @@ DEVICE moments sum_moments(const search<LANES> &own, const group_fit &tried)
             real_zero ? lanes_sum<LANES>(sums.e) : 0, real_zero ? lanes_sum<LANES>(sums.c) : 0};
 }
 
+/* An IQK grid's groups are short, so one lane has them whole. */
+DEVICE moments sum_iqk_moments(const search<1> &own, const group_fit &tried)
+{
+    int span = grid_tied_span(own.context.on);
+    float inverse = scale_inverse(tried.scale);
+    moments sums = {};
+    for (int first = 0; first < own.count; first += span) {
+        tied_values targets = {}, steps = {}, importance = {};
+        for (int j = 0; j < IQK_LONGEST_SPAN; j++) {
+            targets.at[j] = j < span ? own.targets[(first + j) * own.step] : 0;
+            importance.at[j] = j < span ? own.importance[first + j] : 0;
+            steps.at[j] = targets.at[j] * inverse + tried.zero;
+        }
+        tied_values levels = nearest_tied(*own.context.on, steps, importance);
+        for (int j = 0; j < IQK_LONGEST_SPAN && j < span; j++) {
+            float level = levels.at[j] - tried.zero, error = targets.at[j] - level * tried.scale;
+            sums.ee = fmaf(importance.at[j] * error, error, sums.ee);
+            sums.ec = fmaf(importance.at[j] * error, level, sums.ec);
+            sums.cc = fmaf(importance.at[j] * level, level, sums.cc);
+        }
+    }
+    return sums;
+}
+
+template <int LANES> DEVICE moments moments_of(const search<LANES> &own, const group_fit &tried)
+{
+    const grid *on = own.context.on;
+    if constexpr (LANES == 1)
+        if (grid_is_iqk(on))
+            return sum_iqk_moments(own, tried);
+    bool even = on->kind == GRID_INTEGER || on->kind == GRID_BALANCED;
+    return even ? sum_moments<true>(own, tried) : sum_moments<false>(own, tried);
+}
+
 /*
  * Sets the loss of `tried`, and returns the least-squares fit of the levels that it picks. A refit
  * that would turn the scale's sign, or lift a super-block's origin over 0, stays put.
@@ -81,9 +115,8 @@ DEVICE moments sum_moments(const search<LANES> &own, const group_fit &tried)
 template <int LANES> DEVICE group_fit measure(const search<LANES> &own, group_fit &tried)
 {
     const grid *on = own.context.on;
-    bool real_zero = grid_has_real_zero(on),
-         even = on->kind == GRID_INTEGER || on->kind == GRID_BALANCED;
-    moments sums = even ? sum_moments<true>(own, tried) : sum_moments<false>(own, tried);
+    bool real_zero = grid_has_real_zero(on);
+    moments sums = moments_of(own, tried);
     float origin = 0, centroid = 0, mean = 0, gradient = sums.ec, curvature = sums.cc;
     if (real_zero) {
         float per_mass = 1 / own.mass;
@@ -148,6 +181,8 @@ DEVICE group_fit scan(const search<LANES> &own, int steps, int first, int stride
     for (int step = first; step < steps; step += stride) {
         group_fit tried =
             propose(own, candidate_at(own.context.on, own.count, own.skew, step, steps));
+        if (grid_is_iqk(own.context.on))
+            tried.zero = iqk_candidate_zero(own.context.on, step);
         if (grid_has_coarse_scales(own.context.on))
             tried = storable(tried, own.context);
         group_fit refitted = measure(own, tried);
@@ -167,7 +202,7 @@ template <int LANES> DEVICE group_fit refine(const search<LANES> &own, const gro
 template <int LANES>
 DEVICE group_fit round_fit(const search<LANES> &own, const group_fit &ideal, group_fit best)
 {
-    int scales = own.context.on->scaling == SCALING_MULTIPLE ? 2 : 1;
+    int scales = grid_has_multiples(own.context.on) ? 2 : 1;
     int offsets = own.context.on->symmetric ? 1 : scales;
     for (int choice = 0; choice < scales * offsets; choice++) {
         group_fit tried =

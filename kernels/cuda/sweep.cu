@@ -132,9 +132,47 @@ DEVICE rounded_line round_line(const group_context &context, const group_fit &ow
     return {level, held.weight - value, (target - value) * held.pivot};
 }
 
+/* For a grid that ties codes, with a lane for each of the group's lines: see kernels/cpu/iqk.c. */
+DEVICE rounded_line round_tied(const row_state &row, int first, const grid &on,
+                               const group_fit &own)
+{
+    int lane = lane_index(), span = grid_tied_span(&on);
+    auto factor = [&](int line) {
+        return lane <= line ? row.band[(first + line) * BAND + line - lane] : 0;
+    };
+    float weight = row.errors[first + lane], inverse = 1 / factor(lane), importance = 0;
+    for (int gap = 0; gap <= lane % span; gap++)
+        importance += row.band[(first + lane) * BAND + gap] * row.band[(first + lane) * BAND + gap];
+    rounded_line result = {0, 0, row.residuals[first + lane]};
+    for (int low = WARP - span; low >= 0; low -= span) {
+        float sum = result.residual;
+        for (int line = low + span - 1; line > low; line--) {
+            float move = __shfl_sync(ALL_LANES, sum * inverse, line);
+            sum -= lane < line ? factor(line) * move : 0;
+        }
+        float level = tied_level(on, (weight + sum * inverse) * scale_inverse(own.scale) + own.zero,
+                                 importance);
+        if (lane >= low && lane < low + span)
+            result = {level, weight - (level - own.zero) * own.scale, result.residual};
+        for (int line = low + span - 1; line >= low; line--)
+            result.residual += factor(line) * __shfl_sync(ALL_LANES, result.error, line);
+    }
+    return result;
+}
+
 DEVICE void round_group(const row_state &row, int first, int end, const group_context &context,
                         const group_fit &own)
 {
+    if (grid_tied_span(context.on) > 1) {
+        rounded_line rounded = round_tied(row, first, *context.on, own);
+        int line = first + lane_index();
+        __syncwarp();
+        row.levels[line] = rounded.level;
+        row.scratch.carried[0][line] = row.errors[line] = rounded.error;
+        row.residuals[line] = rounded.residual;
+        __syncwarp();
+        return;
+    }
     float inverse = scale_inverse(own.scale);
     back_substitute<1>(
         row, first, end,
@@ -209,6 +247,17 @@ DEVICE group_fit try_finalists(const row_state &row, int first, int end,
     return best;
 }
 
+DEVICE group_fit try_tied_finalists(const row_state &row, int first, const grid &on, group_fit best)
+{
+    for (int i = 0; i < FINALISTS; i++) {
+        group_fit tried = row.scratch.fits[i];
+        float residual = round_tied(row, first, on, tried).residual;
+        tried.loss = lanes_sum(residual * residual);
+        best = better_fit(best, tried);
+    }
+    return best;
+}
+
 DEVICE group_fit fit_group(const row_state &row, int first, int end, const quantize_op &op,
                            const group_context &context)
 {
@@ -218,6 +267,8 @@ DEVICE group_fit fit_group(const row_state &row, int first, int end, const quant
     if (!op_searches(&op))
         return plain;
     find_finalists(row, own, scan_steps(&op), plain);
+    if (grid_tied_span(&op.grid) > 1)
+        return try_tied_finalists(row, first, op.grid, plain);
     return try_finalists(row, first, end, context, plain);
 }
 

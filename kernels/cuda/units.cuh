@@ -11,21 +11,22 @@ struct unit_target {
 
 /* `target_of(group)` gives each of `count` targets. Before a sweep, the unit gets headroom. */
 template <class Targets>
-DEVICE float choose_unit(grid_levels multiples, int count, bool presweep, Targets target_of)
+DEVICE float choose_unit(const grid *on, int count, bool presweep, Targets target_of)
 {
+    grid_levels multiples = grid_multiples_of(on);
     float largest = 0;
     for (int group = 0; group < count; group++)
         largest = fabsf(target_of(group).value) > fabsf(largest) ? target_of(group).value : largest;
     float absmax = largest / (multiples.low < 0 ? multiples.low : multiples.high);
     if (presweep)
-        return stored_unit(absmax * UNIT_HEADROOM);
+        return stored_unit(on, absmax * UNIT_HEADROOM);
     float best = absmax, least = INFINITY;
     for (int step = 0; step < UNIT_STEPS; step++) {
         float unit = absmax * unit_ratio_at(step), inverse = 1 / unit;
         float loss = 0, gradient = 0, curvature = 0;
         for (int group = 0; group < count; group++) {
             unit_target own = target_of(group);
-            float multiple = round_within(own.value * inverse, multiples.low, multiples.high);
+            float multiple = nearest_multiple(multiples, own.value * inverse, 0);
             float error = own.value - multiple * unit;
             loss += own.cost * error * error;
             gradient += own.cost * error * multiple;
@@ -36,7 +37,7 @@ DEVICE float choose_unit(grid_levels multiples, int count, bool presweep, Target
         best = loss < least ? unit + move : best;
         least = loss < least ? loss : least;
     }
-    return stored_unit(best);
+    return stored_unit(on, best);
 }
 
 /* Stores both, given each group's ideal fit, WARP fits apart, and its sum of importances. */
@@ -45,7 +46,7 @@ DEVICE void choose_units(float *units, const grid *on, bool presweep, const grou
 {
     grid_levels multiples = grid_multiples_of(on);
     int count = SUPER_BLOCK / (int)on->group;
-    float unit = choose_unit(multiples, count, presweep, [&](int group) {
+    float unit = choose_unit(on, count, presweep, [&](int group) {
         return unit_target{ideals[group * WARP].scale, ideals[group * WARP].curvature};
     });
     /*
@@ -58,7 +59,7 @@ DEVICE void choose_units(float *units, const grid *on, bool presweep, const grou
                            masses[group]};
     };
     units[0] = unit;
-    units[1] = on->symmetric ? 0 : choose_unit(multiples, count, presweep, offset_target);
+    units[1] = on->symmetric ? 0 : choose_unit(on, count, presweep, offset_target);
 }
 
 #endif

@@ -47,9 +47,9 @@ struct factor_op problem_make(struct selftest *test, int64_t width, int64_t grou
     op.failed = selftest_bytes(test, sizeof(int32_t));
     op.order = selftest_bytes(test, width * (int64_t)sizeof(int32_t));
     int32_t *order = selftest_given(test, op.order);
-    int64_t groups = group == ORDER_NESTED ? 0 : divide_up(width, group);
-    for (int64_t i = 0; group == ORDER_NESTED && i < width; i++)
-        order[i] = (int32_t)((width - 1 - i) ^ 0x58);
+    int64_t groups = group < 0 ? 0 : divide_up(width, group);
+    for (int64_t i = 0; group < 0 && i < width; i++)
+        order[i] = (int32_t)tied_column((int)-group, (width - 1 - i) ^ 0x58);
     for (int64_t turn = 0; turn < groups; turn++) { /* 7919 is a prime */
         int64_t first = (turn * 7919 + 1) % groups * group, count = min64(group, width - first);
         for (int64_t i = 0; i < count; i++)

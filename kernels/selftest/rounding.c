@@ -8,7 +8,7 @@
 #include "kernels/codebook.h"
 #include "kernels/selftest/problem.h"
 
-enum { WIDEST = 1280, THOROUGH_GRIDS = 7 /* the last ones, which the quick test leaves out */ };
+enum { WIDEST = 1280, THOROUGH_GRIDS = 16 /* the last ones, which the quick test leaves out */ };
 
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
@@ -50,6 +50,8 @@ static const struct named_grid {
     {"Q6_K", GRID_Q6_K},
     {"IQ4_XS", GRID_IQ4_XS},
     {"IQ3_XXS", GRID_IQ3_XXS},
+    {"IQ3_K", GRID_IQ3_K},
+    {"IQ4_KSS", GRID_IQ4_KSS},
     {"MXFP4", GRID_MXFP4},
     {"Q1_0", GRID_Q1_0},
     {"IQ1_S", GRID_IQ1_S},
@@ -58,14 +60,24 @@ static const struct named_grid {
     {"IQ2_XS", GRID_IQ2_XS},
     {"IQ2_S", GRID_IQ2_S},
     {"IQ3_S", GRID_IQ3_S},
+    {"IQ2_K", GRID_IQ2_K},
+    {"IQ4_K", GRID_IQ4_K},
+    {"IQ5_K", GRID_IQ5_K},
+    {"IQ6_K", GRID_IQ6_K},
+    {"IQ2_KS", GRID_IQ2_KS},
+    {"IQ3_KS", GRID_IQ3_KS},
+    {"IQ4_KS", GRID_IQ4_KS},
+    {"IQ5_KS", GRID_IQ5_KS},
+    {"IQ2_KL", GRID_IQ2_KL},
 };
 
 static struct workload workload_of(const struct selftest *test, const struct grid *grid)
 {
     int64_t width = selftest_size(test, grid->group > 0 && grid->group < 64 ? 150 : 270, 1100);
-    if (grid->scaling == SCALING_MULTIPLE)
-        width = selftest_size(test, SUPER_BLOCK, grid_has_codebook(grid) ? 512 : WIDEST);
-    int64_t rows = grid_has_codebook(grid) ? 5 : grid->scaling == SCALING_BLOCK ? 133 : 37;
+    bool slow = grid_has_codebook(grid) || grid_is_iqk(grid);
+    if (grid_has_multiples(grid))
+        width = selftest_size(test, SUPER_BLOCK, slow ? 512 : WIDEST);
+    int64_t rows = slow ? 5 : grid->scaling == SCALING_BLOCK ? 133 : 37;
     return (struct workload){.hessian_width = width,
                              .rounded_width = width,
                              .longest_group = grid_group_size(grid, width),
@@ -127,10 +139,22 @@ static bool is_multiple(float value, float unit, int least, int count)
            multiple >= (float)least && multiple < (float)(least + count);
 }
 
+static bool is_storable_iqk(const struct grid *grid, struct grid_parameters group, float unit)
+{
+    int multiple = grid_multiple(group.scale, unit), count = 1 << grid->multiple_bits;
+    bool exists = grid->odd_multiples ? multiple % 2 && multiple > -count && multiple < count
+                                      : multiple >= -count / 2 && multiple < count / 2;
+    return (exists || unit == 0) && rounded_to(grid->scale_type, unit) == unit &&
+           (float)multiple * unit == group.scale &&
+           (group.zero == 0 || group.zero == iqk_raised_zero(grid));
+}
+
 /* Whether a container would keep the parameters exactly. */
 static bool is_storable(const struct grid *grid, struct grid_parameters group, const float *units)
 {
     int multiples = 1 << grid->multiple_bits;
+    if (grid_is_iqk(grid))
+        return is_storable_iqk(grid, group, units[0]);
     if (grid->symmetric && group.zero != grid_levels_of(grid).zero)
         return false;
     if (grid_has_codebook(grid))
@@ -154,12 +178,22 @@ static bool is_storable(const struct grid *grid, struct grid_parameters group, c
                                       : is_multiple(group.zero, 1, 0, 1 << grid->bits)));
 }
 
+static bool keeps_tie(const struct grid *grid, const uint8_t *codes, int64_t column)
+{
+    if (grid->kind == GRID_IQK_PAIRS)
+        return iqk_partners(codes[column & ~1] & 7) >> (codes[column | 1] & 7) & 1;
+    return grid->kind != GRID_IQK_EVEN ||
+           !__builtin_parity(codes[column] ^ codes[column ^ 1] ^ codes[column ^ 16] ^
+                             codes[column ^ 17]);
+}
+
 /* Whether the grid has the code at this column; of a codebook, the whole vector that starts there.
  */
 static bool has_code(const struct grid *grid, const uint8_t *codes, int64_t column)
 {
     if (!grid_has_codebook(grid))
-        return codes[column] < (1 << grid->bits) - (grid->kind == GRID_BALANCED);
+        return codes[column] < (1 << grid->bits) - (grid->kind == GRID_BALANCED) &&
+               keeps_tie(grid, codes, column);
     struct codebook book = codebook_of(grid->kind);
     int64_t first = column / VECTOR * VECTOR, shifted = grid_shifts_groups(grid) ? 32 : VECTOR;
     int entry = 0, signs = 0, index = 0;

@@ -115,7 +115,7 @@ def test_a_tied_head_is_the_embedding(quench, tmp_path, rule):
         (["--tensor-type", "ffn_dwon_exps=q8_0"], "did you mean 'ffn_down_exps'"),
         (["--tensor-type", "ffn_down"], "REGEX=TYPE"),
         (["--tensor-type", "ffn_(down=q8_0"], "bad pattern"),
-        (["--custom-q", "ffn_down=iq4_ks"], "iq4_ks"),
+        (["--custom-q", "ffn_down=iq4_kt"], "iq4_kt"),
         (["--custom-q", "absent.txt"], "cannot open"),
         (["--set", "*.experts.1.w2=Q8_0"], "one tensor of one type"),
         (["--ignore", "*.experts.1.*"], "one tensor of one type"),

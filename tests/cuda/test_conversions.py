@@ -58,6 +58,7 @@ def long(*values):
         long("wide", "--method gptq --format gguf --scheme Q4_K_M"),
         long("wide", "--method best --format gguf --scheme IQ2_XS"),
         long("wide", "--method imatrix --format gguf --scheme IQ3_XXS"),
+        long("wide", "--method best --format gguf --scheme IQ2_KL"),
     ],
 )
 def test_a_card_converts_as_well_as_the_cpu(quench, cards, job, evaluate, tmp_path, name, recipe):

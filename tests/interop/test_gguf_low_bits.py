@@ -235,8 +235,3 @@ def test_a_fit_reaches_two_bits(quench, model, calibration, tmp_path):
     plan = plans.make(quench, model, "--recipe", tmp_path / "fit.yaml")
     assert 2.1 < plan["bits_per_weight"] <= 2.2
     assert len(set(plans.schemes(plan).values()) & set(CODEBOOKS)) >= 2
-
-
-def test_a_type_of_ik_llama_cpp_is_refused_with_the_nearest(quench, model):
-    done = quench("plan", model, "--format", "gguf", "--custom-q", "ffn_up=iq3_kt", code=2)
-    assert "ik_llama.cpp" in done.stderr and "IQ3_XXS" in done.stderr

@@ -41,7 +41,12 @@ static float byte_ratio(struct stored_group group)
 static bool scale_is_storable(const struct grid *grid, struct stored_group group)
 {
     int count = 1 << grid->multiple_bits, low = grid->symmetric ? -count / 2 : 0;
-    if (grid->scaling == SCALING_MULTIPLE)
+    if (grid->odd_multiples) {
+        float unit = group.units[0], multiple = unit == 0 ? 1 : rintf(group.scale / unit);
+        return type_holds(grid->scale_type, unit) && multiple * unit == group.scale &&
+               fabsf(multiple) < (float)count && fmodf(multiple, 2) != 0;
+    }
+    if (grid_has_multiples(grid))
         return is_multiple(group.scale, group.units[0], low, low + count - 1);
     if ((group.scale == 0 && grid->default_fit != DEFAULT_FIT_SEARCH) ||
         (group.scale < 0 && !grid->signed_scales))
@@ -62,6 +67,8 @@ static bool zero_is_storable(const struct grid *grid, struct stored_group group)
     int middle = 1 << (grid->bits - 1);
     if (grid->kind == GRID_BALANCED)
         return group.zero == (float)(middle - 1);
+    if (grid->kind == GRID_IQK)
+        return group.zero == 0 || group.zero == (grid->bits == 2 ? -5.0F : -4.0F);
     if (grid->symmetric)
         return group.zero == (float)(grid->kind == GRID_INTEGER ? middle : 0);
     if (grid->zero == ZERO_WHOLE)
@@ -80,6 +87,10 @@ float reference_weight(const struct grid *grid, struct stored_group group, int c
 {
     static const int8_t table[] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                    1,    13,   25,  38,  53,  69,  89,  113};
+    static const int8_t two[] = {-31, -13, 1, 17}, three[] = {-63, -40, -23, -10, 1, 13, 28, 47};
+    const int8_t *levels = grid->bits == 2 ? two : grid->bits == 3 ? three : table;
+    if (grid->kind == GRID_IQK)
+        return group.scale * ((float)levels[code] - group.zero);
     if (grid->kind == GRID_TABLE)
         return group.scale * (float)table[code];
     if (grid->kind == GRID_E4M3)

@@ -45,6 +45,8 @@ static const struct shape {
     {100, GRID_FP8_CHANNEL(ELEMENT_BF16)},
     {200, GRID_FP8_BLOCK(ELEMENT_F32)},
     {96, GRID_NVFP4},
+    {256, GRID_IQ3_K},
+    {256, GRID_IQ4_KS},
 };
 
 #define FOR_SHAPES(shape) /* NOLINTNEXTLINE(bugprone-macro-parentheses) */                         \

@@ -242,8 +242,10 @@ static void offer_schemes(struct app *app, struct target *target)
     SET_TEXT(app->dialog.columns, "%5s %10s %11s%s", "bits", "size", "change",
              app->draft.probe ? "  KL then" : "");
     offer_scheme(app, target, plan->scheme, "the base");
-    for (int i = 0; (scheme = quench_scheme_at(plan->format, i)); i++)
-        offer_scheme(app, target, scheme, "");
+    for (int i = 0; (scheme = quench_scheme_at(plan->format, i)); i++) {
+        const char *server = quench_scheme_server(plan->format, scheme);
+        offer_scheme(app, target, scheme, server ? server : "");
+    }
     const char *suffix = strstr(plan->scheme, "-g");
     for (int i = 0; suffix && i < LENGTH(GROUPS); i++)
         offer_scheme(

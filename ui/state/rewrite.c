@@ -61,6 +61,7 @@ static struct words next_scheme(struct rewrite *rewrite, int batch, int directio
 {
     const char *format = quench_plan_summary(rewrite->plan)->format;
     const char *now = rewrite->schemes[batch].text, *suffix = now + strcspn(now, "-");
+    bool is_forked = quench_scheme_server(format, now); /* no step leaves the usual server */
     int count = 0;
     while (quench_scheme_at(format, count))
         count++;
@@ -69,7 +70,8 @@ static struct words next_scheme(struct rewrite *rewrite, int batch, int directio
         /* Twice through the list, first for its own family: Q4_K steps to Q3_K, not to IQ3_XXS. */
         for (int i = 0; i < 2 * count; i++) {
             const char *scheme = quench_scheme_at(format, i % count);
-            if ((*scheme == *now) != (i < count))
+            bool forked = quench_scheme_server(format, scheme);
+            if ((forked && !is_forked) || (*scheme == *now && forked == is_forked) != (i < count))
                 continue;
             struct words tries[] = {words_of("%s%s", scheme, suffix), words_of("%s", scheme)};
             for (int t = !*suffix; bits_in_name(scheme) == bits && t < LENGTH(tries); t++) {

@@ -1,26 +1,11 @@
 #include "engine/formats/gguf/blocks.h"
 
-#include "engine/base/floats.h"
 #include "engine/formats/gguf/codebook_blocks.h"
+#include "engine/formats/gguf/ik_blocks.h"
+#include "engine/formats/gguf/planes.h"
 #include "kernels/grid_codes.h"
 
-enum { LANES = 16, MOST_MULTIPLES = 32, Q8_ZERO = 127 };
-
-/*
- * Some bits of each number in a list. `run` numbers lie in consecutive bytes, and the next `run`
- * in the bits above them, until those bytes are full. With 4 bits and a run of 16:
- *
- *   byte      0       1      ...   15       16
- *   number  16|0    17|1     ...  31|15    48|32
- */
-struct plane {
-    int offset, bits, run;
-};
-
-/* The low bits of each number, then the high ones if there are any. */
-struct field {
-    struct plane low, high;
-};
+enum { MOST_MULTIPLES = 32, Q8_ZERO = 127 };
 
 struct format {
     struct grid grid;
@@ -60,6 +45,18 @@ static const struct format FORMATS[GGUF_TYPE_LIMIT] = {
     [GGUF_IQ2_S] = {GRID_IQ2_S},
     [GGUF_IQ3_XXS] = {GRID_IQ3_XXS},
     [GGUF_IQ3_S] = {GRID_IQ3_S},
+    [GGUF_Q6_0] = {GRID_Q6_0},
+    [GGUF_IQ2_K] = {GRID_IQ2_K},
+    [GGUF_IQ3_K] = {GRID_IQ3_K},
+    [GGUF_IQ4_K] = {GRID_IQ4_K},
+    [GGUF_IQ5_K] = {GRID_IQ5_K},
+    [GGUF_IQ6_K] = {GRID_IQ6_K},
+    [GGUF_IQ4_KS] = {GRID_IQ4_KS},
+    [GGUF_IQ2_KS] = {GRID_IQ2_KS},
+    [GGUF_IQ4_KSS] = {GRID_IQ4_KSS},
+    [GGUF_IQ5_KS] = {GRID_IQ5_KS},
+    [GGUF_IQ3_KS] = {GRID_IQ3_KS},
+    [GGUF_IQ2_KL] = {GRID_IQ2_KL},
 };
 
 const struct grid *gguf_grid(enum gguf_type type)
@@ -68,50 +65,6 @@ const struct grid *gguf_grid(enum gguf_type type)
 }
 
 /* ---- Bits ---- */
-
-/* to |= (from >> down & mask) << up */
-static void move_bits(uint8_t *restrict to, const uint8_t *restrict from, int count, int down,
-                      uint8_t mask, int up)
-{
-    int i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            to[i + lane] |= (uint8_t)((from[i + lane] >> down & mask) << up);
-    for (; i < count; i++)
-        to[i] |= (uint8_t)((from[i] >> down & mask) << up);
-}
-
-/* These two add to what is there. The plane holds the numbers' bits from `low_bit` up. */
-static void pack_plane(struct plane plane, int low_bit, const uint8_t *numbers, int count,
-                       uint8_t *block)
-{
-    uint8_t mask = (uint8_t)((1 << plane.bits) - 1), *bytes = block + plane.offset;
-    for (int i = 0; plane.bits && i < count; bytes += plane.run)
-        for (int shift = 0; shift < 8; shift += plane.bits, i += plane.run)
-            move_bits(bytes, numbers + i, plane.run, low_bit, mask, shift);
-}
-
-static void unpack_plane(struct plane plane, int low_bit, const uint8_t *block, uint8_t *numbers,
-                         int count)
-{
-    const uint8_t mask = (uint8_t)((1 << plane.bits) - 1), *bytes = block + plane.offset;
-    for (int i = 0; plane.bits && i < count; bytes += plane.run)
-        for (int shift = 0; shift < 8; shift += plane.bits, i += plane.run)
-            move_bits(numbers + i, bytes, plane.run, shift, mask, low_bit);
-}
-
-static void pack_field(struct field field, const uint8_t *numbers, int count, uint8_t *block)
-{
-    pack_plane(field.low, 0, numbers, count, block);
-    pack_plane(field.high, field.low.bits, numbers, count, block);
-}
-
-static void unpack_field(struct field field, const uint8_t *block, uint8_t *numbers, int count)
-{
-    memset(numbers, 0, (size_t)count);
-    unpack_plane(field.low, 0, block, numbers, count);
-    unpack_plane(field.high, field.low.bits, block, numbers, count);
-}
 
 /*
  * Eight scales s and eight minimums m, of 6 bits, in bytes 4 to 15. For j below 4:
@@ -169,19 +122,6 @@ static void unpack_trits(const uint8_t *block, uint8_t *codes)
         codes[i] = (uint8_t)(block[trit_place(i).byte] * POWERS_OF_3[trit_place(i).digit]) * 3 >> 8;
 }
 
-static void put_half(uint8_t *to, float value)
-{
-    uint16_t half = float_to_f16(value);
-    memcpy(to, &half, sizeof half);
-}
-
-static float get_half(const uint8_t *from)
-{
-    uint16_t half;
-    memcpy(&half, from, sizeof half);
-    return f16_to_float(half);
-}
-
 /* ---- Packing ---- */
 
 static void pack_parameters(const struct format *format, const struct quantized_rows *rows,
@@ -218,13 +158,17 @@ static void pack_parameters(const struct format *format, const struct quantized_
         pack_field(format->multiples, multiples, grid->symmetric ? groups : 2 * groups, block);
 }
 
-void gguf_pack(enum gguf_type type, const struct quantized_rows *rows, int64_t first, int64_t count,
-               uint8_t *bytes)
+void gguf_pack(enum gguf_type type, const struct quantized_rows *rows, int64_t columns,
+               int64_t first, int64_t count, uint8_t *bytes)
 {
     const struct format *format = &FORMATS[type];
     const struct gguf_traits *traits = gguf_traits(type);
-    memset(bytes, 0, (size_t)gguf_type_bytes(type, count));
+    memset(bytes, 0, (size_t)gguf_run_bytes(type, columns, first, count));
     for (int64_t at = first; at < first + count; at += traits->block, bytes += traits->bytes) {
+        if (gguf_is_ik(type)) {
+            bytes += ik_block_pack(type, rows, columns, at, bytes);
+            continue;
+        }
         if (grid_has_codebook(&format->grid)) {
             codebook_block_pack(type, rows, at, bytes);
             continue;
@@ -297,7 +241,8 @@ static void decode_lanes(float *restrict values, const int8_t *restrict levels, 
         values[lane] = (float)levels[lane] * scale + offset;
 }
 
-void gguf_decode(enum gguf_type type, const uint8_t *bytes, int64_t count, float *values)
+void gguf_decode(enum gguf_type type, const uint8_t *row_scale, const uint8_t *bytes, int64_t count,
+                 float *values)
 {
     const struct format *format = &FORMATS[type];
     const struct grid *grid = &format->grid;
@@ -306,6 +251,10 @@ void gguf_decode(enum gguf_type type, const uint8_t *bytes, int64_t count, float
     uint8_t codes[SUPER_BLOCK];
     float scales[MOST_MULTIPLES] = {0}, offsets[MOST_MULTIPLES] = {0};
     for (int64_t at = 0; at < count; at += traits->block, bytes += traits->bytes) {
+        if (gguf_is_ik(type)) {
+            ik_block_decode(type, row_scale, bytes, values + at);
+            continue;
+        }
         if (grid_has_codebook(grid)) {
             codebook_block_decode(type, bytes, values + at);
             continue;

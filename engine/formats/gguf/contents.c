@@ -59,7 +59,7 @@ static void emit(struct walk *walk, struct content content, struct gguf_name nam
     content.extra = walk->extra;
     if (walk->qconfig) {
         tensor->type = content.integers ? GGUF_I32 : type_of(walk, content.module);
-        tensor->bytes = gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor));
+        tensor->bytes = gguf_tensor_bytes(tensor);
     }
     if (walk->status == QUENCH_OK)
         walk->status = walk->visit(walk->context, &content, walk->error);
@@ -124,7 +124,9 @@ static void latent_halves(struct walk *walk, int module)
          gguf_name(walk->layer, GGUF_VALUE_HALF, ".weight"));
 }
 
-/* A pair that the rules give two types, or a tensor scale, stays apart, which llama.cpp takes too.
+/*
+ * A pair that the rules give two types, or a tensor scale, stays apart, which llama.cpp takes too.
+ * ik_llama.cpp takes most pairs only so.
  */
 static void matrix(struct walk *walk, int index)
 {
@@ -139,7 +141,8 @@ static void matrix(struct walk *walk, int index)
         if (!gguf_is_column_half(&modules[index - 1].about))
             emit(walk, (struct content){CONTENT_COLUMNS, both, index, .joined = 1},
                  gguf_module_name(about));
-    } else if (join.usual && walk->qconfig && type_of(walk, join.first) != GGUF_NVFP4 &&
+    } else if (join.usual && walk->qconfig && !qconfig_is_for_ik(walk->qconfig) &&
+               type_of(walk, join.first) != GGUF_NVFP4 &&
                type_of(walk, join.first) == type_of(walk, join.second)) {
         if (index == join.first)
             rows(walk, index, join.stem, 0, about->rows + modules[join.second].about.rows,

@@ -58,6 +58,12 @@ struct gguf_tensor {
 
 int64_t gguf_tensor_elements(const struct gguf_tensor *tensor);
 
+/* Of a type that has traits. */
+static inline int64_t gguf_tensor_bytes(const struct gguf_tensor *tensor)
+{
+    return gguf_run_bytes(tensor->type, tensor->shape[0], 0, gguf_tensor_elements(tensor));
+}
+
 /* {0} is a closed one. */
 struct gguf {
     struct file *parts;

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <strings.h>
 
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/floats.h"
+#include "engine/formats/gguf/ik_types.h"
 #include "engine/formats/gguf/layout.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/formats/gguf/metadata.h"
@@ -15,49 +15,38 @@
 #include "engine/formats/repack.h"
 
 static const char *const USUAL_SCHEMES[] = {
-    "IQ1_S",     "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "Q2_K_S", "Q2_K",
-    "IQ3_XXS",   "IQ3_XS", "IQ3_S",   "IQ3_M",  "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L",
-    "Q4_K",      "Q4_K_S", "Q4_K_M",  "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1",   "MXFP4",
-    "MXFP4_MOE", "NVFP4",  "Q5_K",    "Q5_K_S", "Q5_K_M", "Q5_0",   "Q5_1",   "Q6_K",
-    "Q8_0",      "Q1_0",   "Q2_0",    "BF16",   "F16",    "F32",    NULL};
-
-/* For one of ik_llama.cpp's own types, which llama.cpp cannot load: the nearest in size, or NULL.
- */
-static const char *nearest_to_ik_type(const char *name)
-{
-    static const char *const types[][2] = {
-        {"IQ1_KT", "IQ1_M"},  {"IQ2_KT", "IQ2_XXS"}, {"IQ2_KS", "IQ2_XS"},  {"IQ2_KL", "IQ2_S"},
-        {"IQ2_K", "IQ2_XS"},  {"IQ3_KT", "IQ3_XXS"}, {"IQ3_KS", "IQ3_XXS"}, {"IQ3_K", "IQ3_S"},
-        {"IQ4_KT", "IQ4_XS"}, {"IQ4_KS", "IQ4_XS"},  {"IQ4_K", "Q4_K"},     {"IQ5_K", "Q5_K"},
-        {"IQ6_K", "Q6_K"},    {"Q6_0", "Q6_K"}};
-    for (int i = 0; i < COUNT_OF(types); i++)
-        if (strncasecmp(name, types[i][0], strlen(types[i][0])) == 0)
-            return types[i][1];
-    return NULL;
-}
+    "IQ1_S",  "IQ1_M",  "IQ2_XXS", "IQ2_XS", "IQ2_S",  "IQ2_M",  "Q2_K_S",    "Q2_K",    "IQ3_XXS",
+    "IQ3_XS", "IQ3_S",  "IQ3_M",   "Q3_K",   "Q3_K_S", "Q3_K_M", "Q3_K_L",    "Q4_K",    "Q4_K_S",
+    "Q4_K_M", "IQ4_XS", "IQ4_NL",  "Q4_0",   "Q4_1",   "MXFP4",  "MXFP4_MOE", "NVFP4",   "Q5_K",
+    "Q5_K_S", "Q5_K_M", "Q5_0",    "Q5_1",   "Q6_K",   "Q8_0",   "Q1_0",      "Q2_0",    "BF16",
+    "F16",    "F32",    "IQ2_KS",  "IQ2_K",  "IQ2_KL", "IQ3_KS", "IQ3_K",     "IQ4_KSS", "IQ4_KS",
+    "IQ4_K",  "IQ5_KS", "IQ5_K",   "Q6_0",   "IQ6_K",  NULL};
 
 /* A mix gives the scheme of its main type, under the mix's name. */
 static enum quench_status parse_scheme(const struct quench_model *model, const char *text,
                                        struct scheme *scheme, struct quench_error *error)
 {
     (void)model;
+    const char *plain = ik_plain_type(text);
     const struct mix *mix = mix_find(text);
-    if (!mix && nearest_to_ik_type(text))
+    if (!mix && ik_nearest_type(text))
         return FAIL_INPUT(error,
                           "%.60s is ik_llama.cpp's own type, which quench does not write: "
-                          "the nearest of llama.cpp's is %s",
-                          text, nearest_to_ik_type(text));
+                          "the nearest is %s",
+                          text, ik_nearest_type(text));
     if (!mix)
         return FAIL_INPUT(
             error,
             "quench writes no GGUF type '%.60s': choose from IQ1_S, IQ1_M, IQ2_XXS to "
             "IQ2_M, IQ3_XXS to IQ3_M, IQ4_XS, IQ4_NL, Q2_K to Q6_K and their _S, _M "
             "and _L mixes, Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, TQ1_0, TQ2_0, "
-            "MXFP4, MXFP4_MOE, NVFP4, BF16, F16 and F32",
+            "MXFP4, MXFP4_MOE, NVFP4, BF16, F16 and F32, or ik_llama.cpp's IQ2_K to IQ6_K and "
+            "their kin",
             text);
     enum gguf_type type = mix->type;
-    bool is_type = gguf_type_find(text, &type);
+    bool is_type = gguf_type_find(plain ? plain : text, &type);
     *scheme = gguf_scheme(type);
+    scheme->stands_in = plain;
     if (!is_type) {
         snprintf(scheme->name, sizeof scheme->name, "%s", mix->name);
         scheme->mix = true;
@@ -68,10 +57,12 @@ static enum quench_status parse_scheme(const struct quench_model *model, const c
 static void choose_mix(struct scheme *base, bool pure)
 {
     const struct mix *mix = mix_find(base->name);
+    bool stands_in = base->stands_in;
     *base = gguf_scheme(pure ? (enum gguf_type)base->code : mix->type);
     if (!pure)
         snprintf(base->name, sizeof base->name, "%s", mix->name);
     base->mix = !pure;
+    base->stands_in = stands_in;
 }
 
 /* A type that holds the publisher's own values, in no more bytes, beats the mix's choice. */
@@ -80,12 +71,12 @@ static enum gguf_type prefer_lossless(enum gguf_type type, const struct quench_m
 {
     static const char *const names[] = {"MXFP4", "Q4_0", "Q8_0"};
     int64_t columns = model->modules[module].about.columns;
-    int64_t room = gguf_type_bytes(gguf_fallback(type, model, module), columns);
+    int64_t room = gguf_row_bytes(gguf_fallback(type, model, module), columns);
     int count = gguf_traits(type)->block == 1 ? 0 : gguf_of_source(model) ? 1 : COUNT_OF(names);
     enum gguf_type own;
     for (int i = 0; model->modules[module].source && i < count; i++) {
         if (!gguf_type_find(names[i], &own) || gguf_fallback(own, model, module) != own ||
-            gguf_type_bytes(own, columns) > room)
+            gguf_row_bytes(own, columns) > room)
             continue;
         struct scheme scheme = gguf_scheme(own);
         if (repack_fate(&gguf_container, model, module, &scheme) == REPACK_LOSSLESS)
@@ -190,7 +181,7 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     if (about->tied)
         return 0;
     enum gguf_type type = gguf_module_type(model, module, scheme);
-    return gguf_type_bytes(type, about->rows * about->columns) + (type == GGUF_NVFP4 ? 4 : 0);
+    return about->rows * gguf_row_bytes(type, about->columns) + (type == GGUF_NVFP4 ? 4 : 0);
 }
 
 /* A module that is cut into two tensors has two pieces. NVFP4's second is its tensor scale. */
@@ -208,7 +199,7 @@ static struct gguf_matrix matrix_of(const struct output *output, int module, int
     struct gguf_tensor tensor = {
         .type = gguf_module_type(model, module, qconfig_scheme(output->qconfig, module)),
         .offset = placement->pieces[piece].offset};
-    int64_t row_bytes = gguf_type_bytes(tensor.type, model->modules[module].about.columns);
+    int64_t row_bytes = gguf_row_bytes(tensor.type, model->modules[module].about.columns);
     struct slab slab = {module, piece * placement->pieces[0].bytes / row_bytes,
                         .rows = placement->pieces[piece].bytes / row_bytes};
     struct gguf_matrix matrix =

@@ -217,7 +217,7 @@ static void take_tensor(struct cursor *cursor, struct gguf_tensor *tensor)
         return;
     tensor->type = (enum gguf_type)type;
     tensor->offset = (int64_t)offset;
-    tensor->bytes = traits ? gguf_type_bytes(tensor->type, gguf_tensor_elements(tensor)) : 0;
+    tensor->bytes = traits ? gguf_tensor_bytes(tensor) : 0;
 }
 
 /* Tensors follow each other, so one of an unknown type reaches to the next. */

@@ -196,7 +196,7 @@ static void place_modules(const struct qconfig *qconfig, const struct layout *la
     for (int64_t i = 0; i < details->count; i++) {
         const struct content *content = &details->contents[i];
         const struct gguf_tensor *tensor = &content->tensor;
-        int64_t row_bytes = gguf_type_bytes(tensor->type, tensor->shape[0]);
+        int64_t row_bytes = gguf_row_bytes(tensor->type, tensor->shape[0]);
         for (int j = 0; j < content_slab_count(content) && qconfig_scheme(qconfig, content->module);
              j++) {
             struct slab slab = content_slab(qconfig->model, content, j);

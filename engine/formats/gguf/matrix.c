@@ -6,7 +6,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
 
-/* No block takes over 34 bytes for 32 weights. */
+/* No type takes over 34 bytes for 32 weights, even with its row scales. */
 enum { CHUNK_WEIGHTS = 1 << 16, CHUNK_BYTES = CHUNK_WEIGHTS / 32 * 34 };
 
 struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct file *file,
@@ -14,7 +14,7 @@ struct gguf_matrix gguf_matrix_of(const struct quench_model *model, const struct
 {
     const struct quench_module *about = &model->modules[slab.module].about;
     return (struct gguf_matrix){
-        {file, tensor->offset + gguf_type_bytes(tensor->type, slab.start * about->columns)},
+        {file, tensor->offset + slab.start * gguf_row_bytes(tensor->type, about->columns)},
         tensor->type,
         about->columns,
         gguf_row_order(model, about->layer, about->role),
@@ -69,25 +69,45 @@ static bool next_run(const struct gguf_matrix *matrix, int64_t first_row, int64_
             continue;
         run->count = min64(run->rows, matrix->rows - at) * matrix->columns;
         run->position =
-            position_after(matrix->start, gguf_type_bytes(matrix->type, at * matrix->columns));
+            position_after(matrix->start, at * gguf_row_bytes(matrix->type, matrix->columns));
         return true;
     }
     return false;
 }
 
-enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,
-                                    int64_t count, struct quench_error *error)
+static enum quench_status read_chunk(struct position from, enum gguf_type type, int64_t columns,
+                                     int64_t first, float *values, int64_t count,
+                                     struct quench_error *error)
+{
+    uint8_t bytes[CHUNK_BYTES], earlier[sizeof(float)] = {0};
+    const uint8_t *next = bytes, *row_scale = earlier;
+    int scale_bytes = gguf_traits(type)->row_scale;
+    TRY(position_read(position_after(from, gguf_run_bytes(type, columns, 0, first)), bytes,
+                      gguf_run_bytes(type, columns, first, count), error));
+    if (scale_bytes && first % columns)
+        TRY(position_read(position_after(from, first / columns * gguf_row_bytes(type, columns)),
+                          earlier, scale_bytes, error));
+    for (int64_t at = first, part; at < first + count; at += part) {
+        bool starts = scale_bytes && at % columns == 0;
+        part = scale_bytes ? min64(columns - at % columns, first + count - at) : count;
+        row_scale = starts ? next : row_scale;
+        gguf_decode(type, row_scale, next + (starts ? scale_bytes : 0), part, values + at - first);
+        next += gguf_run_bytes(type, columns, at, part);
+    }
+    return QUENCH_OK;
+}
+
+enum quench_status gguf_read_floats(struct position from, enum gguf_type type, int64_t columns,
+                                    int64_t first, float *values, int64_t count,
+                                    struct quench_error *error)
 {
     enum element element;
     if (gguf_type_element(type, &element))
-        return floats_read(from, element, values, count, error);
-    uint8_t bytes[CHUNK_BYTES];
-    for (int64_t done = 0; done < count; done += CHUNK_WEIGHTS) {
-        int64_t part = min64(count - done, CHUNK_WEIGHTS);
-        TRY(file_read(from.file, from.offset + gguf_type_bytes(type, done), bytes,
-                      gguf_type_bytes(type, part), error));
-        gguf_decode(type, bytes, part, values + done);
-    }
+        return floats_read(position_after(from, first * element_bytes(element)), element, values,
+                           count, error);
+    for (int64_t done = 0; done < count; done += CHUNK_WEIGHTS)
+        TRY(read_chunk(from, type, columns, first + done, values + done,
+                       min64(count - done, CHUNK_WEIGHTS), error));
     return QUENCH_OK;
 }
 
@@ -97,7 +117,8 @@ enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t fi
 {
     for (struct run run = {0}; next_run(matrix, first_row, rows, &run);) {
         void *to = (char *)values + run.row * matrix->columns * element_bytes(type);
-        TRY(type == ELEMENT_F32 ? gguf_read_floats(run.position, matrix->type, to, run.count, error)
+        TRY(type == ELEMENT_F32 ? gguf_read_floats(run.position, matrix->type, matrix->columns, 0,
+                                                   to, run.count, error)
                                 : file_read(run.position.file, run.position.offset, to,
                                             run.count * element_bytes(type), error));
         TRY(gguf_apply_scale(matrix->scale, to, run.count, error));
@@ -115,10 +136,12 @@ enum quench_status gguf_matrix_write_codes(const struct gguf_matrix *matrix,
     for (struct run run = {0}; next_run(matrix, rows->first_row, rows->rows, &run);) {
         for (int64_t done = 0; done < run.count; done += CHUNK_WEIGHTS) {
             int64_t part = min64(run.count - done, CHUNK_WEIGHTS);
-            gguf_pack(matrix->type, rows, run.row * matrix->columns + done, part, bytes);
-            TRY(file_write(run.position.file,
-                           run.position.offset + gguf_type_bytes(matrix->type, done), bytes,
-                           gguf_type_bytes(matrix->type, part), error));
+            gguf_pack(matrix->type, rows, matrix->columns, run.row * matrix->columns + done, part,
+                      bytes);
+            TRY(file_write(
+                run.position.file,
+                run.position.offset + gguf_run_bytes(matrix->type, matrix->columns, 0, done), bytes,
+                gguf_run_bytes(matrix->type, matrix->columns, done, part), error));
         }
     }
     return QUENCH_OK;

@@ -34,9 +34,10 @@ struct position gguf_scale_of(const struct gguf *gguf, const struct gguf_tensor 
 enum quench_status gguf_apply_scale(struct position scale, float *values, int64_t count,
                                     struct quench_error *error);
 
-/* `count` consecutive values of any supported type, a whole number of blocks. */
-enum quench_status gguf_read_floats(struct position from, enum gguf_type type, float *values,
-                                    int64_t count, struct quench_error *error);
+/* Of any supported type: whole blocks, from weight `first` of the rows that start at `from`. */
+enum quench_status gguf_read_floats(struct position from, enum gguf_type type, int64_t columns,
+                                    int64_t first, float *values, int64_t count,
+                                    struct quench_error *error);
 
 /* `type`, that of the values, is the matrix's own or else f32. */
 enum quench_status gguf_matrix_read(const struct gguf_matrix *matrix, int64_t first_row,

@@ -9,6 +9,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/gguf/blocks.h"
 #include "engine/formats/gguf/contents.h"
+#include "engine/formats/gguf/ik_types.h"
 #include "engine/formats/gguf/matrix.h"
 #include "engine/model/modules.h"
 
@@ -69,6 +70,18 @@ static const struct mix MIXES[] = {
     {"Q2_0", GGUF_Q2_0, 41},
     {"TQ1_0", GGUF_TQ1_0, 36},
     {"TQ2_0", GGUF_TQ2_0, 37},
+    {"IQ2_KS", GGUF_IQ2_KS, 147},
+    {"IQ2_K", GGUF_IQ2_K, 138},
+    {"IQ2_KL", GGUF_IQ2_KL, 155},
+    {"IQ3_KS", GGUF_IQ3_KS, 154},
+    {"IQ3_K", GGUF_IQ3_K, 139},
+    {"IQ4_KSS", GGUF_IQ4_KSS, 148},
+    {"IQ4_KS", GGUF_IQ4_KS, 145},
+    {"IQ4_K", GGUF_IQ4_K, 140},
+    {"IQ5_KS", GGUF_IQ5_KS, 150},
+    {"IQ5_K", GGUF_IQ5_K, 141},
+    {"Q6_0", GGUF_Q6_0, 135},
+    {"IQ6_K", GGUF_IQ6_K, 142},
     {"BF16", GGUF_BF16, 32},
     {"F16", GGUF_F16, 1},
     {"F32", GGUF_F32, 0},
@@ -76,6 +89,7 @@ static const struct mix MIXES[] = {
 
 const struct mix *mix_find(const char *name)
 {
+    name = ik_plain_type(name) ? ik_plain_type(name) : name;
     for (int i = 0; i < COUNT_OF(MIXES); i++)
         if (strcasecmp(MIXES[i].name, name) == 0)
             return &MIXES[i];
@@ -134,11 +148,16 @@ static int values_before(const struct qconfig *qconfig, int end)
     return count;
 }
 
-static bool has_few_keys(const struct decoder *decoder)
+static int64_t queries_per_key(const struct decoder *decoder)
 {
     const struct attention *shape = decoder_attention(
         decoder, decoder_attention(decoder, 0)->heads ? 0 : gguf_full_layer(decoder));
-    return shape->heads >= 4 * shape->kv_heads;
+    return shape->kv_heads ? shape->heads / shape->kv_heads : INT64_MAX;
+}
+
+static bool has_few_keys(const struct decoder *decoder)
+{
+    return queries_per_key(decoder) >= 4;
 }
 
 static enum gguf_type plain_value_type(const struct mix *mix, const struct decoder *decoder,
@@ -331,6 +350,13 @@ enum gguf_type mix_type(const struct mix *mix, const struct qconfig *qconfig, in
         return GGUF_Q8_0;
     if (strcmp(mix->name, "MXFP4_MOE") == 0)
         return string_ends_with(stem, "_exps") ? GGUF_MXFP4 : GGUF_Q8_0;
+    if (gguf_is_ik(mix->type))
+        return ik_mix_type(mix->type,
+                           &(struct ik_place){stem, about->columns, decoder->routing.expert_count,
+                                              queries_per_key(decoder),
+                                              .tied = model->modules[decoder->head].about.tied,
+                                              .early = about->layer < layers / 8,
+                                              .informed = informed});
     if (strcmp(stem, "output") == 0 ||
         (string_ends_with(stem, "token_embd") && model->modules[decoder->head].about.tied))
         return head_type(mix, about->columns);
@@ -384,16 +410,21 @@ enum gguf_type gguf_fallback(enum gguf_type type, const struct quench_model *mod
         return type;
     switch (type) {
     case GGUF_Q4_K:
+    case GGUF_IQ4_K:
+    case GGUF_IQ5_KS:
         return GGUF_Q5_0;
+    case GGUF_IQ5_K:
+        return GGUF_Q6_0;
     case GGUF_Q5_K:
         return GGUF_Q5_1;
     case GGUF_Q6_K:
+    case GGUF_IQ6_K:
         return GGUF_Q8_0;
     case GGUF_IQ4_XS:
     case GGUF_NVFP4:
         return GGUF_IQ4_NL;
     default:
-        return grid_has_codebook(gguf_grid(type)) ? GGUF_IQ4_NL : GGUF_Q4_0;
+        return grid_has_codebook(gguf_grid(type)) || gguf_is_ik(type) ? GGUF_IQ4_NL : GGUF_Q4_0;
     }
 }
 
@@ -407,6 +438,7 @@ struct scheme gguf_scheme(enum gguf_type type)
     else
         scheme.grid = *gguf_grid(type);
     scheme.code = type;
+    scheme.ik_only = gguf_is_ik(type);
     return scheme;
 }
 

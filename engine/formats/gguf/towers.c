@@ -233,8 +233,7 @@ static enum quench_status emit(struct content *content, enum gguf_type type, con
                                void *context, struct quench_error *error)
 {
     content->tensor.type = content->tensor.rank == 1 ? GGUF_F32 : type;
-    content->tensor.bytes =
-        gguf_type_bytes(content->tensor.type, gguf_tensor_elements(&content->tensor));
+    content->tensor.bytes = gguf_tensor_bytes(&content->tensor);
     return visit(context, content, error);
 }
 

@@ -35,6 +35,22 @@ static const struct gguf_traits TRAITS[GGUF_TYPE_LIMIT] = {
     [GGUF_NVFP4] = {"NVFP4", 64, 36, true},
     [GGUF_Q1_0] = {"Q1_0", 128, 18, true},
     [GGUF_Q2_0] = {"Q2_0", 64, 18, true},
+    [GGUF_Q6_0] = {"Q6_0", 32, 26, true},
+    [GGUF_IQ2_K] = {"IQ2_K", 256, 76, true},
+    [GGUF_IQ3_K] = {"IQ3_K", 256, 110, true},
+    [GGUF_IQ4_K] = {"IQ4_K", 256, 144, true},
+    [GGUF_IQ5_K] = {"IQ5_K", 256, 176, true},
+    [GGUF_IQ6_K] = {"IQ6_K", 256, 212, true},
+    [GGUF_IQ4_KS] = {"IQ4_KS", 256, 136, true, 4},
+    [GGUF_IQ2_KS] = {"IQ2_KS", 256, 70, true, 2},
+    [GGUF_IQ4_KSS] = {"IQ4_KSS", 256, 128, true, 4},
+    [GGUF_IQ5_KS] = {"IQ5_KS", 256, 168, true, 4},
+    [GGUF_IQ3_KS] = {"IQ3_KS", 256, 102, true, 2},
+    [GGUF_IQ2_KL] = {"IQ2_KL", 256, 86, true, 2},
+    [153] = {"IQ2_KT", 256, 68, false, 4},
+    [154] = {"IQ3_KT", 256, 100, false, 4},
+    [155] = {"IQ4_KT", 256, 128, false, 4},
+    [158] = {"IQ1_KT", 256, 56, false, 4},
     [24] = {"I8", 1, 1, false},
     [25] = {"I16", 1, 2, false},
     [26] = {"I32", 1, 4, false},
@@ -61,9 +77,18 @@ bool gguf_type_find(const char *name, enum gguf_type *type)
     return false;
 }
 
-int64_t gguf_type_bytes(enum gguf_type type, int64_t count)
+int64_t gguf_row_bytes(enum gguf_type type, int64_t columns)
 {
-    return count / TRAITS[type].block * TRAITS[type].bytes;
+    return gguf_run_bytes(type, columns, 0, columns);
+}
+
+int64_t gguf_run_bytes(enum gguf_type type, int64_t columns, int64_t first, int64_t count)
+{
+    const struct gguf_traits *traits = &TRAITS[type];
+    int64_t starts = traits->row_scale && count
+                         ? divide_up(first + count, columns) - divide_up(first, columns)
+                         : 0;
+    return count / traits->block * traits->bytes + starts * traits->row_scale;
 }
 
 bool gguf_type_element(enum gguf_type type, enum element *element)

@@ -210,8 +210,7 @@ static struct position position_of(const struct gguf_weights *weights,
                                    const struct gguf_tensor *tensor, int64_t row)
 {
     return (struct position){&weights->gguf.parts[tensor->part],
-                             tensor->offset +
-                                 gguf_type_bytes(tensor->type, row * tensor->shape[0])};
+                             tensor->offset + row * gguf_row_bytes(tensor->type, tensor->shape[0])};
 }
 
 /* `slab` has room for one head's keys. */
@@ -226,12 +225,12 @@ static enum quench_status join_halves(const struct gguf_weights *weights, const 
         if (within >= key_rows) {
             TRY(gguf_read_floats(
                 position_of(weights, half, head * half->shape[1] + within - key_rows), half->type,
-                values, rank, error));
+                rank, 0, values, rank, error));
             continue;
         }
         if (within == 0 || row == first_row)
-            TRY(gguf_read_floats(position_of(weights, keys, head * rank), keys->type, slab,
-                                 rank * key_rows, error));
+            TRY(gguf_read_floats(position_of(weights, keys, head * rank), keys->type, key_rows, 0,
+                                 slab, rank * key_rows, error));
         for (int64_t i = 0; i < rank; i++)
             values[i] = slab[i * key_rows + within];
     }
@@ -286,8 +285,9 @@ static enum quench_status restore_vector(const struct gguf_weights *weights,
     float *stored = NEW(float, count);
     if (!stored)
         return FAIL_MEMORY(error);
-    enum quench_status status = gguf_read_floats(position_of(weights, vector->tensor, 0),
-                                                 vector->tensor->type, stored, count, error);
+    enum quench_status status =
+        gguf_read_floats(position_of(weights, vector->tensor, 0), vector->tensor->type,
+                         vector->tensor->shape[0], 0, stored, count, error);
     for (int64_t i = 0; i < count; i++) {
         float value = content->function == FUNCTION_NEGATIVE_EXP
                           ? logf(fmaxf(-stored[i], FLT_TRUE_MIN))

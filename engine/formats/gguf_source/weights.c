@@ -36,7 +36,7 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
 static enum quench_status unpack_rows(const struct gguf_matrix *matrix, int64_t first_row,
                                       int64_t rows, struct code_rows to, struct quench_error *error)
 {
-    int64_t size = gguf_type_bytes(matrix->type, matrix->columns);
+    int64_t size = gguf_row_bytes(matrix->type, matrix->columns);
     uint8_t *bytes = NEW(uint8_t, size);
     enum quench_status status = bytes ? QUENCH_OK : FAIL_MEMORY(error);
     for (int64_t row = 0; status == QUENCH_OK && row < rows; row++) {
@@ -203,7 +203,7 @@ static enum quench_status list_stored(struct gguf_source *source, struct quench_
             tensor.shape[tensor.rank++] = own->shape[axis];
         tensor.shape[tensor.rank++] = floats || !gguf_traits(own->type)
                                           ? own->shape[0]
-                                          : gguf_type_bytes(own->type, own->shape[0]);
+                                          : gguf_row_bytes(own->type, own->shape[0]);
         tensor_list_add(&list, &tensor);
     }
     enum quench_status status = tensor_list_finish(&list, stored, error);
