@@ -6,6 +6,7 @@
 #include "engine/convert/sinks.h"
 #include "engine/convert/solve.h"
 #include "engine/convert/statistics.h"
+#include "engine/convert/writer.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/layers.h"
 
@@ -19,6 +20,7 @@ struct calibration {
     struct pipeline *pipeline;
     struct model_state model;    /* goes on with the very weights that were stored */
     struct reference *reference; /* optional */
+    struct writer *writer;       /* optional */
     struct similarity similarity;
     int sublayer;
 
@@ -66,6 +68,7 @@ static void offer_snapshot(const struct calibration *self, const struct moe *moe
     collective_sum_numbers(pipeline, &wanted, 1);
     if (wanted == 0 || !worker_ready(&pipeline->worker))
         return;
+    writer_drain(self->writer);
     peak_collect(&pipeline->worker, &self->similarity.peak);
     if (is_rank0)
         recorder->keep(recorder->context, &snapshot);
@@ -132,6 +135,7 @@ static void gptq_stages(void *context, const struct stage_pass *stages, int coun
     for (int i = 0; i < count; i++)
         stats[i] = collect_hessian(self, &stages[i], &hessians[i], &arenas);
     struct conversion conversion = *self->conversion;
+    conversion.writer = pipeline_peers(self->pipeline).count == 1 ? self->writer : NULL;
     if (conversion.tied && stages->stage.modules[0] == self->model.decoder->head)
         conversion.damp += TIED_DAMP;
     solve_stages(self->pipeline, arenas, &conversion, stages, stats, count);
@@ -246,6 +250,7 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     layers_run_sublayer(&self->model, arenas, self->sublayer, &hooks);
     if (self->reference)
         reference_finish(self->reference, arenas, self->sublayer);
+    writer_drain(self->writer);
     if (self->sublayer == 0)
         similarity_start(&self->similarity);
     if (sublayer->layer == NONE)
@@ -282,6 +287,13 @@ static int find_end(const struct conversion *conversion)
     return end;
 }
 
+/* Ranks reach the output by messages, and a correction reads each module back at once. */
+static bool writes_behind(const struct pipeline *pipeline, const struct conversion *conversion)
+{
+    return pipeline->setup.strategy.hold_weights && !pipeline->setup.ranked &&
+           !conversion_is_imatrix(conversion) && !conversion->qconfig->adapter_rank;
+}
+
 void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion)
 {
     int end = find_end(conversion);
@@ -299,6 +311,12 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
     if (conversion->output)
         self.model.forward.column_order = reference.model.forward.column_order =
             conversion->output->container->column_order;
+    struct writer writer = {0};
+    struct weight_source written = self.model.forward.source;
+    if (writes_behind(pipeline, conversion)) {
+        writer_open(self.writer = &writer, &arenas, conversion);
+        self.model.forward.source = writer_source(&writer, &written);
+    }
     struct held_weights stored = {.source = self.model.forward.source};
     struct held_weights originals = {.source = conversion_source(conversion)};
     if (pipeline->setup.strategy.hold_weights && !conversion_is_imatrix(conversion)) {
@@ -316,4 +334,5 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
             offer_snapshot(&self, NULL, 0);
         run_sublayer(&self, arenas);
     }
+    writer_close(&writer);
 }

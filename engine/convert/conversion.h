@@ -51,6 +51,8 @@ struct conversion {
     const struct output *output;
     const struct output_adapter *adapter;
     struct recorder recorder;
+
+    struct writer *writer; /* optional, and only in a worker's own copy: see writer.h */
 };
 
 /* First the modules that need no data, then those that calibration meets. */

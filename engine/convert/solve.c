@@ -6,6 +6,7 @@
 #include "engine/convert/correction.h"
 #include "engine/convert/half_quadratic.h"
 #include "engine/convert/tensor_scale.h"
+#include "engine/convert/writer.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 #include "engine/quant/rounder.h"
@@ -35,7 +36,9 @@ struct solving {
 
     /* On the host, for piece_rows rows: scales, zeros, units and codes, end to end. */
     int64_t piece_rows;
-    float *piece;
+    float *piece;               /* unless there is a writer, which has the room */
+    bool shares_pieces;         /* some peer decodes them, so each goes to all */
+    struct buffer device_piece; /* for a peer's */
 };
 
 static int64_t small_tile_rows(int64_t columns)
@@ -73,6 +76,20 @@ static int64_t piece_bytes(const struct solving *solving, int64_t rows)
     return rows * (4 * (2 * solving->groups + units_in_row(solving)) + solving->columns);
 }
 
+/* Each piece costs a card a wait, so with a writer they are large. */
+static void open_piece(struct solving *solving, struct arenas *arenas)
+{
+    int64_t most = small_tile_rows(solving->columns);
+    if (solving->conversion->writer)
+        most = WRITER_PIECE_BYTES / piece_bytes(solving, ROW_ALIGNMENT) * ROW_ALIGNMENT;
+    solving->piece_rows = solving->by_group ? solving->tile_rows : min64(solving->tile_rows, most);
+    int64_t bytes = piece_bytes(solving, solving->piece_rows);
+    if (!solving->conversion->writer)
+        solving->piece = arenas_host(arenas, bytes);
+    if (solving->decoded && pipeline_peers(solving->pipeline).count > 1)
+        solving->device_piece = arenas_buffer(arenas, QUENCH_USE_WEIGHTS, bytes);
+}
+
 static void solving_open(struct solving *solving, struct arenas *arenas)
 {
     const struct grid *grid = &solving->scheme->grid;
@@ -85,12 +102,7 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_F32, solving->tile_rows, columns);
     if (solving->by_group || solving->conversion->method->half_quadratic)
         solving->hqq = half_quadratic_open(arenas, solving->scheme, &solving->rounder);
-    /* Each piece costs a card a wait. */
-    bool whole = solving->by_group || (!solving->pipeline->setup.backend->uses_ram &&
-                                       pipeline_peers(solving->pipeline).count == 1);
-    solving->piece_rows =
-        whole ? solving->tile_rows : min64(solving->tile_rows, small_tile_rows(columns));
-    solving->piece = arenas_host(arenas, piece_bytes(solving, solving->piece_rows));
+    open_piece(solving, arenas);
 }
 
 /*
@@ -108,6 +120,8 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
         (double)solving->rows * columns * modules / pipeline_peers(solving->pipeline).count;
     struct phase_cost cost = {.values = (searches ? 18 : 2) * weights,
                               .weights = (solving->scheme->strided ? 4 : 2) * weights};
+    if (solving->conversion->writer)
+        cost.weights -= weights;
     if (solving->conversion->method->half_quadratic)
         cost.solver_flops = HQQ_FLOPS_PER_WEIGHT * weights;
     if (grid_has_codebook(&solving->scheme->grid))
@@ -124,36 +138,83 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
     return cost;
 }
 
+enum { SCALES, ZEROS, UNITS, CODES, PARTS };
+
+/* Where each part of a piece of so many rows begins, and then their end. */
+static void lay_out_piece(const struct solving *solving, int64_t rows, int64_t starts[PARTS + 1])
+{
+    const int64_t row_bytes[PARTS] = {4 * solving->groups, 4 * solving->groups,
+                                      4 * units_in_row(solving), solving->columns};
+    starts[0] = 0;
+    for (int i = 0; i < PARTS; i++)
+        starts[i + 1] = starts[i] + rows * row_bytes[i];
+}
+
+/* The rounder's rows from `row` on. */
+static void fetch_piece(const struct solving *solving, char *piece, int64_t row, int64_t count)
+{
+    const struct rounder *rounder = &solving->rounder;
+    const struct buffer buffers[PARTS] = {rounder->scales, rounder->zeros, rounder->units,
+                                          rounder->codes};
+    int64_t starts[PARTS + 1];
+    lay_out_piece(solving, 1, starts);
+    for (int i = 0; i < PARTS; i++) {
+        int64_t row_bytes = starts[i + 1] - starts[i];
+        worker_fetch(rounder->worker, piece + count * starts[i],
+                     buffer_at(buffers[i], row * row_bytes), count * row_bytes);
+    }
+    worker_finish(rounder->worker);
+}
+
+static void decode_piece(const struct solving *solving, int64_t first_row, int64_t count)
+{
+    struct device *device = solving->pipeline->worker.device;
+    struct buffer piece = solving->device_piece;
+    int64_t starts[PARTS + 1];
+    lay_out_piece(solving, count, starts);
+    device->upload(device, piece, solving->piece, starts[PARTS]);
+    DEVICE_RUN(device, decode, matrix_rows(solving->decoded->weights, first_row, count),
+               solving->scheme->grid, buffer_at(piece, starts[CODES]),
+               buffer_at(piece, starts[SCALES]), buffer_at(piece, starts[ZEROS]),
+               buffer_at(piece, starts[UNITS]));
+}
+
+static void write_rows(const struct solving *solving, const struct quantized_rows *rows)
+{
+    struct worker *worker = &solving->pipeline->worker;
+    const struct output *output = solving->conversion->output;
+    if (solving->conversion->writer) {
+        writer_write(solving->conversion->writer, solving->module, rows);
+        return;
+    }
+    conversion_reach(solving->conversion, worker, solving->module);
+    WORKER_DO(worker,
+              (solving->by_group ? output->container->write_groups : output->container->write_rows)(
+                  output, solving->module, rows, worker->error));
+}
+
 /* Rows from `row` on of the tile that peer `from` has rounded, whose first is `first_row`. */
 static void write_piece(const struct solving *solving, int from, int64_t first_row, int64_t row,
                         int64_t count)
 {
     struct pipeline *pipeline = solving->pipeline;
-    struct worker *worker = &pipeline->worker;
-    const struct output *output = solving->conversion->output;
-    const struct rounder *rounder = &solving->rounder;
+    struct writer *writer = solving->conversion->writer;
     int rank = pipeline_peers(pipeline).rank;
-    const struct buffer buffers[] = {rounder->scales, rounder->zeros, rounder->units,
-                                     rounder->codes};
-    const int64_t row_bytes[] = {4 * solving->groups, 4 * solving->groups,
-                                 4 * units_in_row(solving), solving->columns};
-    void *parts[COUNT_OF(buffers)];
-    char *next = (char *)solving->piece;
-    for (int i = 0; i < COUNT_OF(buffers); next += count * row_bytes[i++]) {
-        parts[i] = next;
-        if (rank == from)
-            worker_fetch(worker, next, buffer_at(buffers[i], row * row_bytes[i]),
-                         count * row_bytes[i]);
-    }
-    worker_finish(worker);
-    collective_pass(pipeline, from, 0, solving->piece, piece_bytes(solving, count));
-    if (rank != 0)
+    int64_t starts[PARTS + 1];
+    lay_out_piece(solving, count, starts);
+    char *piece = writer ? writer_reserve(writer, starts[PARTS]) : (char *)solving->piece;
+    if (!piece)
         return;
-    struct quantized_rows piece = {first_row + row, count, parts[3], parts[0], parts[1], parts[2]};
-    conversion_reach(solving->conversion, worker, solving->module);
-    WORKER_DO(worker,
-              (solving->by_group ? output->container->write_groups : output->container->write_rows)(
-                  output, solving->module, &piece, worker->error));
+    if (rank == from)
+        fetch_piece(solving, piece, row, count);
+    collective_pass(pipeline, from, solving->shares_pieces ? ALL_PEERS : 0, piece, starts[PARTS]);
+    if (rank != from && solving->decoded && worker_ready(&pipeline->worker))
+        decode_piece(solving, first_row + row, count);
+    if (rank == 0)
+        write_rows(solving, &(struct quantized_rows){
+                                first_row + row, count, (void *)(piece + starts[CODES]),
+                                (void *)(piece + starts[SCALES]), (void *)(piece + starts[ZEROS]),
+                                (void *)(piece + starts[UNITS])});
 }
 
 static int64_t rows_of_tile(const struct solving *solving, int64_t first_row)
@@ -198,7 +259,11 @@ static void record(const struct solving *solving)
         result.tokens = solving->importance->tokens;
         result.fallback = solving->importance->fallback[0] ? solving->importance->fallback : NULL;
     }
-    WORKER_DO(worker, recorder->record(recorder->context, solving->module, &result, worker->error));
+    if (solving->conversion->writer)
+        writer_record(solving->conversion->writer, solving->module, &result);
+    else
+        WORKER_DO(worker,
+                  recorder->record(recorder->context, solving->module, &result, worker->error));
 }
 
 static struct quantize_op operation_for(const struct solving *solving, struct matrix tile,
@@ -291,6 +356,9 @@ static void round_modules(struct solving *batch, int count)
     struct pipeline *pipeline = batch->pipeline;
     struct peers peers = pipeline_peers(pipeline);
     int64_t rows = batch->rows;
+    double decoders = batch->decoded != NULL; /* peers take one module at a time */
+    collective_sum_numbers(pipeline, &decoders, 1);
+    batch->shares_pieces = peers.count > 1 && decoders > 0;
     for (int i = 0; i < count; i++)
         batch[i].tensor_scale = tensor_scale_find(&pipeline->worker, pipeline->setup.model,
                                                   batch[i].module, &batch->scheme->grid);

@@ -1,6 +1,7 @@
 /*
  * Reads a module's weights tile by tile, chooses its codes, and writes them into the output. Peers
- * take turns at the tiles, and hand their codes to the first of them.
+ * take turns at the tiles, and hand their codes to the first of them, and to those that hold the
+ * weights.
  */
 #ifndef QUENCH_CONVERT_SOLVE_H
 #define QUENCH_CONVERT_SOLVE_H

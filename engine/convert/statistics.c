@@ -107,8 +107,7 @@ void statistics_sum(struct pipeline *pipeline, struct hessian *hessian)
     double tokens = (double)hessian->tokens;
     collective_sum_numbers(pipeline, &tokens, 1);
     hessian->tokens = (int64_t)tokens;
-    collective_sum_floats(pipeline, (struct location){.device = hessian->sums.data},
-                          hessian->sums.rows * hessian->sums.stride);
+    collective_sum_triangle(pipeline, hessian->sums);
     collective_sum_floats(pipeline, (struct location){.host = (char *)hessian->diagonal},
                           hessian->sums.columns);
 }

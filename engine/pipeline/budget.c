@@ -16,6 +16,7 @@ static const struct strategy cpu_strategies[] = {
 #define SPILLED .recompute_inner = true, .spill_pooled = true, .spill_states = true
 static const struct strategy card_strategies[] = {
     {.hold_weights = true},
+    {.hold_weights = true, .recompute_inner = true, .keep_narrow = true},
     {.hold_weights = true, .recompute_inner = true},
     {.hold_weights = true, SPILLED},
     {SPILLED},

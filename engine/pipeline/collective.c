@@ -30,10 +30,13 @@ void collective_pass(struct pipeline *pipeline, int from, int to, void *data, in
     if (from == to)
         return;
     struct parcel parcels[TEAM_MOST_WORKERS] = {0};
-    if (pipeline->team->rank == from)
-        parcels[to] = (struct parcel){.out = data, .out_bytes = bytes};
-    if (pipeline->team->rank == to)
-        parcels[from] = (struct parcel){.in = data, .in_bytes = bytes};
+    for (int i = 0; i < pipeline->team->size; i++) {
+        bool receives = i != from && (to == i || to == ALL_PEERS);
+        if (receives && pipeline->team->rank == from)
+            parcels[i] = (struct parcel){.out = data, .out_bytes = bytes};
+        if (receives && pipeline->team->rank == i)
+            parcels[from] = (struct parcel){.in = data, .in_bytes = bytes};
+    }
     exchange(pipeline, parcels);
 }
 
@@ -63,20 +66,6 @@ struct division {
     int64_t starts[TEAM_MOST_WORKERS + 1], longest, slice;
 };
 
-/* `bounds` counts in units; NULL divides the units evenly. */
-static struct division divide(struct pipeline *pipeline, struct location location,
-                              const int64_t *bounds, int64_t units, int64_t unit_bytes)
-{
-    struct peers peers = pipeline_peers(pipeline);
-    struct division division = {pipeline, location, peers.rank, .parts = peers.count};
-    for (int i = 1; i <= division.parts; i++) {
-        division.starts[i] = (bounds ? bounds[i] : units * i / division.parts) * unit_bytes;
-        raise_to(&division.longest, division.starts[i] - division.starts[i - 1]);
-    }
-    division.slice = (int64_t)COLLECTIVE_BUFFER_BYTES / division.parts / 64 * 64;
-    return division;
-}
-
 static int64_t slice_bytes(const struct division *division, int part, int64_t done)
 {
     int64_t left = division->starts[part + 1] - division->starts[part] - done;
@@ -90,9 +79,8 @@ static void begin_exchange(struct pipeline *pipeline, int64_t bytes)
                 (struct phase_cost){.disk_bytes = (double)bytes});
 }
 
-/* Each worker gets every peer's copy of its part. The sum replaces, or is added to, `own`. */
-static void reduce_scatter(const struct division *division, struct location own, int64_t own_start,
-                           bool adds)
+/* Each worker gets every peer's copy of its part, and adds them to `own`. */
+static void reduce_scatter(const struct division *division, struct location own)
 {
     struct pipeline *pipeline = division->pipeline;
     struct worker *worker = &pipeline->worker;
@@ -110,14 +98,11 @@ static void reduce_scatter(const struct division *division, struct location own,
         if (!phase_step(pipeline, done, division->longest) || !exchange(pipeline, parcels))
             return;
         float *sums = pipeline->send_buffer;
-        if (adds)
-            location_read(worker, own, own_start + done, sums, bytes);
-        else
-            memset(sums, 0, (size_t)bytes);
+        location_read(worker, own, done, sums, bytes);
         for (int i = 0; i < division->parts; i++)
             for (int64_t k = 0; k < bytes / (int64_t)sizeof *sums; k++)
                 sums[k] += ((const float *)parcels[i].in)[k];
-        location_write(worker, own, own_start + done, sums, bytes);
+        location_write(worker, own, done, sums, bytes);
     }
 }
 
@@ -144,23 +129,94 @@ static void all_gather(const struct division *division)
     }
 }
 
+/* How many floats sum_sent takes at most. */
+static int64_t most_summed(const struct pipeline *pipeline)
+{
+    int64_t peers = pipeline_peers(pipeline).count;
+    return COLLECTIVE_BUFFER_BYTES / (int64_t)sizeof(float) / peers * peers;
+}
+
+/* All-reduce of the send buffer's first floats: each peer sums one part, and hands that to all. */
+static bool sum_sent(struct pipeline *pipeline, int64_t count)
+{
+    struct peers peers = pipeline_peers(pipeline);
+    float *values = pipeline->send_buffer, *copies = pipeline->receive_buffer;
+    int64_t step = divide_up(count, peers.count), word = sizeof *values;
+    int64_t first = min64(peers.rank * step, count), own = min64(step, count - first);
+    struct parcel scattered[TEAM_MOST_WORKERS], gathered[TEAM_MOST_WORKERS];
+    for (int i = 0; i < peers.count; i++) {
+        int64_t start = min64(i * step, count), bytes = min64(step, count - start) * word;
+        scattered[i] = (struct parcel){values + start, copies + i * step, bytes, own * word};
+        gathered[i] = (struct parcel){values + first, values + start, own * word, bytes};
+    }
+    gathered[peers.rank] = (struct parcel){0};
+    if (!exchange(pipeline, scattered))
+        return false;
+    memset(values + first, 0, (size_t)(own * word));
+    for (int i = 0; i < peers.count; i++)
+        for (int64_t k = 0; k < own; k++)
+            values[first + k] += copies[i * step + k];
+    return exchange(pipeline, gathered);
+}
+
+/* Sums the floats from `at` on. `done` of `total` is the progress. */
+static bool sum_some(struct pipeline *pipeline, struct location location, int64_t at, int64_t count,
+                     int64_t done, int64_t total)
+{
+    int64_t word = sizeof(float);
+    if (!phase_step(pipeline, done, total))
+        return false;
+    location_read(&pipeline->worker, location, at * word, pipeline->send_buffer, count * word);
+    if (!sum_sent(pipeline, count))
+        return false;
+    location_write(&pipeline->worker, location, at * word, pipeline->send_buffer, count * word);
+    return true;
+}
+
 void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count)
 {
     if (pipeline_peers(pipeline).count == 1 || !count)
         return;
-    struct division division = divide(pipeline, location, NULL, count, sizeof(float));
-    begin_exchange(pipeline, division.starts[division.parts]);
-    reduce_scatter(&division, location, division.starts[division.rank], false);
-    begin_exchange(pipeline, division.starts[division.parts]);
-    all_gather(&division);
+    int64_t step = most_summed(pipeline);
+    begin_exchange(pipeline, count * (int64_t)sizeof(float));
+    for (int64_t done = 0; done < count; done += step)
+        if (!sum_some(pipeline, location, done, min64(step, count - done), done, count))
+            return;
+}
+
+/* Bands of rows, from the last up, each as wide as its last row, are packed on the device. */
+void collective_sum_triangle(struct pipeline *pipeline, struct matrix matrix)
+{
+    struct device *device = pipeline->worker.device;
+    int64_t all = matrix.rows * matrix.rows / 2 + 1;
+    if (pipeline_peers(pipeline).count == 1 || !matrix.rows)
+        return;
+    assert(matrix.rows <= most_summed(pipeline));
+    begin_exchange(pipeline, all * (int64_t)sizeof(float));
+    for (int64_t end = matrix.rows, rows; end > 0 && worker_ready(&pipeline->worker); end -= rows) {
+        rows = min64(most_summed(pipeline) / end, end);
+        struct matrix band = matrix_columns(matrix_rows(matrix, end - rows, rows), 0, end);
+        struct matrix packed = {pipeline->packed_buffer, ELEMENT_F32, rows, end, end};
+        DEVICE_RUN(device, convert, .out = packed, .in = band, .scale = 1);
+        if (sum_some(pipeline, (struct location){.device = packed.data}, 0, rows * end,
+                     all - end * end / 2, all))
+            DEVICE_RUN(device, convert, .out = band, .in = packed, .scale = 1);
+    }
 }
 
 static struct division divide_by_token(struct pipeline *pipeline, struct location pooled,
                                        int64_t row_bytes)
 {
     const struct partition *partition = &pipeline->partition;
+    struct peers peers = pipeline_peers(pipeline);
+    struct division division = {pipeline, pooled, peers.rank, .parts = peers.count};
     begin_exchange(pipeline, partition->all_tokens * row_bytes);
-    return divide(pipeline, pooled, partition->bounds, partition->all_tokens, row_bytes);
+    for (int i = 1; partition->bounds && i <= division.parts; i++) {
+        division.starts[i] = partition->bounds[i] * row_bytes;
+        raise_to(&division.longest, division.starts[i] - division.starts[i - 1]);
+    }
+    division.slice = (int64_t)COLLECTIVE_BUFFER_BYTES / division.parts / 64 * 64;
+    return division;
 }
 
 void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes)
@@ -173,5 +229,5 @@ void collective_add_rows(struct pipeline *pipeline, struct location pooled, stru
                          int64_t row_bytes)
 {
     struct division division = divide_by_token(pipeline, pooled, row_bytes);
-    reduce_scatter(&division, own, 0, true);
+    reduce_scatter(&division, own);
 }

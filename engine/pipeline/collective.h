@@ -18,12 +18,15 @@ enum { COLLECTIVE_BUFFER_BYTES = 2 << 20 };
  * whether the work goes on.
  */
 bool collective_wait(struct pipeline *pipeline);
-/* A send from one peer's host to another's. The rest ignore `data`. */
+enum { ALL_PEERS = -1 };
+/* A send from one peer's host to another's, or to all others'. The rest ignore `data`. */
 void collective_pass(struct pipeline *pipeline, int from, int to, void *data, int64_t bytes);
 
 /* All-reduce: each peer is left with the sums. */
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count);
 void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count);
+/* The lower triangle of a square f32 matrix on the device. It may change the upper one too. */
+void collective_sum_triangle(struct pipeline *pipeline, struct matrix matrix);
 
 /* All-gather: `pooled` has a row for each of the team's tokens, and gets the other peers' rows. */
 void collective_pool_rows(struct pipeline *pipeline, struct location pooled, int64_t row_bytes);

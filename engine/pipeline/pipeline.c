@@ -101,6 +101,8 @@ static void run(struct pipeline *pipeline, struct arenas arenas, struct pipeline
     if (pipeline->team->size > 1) {
         pipeline->send_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
         pipeline->receive_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
+        pipeline->packed_buffer =
+            arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, COLLECTIVE_BUFFER_BYTES);
     }
     phase_begin(pipeline, &arenas, "starting", (struct phase_cost){0});
     task.run(pipeline, arenas, task.context);

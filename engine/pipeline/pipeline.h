@@ -15,6 +15,7 @@ enum { SHARES = 64 };
 struct strategy {
     bool hold_weights;    /* see engine/forward/held.h */
     bool recompute_inner; /* the inputs of o_proj and down_proj are computed twice, and not kept */
+    bool keep_narrow;     /* but for those that are no wider than the residual */
     bool spill_inner;     /* they are spilled */
     bool spill_pooled;    /* and what a team's experts need of all tokens */
     bool spill_states;    /* and the hidden states */
@@ -101,6 +102,7 @@ struct pipeline {
     struct partition partition;
     bool independent;                   /* workers have separate work, so none has peers */
     void *send_buffer, *receive_buffer; /* on the host, for a team's collectives */
+    struct buffer packed_buffer;        /* and on the device */
     int64_t capacity;                   /* tokens in the largest batch */
     struct task_position position;
     double phase_start, phase_seconds;

@@ -29,6 +29,14 @@ static void keep_and_finish(struct stage_pass *stages, int count, struct arenas 
         pass_forward(stages[i].pass, arenas, &stages[i].stage, &kept[i]);
 }
 
+static bool is_recomputed(const struct stage_pass *stage)
+{
+    const struct model_state *model = stage->pass->model;
+    const struct strategy *strategy = &model->pipeline->setup.strategy;
+    bool narrow = stage->stage.width <= model->decoder->states[STATE_RESIDUAL].width;
+    return strategy->recompute_inner && !(strategy->keep_narrow && narrow);
+}
+
 static bool next_stages(struct stage_pass *stages, int count)
 {
     bool found = false;
@@ -50,13 +58,13 @@ static void run_stages(const struct pass *passes, int count, struct arenas arena
             continue;
         for (int i = 0; i < count; i++)
             stages[i].finishes = finishes;
-        if (finishes || !stages->stage.is_output || pipeline->setup.strategy.recompute_inner)
+        if (finishes || !stages->stage.is_output || is_recomputed(stages))
             hooks->stage(hooks->context, stages, count, arenas);
         else
             keep_and_finish(stages, count, arenas, hooks);
         if (!stages->stage.is_output)
             continue;
-        if (!finishes && pipeline->setup.strategy.recompute_inner) {
+        if (!finishes && is_recomputed(stages)) {
             for (int i = 0; i < count; i++)
                 pass_forward(&passes[i], arenas, NULL, NULL);
             return;
@@ -87,7 +95,8 @@ static void hold_module(const struct model_state *model, struct arenas *arenas, 
     if (model->originals_stay)
         matrix.weights =
             arenas_matrix(arenas, QUENCH_USE_WEIGHTS, ELEMENT_BF16, about->rows, about->columns);
-    if (model->originals_stay || pending)
+    /* Peers round only some of the rows each. */
+    if (model->originals_stay || (pending && pipeline_peers(model->pipeline).count == 1))
         originals->matrices[originals->count++] = matrix;
 }
 
@@ -102,13 +111,12 @@ static void hold_weights(const struct pass *pass, struct arenas *arenas,
                         hooks->pending(hooks->context, stage.modules[i]));
 }
 
-/* Peers round only some rows of a matrix each, and so hold none. */
 void stages_run(const struct pass *passes, int count, struct arenas arenas,
                 const struct layer_hooks *hooks, int first, int end)
 {
     assert(count >= 1 && count <= MOST_BATCHED && first <= end && end <= passes->sublayer.op_count);
     const struct model_state *model = passes->model;
-    bool holds = hooks && model->originals && pipeline_peers(model->pipeline).count == 1;
+    bool holds = hooks && model->originals;
     for (int i = 0; holds && i < count; i++)
         hold_weights(&passes[i], &arenas, hooks, first, end);
     run_stages(passes, count, arenas, hooks, first, end);

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from support import program, synthetic
+from support import faults, program, synthetic
 from support.checkpoint import digests, file_digests
 
 long = pytest.mark.long
@@ -42,7 +42,7 @@ def test_rows_on_the_card_in_ram_and_on_disk(
     roomy, least = plan(), plan("--max-vram", "1M")["vram_peak_bytes"]
     vram = ["--max-vram", (3 * least + roomy["vram_peak_bytes"]) // 4]
     in_ram = plan(*vram)
-    ram = ["--max-ram", (in_ram["min_ram_bytes"] + in_ram["ram_peak_bytes"]) // 2]
+    ram = ["--max-ram", (roomy["ram_peak_bytes"] + in_ram["ram_peak_bytes"]) // 2]
     assert (in_ram["strategy"], in_ram["scratch_bytes"]) == (
         "activations on the card and in RAM",
         0,
@@ -55,17 +55,19 @@ def test_rows_on_the_card_in_ram_and_on_disk(
 
 
 @pytest.mark.parametrize(
-    ("dtype", "options"),
+    ("dtype", "workers", "options"),
     [
-        ("BF16", "--method gptq"),
-        ("BF16", "--method best --ignore model.layers.1.self_attn.o_proj"),
-        ("F16", "--method best"),
-        ("F32", "--method gptq --format dense"),
-        pytest.param("BF16", "--method best --format gguf --scheme Q4_0", marks=long),
+        ("BF16", 1, "--method gptq"),
+        ("BF16", 2, "--method best --ignore model.layers.1.self_attn.o_proj"),
+        ("F16", 1, "--method best"),
+        ("F32", 2, "--method gptq --format dense"),
+        pytest.param("BF16", 2, "--method gptq --asym", marks=long),
+        pytest.param("BF16", 1, "--method best --emit-adapter 4", marks=long),
+        pytest.param("BF16", 1, "--method best --format gguf --scheme Q4_0", marks=long),
     ],
 )
 def test_weights_held_on_the_card_are_the_outputs(
-    apart, synthetic_model, calibration, tmp_path, dtype, options
+    apart, synthetic_model, calibration, tmp_path, dtype, workers, options
 ):
     """The CPU holds none: it reads originals from the source, and decodes from the output."""
     job = [*calibration(), *options.split()]
@@ -73,10 +75,21 @@ def test_weights_held_on_the_card_are_the_outputs(
     reports = []
     for device in ("cpu", "apart"):
         (tmp_path / device).mkdir()
-        place = "apart:0" if device == "apart" else device
+        place = ",".join(f"apart:{i}" if device == "apart" else device for i in range(workers))
         reports.append(apart.convert(model, tmp_path / device / name, *job, "--device", place))
     assert reports[0]["modules"] == reports[1]["modules"]
     assert file_digests(tmp_path / "apart") == file_digests(tmp_path / "cpu")
+
+
+def test_a_write_that_fails_behind_the_card(apart, synthetic_model, calibration, tmp_path):
+    """Modules are written on a thread of their own, whose failure must end the run."""
+    job = [synthetic_model("glm4_moe"), *calibration(), "--device", "apart:0"]
+    full = faults.full_disk_from(faults.WEIGHT_WRITES, 50)
+    failure = apart.convert(job[0], tmp_path / "out", *job[1:], env=full, code=4)
+    assert "space" in failure["error"] and apart.json("show", 1)["layers_done"] == 1
+    apart("resume")
+    apart.convert(job[0], tmp_path / "whole", *job[1:])
+    assert digests(tmp_path / "out") == digests(tmp_path / "whole")
 
 
 def test_time_grows_with_samples_without_a_cliff(quench, shared):

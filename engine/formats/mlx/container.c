@@ -232,6 +232,7 @@ const struct container mlx_container = {
     .name = "mlx",
     .default_scheme = "W4A16",
     .usual_schemes = mlx_usual_schemes,
+    .reads_as_grid = true,
     .usual_group = 64,
     .decoder_only = true,
     .parse_scheme = mlx_parse_scheme,
