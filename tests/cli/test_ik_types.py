@@ -133,6 +133,12 @@ def test_only_the_fork_serves_them(quench, model, tmp_path):
     assert b"| llama.cpp | no |" in card and b"| ik_llama.cpp | yes |" in card
 
 
+def test_what_the_fork_would_run_wrongly_is_refused(quench, synthetic_model):
+    job = ["plan", synthetic_model("mixtral", **SHAPE), *GGUF, "--scheme"]
+    assert "not known to run Mixtral's experts" in quench(*job, "IQ4_K", code=2).stderr
+    quench(*job, "Q4_K")
+
+
 def test_the_forks_other_types(quench, model):
     job = [model, *GGUF, "--custom-q"]
     refusal = quench("plan", *job, "ffn_up=iq3_kt", code=2).stderr

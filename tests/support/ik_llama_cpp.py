@@ -60,6 +60,8 @@ def score(model, text_file, dump, samples, length):
         "llama-perplexity", "-m", model, "-f", text_file, *sizes, "--kl-divergence-base", dump
     )
     rows = np.fromfile(dump, "<i4", samples * length, offset=20).reshape(samples, length)
+    if (start := File(model).start_token) is not None:  # in place of each first token
+        rows[:, 0] = start
     return float(re.search(r"Final estimate: PPL.* = (\S+)", printed)[1]), rows.tolist()
 
 
@@ -92,6 +94,12 @@ class File:
             offset = ggml().gguf_get_data_offset(file) + ggml().gguf_get_tensor_offset(file, index)
             self.types[name] = ggml().ggml_type_name(number).decode().upper()
             self.places[name] = number, offset
+        adds, start = (
+            ggml().gguf_find_key(file, b"tokenizer.ggml." + key)
+            for key in (b"add_bos_token", b"bos_token_id")
+        )
+        adds = adds >= 0 and ggml().gguf_get_val_bool(file, adds) & 1
+        self.start_token = ggml().gguf_get_val_u32(file, start) if adds else None
         ggml().gguf_free(file)
 
     def values(self, name, shape):

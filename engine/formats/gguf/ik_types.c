@@ -6,7 +6,6 @@
 
 #include "engine/base/folder.h"
 #include "engine/base/numbers.h"
-#include "engine/base/string.h"
 
 const char *ik_plain_type(const char *name)
 {
@@ -95,21 +94,4 @@ enum gguf_type ik_mix_type(enum gguf_type base, const struct ik_place *place)
 {
     enum gguf_type type = choice(base, place);
     return type ? type : base;
-}
-
-/* ---- What it loads ---- */
-
-bool ik_has_scheme(const struct scheme *scheme)
-{
-    return scheme->code != GGUF_NVFP4 && scheme->code != GGUF_Q2_0 && scheme->code != GGUF_TQ1_0 &&
-           scheme->code != GGUF_TQ2_0;
-}
-
-bool ik_has_architecture(const char *architecture)
-{
-    return name_matches(architecture,
-                        "llama mistral3 mistral4 smollm3 granite granitemoe qwen2 qwen2moe qwen3 "
-                        "qwen3moe qwen3vl qwen3vlmoe qwen3next qwen35 qwen35moe glm4 glm4moe "
-                        "deepseek2 glm-dsa deepseek4 minimax-m2 minimax-m3 mimo2 laguna gemma3 "
-                        "gemma4 muse-glimmer gpt-oss phi3");
 }

@@ -1,9 +1,8 @@
-/* ik_llama.cpp's names for types and mixes, and what that fork lacks of llama.cpp. */
+/* ik_llama.cpp's names for types and mixes. */
 #ifndef QUENCH_FORMATS_GGUF_IK_TYPES_H
 #define QUENCH_FORMATS_GGUF_IK_TYPES_H
 
 #include "engine/formats/gguf/types.h"
-#include "engine/formats/scheme.h"
 
 /* The plain type of which `name`, such as IQ4_K_R4, is a repacking with rows interleaved; or NULL.
  */
@@ -22,9 +21,5 @@ struct ik_place {
 
 /* In the mix whose main type is `base`, one of the fork's own. */
 enum gguf_type ik_mix_type(enum gguf_type base, const struct ik_place *place);
-
-/* Whether the fork loads a tensor of this scheme, which is GGUF's; and such a model. */
-bool ik_has_scheme(const struct scheme *scheme);
-bool ik_has_architecture(const char *architecture);
 
 #endif
