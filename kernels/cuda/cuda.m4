@@ -32,6 +32,8 @@ _Static_assert(CUDA_VERSION >= 12000, "the toolkit is too old");]])],
         rm -f conftest.cu conftest.ptx
         CPPFLAGS=$saved_CPPFLAGS])
     AC_MSG_RESULT([$have_cuda])
+    AS_IF([test "$have_cuda" = no && test -n "$NVCC" && test "$with_cuda" = check],
+        [AC_MSG_WARN([$NVCC is not of a working CUDA toolkit of version 12 or later, so this build cannot use cards: see config.log])])
     AS_IF([test "$have_cuda" = no && test "$with_cuda" != check],
         [AC_MSG_ERROR([no working CUDA toolkit of version 12 or later: see config.log, and name its folder with --with-cuda=DIR or build --without-cuda])])])
 
@@ -41,7 +43,14 @@ AS_IF([test "$have_cuda" = yes],
      AS_IF([test -d "$cuda_root/lib64"], [cuda_lib=lib64], [cuda_lib=lib])
      AC_DEFINE_UNQUOTED([CUDA_LIBRARY_FOLDER], ["$cuda_root/$cuda_lib"],
         [Where to look for cuBLAS and cuSOLVER if the loader does not find them.])
-     AC_SEARCH_LIBS([dlopen], [dl])],
+     # Blackwell's, from CUDA 12.8 on. Without them the driver must compile the PTX.
+     for code in sm_100 sm_120; do
+         AS_IF([$NVCC --list-gpu-code 2>/dev/null | grep -qx $code],
+             [CUDA_NEWER_CODES="$CUDA_NEWER_CODES$code,"])
+     done],
     [CUDA_CPPFLAGS=])
+# Even a build without CUDA looks for the driver, to say that it cannot use it.
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SUBST([CUDA_NEWER_CODES])
 AC_SUBST([CUDA_CPPFLAGS])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])

@@ -118,6 +118,15 @@ def test_the_program_starts_without_a_driver(quench, tmp_path):
     assert re.match("no NVIDIA driver|this build has no CUDA", report["cards_problem"])
 
 
+def test_the_image_has_code_for_each_generation_that_nvcc_knows(cards):
+    """An ELF file for a card names its target in the command line that it keeps."""
+    nvcc = re.search(r"^NVCC = (.*)", (BUILD / "Makefile").read_text(), re.MULTILINE)[1]
+    known = subprocess.check_output([nvcc, "--list-gpu-code"]).split()
+    image = (BUILD / "kernels/cuda/kernels.fatbin").read_bytes()
+    wanted = [code for code in (b"sm_80", b"sm_90", b"sm_100", b"sm_120") if code in known]
+    assert [code for code in wanted if b"-arch " + code not in image] == []
+
+
 def test_nvidias_libraries_have_what_the_stand_in_has(cards):
     """So the names that the backend looks up here will be found there."""
 
