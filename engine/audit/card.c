@@ -122,6 +122,8 @@ static void put_loaders(struct builder *text, const struct doc_inputs *inputs)
     const char *format = inputs->summary->format;
     builder_format(text, "\n## What loads it\n\n| Loader | Loads it | Remarks |\n|---|---|---|\n");
     text->failed |= !serving_survey(inputs->qconfig, format, put_loader, text);
+    if (inputs->qconfig->rotation_block)
+        builder_format(text, "\n**Its " ROTATION_NEEDS ".**\n");
     if (quench_server_takes("vllm", format) && !container_find(format)->decoded &&
         may_have_negative_scales(inputs))
         builder_format(text, "\nScales may be negative. Do not set `VLLM_MARLIN_INPUT_DTYPE=int8`, "

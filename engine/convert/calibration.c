@@ -319,7 +319,9 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
     }
     struct held_weights stored = {.source = self.model.forward.source};
     struct held_weights originals = {.source = conversion_source(conversion)};
-    if (pipeline->setup.strategy.hold_weights && !conversion_is_imatrix(conversion)) {
+    self.model.rotation_block = conversion->qconfig->rotation_block;
+    if (pipeline->setup.strategy.hold_weights && !conversion_is_imatrix(conversion) &&
+        !self.model.rotation_block) {
         self.model.forward.held = &stored;
         self.model.originals = reference.model.forward.held = &originals;
         self.model.originals_stay = self.reference;

@@ -81,6 +81,29 @@ struct weight_source conversion_source(const struct conversion *conversion)
                                   .read_rows = read_source_rows};
 }
 
+static enum quench_status read_target_rows(const struct weight_source *source, int module,
+                                           int64_t first_row, int64_t rows, void *values,
+                                           enum element *type, struct quench_error *error)
+{
+    const struct conversion *conversion = source->context;
+    struct hadamard rotation = qconfig_rotation(conversion->qconfig, module);
+    int64_t count = rows * source->model->modules[module].about.columns;
+    TRY(read_source_rows(source, module, first_row, rows, values, type, error));
+    if (!rotation.block)
+        return QUENCH_OK;
+    floats_widen(values, *type, count);
+    *type = ELEMENT_F32;
+    hadamard_apply(rotation, 0, values, count);
+    return QUENCH_OK;
+}
+
+struct weight_source conversion_targets(const struct conversion *conversion)
+{
+    const struct quench_model *model = conversion->qconfig->model;
+    return (struct weight_source){model, &model->weights, conversion,
+                                  .read_rows = read_target_rows};
+}
+
 static enum quench_status read_rows(const struct weight_source *source, int module,
                                     int64_t first_row, int64_t rows, void *values,
                                     enum element *type, struct quench_error *error)
@@ -94,7 +117,10 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
     if (conversion->recorder.reach)
         TRY(conversion->recorder.reach(conversion->recorder.context, module, false, error));
     *type = ELEMENT_F32;
-    return output->container->read_rows(output, module, first_row, rows, values, error);
+    TRY(output->container->read_rows(output, module, first_row, rows, values, error));
+    hadamard_undo(qconfig_rotation(conversion->qconfig, module), 0, values,
+                  rows * source->model->modules[module].about.columns);
+    return QUENCH_OK;
 }
 
 struct weight_source conversion_weights(const struct conversion *conversion)

@@ -90,7 +90,7 @@ static void find_errors(const struct correction *self, int64_t first_row, int64_
                         float *errors)
 {
     struct worker *worker = &self->pipeline->worker;
-    struct weight_source source = conversion_source(self->conversion);
+    struct weight_source source = conversion_targets(self->conversion);
     struct matrix weights = matrix_rows(self->tile, 0, rows);
     int64_t count = rows * self->columns;
     worker_load_rows(worker, &source, self->module, first_row, weights);
@@ -156,6 +156,8 @@ static void write_factors(const struct correction *self)
     }
     transpose(self->a, a, rank, columns);
     struct worker *worker = &self->pipeline->worker;
+    /* llama.cpp gives an adapter the input that is not rotated. */
+    hadamard_undo(qconfig_rotation(self->conversion->qconfig, self->module), 0, a, rank * columns);
     struct permutation order = conversion_column_order(self->conversion, self->module);
     WORKER_DO(worker, permute_columns(permutation_inverse(order), a, rank, columns, sizeof *a,
                                       worker->error));

@@ -67,6 +67,18 @@ static void sum_experts(struct worker *worker, const struct imatrix *imatrix,
     }
 }
 
+/* A file has only the diagonal, so inputs count as uncorrelated: rotated, a block's are alike. */
+static void average_blocks(float *sums, int64_t width, int64_t block)
+{
+    for (int64_t first = 0; block && first < width; first += block) {
+        double sum = 0;
+        for (int64_t i = first; i < first + block; i++)
+            sum += sums[i];
+        for (int64_t i = first; i < first + block; i++)
+            sums[i] = (float)(sum / (double)block);
+    }
+}
+
 static void read_importance(const struct conversion *conversion, int module, float *sums,
                             float *prior, struct importance *importance)
 {
@@ -97,6 +109,9 @@ static void read_importance(const struct conversion *conversion, int module, flo
         sum_experts(worker, imatrix, entry, about->columns, worker->host_staging, prior);
         squares.prior = prior;
     }
+    int64_t block = qconfig_rotation(conversion->qconfig, module).block;
+    average_blocks(sums, about->columns, block);
+    average_blocks(prior, about->columns, squares.prior ? block : 0);
     importance_set(importance, squares);
 }
 

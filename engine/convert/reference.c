@@ -76,6 +76,9 @@ static void add_cross_term(void *context, const struct batch *batch, struct matr
     runner_begin(&self->runner, batch, (struct matrix){0});
     DEVICE_RUN(device, difference, .out = input_error,
                .a = runner_value(&self->runner, self->stage->stage.input), .b = in);
+    in = rotator_apply(&self->rotator, in);
+    if (!self->cross_term->of_output)
+        rotator_overwrite(&self->rotator, input_error);
     if (self->cross_term->of_output)
         DEVICE_RUN(device, cross, .out = sums, .a = output_error(self, batch, input_error),
                    .b = in);
@@ -108,6 +111,7 @@ struct input_observer reference_pass_open(struct reference_pass *self, struct re
     runner_open(&self->runner, &self->pass, arenas,
                 (struct runner_goal){OP_BIT(stage->stage.input), .finishes = finishes});
     self->input_error = forward_buffer(forward, arenas, ELEMENT_BF16, stage->stage.width);
+    self->rotator = rotator_open(stage->pass->model, arenas, stage->stage.width);
     arenas->worker->cost.flops_per_token +=
         (finishes ? 4 : 2) * (double)(cross_term->sums.rows * cross_term->sums.columns);
     if (cross_term->of_output) {

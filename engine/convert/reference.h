@@ -5,6 +5,7 @@
 #ifndef QUENCH_CONVERT_REFERENCE_H
 #define QUENCH_CONVERT_REFERENCE_H
 
+#include "engine/convert/rotator.h"
 #include "engine/pipeline/stages.h"
 #include "engine/quant/cross_term.h"
 
@@ -27,6 +28,7 @@ struct reference_pass {
     struct pass pass;
     struct op_runner runner;
     struct matrix input_error; /* bf16: X - Z */
+    struct rotator rotator;
 
     /* For an output projection: */
     struct linear projection;

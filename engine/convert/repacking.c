@@ -116,7 +116,7 @@ void repack_module(struct pipeline *pipeline, struct arenas arenas, struct conve
     if (worker_ready(worker) && self.to->scaling == SCALING_E4M3 &&
         self.from->scaling != SCALING_E4M3)
         self.tensor_scale =
-            ldexpf(1, ilogbf(tensor_scale_find(worker, model, module, self.to)) - 1);
+            ldexpf(1, ilogbf(tensor_scale_find(worker, &model->weights, module, self.to)) - 1);
     for (int64_t row = 0; row < about->rows && phase_step(pipeline, row, about->rows);
          row += tile_rows)
         move_tile(&self, row, min64(tile_rows, about->rows - row));

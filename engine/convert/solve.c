@@ -288,7 +288,7 @@ static struct quantize_op operation_for(const struct solving *solving, struct ma
 static struct matrix load_tile(const struct solving *solving, int64_t row)
 {
     struct worker *worker = &solving->pipeline->worker;
-    struct weight_source source = conversion_source(solving->conversion);
+    struct weight_source source = conversion_targets(solving->conversion);
     struct matrix tile = matrix_rows(solving->rounder.weights, 0, rows_of_tile(solving, row));
     int64_t width = solving->about->columns;
     const struct held_matrix *held =
@@ -355,13 +355,14 @@ static void round_modules(struct solving *batch, int count)
 {
     struct pipeline *pipeline = batch->pipeline;
     struct peers peers = pipeline_peers(pipeline);
+    struct weight_source targets = conversion_targets(batch->conversion);
     int64_t rows = batch->rows;
     double decoders = batch->decoded != NULL; /* peers take one module at a time */
     collective_sum_numbers(pipeline, &decoders, 1);
     batch->shares_pieces = peers.count > 1 && decoders > 0;
     for (int i = 0; i < count; i++)
-        batch[i].tensor_scale = tensor_scale_find(&pipeline->worker, pipeline->setup.model,
-                                                  batch[i].module, &batch->scheme->grid);
+        batch[i].tensor_scale =
+            tensor_scale_find(&pipeline->worker, &targets, batch[i].module, &batch->scheme->grid);
     for (int64_t row = 0; row < rows && phase_step(pipeline, row, rows);
          row += peers.count * batch->tile_rows) {
         int64_t own = row + peers.rank * batch->tile_rows;

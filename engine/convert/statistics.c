@@ -10,14 +10,17 @@
 struct summing summing_open(const struct pass *pass, struct arenas *arenas, struct hessian *hessian)
 {
     int64_t most = pass->expert ? pass->expert->all->input.rows : pass_tokens(pass);
-    return (struct summing){pass, hessian, .norms = arenas_words(arenas, most)};
+    struct summing summing = {pass, hessian, .norms = arenas_words(arenas, most)};
+    summing.rotator = rotator_open(pass->model, arenas, hessian->sums.columns);
+    return summing;
 }
 
 void summing_add(struct summing *summing, const struct batch *batch, struct matrix in)
 {
     struct hessian *hessian = summing->hessian;
     for (int64_t first = 0; first < in.columns; first += hessian->sums.columns)
-        hessian_add(hessian, matrix_columns(in, first, hessian->sums.columns));
+        hessian_add(hessian, rotator_apply(&summing->rotator,
+                                           matrix_columns(in, first, hessian->sums.columns)));
     DEVICE_RUN(hessian->worker->device, row_dot, .a = in, .b = in,
                .out = buffer_at(summing->norms, batch->first * (int64_t)sizeof(float)));
     summing->tokens = batch->first + batch->count;

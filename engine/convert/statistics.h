@@ -2,6 +2,7 @@
 #ifndef QUENCH_CONVERT_STATISTICS_H
 #define QUENCH_CONVERT_STATISTICS_H
 
+#include "engine/convert/rotator.h"
 #include "engine/pipeline/stages.h"
 #include "engine/quant/factoring.h"
 
@@ -19,6 +20,7 @@ struct summing {
     struct hessian *hessian;
     struct buffer norms; /* f32: each token's, squared, to tell which one spoiled the sums */
     int64_t tokens;
+    struct rotator rotator;
 };
 
 struct summing summing_open(const struct pass *pass, struct arenas *arenas,

@@ -20,16 +20,16 @@ static float absmax_of(const void *values, enum element type, int64_t count)
     return type == ELEMENT_BF16 ? bf16_to_float(largest) : f16_to_float(largest);
 }
 
-static float largest_weight(struct worker *worker, const struct quench_model *model, int module)
+static float largest_weight(struct worker *worker, const struct weight_source *source, int module)
 {
-    const struct quench_module *about = &model->modules[module].about;
+    const struct quench_module *about = &source->model->modules[module].about;
     int64_t step = worker->staging_bytes / (about->columns * (int64_t)sizeof(float));
     float largest = 0;
     for (int64_t row = 0; row < about->rows && worker_ready(worker); row += step) {
         int64_t rows = min64(step, about->rows - row);
         enum element type = ELEMENT_F32;
-        worker->status = weights_read_rows(&model->weights, module, row, rows, worker->host_staging,
-                                           &type, worker->error);
+        worker->status = weights_read_rows(source, module, row, rows, worker->host_staging, &type,
+                                           worker->error);
         float size = absmax_of(worker->host_staging, type, rows * about->columns);
         largest = size > largest ? size : largest;
     }
@@ -43,17 +43,18 @@ static bool joined(const struct quench_module *a, const struct quench_module *b)
            (a->role == QUENCH_ROLE_DOWN) == (b->role == QUENCH_ROLE_DOWN);
 }
 
-float tensor_scale_find(struct worker *worker, const struct quench_model *model, int module,
+float tensor_scale_find(struct worker *worker, const struct weight_source *source, int module,
                         const struct grid *grid)
 {
     if (grid->scaling != SCALING_E4M3)
         return 0;
+    const struct quench_model *model = source->model;
     const struct quench_module *about = &model->modules[module].about;
     float largest = 0;
     for (int other = about->fused; other < model->info.module_count; other++) {
         if (!joined(about, &model->modules[other].about))
             continue;
-        float size = largest_weight(worker, model, other);
+        float size = largest_weight(worker, source, other);
         largest = size > largest ? size : largest;
     }
     return grid_tensor_scale(largest);

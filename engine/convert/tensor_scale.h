@@ -9,7 +9,7 @@
  * The same for all modules that a server joins into one matrix, since it keeps only one of their
  * scales. It is 0, and nothing is read, if the grid has no such scale.
  */
-float tensor_scale_find(struct worker *worker, const struct quench_model *model, int module,
+float tensor_scale_find(struct worker *worker, const struct weight_source *source, int module,
                         const struct grid *grid);
 
 #endif

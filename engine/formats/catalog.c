@@ -33,6 +33,8 @@ enum quench_status catalog_open(struct catalog *catalog, const char *path,
     if (gguf_recognise(path)) {
         catalog->kind = CATALOG_GGUF;
         status = gguf_open(&catalog->gguf, path, error);
+        if (status == QUENCH_OK)
+            status = gguf_rotation_open(&catalog->rotation, &catalog->gguf, error);
     } else if (mlc_index_name(path)) {
         catalog->kind = CATALOG_MLC;
         status = mlc_tensors_open(path, &catalog->checkpoint, error);
@@ -49,6 +51,7 @@ enum quench_status catalog_open(struct catalog *catalog, const char *path,
 void catalog_close(struct catalog *catalog)
 {
     gguf_close(&catalog->gguf);
+    gguf_rotation_close(&catalog->rotation);
     checkpoint_close(&catalog->checkpoint);
     *catalog = (struct catalog){0};
 }
@@ -105,5 +108,7 @@ enum quench_status catalog_read(const struct catalog *catalog, int index, int64_
         TRY(gguf_apply_scale(gguf_scale_of(&catalog->gguf, tensor, at / size), values + at - first,
                              end - at, error));
     }
+    hadamard_undo(gguf_rotation_of(&catalog->rotation, &catalog->gguf, tensor), first, values,
+                  count);
     return QUENCH_OK;
 }

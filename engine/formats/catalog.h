@@ -2,7 +2,7 @@
 #ifndef QUENCH_FORMATS_CATALOG_H
 #define QUENCH_FORMATS_CATALOG_H
 
-#include "engine/formats/gguf/file.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/plain.h"
 
 /* Reads start at a multiple of this, which every GGUF block divides, and take no more. */
@@ -16,6 +16,7 @@ struct catalog {
     int count;
     struct checkpoint checkpoint;
     struct gguf gguf;
+    struct gguf_rotation rotation; /* which reading undoes */
 };
 
 struct catalog_entry {

@@ -69,6 +69,9 @@ struct container {
     bool (*holds_extra)(const struct qconfig *qconfig, int tensor);
     /* Optional. The order of the module's columns here, in which all calls below take them too. */
     struct permutation (*column_order)(const struct quench_model *model, int module);
+    /* Optional. The size of the Hadamard blocks by which it would rotate the model, or why not. */
+    enum quench_status (*rotation_block)(const struct quench_model *model, int64_t *block,
+                                         struct quench_error *error);
     /* Optional. Adds what the user should know of the qconfig as a whole, refusals included. */
     void (*review)(const struct qconfig *qconfig, struct notes *notes);
 

@@ -169,6 +169,7 @@ void repack_review(const struct container *container, const struct qconfig *qcon
         enum repack_fate fate = repack_fate(container, qconfig->model, i, scheme);
         if (fate == REPACK_NOT_APPLICABLE)
             continue;
+        fate = qconfig_rotation(qconfig, i).block ? REPACK_ROUNDED_AGAIN : fate;
         if (!fates[fate].count++ ||
             modules[i].source->grid.bits < modules[fates[fate].coarsest].source->grid.bits)
             fates[fate].coarsest = i;
@@ -182,7 +183,8 @@ void repack_review(const struct container *container, const struct qconfig *qcon
         struct scheme keeper;
         char advice[2 * sizeof keeper.name + 32] = "";
         bool harms = fate == REPACK_ROUNDED_AGAIN && modules[module].source->grid.bits < 8;
-        if (advise && harms && find_keeper(container, qconfig->model, module, &keeper))
+        if (advise && harms && !qconfig->rotation_block &&
+            find_keeper(container, qconfig->model, module, &keeper))
             snprintf(advice, sizeof advice, "; %s would keep the codes of %s", keeper.name,
                      modules[module].source->name);
         notes_add(notes, harms ? QUENCH_WARNING : QUENCH_NOTE,

@@ -19,7 +19,7 @@ enum repack_fate repack_fate(const struct container *container, const struct que
 static inline bool repack_keeps_codes(const struct container *container,
                                       const struct qconfig *qconfig, int module)
 {
-    return qconfig->model->modules[module].source &&
+    return qconfig->model->modules[module].source && !qconfig_rotation(qconfig, module).block &&
            repack_fate(container, qconfig->model, module, qconfig_scheme(qconfig, module)) <
                REPACK_ROUNDED_AGAIN;
 }

@@ -2,6 +2,7 @@
 #ifndef QUENCH_FORMATS_SCHEME_H
 #define QUENCH_FORMATS_SCHEME_H
 
+#include "engine/base/hadamard.h"
 #include "engine/model/model.h"
 #include "kernels/input_grid.h"
 
@@ -61,6 +62,7 @@ struct qconfig {
     const char *added_files;   /* paths to copy into a folder, one on each line; or NULL */
     int64_t adapter_rank;      /* of the adapter to emit; 0 for none */
     bool adapter_dora;
+    int64_t rotation_block; /* see qconfig_rotation; 0 for none */
 
     bool drops[EXTRA_KINDS]; /* a rule drops some module of that kind */
     int prediction_layers;   /* that the source holds whole */
@@ -99,6 +101,27 @@ static inline const struct scheme *qconfig_ik_scheme(const struct qconfig *qconf
 static inline bool qconfig_is_for_ik(const struct qconfig *qconfig)
 {
     return qconfig->serves_ik || qconfig_ik_scheme(qconfig);
+}
+
+/* Of the module's rows as they are quantized and stored. An embedding turns only as the head. */
+static inline struct hadamard qconfig_rotation(const struct qconfig *qconfig, int module)
+{
+    const struct quench_model *model = qconfig->model;
+    const struct quench_module *about = &model->modules[module].about;
+    bool turns =
+        qconfig->rotation_block && qconfig_scheme(qconfig, module) && !about->extra &&
+        (about->role != QUENCH_ROLE_EMBEDDING || model->modules[model->decoder->head].about.tied);
+    return hadamard_of_block(turns ? qconfig->rotation_block : 0);
+}
+
+/*
+ * Linear attention's gates, which llama.cpp cannot rotate. They share their statistics with
+ * matrices that it can, so they are kept.
+ */
+static inline bool qconfig_cannot_rotate(const struct qconfig *qconfig, int module)
+{
+    enum quench_role role = qconfig->model->modules[module].about.role;
+    return qconfig->rotation_block && (role == QUENCH_ROLE_ALPHA || role == QUENCH_ROLE_BETA);
 }
 
 #endif

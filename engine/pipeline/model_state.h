@@ -17,6 +17,7 @@ struct model_state {
      */
     struct held_weights *originals;
     bool originals_stay;
+    int64_t rotation_block; /* optional: its statistics are of inputs that are rotated so */
 };
 
 struct model_state model_state_open(struct pipeline *pipeline, struct arenas *arenas,

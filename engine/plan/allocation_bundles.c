@@ -32,6 +32,7 @@ static bool is_free(const struct bundling *bundling, int index)
     const struct quench_module *module = module_at(bundling, index);
     const struct container *container = bundling->resolution->container;
     if (module->tied || module_is_router(module) || bundling->resolution->pinned[index] ||
+        qconfig_cannot_rotate(&bundling->resolution->qconfig, index) ||
         (container->spares && container->spares(bundling->model, index)))
         return false;
     return !(module->extra || quench_role_is_table(module->role)) ||

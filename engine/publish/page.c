@@ -9,6 +9,7 @@
 #include "engine/base/memory.h"
 #include "engine/formats/docs.h"
 #include "engine/recipe/recipe.h"
+#include "engine/recipe/serving.h"
 #include "engine/run/provenance.h"
 #include "engine/text/sources.h"
 
@@ -138,6 +139,8 @@ static void put_method(struct builder *text, const struct page_entry *entry)
         builder_format(text, ", on %" PRId64 " tokens", run->calibration_tokens);
         put_source_names(text, " of ", calibration ? calibration : "quench's bundled text");
     }
+    if (recipe_switch(entry->recipe, KEY_ROTATE))
+        builder_format(text, ", rotated");
     if (recipe_text(entry->recipe, KEY_ADAPTER))
         put_source_names(text, ", after merging ", recipe_text(entry->recipe, KEY_ADAPTER));
 }
@@ -189,6 +192,11 @@ void page_write(const struct page *page, struct builder *text)
     }
     builder_format(text, "%s with quench " PACKAGE_VERSION ".\n",
                    page->base_model ? "" : "Quantized");
+    bool rotated = false;
+    for (int i = 0; i < page->comparison->run_count; i++)
+        rotated |= page->entries[i].path && recipe_switch(page->entries[i].recipe, KEY_ROTATE);
+    if (rotated)
+        builder_format(text, "\n**Files with " ROTATION_NEEDS ".**\n");
     put_results(text, page);
     put_serving(text, page);
     put_making(text, page);

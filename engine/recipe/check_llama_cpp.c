@@ -91,6 +91,10 @@ void ik_check_model(struct serving *serving)
     const struct qconfig *qconfig = serving->qconfig;
     if (gguf_family_of(qconfig->model))
         ik_check_family(serving, gguf_family_of(qconfig->model)->architecture);
+    if (qconfig->rotation_block)
+        serving_object(serving, LOAD_WRONG, 0,
+                       "ik_llama.cpp would load rotated weights and give nonsense: leave out "
+                       "--rotate");
     for (int i = 0; i < qconfig->scheme_count; i++)
         if (name_matches(qconfig->schemes[i].name, "NVFP4 Q2_0 TQ?_0"))
             serving_object(

@@ -1,5 +1,7 @@
 #include "engine/recipe/check_method.h"
 
+#include "engine/recipe/serving.h"
+
 /* What keeps the method from the scheme, or NULL. */
 static const char *objection(const struct method *method, const struct quench_module *module,
                              const struct scheme *scheme)
@@ -16,9 +18,28 @@ static const char *objection(const struct method *method, const struct quench_mo
     return NULL;
 }
 
+/* llama.cpp takes no rotated embedding by itself. */
+static void check_rotation(const struct resolution *resolution, struct notes *notes)
+{
+    const struct qconfig *qconfig = &resolution->qconfig;
+    bool any = false;
+    for (int i = 0; i < qconfig->model->info.module_count && !any; i++)
+        any = qconfig_rotation(qconfig, i).block && i != qconfig->model->decoder->embedding;
+    notes_add(notes, QUENCH_WARNING, ROTATION_NEEDS);
+    if (!any)
+        notes_add(notes, QUENCH_REFUSAL,
+                  "--rotate is for quantized matrices, and the recipe has none: leave it out");
+    else if (resolution->method->statistic == STATISTIC_SQUARES)
+        notes_add(notes, QUENCH_WARNING,
+                  "--rotate evens out the columns, which leaves an importance matrix little to "
+                  "tell: use --method gptq or best");
+}
+
 void method_check(const struct resolution *resolution, struct notes *notes)
 {
     const struct qconfig *qconfig = &resolution->qconfig;
+    if (qconfig->rotation_block)
+        check_rotation(resolution, notes);
     for (int i = 0; i < qconfig->model->info.module_count; i++) {
         const struct quench_module *module = &qconfig->model->modules[i].about;
         const struct scheme *scheme = qconfig_scheme(qconfig, i);

@@ -24,7 +24,7 @@
 enum { LARGEST_GROUP = 128, SMALLEST_GROUP = 32 };
 
 /* Why a module does not get what its rule asks for. The greatest that applies to a rule is told. */
-enum overruling { OBEYED, BY_ROUTER, BY_OPTION, BY_DROPPING, BY_TYING, BY_FALLBACK };
+enum overruling { OBEYED, BY_ROUTER, BY_ROTATION, BY_OPTION, BY_DROPPING, BY_TYING, BY_FALLBACK };
 
 /* What the base scheme, a rule or an option asks for. */
 struct scheme_request {
@@ -218,8 +218,8 @@ static void note_stand_ins(const struct resolving *resolving)
 /* The options of a format with mixes, which the others refuse. */
 static enum quench_status read_mix_options(struct resolving *resolving, struct quench_error *error)
 {
-    static const enum key keys[] = {KEY_PURE, KEY_TOKEN_EMBEDDING_TYPE, KEY_OUTPUT_TENSOR_TYPE,
-                                    KEY_SPLIT_MAX_SIZE};
+    static const enum key keys[] = {KEY_PURE, KEY_ROTATE, KEY_TOKEN_EMBEDDING_TYPE,
+                                    KEY_OUTPUT_TENSOR_TYPE, KEY_SPLIT_MAX_SIZE};
     const struct quench_recipe *recipe = resolving->recipe;
     const struct container *container = resolving->resolution->container;
     for (int i = 0; !container->choose_mix && i < COUNT_OF(keys); i++)
@@ -236,6 +236,11 @@ static enum quench_status read_mix_options(struct resolving *resolving, struct q
             TRY(container->parse_scheme(resolving->model, type, &resolving->options[i].scheme,
                                         error));
     }
+    struct quench_error reason;
+    if (recipe_switch(recipe, KEY_ROTATE) &&
+        container->rotation_block(resolving->model, &resolving->resolution->qconfig.rotation_block,
+                                  &reason) != QUENCH_OK)
+        notes_add(resolving->notes, QUENCH_REFUSAL, "%s", reason.message);
     const char *limit = recipe_text(recipe, KEY_SPLIT_MAX_SIZE);
     return limit ? quench_parse_size(limit, &resolving->resolution->qconfig.split_bytes, error)
                  : QUENCH_OK;
@@ -292,7 +297,8 @@ static const struct scheme_request *request_for(const struct resolving *resolvin
         (decoder_only && module->extra && module->layer == NONE) ||
         (request == resolving->requests && (spared || (needs_rule && !decoder_only))))
         return NULL;
-    bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head;
+    bool schemeless = module_is_router(module) || index == resolving->resolution->shared_head ||
+                      qconfig_cannot_rotate(&resolving->resolution->qconfig, index);
     return request->action == QUENCH_QUANTIZE && schemeless ? NULL : request;
 }
 
@@ -423,9 +429,12 @@ static void count_win(const struct resolving *resolving, int index, bool falls_b
     bool dropped =
         is_left_out(resolving, index) || (resolution->container->decoder_only && module->extra &&
                                           module->layer == NONE && own->action == QUENCH_QUANTIZE);
+    bool unrotated =
+        qconfig_cannot_rotate(&resolution->qconfig, index) && own->action == QUENCH_QUANTIZE;
     enum overruling why = asked != own                                                 ? BY_OPTION
                           : loses_to_embedding(resolving, index)                       ? BY_TYING
                           : dropped && own->action != QUENCH_DROP                      ? BY_DROPPING
+                          : unrotated                                                  ? BY_ROTATION
                           : falls_back && !own->scheme.mix                             ? BY_FALLBACK
                           : module_is_router(module) && own->action == QUENCH_QUANTIZE ? BY_ROUTER
                                                                                        : OBEYED;
@@ -443,6 +452,7 @@ static void remark_overruled(const struct resolving *resolving)
 {
     static const char *const reasons[] = {
         [BY_ROUTER] = "routers are never quantized: remove it",
+        [BY_ROTATION] = "--rotate keeps linear attention's gates as they are: remove it",
         [BY_OPTION] = "--token-embedding-type and --output-tensor-type beat any rule: remove one",
         [BY_DROPPING] = "the format leaves those modules out, or keeps them as they are",
         [BY_TYING] = "the head is tied to the embedding: give only one of them a type"};

@@ -5,6 +5,9 @@
 #include "engine/recipe/resolve.h"
 
 #define IK_LLAMA_CPP "ik_llama.cpp"
+#define ROTATION_NEEDS                                                                             \
+    "rotated weights need llama.cpp 1.0.0 (commit f5e6915c2) or later; older builds load them "    \
+    "and give nonsense"
 
 enum load_outcome {
     LOAD_WHOLE,

@@ -41,6 +41,8 @@ void reuse_make_keys(struct run_context *ctx)
         base = hash_string(base, OUTPUT_ADAPTER_FOLDER);
     if (recipe_switch(ctx->plan->recipe, KEY_POSITIVE_SCALES)) /* no scheme's name says it */
         base = hash_string(base, "positive scales");
+    if (conversion->qconfig->rotation_block)
+        base = hash_string(base, "rotated");
     bool is_imatrix = conversion_is_imatrix(conversion);
     uint64_t chain = hash_number(base, ctx->run.token_fingerprint);
     if (is_imatrix)

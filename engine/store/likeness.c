@@ -46,8 +46,8 @@ enum quench_likeness quench_run_likeness(const struct quench_run *run,
                                          const struct quench_recipe *recipe, const char *method)
 {
     static const enum key rounding[] = {
-        KEY_IMATRIX, KEY_CALIB,   KEY_TEXT_COLUMN, KEY_CHAT_FORMAT, KEY_ENCODING,
-        KEY_SAMPLES, KEY_SEQ_LEN, KEY_SEED,        KEY_DAMP,        KEY_POSITIVE_SCALES};
+        KEY_IMATRIX, KEY_CALIB, KEY_TEXT_COLUMN, KEY_CHAT_FORMAT,     KEY_ENCODING, KEY_SAMPLES,
+        KEY_SEQ_LEN, KEY_SEED,  KEY_DAMP,        KEY_POSITIVE_SCALES, KEY_ROTATE};
     if (strcmp(run->model, model->info.source) != 0)
         return QUENCH_OTHER_WEIGHTS;
     for (int i = 0; i < checkpoint_stored(&model->checkpoint)->shard_count; i++)

@@ -17,7 +17,7 @@ from checkpoint_job import Job, Peer
 from figures import Target
 
 import support
-from support import SHARED, gptq_peer, hqq_peer, peer
+from support import SHARED, gptq_peer, hqq_peer, mlx_peer, peer
 
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 PEERS = {
@@ -26,6 +26,7 @@ PEERS = {
     "GPTQModel-tuned": Peer("gptq_model", gptq_peer.write_decoded, ("tuned",), "gptqmodel"),
     "auto-round": Peer("auto_round_package", lambda output, _: output, ("200",)),
     "hqq": Peer("hqq_package", hqq_peer.write_decoded),
+    "mlx-lm": Peer("mlx_lm_package", mlx_peer.write_decoded, environment="mlx"),
 }
 COMPRESSOR, PLAIN = ("llm-compressor",), ("llm-compressor", "GPTQModel")
 JOBS = {
@@ -73,6 +74,19 @@ JOBS = {
         targets=(
             Target("quench hqq", "seconds", 20, ("hqq",)),
             Target("quench hqq", "kl_wiki", 1, ("hqq",)),
+        ),
+    ),
+    "M": Job(
+        support.SMOLLM,
+        samples=64,
+        group_size=64,
+        methods=("best",),
+        peers=("mlx-lm",),
+        options=("--format", "mlx"),
+        decode=mlx_peer.write_decoded,
+        targets=(
+            Target("quench best", "kl_wiki", 2, ("mlx-lm",)),
+            Target("quench best", "kl_chat", 2, ("mlx-lm",)),
         ),
     ),
     # Real shapes with random weights, so without KL. The vocabulary is not part of the job.

@@ -93,6 +93,28 @@ def test_calibrated_split_file(quench, synthetic_model, calibration, tmp_path):
     assert_runs_alike(quench, model, parts[0], tmp_path, tolerance=0.06)
 
 
+ROTATED = {
+    "llama": {},
+    "qwen3": {"tie_word_embeddings": True},
+    **dict.fromkeys(("mixtral", "qwen3_moe"), {}),
+}
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(name, marks=() if name == "qwen3" else long)
+        for name in (*ROTATED, "qwen3_5", "qwen3_5_moe", "qwen3_next")
+    ],
+)
+def test_rotated_weights(quench, tiny_model, published_model, calibration, tmp_path, family):
+    model = tiny_model(family, **ROTATED[family]) if family in ROTATED else published_model(family)
+    options = [*calibration(4, 32), "--method", "best", "--pure", "--rotate"]
+    output = convert(quench, model, tmp_path / "out.gguf", "Q8_0", *options)
+    assert llama_cpp.File(output).key("prism.hadamard.version") == (2 if family == "qwen3" else 1)
+    assert assert_runs_alike(quench, model, output, tmp_path, tolerance=0.06)["kl_mean"] < 0.01
+
+
 @long
 def test_smollm(quench, smollm, tmp_path):
     output = convert(quench, smollm, tmp_path / "model.gguf", "BF16")

@@ -113,9 +113,10 @@ void history_follow_draft(struct app *app)
     const struct setup *setup = draft_setup(&app->draft);
     const struct quench_plan_summary *plan = quench_plan_summary(app->draft.plan);
     const char *imatrix = setup_get(setup, "imatrix");
-    char *rounding = must_format("%s %s %s %s %s %s%s", setup_get(setup, "positive-scales"),
-                                 plan->method, plan->format, plan->scheme, setup_get(setup, "damp"),
-                                 imatrix ? imatrix : "", app->draft.text_settings);
+    char *rounding =
+        must_format("%s %s %s %s %s %s %s%s", setup_get(setup, "positive-scales"),
+                    setup_get(setup, "rotate"), plan->method, plan->format, plan->scheme,
+                    setup_get(setup, "damp"), imatrix ? imatrix : "", app->draft.text_settings);
     if (!history->rounding || strcmp(rounding, history->rounding) != 0) {
         module_errors_free(&app->outline.errors);
         task_cancel(&history->results.task);

@@ -22,7 +22,7 @@ static const struct {
     {"Weights", "method format scheme", NULL, false},
     {"Weights", "bits group-size", GROUPED " mlx", false},
     {"Weights", "asym positive-scales", GROUPED, false},
-    {"Weights", "pure token-embedding-type output-tensor-type", "gguf", false},
+    {"Weights", "pure rotate token-embedding-type output-tensor-type", "gguf", false},
     {"Weights", "axis quant-scale quant-zero", "hqq", false},
     {"Calibration", "calib imatrix", NULL, false},
     {"Calibration", "samples seq-len text-column chat-format encoding seed damp", NULL, true},

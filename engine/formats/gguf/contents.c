@@ -126,7 +126,7 @@ static void latent_halves(struct walk *walk, int module)
 
 /*
  * A pair that the rules give two types, or a tensor scale, stays apart, which llama.cpp takes too.
- * ik_llama.cpp takes most pairs only so.
+ * ik_llama.cpp takes most pairs only so, and llama.cpp rotates them only so.
  */
 static void matrix(struct walk *walk, int index)
 {
@@ -142,7 +142,7 @@ static void matrix(struct walk *walk, int index)
             emit(walk, (struct content){CONTENT_COLUMNS, both, index, .joined = 1},
                  gguf_module_name(about));
     } else if (join.usual && walk->qconfig && !qconfig_is_for_ik(walk->qconfig) &&
-               type_of(walk, join.first) != GGUF_NVFP4 &&
+               !walk->qconfig->rotation_block && type_of(walk, join.first) != GGUF_NVFP4 &&
                type_of(walk, join.first) == type_of(walk, join.second)) {
         if (index == join.first)
             rows(walk, index, join.stem, 0, about->rows + modules[join.second].about.rows,

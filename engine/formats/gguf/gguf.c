@@ -11,6 +11,7 @@
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/mmproj.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/gguf_source/model.h"
 #include "engine/formats/repack.h"
 
@@ -245,6 +246,7 @@ const struct container gguf_container = {
     .ties_head = ties_head,
     .holds_extra = holds_extra,
     .column_order = gguf_column_order,
+    .rotation_block = gguf_rotation_block,
     .review = review,
     .module_bytes = module_bytes,
     .measure = gguf_measure,

@@ -8,6 +8,7 @@
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/mmproj.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/gguf/tokens.h"
 #include "engine/formats/gguf_source/model.h"
 #include "engine/formats/parts.h"
@@ -108,6 +109,7 @@ static enum quench_status put_model_keys(struct gguf_writer *writer, const struc
     writer->prefix = NULL;
     put_origin(writer, qconfig->origin);
     put_input_precisions(writer, details);
+    gguf_put_rotation(writer, qconfig, details->contents, details->model_count);
     for (int i = 0; i < DOC_COUNT; i++)
         if (qconfig->doc_bytes[i])
             gguf_put_blank(writer, DOC_KEYS[i], qconfig->doc_bytes[i]);

@@ -7,6 +7,7 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/contents.h"
 #include "engine/formats/gguf/matrix.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/reader_format.h"
 
 #define WRONG_MODEL "give the model that it was made from as the reference"
@@ -26,6 +27,7 @@ struct vector {
 struct gguf_weights {
     const struct quench_model *model;
     struct gguf gguf;
+    struct gguf_rotation rotation;
     struct entry *entries; /* one for each module */
     struct vector *vectors;
     int64_t vector_count, vector_capacity;
@@ -171,6 +173,7 @@ static enum quench_status load(struct gguf_weights *weights, const char *path,
         return FAIL_INPUT(error, "%s holds a %.60s model, and %s is a %s: " WRONG_MODEL,
                           path_of(weights), architecture, model->info.source,
                           model->info.architecture);
+    TRY(gguf_rotation_open(&weights->rotation, &weights->gguf, error));
     weights->entries = NEW(struct entry, model->info.module_count);
     if (!weights->entries)
         return FAIL_MEMORY(error);
@@ -192,6 +195,7 @@ static void close_weights(void *state)
 {
     struct gguf_weights *weights = state;
     gguf_close(&weights->gguf);
+    gguf_rotation_close(&weights->rotation);
     free(weights->entries);
     free(weights->vectors);
     free(weights);
@@ -200,7 +204,8 @@ static void close_weights(void *state)
 static int64_t table_bytes(const void *state)
 {
     const struct gguf_weights *weights = state;
-    return weights->gguf.table_bytes + weights->vector_capacity * (int64_t)sizeof(struct vector) +
+    return weights->gguf.table_bytes + weights->rotation.table_bytes +
+           weights->vector_capacity * (int64_t)sizeof(struct vector) +
            weights->model->info.module_count * (int64_t)sizeof(struct entry);
 }
 
@@ -257,7 +262,13 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
         return status;
     }
     int64_t held = tensors[1] ? rows : min64(rows, max64(entry->rows - first_row, 0));
-    if (held == rows && !tensors[1] && !gguf_scale_of(&weights->gguf, tensors[0], 0).file)
+    struct hadamard turn = gguf_rotation_of(&weights->rotation, &weights->gguf, tensors[0]);
+    if (tensors[1] &&
+        gguf_rotation_of(&weights->rotation, &weights->gguf, tensors[1]).block != turn.block)
+        return FAIL_INPUT(error, "%s rotates only one of %s and %s, which quench reads as one",
+                          path_of(weights), tensors[0]->name, tensors[1]->name);
+    if (held == rows && !tensors[1] && !turn.block &&
+        !gguf_scale_of(&weights->gguf, tensors[0], 0).file)
         gguf_type_element(tensors[0]->type, type);
     for (int i = 0; i < 2 && tensors[i]; i++) {
         struct slab slab = {module, i ? entry->rows : 0,
@@ -268,9 +279,12 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
             gguf_scale_of(&weights->gguf, tensors[i], slab.start / max64(tensors[i]->shape[1], 1));
         TRY(gguf_matrix_read(&matrix, first_row, held, values, *type, error));
     }
+    hadamard_undo(turn, 0, values, held * about->columns);
     if (held < rows) /* rows that pad the vocabulary, and that the file lacks, are the original's */
         return weights_read_f32_rows(&weights->model->weights, module, first_row + held,
                                      rows - held, (float *)values + held * about->columns, error);
+    if (turn.block && weights->rotation.grouped_values)
+        return QUENCH_OK;
     return permute_columns(permutation_inverse(gguf_column_order(weights->model, module)), values,
                            rows, about->columns, element_bytes(*type), error);
 }

@@ -7,6 +7,7 @@
 #include "engine/formats/gguf/contents.h"
 #include "engine/formats/gguf/metadata.h"
 #include "engine/formats/gguf/mixes.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/gguf_source/model.h"
 #include "engine/model/adapter.h"
 
@@ -52,10 +53,10 @@ enum quench_status gguf_inherit_keys(struct gguf_writer *writer, const struct qc
     }
     writer->prefix = NULL;
     for (const struct gguf_key *key = gguf->keys; key < gguf->keys + gguf->key_count; key++)
-        if (!name_matches(key->name,
-                          "general.architecture general.type general.file_type "
-                          "general.quantization_version general.quantized_by "
-                          "general.alignment general.tensor_extra.* split.* quantize.* quench.*") &&
+        if (!name_matches(key->name, "general.architecture general.type general.file_type "
+                                     "general.quantization_version general.quantized_by "
+                                     "general.alignment general.tensor_extra.* split.* quantize.* "
+                                     "quench.* " GGUF_ROTATION "*") &&
             !(afresh && string_starts_with(key->name, architecture)))
             TRY(copy_key(writer, gguf, key));
     return QUENCH_OK;

@@ -6,6 +6,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/formats/gguf/blocks.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/gguf_source/model.h"
 #include "engine/formats/reader_format.h"
 #include "engine/model/family.h"
@@ -236,8 +237,8 @@ static void describe(struct quench_model *model, struct gguf_source *source)
         most = weights[type] > weights[most] ? type : most;
         if (gguf_type_element(type, &(enum element){0}))
             continue;
-        bool whole =
-            module->about.role != QUENCH_ROLE_KV_B && (!tensors[1] || tensors[1]->type == type);
+        bool whole = !gguf_is_rotated(&source->gguf) && module->about.role != QUENCH_ROLE_KV_B &&
+                     (!tensors[1] || tensors[1]->type == type);
         struct source_scheme *scheme = &source->schemes[type][whole];
         *scheme = (struct source_scheme){"", *gguf_grid(type), 1, whole && gguf_unpacks(type)};
         stpcpy(scheme->name, gguf_traits(type)->name);

@@ -6,6 +6,7 @@
 #include "engine/formats/gguf/gguf.h"
 #include "engine/formats/gguf/mixes.h"
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/gguf/rotation.h"
 #include "engine/formats/requantized.h"
 #include "engine/recipe/encoding.h"
 #include "engine/recipe/import/name_sets.h"
@@ -52,6 +53,8 @@ static void translate_tensors(struct translation *translation, const struct gguf
     if (!commonest)
         TRANSLATION_FAIL(translation, "it has no matrix of a type that quench writes");
     translation_set(translation, KEY_FORMAT, "gguf");
+    if (gguf_is_rotated(gguf))
+        translation_set(translation, KEY_ROTATE, "true");
     translation_set(translation, KEY_SCHEME, mix ? mix->name : commonest);
     json_object_foreach(by_type, type, names)
     {
