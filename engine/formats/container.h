@@ -50,7 +50,7 @@ struct container {
     /* These three are for a format whose schemes are fixed types, and mixes of them. */
     /* Makes a parsed base scheme the mix of that name, or if `pure` the mix's main type. */
     void (*choose_mix)(struct scheme *base, bool pure);
-    /* The type that a mix gives a module. `informed` says that the rounding knows activations. */
+    /* What a mix, or without mixes the base, gives a module. `informed`: there are statistics. */
     struct scheme (*mix_type)(const struct qconfig *qconfig, int module, const struct scheme *mix,
                               bool informed);
     /* The type that stands in for one that is not accepted. */

@@ -378,17 +378,20 @@ static bool verdict_applies(const struct verdict *verdict, const struct quench_m
            module->columns == judged->columns;
 }
 
-static struct verdict judge(struct resolution *resolution, int index,
+static struct verdict judge(const struct resolving *resolving, int index,
                             const struct scheme_request *request, struct quench_error *reason)
 {
+    struct resolution *resolution = resolving->resolution;
     const struct container *container = resolution->container;
     const struct quench_model *model = resolution->qconfig.model;
     const struct quench_module *module = &model->modules[index].about;
     bool quantized = request->action == QUENCH_QUANTIZE;
     bool informed = resolution->method->statistic != STATISTIC_NONE;
-    struct scheme scheme = request->scheme.mix ? container->mix_type(&resolution->qconfig, index,
-                                                                     &request->scheme, informed)
-                                               : request->scheme;
+    bool varies = container->choose_mix ? request->scheme.mix
+                                        : container->mix_type && request == resolving->requests;
+    struct scheme scheme =
+        varies ? container->mix_type(&resolution->qconfig, index, &request->scheme, informed)
+               : request->scheme;
     struct verdict verdict = {.module = module, .request = request};
     if (check_module(resolution, index, quantized ? &scheme : NULL, reason) != QUENCH_OK) {
         bool expected =
@@ -491,7 +494,7 @@ static void assign_modules(const struct resolving *resolving)
         const struct quench_module *module = &resolving->model->modules[i].about;
         struct verdict *verdict = &verdicts[module->role];
         if (request && !verdict_applies(verdict, module, request))
-            *verdict = judge(resolution, i, request, &reason);
+            *verdict = judge(resolving, i, request, &reason);
         count_win(resolving, i,
                   i == resolution->shared_head ? verdicts[QUENCH_ROLE_EMBEDDING].falls_back
                                                : request && verdict->falls_back);

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
 
-from support import checkpoint, plans, tiny
+from support import checkpoint, faults, plans, tiny
 from support.checkpoint import Checkpoint
 
 RTN = ("--format", "mlx", "--method", "rtn", "--threads", 1)
@@ -35,6 +36,26 @@ def test_experts_are_stacked_and_odd_modules_are_listed(quench, synthetic_model,
         error = np.square(values - weights).sum() / np.square(weights).sum()
         assert error == pytest.approx(errors[own], rel=1e-4)
     assert np.array_equal(output["lm_head.weight"], source["lm_head.weight"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("out", ["--format", "mlx"]), ("out.gguf", ["--format", "gguf", "--rotate"])],
+)
+def test_a_killed_run_resumes_to_the_same_bytes(
+    quench, synthetic_model, calibration, tmp_path, name, options
+):
+    job = [synthetic_model("qwen3_moe"), *calibration(), "--method", "best", *options, "--no-reuse"]
+    whole, killed = tmp_path / "whole" / name, tmp_path / "killed" / name
+    for output in (whole, killed):
+        output.parent.mkdir()
+    calls, log = "write *.@(safetensors|gguf)", tmp_path / "calls.log"
+    quench("run", *job, "-o", whole, env=faults.logged(calls, log))
+    fault = faults.signal_at(calls, len(log.read_text().splitlines()) * 3 // 4, signal.SIGKILL)
+    quench("run", *job, "-o", killed, env=fault, code=-signal.SIGKILL)
+    quench("resume")
+    assert checkpoint.file_digests(killed.parent) == checkpoint.file_digests(whole.parent)
 
 
 def test_rope_is_spelled_as_mlx_lm_reads_it(quench, synthetic_model, tmp_path):

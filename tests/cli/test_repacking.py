@@ -55,6 +55,8 @@ def errors(quench, source, output):
         ("modelopt", ["--scheme", "NVFP4A16"], 2**-44),  # a product becomes a quotient
         ("mxfp4", ["--scheme", "NVFP4A16"], 0),
         ("mxfp4", gguf("Q4_K_M"), 0),
+        ("mxfp4", ["--format", "mlx"], 0),
+        slow("int4", ["--format", "mlx"], 0),
         slow("mxfp4", [*gguf("Q5_0"), "--pure"], 0),
         slow("int4", ["--scheme", "W4A16-g64"], None),
         ("int4-asym", [], None),

@@ -51,6 +51,8 @@ def long(*values):
         ("dense", "--method imatrix --format gguf --scheme Q4_0"),
         long("moe", "--method best"),
         long("moe", "--method hqq"),
+        long("moe", "--method best --format mlx --bits 3"),
+        long("dense", "--method best --format gguf --scheme Q4_0 --rotate"),
         long("moe", "--method imatrix"),
         long("dense", "--method gptq --scheme W8A8"),  # rerouted tokens would swamp 8 bits
         long("moe", "--method rtn --scheme FP8_DYNAMIC"),

@@ -10,6 +10,7 @@
 #include "engine/formats/mlx/limits.h"
 #include "engine/formats/mlx/parameters.h"
 #include "engine/formats/mlx/schemes.h"
+#include "engine/formats/repack.h"
 
 _Static_assert((int)MLX_MOST_TENSORS <= (int)MODULE_MAX_PIECES, "each tensor is a piece");
 _Static_assert((int)WEIGHT_NAME_SIZE <= (int)ITEM_NAME_SIZE, "items are named by mlx_name");
@@ -70,6 +71,19 @@ static int64_t module_bytes(const struct quench_model *model, int module,
     for (int piece = 0; piece < mlx_piece_count(storage); piece++)
         bytes += about->rows * mlx_row_bytes(storage, about->columns, piece);
     return bytes;
+}
+
+/* MXFP4 that holds the publisher's own values, in no more bytes, beats the base scheme. */
+static struct scheme base_type(const struct qconfig *qconfig, int module, const struct scheme *base,
+                               bool informed)
+{
+    (void)informed;
+    const struct quench_model *model = qconfig->model;
+    struct scheme own = {"MXFP4", .grid = GRID_MXFP4};
+    return repack_fate(&mlx_container, model, module, &own) == REPACK_LOSSLESS &&
+                   module_bytes(model, module, &own) <= module_bytes(model, module, base)
+               ? own
+               : *base;
 }
 
 static struct layout_totals measure(const struct qconfig *qconfig)
@@ -239,6 +253,7 @@ const struct container mlx_container = {
     .name_scheme = mlx_name_scheme,
     .accepts = mlx_accepts,
     .spares = mlx_spares,
+    .mix_type = base_type,
     .ties_head = mlx_ties_head,
     .review = mlx_review,
     .module_bytes = module_bytes,
