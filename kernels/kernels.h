@@ -118,8 +118,12 @@ enum activation {
     ACTIVATION_RELU_SQUARED,
     ACTIVATION_SOFTPLUS,
     ACTIVATION_NONE,
+    ACTIVATION_SITU, /* Kimi K3's: x is softly held within SITU_BETA, and `up` within the other */
     ACTIVATION_COUNT
 };
+
+/* With s(x, beta) = beta tanh(x / beta), it gives s(x) sigmoid(x) s(up). */
+enum { SITU_BETA = 4, SITU_UP_BETA = 25 };
 
 /* out = row_scale * activation(gate) * up */
 struct gated_op {
@@ -352,6 +356,7 @@ struct half_quadratic_op {
     X(mix)                                                                                         \
     X(hyper_weights)                                                                               \
     X(agreement)                                                                                   \
+    X(depth_attention)                                                                             \
     X(gated)                                                                                       \
     X(gather)                                                                                      \
     X(combine)                                                                                     \

@@ -118,4 +118,17 @@ struct agreement_op {
     struct matrix a, b;
 };
 
+enum { DEPTH_MOST_VECTORS = 32 };
+
+/*
+ * Kimi K3's attention over depth: out = the sum of a token's stored vectors and its running one,
+ * weighted by the softmax of their scores. A vector v scores rms(v) . (gain * query).
+ */
+struct depth_attention_op {
+    struct matrix out, running; /* [T, H] */
+    struct matrix stored;       /* bf16 [T, n * H], with n from 0 to DEPTH_MOST_VECTORS - 1 */
+    struct buffer gain, query;  /* [H] */
+    float epsilon;
+};
+
 #endif

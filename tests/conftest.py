@@ -5,7 +5,7 @@ import os
 import pytest
 
 import support
-from support import needs, published, synthetic, tiny, tokens
+from support import needs, newest, published, released, synthetic, tiny, tokens
 from support.cards import Cards
 from support.program import Quench, tool
 
@@ -97,6 +97,14 @@ def cached_builder(build, tmp_path_factory):
 def tiny_model(tmp_path_factory):
     """tiny_model(family, **options): a folder from support.tiny. Tests share it: read only."""
     return cached_builder(tiny.build, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def any_model(tmp_path_factory, tiny_model):
+    """The same for any family, also one that the pinned transformers lacks."""
+    builders = dict.fromkeys(tiny.NEWEST, cached_builder(newest.build, tmp_path_factory))
+    builders |= dict.fromkeys(released.FAMILIES, cached_builder(released.write, tmp_path_factory))
+    return lambda family, **options: builders.get(family, tiny_model)(family, **options)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@
 #include "engine/formats/hf/unpacking.h"
 #include "engine/hub/cache.h"
 #include "engine/model/source.h"
+#include "engine/text/merged_ids.h"
 
 static enum quench_status check_quantization(const struct quench_model *model,
                                              struct quench_error *error)
@@ -82,7 +83,7 @@ static enum quench_status open_folder(struct quench_model *model, struct quench_
         model->weights = weights_unpacked(&model->plain, folder);
         note_schemes(model);
     }
-    return QUENCH_OK;
+    return merged_ids_load(model, error);
 }
 
 enum quench_status quench_model_open(const char *source, enum quench_fetch fetch,

@@ -41,6 +41,10 @@ static void rope_open(struct op_instance *self, struct arenas *arenas)
     int64_t step = worker->staging_bytes / (rope->width * (int64_t)sizeof(float));
     self->matrices[0] = arenas_matrix(arenas, QUENCH_USE_WORKSPACE, ELEMENT_F32, rows, rope->width);
     self->buffers[0] = arenas_words(arenas, self->forward->capacity);
+    if (self->op->type != ELEMENT_F32)
+        self->matrices[1] =
+            forward_buffer(self->forward, arenas, ELEMENT_F32,
+                           self->op->width / self->op->rope.head_size * rope->width);
     for (int64_t first = 0; first < rows && worker_ready(worker); first += step) {
         struct matrix part = matrix_rows(self->matrices[0], first, min64(step, rows - first));
         float *values = worker->host_staging;
@@ -58,6 +62,20 @@ static void rope_open(struct op_instance *self, struct arenas *arenas)
     }
 }
 
+/* Between the channels of each head that turn, and `turned`, which has only those. */
+static void copy_turned(const struct op_instance *self, struct matrix heads, struct matrix turned,
+                        bool back)
+{
+    const struct op *op = self->op;
+    int64_t width = op->rope.table->width;
+    for (int64_t head = 0; head < turned.columns / width; head++) {
+        struct matrix own = matrix_columns(heads, head * op->rope.head_size + op->first, width);
+        struct matrix copy = matrix_columns(turned, head * width, width);
+        DEVICE_RUN(self->worker->device, convert, .out = back ? own : copy, .in = back ? copy : own,
+                   .scale = 1);
+    }
+}
+
 static void rope_apply(const struct op_instance *self, const struct operands *operands)
 {
     struct device *device = self->worker->device;
@@ -65,9 +83,21 @@ static void rope_apply(const struct op_instance *self, const struct operands *op
     const struct rope *rope = op->rope.table;
     const struct batch *batch = operands->batch;
     op_upload_positions(self, batch, op->rope.lag, self->buffers[0]);
-    DEVICE_RUN(device, rope, .heads = operands->out, .table = self->matrices[0],
-               .positions = self->buffers[0], .head_size = op->rope.head_size, .first = op->first,
-               .adjacent = op->rope.adjacent);
+    struct rope_op turn = {.heads = operands->out,
+                           .table = self->matrices[0],
+                           .positions = self->buffers[0],
+                           .head_size = op->rope.head_size,
+                           .first = op->first,
+                           .adjacent = op->rope.adjacent};
+    if (op->type != ELEMENT_F32) {
+        turn.heads = matrix_rows(self->matrices[1], 0, batch->count);
+        turn.head_size = rope->width;
+        turn.first = 0;
+        copy_turned(self, operands->out, turn.heads, false);
+    }
+    device->rope(device, &turn);
+    if (op->type != ELEMENT_F32)
+        copy_turned(self, operands->out, turn.heads, true);
     for (int64_t i = 0; op->rope.query && rope->query_growth > 0 && i < batch->samples; i++) {
         int64_t period = max64(rope->trained_positions, 1), end = batch->starts[i + 1];
         for (int64_t at = batch->starts[i] + period, count = 2; at < end; at += period, count++) {

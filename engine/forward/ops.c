@@ -159,18 +159,22 @@ static void add_apply(const struct op_instance *self, const struct operands *ope
     DEVICE_RUN(self->worker->device, combine, .out = operands->out, .in = operands->in[0]);
 }
 
+static int64_t gain_width(const struct op *op)
+{
+    return max64(op->norm.width, op->weights[0].rows * max64(op->weights[0].taps, 1));
+}
+
 static void norm_open(struct op_instance *self, struct arenas *arenas)
 {
     self->buffers[0] = forward_vector(self->forward, arenas, weight_of(self, 0),
-                                      max64(self->op->norm.width, self->op->weights[0].rows),
-                                      self->op->norm.offset);
+                                      gain_width(self->op), self->op->norm.offset);
 }
 
 /* A gain that is wider than a run has a part for each. */
 static void norm_apply(const struct op_instance *self, const struct operands *operands)
 {
     const struct op *op = self->op;
-    int64_t step = op->weights[0].rows > op->norm.width ? op->norm.width : op->width;
+    int64_t step = gain_width(op) > op->norm.width ? op->norm.width : op->width;
     for (int64_t first = 0; first < op->width; first += step)
         DEVICE_RUN(self->worker->device, norm, matrix_columns(operands->out, first, step),
                    matrix_columns(operands->in[0], first, step),
@@ -239,6 +243,7 @@ static const struct op_class *const CLASSES[OP_KIND_COUNT + 1] = {
     [OP_MIX] = &mix_class,
     [OP_HYPER_WEIGHTS] = &hyper_weights_class,
     [OP_AGREEMENT] = &agreement_class,
+    [OP_DEPTH_ATTENTION] = &depth_attention_class,
     [OP_KIND_COUNT] = &sparse_attention_class,
 };
 

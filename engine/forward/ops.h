@@ -36,6 +36,7 @@ struct op_class {
 extern const struct op_class rope_class, attention_class, convolve_class, delta_rule_class;
 extern const struct op_class sparse_attention_class, layer_norm_class, pool_class, select_class;
 extern const struct op_class mix_class, hyper_weights_class, agreement_class, ngrams_class;
+extern const struct op_class depth_attention_class;
 
 /* For the classes: the operation's tensor number `index` in f32, or nothing if it has none. */
 struct matrix op_load_tensor(const struct op_instance *self, struct arenas *arenas, int index);

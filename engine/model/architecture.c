@@ -57,6 +57,8 @@ static enum activation read_activation(struct settings *settings)
         return ACTIVATION_GELU_TANH;
     if (strcmp(name, "relu2") == 0 && settings_has(settings, "mamba_num_heads"))
         return ACTIVATION_RELU_SQUARED;
+    if (strcmp(name, "situ") == 0 && settings_has(settings, "activation_situ_beta"))
+        return ACTIVATION_SITU;
     if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0)
         settings_lack(settings, "the activation %s", name);
     return ACTIVATION_SILU;

@@ -8,6 +8,8 @@
 #include "engine/model/architecture.h"
 #include "engine/model/modules.h"
 
+enum { MOST_PADDING = 1 << 12 };
+
 #define MISMATCH "the weights and config.json do not belong together, so download both again"
 
 struct binding {
@@ -76,8 +78,10 @@ static enum quench_status bind_tensor(const struct binding *binding, struct weig
     const struct tensor *about = &binding->model->checkpoint.tensors[weight->index];
     if (weight->integers)
         return check_integers(binding, weight);
+    int64_t padding = weight->padded ? tensor_elements(about) - weight->rows : 0;
     if (!weight->taps)
-        return check_vector(binding, weight->index, weight->rows);
+        return check_vector(binding, weight->index,
+                            weight->rows + (padding > 0 && padding <= MOST_PADDING ? padding : 0));
     if (about->shape[0] != weight->rows || tensor_elements(about) != weight->rows * weight->taps ||
         !tensor_type_is_float(about->type))
         return FAIL_INPUT(binding->error,
@@ -164,6 +168,9 @@ enum quench_status architecture_bind(struct architecture *architecture,
     for (int i = 0; i < decoder->sublayer_count; i++) {
         binding.sublayer = &decoder->sublayers[i];
         sublayer_visit_weights(decoder, binding.sublayer, bind_weight, &binding);
+        if (binding.sublayer->hash && !binding.sublayer->hash->modules)
+            decoder->tables[decoder->table_count++] =
+                sublayer_op(binding.sublayer, OP_NGRAMS)->weights[0].index;
     }
     /* Such as experts past the config's count. */
     for (int i = model->info.module_count - 1; i >= 0 && binding.status == QUENCH_OK; i--)

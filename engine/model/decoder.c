@@ -31,6 +31,7 @@ void decoder_free(struct decoder *decoder)
     }
     free(decoder->sublayers);
     free(decoder->layer_starts);
+    free(decoder->merged_ids);
     free(decoder);
 }
 

@@ -35,6 +35,8 @@ enum {
     ROLE_LAYER_PROJECTION_NORM,
     ROLE_EMBEDDING_NORM, /* of a prediction layer's two inputs */
     ROLE_HIDDEN_NORM,
+    ROLE_FIRST_FACTOR, /* and the next such tensor of the sublayer: only their product counts */
+    ROLE_SECOND_FACTOR,
 };
 
 /*
@@ -50,6 +52,7 @@ struct weight {
     bool f32;           /* whatever the model's type is */
     bool kept;          /* a module that publishers keep in 16 bits */
     bool integers;      /* a tensor of them */
+    bool padded;        /* a vector that may be stored with more elements behind it */
     int parts;          /* a table that is stored in so many modules, numbered behind its name */
     bool common;        /* to all layers, and so named outside them */
     const char *parent; /* below the layer; optional */
@@ -93,6 +96,7 @@ enum op_kind {
     OP_MIX,
     OP_HYPER_WEIGHTS,
     OP_AGREEMENT,
+    OP_DEPTH_ATTENTION,
     OP_KIND_COUNT
 };
 
@@ -120,18 +124,19 @@ struct key_selection {
     bool by_block, tail;
 };
 
-enum { NGRAM_MOST_ORDERS = 8, NGRAM_MOST_HEADS = 64 };
+enum { NGRAM_MOST_ORDERS = 8, NGRAM_MOST_HEADS = 64, NGRAM_MOST_TABLES = 8 };
 
 /*
  * The heads are divided evenly among the orders from 2 up. One of order n reads the row
  * offset + (the XOR over j < n of token[t - j] * multipliers[j]) mod size. Tokens before the
- * sample, or before an end token, count as end tokens.
+ * sample, or before an end token, count as end tokens. Where the decoder has merged ids, those are
+ * hashed instead, and the end token only stands for tokens before the sample.
  */
 struct ngram_hash {
     int orders, heads;
     int64_t end_token, multipliers[NGRAM_MOST_ORDERS];
     int64_t sizes[NGRAM_MOST_HEADS], offsets[NGRAM_MOST_HEADS];
-    int *modules; /* of the table's parts, once bound */
+    int *modules; /* of the table's parts, once bound; NULL if it is one module */
 };
 
 enum { OP_MAX_INPUTS = 5, OP_MAX_WEIGHTS = 4, SUBLAYER_MAX_OPS = 64 };
@@ -229,12 +234,17 @@ struct decoder {
     struct sublayer *sublayers;
     int *layer_starts; /* [layer_count + 1]: each layer's first sublayer, then the head's */
     struct state_shape states[DECODER_MAX_STATES];
-    int embedding, head; /* modules */
+    int embedding, head;                        /* modules */
+    int tables[NGRAM_MOST_TABLES], table_count; /* the n-gram tables that are one module each */
+    /* DeepSeek V4.1 hashes tokens that read alike as one. The ids come with the weights. */
+    int64_t merged_count;
+    int32_t *merged_ids; /* by token */
 
     int64_t hidden_size, vocabulary_size, max_positions;
     struct rope ropes[2]; /* the second is that of windowed layers, if they have their own */
     int rope_count;
     int64_t dense_positions; /* in samples no longer than this, an indexer hides nothing */
+    int64_t longest_sample;  /* optional: in longer ones the forward pass would be wrong */
     struct routing routing;
     enum activation activation; /* of its MLPs */
     float embedding_scale, residual_scale;

@@ -53,12 +53,14 @@ struct expert_names {
     const char *shared, *shared_gate;
     const struct mlp_names *shared_mlp;
     const char *router_bias; /* NULL for the router's e_score_correction_bias */
+    /* With moe_latent_size: before the routed experts, and behind them. The norm is optional. */
+    const char *latent_down, *latent_norm, *latent_up;
 };
 
 /* NULL where it is as in Llama. */
 struct family_names {
     const char *root, *embedding, *final_norm, *head;
-    const char *attention, *q_norm, *k_norm, *o_proj, *mlp;
+    const char *attention, *q_norm, *k_norm, *attention_gate, *o_proj, *mlp;
     const struct mlp_names *dense;
 };
 
@@ -84,6 +86,7 @@ struct family {
     indexer_builder *indexer;
     enum streams streams;
     bool mean_of_streams;               /* is what the head reads */
+    bool lagged_streams;                /* a block reads them as the block before it would have */
     const struct expert_names *experts; /* NULL in a dense family */
     enum window_rule windows;
     bool last_layer_full; /* whatever layer_types says */

@@ -73,7 +73,7 @@ static bool is_stacked(const struct tensor *tensor, const struct tensor_place *p
 static bool holds_modules(const struct drafting *drafting, int index)
 {
     const struct tensor *tensor = &drafting->model->checkpoint.tensors[index];
-    if (!tensor_type_is_float(tensor->type) || !tensor->bytes)
+    if (!tensor_type_is_float(tensor->type) || !tensor->bytes || drafting->places[index].small)
         return false;
     return (tensor->rank == 2 && string_ends_with(tensor->name, WEIGHT) &&
             !string_ends_with(tensor->name, "norm" WEIGHT)) ||
@@ -126,12 +126,15 @@ static void place_as_built(void *context, struct weight *weight, int layer, int 
 {
     const struct drafting *drafting = context;
     int tensor =
-        weight->columns && expert == NONE
+        (weight->columns || weight->taps) && expert == NONE
             ? weight_find(weight, &drafting->model->checkpoint, drafting->rules->stack->root, layer)
             : NONE;
     if (tensor == NONE)
         return;
     struct tensor_place *place = &drafting->places[tensor];
+    place->small = !weight->columns;
+    if (place->small)
+        return;
     place->fusion = (int)place->role == weight->role ? place->fusion : FUSION_NONE;
     place->role = weight->role;
     place->block = weight->block;

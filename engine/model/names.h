@@ -29,6 +29,7 @@ struct tensor_place {
     enum fusion fusion;
     bool extra;
     bool built;     /* a block of the family names it */
+    bool small;     /* as a tensor that is no module, whatever its shape */
     bool sensitive; /* publishers keep it in 16 bits */
     int leaf;       /* where the module's own word starts in the name */
 };

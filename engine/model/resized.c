@@ -93,6 +93,12 @@ static bool edit_config(struct quench_model *model, const struct quench_model *b
 enum quench_status model_resize(const struct quench_model *base, int64_t vocabulary, bool untie,
                                 struct quench_model **result, struct quench_error *error)
 {
+    *result = NULL;
+    if (base->decoder && base->decoder->merged_count)
+        return FAIL_INPUT(error,
+                          "the n-gram tables of %s were trained on its own vocabulary: give an "
+                          "adapter that adds no tokens",
+                          base->info.source);
     struct quench_model *model = *result = NEW(struct quench_model, 1);
     if (!model || !edit_config(model, base, vocabulary, untie) ||
         !(model->folder = string_copy(base->folder)))

@@ -144,6 +144,18 @@ bool settings_has(const struct settings *settings, const char *key)
     return json_object_get(settings->values, key);
 }
 
+bool settings_lists(const struct settings *settings, const char *key, int64_t number)
+{
+    size_t i;
+    const json_t *listed;
+    json_array_foreach(json_object_get(settings->values, key), i, listed)
+    {
+        if (json_is_integer(listed) && json_integer_value(listed) == number)
+            return true;
+    }
+    return false;
+}
+
 int64_t settings_count(struct settings *settings, const char *key, int64_t absent)
 {
     const json_t *value = config_first(settings->values, key);

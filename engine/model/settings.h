@@ -30,6 +30,8 @@ json_t *config_first(const json_t *config, const char *keys);
 void settings_put(struct settings *settings, const char *key, json_t *value);
 /* Whether the family reads that key at all. */
 bool settings_has(const struct settings *settings, const char *key);
+/* Whether the list under that key has the number. */
+bool settings_lists(const struct settings *settings, const char *key, int64_t number);
 /* Each gives `absent` for a key that is missing, null or bad. */
 int64_t settings_count(struct settings *settings, const char *key, int64_t absent); /* 0 or more */
 bool settings_flag(struct settings *settings, const char *key, bool absent);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/model/family.h"
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 #include "kernels/profile.h"
@@ -30,6 +31,8 @@ static int64_t batch_tokens(const struct pipeline_setup *setup)
 {
     const struct decoder *decoder = setup->model->decoder;
     int64_t tokens = setup->backend->uses_ram ? BATCH_TOKENS : CARD_BATCH_TOKENS;
+    if (setup->backend->uses_ram && decoder && decoder->family->streams)
+        tokens /= 2; /* a sublayer holds each stream three times */
     for (int i = 0; decoder && i < decoder->sublayer_count; i++)
         while (tokens > BATCH_TOKENS &&
                tokens * bytes_per_token(setup, &decoder->sublayers[i]) > CARD_BATCH_BYTES)

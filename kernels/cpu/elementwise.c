@@ -271,6 +271,14 @@ void VARIANT(cpu_rope)(struct device *device, const struct rope_op *op)
     VARIANT(for_each_row)(device, op->heads, rope_row, op);
 }
 
+/* beta tanh(x / beta), by its series where the quotient would cancel. Infinity gives NaN. */
+static ALWAYS_INLINE vector soften(vector x, float beta)
+{
+    vector u = x / beta, square = u * u;
+    vector series = u * (1 + square * (square * (2.0F / 15 - square * (17.0F / 315)) - 1.0F / 3));
+    return beta * vector_select(square < 0.04F, series, 2 / (1 + vector_exp(-2 * u)) - 1) + x * 0;
+}
+
 /* SiLU and GELU are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
 static ALWAYS_INLINE vector activate(enum activation activation, vector x)
 {
@@ -286,6 +294,8 @@ static ALWAYS_INLINE vector activate(enum activation activation, vector x)
         y *= (x * x * 0.044715F + 1) * twice_root;
     if (activation == ACTIVATION_SWIGLU_OAI)
         y *= 1.702F;
+    if (activation == ACTIVATION_SITU)
+        x = soften(x, SITU_BETA);
     return (activation == ACTIVATION_SIGMOID ? vector_of(1.0F) : x) / (1 + vector_exp(-y));
 }
 
@@ -350,9 +360,13 @@ static void gated_row(const void *context, int64_t row)
         const float *up = plain ? matrix_at(op->up, row, first) : ups;
         if (!plain)
             prepare_gated(op, row, first, count, values, ups);
-        for (int64_t i = 0; i < count; i += VECTOR_LANES)
-            *(vector *)(values + i) = activate(op->activation, vector_load(gate + i, count - i)) *
-                                      vector_load(up + i, count - i) * scale;
+        for (int64_t i = 0; i < count; i += VECTOR_LANES) {
+            vector factor = vector_load(up + i, count - i);
+            if (op->activation == ACTIVATION_SITU)
+                factor = soften(factor, SITU_UP_BETA);
+            *(vector *)(values + i) =
+                activate(op->activation, vector_load(gate + i, count - i)) * factor * scale;
+        }
         VARIANT(floats_store)(matrix_at(op->out, row, first), op->out.type, values, count);
     }
 }

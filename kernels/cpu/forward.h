@@ -19,6 +19,7 @@ void VARIANT(cpu_sparse_attention)(struct device *device, const struct sparse_at
 void VARIANT(cpu_mix)(struct device *device, const struct mix_op *op);
 void VARIANT(cpu_hyper_weights)(struct device *device, const struct hyper_weights_op *op);
 void VARIANT(cpu_agreement)(struct device *device, const struct agreement_op *op);
+void VARIANT(cpu_depth_attention)(struct device *device, const struct depth_attention_op *op);
 void VARIANT(scan_by_token)(struct device *device, const struct delta_rule_op *op);
 void VARIANT(cpu_gated)(struct device *device, const struct gated_op *op);
 void VARIANT(cpu_gather)(struct device *device, const struct gather_op *op);

@@ -56,3 +56,55 @@ void VARIANT(cpu_agreement)(struct device *device, const struct agreement_op *op
 {
     VARIANT(for_each_row)(device, op->a, agreement_row, op);
 }
+
+/* Up to RUN columns of a token's vector number `index`. The running one is the last. */
+static int64_t load_depth_run(const struct depth_attention_op *op, int64_t row, int64_t index,
+                              int64_t first, float *values)
+{
+    int64_t width = op->out.columns, count = min64(RUN, width - first);
+    bool stored = index * width < op->stored.columns;
+    struct matrix from = stored ? matrix_columns(op->stored, index * width, width) : op->running;
+    VARIANT(floats_load)(values, matrix_at(from, row, first), from.type, count);
+    return count;
+}
+
+static float depth_score(const struct depth_attention_op *op, int64_t row, int64_t index)
+{
+    const float *gain = cpu_pointer(op->gain), *query = cpu_pointer(op->query);
+    _Alignas(64) float values[RUN];
+    float squares = 0, product = 0;
+    for (int64_t first = 0; first < op->out.columns; first += RUN) {
+        int64_t count = load_depth_run(op, row, index, first, values);
+        squares += vector_dot(values, values, count);
+        for (int64_t i = 0; i < count; i++)
+            values[i] *= gain[first + i];
+        product += vector_dot(values, query + first, count);
+    }
+    return product / sqrtf(squares / (float)op->out.columns + op->epsilon);
+}
+
+static void depth_attention_row(const void *context, int64_t row)
+{
+    const struct depth_attention_op *op = context;
+    int64_t width = op->out.columns, vectors = op->stored.columns / width + 1;
+    float weights[DEPTH_MOST_VECTORS], largest = -INFINITY, sum = 0;
+    for (int64_t j = 0; j < vectors; j++)
+        largest = fmaxf(largest, weights[j] = depth_score(op, row, j));
+    for (int64_t j = 0; j < vectors; j++)
+        sum += weights[j] = expf(weights[j] - largest);
+    float *out = memset(matrix_at(op->out, row, 0), 0, (size_t)width * sizeof *out);
+    _Alignas(64) float values[RUN];
+    for (int64_t first = 0; first < width; first += RUN) {
+        for (int64_t j = 0; j < vectors; j++) {
+            float weight = weights[j] / sum;
+            for (int64_t i = 0, count = load_depth_run(op, row, j, first, values); i < count; i++)
+                out[first + i] += weight * values[i];
+        }
+    }
+}
+
+void VARIANT(cpu_depth_attention)(struct device *device, const struct depth_attention_op *op)
+{
+    assert(op->stored.columns / op->out.columns < DEPTH_MOST_VECTORS);
+    VARIANT(for_each_row)(device, op->out, depth_attention_row, op);
+}

@@ -99,6 +99,12 @@ KERNEL(difference, op)
     }
 }
 
+/* Infinity gives NaN. */
+DEVICE float soften(float x, float beta)
+{
+    return beta * tanhf(x / beta) + x * 0;
+}
+
 /* SiLU and GELU are x * sigmoid(y): (1 + tanh(u)) / 2 is sigmoid(2u). */
 DEVICE float activate(activation kind, float x)
 {
@@ -110,6 +116,7 @@ DEVICE float activate(activation kind, float x)
     float y = kind == ACTIVATION_GELU_TANH    ? x * ((x * x * 0.044715F + 1) * twice_root)
               : kind == ACTIVATION_SWIGLU_OAI ? x * 1.702F
                                               : x;
+    x = kind == ACTIVATION_SITU ? soften(x, SITU_BETA) : x;
     return (kind == ACTIVATION_SIGMOID ? 1 : x) / (1 + expf(-y));
 }
 
@@ -140,6 +147,7 @@ KERNEL(gated, op)
                                   : quad{{1, 1, 1, 1}};
         FOR_QUAD (i) {
             float held = copysignf(held_below(fabsf(up.at[i]), op.limit), up.at[i]);
+            held = op.activation == ACTIVATION_SITU ? soften(held, SITU_UP_BETA) : held;
             gate.at[i] = activate(op.activation, held_below(gate.at[i], op.limit)) *
                          (op.activation == ACTIVATION_SWIGLU_OAI ? held + 1 : held) * scale;
         }

@@ -219,6 +219,7 @@ struct block_launch {
     X(mix, struct mix_op, 256)                                                                     \
     X(hyper_weights, struct hyper_weights_op, 64)                                                  \
     X(agreement, struct agreement_op, 128)                                                         \
+    X(depth_attention, struct depth_attention_op, 128)                                             \
     X(arrange, struct arrange_launch, 256)                                                         \
     X(excerpt, struct excerpt_launch, 256)                                                         \
     X(corner, struct corner_launch, 256)                                                           \

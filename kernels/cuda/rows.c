@@ -28,6 +28,7 @@ ONE_LAUNCH(pool, by_groups(op->out, WARP))
 ONE_LAUNCH(mix, by_pieces(matrix_columns(op->out, 0, op->width)))
 ONE_LAUNCH(hyper_weights, (struct extent){.warps = divide_up(op->in.rows, WARP)})
 ONE_LAUNCH(agreement, by_groups(op->out, 1))
+ONE_LAUNCH(depth_attention, by_rows(op->out))
 
 void cuda_delta_rule(struct card *card, const struct delta_rule_op *op)
 {

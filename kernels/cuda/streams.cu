@@ -41,3 +41,58 @@ KERNEL(agreement, op)
     if (own.end > 0 && lane_index() == 0)
         floats(op.out, own.row)[own.first / width] = agreement_of(dot, width);
 }
+
+/* The running one is the last. */
+DEVICE matrix depth_vector(const depth_attention_op &op, int index)
+{
+    int64_t first = index * op.out.columns;
+    return first < op.stored.columns ? matrix_columns(op.stored, first, op.out.columns)
+                                     : op.running;
+}
+
+DEVICE float depth_score(const depth_attention_op &op, const matrix &vector, row_piece own)
+{
+    matrix gains = {op.gain, ELEMENT_F32, 1, own.end, own.end};
+    matrix queries = {op.query, ELEMENT_F32, 1, own.end, own.end};
+    float squares = 0, product = 0;
+    FOR_QUADS (column, own) {
+        quad values = load_quad(vector, own.row, column, own.end);
+        quad gain = load_quad(gains, 0, column, own.end);
+        quad query = load_quad(queries, 0, column, own.end);
+        FOR_QUAD (i) {
+            squares = fmaf(values.at[i], values.at[i], squares);
+            product = fmaf(values.at[i] * gain.at[i], query.at[i], product);
+        }
+    }
+    squares = lanes_sum(squares);
+    return lanes_sum(product) / sqrtf(squares / (float)own.end + op.epsilon);
+}
+
+/* A warp takes one token, and lane j holds the weight of vector j. */
+KERNEL(depth_attention, op)
+{
+    static_assert(DEPTH_MOST_VECTORS <= (int)WARP, "a lane for each vector");
+    row_piece own = {warp_index(), 0, op.out.columns};
+    if (own.row >= op.out.rows)
+        return;
+    int vectors = (int)(op.stored.columns / own.end) + 1;
+    float own_score = -INFINITY, largest = -INFINITY;
+    for (int j = 0; j < vectors; j++) {
+        float found = depth_score(op, depth_vector(op, j), own);
+        own_score = j == lane_index() ? found : own_score;
+        largest = fmaxf(largest, found);
+    }
+    float own_weight = expf(own_score - largest);
+    own_weight /= lanes_sum(own_weight);
+    for (int j = 0; j < vectors; j++) {
+        float weight = __shfl_sync(ALL_LANES, own_weight, j);
+        matrix vector = depth_vector(op, j);
+        FOR_QUADS (column, own) {
+            quad sums = j ? load_quad(op.out, own.row, column, own.end) : quad{};
+            quad values = load_quad(vector, own.row, column, own.end);
+            FOR_QUAD (i)
+                sums.at[i] += weight * values.at[i];
+            store_quad(op.out, own.row, column, own.end, sums);
+        }
+    }
+}

@@ -274,3 +274,22 @@ void check_agreement(struct selftest *test)
         selftest_expect(test, out, TOLERANCE_F32);
     }
 }
+
+void check_depth_attention(struct selftest *test)
+{
+    static const int counts[] = {3, DEPTH_MOST_VECTORS - 1, 0};
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        int64_t width = begin_rows(test, i), tokens = selftest_size(test, 5, 333);
+        float size = 1 / sqrtf((float)width);
+        struct depth_attention_op op = {.epsilon = 0.25F};
+        op.running = random_floats(test, tokens, width, 1);
+        if (counts[i])
+            op.stored = selftest_random(test, ELEMENT_BF16, tokens, counts[i] * width, 2);
+        op.gain = selftest_vector(test, width, 0, 2).data;
+        op.query = selftest_vector(test, width, -2 * size, 2 * size).data;
+        op.out = blank_floats(test, tokens, width);
+        if (selftest_device(test))
+            test->device->depth_attention(test->device, &op);
+        selftest_expect(test, op.out, TOLERANCE_F32);
+    }
+}

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support import MIB, faults, teams, tiny, tokens
+from support import MIB, faults, released, teams, tiny, tokens
 from support.checkpoint import digests
 from support.program import Quench, tool
 
@@ -12,8 +12,12 @@ from support.program import Quench, tool
 QUICK = ("qwen3_5_moe", "gemma4", "gemma4_moe")
 families = pytest.mark.parametrize(
     "family",
-    [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in tiny.RECENT],
+    [
+        pytest.param(name, marks=() if name in QUICK else pytest.mark.long)
+        for name in (*tiny.RECENT, *tiny.NEWEST, *released.FAMILIES)
+    ],
 )
+FOUR_STREAMS = ("deepseek_v4", "deepseek_v41", "glm5_next", "qwen4_exp")
 
 
 @pytest.fixture
@@ -23,10 +27,10 @@ def quench(tmp_path):
 
 
 @pytest.fixture
-def job(tiny_model, family, tmp_path):
+def job(any_model, family, tmp_path):
     """The model, and more tokens than go through a layer at once."""
     rows = tokens.random_rows(24, 128)
-    return [tiny_model(family), *tokens.options(tmp_path / "rows.jsonl", rows), "--unverified"]
+    return [any_model(family), *tokens.options(tmp_path / "rows.jsonl", rows), "--unverified"]
 
 
 def convert(quench, job, output, *options, **how):
@@ -41,6 +45,16 @@ def test_calibration_lowers_held_out_divergence(quench, job, tmp_path):
         found[method] = teams.divergence(quench, tmp_path / method, job[0])
     assert found["imatrix"] < found["rtn"]
     assert found["best"] < 0.85 * found["rtn"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", [*FOUR_STREAMS, "kimi_k3"])
+def test_best_beats_gptq_with_several_streams(quench, job, tmp_path):
+    found = {}
+    for method in ("gptq", "best"):
+        convert(quench, job, tmp_path / method, "--method", method, "--bits", 3)
+        found[method] = teams.divergence(quench, tmp_path / method, job[0])
+    assert found["best"] < 0.85 * found["gptq"]
 
 
 @families

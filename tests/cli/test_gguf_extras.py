@@ -17,6 +17,7 @@ LARGE = [
     "gpt-oss-20b",
     "GLM-5.2",
     "DeepSeek-V4-Flash",
+    "DeepSeek-V4.1-Flash",
     "GLM-5.3-Flash",
     "Qwen3.8-Flash-Next",
     "Nemotron-3-Nano-30B-A3B",
@@ -71,12 +72,12 @@ def test_plans_from_a_config_alone(quench, shared, name):
     model = shared / "configs" / name
     plan = plans.make(quench, model, "--format", "gguf", "--max-ram", "8G")
     repacked = "MXFP4" in plans.schemes(plan).values()  # experts, which keep their 4.25 bits
-    assert repacked == (name in ("gpt-oss-20b", "DeepSeek-V4-Flash"))
+    assert repacked == name.startswith(("gpt-oss", "DeepSeek-V4"))
     assert plan["fits"] and (4.25 if repacked else 4.5) < plan["bits_per_weight"] < 6.5
     config = json.loads((model / "config.json").read_text())
     config = config.get("text_config", config)
     predicts = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")
-    predicts = predicts and name != "DeepSeek-V4-Flash"  # whose layer the converter leaves out
+    predicts = predicts and "DeepSeek-V4" not in name  # whose layers the converter leaves out
     assert bool(predicts) == any(
         re.match(rf"mtp|.*layers\.{config['num_hidden_layers']}\.", name)
         for name in plans.schemes(plan)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import peer, program, teams, tiny, tokens
+from support import peer, program, released, teams, tiny, tokens
 
 # Lengths that cross the windows and the indexers' budgets, and end off every tile size.
 ROWS = [tokens.random_rows(1, length, seed=length)[0] for length in (90, 2, 37)]
@@ -56,6 +56,14 @@ def test_logits_are_the_cpus(quench, tiny_model, cards, family, tmp_path):
     # Rounding sends a few tokens to other experts or keys, and later tokens attend to those. The
     # CPU's variants differ as much from each other.
     assert np.quantile(ours, 0.75) <= np.quantile(theirs, 0.9)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", released.FAMILIES)
+def test_logits_of_families_that_transformers_lacks(any_model, cards, family):
+    model, on_card = any_model(family), {**cards("2G"), "LOGITS_BACKEND": "cuda"}
+    found = program.logits(model, ROWS, env=on_card)
+    assert peer.typical_distance(found, program.logits(model, ROWS)) < 0.02
 
 
 @pytest.mark.long

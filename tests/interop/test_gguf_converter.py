@@ -18,7 +18,7 @@ FAMILIES = [
     *("gemma4_unified", "muse_glimmer", "glm4_moe_lite", "glm4_moe", "deepseek_v3", "ministral3"),
     *("mistral4", "gpt_oss", "kimi_k25", "smollm3", "deepseek_v32", "glm_moe_dsa", "qwen4_exp"),
     *("nemotron_h", "nemotron_h_latent", "glm5_next", "minimax_m2", "minimax_m3_vl", "laguna"),
-    *("lfm2", "lfm2_moe", "deepseek_v4"),
+    *("lfm2", "lfm2_moe", "deepseek_v4", "deepseek_v41", "kimi_k3"),
 ]
 # llama.cpp reads these too. The converter leaves them to its defaults, or to a guess by size.
 OWN_KEYS = {
@@ -86,7 +86,9 @@ def test_keys_and_tensors_are_the_converters(quench, published_model, tmp_path, 
 
 @long
 @pytest.mark.parametrize("mix", ["Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_S", "Q4_K_M", "Q8_0"])
-@pytest.mark.parametrize("family", FAMILIES[:-1])  # V4's experts keep their MXFP4 codes instead
+@pytest.mark.parametrize(
+    "family", FAMILIES[:-3]
+)  # the last three's experts keep their MXFP4 codes instead
 def test_mixes_choose_as_llama_quantize(quench, published_model, tmp_path, family, mix):
     model = published_model(family, **widened(family))
     original = convert(quench, model, tmp_path / "bf16.gguf", "BF16")

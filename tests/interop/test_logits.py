@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import ROOT, checkpoint, peer, program, tiny, tokens
+from support import ROOT, checkpoint, newest, peer, program, tiny, tokens
 
 # Lengths that cross the sliding windows, and end off every tile size.
 ROWS = [tokens.random_rows(1, length, seed=length)[0] for length in (150, 2, 37)]
@@ -56,10 +56,24 @@ VARIANTS = {
     "in-smolvlm": ("llama", {"wrapper": "smolvlm"}),
 }
 
+# Each indexer's budget of 2,048 tokens.
+BUDGETS = {
+    "deepseek_v32": ("index_topk", 2048, {}),
+    "glm_moe_dsa": ("index_topk", 2048, {}),
+    "glm5_next": ("index_topk", 2048, {}),
+    "qwen4_exp": ("indexer_budget", 2048, {}),
+    "deepseek_v4": ("index_topk", 512, {}),
+    "minimax_m3_vl": ("index_topk_blocks", 16, {"index_block_size": 128}),
+}
 
-def assert_as_close_as_bf16(model, rows):
-    exact = peer.logits(peer.load(model), rows)
-    theirs = peer.token_errors(peer.logits(peer.load(model, "bfloat16"), rows), exact)
+
+def both_precisions(model, rows):
+    return [peer.logits(peer.load(model, dtype), rows) for dtype in newest.PRECISIONS]
+
+
+def assert_as_close_as_bf16(model, rows, references=None):
+    exact, halved = references or both_precisions(model, rows)
+    theirs = peer.token_errors(halved, exact)
     ours = peer.token_errors(program.logits(model, rows), exact)
     # Rounding sends a few tokens to other experts, by chance and on either side. Their errors are
     # large, so a routed model is judged without its worst tenth.
@@ -71,6 +85,35 @@ def assert_as_close_as_bf16(model, rows):
 @pytest.mark.parametrize("family", [*tiny.DENSE, *tiny.MOE, *tiny.RECENT])
 def test_family(tiny_model, family):
     assert_as_close_as_bf16(tiny_model(family), ROWS)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", tiny.NEWEST)
+def test_family_of_the_newest_transformers(any_model, family):
+    model = any_model(family)
+    assert_as_close_as_bf16(model, ROWS, newest.logits(model, ROWS))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", BUDGETS)
+def test_indexers_past_their_published_budgets(tiny_model, tmp_path, family):
+    """The late tokens are far closer to transformers' than they would be without the indexer."""
+    rows, (key, budget, others) = tokens.random_rows(1, 2900), BUDGETS[family]
+    model = tiny_model(family, max_position_embeddings=4096, **others, **{key: budget})
+    if family == "qwen4_exp":  # whose attention would be so even that no key mattered
+        model = shutil.copytree(model, tmp_path / "sharper")
+        tensors = checkpoint.Checkpoint(model)
+        tensors["model.language_model.layers.1.self_attn.q_norm.weight"] = 2
+    exact, halved = both_precisions(model, rows)
+    dense = shutil.copytree(model, tmp_path / "dense")
+    config = checkpoint.Checkpoint(dense).config
+    config.get("text_config", config)[key] = 2 * budget
+    checkpoint.edit_config(dense, **config)
+    ours, theirs, unindexed = (
+        np.median(peer.token_errors(logits, exact)[2400:])
+        for logits in (program.logits(model, rows), halved, program.logits(dense, rows))
+    )
+    assert ours <= theirs and ours < unindexed / 3
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -7,7 +7,7 @@ that llama.cpp's converter looks for. That the converter takes them shows that t
 import json
 import re
 
-from support import needs, tiny, tokens
+from support import needs, released, tiny, tokens
 
 VOCABULARY = 288
 MARKERS = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>", "<|eot|>", "[IMG_BREAK]"]
@@ -277,6 +277,8 @@ def unused_keys(tensors, config):
 
 def build(folder, family, **changes):
     """`changes` are as for tiny.build."""
+    if family in released.FAMILIES:
+        return released.write(folder, family, **changes)
     if own := {"kimi_k25": build_kimi, "deepseek_v4": build_deepseek_v4}.get(family):
         return own(folder, **changes)
     tiny.build(folder, family, **{"vocab_size": VOCABULARY, **CONFIGS.get(family, {}), **changes})

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -238,6 +239,18 @@ RECENT = {
     "gpt_oss": {**LOCAL_EXPERTS, "head_dim": 32, "sliding_window": 24},
     **LARGEST,
 }
+QWEN4 = {
+    key: value
+    for key, value in LARGEST["qwen4_exp"].items()
+    if "ngram" not in key and key != "ple_layer_ids"
+}
+# Only the newest transformers has these.
+NEWEST = {
+    # A dense model is judged at its worst token, so rounding must not change an indexer's choice.
+    "qwen4": {key: value for key, value in QWEN4.items() if not re.search("expert|moe", key)}
+    | {"indexer_budget": 256},
+    "qwen4_moe": QWEN4,
+}
 # quench has no forward pass for these.
 DATA_FREE = {
     "ernie4_5_moe": {
@@ -278,6 +291,8 @@ WRAPPERS = {
         }
     },
     "qwen4_exp": {"vision_config": QWEN_TOWER},
+    "qwen4": {"vision_config": QWEN_TOWER},
+    "qwen4_moe": {"vision_config": QWEN_TOWER},
     "glm5_next": {"vision_config": {**QWEN_TOWER, "projection_intermediate_size": 32}},
     "minimax_m3_vl": {"vision_config": TOWER, "projector_hidden_size": 32},
     "muse_glimmer": {"vision_config": TOWER, "out_hidden_size": 128, "projector_hidden_size": 32},
@@ -337,7 +352,7 @@ def build(
     """
     torch, transformers = needs.module("torch"), needs.module("transformers")
     torch.manual_seed(seed)
-    settings = copy.deepcopy({**COMMON, **FAMILIES[family], **changes})
+    settings = copy.deepcopy({**COMMON, **(FAMILIES | NEWEST)[family], **changes})
     config = transformers.AutoConfig.for_model(model_type(family), **settings)
     kind, fused = transformers.AutoModelForCausalLM, fused or family in STACKED
     if wrapper := wrapper or PUBLISHED_IN.get(family):

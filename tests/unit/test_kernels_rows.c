@@ -199,10 +199,32 @@ static void try_clamped_pairs(struct trial *trial, const void *width)
     }
 }
 
+static void try_situ(struct trial *trial, const void *width)
+{
+    struct matrix gate = new_rows(trial, ELEMENT_F32, width, 12);
+    struct matrix up = new_matrix(trial, ELEMENT_F32, ROWS, gate.columns, 40);
+    struct matrix out = new_matrix(trial, ELEMENT_F32, ROWS, gate.columns, NAN);
+    const double extremes[] = {0, 1e-6, -1e-3, 4.9, 5.1, 2000, -2000, 1e30, -1e30};
+    for (int i = 0; i < COUNT_OF(extremes); i++) {
+        set(gate, i, 0, extremes[i]);
+        set(up, ROWS - 1 - i, 0, extremes[i]);
+    }
+    DEVICE_RUN(trial->device, gated, out, gate, up, .activation = ACTIVATION_SITU);
+    for (int64_t row = 0; trial->judged && row < ROWS; row++) {
+        for (int64_t i = 0; i < gate.columns; i++) {
+            double x = get(gate, row, i);
+            double y = 4 * tanh(x / 4) / (1 + exp(-x)) * 25 * tanh(get(up, row, i) / 25);
+            y = isfinite(x) ? y : NAN; /* the limit must hide no overflow */
+            assert_near(get(out, row, i), y, 1e-5 * fabs(y) + 1e-14);
+        }
+    }
+}
+
 static void gated_applies_each_activation(void **state)
 {
     (void)state;
     try_widths(try_gated);
+    try_widths(try_situ);
     try_widths(try_clamped_pairs);
 }
 

@@ -69,6 +69,7 @@ static void a_variant_passes_as_a_card(void **state)
     X(mix, no_scale, op.scale = 1)                                                                 \
     X(hyper_weights, an_iteration_short, op.iterations--)                                          \
     X(agreement, with_itself, op.b = op.a)                                                         \
+    X(depth_attention, no_floor, op.epsilon = 0)                                                   \
     X(gated, always_silu, op.activation = ACTIVATION_SILU)                                         \
     X(gather, no_row_scales, op.row_scales.address = 0)                                            \
     X(combine, no_rows, op.rows.address = 0)                                                       \

@@ -145,12 +145,59 @@ static void agreement_is_the_sigmoid_of_a_signed_root(void **state)
         run_trials((struct workload){0}, try_agreement, width);
 }
 
+static double depth_value(const struct depth_attention_op *op, int64_t token, int64_t vector,
+                          int64_t column)
+{
+    int64_t at = vector * op->out.columns + column;
+    return at < op->stored.columns ? get(op->stored, token, at) : get(op->running, token, column);
+}
+
+static void try_depth_attention(struct trial *trial, const void *context)
+{
+    enum { STORED = 3 };
+    int64_t width = *(const int *)context;
+    struct matrix constants =
+        new_matrix(trial, ELEMENT_F32, 2, width, 2 / pow((double)width, 0.25));
+    struct depth_attention_op op = {
+        .gain = constants.data, matrix_rows(constants, 1, 1).data, 0.1F};
+    op.running = new_matrix(trial, ELEMENT_F32, TOKENS, width, 1);
+    op.stored = new_matrix(trial, ELEMENT_BF16, TOKENS, STORED * width, 2);
+    op.out = new_matrix(trial, ELEMENT_F32, TOKENS, width, NAN);
+    trial->device->depth_attention(trial->device, &op);
+    for (int64_t token = 0; trial->judged && token < TOKENS; token++) {
+        double weights[STORED + 1], total = 0;
+        for (int j = 0; j <= STORED; j++) {
+            double squares = 0, product = 0;
+            for (int64_t i = 0; i < width; i++) {
+                double value = depth_value(&op, token, j, i);
+                squares += value * value / (double)width;
+                product += value * get(constants, 0, i) * get(constants, 1, i);
+            }
+            total += weights[j] = exp(product / sqrt(squares + op.epsilon));
+        }
+        for (int64_t i = 0; i < width; i++) {
+            double sum = 0;
+            for (int j = 0; j <= STORED; j++)
+                sum += weights[j] / total * depth_value(&op, token, j, i);
+            assert_near(get(op.out, token, i), sum, 2e-5);
+        }
+    }
+}
+
+static void depth_attention_weights_vectors_by_a_softmax(void **state)
+{
+    (void)state;
+    for (const int *width = (const int[]){5, 1100, 0}; *width; width++)
+        run_trials((struct workload){0}, try_depth_attention, width);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mix_sums_weighted_streams),
         cmocka_unit_test(hyper_weights_are_gates_and_sinkhorns_matrix),
         cmocka_unit_test(agreement_is_the_sigmoid_of_a_signed_root),
+        cmocka_unit_test(depth_attention_weights_vectors_by_a_softmax),
     };
     return test_each_variant(tests, COUNT_OF(tests));
 }

@@ -17,6 +17,7 @@ struct walk {
     void *context;
     int layer;
     bool extra;
+    int factor; /* the last tensor in ROLE_FIRST_FACTOR */
     enum quench_status status;
     struct quench_error *error;
 };
@@ -32,10 +33,13 @@ int content_slab_count(const struct content *content)
 
 struct slab content_slab(const struct quench_model *model, const struct content *content, int index)
 {
-    if (content->parts)
+    if (content->parts) {
+        int64_t start = 0;
+        for (int i = 0; i < index; i++)
+            start += model->modules[content->parts[i]].about.rows;
         return (struct slab){content->parts[index], 0,
-                             model->modules[content->parts[index]].about.rows,
-                             index * model->modules[content->module].about.rows};
+                             model->modules[content->parts[index]].about.rows, start};
+    }
     int expert = content->joined ? index / 2 : index, second = content->joined ? index % 2 : 0;
     int module = content->module + expert * content->stride + second * content->joined;
     int64_t all = content->tensor.shape[1];
@@ -115,7 +119,7 @@ static void latent_halves(struct walk *walk, int module)
     const struct decoder *decoder = walk->model->decoder;
     const struct attention *shape = decoder_attention(decoder, gguf_full_layer(decoder));
     int64_t rank = walk->model->modules[module].about.columns;
-    int64_t unrotated = shape->head_size - decoder->ropes[0].width;
+    int64_t unrotated = shape->head_size - gguf_rotary_size(walk->model);
     struct gguf_tensor keys = {.rank = 3, .shape = {unrotated, rank, shape->heads}};
     struct gguf_tensor values = {.rank = 3, .shape = {rank, shape->value_size, shape->heads}};
     emit(walk, (struct content){CONTENT_KEY_HALF, keys, .module = module},
@@ -159,14 +163,20 @@ static void matrix(struct walk *walk, int index)
     }
 }
 
+/* A file has one n-gram table: the parts of Qwen's, or all of DeepSeek's. */
 static void table(struct walk *walk, const struct weight *weight, const int *parts)
 {
-    const struct quench_module *first = &walk->model->modules[parts[0]].about;
-    struct gguf_tensor tensor = {.rank = 2, .shape = {weight->columns, weight->rows}};
-    emit(walk,
-         (struct content){CONTENT_ROWS, tensor, parts[0], .parts = parts,
-                          (int)divide_up(weight->rows, first->rows)},
-         gguf_module_name(first));
+    const struct decoder *decoder = walk->model->decoder;
+    if (!parts && weight->index != decoder->tables[0])
+        return;
+    struct content content = {CONTENT_ROWS, .parts = parts ? parts : decoder->tables};
+    const struct quench_module *first = &walk->model->modules[content.parts[0]].about;
+    content.module = content.parts[0];
+    content.part_count = parts ? (int)divide_up(weight->rows, first->rows) : decoder->table_count;
+    struct slab last = content_slab(walk->model, &content, content.part_count - 1);
+    content.tensor =
+        (struct gguf_tensor){.rank = 2, .shape = {weight->columns, last.start + last.rows}};
+    emit(walk, content, gguf_module_name(first));
 }
 
 /* ---- Small tensors ---- */
@@ -194,6 +204,8 @@ static struct gguf_tensor vector_shape(const struct decoder *decoder, const stru
     int64_t length = weight->rows;
     if (mixer == MIXER_KDA && weight->taps)
         return (struct gguf_tensor){.rank = 3, .shape = {weight->taps, 1, length}};
+    if (weight->taps && length == 1 && role == ROLE_SECOND_FACTOR)
+        return (struct gguf_tensor){.rank = 1, .shape = {weight->taps}};
     if (weight->taps)
         return (struct gguf_tensor){.rank = 2, .shape = {weight->taps, length}};
     if (mixer != MIXER_MAMBA)
@@ -207,7 +219,13 @@ static struct gguf_tensor vector_shape(const struct decoder *decoder, const stru
 
 static void vector(struct walk *walk, const struct weight *weight, float offset, int layer)
 {
+    if (weight->role == ROLE_FIRST_FACTOR) {
+        walk->factor = weight->index;
+        return;
+    }
     struct content content = vector_of(weight->index, weight->rows);
+    content.multiplied = weight->role == ROLE_SECOND_FACTOR;
+    content.factor = walk->factor;
     if (weight->block == QUENCH_BLOCK_ATTENTION)
         content.order = gguf_row_order(walk->model, layer, weight->role);
     content.offset = offset;
@@ -265,6 +283,20 @@ static struct weight unused_key(const struct decoder *decoder, int layer, int in
     return weight;
 }
 
+/* DeepSeek V4's models for images route an image's tokens by a bias of their own. */
+static void image_router_bias(struct walk *walk)
+{
+    const struct routing *routing = &walk->model->decoder->routing;
+    if (routing->kind != ROUTING_SQRT_SOFTPLUS)
+        return;
+    walk->extra = true;
+    visit_weight(walk,
+                 (struct weight){"ffn.gate.bias_vl", ROLE_ROUTER_BIAS, routing->expert_count,
+                                 .bare = true, .block = QUENCH_BLOCK_MLP},
+                 0);
+    walk->extra = false;
+}
+
 static void visit_sublayer(struct walk *walk, const struct sublayer *sublayer)
 {
     for (int i = 1; sublayer && i < sublayer->op_count; i++) {
@@ -277,6 +309,7 @@ static void visit_sublayer(struct walk *walk, const struct sublayer *sublayer)
             if (!walk->extra || prediction_has(&op->weights[k]))
                 visit_weight(walk, op->weights[k], op->kind == OP_NORM ? op->norm.offset : 0);
         if (op->kind == OP_EXPERTS) {
+            image_router_bias(walk);
             visit_sublayer(walk, sublayer->routed);
             visit_sublayer(walk, sublayer->shared);
         }

@@ -25,14 +25,16 @@ struct content {
     int module;                /* the first that it holds, or NONE */
     int stride;                /* from one expert's module to the next's */
     int joined;                /* optional: each module is followed by the one so far from it */
-    const int *parts; /* optional: the modules of a table, all but the last as long as the first */
+    const int *parts;          /* optional: the modules of a table, one behind the other */
     int part_count;
     bool extra;    /* the decoder runs without it */
     int64_t first; /* of the module's rows or the source's elements, once reordered */
 
     /* Elements are stored as function((source + offset) * gain). */
-    bool integers; /* stored as GGUF_I32 */
-    int source;    /* a tensor; NONE stands for zeros */
+    bool integers;   /* stored as GGUF_I32 */
+    int source;      /* a tensor; NONE stands for zeros */
+    bool multiplied; /* element by element, by the tensor `factor` */
+    int factor;
     struct permutation order;
     float offset, gain;
     enum content_function function;

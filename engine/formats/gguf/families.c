@@ -58,6 +58,8 @@ static const struct gguf_family FAMILIES[] = {
      .unquantized = "indexer.* ssm_[fg]_[ab] ssm_beta attn_kv_a_mqa",
      .eight_bits = "attn_q_[ab] nextn.eh_proj"},
     {"deepseek_v4", "deepseek4", .windows = WINDOWS_COMPRESSED, .needs_head = true},
+    {"deepseek_v41_text", "deepseek41", .windows = WINDOWS_COMPRESSED, .needs_head = true},
+    {"kimi_k3", "kimi-k3", .activation = ACTIVATION_SITU, .needs_head = true},
     {"nemotron_h", "nemotron_h", NEMOTRON, .dense_only = true},
     {"nemotron_h", "nemotron_h_moe", NEMOTRON, .predicts = true},
     {"lfm2", "lfm2", LFM2},
@@ -120,6 +122,16 @@ enum mixer gguf_mixer(const struct decoder *decoder)
     const struct op *rule = sublayer_op(last, OP_DELTA_RULE);
     bool decays_by_channel = rule->weights[1].rows != rule->weights[0].rows;
     return !rule->in[2] ? MIXER_MAMBA : decays_by_channel ? MIXER_KDA : MIXER_DELTA_NET;
+}
+
+int64_t gguf_rotary_size(const struct quench_model *model)
+{
+    const struct decoder *decoder = model->decoder;
+    int full = gguf_full_layer(decoder);
+    int latent = decoder_find(decoder, full, QUENCH_BLOCK_ATTENTION, QUENCH_ROLE_KV_B);
+    return latent == NONE
+               ? decoder->ropes[0].width
+               : decoder_attention(decoder, full)->cached - model->modules[latent].about.columns;
 }
 
 int64_t gguf_index_size(const struct decoder *decoder)

@@ -68,6 +68,8 @@ bool gguf_family_matches(const struct quench_model *model, const char *architect
  */
 int gguf_full_layer(const struct decoder *decoder);
 enum mixer gguf_mixer(const struct decoder *decoder);
+/* The channels of a head that RoPE turns; in latent attention, those that all heads' keys share. */
+int64_t gguf_rotary_size(const struct quench_model *model);
 /* The channels of each of an indexer's heads. There must be one. */
 int64_t gguf_index_size(const struct decoder *decoder);
 

@@ -146,7 +146,19 @@ static enum quench_status copy_half(struct copier *copier)
     return QUENCH_OK;
 }
 
-/* The source's elements from `first` on, into the first half of the buffer. */
+/* By the factor's elements from `first` on, which go through the buffer's last third. */
+static enum quench_status multiply(struct copier *copier, int64_t first, int64_t count)
+{
+    const struct quench_model *model = copier->model;
+    int factor = copier->content->factor;
+    float *factors = copier->buffer + 2 * (int64_t)WINDOW;
+    TRY(weights_read_floats(&model->weights, factor, first, factors, count, copier->error));
+    for (int64_t i = 0; i < count; i++)
+        copier->buffer[i] *= factors[i];
+    return check(copier, model->checkpoint.tensors[factor].name, ELEMENT_F32, count);
+}
+
+/* The source's elements from `first` on, into the start of the buffer. */
 static enum quench_status load_window(struct copier *copier, int64_t first)
 {
     int source = copier->content->source;
@@ -158,7 +170,8 @@ static enum quench_status load_window(struct copier *copier, int64_t first)
     int64_t count = min64(WINDOW, tensor_elements(about) - first);
     TRY(weights_read_floats(&copier->model->weights, source, first, copier->buffer, count,
                             copier->error));
-    return check(copier, about->name, ELEMENT_F32, count);
+    TRY(check(copier, about->name, ELEMENT_F32, count));
+    return copier->content->multiplied ? multiply(copier, first, count) : QUENCH_OK;
 }
 
 static float transformed(const struct content *content, float value)
@@ -175,7 +188,7 @@ static enum quench_status copy_elements(struct copier *copier)
     const struct content *content = copier->content;
     struct permutation back = permutation_inverse(content->order);
     int64_t total = gguf_tensor_elements(&content->tensor), window = NONE;
-    TRY(reserve(copier, 2 * (int64_t)WINDOW));
+    TRY(reserve(copier, (2 + content->multiplied) * (int64_t)WINDOW));
     float *stored = copier->buffer + WINDOW;
     for (int64_t done = 0; done < total; done += WINDOW) {
         int64_t count = min64(WINDOW, total - done);

@@ -53,14 +53,16 @@ static const char *layer_objection(const struct decoder *decoder, const struct g
     bool rotates = decoder_op(decoder, layer, OP_ROPE)->kind == OP_ROPE;
     int64_t ratio = decoder_attention(decoder, layer)->ratio;
     if (family->windows == WINDOWS_COMPRESSED &&
-        ((ratio && ratio != 4 && ratio != 128) || !decoder_last_with(decoder, OP_SELECT)))
+        ((ratio && ratio != 4 && ratio != 128 && !decoder->family->lagged_streams) ||
+         !decoder_last_with(decoder, OP_SELECT)))
         return "these compress_ratios";
     if (ratio == 4 && (gguf_index_size(decoder) % 64 ||
                        gguf_index_size(decoder) == decoder_attention(decoder, layer)->head_size))
         return "this index_head_dim";
     if (family->rope_interval && rotates != ((layer + 1) % family->rope_interval != 0))
         return "these no_rope_layers";
-    if (mixer->hash && (mixer != decoder_last_with(decoder, OP_NGRAMS) || !rule->kind))
+    if (mixer->hash && !decoder->table_count &&
+        (mixer != decoder_last_with(decoder, OP_NGRAMS) || !rule->kind))
         return "these ple_layer_ids";
     if (family->windowed_rope && windowed != rotates)
         return "this layer_rope_theta";
@@ -98,6 +100,15 @@ static const char *mixer_objection(const struct decoder *decoder, const struct g
                : NULL;
 }
 
+/* Its limits are for all tables together. The last has the largest primes. */
+static bool holds_tables(const struct decoder *decoder, const struct ngram_hash *last)
+{
+    enum { MOST_ORDERS = 8, MOST_HEADS = 64 };
+    int heads = decoder->table_count * last->heads;
+    return decoder->table_count * last->orders <= MOST_ORDERS && heads <= MOST_HEADS &&
+           heads * last->sizes[last->heads - 1] <= INT32_MAX;
+}
+
 static const char *stream_objection(const struct decoder *decoder)
 {
     const struct sublayer *indexed = decoder_last_with(decoder, OP_SELECT),
@@ -110,6 +121,9 @@ static const char *stream_objection(const struct decoder *decoder)
                    : NULL;
     if (decoder->family->streams == STREAMS_MHC ? streams != 4 : streams == 1)
         return "this number of residual streams";
+    if (decoder->family->lagged_streams)
+        return ngrams && !holds_tables(decoder, ngrams->hash) ? "n-gram tables of these sizes"
+                                                              : NULL;
     if (ngrams && sublayer_op(ngrams, OP_NGRAMS)->width != decoder->hidden_size)
         return "a ple_embed_dim other than hidden_size";
     return indexed && sublayer_op(indexed, OP_SELECT)->select.ratio == 1

@@ -149,7 +149,7 @@ static void put_attention(const struct keys *keys)
     else
         put_by_layer(keys, "attention.head_count_kv", kv_heads, 0);
     gguf_put_u32(writer, "attention.key_length",
-                 rank ? rank + keys->decoder->ropes[0].width : shape->head_size);
+                 rank ? rank + gguf_rotary_size(keys->model) : shape->head_size);
     gguf_put_u32(writer, "attention.value_length", rank ? rank : shape->value_size);
     gguf_put_f32(writer, "attention.layer_norm_rms_epsilon",
                  decoder_op(keys->decoder, 0, OP_NORM)->norm.epsilon);
@@ -250,7 +250,8 @@ static void put_rope(const struct keys *keys)
     double theta = unused ? json_number_value(config_first(keys->model->text_config, "rope_theta"))
                           : rope->theta;
     gguf_put_u32(writer, "rope.dimension_count",
-                 unused ? decoder_attention(keys->decoder, keys->full)->head_size : rope->width);
+                 unused ? decoder_attention(keys->decoder, keys->full)->head_size
+                        : gguf_rotary_size(keys->model));
     if (keys->family->windows == WINDOWS_COMPRESSED) {
         gguf_put_f32(writer, "attention.compress_rope_freq_base", theta);
         theta = keys->decoder->ropes[1].theta;
@@ -320,7 +321,12 @@ static void put_experts(const struct keys *keys, const struct sublayer *last)
     gguf_put_f32(writer, "expert_weights_scale", routing->scale);
     gguf_put_integer(writer, "expert_weights_norm", KIND_BOOL, routing->renormalise);
     if (last->routed->ops[1].width != keys->decoder->hidden_size)
-        gguf_put_u32(writer, "moe_latent_size", last->routed->ops[1].width);
+        gguf_put_u32(writer, family->single_blocks ? "moe_latent_size" : "expert_latent_length",
+                     last->routed->ops[1].width);
+    if (gated->activation == ACTIVATION_SITU) {
+        gguf_put_f32(writer, "activation.situ_beta", SITU_BETA);
+        gguf_put_f32(writer, "activation.situ_linear_beta", SITU_UP_BETA);
+    }
     if (gated->limit > 0 && gated->activation == ACTIVATION_SILU) {
         put_limits(keys, "swiglu_clamp_exp", gated->limit);
         put_limits(keys, "swiglu_clamp_shexp", gated->limit);

@@ -1,5 +1,6 @@
-/* The keys of recurrent layers, indexers, residual streams and the n-gram table. */
+/* The keys of recurrent layers, indexers, residual streams and n-gram tables. */
 #include "engine/base/json.h"
+#include "engine/base/numbers.h"
 #include "engine/formats/gguf/keys.h"
 #include "engine/model/family.h"
 
@@ -77,6 +78,41 @@ static int64_t compress_ratio(const struct keys *keys, int layer)
     return decoder_attention(keys->decoder, layer)->ratio;
 }
 
+static void put_layers(const struct keys *keys, const char *key, layer_value *is_listed)
+{
+    int count = 0;
+    for (int i = 0; i < keys->decoder->layer_count; i++)
+        count += is_listed(keys, i) != 0;
+    gguf_put_array(keys->writer, key, KIND_I32, count);
+    for (int32_t i = 0; i < keys->decoder->layer_count; i++)
+        if (is_listed(keys, i))
+            gguf_put_bytes(keys->writer, &i, sizeof i);
+}
+
+/* Only such a layer has an indexer whose keys are not loaded. */
+static int64_t makes_entries(const struct keys *keys, int layer)
+{
+    const struct op *select = decoder_op(keys->decoder, layer, OP_SELECT);
+    const struct sublayer *at = &keys->decoder->sublayers[keys->decoder->layer_starts[layer]];
+    at += at->hash != NULL;
+    return select->kind && at->ops[select->in[1]].kind != OP_LOAD;
+}
+
+static void put_entry_sources(const struct keys *keys)
+{
+    const json_t *config = keys->model->text_config;
+    put_layers(keys, "attention.kv_source_layers", makes_entries);
+    put_layers(keys, "attention.indexer.source_layers", pooled_tokens);
+    if (!keys->decoder->longest_sample)
+        return;
+    gguf_put_integer(keys->writer, "attention.indexer.candidate_source_layer", KIND_I32,
+                     json_whole(config, "candidate_source_layer_id", 0));
+    gguf_put_u32(keys->writer, "attention.indexer.candidate_top_k_blocks",
+                 json_whole(config, "candidate_topk_blocks", 0));
+    gguf_put_u32(keys->writer, "attention.indexer.candidate_block_size",
+                 json_whole(config, "candidate_block_size", 0));
+}
+
 static void put_compressed(const struct keys *keys)
 {
     struct gguf_writer *writer = keys->writer;
@@ -93,7 +129,10 @@ static void put_compressed(const struct keys *keys)
     gguf_put_u32(writer, "attention.output_group_count", groups);
     gguf_put_u32(writer, "attention.output_lora_rank", wo_a->width / groups);
     gguf_put_u32(writer, "hash_layer_count", hashed);
-    gguf_put_u32(writer, "embedding_length_out", decoder->states[STATE_RESIDUAL].width);
+    if (decoder->family->lagged_streams)
+        put_entry_sources(keys);
+    else
+        gguf_put_u32(writer, "embedding_length_out", decoder->states[STATE_RESIDUAL].width);
 }
 
 static void put_streams(const struct keys *keys)
@@ -112,30 +151,60 @@ static void put_streams(const struct keys *keys)
     }
 }
 
-static void put_integers(const struct keys *keys, const char *key, const int64_t *values, int count)
+/* Of the table in the layer's first sublayer, or NULL. */
+static const struct ngram_hash *hash_of(const struct keys *keys, int layer)
 {
-    gguf_put_array(keys->writer, key, KIND_U64, count);
-    gguf_put_bytes(keys->writer, values, count * (int64_t)sizeof *values);
+    return keys->decoder->sublayers[keys->decoder->layer_starts[layer]].hash;
+}
+
+static int64_t has_table(const struct keys *keys, int layer)
+{
+    return hash_of(keys, layer) != NULL;
+}
+
+/* The constants of all tables in turn, whose rows follow each other. */
+static void put_hashes(const struct keys *keys, const struct ngram_hash *last)
+{
+    static const char *const names[] = {"ple.layer_multipliers", "ple.head_offsets",
+                                        "ple.head_vocab_sizes"};
+    for (int key = 0; key < COUNT_OF(names); key++) {
+        int64_t each = key ? last->heads : last->orders, rows = 0;
+        gguf_put_array(keys->writer, names[key], KIND_U64,
+                       each * max64(keys->decoder->table_count, 1));
+        for (int layer = 0; layer < keys->decoder->layer_count; layer++) {
+            const struct ngram_hash *hash = hash_of(keys, layer);
+            for (int i = 0; hash && i < each; rows += hash->sizes[i++]) {
+                int64_t value = key == 0 ? hash->multipliers[i] : key == 1 ? rows : hash->sizes[i];
+                gguf_put_bytes(keys->writer, &value, sizeof value);
+            }
+        }
+    }
 }
 
 static void put_ngrams(const struct keys *keys, const struct sublayer *sublayer)
 {
     struct gguf_writer *writer = keys->writer;
+    const struct decoder *decoder = keys->decoder;
     const struct ngram_hash *hash = sublayer->hash;
     int64_t image = json_whole(keys->model->config, "image_token_id", 0);
-    gguf_put_array(writer, "ple.layers", KIND_I32, 1);
-    gguf_put_bytes(writer, &sublayer->layer, 4);
+    put_layers(keys, "ple.layers", has_table);
     gguf_put_u32(writer, "ple.ngram_size", hash->orders);
     gguf_put_u32(writer, "ple.heads_per_ngram", hash->heads / (hash->orders - 1));
-    gguf_put_u32(writer, "ple.conv_kernel", sublayer_op(sublayer, OP_CONVOLVE)->weights[0].taps);
-    gguf_put_u32(writer, "ple.eos_token_id", hash->end_token);
-    if (image > 0)
-        gguf_put_u32(writer, "ple.image_token_id", image);
+    if (decoder->merged_ids) {
+        gguf_put_u32(writer, "engram.pad_token_id", hash->end_token);
+        gguf_put_array(writer, "engram.token_map", KIND_I32, decoder->vocabulary_size);
+        gguf_put_bytes(writer, decoder->merged_ids,
+                       decoder->vocabulary_size * (int64_t)sizeof *decoder->merged_ids);
+    } else {
+        gguf_put_u32(writer, "ple.conv_kernel",
+                     sublayer_op(sublayer, OP_CONVOLVE)->weights[0].taps);
+        gguf_put_u32(writer, "ple.eos_token_id", hash->end_token);
+        if (image > 0)
+            gguf_put_u32(writer, "ple.image_token_id", image);
+    }
     gguf_put_u32(writer, "embedding_length_per_layer_input",
                  sublayer_op(sublayer, OP_NGRAMS)->weights[0].columns);
-    put_integers(keys, "ple.layer_multipliers", hash->multipliers, hash->orders);
-    put_integers(keys, "ple.head_offsets", hash->offsets, hash->heads);
-    put_integers(keys, "ple.head_vocab_sizes", hash->sizes, hash->heads);
+    put_hashes(keys, hash);
 }
 
 void keys_put_mixers(const struct keys *keys)
@@ -149,6 +218,9 @@ void keys_put_mixers(const struct keys *keys)
         put_indexer(keys, indexed);
     if (decoder->family->streams != STREAMS_ONE)
         put_streams(keys);
+    if (decoder_last_with(decoder, OP_DEPTH_ATTENTION))
+        gguf_put_u32(keys->writer, "attn_res.block_size",
+                     json_whole(keys->model->text_config, "attn_res_block_size", 0));
     if (keys->family->windows == WINDOWS_COMPRESSED)
         put_compressed(keys);
     if (ngrams)

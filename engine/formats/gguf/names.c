@@ -23,6 +23,7 @@ static const struct stem {
     const char *stem, *second;
 
     bool prediction; /* in a prediction layer, but in none of its blocks */
+    bool roleless;   /* for NAMED: only if it has no role that STEMS could tell */
 } STEMS[] = {
     {ROUTED(QUENCH_ROLE_GATE), .stem = "ffn_gate_exps"},
     {ROUTED(QUENCH_ROLE_UP), .stem = "ffn_up_exps"},
@@ -110,6 +111,7 @@ static const struct {
     {".f_b_proj", {.stem = "ssm_f_b"}},
     {".g_a_proj", {.stem = "ssm_g_a"}},
     {".g_b_proj", {.stem = "ssm_g_b"}},
+    {".self_attn.g_proj", {.stem = "ssm_g", .roleless = true}},
     {".mixer.in_proj", {.stem = "ssm_in"}},
     {".mixer.conv1d.bias", {.stem = "ssm_conv1d.bias"}},
     {".mixer.D", {.stem = "ssm_d"}},
@@ -130,6 +132,7 @@ static const struct {
     {".indexer.compressor.wgate", {.stem = "indexer_compressor_gate"}},
     {".indexer.compressor.ape", {.stem = "indexer_compressor_ape.weight"}},
     {".indexer.compressor.norm", {.stem = "indexer_compressor_norm.weight"}},
+    {".bias_vl", {.stem = "exp_probs_b_vl.bias"}},
     /* Indexers */
     {".indexer.wq_b", {.stem = "indexer.attn_q_b"}},
     {".indexer.wk", {.stem = "indexer.attn_k"}},
@@ -171,14 +174,22 @@ static const struct {
     {".hc_head_fn", {.stem = "output_hc_fn.weight"}},
     {".hc_head_base", {.stem = "output_hc_base.weight"}},
     {".hc_head_scale", {.stem = "output_hc_scale.weight"}},
+    {".self_attention_res_proj", {.stem = "attn_res_score.weight"}},
+    {".mlp_res_proj", {.stem = "ffn_res_score.weight"}},
+    {".output_attn_res_proj", {.stem = "output_res_score.weight"}},
     /* The n-gram layer */
+    {".engram.wkv", {.stem = "engram_kv"}},
+    {".engram.k_weight", {.stem = "engram_gate.weight"}},
     {".ple.key_proj", {.stem = "ple_key"}},
     {".ple.value_proj", {.stem = "ple_value"}},
     {".ple.norm_key", {.stem = "ple_norm_key.weight"}},
     {".ple.norm_query", {.stem = "ple_norm_query.weight"}},
     {".ple.norm_conv", {.stem = "ple_norm_conv.weight"}},
     {".ple.conv1d", {.stem = "ple_conv1d.weight"}},
-    /* Nemotron's latent experts, and LFM2's last norm */
+    /* Latent experts, and LFM2's last norm */
+    {".routed_expert_down_proj", {.stem = "ffn_routed_down"}},
+    {".routed_expert_norm", {.stem = "ffn_routed_norm.weight"}},
+    {".routed_expert_up_proj", {.stem = "ffn_routed_up"}},
     {".fc1_latent_proj", {.stem = "ffn_latent_down"}},
     {".fc2_latent_proj", {.stem = "ffn_latent_up"}},
     {".embedding_norm", {.stem = "token_embd_norm.weight"}},
@@ -196,7 +207,8 @@ static const struct stem *find_stem(enum quench_block block, int role, int layer
     static const struct stem none = {0};
     bool prediction = block == QUENCH_BLOCK_NONE && layer != NONE;
     for (int i = 0; block != QUENCH_BLOCK_EXPERTS && i < COUNT_OF(NAMED); i++)
-        if (string_ends_with(name, NAMED[i].ending) && (prediction || !NAMED[i].row.prediction))
+        if (string_ends_with(name, NAMED[i].ending) && (prediction || !NAMED[i].row.prediction) &&
+            (role == QUENCH_ROLE_OTHER || !NAMED[i].row.roleless))
             return &NAMED[i].row;
     for (const struct stem *row = STEMS; row < STEMS + COUNT_OF(STEMS); row++)
         if (row->role == role && row->block == block && row->prediction == prediction)

@@ -317,14 +317,18 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
                                       struct quench_error *error)
 {
     const struct gguf_weights *weights = state;
+    const struct tensor *about = &weights->model->checkpoint.tensors[tensor];
     bool found = false;
+    for (int64_t i = 0; i < tensor_elements(about); i++) /* as a product's factor, or as padding */
+        values[i] = 1;
     for (int64_t i = 0; i < weights->vector_count; i++) {
-        if (weights->vectors[i].content.source != tensor)
+        const struct content *content = &weights->vectors[i].content;
+        found |= content->multiplied && content->factor == tensor;
+        if (content->source != tensor)
             continue;
         found = true;
         TRY(restore_vector(weights, &weights->vectors[i], values, error));
     }
-    const struct tensor *about = &weights->model->checkpoint.tensors[tensor];
     if (found)
         return QUENCH_OK;
     if (!tensor_type_is_float(about->type)) /* constants of hashes, which no tool changes */

@@ -220,6 +220,15 @@ static int project_out(struct sublayer_builder *b, int x)
                      b->decoder->hidden_size);
 }
 
+/* The logits of a gate for each channel of attention's result, if a matrix gives them; or 0. */
+static int project_gate(struct sublayer_builder *b, int x, struct attention shape)
+{
+    if (b->family->output_gate != GATE_PROJECTION)
+        return 0;
+    return op_linear(b, x, name_or(b->family->names.attention_gate, "gate_proj"),
+                     QUENCH_ROLE_ATTENTION_GATE, shape.heads * shape.value_size);
+}
+
 static int clamp(struct sublayer_builder *b, int x)
 {
     float limit = settings_scalar(b->settings, "clip_qkv", 0);
@@ -301,8 +310,7 @@ int attention_block(struct sublayer_builder *b, int x)
     q = norm_and_rotate(b, q, size, true);
     keys_and_values(b, x, qkv, &shape, kv);
     b->bias = false;
-    if (gating == GATE_PROJECTION)
-        gate = op_linear(b, x, "gate_proj", QUENCH_ROLE_ATTENTION_GATE, queries);
+    gate = gate ? gate : project_gate(b, x, shape);
     int mask = choose_keys(b, x, 0);
     int out = op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, kv[0], kv[1], mask});
     if (gating == GATE_SOFTPLUS)
@@ -344,6 +352,7 @@ int latent_attention_block(struct sublayer_builder *b, int x)
     int v = op_heads(b, kv, shape.heads, plain, shape.value_size, 0);
     q = rotate(b, q, plain, shape.head_size, true);
     k = rotate(b, k, plain, shape.head_size, false);
-    int mask = choose_keys(b, x, q_latent);
-    return project_out(b, op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, k, v, mask}));
+    int gate = project_gate(b, x, shape), mask = choose_keys(b, x, q_latent);
+    int out = op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, k, v, mask});
+    return project_out(b, gate ? op_gate(b, gate, out, ACTIVATION_SIGMOID) : out);
 }

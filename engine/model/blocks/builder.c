@@ -123,7 +123,9 @@ int op_norm(struct sublayer_builder *b, int x, const char *name, int role, enum 
 
 int op_norm_heads(struct sublayer_builder *b, int x, const char *name, int role, int64_t width)
 {
-    return add_norm(b, (struct op){OP_NORM, {x}, .into = x, .weights = {{name, role, width}}});
+    x = add_norm(b, (struct op){OP_NORM, {x}, .into = x, .weights = {{name, role, width}}});
+    b->ops[x].norm.offset = name ? b->ops[x].norm.offset : 1;
+    return x;
 }
 
 int op_norm_plain(struct sublayer_builder *b, int x, int64_t width, float gain)

@@ -43,7 +43,7 @@ int op_kept_linear(struct sublayer_builder *b, int x, const char *name, int64_t 
 int op_project(struct sublayer_builder *b, int x, const char *name, int64_t rows);
 /* Over all of x's width, with the family's epsilon and gain. */
 int op_norm(struct sublayer_builder *b, int x, const char *name, int role, enum element type);
-/* In place, over each run of `width` columns. */
+/* In place, over each run of `width` columns. Without a name it has no gain. */
 int op_norm_heads(struct sublayer_builder *b, int x, const char *name, int role, int64_t width);
 /* The same with a constant gain, into a buffer of its own. */
 int op_norm_plain(struct sublayer_builder *b, int x, int64_t width, float gain);
@@ -58,7 +58,7 @@ int op_slice(struct sublayer_builder *b, int x, int64_t first, int64_t width);
 int op_heads(struct sublayer_builder *b, int x, int64_t heads, int64_t first, int64_t size,
              int shared);
 
-/* In place, from channel `first` of each head. */
+/* In place, from channel `first` of each head. x may be bf16. */
 int op_rope(struct sublayer_builder *b, int x, int64_t first, struct rotation rotation);
 int op_attention(struct sublayer_builder *b, struct attention shape, const int in[OP_MAX_INPUTS]);
 /* With SiLU. `bias` is optional, and `taps_key` is config.json's. */
@@ -70,6 +70,8 @@ int op_pool(struct sublayer_builder *b, int x, int gates, const char *biases, in
             int64_t width);
 int op_select(struct sublayer_builder *b, int q, int k, int weights,
               struct key_selection selection);
+/* For the layers that share this one's choice. */
+void op_store_mask(struct sublayer_builder *b, int mask);
 
 /* [rows], or with taps [rows, taps], whose name has no ".weight". */
 static inline struct weight bare_tensor(const char *name, int64_t rows, int64_t taps)
@@ -93,6 +95,7 @@ static inline struct weight integer_tensor(const char *name, int64_t rows, int64
 struct residual {
     int streams;        /* the state, as loaded */
     int shares, mixing; /* optional: each stream's share of the output, and of each other stream */
+    bool restarts;      /* the output replaces the state, which has been stored apart */
 };
 
 int64_t residual_streams(struct architecture *architecture);

@@ -1,4 +1,7 @@
-/* DeepSeek V4's attention: a window of tokens, and pooled entries for all that came before. */
+/*
+ * DeepSeek V4's attention: a window of tokens, and pooled entries for all that came before. In V4.1
+ * a few layers make the entries and choose among them for all.
+ */
 #include "engine/model/blocks/builder.h"
 
 enum { INDEXED_RATIO = 4 }; /* at which groups overlap, and an indexer chooses among them */
@@ -20,29 +23,120 @@ static int rotate_end(struct sublayer_builder *b, int x, struct rotation rotatio
     return op_rope(b, x, rotation.head_size - rotation.table->width, rotation);
 }
 
-static int compress(struct sublayer_builder *b, int x, const char *parent, int64_t ratio,
-                    struct rotation rotation)
+static bool shares_entries(const struct sublayer_builder *b)
 {
-    int64_t size = rotation.head_size, width = ratio == INDEXED_RATIO ? 2 * size : size;
+    return settings_has(b->settings, "kv_source_layer_ids");
+}
+
+/* Normed, and not yet rotated. */
+static int compress(struct sublayer_builder *b, int x, const char *parent, int64_t ratio,
+                    int64_t size)
+{
+    int64_t width = ratio == INDEXED_RATIO ? 2 * size : size;
+    bool shared = shares_entries(b);
     b->parent = parent;
-    int values = op_kept_linear(b, x, "wkv", width), gates = op_kept_linear(b, x, "wgate", width);
-    x = op_norm_heads(b, op_pool(b, values, gates, "ape", ratio, size), "norm", QUENCH_ROLE_OTHER,
-                      size);
+    int values = op_kept_linear(b, x, "wkv", width);
+    if (ratio > 1 || !shared)
+        values = op_pool(b, values, op_kept_linear(b, x, "wgate", width), shared ? NULL : "ape",
+                         ratio, size);
+    return op_norm_heads(b, values, "norm", QUENCH_ROLE_OTHER, size);
+}
+
+/* An entry turns as its group's first token would. */
+static int rotate_entries(struct sublayer_builder *b, int x, int64_t ratio,
+                          struct rotation rotation)
+{
+    rotation.head_size = b->ops[x].width;
     rotation.lag = ratio - 1;
     return rotate_end(b, x, rotation);
 }
 
-static int choose_entries(struct sublayer_builder *b, int x, int latent, struct rotation rotation)
+/* What attention sees besides its window. Either may be 0. */
+struct entries {
+    int values, mask;
+};
+
+static int choose_entries(struct sublayer_builder *b, int x, int latent, int keys, int64_t ratio,
+                          struct rotation rotation)
 {
     struct index_shape shape = index_shape(b);
     rotation.head_size = shape.size;
-    int k = compress(b, x, "attn.indexer.compressor", INDEXED_RATIO, rotation);
     b->parent = "attn.indexer";
     int q = rotate_end(b, op_kept_linear(b, latent, "wq_b", shape.heads * shape.size), rotation);
     int weights = op_kept_linear(b, x, "weights_proj", shape.heads);
-    return op_select(b, q, k, weights,
-                     (struct key_selection){INDEXED_RATIO,
-                                            .budget = settings_size(b->settings, "index_topk", 0)});
+    return op_select(
+        b, q, keys, weights,
+        (struct key_selection){ratio, .budget = settings_size(b->settings, "index_topk", 0)});
+}
+
+static struct entries own_entries(struct sublayer_builder *b, int x, int latent, int64_t ratio,
+                                  struct rotation rotation)
+{
+    if (!ratio)
+        return (struct entries){0};
+    int values = compress(b, x, "attn.compressor", ratio, rotation.head_size);
+    values = rotate_entries(b, values, ratio, rotation);
+    if (ratio != INDEXED_RATIO)
+        return (struct entries){.values = values};
+    int keys = compress(b, x, "attn.indexer.compressor", ratio, index_shape(b).size);
+    keys = rotate_entries(b, keys, ratio, rotation);
+    return (struct entries){values, choose_entries(b, x, latent, keys, ratio, rotation)};
+}
+
+/* Stores the entries and their index keys, and returns the entries. */
+static int make_shared_entries(struct sublayer_builder *b, int x, int64_t ratio,
+                               struct rotation rotation, int *keys)
+{
+    struct architecture *architecture = b->architecture;
+    int64_t size = index_shape(b).size;
+    int values = compress(b, x, "attn.compressor", ratio, rotation.head_size);
+    b->parent = "attn.indexer";
+    *keys = op_kept_linear(b, op_convert(b, values, ELEMENT_BF16), "wk", size);
+    *keys = op_norm_heads(b, *keys, "k_norm", QUENCH_ROLE_OTHER, size);
+    *keys = rotate_entries(b, *keys, ratio, rotation);
+    values = rotate_entries(b, values, ratio, rotation);
+    op_store(b, builder_state(b, &architecture->index_key_state, ELEMENT_F32, size), *keys);
+    op_store(b, builder_state(b, &architecture->entry_state, ELEMENT_F32, rotation.head_size),
+             values);
+    architecture->entry_ratio = ratio;
+    return values;
+}
+
+/* Later indexers choose only within the best blocks of this one, which are all in short samples. */
+static void note_candidates(struct sublayer_builder *b, int64_t ratio, bool chooses)
+{
+    struct settings *settings = b->settings;
+    const json_t *source = json_object_get(settings->values, "candidate_source_layer_id");
+    if (!json_is_integer(source) || json_integer_value(source) != b->sublayer.layer)
+        return;
+    settings_require(settings, chooses, "candidate_source_layer_id has no indexer");
+    b->decoder->longest_sample = ratio * settings_size(settings, "candidate_topk_blocks", 0) *
+                                 settings_size(settings, "candidate_block_size", 0);
+}
+
+static struct entries shared_entries(struct sublayer_builder *b, int x, int latent, int64_t ratio,
+                                     struct rotation rotation)
+{
+    struct architecture *architecture = b->architecture;
+    bool makes = settings_lists(b->settings, "kv_source_layer_ids", b->sublayer.layer);
+    bool chooses = settings_lists(b->settings, "index_source_layer_ids", b->sublayer.layer);
+    bool sound = ratio ? ratio <= 2 && (makes ? chooses : ratio == architecture->entry_ratio)
+                       : !makes && !chooses;
+    settings_require(b->settings, sound,
+                     "layer %d does not fit compress_ratios, kv_source_layer_ids and "
+                     "index_source_layer_ids",
+                     b->sublayer.layer);
+    note_candidates(b, sound ? ratio : 0, chooses);
+    if (!ratio || !sound)
+        return (struct entries){0};
+    int keys = chooses && !makes ? op_load(b, architecture->index_key_state) : 0;
+    int values = makes ? make_shared_entries(b, x, ratio, rotation, &keys)
+                       : op_load(b, architecture->entry_state);
+    if (!chooses)
+        return (struct entries){values, op_load(b, architecture->mask_state)};
+    int mask = choose_entries(b, x, latent, keys, ratio, rotation);
+    op_store_mask(b, mask);
+    return (struct entries){values, mask};
 }
 
 /* One vector is both key and value, so the result is turned back by the query's position. */
@@ -64,17 +158,17 @@ int compressed_attention_block(struct sublayer_builder *b, int x)
     int kv = op_linear(b, x, "wkv", QUENCH_ROLE_KV_A, size);
     latent = op_norm(b, latent, "q_norm", ROLE_Q_A_NORM, ELEMENT_BF16);
     int q = op_linear(b, latent, "wq_b", QUENCH_ROLE_Q_B, queries);
-    q = rotate_end(b, op_norm_plain(b, q, size, 1), rotation);
+    q = rotate_end(b, shares_entries(b) ? q : op_norm_heads(b, q, NULL, 0, size), rotation);
     kv = op_norm_heads(b, kv, "kv_norm", ROLE_KV_A_NORM, size);
     b->ops[kv].weights[0].other_name = "norm";
     kv = rotate_end(b, kv, rotation);
-    int entries = ratio ? compress(b, x, "attn.compressor", ratio, rotation) : 0;
-    int mask = ratio == INDEXED_RATIO ? choose_entries(b, x, latent, rotation) : 0;
+    struct entries entries =
+        (shares_entries(b) ? shared_entries : own_entries)(b, x, latent, ratio, rotation);
     b->parent = "attn";
-    int out = op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, kv, kv, mask, entries});
+    int out =
+        op_attention(b, shape, (const int[OP_MAX_INPUTS]){q, kv, kv, entries.mask, entries.values});
     rotation.inverse = true;
-    out = op_convert(b, rotate_end(b, op_convert(b, out, ELEMENT_F32), rotation), ELEMENT_BF16);
-    out = op_linear(b, out, "wo_a", QUENCH_ROLE_OTHER, groups * rank);
+    out = op_linear(b, rotate_end(b, out, rotation), "wo_a", QUENCH_ROLE_OTHER, groups * rank);
     b->ops[out].weights[0].columns = queries / groups;
     return op_linear(b, op_convert(b, out, ELEMENT_BF16), "wo_b", QUENCH_ROLE_O,
                      b->decoder->hidden_size);

@@ -119,19 +119,23 @@ int experts_block(struct sublayer_builder *b, int x, int router_input, int state
     return op_append(b, op);
 }
 
-/* Nemotron's routed experts work between two projections. */
+/* Nemotron's and Kimi K3's routed experts work between two projections. */
 static int latent_experts(struct sublayer_builder *b, int input, int router_input, int64_t width)
 {
     const struct expert_names *names = b->family->experts;
     int sums = builder_state(b, &b->architecture->expert_sums_state, ELEMENT_F32, width);
-    int latent = op_kept_linear(b, input, "mixer.fc1_latent_proj", width);
+    int latent = op_kept_linear(b, input, names->latent_down, width);
     experts_block(b, op_convert(b, latent, ELEMENT_BF16), router_input, sums);
-    int routed = op_kept_linear(b, op_convert(b, op_load(b, sums), ELEMENT_BF16),
-                                "mixer.fc2_latent_proj", b->decoder->hidden_size);
+    int routed = op_load(b, sums);
+    routed = names->latent_norm
+                 ? op_norm(b, routed, names->latent_norm, QUENCH_ROLE_OTHER, ELEMENT_BF16)
+                 : op_convert(b, routed, ELEMENT_BF16);
+    routed = op_kept_linear(b, routed, names->latent_up, b->decoder->hidden_size);
     b->parent = names->shared;
     b->block = QUENCH_BLOCK_SHARED_EXPERT;
-    int x = gated_mlp(b, op_convert(b, router_input, ELEMENT_BF16),
-                      shared_expert_width(b->settings), names->shared_mlp);
+    int x =
+        gated_mlp(b, op_convert(b, router_input, ELEMENT_BF16), shared_expert_width(b->settings),
+                  names->shared_mlp ? names->shared_mlp : &PROJECTION_NAMES);
     return op_append(b, (struct op){OP_ADD, {x}, .into = routed});
 }
 
@@ -189,13 +193,8 @@ struct routing experts_routing(struct architecture *architecture)
 bool experts_in_layer(struct architecture *architecture, int layer)
 {
     struct settings *settings = &architecture->settings;
-    size_t i;
-    json_t *listed;
-    json_array_foreach(json_object_get(settings->values, "mlp_only_layers"), i, listed)
-    {
-        if (json_is_integer(listed) && json_integer_value(listed) == layer)
-            return false;
-    }
+    if (settings_lists(settings, "mlp_only_layers", layer))
+        return false;
     const char *type = json_string_value(
         json_array_get(json_object_get(settings->values, "mlp_layer_types"), (size_t)layer));
     if (type)

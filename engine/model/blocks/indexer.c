@@ -35,13 +35,21 @@ int op_select(struct sublayer_builder *b, int q, int k, int weights, struct key_
 {
     int64_t masks = selection.by_block ? b->ops[q].width / b->ops[k].width : 1;
     settings_require(b->settings, selection.budget > 0, "the indexer's budget is under one group");
-    b->decoder->dense_positions = selection.budget * selection.ratio;
+    int64_t *dense = &b->decoder->dense_positions, own = selection.budget * selection.ratio;
+    *dense = *dense ? min64(*dense, own) : own;
     return op_append(b, (struct op){OP_SELECT,
                                     {q, k, weights},
                                     masks,
                                     ELEMENT_F32,
                                     .by_position = true,
                                     .select = selection});
+}
+
+void op_store_mask(struct sublayer_builder *b, int mask)
+{
+    int state = builder_state(b, &b->architecture->mask_state, ELEMENT_F32, 1);
+    b->decoder->states[state].by_position = true;
+    op_store(b, state, mask);
 }
 
 /* Whether the layer takes the last indexer's choice. */
@@ -98,10 +106,8 @@ int latent_indexer(struct sublayer_builder *b, int x, int latent)
         return *state ? op_load(b, *state) : 0;
     }
     int mask = choose_latent(b, x, latent);
-    if (layer + 1 < b->decoder->layer_count && shares_choice(b, layer + 1)) {
-        op_store(b, builder_state(b, state, ELEMENT_F32, 1), mask);
-        b->decoder->states[*state].by_position = true;
-    }
+    if (layer + 1 < b->decoder->layer_count && shares_choice(b, layer + 1))
+        op_store_mask(b, mask);
     return mask;
 }
 

@@ -115,15 +115,18 @@ int kda_block(struct sublayer_builder *b, int x)
         join.in[i] = op_convolve(b, op_linear(b, x, names[i][0], QUENCH_ROLE_Q + i, width),
                                  names[i][1], NULL, "linear_conv_kernel_dim");
     int betas = op_linear(b, x, "b_proj", QUENCH_ROLE_BETA, heads);
-    int decays = op_kept_linear(b, x, "f_a_proj", size),
-        gate = op_kept_linear(b, x, "g_a_proj", size);
+    bool full_rank = settings_flag(settings, "use_full_rank_gate", false);
+    int decays = op_kept_linear(b, x, "f_a_proj", size);
+    int gate = op_kept_linear(b, x, full_rank ? "g_proj" : "g_a_proj", full_rank ? width : size);
     decays = op_kept_linear(b, op_convert(b, decays, ELEMENT_BF16), "f_b_proj", width);
-    gate = op_kept_linear(b, op_convert(b, gate, ELEMENT_BF16), "g_b_proj", width);
+    if (!full_rank)
+        gate = op_kept_linear(b, op_convert(b, gate, ELEMENT_BF16), "g_b_proj", width);
     x = op_scan(b, (const int[]){op_append(b, join), decays, betas}, heads, heads, size);
     const json_t *bound = json_object_get(settings->values, "linear_lower_bound");
     settings_require(settings, json_is_null(bound) || json_number_value(bound) < 0,
                      "the gates' lower bound must be negative");
     b->ops[x].heads.lower_bound = (float)json_number_value(bound);
+    b->ops[x].weights[0].padded = true; /* Kimi K3 stores 128 rates for its 96 heads */
     x = op_gate(b, gate, op_norm_heads(b, x, "o_norm", ROLE_STATE_NORM, size), ACTIVATION_SIGMOID);
     return op_linear(b, x, "o_proj", QUENCH_ROLE_O, b->decoder->hidden_size);
 }

@@ -28,6 +28,8 @@ static const struct expert_names NEMOTRON_EXPERTS = {
     .mlp = &UNGATED_NAMES,
     .shared = "mixer.shared_experts",
     .shared_mlp = &UNGATED_NAMES,
+    .latent_down = "mixer.fc1_latent_proj",
+    .latent_up = "mixer.fc2_latent_proj",
 };
 static const struct expert_names LFM2_EXPERTS = {
     .router = "feed_forward.gate",
