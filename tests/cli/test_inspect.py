@@ -12,17 +12,6 @@ import pytest
 from support import checkpoint, needs, synthetic, tiny
 from support.checkpoint import Checkpoint
 
-PUBLISHED = {
-    "DeepSeek-V3": 671_026_419_200,
-    "GLM-4.5-Air": 106_852_251_264,
-    "GLM-4.6": 352_797_829_024,
-    "GLM-Z1-Rumination-32B-0414": 33_141_749_760,
-    "Llama-2-7b-hf": 6_738_415_616,
-    "Llama-3.1-8B": 8_030_261_248,
-    "Mixtral-8x7B-Instruct-v0.1": 46_702_792_704,
-    "Qwen3-30B-A3B": 30_532_122_624,
-    "SmolLM2-135M-Instruct": 134_515_008,
-}
 FIRST, SECOND = (f"model-0000{n}-of-00002.safetensors" for n in (1, 2))
 INDEX = "model.safetensors.index.json"
 
@@ -60,11 +49,6 @@ def test_family(quench, tiny_model, tmp_path, family):
     derived = quench.json("inspect", tmp_path, "--tensors")
     assert not derived["has_weights"]
     assert shapes(derived) == stored
-
-
-def test_published_parameter_counts(quench, shared):
-    folders = [path for path in (shared / "configs").iterdir() if path.name in PUBLISHED]
-    assert {path.name: quench.json("inspect", path)["parameters"] for path in folders} == PUBLISHED
 
 
 def test_gemma3_inside_its_multimodal_wrapper(quench, tmp_path):

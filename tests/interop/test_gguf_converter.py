@@ -20,6 +20,10 @@ FAMILIES = [
     *("nemotron_h", "nemotron_h_latent", "glm5_next", "minimax_m2", "minimax_m3_vl", "laguna"),
     *("lfm2", "lfm2_moe", "deepseek_v4", "deepseek_v41", "kimi_k3"),
 ]
+WITHOUT_CONVERTER = [
+    ("mimo_v2_flash", {}),  # which the converter cannot read through transformers 5
+    ("nemotron_h", {"layers_block_type": ["mamba", "mlp", "attention", "mlp"]}),
+]
 # llama.cpp reads these too. The converter leaves them to its defaults, or to a guess by size.
 OWN_KEYS = {
     *("vocab_size", "feed_forward_length", "rope.dimension_count", "expert_gating_func"),
@@ -172,13 +176,7 @@ def test_importance_matrices_and_every_method(quench, published_model, tmp_path,
 
 
 @long
-@pytest.mark.parametrize(
-    ("family", "changes"),
-    [
-        ("mimo_v2_flash", {}),  # which the converter cannot read through transformers 5
-        ("nemotron_h", {"layers_block_type": ["mamba", "mlp", "attention", "mlp"]}),
-    ],
-)
+@pytest.mark.parametrize(("family", "changes"), WITHOUT_CONVERTER)
 def test_without_the_converter(quench, published_model, tmp_path, family, changes):
     model = published_model(family, **changes)
     output = convert(quench, model, tmp_path / "model.gguf", "BF16")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import ROOT, llama_cpp, program, tiny, tokens
+from support import ROOT, llama_cpp, program, released, tiny, tokens
 
 long = pytest.mark.long
 TEXT = ROOT / "share" / "text" / "evaluation-prose.txt"
@@ -71,6 +71,12 @@ def test_every_family(quench, tiny_model, tmp_path, family):
     output = convert(quench, model, tmp_path / "model.gguf", "BF16")
     ours = assert_runs_alike(quench, model, output, tmp_path)
     assert ours["kl_mean"] < 1e-4
+
+
+@pytest.mark.parametrize("family", released.FAMILIES)
+def test_families_that_transformers_lacks(quench, any_model, tmp_path, family):
+    output = convert(quench, any_model(family), tmp_path / "model.gguf", "BF16")
+    assert assert_runs_alike(quench, any_model(family), output, tmp_path)["kl_mean"] < 1e-4
 
 
 @pytest.mark.parametrize(

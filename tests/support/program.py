@@ -94,10 +94,10 @@ class Quench:
             report = self.json(*arguments, launcher=cost.launcher, **options)
         return report, cost.peak_bytes
 
-    def watch(self, *arguments, launcher=()):
+    def watch(self, *arguments, launcher=(), env=None):
         """The JSON report, with progress on the terminal and no time limit."""
         command = [*launcher, *self.command(*arguments, "--json")]
-        done = subprocess.run(command, env=self.environment(), stdout=subprocess.PIPE, text=True)
+        done = subprocess.run(command, env=self.environment(env), stdout=subprocess.PIPE, text=True)
         assert done.returncode == 0, f"exit {done.returncode}: {done.stdout}"
         return json.loads(done.stdout)
 
