@@ -24,7 +24,7 @@ AS_STORED = WITHIN_LLAMA_CPP | {
     "gemma3": {"query_pre_attn_scalar": 64},
     "lfm2": {"conv_bias": False},
 }
-UNREAD = ("deepseek_v4", "mimo", "qwen4", "nemotron", "glm5", "minimax_m3", "laguna")
+UNREAD = ("deepseek_v4", "mimo", "qwen4", "nemotron", "glm5", "minimax_m3", "laguna", "kimi_k3")
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 

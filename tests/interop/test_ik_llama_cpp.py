@@ -50,7 +50,7 @@ REFUSED = [
     "glm5_next",
 ]
 REFUSED += ["nemotron_h", "nemotron_h_latent", "lfm2", "lfm2_moe"]
-REFUSED += ["gemma4", "gemma4_moe", "gemma4_unified"]
+REFUSED += ["gemma4", "gemma4_moe", "gemma4_unified", "deepseek_v41", "kimi_k3"]
 
 
 @pytest.fixture(autouse=True)
