@@ -91,6 +91,8 @@ enum grid_scaling {
     SCALING_POWER,
     /* As SCALING_MULTIPLE on a symmetric grid, but a whole row has one unit. */
     SCALING_ROW_MULTIPLE,
+    /* Every row's one scale is the quantize_op's tensor_scale, a value of scale_type. */
+    SCALING_TENSOR,
 };
 
 enum { VECTOR = 8, SUPER_BLOCK = 256, SCALE_ROWS = 128 };
@@ -171,6 +173,12 @@ static inline int64_t grid_order_group(const struct grid *grid, int64_t columns)
     if (grid_tied_span(grid) > 1)
         return -grid_tied_span(grid);
     return grid_has_codebook(grid) ? (int64_t)ORDER_NESTED : grid_group_size(grid, columns);
+}
+
+/* Whether rows share their scales, which are then set before any weight is rounded. */
+static inline bool grid_has_shared_scales(const struct grid *grid)
+{
+    return grid->scaling == SCALING_BLOCK || grid->scaling == SCALING_TENSOR;
 }
 
 /* Whether the zero is any number, as HQQ's is. */
@@ -289,6 +297,10 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
 #define GRID_FP8_CHANNEL(type) SYMMETRIC_GRID(GRID_E4M3, 8, 0, .scale_type = (type))
 #define GRID_FP8_BLOCK(type)                                                                       \
     SYMMETRIC_GRID(GRID_E4M3, 8, 128, .scale_type = (type), .scaling = SCALING_BLOCK)
+#define GRID_FP8_TENSOR(type)                                                                      \
+    SYMMETRIC_GRID(GRID_E4M3, 8, 0, .scale_type = (type), .scaling = SCALING_TENSOR)
+#define GRID_MXFP8                                                                                 \
+    SYMMETRIC_GRID(GRID_E4M3, 8, 32, .scaling = SCALING_POWER, .default_fit = DEFAULT_FIT_SEARCH)
 #define GRID_MXFP4                                                                                 \
     SYMMETRIC_GRID(GRID_E2M1, 4, 32, .scaling = SCALING_POWER, .default_fit = DEFAULT_FIT_SEARCH)
 #define GRID_NVFP4 SYMMETRIC_GRID(GRID_E2M1, 4, 16, .scaling = SCALING_E4M3)

@@ -169,7 +169,8 @@ static inline float grid_half_range(struct grid_levels levels)
     return (levels.high - levels.low) / 2;
 }
 
-/* The min-max fit, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one. */
+/* The min-max fit, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one, or
+ * else the tensor scale. */
 static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,
                                                      struct grid_range range, float unit)
 {
@@ -193,7 +194,7 @@ static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,
     else if (grid->scaling == SCALING_POWER)
         scale = stored_power(scale);
     else
-        scale = stored_scale(grid->scale_type, scale);
+        scale = grid->scaling == SCALING_TENSOR ? unit : stored_scale(grid->scale_type, scale);
     return (struct grid_parameters){scale, levels.zero};
 }
 

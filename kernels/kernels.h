@@ -72,6 +72,14 @@ struct matmul_op {
 struct round_inputs_op {
     struct matrix out, in; /* [T, K]; may be the same matrix */
     struct input_grid grid;
+    struct buffer row_scales; /* f32 [T], optional: each row is rounded as if divided by its own */
+};
+
+/* peaks[t] = max(peaks[t], the largest magnitude in row t / row_scale[t]). NaN gives infinity. */
+struct row_peaks_op {
+    struct buffer peaks;      /* f32 [T] */
+    struct matrix in;         /* f32 or bf16 */
+    struct buffer row_scales; /* f32 [T], optional */
 };
 
 /* out (+)= gain * in / sqrt(mean(in^2) + epsilon), over each run of `width` columns. */
@@ -286,7 +294,7 @@ struct quantize_op {
     enum search_level search_level;
     struct buffer importance; /* f32 [K], optional, >= 0, of any scale; unused with a factor */
     struct matrix cross_term; /* f32 [N, K], optional; unused without a factor */
-    float tensor_scale;       /* SCALING_E4M3: grid_tensor_scale of the modules that share it */
+    float tensor_scale;       /* if the grid has one: that of the modules that share it */
     struct buffer losses; /* out: f32 [N], optional: each row's loss after an unpolished sweep */
 };
 
@@ -344,6 +352,7 @@ struct half_quadratic_op {
     X(convert)                                                                                     \
     X(matmul)                                                                                      \
     X(round_inputs)                                                                                \
+    X(row_peaks)                                                                                   \
     X(norm)                                                                                        \
     X(rope)                                                                                        \
     X(attention)                                                                                   \

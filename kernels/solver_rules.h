@@ -31,7 +31,7 @@ enum {
 
 static inline bool polish_refits(const struct grid *grid, int64_t columns)
 {
-    return grid_group_size(grid, columns) <= LONGEST_POLISHED && grid->scaling != SCALING_BLOCK &&
+    return grid_group_size(grid, columns) <= LONGEST_POLISHED && !grid_has_shared_scales(grid) &&
            grid->scaling != SCALING_BYTES && !grid_has_codebook(grid);
 }
 
@@ -39,7 +39,7 @@ static inline bool polish_refits(const struct grid *grid, int64_t columns)
 
 static inline bool op_searches(const struct quantize_op *op)
 {
-    return op->grid.scaling != SCALING_BLOCK &&
+    return !grid_has_shared_scales(&op->grid) &&
            (op->search_level != SEARCH_DEFAULT || op->grid.default_fit == DEFAULT_FIT_SEARCH);
 }
 

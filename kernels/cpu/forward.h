@@ -7,6 +7,7 @@
 void VARIANT(cpu_convert)(struct device *device, const struct convert_op *op);
 void VARIANT(cpu_matmul)(struct device *device, const struct matmul_op *op);
 void VARIANT(cpu_round_inputs)(struct device *device, const struct round_inputs_op *op);
+void VARIANT(cpu_row_peaks)(struct device *device, const struct row_peaks_op *op);
 void VARIANT(cpu_norm)(struct device *device, const struct norm_op *op);
 void VARIANT(cpu_rope)(struct device *device, const struct rope_op *op);
 void VARIANT(cpu_attention)(struct device *device, const struct attention_op *op);

@@ -65,7 +65,7 @@ static void block_scale_task(void *context, int64_t task, int thread)
     for (int64_t row = first; row < end; row++)
         range = widened(range, matrix_floats(op->weights, row) + group * size,
                         min64(size, width - group * size));
-    struct grid_parameters fitted = grid_minmax_fit(&op->grid, range, 0);
+    struct grid_parameters fitted = grid_minmax_fit(&op->grid, range, op->tensor_scale);
     for (int64_t row = first; row < end; row++) {
         row_of(op, row).scales[group] = fitted.scale;
         row_of(op, row).zeros[group] = fitted.zero;
@@ -168,7 +168,7 @@ static void round_row(const struct quantize_op *op, struct row row)
     /* Fitting is a long chain of dependent steps, so several groups go through it together. */
     for (int64_t first = 0; first < groups; first += FITTED_AT_ONCE) {
         int64_t end = min64(first + FITTED_AT_ONCE, groups);
-        for (int64_t group = first; group < end && op->grid.scaling != SCALING_BLOCK; group++) {
+        for (int64_t group = first; group < end && !grid_has_shared_scales(&op->grid); group++) {
             struct grid_range range =
                 range_of(row.weights + group * size, min64(size, width - group * size));
             struct grid_parameters fitted = grid_minmax_fit(&op->grid, range, row.unit);
@@ -323,7 +323,7 @@ void VARIANT(cpu_quantize)(struct device *device, const struct quantize_op *op)
     int64_t rows = op->weights.rows, groups = grid_group_count(&op->grid, op->weights.columns);
     if (grid_has_row_unit(&op->grid))
         pool_run(cpu->pool, rows, row_unit_task, &shared);
-    else if (op->grid.scaling == SCALING_BLOCK)
+    else if (grid_has_shared_scales(&op->grid))
         pool_run(cpu->pool, divide_up(rows, SCALE_ROWS) * groups, block_scale_task, &shared);
 
     if (op->factored.data.address)

@@ -153,7 +153,7 @@ static void finish_group(const struct strip_state *state, struct lines group)
     struct search search;
     struct fits fits;
     VARIANT(context_load)(&search.context, op, index);
-    if (op->grid.scaling == SCALING_BLOCK) {
+    if (grid_has_shared_scales(&op->grid)) {
         VARIANT(fits_load)(&fits, op, index);
     } else {
         VARIANT(find_targets)(state, group);

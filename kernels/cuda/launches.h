@@ -200,6 +200,7 @@ struct block_launch {
     X(rope, struct rope_op, 256)                                                                   \
     X(diagonal, struct diagonal_op, 256)                                                           \
     X(round_inputs, struct round_inputs_op, 128)                                                   \
+    X(row_peaks, struct row_peaks_op, 128)                                                         \
     X(norm, struct norm_op, 128)                                                                   \
     X(row_dot, struct row_dot_op, 128)                                                             \
     X(row_peak, struct row_peak_op, 128)                                                           \

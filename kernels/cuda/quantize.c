@@ -7,7 +7,7 @@ static void set_shared_scales(struct card *card, const struct quantize_op *op)
         divide_up(op->weights.rows, SCALE_ROWS) * grid_group_count(&op->grid, op->weights.columns);
     if (grid_has_row_unit(&op->grid))
         launch_row_unit(card, by_rows(op->weights), op);
-    else if (op->grid.scaling == SCALING_BLOCK)
+    else if (grid_has_shared_scales(&op->grid))
         launch_block_scale(card, (struct extent){.blocks = blocks}, op);
 }
 
@@ -34,7 +34,7 @@ static void fit_groups(struct card *card, const struct quantize_op *op)
 
 static void round_to_nearest(struct card *card, const struct quantize_op *op)
 {
-    if (op->grid.scaling != SCALING_BLOCK)
+    if (!grid_has_shared_scales(&op->grid))
         fit_groups(card, op);
     if (!grid_has_codebook(&op->grid) && !grid_is_iqk(&op->grid))
         launch_round(card, by_pieces(op->weights), op);

@@ -86,14 +86,28 @@ KERNEL(norm, op)
     }
 }
 
+DEVICE float row_factor(buffer row_scales, int64_t row)
+{
+    return row_scales.address ? input_row_factor(pointer<float>(row_scales)[row]) : 1;
+}
+
+KERNEL(row_peaks, op)
+{
+    int64_t row = warp_index();
+    if (row >= op.in.rows)
+        return;
+    grid_range range = piece_range(op.in, {row, 0, op.in.columns});
+    float *peak = pointer<float>(op.peaks) + row;
+    if (lane_index() == 0)
+        *peak = input_peak(*peak, range, row_factor(op.row_scales, row));
+}
+
 KERNEL(round_inputs, op)
 {
     row_piece own = own_piece(op.in, input_group_size(&op));
-    grid_parameters parameters = op.grid.fixed;
-    if (parameters.scale == 0) {
-        grid_range range = piece_range(op.in, own);
-        parameters = input_fit(op.grid.kind, -grid_range_below(range), grid_range_above(range));
-    }
+    grid_range range = op.grid.fixed.scale == 0 ? piece_range(op.in, own) : grid_range{0, 0};
+    grid_parameters parameters =
+        input_parameters(op.grid, range, row_factor(op.row_scales, own.row));
     FOR_QUADS (column, own) {
         quad values = load_quad(op.in, own.row, column, own.end);
         FOR_QUAD (i)

@@ -33,7 +33,8 @@ KERNEL(block_scale, op)
     __syncthreads();
     range = lanes_range<WARPS>(ranges[lane_index() % WARPS]);
     if (first + threadIdx.x < end)
-        parameters_store(grid_minmax_fit(&op.grid, range, 0), op, {first + threadIdx.x, group});
+        parameters_store(grid_minmax_fit(&op.grid, range, op.tensor_scale), op,
+                         {first + threadIdx.x, group});
 }
 
 /* Each format's own tool divides and rounds like this, to the last bit. */

@@ -136,7 +136,7 @@ static void sweep_fitted(struct sweep *sweep, struct lines lines)
 static void sweep_long_group(struct sweep *sweep, struct lines group)
 {
     FOR_MATRICES (work, sweep) {
-        if (work->op.grid.scaling == SCALING_BLOCK)
+        if (grid_has_shared_scales(&work->op.grid))
             continue;
         struct fit_launch launch = find_targets(sweep->card, work, group, FIT_LONG_GROUP);
         launch_fit_long(sweep->card, by_rows(work->errors), &launch);

@@ -281,7 +281,7 @@ KERNEL(sweep, launch)
         return;
     lines block = launch.lines;
     row_state row = row_of_block(scratches[threadIdx.x / WARP], work, block);
-    bool fitted = op.grid.scaling == SCALING_BLOCK ||
+    bool fitted = grid_has_shared_scales(&op.grid) ||
                   grid_group_size(&op.grid, op.weights.columns) > LONGEST_TRIAL;
     int count = (int)(block.end - block.first);
     for (int end = count; end > 0;) {

@@ -39,6 +39,8 @@ static const struct named_grid {
     {"QQQ-g128", GRID_QQQ_GROUP(128)},
     {"FP8", GRID_FP8_CHANNEL(ELEMENT_BF16)},
     {"FP8 in blocks", GRID_FP8_BLOCK(ELEMENT_F32)},
+    {"FP8 by tensor", GRID_FP8_TENSOR(ELEMENT_BF16)},
+    {"MXFP8", GRID_MXFP8},
     {"NVFP4", GRID_NVFP4},
     {"Q8_0", GRID_Q8_0},
     {"Q4_0", GRID_Q4_0},
@@ -117,6 +119,8 @@ static struct quantize_op new_operation(struct selftest *test, struct matrix wei
 {
     int64_t groups = weights.rows * grid_group_count(grid, weights.columns);
     struct quantize_op op = {.grid = *grid, .tensor_scale = grid_tensor_scale(0.2F)};
+    if (grid->scaling == SCALING_TENSOR)
+        op.tensor_scale = stored_scale(grid->scale_type, 0.2F / E4M3_LARGEST);
     op.weights = copy_of(test, weights);
     op.codes = selftest_bytes(test, weights.rows * weights.columns);
     op.scales = selftest_bytes(test, groups * 4);

@@ -85,10 +85,18 @@ void check_convert(struct selftest *test)
 void check_round_inputs(struct selftest *test)
 {
     static const struct input_grid grids[] = {
-        {INPUTS_INT8, 0, {0, 0}},       {INPUTS_BALANCED, 0, {0, 0}},
-        {INPUTS_ASYMMETRIC, 0, {0, 0}}, {INPUTS_E4M3, 0, {0, 0}},
-        {INPUTS_E4M3, 128, {0, 0}},     {INPUTS_ASYMMETRIC, 0, {0.02F, -7}},
-        {INPUTS_INT8, 32, {0, 0}},      {INPUTS_E4M3, 0, {0.005F, 0}},
+        {.kind = INPUTS_INT8},
+        {.kind = INPUTS_BALANCED},
+        {.kind = INPUTS_ASYMMETRIC},
+        {.kind = INPUTS_E4M3},
+        {INPUTS_E4M3, .group = 128},
+        {INPUTS_ASYMMETRIC, .fixed = {0.02F, -7}},
+        {INPUTS_INT8, .group = 32},
+        {INPUTS_E4M3, .fixed = {0.005F, 0}},
+        {INPUTS_MXFP8, .group = 32},
+        {INPUTS_MXFP4, .group = 32},
+        {INPUTS_NVFP4, 16, .tensor_scale = 1100},
+        {INPUTS_NVFP4, 16, .tensor_scale = 0.01F},
     };
     for (int i = 0; i < COUNT_OF(grids); i++) {
         enum element to = i % 2, from = i / 2 % 2;
@@ -96,8 +104,23 @@ void check_round_inputs(struct selftest *test)
         begin(test, width, to, from);
         struct matrix in = random_rows(test, from, width);
         struct matrix out = to == from ? in : selftest_blank(test, to, in.rows, width);
-        SELFTEST_RUN(test, round_inputs, out, in, grids[i]);
+        struct buffer gates = i % 3 == 1 ? selftest_vector(test, in.rows, 0.5F, 2).data : none;
+        SELFTEST_RUN(test, round_inputs, out, in, grids[i], gates);
         selftest_expect(test, out, 0);
+    }
+}
+
+void check_row_peaks(struct selftest *test)
+{
+    for (int i = 0; i < 4; i++) {
+        int64_t width = width_of(test, i);
+        begin(test, width, ELEMENT_F32, i % 2);
+        struct matrix in = random_rows(test, i % 2, width);
+        add_overflow(test, in);
+        struct matrix peaks = selftest_vector(test, in.rows, 1, 4);
+        struct buffer gates = i / 2 ? selftest_vector(test, in.rows, 0.5F, 2).data : none;
+        SELFTEST_RUN(test, row_peaks, peaks.data, in, gates);
+        selftest_expect(test, peaks, 0);
     }
 }
 

@@ -53,6 +53,8 @@ static void a_variant_passes_as_a_card(void **state)
     X(matmul, no_bias, op.bias.address = 0)                                                        \
     X(matmul, last_input_missing, (op.in.columns--, op.weights.columns--))                         \
     X(round_inputs, one_group, op.grid.group = 0)                                                  \
+    X(round_inputs, ungated, op.row_scales.address = 0)                                            \
+    X(row_peaks, gated_peaks, op.row_scales.address = 0)                                           \
     X(norm, no_epsilon, op.epsilon = 0)                                                            \
     X(rope, never_adjacent, op.adjacent = false)                                                   \
     X(attention, window_too_long, op.window += op.window > 0)                                      \
