@@ -659,7 +659,8 @@ struct quench_similarity {
     int layer;
     double whole; /* between its input and its output */
     double attention, feed_forward;
-    double peak; /* the size of the layer's largest activation */
+    double peak;           /* the size of the layer's largest activation */
+    double cache_peaks[2]; /* of its largest key and value, if the KV cache is to be FP8 */
 };
 
 /* A run, and all that it has recorded so far. */

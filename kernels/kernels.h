@@ -203,12 +203,6 @@ struct row_dot_op {
     struct matrix a, b; /* f32 or bf16, both of one type */
 };
 
-/* Raises out[t] to the largest magnitude in row t. NaN is passed over. */
-struct row_peak_op {
-    struct buffer out; /* f32 [rows] */
-    struct matrix in;  /* f32 or bf16 */
-};
-
 /* out[k] = the sum over t of in[t, k]^2, in f32. */
 struct column_squares_op {
     struct buffer out; /* f32 [K] */
@@ -372,7 +366,6 @@ struct half_quadratic_op {
     X(route)                                                                                       \
     X(difference)                                                                                  \
     X(row_dot)                                                                                     \
-    X(row_peak)                                                                                    \
     X(column_squares)                                                                              \
     X(score)                                                                                       \
     X(gram)                                                                                        \

@@ -83,6 +83,8 @@ static void put_facts(struct builder *text, const struct doc_inputs *inputs)
                    summary->method, summary->format, summary->scheme);
     builder_format(text, "| Weights | %s, %.3f bits per weight |\n",
                    quench_format_size(summary->output_bytes).text, summary->bits_per_weight);
+    if (inputs->qconfig->fp8_cache)
+        builder_format(text, "| KV cache | FP8, with calibrated scales |\n");
     if (summary->calibrated) {
         char *names = sources_names(calibration ? calibration : "quench's own", true);
         put_quoted(text, "Calibration text", names ? names : "");

@@ -1,7 +1,9 @@
 #include "engine/convert/calibration.h"
 
 #include "engine/convert/imatrix.h"
+#include "engine/convert/ranges.h"
 #include "engine/convert/reference.h"
+#include "engine/convert/repacking.h"
 #include "engine/convert/similarity.h"
 #include "engine/convert/sinks.h"
 #include "engine/convert/solve.h"
@@ -22,11 +24,13 @@ struct calibration {
     struct reference *reference; /* optional */
     struct writer *writer;       /* optional */
     struct similarity similarity;
+    struct peak cache_peaks[2]; /* of this layer's keys and values; only with fp8_cache */
     int sublayer;
 
     /* Within an MoE sublayer: */
     struct hessian prior; /* of all tokens' inputs; it has no worker if no expert needs it */
     struct summing prior_summing;
+    float expert_peaks[2]; /* if static scales are pending: see ranges_of_experts */
 };
 
 /* ---- Snapshots ---- */
@@ -41,6 +45,10 @@ static struct snapshot describe_snapshot(const struct calibration *self, const s
         model_state_add_to_snapshot(&self->reference->model, &snapshot);
     similarity_add_to_snapshot(&self->similarity, &snapshot);
     sinks_add_to_snapshot(&snapshot);
+    for (int i = 0; self->conversion->qconfig->fp8_cache && i < COUNT_OF(self->cache_peaks); i++)
+        snapshot_add_whole(&snapshot,
+                           (struct location){.host = (char *)self->cache_peaks[i].largest},
+                           sizeof(float));
     if (!moe)
         return snapshot;
     const struct matrix *prior = &self->prior.sums;
@@ -87,10 +95,43 @@ static void restore_snapshot(const struct calibration *self, const struct moe *m
 
 /* ---- The layer loop's hooks ---- */
 
+/* The scheme that calibration still has to give a module that a stage names, or NULL. */
+static const struct scheme *awaited(const struct conversion *conversion, int module)
+{
+    module = conversion_stored_module(conversion, module);
+    return conversion_calibrates(conversion, module) ? conversion_pending(conversion, module)
+                                                     : NULL;
+}
+
+static bool awaits_input_scale(const struct conversion *conversion, int module)
+{
+    const struct scheme *scheme = awaited(conversion, module);
+    return scheme && scheme->static_inputs;
+}
+
 static const void *pending(void *context, int module)
 {
-    const struct conversion *conversion = ((const struct calibration *)context)->conversion;
-    return conversion_unsolved(conversion, module);
+    return awaited(((const struct calibration *)context)->conversion, module);
+}
+
+/* The stage's matrices share a Hessian, so it sees rounded inputs only if all that are quantized
+ * do. */
+static struct input_grid stage_inputs(const struct conversion *conversion,
+                                      const struct stage *stage)
+{
+    const struct scheme *first = NULL;
+    for (int i = 0; i < stage->module_count; i++) {
+        const struct scheme *own = qconfig_scheme(conversion->qconfig, stage->modules[i]);
+        first = first ? first : own;
+        if (own &&
+            (own->inputs.kind != first->inputs.kind || own->inputs.group != first->inputs.group ||
+             own->static_inputs != first->static_inputs))
+            return (struct input_grid){0};
+    }
+    struct input_grid inputs =
+        first ? scheme_inputs(first, conversion->input_peak) : (struct input_grid){0};
+    inputs.group = inputs.group ? inputs.group : (int32_t)stage->width;
+    return inputs;
 }
 
 static struct stage_stats collect_hessian(const struct calibration *self,
@@ -126,28 +167,70 @@ static struct stage_stats collect_hessian(const struct calibration *self,
 }
 
 /* GPTQ: one pass sums each stage's Hessian, and its matrices are then swept. */
-static void gptq_stages(void *context, const struct stage_pass *stages, int count,
-                        struct arenas arenas)
+static void gptq_stages(const struct calibration *self, struct conversion conversion,
+                        struct stage_pass *stages, int count, struct arenas arenas)
 {
-    const struct calibration *self = context;
     struct hessian hessians[MOST_BATCHED];
     struct stage_stats stats[MOST_BATCHED];
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        stages[i].inputs = stage_inputs(&conversion, &stages[i].stage);
         stats[i] = collect_hessian(self, &stages[i], &hessians[i], &arenas);
-    struct conversion conversion = *self->conversion;
+    }
     conversion.writer = pipeline_peers(self->pipeline).count == 1 ? self->writer : NULL;
     if (conversion.tied && stages->stage.modules[0] == self->model.decoder->head)
         conversion.damp += TIED_DAMP;
     solve_stages(self->pipeline, arenas, &conversion, stages, stats, count);
 }
 
-static void imatrix_stages(void *context, const struct stage_pass *stages, int count,
-                           struct arenas arenas)
+/* The modules that needed calibration only for the scale of their inputs. */
+static void round_without_statistics(struct pipeline *pipeline, struct conversion *conversion,
+                                     const struct stage *stage, struct arenas arenas)
+{
+    for (int i = 0; i < stage->module_count; i++) {
+        int module = stage->modules[i];
+        if (!awaits_input_scale(conversion, module))
+            continue;
+        if (conversion_repacks(conversion, module)) {
+            if (pipeline_counting(pipeline) || pipeline_peers(pipeline).rank == 0)
+                repack_module(pipeline, arenas, conversion, module);
+            collective_wait(pipeline);
+        } else if (conversion->method->statistic == STATISTIC_NONE) {
+            solve_module(pipeline, arenas, conversion, module, NULL);
+        }
+    }
+}
+
+static void run_stages(void *context, const struct stage_pass *given, int count,
+                       struct arenas arenas)
 {
     const struct calibration *self = context;
-    for (int i = 0; i < count; i++)
-        imatrix_stage(&stages[i], arenas, self->conversion,
-                      self->prior.worker ? &self->prior : NULL);
+    struct conversion conversion = *self->conversion;
+    struct stage_pass stages[MOST_BATCHED];
+    bool routed = given->pass->sublayer.block == QUENCH_BLOCK_EXPERTS, scaled = false,
+         sweeps = false;
+    for (int i = 0; i < count * given->stage.module_count; i++) {
+        int module = given[i % count].stage.modules[i / count];
+        scaled |= awaits_input_scale(&conversion, module);
+        sweeps |= conversion.method->statistic == STATISTIC_HESSIAN &&
+                  conversion_unsolved(&conversion, module);
+    }
+    for (int i = 0; i < count; i++) {
+        stages[i] = given[i];
+        if ((scaled && !routed) || (given->kept && !sweeps)) {
+            conversion.input_peak = ranges_of_stage(&stages[i], arenas);
+            stages[i].given = given->kept != NULL;
+        }
+    }
+    if (routed)
+        conversion.input_peak = self->expert_peaks[given->stage.is_output];
+    if (sweeps)
+        gptq_stages(self, conversion, stages, count, arenas);
+    for (int i = 0; i < count; i++) {
+        if (conversion_is_imatrix(&conversion))
+            imatrix_stage(&stages[i], arenas, &conversion,
+                          self->prior.worker ? &self->prior : NULL);
+        round_without_statistics(self->pipeline, &conversion, &stages[i].stage, arenas);
+    }
 }
 
 /* Only the matrices that read the experts' input take it. */
@@ -155,6 +238,8 @@ static bool experts_need_prior(const struct calibration *self, const struct moe 
 {
     const struct sublayer *sublayer = &moe->pass.sublayer;
     struct stage first = {0};
+    if (self->conversion->method->statistic == STATISTIC_NONE)
+        return false;
     sublayer_next_stage(sublayer->routed, &first);
     for (int expert = 0; expert < moe->routing->expert_count; expert++)
         for (int i = 0; i < first.module_count; i++)
@@ -162,6 +247,16 @@ static bool experts_need_prior(const struct calibration *self, const struct moe 
                                     first.modules[i] + expert * sublayer->modules_in_expert))
                 return true;
     return false;
+}
+
+static void measure_experts(struct calibration *self, const struct moe *moe, struct arenas arenas)
+{
+    const struct sublayer *sublayer = &moe->pass.sublayer;
+    bool scaled = false;
+    for (int i = 0; i < moe->routing->expert_count * sublayer->modules_in_expert; i++)
+        scaled |= awaits_input_scale(self->conversion, sublayer->first_expert_module + i);
+    if (scaled)
+        ranges_of_experts(moe, conversion_source(self->conversion), arenas, self->expert_peaks);
 }
 
 static void add_to_prior(void *context, const struct batch *batch, struct matrix in)
@@ -193,6 +288,7 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
     if (first > 0) {
         restore_snapshot(self, moe);
         moe_sort(moe);
+        measure_experts(self, moe, *arenas);
         return first;
     }
     arenas->worker->cost.flops_per_token += (double)(self->prior.sums.rows * moe->op->width);
@@ -202,6 +298,7 @@ static int route(void *context, const struct moe *moe, struct arenas *arenas)
         moe_route(moe, *arenas, (struct input_observer){0});
     if (self->reference)
         reference_run_experts(self->reference, *arenas);
+    measure_experts(self, moe, *arenas);
     return 0;
 }
 
@@ -242,9 +339,8 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     const struct decoder *decoder = self->model.decoder;
     const struct sublayer *sublayer = &decoder->sublayers[self->sublayer];
     bool is_imatrix = conversion_is_imatrix(self->conversion);
-    struct layer_hooks hooks = {self,       pending, is_imatrix ? imatrix_stages : gptq_stages,
-                                is_imatrix, route,   between_experts,
-                                stage_cost};
+    struct layer_hooks hooks = {self,  pending,         run_stages, is_imatrix,
+                                route, between_experts, stage_cost};
     self->model.peak = sublayer->layer == NONE ? NULL : &self->similarity.peak;
     self->prior = (struct hessian){0};
     layers_run_sublayer(&self->model, arenas, self->sublayer, &hooks);
@@ -258,10 +354,18 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
     if (self->reference)
         sinks_check(self->pipeline, &self->reference->model.states[STATE_RESIDUAL]);
     similarity_after_sublayer(&self->similarity, sublayer->block);
+    bool caches = self->conversion->qconfig->fp8_cache;
+    for (int i = 0;
+         caches && sublayer_find(sublayer, OP_ATTENTION) && i < COUNT_OF(self->cache_peaks); i++)
+        peak_share(self->pipeline, &self->cache_peaks[i]);
     if (self->sublayer + 1 < decoder->layer_starts[sublayer->layer + 1])
         return;
     struct quench_similarity found =
         similarity_after_layer(&self->similarity, arenas, sublayer->layer);
+    for (int i = 0; caches && worker_ready(arenas.worker) && i < COUNT_OF(found.cache_peaks); i++) {
+        found.cache_peaks[i] = *self->cache_peaks[i].largest;
+        *self->cache_peaks[i].largest = 0;
+    }
     if (worker_ready(arenas.worker) && self->pipeline->team->rank == 0 &&
         conversion_comparison_pending(self->conversion, found.layer))
         arenas.worker->status = recorder->compare(recorder->context, &found, arenas.worker->error);
@@ -329,6 +433,10 @@ void calibration_run(struct pipeline *pipeline, struct arenas arenas, struct con
     self.similarity =
         similarity_open(pipeline, &arenas,
                         &(self.reference ? &reference.model : &self.model)->states[STATE_RESIDUAL]);
+    for (int i = 0; conversion->qconfig->fp8_cache && i < COUNT_OF(self.cache_peaks); i++) {
+        self.cache_peaks[i] = peak_open(pipeline, &arenas);
+        self.model.forward.cache_peaks[i] = self.cache_peaks[i].rows;
+    }
     if (start.sublayer > 0 && start.expert == 0)
         restore_snapshot(&self, NULL);
     for (; self.sublayer < end && pipeline->worker.status == QUENCH_OK; self.sublayer++) {

@@ -1,5 +1,7 @@
 #include "engine/convert/conversion.h"
 
+#include <math.h>
+
 static int find_reader(const struct sublayer *sublayer, int module)
 {
     for (struct stage stage = {0}; sublayer_next_stage(sublayer, &stage);)
@@ -54,6 +56,22 @@ void conversion_reach(const struct conversion *conversion, struct worker *worker
     const struct recorder *recorder = &conversion->recorder;
     if (recorder->reach)
         WORKER_DO(worker, recorder->reach(recorder->context, module, true, worker->error));
+}
+
+void conversion_write_inputs(const struct conversion *conversion, struct worker *worker, int module)
+{
+    const struct scheme *scheme = qconfig_scheme(conversion->qconfig, module);
+    if (!worker_ready(worker) || !scheme->static_inputs)
+        return;
+    struct input_grid inputs = scheme_inputs(scheme, conversion->input_peak);
+    if (!isfinite(conversion->input_peak + inputs.fixed.scale))
+        WORKER_FAIL(worker, QUENCH_BAD_INPUT,
+                    "the inputs of %s are not finite in calibration: if the checkpoint is damaged, "
+                    "fetch it again; or choose a scheme without static input scales",
+                    conversion->qconfig->model->modules[module].about.name);
+    conversion_reach(conversion, worker, module);
+    WORKER_DO(worker, conversion->container->write_inputs(conversion->output, module, &inputs,
+                                                          worker->error));
 }
 
 struct permutation conversion_column_order(const struct conversion *conversion, int module)
@@ -123,8 +141,31 @@ static enum quench_status read_rows(const struct weight_source *source, int modu
     return QUENCH_OK;
 }
 
+static struct input_grid input_grid(const struct weight_source *source, int module)
+{
+    const struct conversion *conversion = source->context;
+    const struct scheme *scheme = qconfig_scheme(conversion->qconfig, module);
+    return scheme && !conversion_is_imatrix(conversion) ? scheme->inputs : (struct input_grid){0};
+}
+
+static enum quench_status read_input_scale(const struct weight_source *source, int module,
+                                           struct input_grid *inputs, struct quench_error *error)
+{
+    const struct conversion *conversion = source->context;
+    if (inputs->kind == INPUTS_KEPT || !qconfig_scheme(conversion->qconfig, module)->static_inputs)
+        return QUENCH_OK;
+    if (conversion->recorder.reach)
+        TRY(conversion->recorder.reach(conversion->recorder.context, module, false, error));
+    return conversion->container->read_inputs(conversion->output, module, inputs, error);
+}
+
 struct weight_source conversion_weights(const struct conversion *conversion)
 {
     const struct quench_model *model = conversion->qconfig->model;
-    return (struct weight_source){model, &model->weights, conversion, .read_rows = read_rows};
+    return (struct weight_source){model,
+                                  &model->weights,
+                                  conversion,
+                                  .read_rows = read_rows,
+                                  .input_grid = input_grid,
+                                  .read_input_scale = read_input_scale};
 }

@@ -48,6 +48,7 @@ struct conversion {
     struct resume_point start; /* {0} for the beginning */
 
     /* Not needed for counting: */
+    float input_peak; /* in a stage's own copy: the largest input, for static scales */
     const struct output *output;
     const struct output_adapter *adapter;
     struct recorder recorder;
@@ -76,17 +77,15 @@ static inline bool conversion_repacks(const struct conversion *conversion, int m
     return repack_keeps_codes(conversion->container, conversion->qconfig, module);
 }
 
-/* Whether the module is quantized on calibration inputs, and so depends on all before it. */
+/* Whether the module or its input scale comes from calibration, and so depends on all before it. */
 static inline bool conversion_calibrates(const struct conversion *conversion, int module)
 {
     const struct quench_model *model = conversion->qconfig->model;
     const struct quench_module *about = &model->modules[module].about;
-    return conversion->method->forward_passes > 0 && model->decoder && !about->extra &&
-           !conversion_repacks(conversion, module) &&
-           (about->layer == NONE
-                ? about->role == QUENCH_ROLE_HEAD || about->role == QUENCH_ROLE_OTHER ||
-                      conversion_is_tied_embedding(conversion, module)
-                : !quench_role_is_table(about->role));
+    const struct scheme *scheme = qconfig_scheme(conversion->qconfig, module);
+    return (module_has_inputs(model, about) || conversion_is_tied_embedding(conversion, module)) &&
+           ((scheme && scheme->static_inputs) ||
+            (conversion->method->forward_passes > 0 && !conversion_repacks(conversion, module)));
 }
 
 /* The resume point at which a calibrated module is quantized. */
@@ -128,9 +127,12 @@ struct permutation conversion_column_order(const struct conversion *conversion, 
 struct weight_source conversion_source(const struct conversion *conversion);
 /* Those that are to be quantized: the same, and then rotated. */
 struct weight_source conversion_targets(const struct conversion *conversion);
-/* The source's in that order, but for the quantized ones, which are decoded from the output. */
+/* The source's in that order, but for the quantized ones, which are decoded from the output and round their inputs. */
 struct weight_source conversion_weights(const struct conversion *conversion);
 /* To be called before each writing to a module's bytes in the output. */
 void conversion_reach(const struct conversion *conversion, struct worker *worker, int module);
+/* Writes the scale of the module's inputs, from input_peak, if its scheme has a static one. */
+void conversion_write_inputs(const struct conversion *conversion, struct worker *worker,
+                             int module);
 
 #endif

@@ -131,6 +131,7 @@ void repack_module(struct pipeline *pipeline, struct arenas arenas, struct conve
     if (self.loss && repack_fate(conversion->container, model, module, scheme) == REPACK_LOSSLESS &&
         result.error > 0)
         result.fallback = "repacked with loss: some scales are beyond the output's range or sign";
+    conversion_write_inputs(conversion, worker, module);
     correction_emit(pipeline, afterwards, conversion, module, NULL);
     if (worker_ready(worker))
         WORKER_DO(worker, conversion->recorder.record(conversion->recorder.context, module, &result,

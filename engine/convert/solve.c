@@ -384,6 +384,7 @@ static void finish_module(struct solving *solving, struct arenas arenas)
     if (solving->decoded)
         solving->decoded->loaded = solving->rows;
     if (pipeline_peers(pipeline).rank == 0) {
+        conversion_write_inputs(solving->conversion, &pipeline->worker, solving->module);
         correction_emit(pipeline, arenas, solving->conversion, solving->module, solving->factoring);
         if (worker_ready(&pipeline->worker))
             record(solving);

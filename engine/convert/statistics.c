@@ -74,8 +74,13 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
     struct batch batch = batch_open(pass, &arenas);
     struct op_runner runner;
     runner_open(&runner, pass, &arenas,
-                (struct runner_goal){OP_BIT(input), stage->finishes, .external = kept ? input : 0});
+                (struct runner_goal){OP_BIT(input), stage->finishes, .external = kept ? input : 0,
+                                     stage->given});
     struct summing summing = summing_open(pass, &arenas, hessian);
+    struct matrix rounded = {0};
+    if (stage->inputs.kind != INPUTS_KEPT)
+        rounded = forward_buffer(&pass->model->forward, &arenas, ELEMENT_BF16,
+                                 pass->sublayer.ops[input].width);
     if (kept)
         activations_count_transfers(kept, 1);
     pipeline->worker.cost.flops_per_token += (double)(hessian->sums.rows * hessian->sums.columns);
@@ -85,13 +90,19 @@ void statistics_collect(const struct stage_pass *stage, struct arenas arenas,
         struct batch seen = batch;
         seen.gates = ungated ? (struct buffer){0} : batch.gates;
         runner_begin(&runner, &seen,
-                     kept ? activations_window(kept, batch.first, batch.count)
+                     kept ? (stage->given ? activations_load
+                                          : activations_window)(kept, batch.first, batch.count)
                           : (struct matrix){0});
         struct matrix in = runner_value(&runner, input);
+        if (rounded.rows) {
+            DEVICE_RUN(pipeline->worker.device, round_inputs, matrix_rows(rounded, 0, in.rows), in,
+                       stage->inputs, seen.gates);
+            in = matrix_rows(rounded, 0, in.rows);
+        }
         summing_add(&summing, &batch, in);
         if (observer.add)
             observer.add(observer.context, &batch, in);
-        if (kept)
+        if (kept && !stage->given)
             activations_store(kept, batch.first, batch.count);
         if (stage->finishes && ungated && pass->expert)
             DEVICE_RUN(pipeline->worker.device, gather, .out = in, .in = in,

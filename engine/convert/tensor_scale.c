@@ -46,16 +46,19 @@ static bool joined(const struct quench_module *a, const struct quench_module *b)
 float tensor_scale_find(struct worker *worker, const struct weight_source *source, int module,
                         const struct grid *grid)
 {
-    if (grid->scaling != SCALING_E4M3)
+    if (grid->scaling != SCALING_E4M3 && grid->scaling != SCALING_TENSOR)
         return 0;
     const struct quench_model *model = source->model;
     const struct quench_module *about = &model->modules[module].about;
     float largest = 0;
-    for (int other = about->fused; other < model->info.module_count; other++) {
+    for (int other = about->fused;
+         other < model->info.module_count && model->modules[other].about.layer == about->layer;
+         other++) {
         if (!joined(about, &model->modules[other].about))
             continue;
         float size = largest_weight(worker, source, other);
         largest = size > largest ? size : largest;
     }
-    return grid_tensor_scale(largest);
+    return grid->scaling == SCALING_TENSOR ? stored_scale(grid->scale_type, largest / E4M3_LARGEST)
+                                           : grid_tensor_scale(largest);
 }

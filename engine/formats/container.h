@@ -100,6 +100,15 @@ struct container {
     /* In place of rows, in an importance matrix: the module's summed squared inputs, [columns]. */
     enum quench_status (*write_squares)(const struct output *output, int module, const float *sums,
                                         int64_t tokens, struct quench_error *error);
+    /* With static inputs: the piece of a module that holds their scale. Reading fills that in. */
+    enum quench_status (*write_inputs)(const struct output *output, int module,
+                                       const struct input_grid *inputs, struct quench_error *error);
+    enum quench_status (*read_inputs)(const struct output *output, int module,
+                                      struct input_grid *inputs, struct quench_error *error);
+    /* Optional. The KV cache's scales, from what calibration saw in each of the layers. */
+    enum quench_status (*write_cache_scales)(const struct output *output,
+                                             const struct quench_similarity *layers,
+                                             struct quench_error *error);
     /* All tensor data outside the quantized modules, if any can be. May be repeated. */
     enum quench_status (*write_rest)(const struct output *output,
                                      const struct quench_observer *observer,

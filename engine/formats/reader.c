@@ -51,6 +51,13 @@ static struct input_grid input_grid(const struct weight_source *source, int modu
                                   : (struct input_grid){0};
 }
 
+static struct cache_scales cache_scales(const struct weight_source *source, int layer)
+{
+    const struct reader *reader = source->context;
+    return reader->format->cache_scales ? reader->format->cache_scales(reader->state, layer)
+                                        : (struct cache_scales){0};
+}
+
 struct vector_check {
     const struct reader *reader;
     enum quench_status status;
@@ -112,8 +119,13 @@ enum quench_status reader_open(const char *path, const struct quench_model *mode
     if (!reader)
         return FAIL_MEMORY(error);
     reader->model = model;
-    reader->weights = reader->stored = (struct weight_source){
-        model, NULL, reader, read_rows, read_floats, .input_grid = input_grid};
+    reader->weights = reader->stored = (struct weight_source){model,
+                                                              NULL,
+                                                              reader,
+                                                              read_rows,
+                                                              read_floats,
+                                                              .input_grid = input_grid,
+                                                              .cache_scales = cache_scales};
     enum quench_status status = load(reader, path, error);
     if (status == QUENCH_OK)
         *result = reader;

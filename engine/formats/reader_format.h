@@ -17,7 +17,8 @@ struct reader_format {
                                     void *values, enum element *type, struct quench_error *error);
     enum quench_status (*read_vector)(const void *state, int tensor, float *values,
                                       struct quench_error *error);
-    struct input_grid (*inputs)(const void *state, int module); /* optional */
+    struct input_grid (*inputs)(const void *state, int module);        /* optional */
+    struct cache_scales (*cache_scales)(const void *state, int layer); /* optional */
 };
 
 /* config.json and safetensors. Its quantized modules are read by a row of folder_reader.c. */

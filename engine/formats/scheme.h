@@ -17,6 +17,7 @@ struct scheme {
     bool mix;    /* it stands for other schemes, module by module: see struct container */
     int code;    /* the container's own number for it, if it has one */
     struct input_grid inputs; /* to which the server is told to round them */
+    bool static_inputs;       /* with a scale that comes from calibration: see scheme_inputs */
     bool packed;              /* into words, where the container would give each code a byte */
 
     /* Only in GGUF: */
@@ -27,6 +28,27 @@ struct scheme {
     bool strided; /* HQQ's axis 0: with M groups in a module, its weight i is in group i mod M */
     bool byte_zeros, byte_scales; /* quantized to 8 bits in their turn */
 };
+
+/* The scheme's grid for inputs of which calibration saw none larger than `peak`. */
+static inline struct input_grid scheme_inputs(const struct scheme *scheme, float peak)
+{
+    struct input_grid inputs = scheme->inputs;
+    if (scheme->static_inputs && inputs.kind == INPUTS_NVFP4)
+        inputs.tensor_scale = grid_tensor_scale(peak);
+    else if (scheme->static_inputs)
+        inputs.fixed.scale = stored_scale(scheme->grid.scale_type, peak / E4M3_LARGEST);
+    return inputs;
+}
+
+/* Whether calibration's tokens pass through the module. */
+static inline bool module_has_inputs(const struct quench_model *model,
+                                     const struct quench_module *module)
+{
+    return model->decoder && !module->extra &&
+           (module->layer == NONE
+                ? module->role == QUENCH_ROLE_HEAD || module->role == QUENCH_ROLE_OTHER
+                : !quench_role_is_table(module->role));
+}
 
 struct assignment {
     enum quench_action action;
@@ -63,6 +85,7 @@ struct qconfig {
     int64_t adapter_rank;      /* of the adapter to emit; 0 for none */
     bool adapter_dora;
     int64_t rotation_block; /* see qconfig_rotation; 0 for none */
+    bool fp8_cache; /* the output has scales for a KV cache in FP8 */
 
     bool drops[EXTRA_KINDS]; /* a rule drops some module of that kind */
     int prediction_layers;   /* that the source holds whole */

@@ -99,6 +99,9 @@ struct linear linear_open_rows(const struct forward *forward, struct arenas *are
         linear.bias = load_bias(forward, arenas, matrix);
     if (linear.inputs.kind != INPUTS_KEPT)
         linear.rounded = forward_buffer(forward, arenas, type, columns);
+    if (worker_ready(forward->worker))
+        forward->worker->status = weights_read_input_scale(&forward->source, module, &linear.inputs,
+                                                           forward->worker->error);
     forward->worker->cost.flops_per_token += 2 * (double)(rows * columns);
     raise_to(&forward->worker->workload.product_width, columns);
     return linear;
@@ -120,7 +123,8 @@ void linear_apply(const struct linear *linear, int64_t first_row, struct matmul_
     struct device *device = linear->forward->worker->device;
     if (linear->inputs.kind != INPUTS_KEPT) {
         struct matrix rounded = matrix_rows(linear->rounded, 0, product.in.rows);
-        DEVICE_RUN(device, round_inputs, .out = rounded, .in = product.in, .grid = linear->inputs);
+        DEVICE_RUN(device, round_inputs, .out = rounded, .in = product.in, .grid = linear->inputs,
+                   .row_scales = linear->gates);
         product.in = rounded;
     }
     int64_t step = min64(linear->forward->tile_rows, linear->weights.rows);

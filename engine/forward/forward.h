@@ -22,6 +22,8 @@ struct forward {
     struct held_weights *held; /* optional */
     /* Optional: how `source` reorders a module's columns. OP_GATE must give that module's input. */
     struct permutation (*column_order)(const struct quench_model *model, int module);
+    /* Optional, f32 [capacity] each: raised by what attention caches of keys and of values. */
+    struct buffer cache_peaks[2];
 };
 
 /* Some tokens, ascending, listed both on the host and on the device. */
@@ -71,6 +73,7 @@ struct linear {
     struct buffer bias;
     struct input_grid inputs;
     struct matrix rounded; /* the inputs on that grid, unless they are kept */
+    struct buffer gates; /* optional: the inputs come multiplied by these, and a server's do not */
 };
 
 /* `type` is that of its inputs. The second takes only some rows, of a module without a bias. */

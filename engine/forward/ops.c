@@ -88,6 +88,7 @@ static void linear_op_apply(const struct op_instance *self, const struct operand
     struct matrix out = operands->out;
     struct buffer bias = linear.bias, gates = operands->batch->gates;
     linear.bias = gates.address ? (struct buffer){0} : bias;
+    linear.gates = gates;
     int64_t width = linear.weights.columns, groups = operands->in[0].columns / width,
             rows = out.columns / groups;
     for (int64_t i = 0; i < groups; i++)
@@ -328,8 +329,26 @@ void op_open(struct op_instance *self, const struct forward *forward,
         class->open(self, arenas);
 }
 
+/* Attention's keys and values, as they pass through a server's cache. */
+static void cache_apply(const struct op_instance *self, const struct operands *operands)
+{
+    const struct forward *forward = self->forward;
+    struct device *device = forward->worker->device;
+    struct cache_scales scales = weights_cache_scales(&forward->source, self->sublayer->layer);
+    for (int i = 0; i < COUNT_OF(scales.of); i++) {
+        struct matrix cached = operands->in[1 + i];
+        if (forward->cache_peaks[i].address)
+            DEVICE_RUN(device, row_peaks, .peaks = forward->cache_peaks[i], .in = cached);
+        if (scales.of[i] != 0)
+            DEVICE_RUN(device, round_inputs, .out = cached, .in = cached,
+                       .grid = {INPUTS_E4M3, .fixed = {scales.of[i], 0}});
+    }
+}
+
 void op_apply(const struct op_instance *self, const struct operands *operands)
 {
+    if (self->op->kind == OP_ATTENTION)
+        cache_apply(self, operands);
     if (self->worker == self->forward->worker)
         self->class->apply(self, operands);
     else

@@ -62,6 +62,21 @@ struct input_grid weights_input_grid(const struct weight_source *source, int mod
     return source ? source->input_grid(source, module) : (struct input_grid){0};
 }
 
+enum quench_status weights_read_input_scale(const struct weight_source *source, int module,
+                                            struct input_grid *inputs, struct quench_error *error)
+{
+    while (source && !source->read_input_scale)
+        source = source->inner;
+    return source ? source->read_input_scale(source, module, inputs, error) : QUENCH_OK;
+}
+
+struct cache_scales weights_cache_scales(const struct weight_source *source, int layer)
+{
+    while (source && !source->cache_scales)
+        source = source->inner;
+    return source ? source->cache_scales(source, layer) : (struct cache_scales){0};
+}
+
 void floats_widen(void *values, enum element type, int64_t count)
 {
     if (type == ELEMENT_F32)

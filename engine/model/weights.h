@@ -23,6 +23,11 @@ struct code_rows {
     float *scales, *zeros, *units;
 };
 
+/* Of a layer's keys and of its values, in a KV cache of FP8. 0 where they are not rounded. */
+struct cache_scales {
+    float of[2];
+};
+
 /* A wrapper leaves NULL what it passes on to `inner` unchanged. */
 struct weight_source {
     const struct quench_model *model;
@@ -37,6 +42,9 @@ struct weight_source {
     enum quench_status (*read_codes)(const struct weight_source *source, int module,
                                      int64_t first_row, int64_t rows, struct code_rows to,
                                      struct quench_error *error);
+    enum quench_status (*read_input_scale)(const struct weight_source *source, int module,
+                                           struct input_grid *inputs, struct quench_error *error);
+    struct cache_scales (*cache_scales)(const struct weight_source *source, int layer);
 };
 
 /* `values` has room for the rows in f32. They come in a type that holds them exactly, *type. */
@@ -59,6 +67,10 @@ enum quench_status weights_read_codes(const struct weight_source *source, int mo
                                       struct quench_error *error);
 /* The grid to which a server rounds the module's inputs. */
 struct input_grid weights_input_grid(const struct weight_source *source, int module);
+/* Completes that grid, where its scale is calibrated while the source is in use. */
+enum quench_status weights_read_input_scale(const struct weight_source *source, int module,
+                                            struct input_grid *inputs, struct quench_error *error);
+struct cache_scales weights_cache_scales(const struct weight_source *source, int layer);
 
 /* The model's safetensors, as they are stored. */
 struct weight_source weights_of_checkpoint(const struct quench_model *model);

@@ -18,7 +18,7 @@ struct peak peak_open(struct pipeline *pipeline, struct arenas *arenas)
 
 void peak_watch(struct worker *worker, const struct peak *peak, struct matrix rows)
 {
-    DEVICE_RUN(worker->device, row_peak, .out = peak->rows, .in = rows);
+    DEVICE_RUN(worker->device, row_peaks, .peaks = peak->rows, .in = rows);
 }
 
 void peak_collect(struct worker *worker, const struct peak *peak)

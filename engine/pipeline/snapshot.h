@@ -20,7 +20,7 @@ struct snapshot_part {
     struct location held;
 };
 
-enum { SNAPSHOT_MAX_PARTS = 2 * DECODER_MAX_STATES + 12 };
+enum { SNAPSHOT_MAX_PARTS = 2 * DECODER_MAX_STATES + 14 };
 
 struct snapshot {
     struct pipeline *pipeline;

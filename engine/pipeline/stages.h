@@ -13,6 +13,9 @@ struct stage_pass {
     /* Of an output projection, at most one of these. The hook computes its input anyway, so: */
     const struct activations *kept; /* it leaves that here, and nothing runs twice */
     bool finishes;                  /* it goes on to the sublayer's end */
+    /* For a hook's own passes: */
+    bool given;               /* an earlier one has filled `kept` */
+    struct input_grid inputs; /* the grid on which its statistics see the input */
 };
 
 struct layer_hooks {

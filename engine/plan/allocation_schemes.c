@@ -52,7 +52,7 @@ void allocation_list_schemes(struct allocation *allocation)
         struct scheme scheme;
         struct quench_error refused;
         if (container->parse_scheme(model, *name, &scheme, &refused) != QUENCH_OK ||
-            scheme.inputs.kind != base->inputs.kind || (scheme.ik_only && !for_ik))
+            scheme.inputs.kind != base->inputs.kind || scheme.static_inputs != base->static_inputs || (scheme.ik_only && !for_ik))
             continue;
         if (container->choose_mix) {
             if (!scheme.mix && (!scheme.floats || scheme.grid.scale_type == model->float_type))
@@ -63,7 +63,9 @@ void allocation_list_schemes(struct allocation *allocation)
             scheme.grid.bits = bits;
             scheme.packed = scheme.inputs.kind != INPUTS_KEPT && bits < 8; /* or it saves nothing */
             offer_width(allocation, scheme);
-        } else if (scheme.grid.kind == base->grid.kind) {
+        } else if (scheme.grid.kind == base->grid.kind &&
+                   (scheme.grid.scaling == SCALING_POWER) ==
+                       (base->grid.scaling == SCALING_POWER)) {
             offer(allocation, *name);
         }
     }

@@ -39,6 +39,7 @@ static void survey_modules(struct quench_plan *plan)
         .method = resolution->method,
         .damp = resolution->damp,
         .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
+        .calibrated = resolution->qconfig.fp8_cache,
         .writes_squares = resolution->container->write_squares != NULL,
         .tied = resolution->shared_head != NONE && resolution->method->forward_passes > 0};
     int64_t layer_hessians = 0;
@@ -55,7 +56,7 @@ static void survey_modules(struct quench_plan *plan)
         if (!conversion_calibrates(conversion, i))
             continue;
         conversion->calibrated = true;
-        if (conversion_is_imatrix(conversion))
+        if (conversion->method->statistic != STATISTIC_HESSIAN)
             continue;
         layer_hessians = about->layer == layer ? layer_hessians : 0;
         layer = about->layer;
@@ -290,7 +291,7 @@ struct quench_module_plan quench_plan_module(const struct quench_plan *plan, int
     result.scheme = scheme->name;
     result.bits = scheme->grid.bits;
     if (!scheme->floats && conversion_calibrates(conversion, module) &&
-        !conversion_is_imatrix(conversion))
+        conversion->method->statistic == STATISTIC_HESSIAN)
         result.hessian_bytes = hessian_bytes(about->columns);
     return result;
 }

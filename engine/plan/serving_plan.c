@@ -73,8 +73,9 @@ struct quench_serving quench_plan_serving(const struct quench_plan *plan)
     on_cards += (double)rest * (by_layer ? 1 : cards);
     serving.card_weight_bytes = (int64_t)ceil(on_cards / cards);
     serving.card_cache_bytes =
-        by_layer ? summary->serve_cache_bytes / serving.cards
-                 : cache_bytes_on_card(plan->model, summary->serve_context, serving.cards);
+        by_layer
+            ? summary->serve_cache_bytes / serving.cards
+            : cache_bytes_on_card(&plan->resolution.qconfig, summary->serve_context, serving.cards);
     return serving;
 }
 

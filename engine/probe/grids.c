@@ -89,6 +89,8 @@ struct grid_estimate probe_grid_nearest(const struct grid *grid)
         if (distance(grid, &RELATIVES[i].grid) == 0)
             return (struct grid_estimate){probe_grid_nearest(&RELATIVES[i].like).probe_grid,
                                           RELATIVES[i].factor};
+    if (grid->kind == GRID_E4M3 && grid->group) /* its exponents leave little for groups to gain */
+        return probe_grid_nearest(&(struct grid)GRID_FP8_CHANNEL(ELEMENT_BF16));
     int nearest = 0;
     for (int i = 1; i < PROBE_GRID_COUNT; i++)
         if (distance(grid, &probe_grids[i]) < distance(grid, &probe_grids[nearest]))

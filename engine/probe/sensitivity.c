@@ -135,8 +135,12 @@ double sensitivity_divergence(const struct quench_probe *probe, int module,
 {
     const struct error_ratios *ratios = &probe->ratios[probe->sites[module]];
     const float *divergences = probe->divergences[module];
-    double inputs = treatment->inputs == INPUTS_KEPT   ? 0
-                    : treatment->inputs == INPUTS_E4M3 ? ratios->float_inputs
+    /* FP4 inputs lie on the weights' own grid, and lose about as much as those rounded to nearest.
+     */
+    double inputs = treatment->inputs == INPUTS_KEPT ? 0
+                    : input_kind_bits(treatment->inputs) == 4
+                        ? ratios->weights[treatment->grid.probe_grid][KIND_RTN]
+                    : treatment->inputs >= INPUTS_E4M3 ? ratios->float_inputs
                                                        : ratios->integer_inputs;
     return divergences[treatment->rounding_kind >= KIND_GPTQ ? NOISE_GPTQ : NOISE_RTN] *
                treatment->grid.factor *

@@ -5,8 +5,6 @@
 #include "engine/base/json.h"
 #include "engine/base/numbers.h"
 
-enum { VALUE_BYTES = 2 };
-
 /* Sizes are doubles here, so that no config can overflow them. */
 
 static double tokens_held(int64_t context, int64_t window)
@@ -99,16 +97,17 @@ static double config_values(const struct quench_model *model, int64_t context, i
     return tokens * config_width(model->text_config, model->info.hidden_size, cards);
 }
 
-int64_t cache_bytes_on_card(const struct quench_model *model, int64_t context, int64_t cards)
+int64_t cache_bytes_on_card(const struct qconfig *qconfig, int64_t context, int64_t cards)
 {
-    double bytes =
-        VALUE_BYTES * (model->decoder ? decoder_values : config_values)(model, context, cards);
+    const struct quench_model *model = qconfig->model;
+    double bytes = (qconfig->fp8_cache ? 1 : 2) *
+                   (model->decoder ? decoder_values : config_values)(model, context, cards);
     return (int64_t)(bytes < 0x1p61 ? bytes : 0x1p61);
 }
 
-int64_t cache_bytes(const struct quench_model *model, int64_t context)
+int64_t cache_bytes(const struct qconfig *qconfig, int64_t context)
 {
-    return cache_bytes_on_card(model, context, 1);
+    return cache_bytes_on_card(qconfig, context, 1);
 }
 
 int64_t cache_longest_context(const struct quench_model *model)

@@ -1,12 +1,18 @@
 #include "engine/recipe/check_method.h"
 
+#include "engine/formats/hf/kv_scales.h"
 #include "engine/recipe/serving.h"
 
+#define NO_PEAKS "an importance matrix has no peaks for static scales, so leave out --imatrix"
+
 /* What keeps the method from the scheme, or NULL. */
-static const char *objection(const struct method *method, const struct quench_module *module,
-                             const struct scheme *scheme)
+static const char *objection(const struct resolution *resolution,
+                             const struct quench_module *module, const struct scheme *scheme)
 {
+    const struct method *method = resolution->method;
     const struct grid *grid = &scheme->grid;
+    if (scheme->static_inputs && resolution->imatrix_path)
+        return NO_PEAKS;
     if (method->half_quadratic && !grid_is_affine(grid))
         return "it needs evenly spaced codes with a free scale, so use another method";
     if (method->statistic != STATISTIC_NONE && scheme_needs_no_data(scheme))
@@ -43,11 +49,28 @@ void method_check(const struct resolution *resolution, struct notes *notes)
     for (int i = 0; i < qconfig->model->info.module_count; i++) {
         const struct quench_module *module = &qconfig->model->modules[i].about;
         const struct scheme *scheme = qconfig_scheme(qconfig, i);
-        const char *reason = scheme ? objection(resolution->method, module, scheme) : NULL;
+        const char *reason = scheme ? objection(resolution, module, scheme) : NULL;
         if (!reason)
             continue;
         notes_add(notes, QUENCH_REFUSAL, "%s cannot round %s to %s: %s", resolution->method->name,
                   module->name, scheme->name, reason);
         return;
     }
+}
+
+bool method_check_cache(const struct resolution *resolution, struct notes *notes)
+{
+    const struct quench_model *model = resolution->qconfig.model;
+    const char *reason = !resolution->container->write_cache_scales
+                             ? "only the compressed-tensors format holds them"
+                             : kv_scales_objection(model);
+    if (!reason && kv_scales_are_copied(model))
+        reason = "it has such scales already, which would be copied";
+    if (reason)
+        notes_add(notes, QUENCH_REFUSAL,
+                  "the KV cache of this %s can get no FP8 scales, since %s: leave out --kv-cache",
+                  model->info.architecture, reason);
+    else if (resolution->imatrix_path)
+        notes_add(notes, QUENCH_REFUSAL, "the KV cache can get no FP8 scales: " NO_PEAKS);
+    return !reason && !resolution->imatrix_path;
 }

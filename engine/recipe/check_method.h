@@ -12,5 +12,7 @@ static inline bool scheme_needs_no_data(const struct scheme *scheme)
 
 /* Adds a refusal for the first module that it cannot. */
 void method_check(const struct resolution *resolution, struct notes *notes);
+/* Whether the output can have calibrated scales for its KV cache. If not, adds the refusal. */
+bool method_check_cache(const struct resolution *resolution, struct notes *notes);
 
 #endif

@@ -176,6 +176,9 @@ void vllm_check_module(struct serving *serving, int index)
     const struct quench_module *module = served_module(serving, index);
     const struct scheme *scheme = qconfig_scheme(serving->qconfig, index);
     check_names(serving, index);
+    if (index == 0 && serving->qconfig->fp8_cache)
+        remark(serving,
+               "vLLM's Triton attention needs compute capability 8.9 or more for an FP8 cache");
     if (!scheme || !is_built(serving, index))
         return;
     if ((quench_role_is_table(module->role) && (serving->quirks & VLLM_NO_EMBEDDING)) ||
@@ -193,6 +196,8 @@ void vllm_check_module(struct serving *serving, int index)
             serving->qconfig->model->info.architecture);
     if (scheme->packed)
         remark(serving, "vLLM may run -packed schemes with 16-bit inputs");
+    if (scheme->grid.scaling == SCALING_POWER && scheme->inputs.kind == INPUTS_KEPT)
+        remark(serving, "vLLM may round the inputs of MXFP4A16 too, on cards with FP4 kernels");
 }
 
 /* ---- SGLang ---- */
@@ -282,6 +287,10 @@ void sglang_check_model(struct serving *serving)
             serving, LOAD_STOPS, 0,
             "SGLang cannot load %s in the compressed-tensors format: use --format gptq or awq",
             type);
+    if (serving->qconfig->fp8_cache && !(serving->quirks & SGLANG_READS_KV_SCALES))
+        serving_object(serving, serving->quirks & SGLANG_STRICT ? LOAD_STOPS : LOAD_WRONG, 0,
+                       "SGLang %s load the KV cache's scales of %s: leave out --kv-cache",
+                       serving->quirks & FAMILY_UNTRIED ? "is not known to" : "does not", type);
     if (serving->qconfig->model->info.expert_count)
         check_shared_experts(serving);
 }
@@ -290,7 +299,7 @@ static const char *sglang_objection(const struct serving *serving, const struct 
                                     bool expert)
 {
     if (scheme->grid.kind != GRID_INTEGER)
-        return NULL;
+        return expert && scheme->inputs.kind == INPUTS_MXFP8 ? "use FP8_DYNAMIC" : NULL;
     if (scheme->inputs.kind != INPUTS_KEPT)
         return expert            ? "use a weight-only scheme, or FP8_DYNAMIC"
                : is_w8a8(scheme) ? NULL
@@ -356,6 +365,11 @@ void sglang_check_module(struct serving *serving, int index)
         serving_object(serving, LOAD_WRONG, 0,
                        "SGLang leaves the quantized linears of %s unloaded: use --format dense",
                        serving->qconfig->model->info.architecture);
+    if (module->expert >= 0 && scheme->grid.scaling == SCALING_POWER && scheme->grid.bits == 4 &&
+        !(serving->quirks & SGLANG_READS_MXFP4_EXPERTS))
+        serving_object(serving, misplaced, 0,
+                       "SGLang leaves routed experts in %s unloaded: use NVFP4A16 or NVFP4",
+                       scheme->name);
     if (skips && !format_is_gptq(serving))
         object_to_end(serving, LOAD_WRONG, index);
     if (module->role == QUENCH_ROLE_KV_B && !decodes_kv_b(serving, scheme))
@@ -378,7 +392,11 @@ void sglang_check_module(struct serving *serving, int index)
             module->name);
     if (scheme->grid.scaling == SCALING_BLOCK)
         remark(serving, "SGLang needs compute capability 8.9 or more for FP8_BLOCK");
-    /* AWQ has slower kernels for the shapes that Marlin lacks. */
-    if (scheme->inputs.kind == INPUTS_KEPT && !format_is(serving, "awq"))
+    if (scheme->inputs.kind == INPUTS_MXFP8)
+        remark(serving, "SGLang needs compute capability 10.0 or more for MXFP8");
+    if (scheme->inputs.kind == INPUTS_MXFP4)
+        remark(serving, "SGLang runs MXFP4 with 16-bit inputs");
+    /* AWQ has slower kernels for the shapes that Marlin lacks. FP4 inputs fall back on it. */
+    if (input_kind_bits(scheme->inputs.kind) != 8 && !format_is(serving, "awq"))
         check_tiles(serving, index, !format_is_gptq(serving));
 }

@@ -44,6 +44,15 @@ static bool passes_floats(const struct qconfig *qconfig)
     return floats == qconfig->scheme_count;
 }
 
+/* It passes over NVFP4's global scale. */
+static bool decodes_experts(const struct scheme *scheme)
+{
+    enum grid_scaling scaling = scheme->grid.scaling;
+    if (compressed_form(scheme) == CODES_E4M3)
+        return scaling == SCALING_FLOAT || scaling == SCALING_TENSOR;
+    return compressed_form(scheme) == CODES_PACKED || scaling == SCALING_POWER;
+}
+
 static void check_experts(struct serving *serving, int first, const struct scheme *scheme)
 {
     const struct qconfig *qconfig = serving->qconfig;
@@ -69,8 +78,7 @@ static void check_experts(struct serving *serving, int first, const struct schem
             serving, LOAD_STOPS, 0,
             "transformers cannot load asymmetric experts such as %s: remove asym from %s", name,
             scheme->name);
-    } else if (compressed_form(scheme) != CODES_PACKED &&
-               (compressed_form(scheme) != CODES_E4M3 || scheme->grid.scaling == SCALING_BLOCK)) {
+    } else if (!decodes_experts(scheme)) {
         bool silent = compressed_form(scheme) == CODES_E2M1;
         serving_object(serving, silent ? LOAD_WRONG : LOAD_STOPS, 0,
                        "transformers %s experts that are %s, such as %s: use W4A16, W8A16, "

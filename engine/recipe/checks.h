@@ -37,6 +37,8 @@ enum quirk {
     SERVERS_READ_STACKED = 1 << 20,   /* experts that are kept in 3-D, as with PUBLISHED_STACKED */
     TRANSFORMERS_NO_GPTQ = 1 << 21,   /* optimum does not know the prefix of its layers */
     TRANSFORMERS_AWQ_TOWER = 1 << 22, /* it does unpack this vision tower */
+    SGLANG_READS_KV_SCALES = 1 << 23, /* its other classes pass over them, and take 1 */
+    SGLANG_READS_MXFP4_EXPERTS = 1 << 24, /* the others expect gpt-oss's names for them */
 };
 
 /* Those of the model's type, and of its decoder's if it is multimodal. */

@@ -46,6 +46,12 @@ static const char *format_name_at(int index)
     return container ? container->name : NULL;
 }
 
+static const char *cache_type_at(int index)
+{
+    static const char *const types[] = {"keep", "fp8"};
+    return index < COUNT_OF(types) ? types[index] : NULL;
+}
+
 /* Samples and lengths are bounded so that tokens times any row's bytes stays inside 64 bits. */
 static const struct option options[OPTION_COUNT] = {
     [KEY_METHOD] = {{"method", "NAME", "how weights are rounded; best is the most accurate"},
@@ -72,6 +78,11 @@ static const struct option options[OPTION_COUNT] = {
     [KEY_POSITIVE_SCALES] = {{"positive-scales", NULL, "choose no negative scales"},
                              VALUE_SWITCH,
                              "false"},
+    [KEY_KV_CACHE] = {{"kv-cache", "TYPE", "fp8: calibrate scales for a KV cache of 8 bits"},
+                      VALUE_CHOICE,
+                      "keep",
+                      cache_type_at,
+                      "KV cache type"},
     [KEY_AXIS] = {{"axis", "N", "hqq: 1 for groups along the rows, 0 for groups down the matrix"},
                   VALUE_INTEGER,
                   .most = 1},

@@ -13,6 +13,7 @@ enum key {
     KEY_GROUP_SIZE,
     KEY_ASYM,
     KEY_POSITIVE_SCALES,
+    KEY_KV_CACHE,
     KEY_AXIS,
     KEY_QUANT_SCALE,
     KEY_QUANT_ZERO,

@@ -571,6 +571,8 @@ static enum quench_status resolve(struct resolving *resolving, struct quench_err
         keep_scales_positive(resolving);
     import_review(recipe, resolution, resolving->notes);
     check_together(resolving);
+    if (strcmp(recipe_text(recipe, KEY_KV_CACHE), "fp8") == 0)
+        resolution->qconfig.fp8_cache = method_check_cache(resolution, resolving->notes);
     method_check(resolution, resolving->notes);
     if (resolution->container->review)
         resolution->container->review(&resolution->qconfig, resolving->notes);
@@ -660,7 +662,7 @@ enum quench_status recipe_resolve(const struct quench_recipe *recipe,
     enum quench_status status = allocated ? resolve(&resolving, error) : FAIL_MEMORY(error);
     free(resolving.requests);
     resolution->serve_context = choose_context(recipe, model, notes);
-    resolution->serve_cache_bytes = cache_bytes(model, resolution->serve_context);
+    resolution->serve_cache_bytes = cache_bytes(&resolution->qconfig, resolution->serve_context);
     if (status == QUENCH_OK && notes->failed)
         status = FAIL_MEMORY(error);
     if (status != QUENCH_OK)

@@ -11,7 +11,7 @@
 #include "engine/run/commit.h"
 
 /* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
-enum { NUMERICS_VERSION = 1 };
+enum { NUMERICS_VERSION = 2 };
 
 /* A tied embedding counts at the head's place, where it is quantized, and takes the head's key. */
 static uint64_t hash_scheme(uint64_t hash, const struct conversion *conversion, int module)
@@ -22,6 +22,12 @@ static uint64_t hash_scheme(uint64_t hash, const struct conversion *conversion, 
         hash = hash_string(hash_string(hash, "repacked"), scheme->name);
     return hash_string(
         hash, scheme && !conversion_is_tied_embedding(conversion, module) ? scheme->name : "");
+}
+
+/* The KV cache's scales change no module, but a layer's record and a snapshot hold their peaks. */
+static uint64_t hash_cache(uint64_t hash, const struct conversion *conversion)
+{
+    return conversion->qconfig->fp8_cache ? hash_string(hash, "FP8 cache") : hash;
 }
 
 /*
@@ -53,7 +59,7 @@ void reuse_make_keys(struct run_context *ctx)
         for (; end < model->info.module_count && model->modules[end].about.layer == layer; end++)
             chain = hash_scheme(chain, conversion, end);
         if (layer != NONE && layer < model->info.layer_count)
-            ctx->layer_keys[layer] = is_imatrix ? base : chain;
+            ctx->layer_keys[layer] = hash_cache(is_imatrix ? base : chain, conversion);
         for (int i = first; i < end; i++) {
             bool chained = !is_imatrix && conversion_calibrates(conversion, i);
             uint64_t own = hash_scheme(base, conversion, i);
@@ -61,7 +67,7 @@ void reuse_make_keys(struct run_context *ctx)
                 hash_string(chained ? chain : own, model->modules[i].about.name);
         }
     }
-    ctx->key = chain;
+    ctx->key = hash_cache(chain, conversion);
 }
 
 enum quench_status checksum_module(const struct run_context *ctx, int module, uint64_t *checksum,

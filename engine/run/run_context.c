@@ -303,9 +303,26 @@ static enum quench_status quantize(struct run_context *ctx, struct quench_error 
     return status;
 }
 
+/* The layers' peaks are in the database, be they this attempt's, an earlier one's or reused. */
+static enum quench_status write_cache_scales(struct run_context *ctx, struct quench_error *error)
+{
+    struct quench_run_detail *detail;
+    TRY(commit_check_inputs(ctx, error));
+    TRY(quench_store_run(ctx->store, ctx->run.id, &detail, error));
+    enum quench_status status =
+        detail->similarity_count == ctx->model->info.layer_count
+            ? ctx->output.container->write_cache_scales(&ctx->output, detail->similarities, error)
+            : FAIL(error, QUENCH_FAILED,
+                   "the database lacks some layers' keys and values: resume the run");
+    quench_run_detail_free(detail);
+    return status;
+}
+
 static enum quench_status finish_output(struct run_context *ctx, struct quench_error *error)
 {
     const struct output *output = &ctx->output;
+    if (output->qconfig->fp8_cache)
+        TRY(write_cache_scales(ctx, error));
     if (output->container->write_rest)
         TRY(output->container->write_rest(output, commit_observer(ctx, "copying"), error));
     TRY(output_sync(output, error));

@@ -85,9 +85,9 @@ static bool read_similarity(void *context, sqlite3_stmt *row)
     int at = owned->detail.similarity_count++;
     if (!RESERVE(owned->similarities, owned->similarity_capacity, at + 1))
         return false;
-    owned->similarities[at] =
-        (struct quench_similarity){sqlite3_column_int(row, 0), row_real(row, 1), row_real(row, 2),
-                                   row_real(row, 3), row_real(row, 4)};
+    owned->similarities[at] = (struct quench_similarity){
+        sqlite3_column_int(row, 0), row_real(row, 1), row_real(row, 2),
+        row_real(row, 3),           row_real(row, 4), {row_real(row, 5), row_real(row, 6)}};
     return true;
 }
 
@@ -133,7 +133,8 @@ static enum quench_status read_detail(struct quench_store *store, int64_t run,
     TRY(database_read(store, "SELECT phase, seconds FROM timings WHERE run = ? ORDER BY id", id,
                       read_timing, owned, error));
     TRY(database_read(store,
-                      "SELECT layer, whole, attention, feed_forward, peak FROM similarities"
+                      "SELECT layer, whole, attention, feed_forward, peak, key_peak, value_peak"
+                      " FROM similarities"
                       " WHERE run = ? ORDER BY layer",
                       id, read_similarity, owned, error));
     owned->detail.run = stored.run;

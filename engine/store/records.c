@@ -157,10 +157,11 @@ enum quench_status store_put_similarity(struct quench_store *store, int64_t run,
 {
     return database_write(
         store,
-        "REPLACE INTO similarities (run, layer, key, whole, attention, feed_forward, peak)"
-        " VALUES (?,?,?,?,?,?,?)",
+        "REPLACE INTO similarities (run, layer, key, whole, attention, feed_forward, peak,"
+        " key_peak, value_peak) VALUES (?,?,?,?,?,?,?,?,?)",
         VALUES(INTEGER(run), INTEGER(similarity->layer), INTEGER(key), REAL(similarity->whole),
-               REAL(similarity->attention), REAL(similarity->feed_forward), REAL(similarity->peak)),
+               REAL(similarity->attention), REAL(similarity->feed_forward), REAL(similarity->peak),
+               REAL(similarity->cache_peaks[0]), REAL(similarity->cache_peaks[1])),
         error);
 }
 
@@ -171,7 +172,8 @@ enum quench_status store_claim_similarity(struct quench_store *store, int64_t ru
     if (source)
         TRY(database_write(store,
                            "REPLACE INTO similarities"
-                           " SELECT ?1, layer, key, whole, attention, feed_forward, peak"
+                           " SELECT ?1, layer, key, whole, attention, feed_forward, peak,"
+                           " key_peak, value_peak"
                            " FROM similarities JOIN runs ON id = run WHERE key = ?3 AND layer = ?2"
                            " AND (run = ?1 OR (status = 'done' AND source_fingerprint = ?4))"
                            " ORDER BY run = ?1 DESC, run DESC LIMIT 1",

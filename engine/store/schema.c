@@ -87,6 +87,9 @@ static const char *const migrations[] = {
     "CREATE TABLE samples ("
     "  id INTEGER PRIMARY KEY, key INTEGER, fingerprint INTEGER, longest INTEGER,"
     "  starts BLOB, ids BLOB, notes BLOB);",
+
+    "ALTER TABLE similarities ADD COLUMN key_peak REAL;"
+    "ALTER TABLE similarities ADD COLUMN value_peak REAL;",
 };
 
 struct header {

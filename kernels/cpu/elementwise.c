@@ -124,32 +124,6 @@ void VARIANT(cpu_decode)(struct device *device, const struct decode_op *op)
     VARIANT(for_each_row)(device, op->out, decode_row, op);
 }
 
-static void row_peak_row(const void *context, int64_t row)
-{
-    const struct row_peak_op *op = context;
-    _Alignas(64) float values[RUN];
-    vector above = {0}, below = {0};
-    for (int64_t first = 0; first < op->in.columns; first += RUN) {
-        int64_t count = min64(RUN, op->in.columns - first);
-        VARIANT(floats_load)(values, matrix_at(op->in, row, first), op->in.type, count);
-        for (int64_t i = 0; i < count; i += VECTOR_LANES) {
-            vector some = vector_load(values + i, count - i);
-            above = vector_select(some > above, some, above);
-            below = vector_select(some < below, some, below);
-        }
-    }
-    float *out = (float *)cpu_pointer(op->out) + row, peak = *out;
-    above = vector_select(-below > above, -below, above);
-    for (int lane = 0; lane < VECTOR_LANES; lane++)
-        peak = above[lane] > peak ? above[lane] : peak;
-    *out = peak;
-}
-
-void VARIANT(cpu_row_peak)(struct device *device, const struct row_peak_op *op)
-{
-    VARIANT(for_each_row)(device, op->in, row_peak_row, op);
-}
-
 static void difference_row(const void *context, int64_t row)
 {
     const struct difference_op *op = context;

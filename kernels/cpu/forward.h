@@ -27,7 +27,6 @@ void VARIANT(cpu_gather)(struct device *device, const struct gather_op *op);
 void VARIANT(cpu_combine)(struct device *device, const struct combine_op *op);
 void VARIANT(cpu_route)(struct device *device, const struct route_op *op);
 void VARIANT(cpu_decode)(struct device *device, const struct decode_op *op);
-void VARIANT(cpu_row_peak)(struct device *device, const struct row_peak_op *op);
 void VARIANT(cpu_difference)(struct device *device, const struct difference_op *op);
 void VARIANT(cpu_row_dot)(struct device *device, const struct row_dot_op *op);
 void VARIANT(cpu_column_squares)(struct device *device, const struct column_squares_op *op);

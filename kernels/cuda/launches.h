@@ -203,7 +203,6 @@ struct block_launch {
     X(row_peaks, struct row_peaks_op, 128)                                                         \
     X(norm, struct norm_op, 128)                                                                   \
     X(row_dot, struct row_dot_op, 128)                                                             \
-    X(row_peak, struct row_peak_op, 128)                                                           \
     X(weigh, struct weigh_launch, 128)                                                             \
     X(total, struct total_launch, WARP)                                                            \
     X(column_squares, struct column_squares_op, 512)                                               \

@@ -23,22 +23,6 @@ KERNEL(row_dot, op)
         pointer<float>(op.out)[row] = sum;
 }
 
-KERNEL(row_peak, op)
-{
-    row_piece own = {warp_index(), 0, op.in.columns};
-    if (own.row >= op.in.rows)
-        return;
-    float peak = 0;
-    FOR_QUADS (column, own) {
-        quad values = load_quad(op.in, own.row, column, own.end);
-        FOR_QUAD (i)
-            peak = fmaxf(peak, fabsf(values.at[i]));
-    }
-    peak = lanes_max(peak);
-    if (lane_index() == 0)
-        pointer<float>(op.out)[own.row] = fmaxf(pointer<float>(op.out)[own.row], peak);
-}
-
 /* Large terms of both signs may cancel, so they are summed in double precision. */
 KERNEL(weigh, launch)
 {

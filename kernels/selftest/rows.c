@@ -267,20 +267,6 @@ void check_decode(struct selftest *test)
     }
 }
 
-void check_row_peak(struct selftest *test)
-{
-    for (int i = 0; i < 4; i++) {
-        int64_t width = width_of(test, i);
-        begin(test, width, ELEMENT_F32, i % 2);
-        struct matrix in = random_rows(test, i % 2, width);
-        add_overflow(test, in);
-        selftest_set(test, in, 2, width - 1, -9);
-        struct matrix out = selftest_vector(test, in.rows, 0, 4);
-        SELFTEST_RUN(test, row_peak, out.data, in);
-        selftest_expect(test, out, 0);
-    }
-}
-
 void check_difference(struct selftest *test)
 {
     for (int i = 0; i < 8; i++) {

@@ -42,6 +42,7 @@ class Job:
     targets: tuple = ()
     options: tuple = ()
     decode: Callable = peer.write_unpacked
+    preset: str | None = None  # of compressed-tensors, in place of integers; scored as it is served
     shape: dict = field(default_factory=dict)  # changes to the config of a model of random weights
     floor_factor: float | None = None  # the most that a `gptq` run may take of its floors' sum
 
@@ -85,7 +86,10 @@ class Bench:
             return outcome
         print(f"scoring {output.name}", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=self.folder) as decoded:
-            model = peer.load(decode(output, Path(decoded) / "model"))
+            if self.job.preset:
+                model = peer.load_rounding(output)
+            else:
+                model = peer.load(decode(output, Path(decoded) / "model"))
             scores = {
                 key: peer.divergence(model, self.reference_logits(key, rows), rows)
                 for key, rows in self.domains.items()
@@ -95,7 +99,8 @@ class Bench:
     def run_quench(self, method, extra_options):
         """The outcome, and the run's report."""
         output = self.folder / f"quench-{method}"
-        options = ["--method", method, "--scheme", f"W{self.bits}A16-g{self.job.group_size}"]
+        scheme = self.job.preset or f"W{self.bits}A16-g{self.job.group_size}"
+        options = ["--method", method, "--scheme", scheme]
         options += [*self.job.options, *tokens.options(self.folder / "rows.jsonl", self.rows)]
         options += ["--no-reuse", "--device", "cpu", *extra_options]
         with limits.measured() as cost:
@@ -113,6 +118,7 @@ class Bench:
             command = [python, "-P", SCRIPTS / f"{tool.script}.py", self.model]
             command += [tokens.write_rows(folder / "rows.jsonl", self.rows), folder / "output"]
             command += [str(self.bits), str(self.job.group_size), *tool.arguments]
+            command += [self.job.preset] if self.job.preset else []
             with limits.measured() as cost:
                 subprocess.run(
                     [*cost.launcher, *command], stdout=sys.stderr, cwd=folder, check=True
@@ -141,7 +147,8 @@ def run_job(name, job, peers, arguments, extra_options, domains, folder):
         outcomes[tool] = bench.run_peer(tool, peers[tool])
 
     print(
-        f"\nJob {name}: {job.model}, {arguments.bits} bits in groups of {job.group_size},"
+        f"\nJob {name}: {job.model}, {job.preset or f'{arguments.bits} bits'} in groups of"
+        f" {job.group_size},"
         f" {job.samples} x {WINDOW} tokens, {len(os.sched_getaffinity(0))} cores"
     )
     print_table(outcomes)

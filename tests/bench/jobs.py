@@ -109,6 +109,20 @@ JOBS = {
         shape={"num_hidden_layers": 1, "vocab_size": 16384},
         targets=(Target("quench gptq", "seconds", 1, COMPRESSOR),),
     ),
+    **{
+        preset: Job(
+            support.SMOLLM,
+            samples=32,
+            group_size=16,
+            methods=("best",),
+            peers=COMPRESSOR,
+            preset=preset,
+            targets=tuple(
+                Target("quench best", figure, 1.5, COMPRESSOR) for figure in ("kl_wiki", "kl_chat")
+            ),
+        )
+        for preset in ("NVFP4A16", "NVFP4")
+    },
 }
 
 

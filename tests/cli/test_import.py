@@ -14,6 +14,8 @@ OUTPUTS = {
     "uniform": ["--scheme", "W3A16-g32-asym"],
     "mixed": [*MIXED, "--set", "lm_head=W8A16", "--set", "*.experts.[25].up_proj=W2A16-g64"],
     "eight-bit": ["--scheme", "W8A8", "--set", "*.o_proj=FP8_BLOCK", "--set", "*.1.*=W4A8-packed"],
+    "static": ["--scheme", "FP8", "--set", "*.mlp.*=NVFP4", "--kv-cache", "fp8"],
+    "mx": ["--scheme", "MXFP8", "--set", "*.mlp.*=MXFP4", "--set", "*.o_proj=MXFP4A16"],
     "floats": ["--scheme", "FP8_DYNAMIC", "--set", "*.mlp.*=NVFP4A16"],
     "gptq": ["--format", "gptq", *MIXED, "--set", "lm_head=W4A16"],
     "gptq_v2": ["--format", "gptq_v2", "--scheme", "W2A16-g64-asym"],
@@ -55,6 +57,7 @@ def test_a_config_gives_the_checkpoint_again(unchecked, synthetic_model, tmp_pat
     model = synthetic_model("mixtral" if case == "mlc" else "qwen3_moe")
     first, again = tmp_path / "first", tmp_path / "again"
     more = [*RTN, "--conv-template", "llama-2"] if case == "mlc" else RTN
+    more = [*more, "--samples", 2, "--seq-len", 16] if case == "static" else more
     unchecked.convert(model, first, *more, *OUTPUTS[case])
     (first / "quench-recipe.yaml").unlink()
     unchecked.convert(model, again, *more, "--recipe", first)

@@ -54,6 +54,7 @@ def errors(quench, source, output):
         slow("nvfp4", ["--scheme", "NVFP4A16"], 0),
         ("modelopt", ["--scheme", "NVFP4A16"], 2**-44),  # a product becomes a quotient
         ("mxfp4", ["--scheme", "NVFP4A16"], 0),
+        slow("mxfp4", ["--scheme", "MXFP4"], 0),
         ("mxfp4", gguf("Q4_K_M"), 0),
         ("mxfp4", ["--format", "mlx"], 0),
         slow("int4", ["--format", "mlx"], 0),

@@ -56,6 +56,9 @@ def long(*values):
         long("moe", "--method imatrix"),
         long("dense", "--method gptq --scheme W8A8"),  # rerouted tokens would swamp 8 bits
         long("moe", "--method rtn --scheme FP8_DYNAMIC"),
+        long("moe", "--method gptq --scheme NVFP4 --kv-cache fp8 --serve vllm"),
+        long("dense", "--method gptq --scheme FP8"),
+        long("dense", "--method best --scheme MXFP8"),
         long("wide", "--method qqq --format qqq"),
         long("wide", "--method gptq --format gguf --scheme Q4_K_M"),
         long("wide", "--method best --format gguf --scheme IQ2_XS"),

@@ -38,7 +38,8 @@ def groups(*entries):
 
 THEIR_RECIPES = {
     **{name: {"scheme": name} for name in ["W8A8", "W4A8", "FP8", "FP8_BLOCK", "NVFP4A16"]},
-    "MXFP4A16": {"scheme": "MXFP4A16"},
+    **{name: {"scheme": name} for name in ["MXFP4A16", "MXFP4", "MXFP8", "NVFP4"]},
+    "cache": {"scheme": "W8A16", "kv_cache_scheme": {**FP8, "strategy": "tensor"}},
     "static": groups(group("Linear", INT8, {**INT8, "strategy": "tensor", "symmetric": False})),
     "asymmetric": groups(group("Linear", INT8, {**INT8, **PER_TOKEN, "symmetric": False})),
     "alike": groups(group("Linear", FP8), group("re:.*mlp.*", FP8, {**FP8, **PER_TOKEN})),
@@ -47,15 +48,6 @@ THEIR_RECIPES = {
 
 def cases(names, quick):
     return [n if n in quick else pytest.param(n, marks=pytest.mark.long) for n in names]
-
-
-def load(output):
-    """compressed-tensors decodes FP4 to bf16 on the first pass, whatever the model's type is."""
-    if "fp4" not in Checkpoint(output).config["quantization_config"]["format"]:
-        return peer.load(output)
-    loaded = peer.load(output, "bfloat16")
-    peer.logits(loaded, HELD_OUT[:1])
-    return needs.module("torch").nn.Module.float(loaded)  # transformers refuses to cast it
 
 
 def assert_reads_as_we_do(loaded, model, output):
@@ -83,7 +75,7 @@ def assert_weights_decode_as_ours(model, output, tmp_path):
 def test_recipe_loads(quench, tiny_model, calibration, tmp_path, recipe):
     model, output = tiny_model("llama", **WIDE), tmp_path / "out"
     quench.convert(model, output, *calibration(), *RECIPES[recipe])
-    assert_reads_as_we_do(load(output), model, output)
+    assert_reads_as_we_do(peer.load_rounding(output), model, output)
     assert_weights_decode_as_ours(model, output, tmp_path)
 
 
@@ -135,4 +127,4 @@ def test_we_read_what_llm_compressor_writes(tiny_model, tmp_path, recipe):
         pipeline="basic",
     )
     loaded.save_pretrained(output, save_compressed=True)
-    assert_reads_as_we_do(load(output), model, output)
+    assert_reads_as_we_do(peer.load_rounding(output), model, output)

@@ -5,6 +5,7 @@ import pytest
 from support import needs, peer
 
 FIRST, SECOND = "model.layers.0.", "model.layers.1."
+FEW = ["--samples", 2, "--seq-len", 16]
 
 
 def weights(bits, size, **more):
@@ -17,6 +18,7 @@ def cases():
     transforms = needs.module("llmcompressor.modifiers.transform")
     kept = ["lm_head", r"re:.*\.1\.mlp\.down"]
     tokens = {"num_bits": 8, "strategy": "token", "dynamic": True}
+    cache = {"num_bits": 8, "type": "float", "strategy": "tensor"}
     groups = {
         "last": {"targets": ["re:.*_proj$", f"{FIRST}mlp.up_proj"], "weights": weights(8, 32)},
         "first": {"targets": ["re:.*(q|k|up)_proj$"], "weights": weights(3, 64, symmetric=False)},
@@ -36,6 +38,20 @@ def cases():
             None,
         ),
         "floats": ([plain(scheme={"FP8_BLOCK": ["Linear"], "NVFP4A16": ["re:.*up"]})], "rtn", None),
+        "static": (
+            [plain(scheme={"FP8": ["re:.*attn"], "NVFP4": ["re:.*mlp"]}, kv_cache_scheme=cache)],
+            "rtn",
+            None,
+        ),
+        "mx": (
+            [
+                gptq(
+                    scheme={"MXFP8": ["re:.*attn"], "MXFP4": ["re:.*down"], "MXFP4A16": ["re:.*up"]}
+                )
+            ],
+            "gptq",
+            None,
+        ),
         "groups": ([gptq(config_groups=groups, ignore=kept[1:])], "gptq", "observer mse"),
         "smoothed": (
             [transforms.SmoothQuantModifier(), gptq(scheme="W8A8", ignore=kept)],
@@ -57,7 +73,9 @@ def cases():
 def name_of(scheme):
     grid, inputs = scheme.weights, scheme.input_activations
     if grid.type == "float":
-        return {"block": "FP8_BLOCK", "channel": "FP8_DYNAMIC"}.get(grid.strategy, "NVFP4A16")
+        names = {"block": "FP8_BLOCK", "channel": "FP8_DYNAMIC", "tensor": "FP8"}
+        names |= {"group": f"MXFP{grid.num_bits}", "tensor_group": "NVFP4"}
+        return names[grid.strategy] + ("" if inputs else "A16")
     grouping = f"g{grid.group_size}" if grid.strategy == "group" else "channel"
     return f"W{grid.num_bits}A{8 if inputs else 16}-{grouping}{'' if grid.symmetric else '-asym'}"
 
@@ -82,6 +100,8 @@ def peer_schemes(folder, modifiers):
         "the head is a Linear",
         "presets",
         "floats",
+        "static",
+        "mx",
         "groups",
         "smoothed",
         "awq",
@@ -97,11 +117,12 @@ def test_modules_get_the_same_schemes(quench, synthetic_model, tmp_path, case):
         recipes.create_instance(modifiers[1]).yaml(str(path), str(tmp_path / "first.yaml"))
     else:
         recipes.create_instance(modifiers).yaml(str(path))
-    report = quench.convert(model, tmp_path / "out", "--recipe", path, "--method", "rtn")
+    report = quench.convert(model, tmp_path / "out", "--recipe", path, "--method", "rtn", *FEW)
     schemes = {module["name"]: module["scheme"] for module in report["modules"]}
     assert schemes == peer_schemes(model, modifiers)
     yaml = quench("recipe", "--recipe", path).stdout
     assert quench.json("plan", model, "--recipe", path)["method"] == method
     assert ("damp: 0.05" in yaml) == (case == "preset")
+    assert ("kv-cache: fp8" in yaml) == (case == "static")
     losses = [line for line in yaml.splitlines() if "Not carried over" in line]
     assert [lost in line for line in losses] == ([True] if lost else [])

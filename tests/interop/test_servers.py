@@ -34,7 +34,8 @@ PRESETS = ["balanced", "compact", "experts-only", "quick"]
 GROUPINGS = ["", "-asym", "-g64", "-g32-asym", "-g16", "-channel"]
 INTEGERS = [f"W{bits}A16{grouping}" for bits in (2, 3, 4, 8) for grouping in GROUPINGS]
 EIGHT_BIT_INPUTS = ["W4A8", "W4A8-packed", "W4A8-channel", "W8A8", "W8A8-g64", "W8A8-packed"]
-FLOATS = ["FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16"]
+FLOATS = ["FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16", "NVFP4", "MXFP4A16", "MXFP4", "MXFP8", "FP8"]
+FEW_TOKENS = ["--samples", "2", "--seq-len", "16"]  # for static scales
 SCHEMES = {
     "compressed-tensors": [*INTEGERS, *EIGHT_BIT_INPUTS, *FLOATS],
     "gptq": INTEGERS,
@@ -80,8 +81,8 @@ def load_as_told(judges, server, output, plan):
     if server == "transformers":
         return judges[server](output)
     told = " ".join(plans.notes(plan, "note"))
-    newer = "FP8_BLOCK" in plans.schemes(plan).values() and server != "vllm"
-    options = {"capability": (8, 9) if newer else (8, 0)}
+    asked = re.findall(r"needs compute capability (\d+)\.(\d)", told)
+    options = {"capability": max([(8, 0), *((int(major), int(minor)) for major, minor in asked)])}
     if server == "vllm":
         return judges[server](output, **options)
     flags = re.findall(r"--[a-z-]+", told)
@@ -94,7 +95,7 @@ def rests_on_a_kernel(refusal):
 
 def disagreements(quench, unchecked, judges, model, output, recipe):
     """None if the format cannot hold the recipe at all."""
-    options = [*recipe, "--method", "rtn"]
+    options = [*recipe, "--method", "rtn", *FEW_TOKENS]
     if "--unverified" in quench("plan", model, *options, code=None).stdout:
         options.append("--unverified")
     if unchecked("run", model, "-o", output, "--no-reuse", *options, code=None).code:
@@ -166,7 +167,23 @@ def test_the_default_output_loads_in_vllm(quench, judges, built, tmp_path, name)
 @pytest.mark.parametrize("name", ["llama", "qwen3_moe", "deepseek_v3"])
 @pytest.mark.parametrize("format_name", SCHEMES)
 def test_schemes(sweep, name, format_name):
-    sweep(name, [["--format", format_name, "--scheme", each] for each in SCHEMES[format_name]])
+    schemes = [each for each in SCHEMES[format_name] if each not in FLOATS]
+    sweep(name, [["--format", format_name, "--scheme", each] for each in schemes])
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "glm4_moe", "deepseek_v3"])
+def test_floats(sweep, name):
+    recipes = [["--scheme", each] for each in FLOATS]
+    sweep(name, [*recipes, ["--scheme", "FP8", "--set", "*.mlp.*=NVFP4"]])
+
+
+@pytest.mark.parametrize("name", [name for name in models.NAMES if name not in models.VARIANTS])
+def test_a_cache_in_fp8(quench, built, sweep, name):
+    recipe = ["--scheme", "FP8_DYNAMIC", "--kv-cache", "fp8"]
+    if "can get no FP8 scales" not in quench("plan", built(name), *recipe, code=None).stdout:
+        sweep(name, [recipe])
+    else:
+        assert re.search(r"deepseek|kimi|glm4_moe_lite|mistral4|gemma4", name)
 
 
 def sample_recipe(chance, patterns):

@@ -10,6 +10,7 @@ from support import needs, program
 from support.checkpoint import Checkpoint
 
 LOADING_FAULTS = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
+STATIC_SCALES = (".input_scale", ".input_global_scale", ".k_scale", ".v_scale")
 
 
 def load(folder, dtype="float32"):
@@ -25,6 +26,17 @@ def load(folder, dtype="float32"):
     faults = {kind: report[kind] for kind in LOADING_FAULTS if report[kind]}
     assert not faults, f"transformers did not load {folder} cleanly: {faults}"
     return model.eval()
+
+
+def load_rounding(folder):
+    """In fp32, and it rounds the inputs that its config names. compressed-tensors decodes FP4 and
+    MXFP8 to bf16 on the first pass, whatever the model's type is."""
+    groups = Checkpoint(folder).config["quantization_config"]["config_groups"].values()
+    if not any(group["weights"].get("scale_dtype") for group in groups):
+        return load(folder)
+    loaded = load(folder, "bfloat16")
+    logits(loaded, [[0]])
+    return needs.module("torch").nn.Module.float(loaded)  # transformers refuses to cast it
 
 
 def logits(model, rows):
@@ -124,7 +136,7 @@ def unpack(folder):
         }
         parts["weight_scale"] = parts["weight_scale"].float()
         tensors[f"{name}.weight"] = packing.decompress(parts, scheme)["weight"].float()
-    return tensors
+    return {name: each for name, each in tensors.items() if not name.endswith(STATIC_SCALES)}
 
 
 def stack_granite_experts(tensors):

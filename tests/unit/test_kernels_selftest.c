@@ -78,7 +78,7 @@ static void a_variant_passes_as_a_card(void **state)
     X(route, no_groups, op.routing.kept_groups = op.routing.group_count)                           \
     X(route, never_given, op.given = false)                                                        \
     X(decode, no_offset, op.grid.zero = ZERO_WHOLE)                                                \
-    X(row_peak, last_column_missing, op.in.columns--)                                              \
+    X(row_peaks, last_column_missing, op.in.columns--)                                             \
     X(difference, last_row_missing, op.out.rows--)                                                 \
     X(row_dot, squares_instead, op.b = op.a)                                                       \
     X(column_squares, last_token_missing, op.in.rows--)                                            \

@@ -115,7 +115,7 @@ static void file_is_stamped_and_durable(void **state)
 {
     (void)state;
     assert_int_equal(number_of("PRAGMA application_id"), 0x514e4348);
-    assert_int_equal(number_of("PRAGMA user_version"), 4);
+    assert_int_equal(number_of("PRAGMA user_version"), 5);
     assert_true(number_of("PRAGMA synchronous") >= 2);
     assert_int_equal(number_of("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 }

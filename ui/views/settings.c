@@ -28,6 +28,7 @@ static const struct {
     {"Calibration", "samples seq-len text-column chat-format encoding seed damp", NULL, true},
     {"Serving", "serve", SERVED, false},
     {"Serving", "context tensor-parallel cpu-moe unverified", NULL, false},
+    {"Serving", "kv-cache", "compressed-tensors", false},
     {"Serving", "conv-template", "mlc", false},
     {"Adapters", "adapter emit-adapter dora", NULL, false},
     {"Machine", "device max-ram max-vram threads scratch no-reuse", NULL, false},

@@ -1,6 +1,7 @@
 #include "engine/formats/compressed_tensors/config.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "engine/formats/compressed_tensors/renamed.h"
 #include "engine/formats/compressed_tensors/schemes.h"
@@ -23,22 +24,49 @@ static json_t *with(json_t *object, const char *key, json_t *value)
     return NULL;
 }
 
+static json_t *mx_arguments(int bits, int64_t group, bool dynamic)
+{
+    return with(arguments(bits, true, true, "group", group, dynamic), "scale_dtype",
+                json_string("torch.uint8"));
+}
+
+static json_t *nvfp4_arguments(int64_t group)
+{
+    return with(arguments(4, true, true, "tensor_group", group, false), "scale_dtype",
+                json_string("torch.float8_e4m3fn"));
+}
+
+static json_t *static_fp8_arguments(void)
+{
+    return arguments(8, true, true, "tensor", 0, false);
+}
+
 static json_t *weight_arguments(const struct grid *grid)
 {
     if (grid->scaling == SCALING_BLOCK)
         return with(arguments(grid->bits, true, true, "block", 0, false), "block_structure",
                     json_pack("[i, I]", SCALE_ROWS, (json_int_t)grid->group));
     if (grid->scaling == SCALING_E4M3)
-        return with(arguments(grid->bits, true, true, "tensor_group", grid->group, false),
-                    "scale_dtype", json_string("torch.float8_e4m3fn"));
+        return nvfp4_arguments(grid->group);
+    if (grid->scaling == SCALING_POWER)
+        return mx_arguments(grid->bits, grid->group, false);
+    if (grid->scaling == SCALING_TENSOR)
+        return static_fp8_arguments();
     return arguments(grid->bits, grid->kind != GRID_INTEGER, grid->symmetric,
                      grid->group ? "group" : "channel", grid->group, false);
 }
 
-static json_t *input_arguments(const struct input_grid *inputs)
+static json_t *input_arguments(const struct scheme *scheme)
 {
+    const struct input_grid *inputs = &scheme->inputs;
     if (inputs->kind == INPUTS_KEPT)
         return json_null();
+    if (inputs->kind == INPUTS_NVFP4)
+        return with(nvfp4_arguments(inputs->group), "dynamic", json_string("local"));
+    if (inputs->kind == INPUTS_MXFP4 || inputs->kind == INPUTS_MXFP8)
+        return mx_arguments(input_kind_bits(inputs->kind), inputs->group, true);
+    if (scheme->static_inputs)
+        return static_fp8_arguments();
     return arguments(8, inputs->kind == INPUTS_E4M3, true, inputs->group ? "group" : "token",
                      inputs->group, true);
 }
@@ -54,9 +82,9 @@ static json_t *with_group(json_t *groups, const struct scheme *scheme, json_t *t
     snprintf(name, sizeof name, "group_%zu", json_object_size(groups));
     return with(groups, name,
                 json_pack("{s:o, s:s, s:o, s:o, s:n}", "targets", targets, "format",
-                          compressed_form_name(compressed_form(scheme)), "weights",
+                          compressed_format_name(scheme), "weights",
                           weight_arguments(&scheme->grid), "input_activations",
-                          input_arguments(&scheme->inputs), "output_activations"));
+                          input_arguments(scheme), "output_activations"));
 }
 
 struct census {
@@ -77,7 +105,8 @@ static struct census take_census(const struct qconfig *qconfig, const struct sch
                           role != QUENCH_ROLE_OTHER && role != QUENCH_ROLE_HEAD;
         census.packed_experts |=
             qconfig->model->modules[i].about.expert >= 0 && compressed_form(scheme) == CODES_PACKED;
-        census.one_form &= compressed_form(scheme) == compressed_form(leading);
+        census.one_form &=
+            strcmp(compressed_format_name(scheme), compressed_format_name(leading)) == 0;
     }
     return census;
 }
@@ -104,10 +133,11 @@ json_t *compressed_config(const struct output *output, int leading)
         if (i != leading)
             groups = with_group(groups, &qconfig->schemes[i], targets_with_renamed(qconfig, i));
     /* Each group has its own format, but for experts SGLang reads this one. */
-    const char *format = census.packed_experts ? compressed_form_name(CODES_PACKED)
-                         : census.one_form     ? compressed_form_name(compressed_form(first))
+    const char *format = census.packed_experts ? "pack-quantized"
+                         : census.one_form     ? compressed_format_name(first)
                                                : "mixed-precision";
-    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:n}", "quant_method", "compressed-tensors",
+    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o}", "quant_method", "compressed-tensors",
                      "format", format, "quantization_status", "compressed", "config_groups", groups,
-                     "ignore", targets_with_renamed(qconfig, NONE), "kv_cache_scheme");
+                     "ignore", targets_with_renamed(qconfig, NONE), "kv_cache_scheme",
+                     qconfig->fp8_cache ? static_fp8_arguments() : json_null());
 }

@@ -32,19 +32,36 @@ static bool read_weights(const json_t *weights, struct config_group *group)
                            : group->bits >= 1 && group->bits <= MOST_BITS;
 }
 
+/* NVFP4's and the MX formats', whose scales are bytes. */
+static bool read_small_float_inputs(const json_t *inputs, struct config_group *group)
+{
+    int bits = size_of(json_object_get(inputs, "num_bits"));
+    group->static_inputs = json_says(inputs, "strategy", "tensor_group");
+    group->inputs.group = size_of(json_object_get(inputs, "group_size"));
+    group->inputs.kind = group->static_inputs ? INPUTS_NVFP4
+                         : bits == 4          ? INPUTS_MXFP4
+                                              : INPUTS_MXFP8;
+    if (group->static_inputs)
+        return bits == 4 && group->inputs.group == 16 && json_says(inputs, "dynamic", "local");
+    return (bits == 4 || bits == 8) && group->inputs.group == 32 &&
+           json_is_true(json_object_get(inputs, "dynamic"));
+}
+
 static bool read_inputs(const json_t *inputs, struct config_group *group)
 {
     if (!json_is_object(inputs))
         return true;
+    bool floating = json_says(inputs, "type", "float");
+    if (floating && (json_says(inputs, "scale_dtype", "torch.uint8") ||
+                     json_says(inputs, "strategy", "tensor_group")))
+        return read_small_float_inputs(inputs, group);
     const json_t *dynamic = json_object_get(inputs, "dynamic");
     bool grouped = json_says(inputs, "strategy", "group");
-    group->inputs.kind =
-        json_is_false(json_object_get(inputs, "symmetric")) ? INPUTS_ASYMMETRIC : INPUTS_INT8;
-    if (json_says(inputs, "type", "float"))
-        group->inputs.kind = INPUTS_E4M3;
+    group->inputs.kind = floating                                              ? INPUTS_E4M3
+                         : json_is_false(json_object_get(inputs, "symmetric")) ? INPUTS_ASYMMETRIC
+                                                                               : INPUTS_INT8;
     group->inputs.group = grouped ? size_of(json_object_get(inputs, "group_size")) : 0;
     group->static_inputs = !json_is_true(dynamic);
-    /* Scales that are powers of two, as MXFP8's, are stored as bytes. */
     if (size_of(json_object_get(inputs, "num_bits")) != 8 || json_is_string(dynamic) ||
         json_says(inputs, "scale_dtype", "torch.uint8"))
         return false;

@@ -10,7 +10,7 @@ struct config_group {
     int64_t group_size;                /* 0 unless columns are grouped */
     int64_t block_rows, block_columns; /* 0 unless blocks share scales */
     struct input_grid inputs;
-    bool static_inputs;  /* each module has an input_scale */
+    bool static_inputs;  /* each module has an input_scale, or an input_global_scale */
     bool strange_inputs; /* quench cannot round activations as the group does */
     const char *name;
     const json_t *targets;

@@ -2,8 +2,9 @@
 
 #include "engine/formats/compressed_tensors/config.h"
 #include "engine/formats/compressed_tensors/schemes.h"
+#include "engine/formats/hf/kv_scales.h"
 
-/* Packed integers come with a shape, and NVFP4 with a divisor. */
+/* Packed integers come with a shape, and NVFP4 with a divisor. An input scale comes last. */
 enum { PIECE_CODES, PIECE_SCALES, PIECE_SHAPE, PIECE_DIVISOR = PIECE_SHAPE, PIECE_ZEROS };
 
 /* With nothing placed. */
@@ -14,12 +15,15 @@ static struct packed_matrix shape_matrix(const struct quench_module *module,
     return (struct packed_matrix){
         .rows = module->rows,
         .columns = module->columns,
-        .scale_rows = grid->scaling == SCALING_BLOCK ? SCALE_ROWS : 1,
+        .scale_rows = grid->scaling == SCALING_BLOCK    ? SCALE_ROWS
+                      : grid->scaling == SCALING_TENSOR ? module->rows
+                                                        : 1,
         .group_size = grid_group_size(grid, module->columns),
         .form = compressed_form(scheme),
         .bits = grid->bits,
-        .scale_type =
-            grid->scaling == SCALING_E4M3 ? TENSOR_F8_E4M3 : element_tensor_type(grid->scale_type),
+        .scale_type = grid->scaling == SCALING_E4M3    ? TENSOR_F8_E4M3
+                      : grid->scaling == SCALING_POWER ? TENSOR_U8
+                                                       : element_tensor_type(grid->scale_type),
     };
 }
 
@@ -29,13 +33,19 @@ int compressed_tensors_packing(const struct quench_module *module, const struct 
     struct packed_matrix matrix = shape_matrix(module, scheme);
     int count = 0;
     tensors[count++] = packed_codes_tensor(&matrix);
-    tensors[count++] = packed_scales_tensor(&matrix);
-    if (matrix.form == CODES_E2M1)
+    tensors[count++] = scheme->grid.scaling == SCALING_TENSOR
+                           ? stored_matrix(".weight_scale", matrix.scale_type, 0, 1)
+                           : packed_scales_tensor(&matrix);
+    if (matrix.scale_type == TENSOR_F8_E4M3)
         tensors[count++] = stored_matrix(".weight_global_scale", TENSOR_F32, 0, 1);
     if (matrix.form == CODES_PACKED)
         tensors[count++] = stored_matrix(".weight_shape", TENSOR_I64, 0, 2);
     if (!scheme->grid.symmetric)
         tensors[count++] = packed_zeros_tensor(&matrix);
+    if (scheme->static_inputs)
+        tensors[count++] = scheme->inputs.kind == INPUTS_NVFP4
+                               ? stored_matrix(".input_global_scale", TENSOR_F32, 0, 1)
+                               : stored_matrix(".input_scale", matrix.scale_type, 0, 1);
     return count;
 }
 
@@ -52,8 +62,9 @@ static struct packed_matrix matrix_of(const struct output *output, int module)
                                                qconfig_scheme(output->qconfig, module));
     matrix.codes = sharding_piece(output, module, PIECE_CODES);
     matrix.scales = sharding_piece(output, module, PIECE_SCALES);
-    matrix.zeros = sharding_piece(output, module, PIECE_ZEROS);
-    if (matrix.form == CODES_E2M1)
+    if (matrix.form == CODES_PACKED)
+        matrix.zeros = sharding_piece(output, module, PIECE_ZEROS);
+    if (matrix.scale_type == TENSOR_F8_E4M3)
         matrix.divisor = sharding_piece(output, module, PIECE_DIVISOR);
     return matrix;
 }
@@ -80,6 +91,28 @@ static enum quench_status read_rows(const struct output *output, int module, int
                        error);
 }
 
+static struct position input_scale_at(const struct output *output, int module)
+{
+    return sharding_piece(output, module, output->layout.modules[module].piece_count - 1);
+}
+
+/* NVFP4's scale_type is f32. */
+static enum quench_status write_inputs(const struct output *output, int module,
+                                       const struct input_grid *inputs, struct quench_error *error)
+{
+    return floats_write(
+        input_scale_at(output, module), qconfig_scheme(output->qconfig, module)->grid.scale_type,
+        inputs->kind == INPUTS_NVFP4 ? &inputs->tensor_scale : &inputs->fixed.scale, 1, error);
+}
+
+static enum quench_status read_inputs(const struct output *output, int module,
+                                      struct input_grid *inputs, struct quench_error *error)
+{
+    return floats_read(
+        input_scale_at(output, module), qconfig_scheme(output->qconfig, module)->grid.scale_type,
+        inputs->kind == INPUTS_NVFP4 ? &inputs->tensor_scale : &inputs->fixed.scale, 1, error);
+}
+
 const struct container compressed_tensors_container = {
     .name = "compressed-tensors",
     .default_scheme = "W4A16",
@@ -91,5 +124,8 @@ const struct container compressed_tensors_container = {
     .write_frame = write_frame,
     .write_rows = write_rows,
     .read_rows = read_rows,
+    .write_inputs = write_inputs,
+    .read_inputs = read_inputs,
+    .write_cache_scales = kv_scales_write,
     SHARDED_MEMBERS,
 };

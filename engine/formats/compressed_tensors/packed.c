@@ -116,16 +116,20 @@ static enum quench_status write_small_scales(const struct packed_matrix *matrix,
                                              struct quench_error *error)
 {
     int64_t groups = group_count(matrix);
-    float divisor = rows->units[0];
+    bool powers = matrix->scale_type != TENSOR_F8_E4M3;
+    float divisor = powers ? 1 : rows->units[0];
     for (int64_t row = 0; row < rows->rows; row += BLOCK_ROWS) {
         int64_t count = min64(rows->rows - row, BLOCK_ROWS) * groups;
+        const float *scales = rows->scales + row * groups;
         for (int64_t i = 0; i < count; i++)
-            buffer[i] = e4m3_code(rows->scales[row * groups + i] * divisor);
+            buffer[i] =
+                powers ? (uint8_t)(float_bits(scales[i]) >> 23) : e4m3_code(scales[i] * divisor);
         struct position to = scales_at(matrix, rows->first_row + row);
         TRY(file_write(to.file, to.offset, buffer, count, error));
     }
-    return rows->first_row == 0 ? floats_write(matrix->divisor, ELEMENT_F32, &divisor, 1, error)
-                                : QUENCH_OK;
+    return rows->first_row == 0 && !powers
+               ? floats_write(matrix->divisor, ELEMENT_F32, &divisor, 1, error)
+               : QUENCH_OK;
 }
 
 static enum quench_status write_scales(const struct packed_matrix *matrix,

@@ -6,9 +6,9 @@
 #include "engine/base/numbers.h"
 #include "engine/formats/integer_scheme.h"
 
-const char *const compressed_usual_schemes[] = {"W2A16",     "W3A16", "W4A16", "W4A8",
-                                                "NVFP4A16",  "W8A16", "W8A8",  "FP8_DYNAMIC",
-                                                "FP8_BLOCK", NULL};
+const char *const compressed_usual_schemes[] = {
+    "W2A16", "W3A16", "W4A16",       "W4A8",      "MXFP4A16", "MXFP4", "NVFP4A16", "NVFP4",
+    "W8A16", "W8A8",  "FP8_DYNAMIC", "FP8_BLOCK", "FP8",      "MXFP8", NULL};
 
 /* Nothing about these can be changed. FP8's scales take the model's float type. */
 static const struct scheme float_schemes[] = {
@@ -16,7 +16,18 @@ static const struct scheme float_schemes[] = {
     {.name = "FP8_BLOCK",
      .grid = GRID_FP8_BLOCK(ELEMENT_F32),
      .inputs = {.kind = INPUTS_E4M3, .group = SCALE_ROWS}},
+    {.name = "FP8",
+     .grid = GRID_FP8_TENSOR(ELEMENT_F32),
+     .inputs = {.kind = INPUTS_E4M3},
+     .static_inputs = true},
+    {.name = "MXFP8", .grid = GRID_MXFP8, .inputs = {.kind = INPUTS_MXFP8, .group = 32}},
     {.name = "NVFP4A16", .grid = GRID_NVFP4},
+    {.name = "NVFP4",
+     .grid = GRID_NVFP4,
+     .inputs = {.kind = INPUTS_NVFP4, .group = 16},
+     .static_inputs = true},
+    {.name = "MXFP4A16", .grid = GRID_MXFP4},
+    {.name = "MXFP4", .grid = GRID_MXFP4, .inputs = {.kind = INPUTS_MXFP4, .group = 32}},
 };
 
 static const struct scheme *float_scheme_named(const char *name)
@@ -33,7 +44,7 @@ enum quench_status compressed_parse_scheme(const struct quench_model *model, con
     const struct scheme *preset = float_scheme_named(text);
     if (preset) {
         *scheme = *preset;
-        if (model && scheme->grid.kind == GRID_E4M3)
+        if (model && scheme->grid.kind == GRID_E4M3 && scheme->grid.scaling != SCALING_POWER)
             scheme->grid.scale_type = model->float_type;
         return QUENCH_OK;
     }
@@ -41,7 +52,7 @@ enum quench_status compressed_parse_scheme(const struct quench_model *model, con
         return FAIL_INPUT(error,
                           "unknown scheme \"%s\": use W2A16, W3A16, W4A16 or W8A16, with -g<size> "
                           "or -channel and -asym if wanted, as in W4A16-g64-asym; or W4A8, W8A8, "
-                          "FP8_DYNAMIC, FP8_BLOCK or NVFP4A16",
+                          "FP8, FP8_DYNAMIC, FP8_BLOCK, MXFP8, NVFP4, NVFP4A16, MXFP4 or MXFP4A16",
                           text);
     return compressed_name_scheme(scheme, error);
 }
@@ -73,6 +84,13 @@ enum quench_status compressed_accepts(const struct quench_model *model, int modu
     if (quench_role_is_table(about->role) && compressed_form(scheme) != CODES_PACKED)
         return FAIL_INPUT(error, "an embedding cannot be %s: give %s W8A16, or ignore it",
                           scheme->name, about->name);
+    if (scheme->static_inputs && !module_has_inputs(model, about))
+        return FAIL_INPUT(error,
+                          "%s needs a calibrated scale for its inputs, and calibration %s %s: give "
+                          "it %s, or ignore it",
+                          scheme->name,
+                          model->decoder ? "does not reach" : "cannot run the model of",
+                          about->name, scheme->grid.bits == 4 ? "NVFP4A16" : "FP8_DYNAMIC");
     if (scheme->grid.kind == GRID_INTEGER)
         return integer_accepts(model, module, scheme, error);
     if (about->columns % grid_group_size(&scheme->grid, about->columns) == 0)
@@ -90,11 +108,13 @@ enum code_form compressed_form(const struct scheme *scheme)
     return scheme->grid.kind == GRID_E4M3 ? CODES_E4M3 : CODES_E2M1;
 }
 
-const char *compressed_form_name(enum code_form form)
+const char *compressed_format_name(const struct scheme *scheme)
 {
     static const char *const names[] = {[CODES_PACKED] = "pack-quantized",
                                         [CODES_I8] = "int-quantized",
                                         [CODES_E4M3] = "float-quantized",
                                         [CODES_E2M1] = "nvfp4-pack-quantized"};
-    return names[form];
+    if (scheme->grid.scaling == SCALING_POWER)
+        return scheme->grid.bits == 4 ? "mxfp4-pack-quantized" : "mxfp8-quantized";
+    return names[compressed_form(scheme)];
 }

@@ -15,6 +15,6 @@ enum quench_status compressed_accepts(const struct quench_model *model, int modu
 
 enum code_form compressed_form(const struct scheme *scheme);
 /* As a config's `format` spells it. */
-const char *compressed_form_name(enum code_form form);
+const char *compressed_format_name(const struct scheme *scheme);
 
 #endif

@@ -208,7 +208,8 @@ static void describe(const struct packed_matrix *matrix, struct found_matrix *fo
                           .group = matrix->group_size,
                           .symmetric = true,
                           .scale_type = ELEMENT_BF16};
-    if (tensor_type_element(matrix->scale_type, &grid->scale_type) || grid->kind != GRID_E2M1)
+    if (tensor_type_element(matrix->scale_type, &grid->scale_type) ||
+        (grid->kind != GRID_E2M1 && (matrix->scale_rows > 1 || matrix->group_size != 32)))
         grid->group =
             matrix->group_size < matrix->columns || found->scheme.scale_rows > 1 ? grid->group : 0;
     else
@@ -263,10 +264,8 @@ static enum quench_status read_packed(const struct packed_folder *folder,
     return packed_read(&matrix, request, error);
 }
 
-/* A routed expert's last input is weighted by the router first, which would spoil a fixed step. */
 static enum quench_status find_inputs(const struct packed_folder *folder,
-                                      const struct packed_tensor *packed,
-                                      const struct quench_module *module, const char *stem,
+                                      const struct packed_tensor *packed, const char *stem,
                                       struct input_grid *inputs, struct quench_error *error)
 {
     const struct config_group *group = group_at(folder, packed->variant);
@@ -274,21 +273,20 @@ static enum quench_status find_inputs(const struct packed_folder *folder,
     if (group->strange_inputs)
         return FAIL_INPUT(error,
                           "%s: config group %s rounds activations in a way that quench cannot "
-                          "simulate: it takes weight-only schemes, and 8-bit inputs with a static "
+                          "simulate: it takes weight-only schemes, NVFP4, MXFP4, MXFP8, and 8-bit "
+                          "inputs with a static "
                           "scale or one for each token or group",
                           folder->path, group->name);
     if (!group->static_inputs)
         return QUENCH_OK;
-    if (module->expert >= 0 && inputs->kind != INPUTS_E4M3)
-        return FAIL_INPUT(error,
-                          "%s: %s has static 8-bit integer inputs, which quench cannot simulate "
-                          "in a routed expert: quantize it with dynamic ones",
-                          folder->path, stem);
     struct found_matrix found = {.packed = *packed};
     const int *piece = &found.packed.tensors[PACKED_SCALES];
     snprintf(found.stem, sizeof found.stem, "%s", stem);
-    TRY(packed_need(folder, &found, PACKED_SCALES, ".input_scale", error));
-    TRY(packed_read_input_scale(folder, *piece, &inputs->fixed.scale, error));
+    bool global = inputs->kind == INPUTS_NVFP4;
+    TRY(packed_need(folder, &found, PACKED_SCALES, global ? ".input_global_scale" : ".input_scale",
+                    error));
+    TRY(packed_read_input_scale(folder, *piece,
+                                global ? &inputs->tensor_scale : &inputs->fixed.scale, error));
     if (inputs->kind != INPUTS_ASYMMETRIC)
         return QUENCH_OK;
     int8_t byte = 0;

@@ -70,11 +70,12 @@ static enum quench_status copy_module(struct copier *copier, int module, struct 
     return QUENCH_OK;
 }
 
-/* The bytes of an item that write_rows fills. */
+/* The bytes of an item that write_rows or write_cache_scales fills. */
 static int64_t quantized_bytes(const struct qconfig *qconfig, const struct inventory_item *item)
 {
     if (item->kind != ITEM_SOURCE)
-        return qconfig_scheme(qconfig, item->index) ? item_bytes(item) : 0;
+        return item->kind == ITEM_CACHE || qconfig_scheme(qconfig, item->index) ? item_bytes(item)
+                                                                                : 0;
     const struct quench_model *model = qconfig->model;
     int64_t elements = 0;
     for (int i = NONE; (i = next_module_inside(model, item->index, i)) != NONE;)
@@ -88,6 +89,8 @@ static enum quench_status copy_item(struct copier *copier, const struct inventor
 {
     const struct quench_model *model = copier->model;
     enum element type = ELEMENT_F32;
+    if (item->kind == ITEM_CACHE)
+        return QUENCH_OK;
     tensor_type_element(item->tensors[0].type, &type);
     if (item->kind != ITEM_SOURCE)
         return copy_module(copier, item->index, plain_alone(model, item->index, to, type), error);

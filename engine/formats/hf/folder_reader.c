@@ -6,6 +6,7 @@
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/hf/kv_scales.h"
 #include "engine/formats/hf/targets.h"
 #include "engine/formats/hf/unpacking.h"
 #include "engine/formats/reader_format.h"
@@ -21,6 +22,7 @@ struct folder {
     struct packed_folder *packed;
     struct checkpoint checkpoint; /* its view, if anything is quantized */
     struct entry *entries;        /* one for each module of the model */
+    struct cache_scales *caches;  /* one for each layer */
 };
 
 /* ---- Finding the modules ---- */
@@ -64,17 +66,15 @@ static enum quench_status find_twin(const struct folder *folder, int original, c
                    error);
 }
 
-static enum quench_status find_inputs(const struct folder *folder, const struct module *module,
-                                      const char *stem, struct entry *entry,
-                                      struct quench_error *error)
+static enum quench_status find_inputs(const struct folder *folder, const char *stem,
+                                      struct entry *entry, struct quench_error *error)
 {
     const struct unpacking *unpacking = folder->packed->unpacking;
     const struct packed_tensor *packed =
         packed_of(folder->packed, &folder->checkpoint, entry->tensor);
     entry->inputs.kind = packed ? unpacking->inputs : INPUTS_KEPT;
     return packed && unpacking->find_inputs
-               ? unpacking->find_inputs(folder->packed, packed, &module->about, stem,
-                                        &entry->inputs, error)
+               ? unpacking->find_inputs(folder->packed, packed, stem, &entry->inputs, error)
                : QUENCH_OK;
 }
 
@@ -95,7 +95,7 @@ static enum quench_status find_named(const struct folder *folder, const struct m
                     tensor_has_shape(&folder->checkpoint.tensors[tensor], module->about.rows,
                                      module->about.columns),
                 error));
-    return find_inputs(folder, module, stem, entry, error);
+    return find_inputs(folder, stem, entry, error);
 }
 
 /* llm-compressor renames Mixtral's experts. */
@@ -127,14 +127,15 @@ static enum quench_status find_module(struct folder *folder, int index, struct q
         (module->about.extra && checkpoint_find(&folder->checkpoint, original) == NONE))
         return QUENCH_OK;
     TRY(find_twin(folder, module->tensor, module->about.name, &entry->tensor, error));
-    return find_inputs(folder, module, original, entry, error);
+    return find_inputs(folder, original, entry, error);
 }
 
 static enum quench_status open_folder(const char *path, const struct quench_model *model,
                                       void **state, struct quench_error *error)
 {
     struct folder *folder = *state = NEW(struct folder, 1);
-    if (!folder || !(folder->entries = NEW(struct entry, model->info.module_count)))
+    if (!folder || !(folder->entries = NEW(struct entry, model->info.module_count)) ||
+        !(folder->caches = NEW(struct cache_scales, model->info.layer_count)))
         return FAIL_MEMORY(error);
     folder->model = model;
     json_t *config;
@@ -146,7 +147,8 @@ static enum quench_status open_folder(const char *path, const struct quench_mode
     TRY(packed_folder_unpack(folder->packed, &folder->checkpoint, error));
     for (int i = 0; i < model->info.module_count; i++)
         TRY(find_module(folder, i, error));
-    return QUENCH_OK;
+    return kv_scales_read(model, folder->packed->quantization,
+                          checkpoint_stored(&folder->checkpoint), folder->caches, error);
 }
 
 static void close_folder(void *state)
@@ -155,6 +157,7 @@ static void close_folder(void *state)
     checkpoint_close(&folder->checkpoint);
     packed_folder_close(folder->packed);
     free(folder->entries);
+    free(folder->caches);
     free(folder);
 }
 
@@ -208,6 +211,11 @@ static struct input_grid inputs(const void *state, int module)
     return ((const struct folder *)state)->entries[module].inputs;
 }
 
+static struct cache_scales cache_scales(const void *state, int layer)
+{
+    return ((const struct folder *)state)->caches[layer];
+}
+
 const struct reader_format folder_reader_format = {
     .recognises = path_is_folder,
     .open = open_folder,
@@ -216,4 +224,5 @@ const struct reader_format folder_reader_format = {
     .read_rows = read_rows,
     .read_vector = read_vector,
     .inputs = inputs,
+    .cache_scales = cache_scales,
 };

@@ -5,6 +5,7 @@
 
 #include "engine/base/string.h"
 #include "engine/formats/hf/expert_size.h"
+#include "engine/formats/hf/kv_scales.h"
 #include "engine/formats/plain.h"
 
 struct stored_tensor stored_matrix(const char *suffix, enum tensor_type type, int64_t rows,
@@ -193,6 +194,18 @@ static bool goes_with_dropped(const struct inventory *inventory, int tensor)
     return drops_layers(qconfig, inventory->first_extra, layer, layer);
 }
 
+static bool item_for_cache(struct inventory *inventory, int layer, struct inventory_item *item)
+{
+    const struct quench_model *model = inventory->qconfig->model;
+    if (!kv_scales_stem(model, layer, inventory->cache_name))
+        return false;
+    *item = (struct inventory_item){ITEM_CACHE, layer, inventory->cache_name, .tensor_count = 2};
+    for (int i = 0; i < item->tensor_count; i++)
+        item->tensors[i] =
+            stored_matrix(KV_SCALE_SUFFIXES[i], element_tensor_type(model->float_type), 0, 1);
+    return true;
+}
+
 bool inventory_next(struct inventory *inventory, struct inventory_item *item)
 {
     const struct quench_model *model = inventory->qconfig->model;
@@ -208,6 +221,9 @@ bool inventory_next(struct inventory *inventory, struct inventory_item *item)
         describe_source(model, tensor, item);
         return true;
     }
+    while (inventory->qconfig->fp8_cache && inventory->cache < model->info.layer_count)
+        if (item_for_cache(inventory, inventory->cache++, item))
+            return true;
     return false;
 }
 

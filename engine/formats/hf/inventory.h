@@ -37,12 +37,13 @@ enum item_kind {
     ITEM_SOURCE, /* a source tensor, under its own name and shape */
     ITEM_MATRIX, /* a module cut out of its tensor, as floats: one expert, or a head untied */
     ITEM_PACKED, /* a quantized module */
+    ITEM_CACHE,  /* the scales of a layer's KV cache */
 };
 
 /* Tensors that belong in one shard. */
 struct inventory_item {
     enum item_kind kind;
-    int index; /* of the source tensor, or of the module */
+    int index; /* of the source tensor, the module or the layer */
     const char *name;
     int64_t parameters;
     int tensor_count;
@@ -54,10 +55,11 @@ int64_t item_bytes(const struct inventory_item *item);
 struct inventory {
     const struct qconfig *qconfig;
     module_packing *packing;
-    int module, tensor; /* the next of each */
-    int layer_end;      /* the module after the current layer's */
-    bool experts_apart; /* this layer's fused experts are stored one by one */
-    int first_extra;    /* module */
+    int module, tensor, cache; /* the next of each */
+    int layer_end;             /* the module after the current layer's */
+    bool experts_apart;        /* this layer's fused experts are stored one by one */
+    int first_extra;           /* module */
+    char cache_name[LONGEST_TENSOR_NAME + 1];
 };
 
 struct inventory inventory_start(const struct qconfig *qconfig, module_packing *packing);

@@ -185,20 +185,26 @@ static enum quench_status read_rows(const struct packed_folder *folder,
 }
 
 static enum quench_status find_inputs(const struct packed_folder *folder,
-                                      const struct packed_tensor *packed,
-                                      const struct quench_module *module, const char *stem,
+                                      const struct packed_tensor *packed, const char *stem,
                                       struct input_grid *inputs, struct quench_error *error)
 {
-    (void)module;
     const struct source_scheme *scheme = packed->scheme;
     int scale = packed_find(folder, packed->tensors[0], stem, ".input_scale");
     scale =
         scale != NONE ? scale : packed_find(folder, packed->tensors[0], stem, ".activation_scale");
-    if (scheme->grid.bits == 4 && scale != NONE)
-        return FAIL_INPUT(error,
-                          "%s: %s has its inputs rounded to FP4, which quench cannot simulate: it "
-                          "evaluates weight-only schemes, and 8-bit inputs",
-                          folder->path, stem);
+    if (scheme->grid.bits == 4 && scale != NONE) {
+        if (scheme->grid.scaling != SCALING_E4M3 ||
+            strcmp(setting(folder, "quant_algo"), "NVFP4") != 0)
+            return FAIL_INPUT(
+                error,
+                "%s: %s has FP4 weights and static inputs, but not as quant_algo NVFP4, "
+                "which quench cannot simulate: evaluate the model in its server",
+                folder->path, stem);
+        float step = 0; /* ModelOpt's scales multiply */
+        TRY(packed_read_input_scale(folder, scale, &step, error));
+        *inputs = (struct input_grid){INPUTS_NVFP4, NV_GROUP, .tensor_scale = 1 / step};
+        return QUENCH_OK;
+    }
     if (scheme->grid.bits == 4 || name_matches(setting(folder, "quant_algo"), "*_WO"))
         return QUENCH_OK;
     inputs->kind = INPUTS_E4M3;

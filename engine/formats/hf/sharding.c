@@ -149,7 +149,7 @@ static void place_modules(const struct qconfig *qconfig, struct layout *layout)
         const struct inventory_item *item = &tour.item;
         if (item->kind == ITEM_SOURCE) {
             place_decoded(qconfig, &tour, layout->modules);
-        } else if (qconfig_scheme(qconfig, item->index)) {
+        } else if (item->kind != ITEM_CACHE && qconfig_scheme(qconfig, item->index)) {
             struct placement *placement = &layout->modules[item->index];
             placement->file = tour.shard;
             for (int i = 0; i < item->tensor_count && !item->tensors[i].constant; i++)

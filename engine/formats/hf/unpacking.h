@@ -64,8 +64,7 @@ struct unpacking {
                                struct quench_error *error);
     /* Optional. The grid to which a server rounds the inputs, or why quench cannot do the same. */
     enum quench_status (*find_inputs)(const struct packed_folder *folder,
-                                      const struct packed_tensor *packed,
-                                      const struct quench_module *module, const char *stem,
+                                      const struct packed_tensor *packed, const char *stem,
                                       struct input_grid *inputs, struct quench_error *error);
     /* Optional. From the config alone: the module's tensors, and *count is 0 if it is kept. */
     enum quench_status (*predict)(const struct packed_folder *folder,

@@ -76,8 +76,7 @@ static void gather_targets(struct importer *importer, const json_t *section)
         else
             add_targets(importer, entry, translate_preset(translation, name));
     }
-    if (json_member(section, "kv_cache_scheme"))
-        translation_lose(translation, KV_CACHE);
+    translate_kv_cache(translation, section);
 }
 
 /* ---- Patterns ---- */

@@ -5,8 +5,6 @@
 
 #include "engine/recipe/import/translation.h"
 
-#define KV_CACHE "kv_cache_scheme: the KV cache keeps the server's type"
-
 /* Whether the object has a `scheme` or `config_groups`. */
 bool has_config_groups(const json_t *section);
 /*
@@ -20,5 +18,7 @@ struct scheme_name translate_preset(struct translation *translation, const char 
 /* `format` is the one for groups that name none; it may be NULL. */
 struct scheme_name translate_group(struct translation *translation, const json_t *group,
                                    const char *format);
+/* The section's kv_cache_scheme, if it has one. */
+void translate_kv_cache(struct translation *translation, const json_t *section);
 
 #endif

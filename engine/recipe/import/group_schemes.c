@@ -7,7 +7,7 @@
 #include "engine/recipe/import/config_groups.h"
 #include "kernels/grid.h"
 
-enum { PRESET_GROUP = 128, NVFP4_GROUP = 16 };
+enum { PRESET_GROUP = 128, NVFP4_GROUP = 16, MX_GROUP = 32 };
 
 static const char GROUP_KEYS[] = " targets weights input_activations output_activations format ";
 static const char ARGUMENT_KEYS[] =
@@ -26,15 +26,15 @@ static const struct {
     {"FP8_BLOCK", "FP8_BLOCK", true},
     {"NVFP4A16", "NVFP4A16", true},
     {"W4AFP8", "W4A16-g128", false},
-    {"FP8", "FP8_DYNAMIC", false},
-    {"MXFP8", "FP8_DYNAMIC", false},
-    {"MXFP6A8", "FP8_DYNAMIC", false},
+    {"FP8", "FP8", true},
+    {"MXFP8", "MXFP8", true},
+    {"MXFP6A8", "MXFP8", false},
     {"MXFP8A16", "W8A16-g32", false},
     {"MXFP6A16", "W8A16-g32", false},
-    {"NVFP4", "NVFP4A16", false},
-    {"MXFP4", "NVFP4A16", false},
-    {"MXFP4A16", "NVFP4A16", false},
-    {"MXFP4XFP8", "NVFP4A16", false},
+    {"NVFP4", "NVFP4", true},
+    {"MXFP4", "MXFP4", true},
+    {"MXFP4A16", "MXFP4A16", true},
+    {"MXFP4XFP8", "MXFP4A16", false},
 };
 
 static struct scheme_name named(const char *text)
@@ -100,6 +100,34 @@ static bool inputs_are(const json_t *inputs, const char *type, int64_t group)
            (group ? group_of(inputs) == group : says(inputs, "strategy", "token"));
 }
 
+/* Whether the arguments are symmetric floats of that width, in such groups; 0 is the whole tensor.
+ */
+static bool floats_are(const json_t *arguments, int64_t bits, int64_t group)
+{
+    return says(arguments, "type", "float") && json_whole(arguments, "num_bits", 8) == bits &&
+           !json_is_false(json_object_get(arguments, "symmetric")) &&
+           (group ? group_of(arguments) == group
+                  : !group_of(arguments) && (says(arguments, "strategy", "tensor") ||
+                                             !json_member(arguments, "strategy")));
+}
+
+static bool is_static_fp8(const json_t *arguments)
+{
+    return floats_are(arguments, 8, 0) && !json_is_true(json_object_get(arguments, "dynamic"));
+}
+
+void translate_kv_cache(struct translation *translation, const json_t *section)
+{
+    const json_t *cache = json_member(section, "kv_cache_scheme");
+    bool fp8 = says(cache, "type", "float") && json_whole(cache, "num_bits", 8) == 8;
+    if (fp8)
+        translation_set(translation, KEY_KV_CACHE, "fp8");
+    if (cache && !is_static_fp8(cache))
+        translation_lose(translation, "kv_cache_scheme: the KV cache %s",
+                         fp8 ? "gets one static scale for a layer's keys, and one for its values"
+                             : "keeps the server's type");
+}
+
 static struct scheme_name floats(struct translation *translation, const json_t *weights,
                                  const json_t *inputs)
 {
@@ -109,8 +137,17 @@ static struct scheme_name floats(struct translation *translation, const json_t *
     bool exact = (says(weights, "strategy", "channel") || group_of(weights) == -1) &&
                  inputs_are(inputs, "float", 0);
     if (bits <= 4) {
-        scheme = "NVFP4A16";
-        exact = group_of(weights) == NVFP4_GROUP && !inputs;
+        bool mx = group_of(weights) == MX_GROUP,
+             rounds = floats_are(inputs, 4, mx ? MX_GROUP : NVFP4_GROUP);
+        scheme = mx ? (rounds ? "MXFP4" : "MXFP4A16") : rounds ? "NVFP4" : "NVFP4A16";
+        exact = (mx || group_of(weights) == NVFP4_GROUP) && (rounds || !inputs);
+    } else if (group_of(weights) == MX_GROUP && says(weights, "scale_dtype", "torch.uint8") &&
+               inputs) {
+        scheme = "MXFP8";
+        exact = inputs_are(inputs, "float", MX_GROUP);
+    } else if (is_static_fp8(inputs)) {
+        scheme = "FP8";
+        exact = is_static_fp8(weights);
     } else if (says(weights, "strategy", "block")) {
         scheme = "FP8_BLOCK";
         exact = inputs_are(inputs, "float", SCALE_ROWS) &&

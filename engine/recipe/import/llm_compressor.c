@@ -62,8 +62,8 @@ static void read_modifier(struct reading *reading, const char *name, json_t *set
     bool claims = has_config_groups(settings);
     if (claims)
         translation_goes_on(translation, !json_array_insert(reading->sections, 0, settings));
-    else if (json_member(settings, "kv_cache_scheme"))
-        translation_lose(translation, KV_CACHE);
+    else
+        translate_kv_cache(translation, settings);
     if (!modifier->method) {
         translation_lose(translation, "%s's method: best, quench's most accurate, stands in",
                          modifier->name);

@@ -1,6 +1,8 @@
 """GPTQ by llm-compressor, symmetric, as its users run it.
 
-usage: llm_compressor.py MODEL ROWS.jsonl OUTPUT BITS GROUP_SIZE
+usage: llm_compressor.py MODEL ROWS.jsonl OUTPUT BITS GROUP_SIZE [PRESET]
+
+A preset, such as NVFP4, takes the place of those integers.
 """
 
 import json
@@ -14,7 +16,7 @@ from llmcompressor.modifiers.gptq import GPTQModifier
 from transformers import AutoModelForCausalLM
 
 
-def main(model_folder, rows_path, output, bits, group_size):
+def main(model_folder, rows_path, output, bits, group_size, preset=None):
     rows = [json.loads(line)["input_ids"] for line in Path(rows_path).read_text().splitlines()]
     # Without bf16 instructions, PyTorch is much faster in fp32.
     has_bf16 = torch.cuda.is_available() or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
@@ -25,10 +27,11 @@ def main(model_folder, rows_path, output, bits, group_size):
         "strategy": "group",
         "group_size": int(group_size),
     }
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
     oneshot(
         model=AutoModelForCausalLM.from_pretrained(model_folder, dtype=dtype),
         recipe=GPTQModifier(
-            config_groups={"group_0": {"targets": ["Linear"], "weights": weights}},
+            **({"scheme": preset, "targets": "Linear"} if preset else {"config_groups": groups}),
             ignore=["lm_head", r"re:.*\.router(\.layer)?$", r"re:.*\.mlp\.gate$"],
         ),
         dataset=Dataset.from_dict(

@@ -24,6 +24,8 @@ def run(folder):
     )
     if report["missing_keys"]:
         return None, [f"{name} is not loaded" for name in sorted(report["missing_keys"])]
+    for each in model.modules():
+        each.quantization_enabled = False  # of inputs and caches, which would hide small faults
     with torch.no_grad():
         logits = model(TOKENS, use_cache=False).logits[0].float().numpy()
     packed = {name: each for name, each in model.named_modules() if hasattr(each, "g_idx")}
@@ -42,9 +44,8 @@ def load(folder):
         return faults
     with tempfile.TemporaryDirectory() as scratch:
         wanted, _ = run(peer.write_unpacked(folder, Path(scratch) / "decoded"))
-    limit = 0.2 if any(group["input_activations"] for group in groups.values()) else 0.05
     distance = peer.typical_distance(logits, wanted)
-    return [] if distance < limit else [f"the logits are off by {distance:.2f}"]
+    return [] if distance < 0.05 else [f"the logits are off by {distance:.2f}"]
 
 
 worker.serve(load)

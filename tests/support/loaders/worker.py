@@ -134,8 +134,9 @@ def load_and_inspect(model, folder, config, unread):
     expert and no shard of a fused module, unless its name matches `unread`. And every tensor must
     arrive in a parameter of its own kind."""
     tensors = read_checkpoint(folder)
-    for parameter in model.parameters():
-        raw(parameter).fill_(MARKER)
+    for name, parameter in model.named_parameters():
+        if not re.search(r"\.w\d+_input_scale$", name):  # its loader tells a first value by the 1
+            raw(parameter).fill_(MARKER)
     with Provenance(tensors) as flow, patch.object(ThreadPoolExecutor, "submit", run_at_once):
         model.load_weights(iter(tensors.items()))
     held = [*model.parameters(), *model.buffers()]
