@@ -52,7 +52,8 @@ void allocation_list_schemes(struct allocation *allocation)
         struct scheme scheme;
         struct quench_error refused;
         if (container->parse_scheme(model, *name, &scheme, &refused) != QUENCH_OK ||
-            scheme.inputs.kind != base->inputs.kind || scheme.static_inputs != base->static_inputs || (scheme.ik_only && !for_ik))
+            scheme.inputs.kind != base->inputs.kind ||
+            scheme.static_inputs != base->static_inputs || (scheme.ik_only && !for_ik))
             continue;
         if (container->choose_mix) {
             if (!scheme.mix && (!scheme.floats || scheme.grid.scale_type == model->float_type))

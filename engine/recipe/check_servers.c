@@ -221,7 +221,7 @@ static bool sglang_fuses_shared(const struct serving *serving, int expert, int s
 struct shared_experts {
     int unlike, routed; /* one that is fused with routed experts of another scheme, and those */
     int packed;         /* one that has no ".weight" */
-    bool half_ignored;  /* in some layer, only one of the two kinds is quantized */
+    bool half_ignored; /* in some layer, an MTP layer too, only one of the two kinds is quantized */
 };
 
 static struct shared_experts survey_shared_experts(const struct serving *serving)
@@ -231,16 +231,19 @@ static struct shared_experts survey_shared_experts(const struct serving *serving
     for (int i = 0, routed = NONE; i < qconfig->model->info.module_count; i++) {
         const struct quench_module *module = served_module(serving, i);
         routed = module->expert >= 0 ? module->fused : routed;
-        if (module->block != QUENCH_BLOCK_SHARED_EXPERT || module->extra ||
-            module_is_router(module) || routed == NONE)
+        if (module->block != QUENCH_BLOCK_SHARED_EXPERT || module_is_router(module) ||
+            routed == NONE)
             continue;
         const struct scheme *scheme = qconfig_scheme(qconfig, i);
         enum code_form form = scheme ? compressed_form(scheme) : CODES_I8;
-        if (module->role == QUENCH_ROLE_GATE && form != CODES_I8 && form != CODES_E4M3)
+        if (!module->extra && module->role == QUENCH_ROLE_GATE && form != CODES_I8 &&
+            form != CODES_E4M3)
             found.packed = i;
         if (served_alike(serving, i, routed) || !sglang_fuses_shared(serving, routed, i))
             continue;
         found.half_ignored |= !scheme != !qconfig_scheme(qconfig, routed);
+        if (module->extra)
+            continue;
         if (found.unlike == NONE || (!scheme && qconfig_scheme(qconfig, found.unlike))) {
             found.unlike = i;
             found.routed = routed;
