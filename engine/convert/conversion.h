@@ -127,7 +127,8 @@ struct permutation conversion_column_order(const struct conversion *conversion, 
 struct weight_source conversion_source(const struct conversion *conversion);
 /* Those that are to be quantized: the same, and then rotated. */
 struct weight_source conversion_targets(const struct conversion *conversion);
-/* The source's in that order, but for the quantized ones, which are decoded from the output and round their inputs. */
+/* The source's in that order, but for the quantized ones, which are decoded from the output and
+ * round their inputs. */
 struct weight_source conversion_weights(const struct conversion *conversion);
 /* To be called before each writing to a module's bytes in the output. */
 void conversion_reach(const struct conversion *conversion, struct worker *worker, int module);

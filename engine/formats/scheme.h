@@ -85,7 +85,7 @@ struct qconfig {
     int64_t adapter_rank;      /* of the adapter to emit; 0 for none */
     bool adapter_dora;
     int64_t rotation_block; /* see qconfig_rotation; 0 for none */
-    bool fp8_cache; /* the output has scales for a KV cache in FP8 */
+    bool fp8_cache;         /* the output has scales for a KV cache in FP8 */
 
     bool drops[EXTRA_KINDS]; /* a rule drops some module of that kind */
     int prediction_layers;   /* that the source holds whole */

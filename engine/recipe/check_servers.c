@@ -290,7 +290,8 @@ void sglang_check_model(struct serving *serving)
             serving, LOAD_STOPS, 0,
             "SGLang cannot load %s in the compressed-tensors format: use --format gptq or awq",
             type);
-    if (serving->qconfig->fp8_cache && !(serving->quirks & SGLANG_READS_KV_SCALES))
+    if (serving->qconfig->fp8_cache &&
+        (!(serving->quirks & SGLANG_READS_KV_SCALES) || (serving->quirks & FAMILY_UNTRIED)))
         serving_object(serving, serving->quirks & SGLANG_STRICT ? LOAD_STOPS : LOAD_WRONG, 0,
                        "SGLang %s load the KV cache's scales of %s: leave out --kv-cache",
                        serving->quirks & FAMILY_UNTRIED ? "is not known to" : "does not", type);

@@ -8,7 +8,7 @@ from support.checkpoint import Checkpoint
 
 ROWS, HELD_OUT = tokens.random_rows(4, 48), tokens.random_rows(16, 48, seed=1)
 WIDE = {"hidden_size": 256, "intermediate_size": 384, "num_key_value_heads": 1}
-CACHE = ["--kv-cache", "fp8"]
+CACHE = ["--kv-cache", "fp8", "--serve", "vllm"]
 long = pytest.mark.long
 
 

@@ -36,6 +36,12 @@ INTEGERS = [f"W{bits}A16{grouping}" for bits in (2, 3, 4, 8) for grouping in GRO
 EIGHT_BIT_INPUTS = ["W4A8", "W4A8-packed", "W4A8-channel", "W8A8", "W8A8-g64", "W8A8-packed"]
 FLOATS = ["FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16", "NVFP4", "MXFP4A16", "MXFP4", "MXFP8", "FP8"]
 FEW_TOKENS = ["--samples", "2", "--seq-len", "16"]  # for static scales
+CACHING = [
+    *("llama", "mistral", "qwen2", "qwen3", "granite", "glm4", "gemma3", "phi3", "ministral3"),
+    *("mixtral", "qwen2_moe", "qwen3_moe", "olmoe", "granitemoe", "glm4_moe", "muse_glimmer"),
+    *("qwen3_5", "qwen3_5_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "smollm3"),
+    *("gemma4_moe", "gemma4_unified"),
+]
 SCHEMES = {
     "compressed-tensors": [*INTEGERS, *EIGHT_BIT_INPUTS, *FLOATS],
     "gptq": INTEGERS,
@@ -177,13 +183,9 @@ def test_floats(sweep, name):
     sweep(name, [*recipes, ["--scheme", "FP8", "--set", "*.mlp.*=NVFP4"]])
 
 
-@pytest.mark.parametrize("name", [name for name in models.NAMES if name not in models.VARIANTS])
-def test_a_cache_in_fp8(quench, built, sweep, name):
-    recipe = ["--scheme", "FP8_DYNAMIC", "--kv-cache", "fp8"]
-    if "can get no FP8 scales" not in quench("plan", built(name), *recipe, code=None).stdout:
-        sweep(name, [recipe])
-    else:
-        assert re.search(r"deepseek|kimi|glm4_moe_lite|mistral4|gemma4", name)
+@pytest.mark.parametrize("name", CACHING)
+def test_a_cache_in_fp8(sweep, name):
+    sweep(name, [["--scheme", "FP8_DYNAMIC", "--kv-cache", "fp8"]])
 
 
 def sample_recipe(chance, patterns):
