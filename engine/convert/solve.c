@@ -272,7 +272,7 @@ static struct quantize_op operation_for(const struct solving *solving, struct ma
     const struct method *method = solving->conversion->method;
     const struct factoring *factoring = solving->factoring;
     struct quantize_op op = {tile, .search_level = method->search_level,
-                             .tensor_scale = solving->tensor_scale};
+                             .tensor_scale = solving->tensor_scale, .gain = method->row_gain};
     rounder_prepare(&solving->rounder, factoring, &op);
     if (solving->importance)
         op.importance = solving->importance->columns;

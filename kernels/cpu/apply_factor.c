@@ -26,13 +26,7 @@ static void multiply(struct matrix factored, float *strip, float *product)
     int64_t width = factored.columns;
     for (int64_t first = 0; first < width; first += STRIP_STEP) {
         struct lines step = {first, min64(first + STRIP_STEP, width)};
-        VARIANT(multiply_factor)
-        (factored, PRODUCT_SET, product + first * STRIP, step, strip + step.end * STRIP,
-         (struct lines){step.end, width});
-        for (int64_t line = first; line < step.end; line++)
-            for (int64_t other = line; other < step.end; other++)
-                line_add(product + line * STRIP, factor_row(factored, line)[other],
-                         strip + other * STRIP);
+        VARIANT(multiply_step)(factored, product + first * STRIP, step, strip);
     }
     memset(strip, 0, (size_t)width * STRIP * sizeof *strip);
     for (int64_t first = 0; first < width; first += STRIP_STEP) {

@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/iqk.h"
 #include "kernels/cpu/search.h"
+#include "kernels/row_gain.h"
 
 enum { PANEL = 48 }; /* lines between two long products */
 
@@ -235,15 +236,8 @@ static void store_losses(const struct strip_state *state)
         ((float *)cpu_pointer(state->op->losses))[lane] = (float)sums[lane];
 }
 
-static ALWAYS_INLINE void encode_line(enum grid_kind kind, const float *restrict levels,
-                                      float *restrict codes)
-{
-    FOR_LANES (lane)
-        codes[lane] = (float)grid_code(kind, levels[lane]);
-}
-
-/* Puts Q in the errors, and the codes in `codes`. */
-static void decode_strip(const struct strip_state *state, float *codes)
+/* Puts Q in the errors. */
+static void decode_strip(const struct strip_state *state)
 {
     const struct quantize_op *op = state->op;
     for (int64_t end = op->weights.columns; end > 0;) {
@@ -252,19 +246,32 @@ static void decode_strip(const struct strip_state *state, float *codes)
         struct fits fits;
         VARIANT(context_load)(&context, op, group_of_line(op, group.first));
         VARIANT(fits_load)(&fits, op, group_of_line(op, group.first));
-        for (int64_t at = group.first * STRIP; at < end * STRIP; at += STRIP) {
+        for (int64_t at = group.first * STRIP; at < end * STRIP; at += STRIP)
             VARIANT(decode_line)(&context, &fits, state->levels + at, state->errors + at);
-            if (grid_has_codebook(&op->grid))
-                FOR_LANES (lane)
-                    codes[at + lane] =
-                        (float)codebook_code(op->grid.kind, state->levels[at + lane]);
-            else if (grid_is_iqk(&op->grid))
-                FOR_LANES (lane)
-                    codes[at + lane] = (float)iqk_code(&op->grid, state->levels[at + lane]);
-            else
-                WITH_KIND(op->grid.kind, encode_line, state->levels + at, codes + at);
-        }
         end = group.first;
+    }
+}
+
+static ALWAYS_INLINE void encode_line(enum grid_kind kind, float *line)
+{
+    FOR_LANES (lane)
+        line[lane] = (float)grid_code(kind, line[lane]);
+}
+
+/* Replaces the levels by their codes. */
+static void encode_strip(const struct strip_state *state)
+{
+    const struct grid grid = state->op->grid;
+    for (int64_t i = 0; i < state->op->weights.columns; i++) {
+        float *line = state->levels + i * STRIP;
+        if (grid_has_codebook(&grid))
+            FOR_LANES (lane)
+                line[lane] = (float)codebook_code(grid.kind, line[lane]);
+        else if (grid_is_iqk(&grid))
+            FOR_LANES (lane)
+                line[lane] = (float)iqk_code(&grid, line[lane]);
+        else
+            WITH_KIND(grid.kind, encode_line, line);
     }
 }
 
@@ -272,11 +279,12 @@ static void store_strip(const struct strip_state *state)
 {
     struct matrix weights = state->op->weights;
     _Alignas(64) float values[STRIP][STRIP_BLOCK], coded[STRIP][STRIP_BLOCK];
-    decode_strip(state, state->residuals);
+    decode_strip(state);
+    encode_strip(state);
     for (int64_t first = 0; first < weights.columns; first += STRIP_BLOCK) {
         int64_t count = min64(STRIP_BLOCK, weights.columns - first);
         VARIANT(strip_unload)(values, state->errors, state->sweep->lines + first, count);
-        VARIANT(strip_unload)(coded, state->residuals, state->sweep->lines + first, count);
+        VARIANT(strip_unload)(coded, state->levels, state->sweep->lines + first, count);
         for (int lane = 0; lane < weights.rows; lane++) {
             float *restrict errors = matrix_floats(weights, lane) + first;
             uint8_t *restrict codes =
@@ -313,6 +321,10 @@ static void sweep_task(void *context, int64_t task, int thread)
         VARIANT(polish_strip)(&state);
     else if (op.losses.address)
         store_losses(&state);
+    if (op_has_gain(&op)) {
+        decode_strip(&state);
+        VARIANT(gain_strip)(&state);
+    }
     store_strip(&state);
 }
 

@@ -43,6 +43,9 @@ void VARIANT(multiply_factor)(struct matrix factored, enum product_mode mode, fl
 /* The same with U'. */
 void VARIANT(multiply_transpose)(struct matrix factored, enum product_mode mode, float *out,
                                  struct lines rows, const float *strip, struct lines columns);
+/* out = U[step] strip, for at most STRIP_STEP lines and the whole strip. */
+void VARIANT(multiply_step)(struct matrix factored, float *out, struct lines step,
+                            const float *strip);
 /* Replaces the lines' part of a strip by inverse(U[lines][lines]) times it, or by inverse(U'). */
 void VARIANT(solve_factor)(struct matrix factored, float *strip, struct lines lines);
 void VARIANT(solve_transpose)(struct matrix factored, float *strip);
@@ -62,5 +65,7 @@ void VARIANT(codebook_round)(const struct quantize_op *op, int64_t first, const 
 void VARIANT(polish_prepare)(struct cpu *cpu, struct sweep *sweep);
 /* Improves the levels and the stored scales. It updates the residuals, but not the errors. */
 void VARIANT(polish_strip)(const struct strip_state *state);
+/* With Q in the errors: raises the stored scales. See kernels/row_gain.h. */
+void VARIANT(gain_strip)(const struct strip_state *state);
 
 #endif

@@ -21,6 +21,18 @@ void VARIANT(multiply_factor)(struct matrix factored, enum product_mode mode, fl
         VARIANT(strip_multiply)(&product);
 }
 
+void VARIANT(multiply_step)(struct matrix factored, float *out, struct lines step,
+                            const float *strip)
+{
+    VARIANT(multiply_factor)
+    (factored, PRODUCT_SET, out, step, strip + step.end * STRIP,
+     (struct lines){step.end, factored.columns});
+    for (int64_t line = step.first; line < step.end; line++)
+        for (int64_t other = line; other < step.end; other++)
+            line_add(out + (line - step.first) * STRIP, factor_row(factored, line)[other],
+                     strip + other * STRIP);
+}
+
 /* A few rows of U at a time, since each lies on a page of its own. */
 void VARIANT(multiply_transpose)(struct matrix factored, enum product_mode mode, float *out,
                                  struct lines rows, const float *strip, struct lines columns)

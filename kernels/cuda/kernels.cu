@@ -11,6 +11,7 @@
 #include "kernels/cuda/factor.cu"
 #include "kernels/cuda/half_quadratic.cu"
 #include "kernels/cuda/round.cu"
+#include "kernels/cuda/row_gain.cu"
 
 #include "kernels/cuda/indexer.cu"
 #include "kernels/cuda/scan.cu"

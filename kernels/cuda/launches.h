@@ -236,6 +236,8 @@ struct block_launch {
     X(polish, struct block_launch, SWEEP_ROWS *WARP)                                               \
     X(codebook_round, struct fit_launch, 128)                                                      \
     X(codebook_sweep, struct block_launch, SWEEP_ROWS *WARP)                                       \
+    X(decode_lines, struct sweep_state, 256)                                                       \
+    X(gain_rows, struct sweep_state, 128)                                                          \
     X(encode, struct sweep_state, 256)                                                             \
     X(hqq_fit, struct half_quadratic_op, 128)                                                      \
     X(hqq_encode, struct half_quadratic_op, 128)

@@ -7,6 +7,7 @@
 #include "kernels/cuda/sweep.h"
 
 #include "kernels/cuda/products.h"
+#include "kernels/row_gain.h"
 
 enum {
     BLOCK_LINES = LONGEST_POLISHED, /* but a group of up to BAND is swept as one block */
@@ -274,6 +275,11 @@ void card_sweep(struct card *card, const struct quantize_op *ops, int count)
         struct matrix residuals = by_line(work, work->residuals);
         if (ops->search_level != SEARCH_POLISH && work->op.losses.address)
             cuda_row_dot(card, &(struct row_dot_op){work->op.losses, residuals, residuals});
+        if (op_has_gain(&work->op)) {
+            launch_decode_lines(card, by_pieces(work->op.weights), work);
+            card_apply_triangle(card, TIMES_U, factor_of(work->op.factored), work->errors);
+            launch_gain_rows(card, by_rows(work->errors), work);
+        }
         launch_encode(card, by_pieces(work->op.weights), work);
     }
 }

@@ -6,13 +6,14 @@
 #include <math.h>
 
 #include "kernels/codebook.h"
+#include "kernels/row_gain.h"
 #include "kernels/selftest/problem.h"
 
 enum { WIDEST = 1280, THOROUGH_GRIDS = 16 /* the last ones, which the quick test leaves out */ };
 
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
-static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12;
+static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12, TOLERANCE_GAIN = 0.4;
 /* Shares of the loss that a row's codes have. At 8 bits that is small beside the solves' rounding.
  */
 static const double TOLERANCE_STATED = 1e-3, TOLERANCE_STATED_AT_8_BITS = 1e-2;
@@ -355,6 +356,29 @@ static void check_nearest(struct selftest *test, const struct named_grid *named,
     }
 }
 
+static double sum_of_scales(struct selftest *test, const struct quantize_op *op)
+{
+    struct matrix scales = by_row(op, op->scales, grid_group_count(&op->grid, op->weights.columns));
+    const float *found = selftest_found(test, scales.data);
+    double sum = 0;
+    for (int64_t i = 0; i < scales.rows * scales.columns; i++)
+        sum += fabsf(found[i]);
+    return sum;
+}
+
+/* The same sweep once more, whose scales must rise as the CPU's do. */
+static void check_gain(struct selftest *test, const struct quantize_op *done,
+                       const struct objective *objective)
+{
+    struct quantize_op op = operation_for(test, objective, &done->grid, done->search_level);
+    op.gain = 1;
+    if (!op_has_gain(&op))
+        return;
+    run_quantize(test, &op, objective);
+    double rise = sum_of_scales(test, &op) / sum_of_scales(test, done) - 1;
+    selftest_expect_value(test, "the rows' gain", rise, TOLERANCE_GAIN * rise);
+}
+
 static void check_sweeps(struct selftest *test, const struct named_grid *named, bool has_cross_term)
 {
     static const char *const names[] = {"a plain sweep's loss", "a searched sweep's loss",
@@ -374,6 +398,8 @@ static void check_sweeps(struct selftest *test, const struct named_grid *named, 
         struct quantize_op op = operation_for(test, &objective, &named->grid, search_level);
         double loss = run_quantize(test, &op, &objective);
         selftest_expect_value(test, names[search_level], loss, TOLERANCE_SWEEP * loss);
+        if (search_level == SEARCH_POLISH && !has_cross_term)
+            check_gain(test, &op, &objective);
     }
 }
 

@@ -130,7 +130,7 @@ void quantize(const struct problem *p, bool sweep)
     DEVICE_RUN(p->device, quantize, errors_of(p), p->grid, hessian_of(p, sweep ? p->hessian : NULL),
                buffer_of(p->order), buffer_of(p->codes), buffer_of(p->scales), buffer_of(p->zeros),
                buffer_of(p->units), p->search_level, buffer_of(p->importance), cross_term,
-               p->tensor_scale, buffer_of(p->losses));
+               p->tensor_scale, buffer_of(p->losses), p->gain);
     DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian));
 }
 

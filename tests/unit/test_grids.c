@@ -315,6 +315,40 @@ static void polish_helps_and_harms_no_row(void **state)
     }
 }
 
+/* W A Q' / W A W' */
+static double kept_share(const struct problem *p, int64_t row)
+{
+    const float *weights = p->weights + row * p->stride, *errors = p->errors + row * p->stride;
+    double lost = 0, whole = 0;
+    for (int64_t i = 0; i < p->width; i++) {
+        double sum = 0;
+        for (int64_t j = 0; j < p->width; j++)
+            sum += target_element(p, i, j) * weights[j];
+        lost += sum * errors[i];
+        whole += sum * weights[i];
+    }
+    return 1 - lost / whole;
+}
+
+static void a_full_gain_undoes_the_shrinkage(void **state)
+{
+    (void)state;
+    static const struct shape low[] = {{256, GRID_Q2_K}, {256, GRID_Q2_0}, {256, GRID_Q3_K}};
+    for (int i = 0; i < COUNT_OF(low); i++) {
+        struct problem p = open_problem(&low[i], 3, 1);
+        double shrinkage = 0;
+        run(&p, true, SEARCH_POLISH);
+        for (int row = 0; row < p.rows; row++)
+            shrinkage += 1 - kept_share(&p, row);
+        assert_true(shrinkage > 5e-3);
+        p.gain = 1;
+        run(&p, true, SEARCH_POLISH);
+        for (int row = 0; row < p.rows; row++)
+            assert_true(fabs(kept_share(&p, row) - 1) < 5e-4); /* f16's rounding of the scales */
+        free_problem(&p);
+    }
+}
+
 static void assert_same_rows(const struct problem *few, const struct problem *many)
 {
     size_t parameters = (size_t)(few->rows * few->groups) * sizeof(float);
@@ -468,6 +502,7 @@ int main(void)
         cmocka_unit_test(a_sweep_with_a_cross_term_is_gptq_toward_v),
         cmocka_unit_test(sweep_and_search_each_lower_the_loss),
         cmocka_unit_test(polish_helps_and_harms_no_row),
+        cmocka_unit_test(a_full_gain_undoes_the_shrinkage),
         cmocka_unit_test(threads_and_other_rows_change_nothing),
         cmocka_unit_test(degenerate_groups_get_storable_grids),
         cmocka_unit_test(mlc_rounds_in_half_precision),
