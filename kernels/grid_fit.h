@@ -169,6 +169,12 @@ static inline float grid_half_range(struct grid_levels levels)
     return (levels.high - levels.low) / 2;
 }
 
+/* Elsewhere a consumer may divide by the scale, and stored_scale's epsilon stands in for 0. */
+static inline bool grid_stores_zero_scales(const struct grid *grid)
+{
+    return grid->default_fit == DEFAULT_FIT_SEARCH || grid_has_offset(grid);
+}
+
 /* The min-max fit, on any grid but one of SCALING_MULTIPLE. `unit` is the row's, if it has one, or
  * else the tensor scale. */
 static inline struct grid_parameters grid_minmax_fit(const struct grid *grid,

@@ -83,8 +83,7 @@ static void round_scales(const struct fit_context *context, float *restrict scal
         FOR_LANES (lane)
             scales[lane] = stored_power(scales[lane]);
     } else {
-        float epsilon =
-            grid->default_fit == DEFAULT_FIT_SEARCH ? 0 : stored_scale(grid->scale_type, 0);
+        float epsilon = grid_stores_zero_scales(grid) ? 0 : stored_scale(grid->scale_type, 0);
         round_to_type(grid->scale_type, scales);
         FOR_LANES (lane)
             scales[lane] = scales[lane] == 0 ? epsilon : scales[lane];

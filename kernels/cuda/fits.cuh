@@ -97,8 +97,8 @@ DEVICE float storable_scale(const group_context &context, float scale, float bia
         return stored_e4m3_scale(scale, context.unit);
     if (on->scaling == SCALING_POWER)
         return stored_power(scale);
-    return on->default_fit == DEFAULT_FIT_SEARCH ? rounded_to(on->scale_type, scale)
-                                                 : stored_scale(on->scale_type, scale);
+    return grid_stores_zero_scales(on) ? rounded_to(on->scale_type, scale)
+                                       : stored_scale(on->scale_type, scale);
 }
 
 /*

@@ -48,7 +48,8 @@ static bool scale_is_storable(const struct grid *grid, struct stored_group group
     }
     if (grid_has_multiples(grid))
         return is_multiple(group.scale, group.units[0], low, low + count - 1);
-    if ((group.scale == 0 && grid->default_fit != DEFAULT_FIT_SEARCH) ||
+    if ((group.scale == 0 && grid->default_fit != DEFAULT_FIT_SEARCH &&
+         (grid->symmetric || grid->zero != ZERO_OFFSET)) ||
         (group.scale < 0 && !grid->signed_scales))
         return false;
     if (grid->scaling == SCALING_BYTES)
