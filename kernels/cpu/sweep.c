@@ -12,7 +12,10 @@
 #include "kernels/cpu/search.h"
 #include "kernels/row_gain.h"
 
-enum { PANEL = 48 }; /* lines between two long products */
+enum {
+    PANEL = 48,               /* lines between two long products */
+    LEAST_ROUGH_WIDTH = 2048, /* in a narrower matrix, too few sums are long for bf16 to pay */
+};
 
 static int64_t slot_bytes(int64_t width)
 {
@@ -194,11 +197,12 @@ static void choose_units(const struct strip_state *state)
 void VARIANT(carry_finished)(const struct strip_state *state, struct lines lines)
 {
     struct matrix factored = state->op->factored;
-    VARIANT(strip_multiply_roughly)
-    (&(struct strip_product){PRODUCT_ADD, state->residuals + lines.first * STRIP, STRIP,
-                             factor_row(factored, lines.first) + lines.end, factored.stride, 1,
-                             state->errors + lines.end * STRIP, lines.end - lines.first,
-                             factored.columns - lines.end});
+    (factored.columns < LEAST_ROUGH_WIDTH ? VARIANT(strip_multiply)
+                                          : VARIANT(strip_multiply_roughly))(
+        &(struct strip_product){PRODUCT_ADD, state->residuals + lines.first * STRIP, STRIP,
+                                factor_row(factored, lines.first) + lines.end, factored.stride, 1,
+                                state->errors + lines.end * STRIP, lines.end - lines.first,
+                                factored.columns - lines.end});
 }
 
 /* Short groups share one long product, as far as they fill a panel. */

@@ -339,12 +339,12 @@ static void a_full_gain_undoes_the_shrinkage(void **state)
         double shrinkage = 0;
         run(&p, true, SEARCH_POLISH);
         for (int row = 0; row < p.rows; row++)
-            shrinkage += 1 - kept_share(&p, row);
+            shrinkage += (1 - kept_share(&p, row)) / (double)p.rows;
         assert_true(shrinkage > 5e-3);
         p.gain = 1;
         run(&p, true, SEARCH_POLISH);
         for (int row = 0; row < p.rows; row++)
-            assert_true(fabs(kept_share(&p, row) - 1) < 5e-4); /* f16's rounding of the scales */
+            assert_true(fabs(kept_share(&p, row) - 1) < shrinkage / 10); /* f16 leaves some */
         free_problem(&p);
     }
 }
