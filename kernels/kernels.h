@@ -290,7 +290,7 @@ struct quantize_op {
     struct matrix cross_term; /* f32 [N, K], optional; unused without a factor */
     float tensor_scale;       /* if the grid has one: that of the modules that share it */
     struct buffer losses; /* out: f32 [N], optional: each row's loss after an unpolished sweep */
-    float gain;           /* the share of a sweep's shrinkage to undo: see row_gain.h */
+    bool gain;            /* after a sweep, undo each row's shrinkage: see row_gain.h */
 };
 
 /* out = the weights that the results of a quantize_op stand for. */

@@ -1,6 +1,6 @@
 /*
  * One gain for each row, after a sweep. Least squares at 3 bits and under leaves every output too
- * small: Q A V' < V A V'. Raising a row's scales toward equality adds to the layer's error, and
+ * small: Q A V' < V A V'. Raising a row's scales to equality adds to the layer's error, and
  * lowers the model's KL divergence.
  */
 #ifndef QUENCH_KERNELS_ROW_GAIN_H
@@ -15,15 +15,18 @@ struct row_products {
 
 static inline bool op_has_gain(const struct quantize_op *op)
 {
-    return op->gain > 0 && op->grid.bits <= 3 &&
+    return op->gain && op->grid.bits <= 3 &&
            (op->grid.scaling == SCALING_FLOAT || grid_has_multiples(&op->grid));
 }
 
-/* 1 + share * (V A V' / Q A V' - 1). A row that lost more than 0.3 is mostly noise. */
-static inline float row_gain(float share, struct row_products row)
+/* A row that lost more than this is mostly noise, which a gain would only raise. */
+#define MOST_SHRINKAGE 0.3F
+
+/* V A V' / Q A V' */
+static inline float row_gain(struct row_products row)
 {
     float shrinkage = (row.qy + row.yy) / (row.qq + row.qy);
-    return shrinkage > 0 ? 1 + share * (shrinkage < 0.3F ? shrinkage : 0.3F) : 1;
+    return shrinkage > 0 ? 1 + (shrinkage < MOST_SHRINKAGE ? shrinkage : MOST_SHRINKAGE) : 1;
 }
 
 /* Of a unit, or of a scale or offset that is stored by itself. */

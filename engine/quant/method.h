@@ -13,7 +13,7 @@ struct method {
     enum search_level search_level;
     double cross_term;      /* its weight: see cross_term.h */
     double relative_damp;   /* of each diagonal element of the Hessian, added to it */
-    float row_gain;         /* see kernels/row_gain.h */
+    bool row_gain;          /* see kernels/row_gain.h */
     bool adds_sink_samples; /* see engine/text/sink_samples.h */
     bool half_quadratic;    /* minimises the L0.7 norm of the error in the weights */
     const char *scheme;     /* optional: the default scheme, in the formats that have it */

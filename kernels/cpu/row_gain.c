@@ -38,5 +38,5 @@ void VARIANT(gain_strip)(const struct strip_state *state)
             }
     }
     for (int row = 0; row < op->weights.rows; row++)
-        gain_row(op, row, row_gain(op->gain, (struct row_products){qq[row], qy[row], yy[row]}));
+        gain_row(op, row, row_gain((struct row_products){qq[row], qy[row], yy[row]}));
 }

@@ -26,9 +26,9 @@ KERNEL(gain_rows, work)
     matrix residuals = work.errors;
     residuals.data = work.residuals;
     row_piece whole = {row, 0, width};
-    float gain = row_gain(op.gain, {piece_dot(work.errors, work.errors, whole),
-                                    piece_dot(work.errors, residuals, whole),
-                                    piece_dot(residuals, residuals, whole)});
+    float gain = row_gain({piece_dot(work.errors, work.errors, whole),
+                           piece_dot(work.errors, residuals, whole),
+                           piece_dot(residuals, residuals, whole)});
     for (int64_t i = lane_index(); i < grid_group_count(&op.grid, width); i += WARP) {
         grid_parameters group = parameters_load(op, parameter_index(op, {row, i}));
         parameters_store(gained_parameters(&op.grid, group, units_at(op, {row, i}), gain), op,

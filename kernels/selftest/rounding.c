@@ -13,7 +13,7 @@ enum { WIDEST = 1280, THOROUGH_GRIDS = 16 /* the last ones, which the quick test
 
 /* Shares of the CPU's loss. A sweep that carried no errors forward would lose several times more.
  */
-static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12, TOLERANCE_GAIN = 0.4;
+static const double TOLERANCE_SEARCH = 0.02, TOLERANCE_SWEEP = 0.12;
 /* Shares of the loss that a row's codes have. At 8 bits that is small beside the solves' rounding.
  */
 static const double TOLERANCE_STATED = 1e-3, TOLERANCE_STATED_AT_8_BITS = 1e-2;
@@ -356,27 +356,48 @@ static void check_nearest(struct selftest *test, const struct named_grid *named,
     }
 }
 
-static double sum_of_scales(struct selftest *test, const struct quantize_op *op)
+static double sum_of_scales(struct selftest *test, const struct quantize_op *op, int64_t row)
 {
     struct matrix scales = by_row(op, op->scales, grid_group_count(&op->grid, op->weights.columns));
-    const float *found = selftest_found(test, scales.data);
     double sum = 0;
-    for (int64_t i = 0; i < scales.rows * scales.columns; i++)
-        sum += fabsf(found[i]);
+    for (int64_t i = 0; i < scales.columns; i++)
+        sum += fabsf(selftest_get(test, scales, row, i));
     return sum;
 }
 
-/* The same sweep once more, whose scales must rise as the CPU's do. */
+/* W A W' / W A Q' for a row of a finished sweep, within row_gain's limits. */
+static double wanted_gain(struct selftest *test, const struct quantize_op *done,
+                          const struct objective *objective, int64_t row)
+{
+    double errors[WIDEST] = {0}, weights[WIDEST] = {0}, weighted[WIDEST], lost = 0, whole = 0;
+    decode_errors(test, done, objective->weights, row, errors);
+    for (int64_t column = 0; column < done->weights.columns; column++)
+        weights[column] = selftest_get(test, objective->weights, row, column);
+    problem_multiply(test, objective->factoring, weighted, weights);
+    for (int64_t column = 0; column < done->weights.columns; column++) {
+        lost += weighted[column] * errors[column];
+        whole += weighted[column] * weights[column];
+    }
+    return 1 + fmin(fmax(lost / (whole - lost), 0), MOST_SHRINKAGE);
+}
+
+/* The same sweep once more, whose scales must rise by that, up to their rounding. */
 static void check_gain(struct selftest *test, const struct quantize_op *done,
                        const struct objective *objective)
 {
-    struct quantize_op op = operation_for(test, objective, &done->grid, done->search_level);
-    op.gain = 1;
-    if (!op_has_gain(&op))
+    if (!op_has_gain(&(struct quantize_op){.grid = done->grid, .gain = true}))
         return;
+    struct quantize_op op = operation_for(test, objective, &done->grid, done->search_level);
+    op.gain = true;
     run_quantize(test, &op, objective);
-    double rise = sum_of_scales(test, &op) / sum_of_scales(test, done) - 1;
-    selftest_expect_value(test, "the rows' gain", rise, TOLERANCE_GAIN * rise);
+    for (int64_t row = 0; row < op.weights.rows; row++) {
+        double found = sum_of_scales(test, &op, row) / sum_of_scales(test, done, row);
+        double wanted = wanted_gain(test, done, objective, row);
+        if (!selftest_agree(test, found, wanted,
+                            op.grid.scale_type == ELEMENT_BF16 ? 0x1p-7 : 0x1p-10))
+            selftest_mismatch(test, "row %lld has a gain of %g, and not %g", (long long)row, found,
+                              wanted);
+    }
 }
 
 static void check_sweeps(struct selftest *test, const struct named_grid *named, bool has_cross_term)

@@ -30,7 +30,7 @@ def test_every_operation_agrees_with_the_cpu(quench, cards):
     """Even with TF32 asked for, kernels loaded eagerly, and no products of unaligned rows."""
     env = {**cards("2G", aligned_only=1), "NVIDIA_TF32_OVERRIDE": "1"}
     (card,) = quench.json("doctor", env=env)["cards"]
-    assert (card["usable"], card["problem"]) == (True, None)
+    assert (card["usable"], card["problem"]) == (True, None), card["problem"]
     assert (card["device"], card["capability"], card["total_bytes"]) == ("cuda:0", "8.6", 2 << 30)
     assert card["product_flops"] == pytest.approx(100e12, rel=1e-3)  # by the stand-in's clock
     used = {check["operation"]: check["tolerance_used"] for check in card["checks"]}

@@ -22,7 +22,8 @@ struct problem {
     float *weights, *errors;        /* [rows, stride] */
     float *cross_term, *importance; /* optional: [rows, stride] and [width] */
     enum search_level search_level;
-    float tensor_scale, gain;
+    float tensor_scale;
+    bool gain;
     uint8_t *codes;
     float *scales, *zeros, *units, *energies, *losses;
 };

@@ -330,7 +330,7 @@ static double kept_share(const struct problem *p, int64_t row)
     return 1 - lost / whole;
 }
 
-static void a_full_gain_undoes_the_shrinkage(void **state)
+static void the_gain_undoes_the_shrinkage(void **state)
 {
     (void)state;
     static const struct shape low[] = {{256, GRID_Q2_K}, {256, GRID_Q2_0}, {256, GRID_Q3_K}};
@@ -341,7 +341,7 @@ static void a_full_gain_undoes_the_shrinkage(void **state)
         for (int row = 0; row < p.rows; row++)
             shrinkage += (1 - kept_share(&p, row)) / (double)p.rows;
         assert_true(shrinkage > 5e-3);
-        p.gain = 1;
+        p.gain = true;
         run(&p, true, SEARCH_POLISH);
         for (int row = 0; row < p.rows; row++)
             assert_true(fabs(kept_share(&p, row) - 1) < shrinkage / 10); /* f16 leaves some */
@@ -502,7 +502,7 @@ int main(void)
         cmocka_unit_test(a_sweep_with_a_cross_term_is_gptq_toward_v),
         cmocka_unit_test(sweep_and_search_each_lower_the_loss),
         cmocka_unit_test(polish_helps_and_harms_no_row),
-        cmocka_unit_test(a_full_gain_undoes_the_shrinkage),
+        cmocka_unit_test(the_gain_undoes_the_shrinkage),
         cmocka_unit_test(threads_and_other_rows_change_nothing),
         cmocka_unit_test(degenerate_groups_get_storable_grids),
         cmocka_unit_test(mlc_rounds_in_half_precision),
