@@ -1,6 +1,5 @@
 /* The gain of kernels/row_gain.h: Q by line, which the host multiplies by U, and then the gain. */
 #include "kernels/cuda/fits.cuh"
-#include "kernels/row_gain.h"
 
 KERNEL(decode_lines, work)
 {

@@ -17,6 +17,7 @@
 #include "kernels/codebook.h"
 #include "kernels/cuda/launches.h"
 #include "kernels/routing.h"
+#include "kernels/row_gain.h"
 #include "kernels/stream_weights.h"
 #undef inline
 
