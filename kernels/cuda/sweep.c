@@ -207,11 +207,18 @@ static void polish_part(struct sweep *sweep, struct buffer buffers, struct lines
     }
     sweep->launch.lines = part;
     launch_polish(card, by_batch(sweep), &sweep->launch);
-    FOR_MATRICES (work, sweep)
-        MULTIPLY(card, PRODUCT_ABT, line_columns(by_line(work, work->residuals), earlier),
-                 part_matrix(work->changes, rows, part),
-                 line_block(factor_of(work->op.factored), earlier, part), .scale = -1,
-                 .accumulate = true);
+    FOR_MATRICES (work, sweep) {
+        struct matrix factor = line_block(factor_of(work->op.factored), earlier, part);
+        /* Only a gain reads the part's own residuals again. */
+        if (op_has_gain(&work->op)) {
+            launch_excerpt(
+                card, by_pieces(columns),
+                &(struct excerpt_launch){columns, factor_of(work->op.factored), 0, part.first});
+            factor = columns;
+        }
+        MULTIPLY(card, PRODUCT_ABT, matrix_columns(by_line(work, work->residuals), 0, factor.rows),
+                 part_matrix(work->changes, rows, part), factor, .scale = -1, .accumulate = true);
+    }
 }
 
 static void polish(struct sweep *sweep, struct buffer buffers)

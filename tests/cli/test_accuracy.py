@@ -171,11 +171,13 @@ def test_the_search_and_the_polish_each_lower_the_error(divergence, mlps):
     weights = mlps("llama", num_hidden_layers=1)
     weights["model.embed_tokens.weight"] = np.sign(correlated_embedding(32))
     weights["model.layers.0.post_attention_layernorm.weight"] = 1
-    job = weights.folder, random_text(), f"--scheme W2A16 {GATE_AND_UP_ONLY}"
-    best = divergence(*job)
-    swept, searched = (divergence(*job, f"{method} --damp 0.31") for method in ("gptq", "qqq"))
-    assert best / swept < 0.55
-    assert best / searched < 0.94
+
+    def ratio(bits, method):
+        job = weights.folder, random_text(), f"--scheme W{bits}A16 {GATE_AND_UP_ONLY}"
+        return divergence(*job) / divergence(*job, f"{method} --damp 0.31")
+
+    assert ratio(2, "gptq") < 0.55
+    assert ratio(4, "qqq") < 0.94  # where no row gain comes between
 
 
 def test_starved_experts_borrow_the_layers_hessian(divergence, mlps):

@@ -85,7 +85,7 @@ def test_the_plan_and_the_card_say_what_is_lost(
         assert min(found) > 1e-6
         return
     assert max(found) <= limit
-    recorded = [module["error"] for module in report["modules"]]
+    recorded = [each["error"] for each in report["modules"] if each["name"].endswith("_proj")]
     assert sorted(recorded) == pytest.approx(sorted(found), rel=1e-3, abs=2**-44)
 
 

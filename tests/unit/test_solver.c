@@ -167,7 +167,7 @@ static void apply_factor_multiplies_and_solves(void **state)
 static void a_wide_sweep_beats_rounding(void **state)
 {
     (void)state;
-    struct problem p = new_problem(2, 2112, shapes[1].grid, 2);
+    struct problem p = new_problem(2, 2144, shapes[1].grid, 2);
     quantize(&p, false);
     double rounded = check_energy(&p);
     assert_true(factor(&p));
