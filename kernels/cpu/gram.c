@@ -16,7 +16,7 @@ enum {
     /* An odd number of lines more spreads panels over the cache's sets, and holds any units. */
     UNITS = ROUND_WORDS * PANEL,
     /* AMX reads a left operand row by row, so each block [DEPTH, PANEL] is also kept transposed. */
-    PANEL_STEP = (HAS_AMX ? 2 : 1) * UNITS + (HAS_FIXED_POINT && PANEL > 16 ? PANEL + 16 : 16),
+    PANEL_STEP = (HAS_AMX ? 2 : 1) * UNITS + (HAS_FIXED_POINT ? (PANEL > 16 ? PANEL : 0) : 0) + 16,
     LEFT_OFFSET = HAS_AMX ? UNITS : 0,
     PACK_TOKENS = 32,
     ROUNDED_COLUMNS = 256,

@@ -142,7 +142,9 @@ void VARIANT(strip_multiply_roughly)(const struct strip_product *product)
         chunk.depth %= PAIRED_DEPTH;
     if (chunk.depth)
         VARIANT(strip_multiply)(&chunk);
-    for (int64_t done = chunk.depth; HAS_PAIRS && done < product->depth; done += PAIRED_DEPTH) {
+    if (!HAS_PAIRS)
+        return;
+    for (int64_t done = chunk.depth; done < product->depth; done += PAIRED_DEPTH) {
         chunk.factors = product->factors + done;
         chunk.strip = product->strip + done * STRIP;
         multiply_paired(chunk);
