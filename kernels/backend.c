@@ -24,6 +24,15 @@ void backend_register(const struct backend *backend)
     backends[slot] = backend;
 }
 
+void device_factor_batch(struct device *device, const struct factor_op *ops, int count)
+{
+    if (device->factor_batch)
+        device->factor_batch(device, ops, count);
+    else
+        for (int i = 0; i < count; i++)
+            device->factor(device, &ops[i]);
+}
+
 void device_quantize_batch(struct device *device, const struct quantize_op *ops, int count)
 {
     if (device->quantize_batch)

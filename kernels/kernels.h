@@ -260,6 +260,7 @@ struct factor_op {
     struct buffer added;  /* f32 [K], by column */
     struct buffer order;  /* i32 [K]: the column visited at each step */
     struct buffer failed; /* i32 [1], out: not 0 if A was not positive definite */
+    bool of_expert;       /* see device_factor_batch */
 };
 
 enum search_level {
@@ -291,6 +292,7 @@ struct quantize_op {
     float tensor_scale;       /* if the grid has one: that of the modules that share it */
     struct buffer losses; /* out: f32 [N], optional: each row's loss after an unpolished sweep */
     bool gain;            /* after a sweep, undo each row's shrinkage: see row_gain.h */
+    bool of_expert;       /* see device_factor_batch */
 };
 
 /* out = the weights that the results of a quantize_op stand for. */
@@ -405,6 +407,7 @@ struct workload {
     int64_t longest_group;  /* of quantize's grid, in columns */
     int64_t quantized_rows; /* N of quantize, energy and apply_factor */
     int64_t batch;          /* operations in one quantize_batch */
+    bool of_experts;        /* some factor or quantize is `of_expert` */
 };
 
 /* Sustained rates of one thread, or of one card, for predicting time. */
@@ -497,14 +500,29 @@ struct device {
      */
     void (*fetch)(struct device *device, void *host, struct buffer from, int64_t bytes);
     enum quench_status (*poll)(struct device *device, struct quench_error *error);
+    /*
+     * Optional, for a `peer` of the same backend in this process. The first makes its copies
+     * direct, if the machine can. The second is queued here: the peer must have finished writing
+     * those bytes, and leave them alone until this device's next `finish`.
+     */
+    void (*meet_peer)(struct device *device, const struct device *peer);
+    void (*copy_from_peer)(struct device *device, struct buffer to, const struct device *peer,
+                           struct buffer from, int64_t bytes);
 
 #define DECLARE_OPERATION(name) void (*(name))(struct device * device, const struct name##_op *op);
     DEVICE_OPERATIONS(DECLARE_OPERATION)
 #undef DECLARE_OPERATION
-    /* Optional: see device_quantize_batch. */
+    /* Optional: see device_factor_batch and device_quantize_batch. */
+    void (*factor_batch)(struct device *device, const struct factor_op *ops, int count);
     void (*quantize_batch)(struct device *device, const struct quantize_op *ops, int count);
 };
 
+/*
+ * The same results as `factor` on each in turn. Operations that are `of_expert` come many alike, so
+ * a card gives its libraries a fixed number of their matrices in each call, and pads a shorter
+ * batch. So the flag may change a result's rounding, and the batch that it comes in cannot.
+ */
+void device_factor_batch(struct device *device, const struct factor_op *ops, int count);
 /*
  * The same results as `quantize` on each in turn. No operation may write what another uses. A card
  * sweeps neighbours of one shape, grid and search level together, workload.batch of them at a time.

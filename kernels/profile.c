@@ -14,12 +14,12 @@
 #include "engine/base/system.h"
 
 /* The kinds of call are the operations, and these. */
-enum { UPLOAD = OPERATION_COUNT, DOWNLOAD, CLEAR, FINISH, KIND_COUNT };
+enum { UPLOAD = OPERATION_COUNT, DOWNLOAD, PEER_COPY, CLEAR, FINISH, KIND_COUNT };
 enum { PAIRS = DEVICE_MARKS / 2 };
 
 #define NAME_OF(name) #name,
 static const char *const NAMES[KIND_COUNT] = {DEVICE_OPERATIONS(NAME_OF) "upload", "download",
-                                              "clear", "wait"};
+                                              "peer_copy", "clear", "wait"};
 
 struct tally {
     int64_t calls;
@@ -95,6 +95,11 @@ static void end(struct device *device, int kind, int calls)
     }
 DEVICE_OPERATIONS(DEFINE_TIMED)
 
+static void timed_factor_batch(struct device *device, const struct factor_op *ops, int count)
+{
+    TIMED(device, OPERATION_factor, count, device->profile->plain.factor_batch(device, ops, count));
+}
+
 static void timed_quantize_batch(struct device *device, const struct quantize_op *ops, int count)
 {
     TIMED(device, OPERATION_quantize, count,
@@ -114,6 +119,13 @@ static void timed_download(struct device *device, void *host, struct buffer from
 static void timed_fetch(struct device *device, void *host, struct buffer from, int64_t bytes)
 {
     TIMED(device, DOWNLOAD, 1, device->profile->plain.fetch(device, host, from, bytes));
+}
+
+static void timed_copy_from_peer(struct device *device, struct buffer to, const struct device *peer,
+                                 struct buffer from, int64_t bytes)
+{
+    TIMED(device, PEER_COPY, 1,
+          device->profile->plain.copy_from_peer(device, to, peer, from, bytes));
 }
 
 static void timed_clear(struct device *device, struct buffer buffer, int64_t bytes)
@@ -199,10 +211,12 @@ enum quench_status profile_attach(struct device *device, struct quench_error *er
     device->close = close_timed;
 #define REPLACE(name) device->name = device->name ? timed_##name : NULL;
     DEVICE_OPERATIONS(REPLACE)
+    REPLACE(factor_batch)
     REPLACE(quantize_batch)
     REPLACE(upload)
     REPLACE(download)
     REPLACE(fetch)
+    REPLACE(copy_from_peer)
     REPLACE(clear)
     REPLACE(finish)
     return QUENCH_OK;
