@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/base/lock.h"
@@ -21,12 +22,13 @@ struct collecting {
     const struct quench_collect_request *request;
     const struct quench_observer *observer;
     struct quench_collection *result;
-    json_t *settings, *prompts; /* the latter without those that the file has */
+    json_t *settings, *prompts; /* the latter with null for those that the file has */
     atomic_bool ending;
     atomic_int running;
 
     pthread_mutex_t lock; /* over the rest, and *result */
     void *next;           /* of the prompts */
+    int64_t nulls;        /* from there on */
     struct file file;
     int64_t size;
     int refusals;
@@ -66,7 +68,9 @@ static enum quench_status take_row(struct collecting *self, const json_t *row)
                           "%s holds the answers of '%.100s', and the server's model is '%.100s': "
                           "name another file with -o",
                           path, model, self->result->model);
-    json_object_del(self->prompts, hash);
+    void *prompt = json_object_iter_at(self->prompts, hash);
+    self->nulls += prompt && !json_is_null(json_object_iter_value(prompt));
+    json_object_iter_set_new(self->prompts, prompt, json_null());
     count_row(self->result, row);
     return QUENCH_OK;
 }
@@ -95,6 +99,10 @@ static enum quench_status take_rows(struct collecting *self, const char *text, i
 static enum quench_status resume(struct collecting *self)
 {
     const char *path = self->request->output;
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return FAIL_INPUT(self->error,
+                          "%s is no plain file, which resuming needs: name one with -o", path);
     TRY(file_open(&self->file, path, FILE_UPDATE, self->error));
     if (!lock_take(&self->file, 0))
         return FAIL_INPUT(self->error, "another quench collect is writing %s: wait for it", path);
@@ -141,17 +149,33 @@ static bool is_going(void *context)
     return !((struct collecting *)context)->ending;
 }
 
-/* Called with the lock. The first failure ends the collection. */
-static void conclude(struct collecting *self, enum quench_status status, bool refused,
-                     struct quench_error *error)
+/*
+ * Called with the lock, as the next two are. Gives QUENCH_OK unless the server seems to refuse
+ * everything. Prompts that an earlier call went past tell nothing of that, and come in a row.
+ */
+static enum quench_status skip_prompt(struct collecting *self, enum quench_status status,
+                                      bool passed_before, struct quench_error *error)
 {
-    if (status != QUENCH_OK && refused && !self->ending) {
-        if (!self->result->skipped++)
-            self->result->first_skipped = *error;
-        if (++self->refusals < MOST_REFUSALS_IN_A_ROW)
-            return;
-        error_prefix(error, "%d prompts in a row were refused", self->refusals);
-    }
+    if (!self->result->skipped++)
+        self->result->first_skipped = *error;
+    if (passed_before || ++self->refusals < MOST_REFUSALS_IN_A_ROW)
+        return QUENCH_OK;
+    error_prefix(error, "%d prompts in a row were refused", self->refusals);
+    return status;
+}
+
+/* Moves `next` past the prompts that the file has. */
+static bool has_prompt(struct collecting *self)
+{
+    for (; self->next && json_is_null(json_object_iter_value(self->next)); self->nulls--)
+        self->next = json_object_iter_next(self->prompts, self->next);
+    return self->next;
+}
+
+/* The first failure ends the collection. */
+static void conclude(struct collecting *self, enum quench_status status,
+                     const struct quench_error *error)
+{
     if (status != QUENCH_OK && !self->ending) {
         self->status = status;
         *self->error = *error;
@@ -167,18 +191,20 @@ static void *ask_prompts(void *context)
     struct quench_error error;
     enum quench_status status = server_open(&server, &error);
     pthread_mutex_lock(&self->lock);
-    for (conclude(self, status, false, &error); self->next && !self->ending;) {
+    for (conclude(self, status, &error); has_prompt(self) && !self->ending;) {
+        bool passed_before = self->nulls > 0;
         json_t *prompt = json_object_iter_value(self->next);
         json_t *row = json_pack("{ssss}", "prompt_hash", json_object_iter_key(self->next), "model",
                                 self->result->model);
         self->next = json_object_iter_next(self->prompts, self->next);
         pthread_mutex_unlock(&self->lock);
         status = dialogue_hold(&server, self->settings, prompt, row, &error);
-        bool refused = status != QUENCH_OK && server.refused;
         pthread_mutex_lock(&self->lock);
         if (status == QUENCH_OK && self->result->tokens < self->request->tokens)
             status = append(self, row, &error);
-        conclude(self, status, refused, &error);
+        else if (status != QUENCH_OK && server.refused && !self->ending)
+            status = skip_prompt(self, status, passed_before, &error);
+        conclude(self, status, &error);
         json_decref(row);
     }
     pthread_mutex_unlock(&self->lock);
@@ -212,7 +238,7 @@ static enum quench_status ask_all(struct collecting *self)
         enum quench_status status =
             report(self) ? QUENCH_OK : FAIL(&error, QUENCH_STOPPED, "stopped");
         pthread_mutex_lock(&self->lock);
-        conclude(self, status, false, &error);
+        conclude(self, status, &error);
         pthread_mutex_unlock(&self->lock);
     }
     for (int i = 0; i < started; i++)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/base/folder.h"
 #include "engine/base/numbers.h"
 #include "engine/text/chat/cells.h"
 
@@ -32,6 +33,32 @@ static json_t *filled_member(const json_t *object, const char *key, const char *
     return json_string_length(value) ? value : NULL;
 }
 
+/* The API has a call's arguments as text, and chat templates take an object. NULL if it is none. */
+static json_t *arguments_of(const json_t *call)
+{
+    json_t *given = json_object_get(json_object_get(call, "function"), "arguments");
+    const char *text = json_string_value(given);
+    json_t *value = !given || json_is_null(given) || (text && !*text) ? json_object()
+                    : text                                            ? json_loads(text, 0, NULL)
+                                                                      : json_incref(given);
+    if (json_is_object(value))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+/* One call that is cut short or garbled would make a template refuse the whole file. */
+static bool are_whole(const json_t *calls)
+{
+    bool whole = true;
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *arguments = arguments_of(json_array_get(calls, i));
+        whole &= arguments && *called_name(json_array_get(calls, i));
+        json_decref(arguments);
+    }
+    return whole;
+}
+
 /* Asks for the next answer, and appends it. */
 static enum quench_status ask(struct dialogue *self)
 {
@@ -44,12 +71,16 @@ static enum quench_status ask(struct dialogue *self)
     json_t *content = json_object_get(message, "content");
     json_t *reasoning = filled_member(message, "reasoning_content", "reasoning");
     const char *end = json_string_value(json_object_get(choice, "finish_reason"));
-    calls = json_array_size(calls) ? calls : NULL;
+    bool broken =
+        !are_whole(calls) || (end && name_matches(end, "length error abort content_filter"));
+    calls = json_array_size(calls) && are_whole(calls) ? calls : NULL;
     bool in_parts = json_array_size(content), says = in_parts || json_string_length(content);
     enum quench_status status = QUENCH_OK;
     if (!says && !calls && !reasoning) {
+        const char *said = server_complaint(server, reply);
         server->refused = true;
-        status = FAIL(self->error, QUENCH_FAILED, "the reply of %s holds no answer", server->base);
+        status = FAIL(self->error, QUENCH_FAILED, "the reply of %s holds no answer%s%.300s",
+                      server->base, *said ? ": " : "", said);
     } else if (json_array_append_new(self->messages,
                                      json_pack("{sssosO*sO*}", "role", "assistant", "content",
                                                says ? json_incref(content) : json_string(""),
@@ -61,8 +92,7 @@ static enum quench_status ask(struct dialogue *self)
         self->tokens = min64(json_integer_value(json_object_get(usage, "total_tokens")), INT32_MAX);
         if (self->tokens <= 0)
             self->tokens = (int64_t)json_dumpb(self->body, NULL, 0, JSON_COMPACT) / BYTES_PER_TOKEN;
-        self->over = (end && strcmp(end, "length") == 0) || !(says || calls) ||
-                     self->tokens >= server->request->max_tokens;
+        self->over = broken || !(says || calls) || self->tokens >= server->request->max_tokens;
     }
     json_decref(reply);
     return status;
@@ -129,20 +159,18 @@ static enum quench_status take_turns(struct dialogue *self)
     return self->answered ? QUENCH_OK : FAIL_INPUT(self->error, "a prompt has no user's turn");
 }
 
-/* The API has a call's arguments as text, and chat templates take them as an object. */
-static void parse_arguments(json_t *messages)
+static bool parse_arguments(json_t *messages)
 {
+    bool failed = false;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *calls = json_object_get(json_array_get(messages, i), "tool_calls");
         for (size_t j = 0; j < json_array_size(calls); j++) {
-            json_t *function = json_object_get(json_array_get(calls, j), "function");
-            const char *text = json_string_value(json_object_get(function, "arguments"));
-            json_t *parsed = text ? json_loads(text, 0, NULL) : NULL;
-            if (json_is_object(parsed))
-                json_object_set(function, "arguments", parsed);
-            json_decref(parsed);
+            json_t *call = json_array_get(calls, j);
+            failed |= json_object_set_new(json_object_get(call, "function"), "arguments",
+                                          arguments_of(call)) != 0;
         }
     }
+    return !failed;
 }
 
 enum quench_status dialogue_hold(struct server *server, const json_t *settings, json_t *prompt,
@@ -161,7 +189,8 @@ enum quench_status dialogue_hold(struct server *server, const json_t *settings, 
         status = QUENCH_OK;
     while (json_array_size(self.messages) > self.answered)
         json_array_remove(self.messages, self.answered);
-    parse_arguments(self.messages);
+    if (status == QUENCH_OK && !parse_arguments(self.messages))
+        status = FAIL_MEMORY(error);
     json_t *variables = json_object_get(self.body, "chat_template_kwargs");
     if (status == QUENCH_OK &&
         json_object_update_new(row, json_pack("{sIsOsO*sO*}", "tokens", (json_int_t)self.tokens,
@@ -169,6 +198,11 @@ enum quench_status dialogue_hold(struct server *server, const json_t *settings, 
                                               has_tools ? tools : NULL, "chat_template_kwargs",
                                               variables)))
         status = FAIL_MEMORY(error);
+    if (status == QUENCH_OK && json_dumpb(row, NULL, 0, 0) >= CONVERSATION_BYTES) {
+        server->refused = true;
+        status =
+            FAIL_INPUT(error, "a chat is over the 1 MiB that --calib reads: lower --max-tokens");
+    }
     json_decref(self.messages);
     json_decref(self.body);
     return status;

@@ -110,7 +110,7 @@ static void blank_key_in(const struct server *server, json_t *value)
 }
 
 /* In the layouts of OpenAI and llama.cpp, of older vLLM, of FastAPI, and of Ollama. */
-static const char *complaint(const struct server *server, json_t *reply)
+const char *server_complaint(const struct server *server, json_t *reply)
 {
     json_t *inner = json_object_get(reply, "error");
     json_t *found[] = {json_object_get(inner, "message"), json_object_get(reply, "message"),
@@ -124,7 +124,7 @@ static const char *complaint(const struct server *server, json_t *reply)
 static enum quench_status explain(struct server *server, const char *url, long code, json_t *reply,
                                   struct quench_error *error)
 {
-    const char *said = complaint(server, reply), *colon = *said ? ": " : "";
+    const char *said = server_complaint(server, reply), *colon = *said ? ": " : "";
     char *target = NULL;
     curl_easy_getinfo(server->curl, CURLINFO_REDIRECT_URL, &target);
     if (target)

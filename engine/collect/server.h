@@ -26,5 +26,7 @@ void server_close(struct server *server);
 /* Posts `body` to the path, or gets it if `body` is NULL. Passing faults are tried again. */
 enum quench_status server_ask(struct server *server, const char *path, const json_t *body,
                               json_t **reply, struct quench_error *error);
+/* What the last reply, which may be NULL, says of a fault; or "". */
+const char *server_complaint(const struct server *server, json_t *reply);
 
 #endif

@@ -234,9 +234,37 @@ def test_passing_faults_are_tried_again_and_bad_prompts_skipped(quench, server, 
     assert done.json["skipped"] == 3 and "3 prompts were skipped" in done.stderr
 
 
+def test_skipped_prompts_do_not_stop_a_resumed_command(quench, server, job):
+    """They were far apart, and now come in a row."""
+    server.answer = lambda body: (
+        echo(body) if int(body["messages"][0]["content"][1:]) % 2 else (400, {})
+    )
+    command = [*job(30), "--parallel", 1, "--tokens"]
+    assert quench.json(*command, 1200)["skipped"] == 12
+    assert quench.json(*command, 1400)["new_chats"] == 2
+
+
+def test_what_calibration_would_refuse_is_not_saved(quench, server, output, job):
+    def call(arguments):
+        return [{"id": "a", "function": {"name": "weather", "arguments": arguments}}]
+
+    answers = {
+        "q0": completion(tool_calls=call("")),
+        "q1": completion(content="I will look.", tool_calls=call('{"city": "Os'), end="length"),
+        "q2": completion(tool_calls=call("[1]")),
+        "q3": completion(content="x" * 2**20),
+    }
+    server.answer = lambda body: answers[body["messages"][0]["content"]]
+    assert quench.json(*job(4), "--parallel", 1)["skipped"] == 2
+    bare, cut = (row["messages"][1] for row in rows(output))
+    assert bare["tool_calls"] == call({})
+    assert cut == {"role": "assistant", "content": "I will look."}
+
+
 @pytest.mark.parametrize(
     ("answer", "code", "words"),
     [
+        ((200, {"error": {"message": "no credit"}}), 1, "holds no answer: no credit"),
         ((400, {"message": "no such sampler"}), 1, "in a row were refused.*no such sampler"),
         ((401, {"detail": "who?"}), 2, "wants a key.*QUENCH_API_KEY"),
         ((404, b"<html>"), 2, "check --server"),
@@ -244,7 +272,7 @@ def test_passing_faults_are_tried_again_and_bad_prompts_skipped(quench, server, 
         ((200, b" " * (17 << 20)), 1, "over 16 MiB"),
         ("hang", 1, "raise --timeout"),
     ],
-    ids=["refusals", "key", "path", "page", "endless", "silent"],
+    ids=["excuse", "refusals", "key", "path", "page", "endless", "silent"],
 )
 def test_a_server_that_cannot_answer(quench, server, output, job, answer, code, words):
     server.answer = lambda _: server.hang() if answer == "hang" else answer
@@ -289,6 +317,7 @@ def test_bad_options(quench, server, output, job, tmp_path):
         (["--extra-body", "{temperature: 1}"], "JSON object"),
         (["--extra-body", '{"stream": true}'], "stream"),
         (["--prompts", tmp_path / "ids.jsonl"], "no prompt"),
+        (["-o", "/dev/null", "--model", "tiny"], "no plain file"),
     ):
         error = quench(*job(), *options, code=2, env={"TWO_LINES": "a\r\nHost: b"}).stderr
         assert words in error and KEY not in error
