@@ -4,6 +4,7 @@
 
 #include "engine/convert/correction.h"
 #include "engine/convert/tensor_scale.h"
+#include "engine/model/modules.h"
 #include "engine/pipeline/phase.h"
 
 enum { TILE_WEIGHTS = 1 << 18 };
@@ -37,6 +38,26 @@ static struct code_rows row_of(struct code_rows tile, const struct grid *grid, i
     return (struct code_rows){tile.codes + row * columns, tile.scales + row * groups,
                               tile.zeros + row * groups,
                               tile.units + row * grid_unit_count(grid, columns)};
+}
+
+static float choose_tensor_scale(const struct repacking *self)
+{
+    struct worker *worker = self->worker;
+    const struct quench_model *model = self->conversion->qconfig->model;
+    /* A power of two, and low enough for a block whose largest code is half of the grid's. */
+    if (self->from->scaling != SCALING_E4M3)
+        return ldexpf(
+            1, ilogbf(tensor_scale_find(worker, &model->weights, self->module, self->to)) - 1);
+    if (!self->conversion->container->joins_tensor_scales)
+        return 0;
+    /* Joined modules may differ in the source. Under the least of theirs no block is clipped. */
+    float least = INFINITY;
+    for (int other = NONE; (other = modules_next_joined(model, self->module, other)) != NONE;) {
+        WORKER_DO(worker,
+                  weights_read_codes(&model->weights, other, 0, 1, self->source, worker->error));
+        least = fminf(least, self->source.units[0]);
+    }
+    return least;
 }
 
 static void move_tile(struct repacking *self, int64_t first_row, int64_t rows)
@@ -112,11 +133,8 @@ void repack_module(struct pipeline *pipeline, struct arenas arenas, struct conve
     float *values = arenas_host(&arenas, 2 * tile_rows * columns * (int64_t)sizeof(float));
     phase_begin(pipeline, &arenas, "repacking",
                 (struct phase_cost){.weights = 2.0 * (double)(about->rows * columns)});
-    /* A power of two, and low enough for a block whose largest code is half of the grid's. */
-    if (worker_ready(worker) && self.to->scaling == SCALING_E4M3 &&
-        self.from->scaling != SCALING_E4M3)
-        self.tensor_scale =
-            ldexpf(1, ilogbf(tensor_scale_find(worker, &model->weights, module, self.to)) - 1);
+    if (worker_ready(worker) && self.to->scaling == SCALING_E4M3)
+        self.tensor_scale = choose_tensor_scale(&self);
     for (int64_t row = 0; row < about->rows && phase_step(pipeline, row, about->rows);
          row += tile_rows)
         move_tile(&self, row, min64(tile_rows, about->rows - row));
@@ -130,7 +148,11 @@ void repack_module(struct pipeline *pipeline, struct arenas arenas, struct conve
                                           .error_kind = "weight"};
     if (self.loss && repack_fate(conversion->container, model, module, scheme) == REPACK_LOSSLESS &&
         result.error > 0)
-        result.fallback = "repacked with loss: some scales are beyond the output's range or sign";
+        result.fallback =
+            self.from->scaling == SCALING_E4M3
+                ? "repacked with loss: joined modules have different global scales, and servers "
+                  "take one"
+                : "repacked with loss: some scales are beyond the output's range or sign";
     conversion_write_inputs(conversion, worker, module);
     correction_emit(pipeline, afterwards, conversion, module, NULL);
     if (worker_ready(worker))

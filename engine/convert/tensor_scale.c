@@ -1,6 +1,7 @@
 #include "engine/convert/tensor_scale.h"
 
 #include "engine/base/numbers.h"
+#include "engine/model/modules.h"
 #include "kernels/grid_fit.h"
 
 /* In each of the types, magnitudes order as their bits do. */
@@ -36,26 +37,13 @@ static float largest_weight(struct worker *worker, const struct weight_source *s
     return largest;
 }
 
-/* A layer's routed experts count as fused, but only each one's gate and up share a matrix. */
-static bool joined(const struct quench_module *a, const struct quench_module *b)
-{
-    return a->fused == b->fused && a->expert == b->expert &&
-           (a->role == QUENCH_ROLE_DOWN) == (b->role == QUENCH_ROLE_DOWN);
-}
-
 float tensor_scale_find(struct worker *worker, const struct weight_source *source, int module,
                         const struct grid *grid)
 {
     if (grid->scaling != SCALING_E4M3 && grid->scaling != SCALING_TENSOR)
         return 0;
-    const struct quench_model *model = source->model;
-    const struct quench_module *about = &model->modules[module].about;
     float largest = 0;
-    for (int other = about->fused;
-         other < model->info.module_count && model->modules[other].about.layer == about->layer;
-         other++) {
-        if (!joined(about, &model->modules[other].about))
-            continue;
+    for (int other = NONE; (other = modules_next_joined(source->model, module, other)) != NONE;) {
         float size = largest_weight(worker, source, other);
         largest = size > largest ? size : largest;
     }

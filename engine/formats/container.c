@@ -31,6 +31,12 @@ static const struct container *const containers[] = {
     &imatrix_container,
 };
 
+bool format_holds_model(const char *name)
+{
+    const struct container *container = container_find(name);
+    return !container || !container->write_squares;
+}
+
 const struct container *container_at(int index)
 {
     return index >= 0 && index < COUNT_OF(containers) ? containers[index] : NULL;

@@ -29,6 +29,8 @@ struct output {
 
 struct container {
     const char *name;
+    const char *title;       /* optional: ends the name of any repository of such outputs */
+    const char *hub_library; /* optional: the hub offers that library's commands */
     const char *default_scheme;
     const char *const *usual_schemes; /* fewest bits first; ends with NULL */
     int64_t usual_group;              /* the largest that GROUP_AUTOMATIC becomes; 0 for 128 */
@@ -37,6 +39,8 @@ struct container {
         decoder_only; /* extras are dropped, but see holds_extra; the base scheme is for all else */
     bool decoded;     /* rounded weights are stored as floats, so no scheme changes the size */
     bool reads_as_grid; /* read_rows gives exactly grid_weight, so a card may decode in its place */
+    bool joins_tensor_scales; /* its servers keep one for the modules that they join */
+    bool wants_groups;        /* some loader misreads a scale for each row beside groups */
 
     /* Any letter case. May leave the group GROUP_AUTOMATIC. */
     enum quench_status (*parse_scheme)(const struct quench_model *model, const char *text,
@@ -126,6 +130,8 @@ enum { CONTAINER_WORKING_BYTES = 2 << 20 };
 
 /* In any letter case; NULL if there is none. */
 const struct container *container_find(const char *name);
+/* Whether outputs of the format with that name are models, as importance matrices are not. */
+bool format_holds_model(const char *name);
 /* NULL past the last. The first is the default. */
 const struct container *container_at(int index);
 /* The choices of options that only one format has: GGUF's types, and MLC's chat formats. */

@@ -8,6 +8,7 @@
 #include "engine/formats/gguf/names.h"
 #include "engine/formats/gguf_source/model.h"
 #include "engine/model/adapter.h"
+#include "engine/model/modules.h"
 #include "kernels/grid_codes.h"
 
 /* ---- Which grids hold which ---- */
@@ -92,8 +93,9 @@ static bool holds_scales(const struct source_scheme *from, const struct grid *to
            (to->scale_type == ELEMENT_F32 || type == ELEMENT_BF16 || type == to->scale_type);
 }
 
-enum repack_fate repack_fate(const struct container *container, const struct quench_model *model,
-                             int module, const struct scheme *scheme)
+static enum repack_fate fate_alone(const struct container *container,
+                                   const struct quench_model *model, int module,
+                                   const struct scheme *scheme)
 {
     const struct module *matrix = &model->modules[module];
     if (!matrix->source || !scheme || scheme->floats || container->write_squares)
@@ -107,6 +109,22 @@ enum repack_fate repack_fate(const struct container *container, const struct que
     return holds_scales(matrix->source, &scheme->grid) && !container->decoded
                ? REPACK_LOSSLESS
                : REPACK_SCALES_ROUNDED;
+}
+
+/* A module that is rounded again gets a new tensor scale, and so must all that share it. */
+enum repack_fate repack_fate(const struct container *container, const struct quench_model *model,
+                             int module, const struct scheme *scheme)
+{
+    enum repack_fate fate = fate_alone(container, model, module, scheme);
+    if (fate >= REPACK_ROUNDED_AGAIN || !container->joins_tensor_scales ||
+        scheme->grid.scaling != SCALING_E4M3)
+        return fate;
+    for (int other = NONE; (other = modules_next_joined(model, module, other)) != NONE;)
+        if (fate_alone(container, model, other, scheme) >= REPACK_ROUNDED_AGAIN ||
+            model->modules[other].source->grid.scaling !=
+                model->modules[module].source->grid.scaling)
+            return REPACK_ROUNDED_AGAIN;
+    return fate;
 }
 
 /* ---- Telling the user ---- */
@@ -249,10 +267,12 @@ enum repack_loss repack_row(const struct grid *from, struct code_rows source, co
 {
     int64_t size = grid_group_size(to, columns), own_size = grid_group_size(from, columns);
     enum repack_loss worst = LOSS_NONE;
-    if (from->scaling == to->scaling)
-        memcpy(result.units, source.units, (size_t)grid_unit_count(to, columns) * sizeof(float));
-    else if (to->scaling == SCALING_E4M3)
+    bool rescales =
+        tensor_scale > 0 && (from->scaling != to->scaling || source.units[0] != tensor_scale);
+    if (rescales)
         memcpy(result.units, (float[]){tensor_scale, 0}, 2 * sizeof(float));
+    else if (from->scaling == to->scaling)
+        memcpy(result.units, source.units, (size_t)grid_unit_count(to, columns) * sizeof(float));
     if (!is_integer(to))
         memcpy(result.codes, source.codes, (size_t)columns);
     if (to->kind == GRID_E4M3 && (memchr(source.codes, 0x7f, (size_t)columns) ||
@@ -269,7 +289,7 @@ enum repack_loss repack_row(const struct grid *from, struct code_rows source, co
         if (to->scaling == SCALING_FLOAT || to->scaling == SCALING_BLOCK)
             stored = (struct grid_parameters){narrowed(to->scale_type, own.scale),
                                               narrowed(to->scale_type, own.zero)};
-        else if (from->scaling != to->scaling)
+        else if (rescales)
             stored.scale = e4m3_nearest(own.scale * tensor_scale) / tensor_scale;
         if (!loss && (stored.scale != own.scale || stored.zero != own.zero))
             loss = LOSS_SOME;

@@ -36,7 +36,7 @@ enum repack_loss {
     LOSS_INVALID, /* NaN, a scale that overflows, or a symmetric source with a zero point */
 };
 
-/* `tensor_scale`, a power of two, is for MXFP4 on the NVFP4 grid. */
+/* `tensor_scale` is for the NVFP4 grid; with 0, a source on that grid keeps its own. */
 enum repack_loss repack_row(const struct grid *from, struct code_rows source, const struct grid *to,
                             struct code_rows result, int64_t columns, float tensor_scale);
 

@@ -369,3 +369,22 @@ enum quench_status modules_make(struct quench_model *model, const struct module_
     free(drafting.drafts);
     return status;
 }
+
+/* A layer's routed experts count as fused, but only each one's gate and up share a matrix. */
+int modules_next_joined(const struct quench_model *model, int module, int previous)
+{
+    const struct quench_module *own = &model->modules[module].about;
+    int first = own->expert == NONE ? own->fused : module;
+    while (first > own->fused && model->modules[first - 1].about.expert == own->expert)
+        first--;
+    for (int i = previous == NONE ? first : previous + 1; i < model->info.module_count; i++) {
+        const struct quench_module *other = &model->modules[i].about;
+        if (other->layer != own->layer || other->block != own->block ||
+            other->expert != own->expert)
+            break;
+        if (other->fused == own->fused &&
+            (other->role == QUENCH_ROLE_DOWN) == (own->role == QUENCH_ROLE_DOWN))
+            return i;
+    }
+    return NONE;
+}

@@ -17,5 +17,10 @@ enum quench_status modules_make(struct quench_model *model, const struct module_
                                 struct quench_error *error);
 /* The decoder's module with the layer, block, expert and role of `place`, or NONE. */
 int modules_find(const struct quench_model *model, const struct quench_module *place);
+/*
+ * Goes through the modules that servers join with this one into one matrix, itself included. Start
+ * with NONE; NONE ends.
+ */
+int modules_next_joined(const struct quench_model *model, int module, int previous);
 
 #endif

@@ -126,6 +126,37 @@ def test_an_adapter_is_not_lost(quench, synthetic_model, tmp_path):
     assert all(np.isfinite(emitted[name]).all() for name in emitted)
 
 
+def global_scales(output):
+    written = Checkpoint(output)
+    return {written[Q.replace("q_", f"{x}_") + ".weight_global_scale"].item() for x in "qkv"}
+
+
+@pytest.mark.parametrize("kind", ["nvfp4", slow("mxfp4")])
+def test_an_adapter_leaves_joined_modules_one_global_scale(quench, synthetic_model, tmp_path, kind):
+    """vLLM would apply the largest to all three."""
+    model = synthetic_model(**WIDE)
+    source = quantized.write(model, tmp_path / "source", kind)
+    factors = adapters.random_factors(model, suffix="q_proj")
+    adapter = adapters.write(tmp_path / "adapter", factors, r=4, lora_alpha=8)
+    options = ["--method", "rtn", "--scheme", "NVFP4A16", "--adapter", adapter]
+    assert "6 modules" in notes(quench, source, *options)
+    quench.convert(source, tmp_path / "out", *options)
+    assert len(global_scales(tmp_path / "out")) == 1
+
+
+def test_a_sources_unequal_global_scales_are_made_one(quench, synthetic_model, tmp_path):
+    source = quantized.write(synthetic_model(**WIDE), tmp_path / "source", "nvfp4")
+    tensors = Checkpoint(source)
+    tensors[f"{Q}.weight_global_scale"] *= 1.7
+    report = quench.convert(source, tmp_path / "out", "--method", "rtn", "--scheme", "NVFP4A16")
+    assert global_scales(tmp_path / "out") == {min(global_scales(source))}
+    (module,) = (module for module in report["modules"] if module["fallback"])
+    assert module["name"] == Q and "global scales" in module["fallback"]
+    *kept, changed = sorted(errors(quench, source, tmp_path / "out"))
+    assert not any(kept) and changed == pytest.approx(module["error"], rel=1e-3)
+    assert changed < 2**-10  # scales have three bits after the point
+
+
 @pytest.mark.parametrize(("scale", "code"), [(np.nan, 2), (1e6, 2), (3e-8, 0)])
 def test_scales_beyond_the_outputs_range(quench, synthetic_model, tmp_path, scale, code):
     source = quantized.write(synthetic_model(**WIDE), tmp_path / "source", "int4")

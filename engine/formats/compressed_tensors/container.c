@@ -118,6 +118,7 @@ const struct container compressed_tensors_container = {
     .default_scheme = "W4A16",
     .usual_schemes = compressed_usual_schemes,
     .reads_as_grid = true,
+    .joins_tensor_scales = true,
     .parse_scheme = compressed_parse_scheme,
     .name_scheme = compressed_name_scheme,
     .accepts = compressed_accepts,
