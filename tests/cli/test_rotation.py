@@ -120,6 +120,17 @@ def test_what_llama_cpp_would_not_rotate_is_refused(quench, tmp_path, family, op
     assert any(reason in text for text in plans.notes(plan, "refusal"))
 
 
+@pytest.mark.long
+def test_prediction_layers_need_an_embedding_that_is_not_rotated(quench, published_model):
+    """llama.cpp would stop when it is asked to draft with them."""
+    model = published_model("qwen3_5_moe", tie_word_embeddings=True)
+    job = [model, "--format", "gguf", "--rotate"]
+    (refusal,) = plans.notes(plans.make(quench, *job, code=2), "refusal")
+    for way_out in ("--set mtp.*=drop", "--token-embedding-type BF16"):
+        assert way_out in refusal.replace("'", "")
+        plans.make(quench, *job, *way_out.split())
+
+
 @pytest.mark.parametrize(
     ("old", "new", "key"),
     [

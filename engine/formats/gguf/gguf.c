@@ -171,6 +171,7 @@ static void review(const struct qconfig *qconfig, struct notes *notes)
     struct quench_error reason;
     gguf_check_model(qconfig->model, notes);
     mmproj_review(qconfig, notes);
+    gguf_review_rotation(qconfig, notes);
     if (contents_visit(qconfig->model, check_stack, (void *)qconfig, &reason) != QUENCH_OK)
         notes_add(notes, QUENCH_REFUSAL, "%s", reason.message);
 }
@@ -232,6 +233,7 @@ static enum quench_status read_rows(const struct output *output, int module, int
 
 const struct container gguf_container = {
     .name = "gguf",
+    .title = "GGUF",
     .default_scheme = "Q4_K_M",
     .usual_schemes = USUAL_SCHEMES,
     .reads_as_grid = true,

@@ -33,6 +33,18 @@ enum quench_status gguf_rotation_block(const struct quench_model *model, int64_t
     return QUENCH_OK;
 }
 
+/* Of llama.cpp's graphs for prediction layers, only qwen35's undoes the embedding's rotation. */
+void gguf_review_rotation(const struct qconfig *qconfig, struct notes *notes)
+{
+    if (qconfig->rotation_block && contents_prediction_layers(qconfig) &&
+        strcmp(gguf_family_of(qconfig->model)->architecture, "qwen35") != 0 &&
+        qconfig_rotation(qconfig, qconfig->model->decoder->embedding).block)
+        notes_add(notes, QUENCH_REFUSAL,
+                  "llama.cpp cannot run this model's MTP layers on a tied embedding that is "
+                  "rotated: drop them with --set 'mtp.*=drop', give --token-embedding-type BF16, "
+                  "or leave out --rotate");
+}
+
 static bool is_rotated(const struct qconfig *qconfig, const struct content *content)
 {
     return content->kind == CONTENT_ROWS && qconfig_rotation(qconfig, content->module).block;

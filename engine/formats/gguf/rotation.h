@@ -5,6 +5,7 @@
 #ifndef QUENCH_FORMATS_GGUF_ROTATION_H
 #define QUENCH_FORMATS_GGUF_ROTATION_H
 
+#include "engine/base/notes.h"
 #include "engine/formats/gguf/contents.h"
 #include "engine/formats/gguf/writer.h"
 
@@ -13,6 +14,7 @@
 /* Fills the like member of struct container. */
 enum quench_status gguf_rotation_block(const struct quench_model *model, int64_t *block,
                                        struct quench_error *error);
+void gguf_review_rotation(const struct qconfig *qconfig, struct notes *notes);
 /* Nothing, unless some of the output's contents are rotated. */
 void gguf_put_rotation(struct gguf_writer *writer, const struct qconfig *qconfig,
                        const struct content *contents, int64_t count);
