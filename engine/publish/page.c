@@ -8,6 +8,7 @@
 #include "engine/audit/markdown.h"
 #include "engine/base/memory.h"
 #include "engine/formats/docs.h"
+#include "engine/formats/gguf/types.h"
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/serving.h"
 #include "engine/run/provenance.h"
@@ -145,6 +146,35 @@ static void put_method(struct builder *text, const struct page_entry *entry)
         put_source_names(text, ", after merging ", recipe_text(entry->recipe, KEY_ADAPTER));
 }
 
+static bool needs_ik(const struct page_entry *entry)
+{
+    enum gguf_type type;
+    for (int i = 0; entry->path && entry->part_count && i < entry->detail->module_count; i++)
+        if (gguf_type_find(entry->detail->modules[i].scheme, &type) && gguf_is_ik(type))
+            return true;
+    return false;
+}
+
+/* What a reader must know before downloading. */
+static void put_requirements(struct builder *text, const struct page *page)
+{
+    bool rotated = false, forked = false;
+    for (int i = 0; i < page->comparison->run_count; i++) {
+        const struct page_entry *entry = &page->entries[i];
+        rotated |= entry->path && recipe_switch(entry->recipe, KEY_ROTATE);
+        if (!needs_ik(entry))
+            continue;
+        builder_format(text, "%s",
+                       forked ? ", " : "\n**Only " IK_LLAMA_CPP ", and not llama.cpp, loads ");
+        markdown_quote(text, path_name(entry->detail->run.output));
+        forked = true;
+    }
+    if (forked)
+        builder_format(text, ".**\n");
+    if (rotated)
+        builder_format(text, "\n**Files with " ROTATION_NEEDS ".**\n");
+}
+
 static void put_making(struct builder *text, const struct page *page)
 {
     builder_format(text, "\n## How each file was made\n\n"
@@ -192,11 +222,7 @@ void page_write(const struct page *page, struct builder *text)
     }
     builder_format(text, "%s with quench " PACKAGE_VERSION ".\n",
                    page->base_model ? "" : "Quantized");
-    bool rotated = false;
-    for (int i = 0; i < page->comparison->run_count; i++)
-        rotated |= page->entries[i].path && recipe_switch(page->entries[i].recipe, KEY_ROTATE);
-    if (rotated)
-        builder_format(text, "\n**Files with " ROTATION_NEEDS ".**\n");
+    put_requirements(text, page);
     put_results(text, page);
     put_serving(text, page);
     put_making(text, page);

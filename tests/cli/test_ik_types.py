@@ -133,6 +133,13 @@ def test_only_the_fork_serves_them(quench, model, tmp_path):
     assert b"| llama.cpp | no |" in card and b"| ik_llama.cpp | yes |" in card
 
 
+def test_a_repositorys_card_names_the_files_that_need_the_fork(quench, model, tmp_path):
+    for name in ("IQ4_KS", "Q8_0"):
+        convert(quench, model, tmp_path / f"{name[0]}.gguf", name, "--method", "rtn")
+    quench("card", tmp_path)
+    assert "and not llama.cpp, loads I.gguf.**" in (tmp_path / "README.md").read_text()
+
+
 def test_what_the_fork_would_run_wrongly_is_refused(quench, synthetic_model):
     job = ["plan", synthetic_model("mixtral", **SHAPE), *GGUF, "--scheme"]
     assert "not known to run Mixtral's experts" in quench(*job, "IQ4_K", code=2).stderr
