@@ -79,7 +79,15 @@ static enum quench_status line_up(struct pairing *pairing, struct quench_error *
     TRY(open_catalogs(pairing, error));
     if (pairing->catalogs[0].kind == pairing->catalogs[1].kind)
         return QUENCH_OK;
-    if (!pairing->sources[0] && !pairing->sources[1])
+    if (pairing->sources[0] || pairing->sources[1])
+        return status;
+    int side = quench_is_gguf(pairing->paths[1]);
+    if (quench_is_gguf(pairing->paths[side]))
+        status = quench_model_open(pairing->paths[side], QUENCH_FETCH_WEIGHTS, request->observer,
+                                   &pairing->sources[side], error);
+    if (pairing->sources[side])
+        status = find_model(pairing, error);
+    if (status == QUENCH_BAD_INPUT)
         error_prefix(
             error,
             "these formats name their tensors differently, so give their model as --reference");

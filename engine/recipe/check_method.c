@@ -14,7 +14,8 @@ static const char *objection(const struct resolution *resolution,
     if (scheme->static_inputs && resolution->imatrix_path)
         return NO_PEAKS;
     if (method->half_quadratic && !grid_is_affine(grid))
-        return "it needs evenly spaced codes with a free scale, so use another method";
+        return "it needs evenly spaced codes with a free scale and no float offset, so use another "
+               "method";
     if (method->statistic != STATISTIC_NONE && scheme_needs_no_data(scheme))
         return "axis 0 and 8-bit scales or zeros are only for --method hqq and rtn";
     if (method->statistic != STATISTIC_NONE && grid_has_free_zero(grid) && grid->group &&

@@ -68,6 +68,24 @@ def test_rope_is_spelled_as_mlx_lm_reads_it(quench, synthetic_model, tmp_path):
     assert (config["rope_theta"], config["rope_scaling"]) == (5e5, {**scaling, "type": "yarn"})
 
 
+def test_a_default_has_the_type_that_transformers_checks(quench, synthetic_model, tmp_path):
+    model = shutil.copytree(synthetic_model("glm4_moe"), tmp_path / "model")
+    config = Checkpoint(model).config
+    del config["routed_scaling_factor"]
+    (model / "config.json").write_text(json.dumps(config))
+    quench.convert(model, tmp_path / "out", *RTN)
+    assert repr(Checkpoint(tmp_path / "out").config["routed_scaling_factor"]) == "1.0"
+
+
+def test_a_gguf_source_is_compared_with_its_output(quench, synthetic_model, tmp_path):
+    source, output = tmp_path / "source.gguf", tmp_path / "out"
+    quench.convert(synthetic_model(), source, "--format", "gguf", "--scheme", "BF16")
+    quench.convert(source, output, *RTN, "--bits", 8)
+    for pair in ((source, output), (output, source)):
+        errors = [tensor["error"] for tensor in quench.json("diff", *pair)["tensors"]]
+        assert len(errors) == 16 and 0 < min(errors) <= max(errors) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "options", "reason"),
     [
@@ -77,6 +95,7 @@ def test_rope_is_spelled_as_mlx_lm_reads_it(quench, synthetic_model, tmp_path):
         ("llama", {}, ["--scheme", "MXFP4", "--bits", 3], "leave out --bits"),
         ("llama", {}, ["--serve", "vllm"], "does not load the mlx format"),
         ("llama", {}, ["--emit-adapter", 4], "PEFT"),
+        ("llama", {}, ["--method", "hqq"], "no float offset"),
         ("llama", {"hidden_act": "gelu_new"}, [], "this activation"),
         ("qwen2", {"head_dim": 64}, [], "head_dim"),
         ("qwen3_moe", YARN, [], "RoPE scaling"),

@@ -10,6 +10,8 @@
 
 /* Keys of a wrapper that beat its decoder's. */
 #define OUTER_KEYS "bos_token_id eos_token_id pad_token_id dtype torch_dtype transformers_version"
+/* transformers, through which mlx-lm loads the tokenizer, refuses integers for these. */
+#define REAL_KEYS "*_factor *_limit *_multiplier *_scaling *_softcapping"
 
 struct making {
     const struct quench_model *model;
@@ -131,6 +133,8 @@ static json_t *list_layers(struct making *making, layer_value *value)
 static json_t *setting(const struct making *making, const char *key)
 {
     json_t *value = json_object_get(making->settings.values, key);
+    if (json_is_integer(value) && name_matches(key, REAL_KEYS))
+        return json_real(json_number_value(value));
     return value ? json_incref(value) : json_null();
 }
 
@@ -176,7 +180,7 @@ static void put_settings(struct making *making, json_t *config)
     {
         if (!json_object_get(config, key) && strcmp(key, "num_experts") != 0 &&
             (json_is_number(value) || json_is_boolean(value)))
-            put(making, config, key, json_incref(value));
+            put(making, config, key, setting(making, key));
     }
     int64_t heads = settings_size(&making->settings, "num_attention_heads", 1);
     if (!json_member(config, "num_key_value_heads"))
