@@ -28,9 +28,9 @@ static void offer_width(struct allocation *allocation, struct scheme scheme)
     const struct quench_plan *plan = allocation->plan;
     bool one_group = recipe_text(plan->recipe, KEY_GROUP_SIZE);
     bool only_zeros = recipe_switch(plan->recipe, KEY_ASYM) || grid_has_free_zero(&scheme.grid);
-    /* The last grouping is a whole row, which transformers misreads beside groups in GPTQ. */
-    bool no_rows = !recipe_text(plan->recipe, KEY_SERVE) &&
-                   strncmp(plan->resolution.container->name, "gptq", strlen("gptq")) == 0;
+    /* The last grouping is a whole row. */
+    bool no_rows =
+        !recipe_text(plan->recipe, KEY_SERVE) && plan->resolution.container->wants_groups;
     struct quench_error refused;
     for (int i = 0; i < (one_group ? 1 : COUNT_OF(GROUPS) - no_rows); i++) {
         for (int zeros = only_zeros; zeros < 2; zeros++) {

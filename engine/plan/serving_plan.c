@@ -10,9 +10,15 @@
 #include "engine/recipe/recipe.h"
 #include "engine/recipe/serving.h"
 
+/* ktransformers' methods go by the format's name. */
 static bool has_format(const struct quench_plan *plan, const char *prefix)
 {
     return string_starts_with(plan->resolution.container->name, prefix);
+}
+
+static bool is_for_llama_cpp(const struct quench_plan *plan)
+{
+    return quench_server_takes("llama.cpp", plan->resolution.container->name);
 }
 
 static bool has_server(const struct quench_plan *plan, const char *server)
@@ -30,7 +36,7 @@ static bool uses_ktransformers(const struct quench_plan *plan)
 bool served_from_ram(const struct quench_plan *plan, int module)
 {
     const struct quench_module *about = &plan->model->modules[module].about;
-    bool looked_up = quench_role_is_table(about->role) && has_format(plan, "gguf") &&
+    bool looked_up = quench_role_is_table(about->role) && is_for_llama_cpp(plan) &&
                      plan->resolution.shared_head == NONE;
     return (about->expert >= 0 || looked_up) && recipe_switch(plan->recipe, KEY_CPU_MOE);
 }
@@ -40,7 +46,7 @@ double served_copies(const struct quench_plan *plan, int module)
 {
     const struct quench_module *about = &plan->model->modules[module].about;
     const struct decoder *decoder = plan->model->decoder;
-    if (about->expert >= 0 || has_format(plan, "gguf"))
+    if (about->expert >= 0 || is_for_llama_cpp(plan))
         return 1;
     double cards = (double)recipe_integer(plan->recipe, KEY_TENSOR_PARALLEL);
     if (module_is_router(about) || about->role == QUENCH_ROLE_Q_A ||
@@ -69,7 +75,7 @@ struct quench_serving quench_plan_serving(const struct quench_plan *plan)
         else
             on_cards += (double)bytes * served_copies(plan, i);
     }
-    bool by_layer = has_format(plan, "gguf");
+    bool by_layer = is_for_llama_cpp(plan);
     on_cards += (double)rest * (by_layer ? 1 : cards);
     serving.card_weight_bytes = (int64_t)ceil(on_cards / cards);
     serving.card_cache_bytes =
@@ -98,7 +104,7 @@ void served_review(struct quench_plan *plan)
     if (!model->info.expert_count)
         notes_add(&plan->notes, QUENCH_REFUSAL,
                   "the model has no routed experts to keep in RAM: leave out --cpu-moe");
-    else if (!has_format(plan, "gguf") && !uses_ktransformers(plan) &&
+    else if (!is_for_llama_cpp(plan) && !uses_ktransformers(plan) &&
              !(named ? has_server(plan, "vllm") : quench_server_takes("vllm", format)))
         notes_add(&plan->notes, QUENCH_REFUSAL,
                   "only llama.cpp, vLLM and ktransformers keep experts in RAM: use --format gguf "
@@ -134,7 +140,7 @@ static void write_command(struct builder *line, const struct quench_plan *plan, 
     const char *server = choose_server(plan);
     struct quench_serving serving = quench_plan_serving(plan);
     int64_t context = plan->summary.serve_context;
-    if (has_format(plan, "gguf")) {
+    if (is_for_llama_cpp(plan)) {
         builder_format(line, "llama-server -m %s -c %" PRId64 " -ngl 999%s", path, context,
                        serving.cpu_moe ? " --cpu-moe" : "");
     } else if (strcmp(server, "vllm") == 0) {

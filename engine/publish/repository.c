@@ -9,6 +9,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
 #include "engine/base/replace.h"
+#include "engine/formats/container.h"
 #include "engine/formats/docs.h"
 #include "engine/formats/hf/side_list.h"
 #include "engine/formats/output_adapter.h"
@@ -72,7 +73,7 @@ static bool is_there(const struct quench_run *run)
 
 static bool holds_model(const struct quench_run *run)
 {
-    return run->status == QUENCH_RUN_DONE && strcmp(run->format, "imatrix") != 0;
+    return run->status == QUENCH_RUN_DONE && format_holds_model(run->format);
 }
 
 static bool is_chosen(const struct repository *self, int index)
@@ -292,9 +293,9 @@ static json_t *default_front_matter(const struct repository *self)
                             : quench_recipe_get(self->first->recipe, "adapter") ? "finetune"
                                                                                 : "quantized",
                             "tags", format, "quench");
-    /* The hub offers mlx-lm's commands by this. */
-    bool failed =
-        strcmp(format, "mlx") == 0 && json_object_set_new(own, "library_name", json_string("mlx"));
+    const struct container *container = container_find(format);
+    bool failed = container && container->hub_library &&
+                  json_object_set_new(own, "library_name", json_string(container->hub_library));
     if (json_object_update_new(members, own) == 0 && !failed)
         return members;
     json_decref(members);
@@ -416,10 +417,11 @@ static enum quench_status publish(struct repository *self, struct quench_error *
     TRY(open_source(self, error));
     const struct quench_run *run = &self->first->detail->run;
     bool is_output = json_object_get(self->files, ".");
+    const struct container *container = container_find(run->format);
     const char *title = region_format(&self->region, "%s-%s", self->base.name,
-                                      strcmp(run->format, "gguf") == 0 ? "GGUF"
-                                      : is_output                      ? quench_run_tag(run).text
-                                                                       : run->format);
+                                      container && container->title ? container->title
+                                      : is_output                   ? quench_run_tag(run).text
+                                                                    : run->format);
     TRY(write_page(self, title, error));
     if (self->model && !is_output)
         TRY(copy_licences(self, error));

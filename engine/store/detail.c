@@ -5,6 +5,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/numbers.h"
+#include "engine/formats/container.h"
 #include "engine/store/runs.h"
 
 enum { MOST_LAYERS = 1 << 16 };
@@ -100,7 +101,7 @@ static void average_errors(struct quench_run_detail *detail, struct region *regi
     const char *kind = "weight";
     for (int i = 0; i < detail->module_count; i++)
         kind = strcmp(detail->modules[i].error_kind, "output") == 0 ? "output" : kind;
-    if (detail->module_count && strcmp(detail->run.format, "imatrix") != 0)
+    if (detail->module_count && format_holds_model(detail->run.format))
         detail->error_kind = kind;
     for (int i = 0; means && counts && detail->error_kind && i < detail->module_count; i++) {
         const struct quench_module_result *module = &detail->modules[i];

@@ -176,8 +176,10 @@ static enum quench_status read_rows(const struct output *output, int module, int
     .write_frame = write_frame, .write_rows = write_rows, .read_rows = read_rows,                  \
     .reads_as_grid = true, SHARDED_MEMBERS
 
-const struct container gptq_container = {.name = "gptq", .edition = edition, SHARED_MEMBERS};
-const struct container gptq_v2_container = {.name = "gptq_v2", SHARED_MEMBERS};
+const struct container gptq_container = {
+    .name = "gptq", .edition = edition, .wants_groups = true, SHARED_MEMBERS};
+const struct container gptq_v2_container = {
+    .name = "gptq_v2", .wants_groups = true, SHARED_MEMBERS};
 
 /* ---- Reading ---- */
 

@@ -58,6 +58,16 @@ struct layout_totals sharding_measure_list(const struct qconfig *qconfig,
     return with_shards(qconfig, totals);
 }
 
+void sharding_visit_list(const struct qconfig *qconfig, const struct item_list *items,
+                         quench_tensor_visitor *visit, void *context)
+{
+    char name[ITEM_NAME_SIZE];
+    struct inventory_item item;
+    for (int at = 0; items->next(qconfig, &at, name, &item);)
+        for (int i = 0; i < item.tensor_count; i++)
+            stored_tensor_visit(item.name, &item.tensors[i], visit, context);
+}
+
 /* ---- Placing ---- */
 
 static int width_class(enum tensor_type type)

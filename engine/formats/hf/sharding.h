@@ -28,6 +28,8 @@ struct item_list {
 
 struct layout_totals sharding_measure_list(const struct qconfig *qconfig,
                                            const struct item_list *items);
+void sharding_visit_list(const struct qconfig *qconfig, const struct item_list *items,
+                         quench_tensor_visitor *visit, void *context);
 /* It leaves the modules' placements to the caller. */
 enum quench_status sharding_lay_out_list(const struct qconfig *qconfig,
                                          const struct item_list *items, struct layout *layout,

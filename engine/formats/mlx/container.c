@@ -93,11 +93,7 @@ static struct layout_totals measure(const struct qconfig *qconfig)
 
 static void list_tensors(const struct qconfig *qconfig, quench_tensor_visitor *visit, void *context)
 {
-    char name[ITEM_NAME_SIZE];
-    struct inventory_item item;
-    for (int at = 0; next_item(qconfig, &at, name, &item);)
-        for (int i = 0; i < item.tensor_count; i++)
-            stored_tensor_visit(name, &item.tensors[i], visit, context);
+    sharding_visit_list(qconfig, &ITEMS, visit, context);
 }
 
 static enum quench_status lay_out(const struct qconfig *qconfig, struct layout *layout,
@@ -244,6 +240,7 @@ static enum quench_status read_rows(const struct output *output, int module, int
 
 const struct container mlx_container = {
     .name = "mlx",
+    .hub_library = "mlx",
     .default_scheme = "W4A16",
     .usual_schemes = mlx_usual_schemes,
     .reads_as_grid = true,

@@ -1,5 +1,4 @@
 /* Reads a folder of MLX weights, quench's or those of mlx-lm's own converter. */
-#include <stdio.h>
 #include <string.h>
 
 #include "engine/base/folder.h"
@@ -8,6 +7,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/mlx/container.h"
 #include "engine/formats/mlx/parameters.h"
+#include "engine/formats/renamed_tensors.h"
 
 struct small_tensor {
     float offset;
@@ -15,9 +15,7 @@ struct small_tensor {
 };
 
 struct folder {
-    const struct quench_model *model;
-    const char *path;
-    struct checkpoint tensors;
+    struct renamed_tensors tensors;
     bool nested;
     struct mlx_matrix *matrices; /* for each module */
     int *places;                 /* for each tensor of the model: 1 + its place in `small`, or 0 */
@@ -36,15 +34,6 @@ static bool recognises(const char *path)
     return found;
 }
 
-static const struct tensor *find(const struct folder *folder, const char *stem, const char *half,
-                                 const char *suffix)
-{
-    char name[2 * WEIGHT_NAME_SIZE];
-    snprintf(name, sizeof name, "%s%s%s", stem, half, suffix);
-    int index = checkpoint_find(&folder->tensors, name);
-    return index == NONE ? NULL : &folder->tensors.tensors[index];
-}
-
 static int64_t last_size(const struct tensor *tensor)
 {
     return tensor && tensor->rank ? tensor->shape[tensor->rank - 1] : 0;
@@ -57,8 +46,10 @@ static bool find_storage(const struct folder *folder, const struct mlx_parameter
     struct stored_tensor plain[MLX_MOST_TENSORS];
     *storage = (struct mlx_storage){0};
     mlx_tensors(parameter, *storage, plain);
-    const struct tensor *weight = find(folder, stem, "", plain->suffix),
-                        *scales = find(folder, stem, mlx_half_name(parameter, 0), ".scales");
+    char half[2 * WEIGHT_NAME_SIZE];
+    stpcpy(stpcpy(half, stem), mlx_half_name(parameter, 0));
+    const struct tensor *weight = renamed_find(&folder->tensors, stem, plain->suffix),
+                        *scales = renamed_find(&folder->tensors, half, ".scales");
     if (!scales || parameter->kind != MLX_MATRIX) {
         if (weight)
             tensor_type_element(weight->type, &storage->type);
@@ -81,27 +72,20 @@ static enum quench_status find_tensors(const struct folder *folder,
 {
     char stem[WEIGHT_NAME_SIZE];
     struct stored_tensor wanted[MLX_MOST_TENSORS];
-    mlx_name(folder->model, parameter, folder->nested, stem);
+    mlx_name(folder->tensors.model, parameter, folder->nested, stem);
     if (!find_storage(folder, parameter, stem, storage))
         return FAIL_INPUT(error,
                           "%s: %s is in neither of the modes that quench reads, affine and mxfp4, "
                           "or has another width than %s calls for",
-                          folder->path, stem, folder->model->info.source);
-    for (int i = 0, count = mlx_tensors(parameter, *storage, wanted); i < count; i++) {
-        const struct tensor *stored = find(folder, stem, "", wanted[i].suffix);
-        if (!stored && parameter->weight->role == QUENCH_ROLE_KV_B)
-            return FAIL_INPUT(error,
-                              "%s has no %s: quench does not read the two parts into which "
-                              "mlx-lm's converter cuts it",
-                              folder->path, stem);
-        if (!stored || stored->type != wanted[i].type || stored->rank != wanted[i].rank ||
-            memcmp(stored->shape, wanted[i].shape, stored->rank * sizeof *stored->shape) != 0)
-            return FAIL_INPUT(error,
-                              "%s has no %s%s of the shape and type that %s calls for: give the "
-                              "model that it was made from as the reference",
-                              folder->path, stem, wanted[i].suffix, folder->model->info.source);
-        starts[i] = (struct position){&folder->tensors.shards[stored->shard], stored->offset};
-    }
+                          folder->tensors.path, stem, folder->tensors.model->info.source);
+    if (parameter->weight->role == QUENCH_ROLE_KV_B &&
+        !renamed_find(&folder->tensors, stem, ".weight"))
+        return FAIL_INPUT(error,
+                          "%s has no %s: quench does not read the two parts into which "
+                          "mlx-lm's converter cuts it",
+                          folder->tensors.path, stem);
+    for (int i = 0, count = mlx_tensors(parameter, *storage, wanted); i < count; i++)
+        TRY(renamed_require(&folder->tensors, stem, &wanted[i], &starts[i], error));
     return QUENCH_OK;
 }
 
@@ -119,7 +103,7 @@ static enum quench_status find_parts(struct folder *folder, const struct mlx_par
             continue;
         }
         /* A source's stack of biases is read from its first expert's on. */
-        index = parameter->kind == MLX_BIAS ? folder->model->modules[index].bias : index;
+        index = parameter->kind == MLX_BIAS ? folder->tensors.model->modules[index].bias : index;
         if (folder->places[index])
             continue;
         if (!RESERVE(folder->small, folder->capacity, folder->small_count + 1))
@@ -136,9 +120,9 @@ static enum quench_status open_folder(const char *path, const struct quench_mode
     struct folder *folder = *state = NEW(struct folder, 1);
     if (!folder)
         return FAIL_MEMORY(error);
-    *folder =
-        (struct folder){model, path, .matrices = NEW(struct mlx_matrix, model->info.module_count),
-                        .places = NEW(int, model->checkpoint.tensor_count)};
+    *folder = (struct folder){{model, path, .consumer = "mlx-lm"},
+                              .matrices = NEW(struct mlx_matrix, model->info.module_count),
+                              .places = NEW(int, model->checkpoint.tensor_count)};
     if (!folder->matrices || !folder->places)
         return FAIL_MEMORY(error);
     if (!mlx_family_of(model))
@@ -146,9 +130,10 @@ static enum quench_status open_folder(const char *path, const struct quench_mode
                           "%s holds MLX weights, which quench does not read for %s: give the model "
                           "that it was made from",
                           path, model->info.architecture);
-    TRY(checkpoint_open(path, &folder->tensors, error));
-    for (int i = 0; i < folder->tensors.tensor_count; i++)
-        folder->nested |= string_starts_with(folder->tensors.tensors[i].name, MLX_NESTED_PREFIX);
+    TRY(checkpoint_open(path, &folder->tensors.checkpoint, error));
+    for (int i = 0; i < folder->tensors.checkpoint.tensor_count; i++)
+        folder->nested |=
+            string_starts_with(folder->tensors.checkpoint.tensors[i].name, MLX_NESTED_PREFIX);
     struct mlx_parameter parameter;
     for (int at = 0; mlx_next_parameter(model, &at, &parameter);)
         TRY(find_parts(folder, &parameter, error));
@@ -160,7 +145,7 @@ static enum quench_status open_folder(const char *path, const struct quench_mode
 static void close_folder(void *state)
 {
     struct folder *folder = state;
-    checkpoint_close(&folder->tensors);
+    checkpoint_close(&folder->tensors.checkpoint);
     free(folder->matrices);
     free(folder->places);
     free(folder->small);
@@ -170,15 +155,10 @@ static void close_folder(void *state)
 static int64_t table_bytes(const void *state)
 {
     const struct folder *folder = state;
-    return folder->model->info.module_count * (int64_t)sizeof *folder->matrices +
-           folder->model->checkpoint.tensor_count * (int64_t)sizeof *folder->places +
-           folder->capacity * (int64_t)sizeof *folder->small + folder->tensors.table_bytes;
-}
-
-static enum quench_status fail_absent(const struct folder *folder, const char *name,
-                                      struct quench_error *error)
-{
-    return FAIL_INPUT(error, "%s has no %s, since mlx-lm has no place for it", folder->path, name);
+    return folder->tensors.model->info.module_count * (int64_t)sizeof *folder->matrices +
+           folder->tensors.model->checkpoint.tensor_count * (int64_t)sizeof *folder->places +
+           folder->capacity * (int64_t)sizeof *folder->small +
+           folder->tensors.checkpoint.table_bytes;
 }
 
 static enum quench_status read_rows(const void *state, int module, int64_t first_row, int64_t rows,
@@ -186,7 +166,8 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
 {
     const struct folder *folder = state;
     if (!folder->matrices[module].columns)
-        return fail_absent(folder, folder->model->modules[module].about.name, error);
+        return renamed_fail_absent(&folder->tensors,
+                                   folder->tensors.model->modules[module].about.name, error);
     *type = ELEMENT_F32;
     return mlx_matrix_read(&folder->matrices[module], first_row, rows, values, error);
 }
@@ -195,9 +176,9 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
                                       struct quench_error *error)
 {
     const struct folder *folder = state;
-    const struct tensor *original = &folder->model->checkpoint.tensors[tensor];
+    const struct tensor *original = &folder->tensors.model->checkpoint.tensors[tensor];
     if (!folder->places[tensor])
-        return fail_absent(folder, original->name, error);
+        return renamed_fail_absent(&folder->tensors, original->name, error);
     const struct small_tensor *small = &folder->small[folder->places[tensor] - 1];
     int64_t count = tensor_elements(original);
     TRY(mlx_matrix_read(&small->matrix, 0, count, values, error));
