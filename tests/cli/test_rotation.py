@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support import llama_cpp, plans, tokens
+from support import llama_cpp, plans, quantized, tokens
 from support.checkpoint import Checkpoint
 
 GGUF = ("--format", "gguf", "--pure", "--threads", 1)
@@ -52,6 +52,15 @@ def test_nothing_is_repacked_or_reused_across_it(quench, synthetic_model, tmp_pa
     for source, name in ((model, "again.gguf"), (tmp_path / "plain.gguf", "requantized.gguf")):
         quench("run", source, "-o", tmp_path / name, *job, "--rotate")
         assert max(errors(quench, model, tmp_path / name)) < 2e-4
+
+
+def test_a_mix_takes_no_type_for_codes_that_it_cannot_keep(quench, synthetic_model, tmp_path):
+    source = quantized.write(synthetic_model(), tmp_path / "source", "mxfp4")
+    plain, rotated = (
+        plans.schemes(plans.make(quench, source, "--format", "gguf", "--scheme", "Q5_K_S", *more))
+        for more in ([], ["--rotate"])
+    )
+    assert [each[DOWN.removesuffix(".weight")] for each in (plain, rotated)] == ["MXFP4", "Q5_K"]
 
 
 @pytest.mark.parametrize(

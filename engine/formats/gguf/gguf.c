@@ -90,10 +90,12 @@ static struct scheme type_in_mix(const struct qconfig *qconfig, int module,
                                  const struct scheme *scheme, bool informed)
 {
     const struct mix *mix = mix_find(scheme->name);
-    return gguf_scheme(
-        gguf_family_of(qconfig->model)
-            ? prefer_lossless(mix_type(mix, qconfig, module, informed), qconfig->model, module)
-            : mix->type);
+    if (!gguf_family_of(qconfig->model))
+        return gguf_scheme(mix->type);
+    enum gguf_type type = mix_type(mix, qconfig, module, informed);
+    /* Rotated weights have other values. */
+    return gguf_scheme(qconfig->rotation_block ? type
+                                               : prefer_lossless(type, qconfig->model, module));
 }
 
 static struct scheme fallback(const struct quench_model *model, int module,
