@@ -7,6 +7,7 @@
 #include "engine/base/string.h"
 #include "engine/formats/hf/side_files.h"
 #include "engine/model/adapter.h"
+#include "engine/model/files.h"
 #include "engine/plan/serving_plan.h"
 #include "engine/quant/hessian.h"
 #include "engine/recipe/recipe.h"
@@ -27,6 +28,12 @@ static int64_t module_bytes(const struct quench_plan *plan, int module)
 
 enum { MANIFEST_BYTES_PER_TENSOR = 128 }; /* roughly */
 
+/* An embedding model pools its hidden states, and never runs the head that its config may tie. */
+static bool predicts_tokens(const struct quench_model *model)
+{
+    return !model->headless && !model_file_folder(model, "modules.json");
+}
+
 /* Describes the conversion, and sums what the summary needs of the quantized modules. */
 static void survey_modules(struct quench_plan *plan)
 {
@@ -41,7 +48,8 @@ static void survey_modules(struct quench_plan *plan)
         .imatrix = resolution->imatrix_path ? &plan->imatrix : NULL,
         .calibrated = resolution->qconfig.fp8_cache,
         .writes_squares = resolution->container->write_squares != NULL,
-        .tied = resolution->shared_head != NONE && resolution->method->forward_passes > 0};
+        .tied = resolution->shared_head != NONE && resolution->method->forward_passes > 0 &&
+                predicts_tokens(model)};
     int64_t layer_hessians = 0;
     int layer = NONE;
     plan->copied_bytes = plan->totals.tensor_bytes;

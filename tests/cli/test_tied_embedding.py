@@ -70,6 +70,20 @@ def test_its_error_as_an_embedding_stays_small(quench, model, text, tmp_path):
     assert errors[1] < 2 * errors[0]
 
 
+def test_an_embedding_model_is_not_calibrated_on_a_head(quench, model, text, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "pooled")
+    (folder / "pooling").mkdir()
+    (folder / "pooling" / "config.json").write_text('{"pooling_mode_lasttoken": true}')
+    module = '[{"path": "pooling", "type": "sentence_transformers.models.Pooling"}]'
+    (folder / "modules.json").write_text(module)
+    job = [*alone("Q4_0"), *text, "--set", "*.0.*.q_proj=Q8_0"]
+    modules = quench.convert(folder, tmp_path / "out.gguf", *job)["modules"]
+    assert [(each["name"] == EMBEDDING, each["tokens"]) for each in modules] == [
+        (True, 0),
+        (False, 640),
+    ]
+
+
 def test_it_depends_on_the_layers_and_they_do_not_on_it(quench, model, text, tmp_path):
     job = [*GGUF, *text, "--scheme", "Q4_0"]
     layers = quench.convert(model, tmp_path / "first.gguf", *job)["layer_count"]
