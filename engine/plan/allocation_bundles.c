@@ -234,12 +234,14 @@ static void add_module(const struct bundling *bundling, int index,
                                                        : 1;
     for (int i = 0; i < bundle->count; i++) {
         struct option *option = &bundle->options[i];
+        const struct scheme *scheme = scheme_labelled(allocation, number, option->label);
         if (!*known)
-            bytes[i] =
-                bytes_as(bundling, index, scheme_labelled(allocation, number, option->label));
+            bytes[i] = bytes_as(bundling, index, scheme);
         option->bytes = option->bytes < 0 || bytes[i] < 0
                             ? -1
                             : option->bytes + (int64_t)(copies * (double)bytes[i]);
+        if (allocation_keeps_codes(allocation, index, scheme))
+            continue;
         option->loss += sensitivity_divergence(bundling->probe, index, &treatments[option->label]);
         if (is_head_too)
             option->loss +=

@@ -42,6 +42,24 @@ static void offer_width(struct allocation *allocation, struct scheme scheme)
     }
 }
 
+bool allocation_keeps_codes(const struct allocation *allocation, int module,
+                            const struct scheme *scheme)
+{
+    const struct resolution *resolution = &allocation->plan->resolution;
+    return !resolution->qconfig.rotation_block &&
+           repack_fate(resolution->container, allocation->plan->model, module, scheme) <
+               REPACK_ROUNDED_AGAIN;
+}
+
+static bool is_the_sources(const struct allocation *allocation, const struct scheme *scheme)
+{
+    const struct quench_model *model = allocation->plan->model;
+    for (int i = 0; i < model->info.module_count; i++)
+        if (allocation_keeps_codes(allocation, i, scheme))
+            return true;
+    return false;
+}
+
 void allocation_list_schemes(struct allocation *allocation)
 {
     const struct quench_model *model = allocation->plan->model;
@@ -64,9 +82,10 @@ void allocation_list_schemes(struct allocation *allocation)
             scheme.grid.bits = bits;
             scheme.packed = scheme.inputs.kind != INPUTS_KEPT && bits < 8; /* or it saves nothing */
             offer_width(allocation, scheme);
-        } else if (scheme.grid.kind == base->grid.kind &&
-                   (scheme.grid.scaling == SCALING_POWER) ==
-                       (base->grid.scaling == SCALING_POWER)) {
+        } else if ((scheme.grid.kind == base->grid.kind &&
+                    (scheme.grid.scaling == SCALING_POWER) ==
+                        (base->grid.scaling == SCALING_POWER)) ||
+                   is_the_sources(allocation, &scheme)) {
             offer(allocation, *name);
         }
     }

@@ -19,7 +19,7 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
         int owner = i == plan->resolution.shared_head ? plan->model->decoder->embedding : i;
         const struct scheme *scheme = qconfig_scheme(qconfig, owner);
         double part = 0;
-        if (scheme) {
+        if (scheme && !conversion_repacks(&plan->conversion, owner)) {
             slot = &known[(scheme - qconfig->schemes) % REMEMBERED_SCHEMES];
             if (slot->scheme != scheme)
                 slot->treatment = treatment_of(scheme, plan->resolution.method);

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import adapters, quantized, tokens
+from support import adapters, plans, quantized, tokens
 from support.checkpoint import Checkpoint
 
 WIDE = {"hidden_size": 128, "intermediate_size": 256, "num_key_value_heads": 4}
@@ -124,6 +124,30 @@ def test_an_adapter_is_not_lost(quench, synthetic_model, tmp_path):
     assert sum(error > 0 for error in errors(quench, source, tmp_path / "out")) == 2
     emitted = Checkpoint(tmp_path / "out" / "adapter")
     assert all(np.isfinite(emitted[name]).all() for name in emitted)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "scheme"),
+    [
+        ("mxfp4", ["--format", "mlx"], "MXFP4"),
+        slow("int4", ["--format", "gguf"], "Q4_0"),
+        slow("int4", [], "W4A16-g32"),
+        slow("nvfp4", ["--serve", "vllm"], "NVFP4A16"),
+    ],
+)
+def test_a_fit_spends_no_bits_on_codes_that_it_can_keep(
+    quench, synthetic_model, tmp_path, kind, options, scheme
+):
+    source = quantized.write(synthetic_model(**WIDE), tmp_path / "source", kind, only="mlp")
+    text = tokens.options(tmp_path / "rows.jsonl", tokens.random_rows(4, 64))
+    quench(
+        "fit", source, "-o", tmp_path / "fit.yaml", "--bpw", 6.5, *options, *text, "--threads", 1
+    )
+    job = [quench, source, "--recipe", tmp_path / "fit.yaml"]
+    chosen = plans.schemes(plans.make(*job))
+    assert {own for name, own in chosen.items() if "mlp" in name} == {scheme}
+    others = ["--ignore", "re:.*(attn|embed|head).*"]
+    assert plans.make(*job, *others)["predicted_kl"] == 0 < plans.make(*job)["predicted_kl"]
 
 
 def global_scales(output):
