@@ -398,22 +398,24 @@ static void solve_batch(struct solving *batch, int count, struct arenas arenas)
     struct pipeline *pipeline = batch->pipeline;
     struct arenas afterwards = arenas;
     int64_t group = grid_order_group(&batch->scheme->grid, batch->columns);
+    struct factoring *unfactored[MOST_BATCHED];
     int factors = 0;
     for (int i = 0; i < count; i++) {
         solving_open(&batch[i], &arenas);
-        factors += batch->factoring && batch[i].factoring->group != group &&
-                   (i == 0 || batch[i].factoring != batch[i - 1].factoring);
+        bool wanted = batch->factoring && batch[i].factoring->group != group;
+        for (int k = 0; k < factors; k++)
+            wanted &= unfactored[k] != batch[i].factoring;
+        if (wanted)
+            unfactored[factors++] = batch[i].factoring;
     }
     if (count > 1)
         raise_to(&pipeline->worker.workload.batch, count);
     phase_begin(pipeline, &arenas, batch->factoring ? "solving" : "rounding",
                 solving_cost(batch, count, factors));
-    for (int i = 0; batch->factoring && i < count; i++) {
-        if (phase_step(pipeline, 0, 1))
-            factoring_prepare(batch[i].factoring, group);
-        else
-            batch[i].factoring->group = group;
-    }
+    if (batch->factoring && phase_step(pipeline, 0, 1))
+        factoring_prepare_all(unfactored, factors, group);
+    for (int i = 0; i < factors; i++)
+        unfactored[i]->group = group; /* while counting too */
     if (worker_ready(&pipeline->worker))
         round_modules(batch, count);
     for (int i = 0; i < count; i++)
@@ -435,7 +437,10 @@ static struct solving solving_of(struct pipeline *pipeline, struct conversion *c
                             about->columns};
 }
 
-/* Modules of one shape and scheme are swept together, as many as the strategy allows. */
+/*
+ * Modules of one shape and scheme are swept together, as many as the strategy allows. Each stage's
+ * first comes before any second, so that all the Hessians are factored in one batch.
+ */
 void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conversion *conversion,
                   const struct stage_pass *stages, const struct stage_stats *stats, int count)
 {
@@ -443,23 +448,27 @@ void solve_stages(struct pipeline *pipeline, struct arenas arenas, struct conver
     struct solving batch[MOST_BATCHED];
     bool taken[MOST_BATCHED * SUBLAYER_MAX_OPS] = {0};
     int each = stages->stage.module_count;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         factorings[i] =
             factoring_open(&arenas, stats[i], conversion->damp, conversion->method->relative_damp);
+        factorings[i].of_expert = stats[i].routed;
+        pipeline->worker.workload.of_experts |= stats[i].routed;
+    }
     /* Peers must keep in step, though their budgets may allow for different batches. */
     int most =
         pipeline_peers(pipeline).count > 1 ? 1 : (int)max64(pipeline->setup.strategy.batch, 1);
     for (int size = 1; size;) {
         size = 0;
         for (int i = 0; i < count * each && size < most; i++) {
+            if (taken[i]) /* and perhaps being marked as finished, by the writer */
+                continue;
             struct solving next =
-                solving_of(pipeline, conversion, stages[i / each].stage.modules[i % each]);
-            if (taken[i] || !next.scheme ||
+                solving_of(pipeline, conversion, stages[i % count].stage.modules[i / count]);
+            if (!next.scheme ||
                 (size && (next.scheme != batch->scheme || next.rows != batch->rows)))
                 continue;
             taken[i] = true;
-            assert(i / each < count);
-            next.factoring = &factorings[i / each];
+            next.factoring = &factorings[i % count];
             next.originals = stages->pass->model->originals;
             if (conversion->container->reads_as_grid)
                 next.decoded = held_find(stages->pass->model->forward.held, next.module);

@@ -1,5 +1,6 @@
 #include "engine/quant/factoring.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -157,8 +158,9 @@ static void upload_order(const struct factoring *factoring, struct shrinkage shr
     worker->device->upload(worker->device, factoring->order, order, width * (int64_t)sizeof *order);
 }
 
-static bool try_factor(const struct factoring *factoring, struct shrinkage shrinkage, double damp)
+static struct factor_op operation_for(const struct factoring *factoring, double damp)
 {
+    struct shrinkage shrinkage = choose_shrinkage(&factoring->stats);
     const struct hessian *hessian = factoring->stats.hessian;
     struct device *device = hessian->worker->device;
     int64_t width = hessian->sums.columns;
@@ -175,13 +177,11 @@ static bool try_factor(const struct factoring *factoring, struct shrinkage shrin
                            .prior_scale = (float)shrinkage.prior,
                            .added = factoring->added,
                            .order = factoring->order,
-                           .failed = factoring->failed};
+                           .failed = factoring->failed,
+                           .of_expert = factoring->of_expert};
     if (shrinkage.prior > 0)
         op.prior = factoring->stats.prior->sums;
-    device->factor(device, &op);
-    int32_t failed;
-    device->download(device, &failed, factoring->failed, sizeof failed);
-    return !failed;
+    return op;
 }
 
 static void describe_fallback(struct factoring *factoring, struct shrinkage shrinkage)
@@ -202,29 +202,72 @@ static void describe_fallback(struct factoring *factoring, struct shrinkage shri
         text[0] = '\0';
 }
 
-void factoring_prepare(struct factoring *factoring, int64_t group)
+/* Whether there is anything to factor. */
+static bool begin_factoring(struct factoring *factoring, int64_t group)
 {
     if (factoring->group == group)
-        return;
+        return false;
     factoring->group = group;
     struct shrinkage shrinkage = choose_shrinkage(&factoring->stats);
     describe_fallback(factoring, shrinkage);
     factoring->usable = false;
     factoring->data_scale = shrinkage.data;
     if (shrinkage.data == 0 && shrinkage.prior == 0)
-        return;
-
+        return false;
     upload_order(factoring, shrinkage);
-    double asked = fmax(factoring->damp, LEAST_DAMP), damp = asked;
-    factoring->usable = try_factor(factoring, shrinkage, damp);
+    return true;
+}
+
+/* One wait serves them all. */
+static void try_factors(struct factoring *const *factorings, const double *damps, int count)
+{
+    struct worker *worker = factorings[0]->stats.hessian->worker;
+    struct factor_op ops[MOST_FACTORED] = {0};
+    int32_t failed[MOST_FACTORED] = {0};
+    for (int i = 0; i < count; i++)
+        ops[i] = operation_for(factorings[i], damps[i]);
+    device_factor_batch(worker->device, ops, count);
+    for (int i = 0; i < count; i++)
+        worker_fetch(worker, &failed[i], ops[i].failed, sizeof *failed);
+    worker_finish(worker);
+    for (int i = 0; i < count; i++)
+        factorings[i]->usable = !failed[i];
+}
+
+static void raise_damping(struct factoring *factoring, double damp)
+{
     while (!factoring->usable && damp < MOST_DAMP) {
         damp = fmin(damp * 10, MOST_DAMP);
-        factoring->usable = try_factor(factoring, shrinkage, damp);
+        try_factors(&factoring, &damp, 1);
     }
     size_t length = strlen(factoring->fallback);
     if (!factoring->usable)
         snprintf(factoring->fallback, FALLBACK_LENGTH, "no Cholesky factor: rounded to nearest");
-    else if (damp > asked)
+    else
         snprintf(factoring->fallback + length, FALLBACK_LENGTH - length, "%sdamping raised to %g",
                  length ? "; " : "", damp);
+}
+
+void factoring_prepare_all(struct factoring *const *factorings, int count, int64_t group)
+{
+    assert(count <= MOST_FACTORED);
+    struct factoring *begun[MOST_FACTORED];
+    double damps[MOST_FACTORED];
+    int size = 0;
+    for (int i = 0; i < count; i++) {
+        if (!begin_factoring(factorings[i], group))
+            continue;
+        damps[size] = fmax(factorings[i]->damp, LEAST_DAMP);
+        begun[size++] = factorings[i];
+    }
+    if (size)
+        try_factors(begun, damps, size);
+    for (int i = 0; i < size; i++)
+        if (!begun[i]->usable)
+            raise_damping(begun[i], damps[i]);
+}
+
+void factoring_prepare(struct factoring *factoring, int64_t group)
+{
+    factoring_prepare_all(&factoring, 1, group);
 }

@@ -9,7 +9,7 @@
 #include "engine/quant/cross_term.h"
 #include "engine/quant/hessian.h"
 
-enum { FALLBACK_LENGTH = 160 };
+enum { FALLBACK_LENGTH = 160, MOST_FACTORED = 8 };
 
 /* The calibration statistics of one stage's input. */
 struct stage_stats {
@@ -25,6 +25,7 @@ struct factoring {
     struct stage_stats stats;
     double damp;          /* of the mean diagonal element, added to each */
     double relative_damp; /* of each diagonal element, added to it */
+    bool of_expert;       /* one of many that the caller batches: see device_factor_batch */
     struct buffer order, added, failed;
     struct ranked_column *ranking; /* on the host */
 
@@ -39,5 +40,7 @@ struct factoring factoring_open(struct arenas *arenas, struct stage_stats stats,
                                 double relative_damp);
 /* Factors in an order that suits this grid_order_group, unless that is done already. */
 void factoring_prepare(struct factoring *factoring, int64_t group);
+/* The same for up to MOST_FACTORED of one worker, together. */
+void factoring_prepare_all(struct factoring *const *factorings, int count, int64_t group);
 
 #endif

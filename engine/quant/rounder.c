@@ -128,6 +128,7 @@ void rounder_prepare(const struct rounder *rounder, const struct factoring *fact
     if (factoring && factoring->usable) {
         op->factored = factoring->stats.hessian->sums;
         op->order = factoring->order;
+        op->of_expert = factoring->of_expert;
         if (rounder_derives_loss(&factoring->stats, op->search_level))
             op->losses = rounder->row_sums;
     }

@@ -146,6 +146,7 @@ void card_clear(struct card *card, struct buffer buffer, int64_t bytes);
 CARD_OPERATIONS(DECLARE_OPERATION)
 #undef DECLARE_OPERATION
 
+void cuda_factor_batch(struct card *card, const struct factor_op *ops, int count);
 void cuda_quantize_batch(struct card *card, const struct quantize_op *ops, int count);
 
 #endif

@@ -71,7 +71,8 @@ static void clear(struct device *device, struct buffer buffer, int64_t bytes)
 static enum quench_status finish(struct device *device, struct quench_error *error)
 {
     struct card *card = card_enter(device, "waiting for results");
-    CALL(card, cuStreamSynchronize, card->stream);
+    if (!CALL(card, cuStreamSynchronize, card->stream))
+        drain(card); /* a peer's memory may be in use too */
     card_settle(card);
     return card_report(card, error);
 }
@@ -104,12 +105,40 @@ static enum quench_status poll(struct device *device, struct quench_error *error
     return card_report((struct card *)device, error);
 }
 
+/*
+ * Without access, the driver takes a copy through pinned buffers of its own. So a refusal is no
+ * failure: there may be too many peers, or an earlier job may have asked already.
+ */
+static void meet_peer(struct device *device, const struct device *peer)
+{
+    struct card *card = card_enter(device, "meeting another card");
+    const struct card *other = (const struct card *)peer;
+    int reaches = 0;
+    if (other->context != card->context &&
+        CALL(card, cuDeviceCanAccessPeer, &reaches, card->handle, other->handle) && reaches)
+        nvidia.cuCtxEnablePeerAccess(other->context, 0);
+}
+
+static void copy_from_peer(struct device *device, struct buffer to, const struct device *peer,
+                           struct buffer from, int64_t bytes)
+{
+    struct card *card = card_enter(device, "copying from another card");
+    if (bytes > 0)
+        CALL(card, cuMemcpyPeerAsync, to.address, card->context, from.address,
+             ((const struct card *)peer)->context, (size_t)bytes, card->stream);
+}
+
 #define DEFINE_OPERATION(name)                                                                     \
     static void run_##name(struct device *device, const struct name##_op *op)                      \
     {                                                                                              \
         cuda_##name(card_enter(device, "running '" #name "'"), op);                                \
     }
 CARD_OPERATIONS(DEFINE_OPERATION)
+
+static void factor_batch(struct device *device, const struct factor_op *ops, int count)
+{
+    cuda_factor_batch(card_enter(device, "running 'factor'"), ops, count);
+}
 
 static void quantize_batch(struct device *device, const struct quantize_op *ops, int count)
 {
@@ -250,6 +279,9 @@ enum quench_status cuda_open(int index, int threads, struct device **result,
                                    .seconds_between = seconds_between,
                                    .fetch = fetch,
                                    .poll = poll,
+                                   .meet_peer = meet_peer,
+                                   .copy_from_peer = copy_from_peer,
+                                   .factor_batch = factor_batch,
                                    .quantize_batch = quantize_batch,
                                    CARD_OPERATIONS(LIST_OPERATION)};
     card->index = index;

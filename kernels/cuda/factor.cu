@@ -22,7 +22,7 @@ KERNEL(arrange, launch)
             element += pointer<float>(op.added)[own_column];
             pointer<float>(launch.diagonal)[line] = element;
         }
-        floats(op.hessian, own.row)[FACTOR_SHIFT + line] = element;
+        floats(launch.out, own.row)[line] = element;
     }
 }
 
@@ -47,7 +47,7 @@ KERNEL(corner, launch)
             continue;
         float least = LEAST_PIVOT * pointer<float>(launch.diagonal)[column];
         bool sound = square > least && element > 0 && square < INFINITY;
-        if (!sound || *pointer<int32_t>(launch.info) != 0)
+        if (!sound || pointer<int32_t>(launch.info)[column / CORNER_LINES * MOST_BATCHED] != 0)
             atomicOr(pointer<int32_t>(launch.failed), 1);
     }
 }

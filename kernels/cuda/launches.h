@@ -100,9 +100,15 @@ static inline int64_t scan_blocks(const struct delta_rule_op *op)
 
 /* ---- The factor. U is the matrix of solver_rules.h. ---- */
 
-/* Puts J A J in the place of U. */
+enum {
+    CORNER_LINES = 512, /* that cuSOLVER factors at a time */
+    MOST_BATCHED = 8,
+};
+
+/* Puts J A J in the upper triangle of `out`. */
 struct arrange_launch {
     struct factor_op op;
+    struct matrix out;
     struct buffer diagonal; /* out: f32 [K] */
 };
 
@@ -116,7 +122,7 @@ struct excerpt_launch {
 struct corner_launch {
     struct matrix out, corner;
     struct buffer diagonal; /* f32: of the corner's lines, as `arrange` left it */
-    struct buffer info;     /* i32 [1]: cuSOLVER's verdict */
+    struct buffer info;     /* i32: cuSOLVER's verdict on each CORNER_LINES, MOST_BATCHED apart */
     struct buffer failed;
 };
 
@@ -162,7 +168,6 @@ struct fit_launch {
 enum {
     BAND = LONGEST_TRIAL, /* no block of the sweep has more lines */
     SWEEP_ROWS = 4,       /* in a block of threads, a warp for each */
-    MOST_BATCHED = 8,
 };
 
 /* One matrix in a sweep. Its loss is the sum of residuals^2. */

@@ -24,6 +24,8 @@
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuCtxEnablePeerAccess)                                                                       \
     X(cuCtxSetCurrent)                                                                             \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleUnload)                                                                              \
@@ -37,6 +39,7 @@
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuMemcpyPeerAsync)                                                                           \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
@@ -60,7 +63,8 @@
     X(cublasGemmStridedBatchedEx)                                                                  \
     X(cublasSsyrk)                                                                                 \
     X(cublasStrmm)                                                                                 \
-    X(cublasStrsm)
+    X(cublasStrsm)                                                                                 \
+    X(cublasStrsmBatched)
 
 /* libcusolver.so.CUSOLVER_VER_MAJOR */
 #define CUDA_SOLVER_FUNCTIONS(X)                                                                   \
@@ -68,7 +72,8 @@
     X(cusolverDnDestroy)                                                                           \
     X(cusolverDnSetStream)                                                                         \
     X(cusolverDnSpotrf_bufferSize)                                                                 \
-    X(cusolverDnSpotrf)
+    X(cusolverDnSpotrf)                                                                            \
+    X(cusolverDnSpotrfBatched)
 
 struct nvidia {
 #define DECLARE_FUNCTION(name) __typeof__(name) *(name);

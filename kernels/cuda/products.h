@@ -39,6 +39,12 @@ static inline struct matrix line_block(struct matrix matrix, struct lines rows,
     return line_columns(matrix_rows(matrix, rows.first, rows.end - rows.first), columns);
 }
 
+/* Where to halve a run of more than one `unit`. */
+static inline int64_t middle_of(int64_t first, int64_t end, int64_t unit)
+{
+    return first + divide_up(end - first, unit) / 2 * unit;
+}
+
 /* The last row of each complete group of `ratio` among those rows. */
 static inline struct matrix last_of_groups(struct matrix matrix, struct lines rows, int64_t ratio)
 {

@@ -44,13 +44,11 @@ void cuda_quantize_batch(struct card *card, const struct quantize_op *ops, int c
 {
     for (int i = 0; i < count; i++)
         set_shared_scales(card, &ops[i]);
-    for (int i = 0, taken; i < count; i += taken) {
-        bool sweeps = ops[i].factored.data.address;
-        taken = sweeps ? card_sweep_count(card, ops + i, count - i) : 1;
-        if (sweeps)
-            card_sweep(card, ops + i, taken);
+    for (int done = 0; done < count;) {
+        if (ops[done].factored.data.address)
+            done += card_sweep(card, ops + done, count - done);
         else
-            round_to_nearest(card, &ops[i]);
+            round_to_nearest(card, &ops[done++]);
     }
 }
 

@@ -11,9 +11,10 @@ static inline struct extent by_spans(const struct quantize_op *op)
                                      divide_up(op->weights.columns, span_size(op))};
 }
 
-/* How many of the operations, from the first and at least 1, card_sweep can take together. */
-int card_sweep_count(const struct card *card, const struct quantize_op *ops, int count);
-/* Their rows' units, or the scales of their blocks, are already in place. */
-void card_sweep(struct card *card, const struct quantize_op *ops, int count);
+/*
+ * Sweeps the first, and those that can go with it, and returns how many that is. Their rows' units,
+ * or the scales of their blocks, are already in place.
+ */
+int card_sweep(struct card *card, const struct quantize_op *ops, int count);
 
 #endif

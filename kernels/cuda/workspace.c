@@ -7,6 +7,8 @@ enum {
 
 /* Matrices larger than this allows fill a card by themselves, and go in smaller batches. */
 #define MOST_BATCH_BYTES (512 * MIB)
+/* No budget makes a stack lower, so it adds to the least that a run needs. */
+#define MOST_STACK_BYTES (384 * MIB)
 
 struct matrix take_matrix(struct arena *arena, enum element type, int64_t rows, int64_t columns)
 {
@@ -102,6 +104,72 @@ struct matrix polish_buffer(struct arena *arena, int64_t width)
     return take_matrix(arena, ELEMENT_F32, width, LONGEST_POLISHED);
 }
 
+/* Only its tables are taken yet. Fewer than half a batch gain nothing on the plain calls. */
+static struct stack stack_for(struct arena *arena, int64_t step_bytes)
+{
+    for (int height = MOST_BATCHED; height >= MOST_BATCHED / 2; height /= 2)
+        if (height * step_bytes <= MOST_STACK_BYTES)
+            return (struct stack){height, step_bytes,
+                                  take_words(arena, sizeof(struct buffer[2][MOST_BATCHED]) / 4)};
+    return (struct stack){0};
+}
+
+static struct buffer take_verdicts(struct arena *arena, int64_t width)
+{
+    return take_words(arena, divide_up(width, CORNER_LINES) * MOST_BATCHED);
+}
+
+static struct factor_stack factor_place(struct arena *arena, int64_t width)
+{
+    struct factor_stack place = {.factor = take_matrix(arena, ELEMENT_F32, width, width)};
+    place.diagonal = take_words(arena, width);
+    return place;
+}
+
+struct factor_stack factor_stack(struct arena *arena, int64_t width)
+{
+    struct arena one = {0};
+    factor_place(&one, width);
+    struct stack stack = stack_for(arena, one.used);
+    if (!stack.height)
+        return (struct factor_stack){0};
+    struct buffer info = take_verdicts(arena, width);
+    struct factor_stack first = factor_place(arena, width);
+    for (int i = 1; i < stack.height; i++)
+        factor_place(arena, width);
+    return (struct factor_stack){stack, first.factor, first.diagonal, info};
+}
+
+static int64_t sweep_place_bytes(int64_t rows, int64_t width)
+{
+    struct arena one = {0};
+    take_matrix(&one, ELEMENT_F32, width, width);
+    sweep_buffers(&one, rows, width);
+    return one.used;
+}
+
+struct sweep_stack sweep_stack(struct arena *arena, int64_t rows, int64_t width)
+{
+    struct sweep_stack buffers = {.stack = stack_for(arena, sweep_place_bytes(rows, width))};
+    for (int i = 0; i < buffers.stack.height; i++) {
+        struct matrix factor = take_matrix(arena, ELEMENT_F32, width, width);
+        buffers.factor = i ? buffers.factor : factor;
+        buffers.places[i] = sweep_buffers(arena, rows, width);
+    }
+    return buffers;
+}
+
+/* Smaller matrices than the workload's largest may make a higher stack. A sweep's place is the
+ * larger. */
+static int64_t stack_bytes(const struct workload *workload)
+{
+    struct arena besides = {0};
+    stack_for(&besides, 0);
+    take_verdicts(&besides, workload->hessian_width);
+    int64_t place = sweep_place_bytes(workload->quantized_rows, workload->hessian_width);
+    return besides.used + min64(MOST_BATCHED * place, MOST_STACK_BYTES);
+}
+
 /* `apply_factor` takes one matrix, and so less than a sweep. */
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
 {
@@ -121,6 +189,7 @@ int64_t cuda_workspace_bytes(const struct workload *workload, int threads)
         for (int64_t i = 1; i < min64(workload->batch, MOST_BATCHED); i++)
             sweep_buffers(&batch, workload->quantized_rows, width);
         sweeping.used = max64(sweeping.used, min64(batch.used, MOST_BATCH_BYTES));
+        sweeping.used = max64(sweeping.used, workload->of_experts ? stack_bytes(workload) : 0);
     }
     return max64(max64(max64(attention_bytes(workload), indexing.used), rounding.used),
                  max64(factoring.used, sweeping.used));

@@ -38,7 +38,15 @@ enum { INDEXED_QUERIES = 512, INDEXED_HEADS = 4 }; /* at a time */
 /* Leaves out the operation and the place of the queries. */
 struct index_launch index_buffers(struct arena *arena, int64_t length);
 
-enum { CORNER_LINES = 512 }; /* that cuSOLVER factors at a time */
+/*
+ * Places for experts' matrices, all laid out alike. The libraries choose their kernels by a batch's
+ * size, so their calls always take every place, and the height follows from the shape alone.
+ */
+struct stack {
+    int height; /* 0 for matrices so large that each fills a card */
+    int64_t step_bytes;
+    struct buffer tables; /* for stack_addresses */
+};
 
 struct factor_buffers {
     struct matrix corner;
@@ -46,6 +54,15 @@ struct factor_buffers {
 };
 
 struct factor_buffers factor_buffers(struct arena *arena, int64_t width);
+
+struct factor_stack {
+    struct stack stack;
+    struct matrix factor;   /* of the first place, as is the next */
+    struct buffer diagonal; /* f32 [width] */
+    struct buffer info;     /* i32 [corners, MOST_BATCHED] */
+};
+
+struct factor_stack factor_stack(struct arena *arena, int64_t width);
 
 enum { WEIGHED_ROWS = 2048 }; /* of a Hessian at a time, for an energy */
 
@@ -61,6 +78,14 @@ struct energy_buffers energy_buffers(struct arena *arena, int64_t rows, int64_t 
 struct sweep_state sweep_buffers(struct arena *arena, int64_t rows, int64_t width);
 /* For the columns of U that belong to the part being polished. A batch shares it. */
 struct matrix polish_buffer(struct arena *arena, int64_t width);
+
+struct sweep_stack {
+    struct stack stack;
+    struct matrix factor; /* the first place's copy of U, with its zeros */
+    struct sweep_state places[MOST_BATCHED];
+};
+
+struct sweep_stack sweep_stack(struct arena *arena, int64_t rows, int64_t width);
 
 int64_t cuda_workspace_bytes(const struct workload *workload, int threads);
 

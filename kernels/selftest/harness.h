@@ -110,6 +110,7 @@ void selftest_mismatch(struct selftest *test, const char *format, ...) PRINTF_LI
 #define DECLARE_CHECK(name) void check_##name(struct selftest *test);
 CARD_OPERATIONS(DECLARE_CHECK)
 DECLARE_CHECK(transfers)
+DECLARE_CHECK(factor_batch)
 DECLARE_CHECK(quantize_batch)
 #undef DECLARE_CHECK
 

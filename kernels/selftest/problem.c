@@ -58,14 +58,19 @@ struct factor_op problem_make(struct selftest *test, int64_t width, int64_t grou
     return op;
 }
 
-void problem_factor(struct selftest *test, const struct factor_op *op)
+static void expect_verdict(struct selftest *test, const struct factor_op *op)
 {
-    if (selftest_device(test))
-        test->device->factor(test->device, op);
     problem_accept_factor(test, op->hessian);
     selftest_accept(test, op->failed, sizeof(int32_t));
     selftest_expect_value(test, "its failure",
                           *(const int32_t *)selftest_found(test, op->failed) != 0, 0);
+}
+
+void problem_factor(struct selftest *test, const struct factor_op *op)
+{
+    if (selftest_device(test))
+        test->device->factor(test->device, op);
+    expect_verdict(test, op);
 }
 
 static void add_product(const struct selftest *test, struct matrix hessian, double scale,
@@ -142,6 +147,33 @@ void check_factor(struct selftest *test)
         selftest_set(test, op.hessian, 3, 3, bad_pivots[i]);
         problem_factor(test, &op);
     }
+}
+
+/* The first of each batch has no factor, and must not spoil its neighbours'. */
+static void check_experts_factors(struct selftest *test, int count, int64_t width)
+{
+    struct workload workload = {
+        .hessian_width = width, .quantized_rows = row_count(test), .of_experts = true};
+    struct factor_op ops[MOST_CHECKED];
+    selftest_begin(test, workload, "%d of experts, %lld wide", count, (long long)width);
+    for (int i = 0; i < count; i++) {
+        ops[i] = problem_make(test, width, 32, i == 2);
+        ops[i].scale += 0.1F * (float)i;
+        ops[i].of_expert = true;
+    }
+    selftest_set(test, ops->hessian, 3, 3, count % 2 ? NAN : -5);
+    if (selftest_device(test))
+        device_factor_batch(test->device, ops, count);
+    for (int i = 0; i < count; i++)
+        expect_verdict(test, &ops[i]);
+    for (int i = 1; i < count; i++)
+        expect_applied(test, &ops[i], false, false);
+}
+
+void check_factor_batch(struct selftest *test)
+{
+    check_experts_factors(test, 2, selftest_size(test, 531, 1579));
+    check_experts_factors(test, MOST_CHECKED, selftest_size(test, 21, 320));
 }
 
 void check_apply_factor(struct selftest *test)

@@ -4,6 +4,8 @@
 
 #include "kernels/selftest/harness.h"
 
+enum { MOST_CHECKED = 9 }; /* operations in a batch: one more than a card takes at once */
+
 /* Each `variation` is another one. NaN fills the upper triangle. */
 struct matrix problem_hessian(struct selftest *test, int64_t width, int variation);
 void problem_accept_factor(struct selftest *test, struct matrix hessian);

@@ -3,6 +3,7 @@
  * sweep takes another path after one near tie, so there the codes must be valid and decode to what
  * the operation says, and their loss must be near the CPU's.
  */
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/codebook.h"
@@ -433,36 +434,77 @@ void check_quantize(struct selftest *test)
         check_sweeps(test, &grids[i], i % 3 == 0);
 }
 
-/*
- * More operations than fit in a batch, with two factors, and one of another search level among
- * them.
- */
-void check_quantize_batch(struct selftest *test)
+static const struct batch_case {
+    struct named_grid named;
+    int count;
+    int64_t width;
+    bool of_experts, has_cross_term;
+} batch_cases[] = {
+    {{"W3-g32-asym", INTEGERS(3, 32, false, ELEMENT_F16)}, 5, 160, false, false},
+    {{"W4-g32", INTEGERS(4, 32, true, ELEMENT_BF16)}, MOST_CHECKED + 1, 160, true, false},
+    {{"Q4_K", GRID_Q4_K}, 2, SUPER_BLOCK, true, true},
+    {{"W4 by channel", INTEGERS(4, 0, true, ELEMENT_F32)}, 3, 531, true, true},
+};
+
+/* The libraries do not promise this, and a card is of use without it: so only when thorough. */
+static void expect_the_same_alone(struct selftest *test, const struct quantize_op *done,
+                                  const struct objective *objective)
 {
-    enum { COUNT = 5 };
-    const struct named_grid *named = &grids[1];
-    struct workload workload = workload_of(test, &named->grid);
+    struct quantize_op op = operation_for(test, objective, &done->grid, done->search_level);
+    op.of_expert = done->of_expert;
+    op.gain = done->gain;
+    run_quantize(test, &op, objective);
+    for (int64_t row = 0; row < op.weights.rows; row++)
+        for (int64_t column = 0; column < op.weights.columns; column++)
+            if (selftest_get(test, op.weights, row, column) !=
+                selftest_get(test, done->weights, row, column))
+                selftest_mismatch(test, "a matrix's result depends on its batch");
+}
+
+/* Up to more than fit in a batch, with two factors, and the last with another search level. */
+static void check_batch(struct selftest *test, const struct batch_case *own)
+{
+    const struct grid *grid = &own->named.grid;
+    int count = own->count;
+    assert(count >= 2 && count <= MOST_CHECKED + 1);
+    struct workload workload = workload_of(test, grid);
+    workload.hessian_width = workload.rounded_width = own->width;
+    workload.longest_group = grid_group_size(grid, own->width);
     workload.batch = 3;
-    selftest_begin(test, workload, "%d of %s", COUNT, named->name);
+    workload.of_experts = own->of_experts;
+    selftest_begin(test, workload, "%d of %s", count, own->named.name);
     struct factor_op factorings[2];
     for (int i = 0; i < 2; i++) {
-        factorings[i] = problem_make(test, workload.hessian_width, workload.longest_group, i);
+        factorings[i] = problem_make(test, own->width, grid_order_group(grid, own->width), false);
+        factorings[i].scale *= (float)(1 + 3 * i);
         problem_factor(test, &factorings[i]);
     }
-    struct objective objectives[COUNT] = {0};
-    struct quantize_op ops[COUNT];
-    for (int i = 0; i < COUNT; i++) {
+    struct objective objectives[MOST_CHECKED + 1] = {0};
+    struct quantize_op ops[MOST_CHECKED + 1];
+    for (int i = 0; i < count; i++) {
         objectives[i].weights = new_weights(test, &workload);
         objectives[i].factoring = &factorings[i % 2];
-        ops[i] = operation_for(test, &objectives[i], &named->grid,
-                               i < COUNT - 1 ? SEARCH_POLISH : SEARCH_DEFAULT);
+        if (own->has_cross_term)
+            add_cross_term(test, &objectives[i]);
+        ops[i] = operation_for(test, &objectives[i], grid,
+                               i < 2 || i < count - 1 ? SEARCH_POLISH : SEARCH_DEFAULT);
+        ops[i].of_expert = own->of_experts;
+        ops[i].gain = own->has_cross_term && ops[i].search_level == SEARCH_POLISH;
     }
     if (selftest_device(test))
-        device_quantize_batch(test->device, ops, COUNT);
-    for (int i = 0; i < COUNT; i++) {
+        device_quantize_batch(test->device, ops, count);
+    for (int i = 0; i < count; i++) {
         double loss = loss_of(test, &ops[i], &objectives[i]);
         selftest_expect_value(test, "a sweep's loss", loss, TOLERANCE_SWEEP * loss);
     }
+    if (test->large)
+        expect_the_same_alone(test, &ops[1], &objectives[1]);
+}
+
+void check_quantize_batch(struct selftest *test)
+{
+    for (int i = 0; i < COUNT_OF(batch_cases); i++)
+        check_batch(test, &batch_cases[i]);
 }
 
 /* ---- half_quadratic ---- */

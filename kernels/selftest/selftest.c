@@ -18,7 +18,8 @@
 static const struct check {
     const char *operation;
     void (*run)(struct selftest *test);
-} checks[] = {CHECK_ROW(transfers) CARD_OPERATIONS(CHECK_ROW) CHECK_ROW(quantize_batch)};
+} checks[] = {CHECK_ROW(transfers) CARD_OPERATIONS(CHECK_ROW) CHECK_ROW(factor_batch)
+                  CHECK_ROW(quantize_batch)};
 
 _Static_assert(COUNT_OF(checks) <= QUENCH_MOST_OPERATIONS, "a report holds every check");
 

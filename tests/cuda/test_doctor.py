@@ -10,8 +10,9 @@ from support import BUILD, ROOT
 from support.cards import LIBRARIES
 
 KERNELS = re.findall(r"^ +X\((\w+),", (ROOT / "kernels/cuda/launches.h").read_text(), re.MULTILINE)
-BLAS_CALLS = ["cublas" + name for name in ("Gemm", "Ssyrk", "Strmm", "Strsm")]
-LAUNCHES = [*(name + "_kernel" for name in KERNELS), *BLAS_CALLS, "cusolverDnSpotrf"]
+BLAS_CALLS = ["cublas" + name for name in ("Gemm", "Ssyrk", "Strmm", "Strsm", "StrsmBatched")]
+SOLVER_CALLS = ["cusolverDnSpotrf", "cusolverDnSpotrfBatched"]
+LAUNCHES = [*(name + "_kernel" for name in KERNELS), *BLAS_CALLS, *SOLVER_CALLS]
 MIB = 1 << 20
 
 

@@ -153,6 +153,45 @@ void roughen(const operand &it, int triangle = 0)
     }
 }
 
+/* The libraries choose their kernels by a batch's size too, which shows in the last bits. */
+void round_by_batch(const operand &it, int batches)
+{
+    for (int64_t column = 0; column < it.columns && batches > 1; column++) {
+        for (int64_t row = 0; row < it.rows; row++) {
+            float &value = it.floats()[column * it.leading + row];
+            if (float_bits(value) % 256 && std::isfinite(value))
+                value = float_from_bits(float_bits(value) ^ (batches - 1) % 8);
+        }
+    }
+}
+
+/* A batched call's table of addresses lies on the card, and is read when the call runs. */
+std::vector<operand> listed(const card &card, const char *call, const char *table, int count,
+                            int rows, int columns, int leading)
+{
+    std::vector<operand> all;
+    for (int i = 0; i < count; i++)
+        all.push_back(checked(card, call, ((void *const *)table)[i], rows, columns, leading));
+    return all;
+}
+
+const char *checked_table(const card &card, const char *call, const void *table, int count)
+{
+    if (count < 1 || (uintptr_t)table % sizeof(void *))
+        violation("%s: an empty batch, or a misaligned table", call);
+    return reach(card, (uint64_t)table, count * (int64_t)sizeof(void *), call);
+}
+
+void require_apart(const char *call, const std::vector<operand> &outputs,
+                   const std::vector<operand> &inputs)
+{
+    for (const operand &output : outputs)
+        for (const auto *others : {&outputs, &inputs})
+            for (const operand &other : *others)
+                if (&other != &output && overlap(output, other))
+                    violation("%s: the output overlaps another matrix", call);
+}
+
 float scalar(const float *value, const char *call)
 {
     if (!value || is_device_address((uint64_t)value))
@@ -200,6 +239,33 @@ cublasStatus_t queue_blas(card &card, cublasHandle_t handle, const char *call, c
         work(factor);
     });
     return card.lost ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+}
+
+void factor(const operand &a, CBLAS_UPLO triangle, int *info, bool wrong)
+{
+    int verdict;
+    spotrf_(triangle == CblasLower ? "L" : "U", &a.rows, a.floats(), &a.leading, &verdict, 1);
+    roughen(a, triangle);
+    if (verdict) /* as in CUDA 12.0, a success may leave it unset */
+        *info = verdict;
+    for (int64_t i = 0; i < a.rows && wrong; i++)
+        a.floats()[i * a.leading + i] *= WRONG_FACTOR;
+}
+
+/* `work` is told whether to go wrong. */
+cusolverStatus_t queue_solver(card &card, cusolverDnHandle_t handle, const char *call,
+                              int64_t flops, const std::function<void(bool)> &work)
+{
+    bool wrong = card.count(call);
+    if (card.crowded)
+        return CUSOLVER_STATUS_ALLOC_FAILED;
+    card.flops += flops;
+    card.f32_flops += flops;
+    enqueue_launch(card, handle->stream, call, [=] {
+        if (!is_dry())
+            work(wrong);
+    });
+    return card.lost ? CUSOLVER_STATUS_EXECUTION_FAILED : CUSOLVER_STATUS_SUCCESS;
 }
 
 int potrf_workspace(int n)
@@ -294,6 +360,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         return CUBLAS_STATUS_NOT_SUPPORTED;
     float kept = scalar((const float *)beta, call);
     int64_t flops = INT64_C(2) * m * n * k * batchCount;
+    card.f32_products += Atype == CUDA_R_32F;
     auto work = [=](float factor) {
         static std::vector<float> rooms[3];
         for (int i = 0; i < batchCount; i++) {
@@ -304,6 +371,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                         left.leading, right.floats(), right.leading, kept, out.floats(),
                         out.leading);
             roughen(out);
+            round_by_batch(out, Atype == CUDA_R_32F ? batchCount : 1);
             narrow(c.of_batch(i), out);
         }
     };
@@ -375,6 +443,32 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
     });
 }
 
+cublasStatus_t cublasStrsmBatched(cublasHandle_t handle, cublasSideMode_t side,
+                                  cublasFillMode_t uplo, cublasOperation_t trans,
+                                  cublasDiagType_t diag, int m, int n, const float *alpha,
+                                  const float *const A[], int lda, float *const B[], int ldb,
+                                  int batchCount)
+{
+    ON_HANDLE;
+    const char *call = "cublasStrsmBatched";
+    int order = side == CUBLAS_SIDE_LEFT ? m : n;
+    REQUIRE(m >= 0 && n >= 0 && lda >= max64(order, 1) && ldb >= max64(m, 1));
+    const char *a_table = checked_table(card, call, A, batchCount);
+    const char *b_table = checked_table(card, call, B, batchCount);
+    auto work = [=, &card](float factor) {
+        std::vector<operand> a = listed(card, call, a_table, batchCount, order, order, lda);
+        std::vector<operand> b = listed(card, call, b_table, batchCount, m, n, ldb);
+        require_apart(call, b, a);
+        for (int i = 0; i < batchCount; i++) {
+            cblas_strsm(CblasColMajor, blas(side), blas(uplo), blas(trans), blas(diag), m, n,
+                        factor, a[i].floats(), lda, b[i].floats(), ldb);
+            roughen(b[i]);
+            round_by_batch(b[i], batchCount);
+        }
+    };
+    return queue_blas(card, handle, call, alpha, (int64_t)m * n * order * batchCount, work);
+}
+
 cusolverStatus_t cusolverDnCreate(cusolverDnHandle_t *handle)
 {
     ON_CARD;
@@ -421,23 +515,30 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t up
     operand work = checked(card, __func__, Workspace, Lwork, 1, Lwork);
     operand info = checked(card, __func__, devInfo, 1, 1, 1);
     REQUIRE(!overlap(a, work) && !overlap(a, info) && !overlap(work, info));
-    const char *triangle = blas(uplo) == CblasLower ? "L" : "U";
-    bool wrong = card.count(__func__);
-    if (card.crowded)
-        return CUSOLVER_STATUS_ALLOC_FAILED;
-    card.flops += (int64_t)n * n * n / 3;
-    card.f32_flops += (int64_t)n * n * n / 3;
-    enqueue_launch(card, handle->stream, __func__, [=] {
-        if (is_dry())
-            return;
-        int verdict;
-        spotrf_(triangle, &n, a.floats(), &lda, &verdict, 1);
-        roughen(a, blas(uplo));
-        if (verdict) /* as in CUDA 12.0, a success may leave it unset */
-            *(int *)info.data = verdict;
+    return queue_solver(card, handle, __func__, (int64_t)n * n * n / 3, [=](bool wrong) {
+        factor(a, blas(uplo), (int *)info.data, wrong);
         memset(work.data, POISON, Lwork * sizeof(float));
-        for (int64_t i = 0; i < n && wrong; i++)
-            a.floats()[i * lda + i] *= WRONG_FACTOR;
     });
-    return card.lost ? CUSOLVER_STATUS_EXECUTION_FAILED : CUSOLVER_STATUS_SUCCESS;
+}
+
+/* It has no workspace but each matrix's other triangle, which it destroys. */
+cusolverStatus_t cusolverDnSpotrfBatched(cusolverDnHandle_t handle, cublasFillMode_t uplo, int n,
+                                         float *Aarray[], int lda, int *infoArray, int batchSize)
+{
+    ON_HANDLE;
+    const char *call = "cusolverDnSpotrfBatched";
+    REQUIRE(n >= 0 && lda >= max64(n, 1) && uplo == CUBLAS_FILL_MODE_LOWER);
+    const char *table = checked_table(card, call, Aarray, batchSize);
+    operand info = checked(card, call, infoArray, batchSize, 1, batchSize);
+    auto work = [=, &card](bool wrong) {
+        std::vector<operand> all = listed(card, call, table, batchSize, n, n, lda);
+        require_apart(call, all, {info});
+        for (int i = 0; i < batchSize; i++) {
+            factor(all[i], CblasLower, (int *)info.data + i, wrong);
+            round_by_batch(all[i], batchSize);
+            for (int64_t column = 1; column < n; column++)
+                memset(all[i].floats() + column * lda, POISON, column * sizeof(float));
+        }
+    };
+    return queue_solver(card, handle, call, (int64_t)n * n * n / 3 * batchSize, work);
 }

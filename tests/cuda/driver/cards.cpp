@@ -54,9 +54,9 @@ __attribute__((destructor)) void write_report()
         fprintf(file,
                 R"({"card": %d, "peak_bytes": %ld, "leaked_bytes": %ld, "launches": %ld, )"
                 R"("threads": %ld, "flops": %ld, "uploaded": %ld, "downloaded": %ld, )"
-                R"("f32_flops": %ld, "waits": %ld, "calls": {)",
+                R"("from_peers": %ld, "f32_flops": %ld, "f32_products": %ld, "waits": %ld, "calls": {)",
                 card.number, card.peak, card.used, card.launches, card.threads, card.flops,
-                card.uploaded, card.downloaded, card.f32_flops, card.waits);
+                card.uploaded, card.downloaded, card.from_peers, card.f32_flops, card.f32_products, card.waits);
         const char *comma = "";
         for (const auto &[name, count] : card.calls)
             fprintf(file, R"(%s"%s": %ld)", std::exchange(comma, ", "), name.c_str(), count);
@@ -109,6 +109,14 @@ card &current_card(const char *call)
     if (!current || !current->retained)
         violation("%s: this thread has no current context", call);
     return *current;
+}
+
+card &card_of(CUcontext context, const char *call)
+{
+    for (card &card : cards)
+        if (context == (CUcontext)&card && card.retained)
+            return card;
+    violation("%s: a context that is null, destroyed or was never made", call);
 }
 
 void require_handle(const card &card, const void *handle, const char *call)
@@ -240,6 +248,9 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
     if (!card.handles.empty())
         violation("card %d's context ends with %zu handles alive", dev, card.handles.size());
     card.used -= context_bytes();
+    card.peers.clear();
+    for (struct card &other : cards)
+        other.peers.erase(&card);
     return CUDA_SUCCESS;
 }
 
@@ -247,6 +258,24 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
 {
     current = (card *)ctx;
     return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
+{
+    LOCK;
+    *canAccessPeer = &card_at(dev, __func__) != &card_at(peerDev, __func__) &&
+                     !setting("STAND_IN_NO_PEER_ACCESS", 0);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
+{
+    ON_CARD;
+    const struct card &peer = card_of(peerContext, __func__);
+    REQUIRE(Flags == 0 && &peer != &card);
+    if (setting("STAND_IN_NO_PEER_ACCESS", 0))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    return card.peers.insert(&peer).second ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)

@@ -39,9 +39,11 @@ struct card {
     bool crowded;                   /* another program has taken all its free memory */
     CUresult lost;                  /* an error that sticks */
     std::set<const void *> handles; /* its streams, events, modules and library handles */
+    std::set<const card *> peers;   /* whose memory its context has been given access to */
 
-    int64_t launches, threads, flops, uploaded, downloaded;
+    int64_t launches, threads, flops, uploaded, downloaded, from_peers;
     int64_t f32_flops, waits;             /* the former are among `flops` */
+    int64_t f32_products;                 /* calls of gemm */
     std::map<std::string, int64_t> calls; /* of each kernel and library function */
 
     bool claim(int64_t bytes);
@@ -52,6 +54,7 @@ struct card {
 };
 
 card &current_card(const char *call);
+card &card_of(CUcontext context, const char *call);
 /* Requires that `handle` is alive, and belongs to the card. */
 void require_handle(const card &card, const void *handle, const char *call);
 int64_t setting(const char *name, int64_t otherwise);

@@ -215,6 +215,23 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
     return card.lost;
 }
 
+/* It is ordered in its own stream alone. Without peer access the driver takes it through the host. */
+CUresult cuMemcpyPeerAsync(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
+                           CUcontext srcContext, size_t ByteCount, CUstream hStream)
+{
+    ON_CARD;
+    struct card &target = card_of(dstContext, __func__), &source = card_of(srcContext, __func__);
+    char *to = reach(target, dstDevice, (int64_t)ByteCount, __func__);
+    const char *from = reach(source, srcDevice, (int64_t)ByteCount, __func__);
+    bool direct = &target == &source || target.peers.count(&source);
+    bool arrives = !(direct && target.faulty && setting("STAND_IN_LOSES_PEER_COPIES", 0));
+    (direct ? target.from_peers : target.uploaded) += (int64_t)ByteCount;
+    source.downloaded += direct ? 0 : (int64_t)ByteCount;
+    enqueue(card, hStream, __func__,
+            [=] { memcpy(to, from, arrives && reaches_card(ByteCount) ? ByteCount : 0); });
+    return card.lost;
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
 {
     ON_CARD;

@@ -74,6 +74,16 @@ static void product(CUdeviceptr out, CUdeviceptr in, int size, int leading)
                  CUDA_R_32F, size, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
+/* Two solves of 2 by 2, whose second has its right side at `second`. */
+static void solve_batch(CUdeviceptr table, CUdeviceptr second)
+{
+    CUdeviceptr addresses[] = {card.in + 64, card.in + 64, card.out, second};
+    cuMemcpyHtoDAsync(card.in, addresses, sizeof addresses, card.stream);
+    cublasStrsmBatched(card.blas, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N,
+                       CUBLAS_DIAG_NON_UNIT, 2, 2, &one, (void *)FLOATS(table), 2,
+                       (void *)FLOATS(table + 16), 2, 2);
+}
+
 static bool is(const char *scenario)
 {
     return strcmp(words[1], scenario) == 0;
@@ -88,6 +98,8 @@ static void misuse_memory(void)
         memcpy(FLOATS(card.in), pinned, (size_t)pinned[COUNT - 1]);
     if (is("copy-to-other-card"))
         cuMemcpyHtoDAsync(other.in, pinned, BYTES, card.stream);
+    if (is("peer-copy-reversed"))
+        cuMemcpyPeerAsync(card.in, other.context, other.in, card.context, BYTES, card.stream);
     if (is("copy-past-end"))
         cuMemcpyHtoDAsync(card.in + 1, pinned, BYTES, card.stream);
     if (is("kernel-on-other-card"))
@@ -157,6 +169,12 @@ static void misuse_libraries(void)
         product(card.in + 8, card.in, 4, 4);
     if (is("product-on-other-card"))
         product(card.out, other.in, 4, 4);
+    if (is("table-on-host"))
+        solve_batch((CUdeviceptr)pinned, 0);
+    if (is("batch-in-place"))
+        solve_batch(card.in, card.out + 4);
+    if (is("batch-on-other-card"))
+        solve_batch(card.in, other.out);
     if (is("small-solver-workspace")) {
         cusolverDnHandle_t solver;
         cusolverDnCreate(&solver);
