@@ -14,11 +14,14 @@ enum { BATCH_TOKENS = 2048 };
 /* A card takes more, and so fewer calls, as far as a sublayer's values fit in so many bytes. */
 enum { CARD_BATCH_TOKENS = 16384, CARD_BATCH_BYTES = 768 << 20 };
 
+/* The head's logits exist only a tile at a time. */
 static int64_t bytes_per_token(const struct pipeline_setup *setup, const struct sublayer *sublayer)
 {
     int64_t bytes = 0;
     for (const struct op *op = sublayer->ops + 1; op < sublayer->ops + sublayer->op_count; op++) {
-        if (!op->into && op->kind != OP_SLICE && op->kind != OP_STORE)
+        if (op->kind == OP_LINEAR && op->weights[0].index == setup->model->decoder->head)
+            bytes += min64(op->width, WEIGHT_TILE_ROWS) * (int64_t)sizeof(float);
+        else if (!op->into && op->kind != OP_SLICE && op->kind != OP_STORE)
             bytes +=
                 masked_width(op->width, op->by_position, setup->longest) * element_bytes(op->type);
         if (op->kind == OP_GATED)
