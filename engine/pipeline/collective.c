@@ -3,7 +3,21 @@
 #include <assert.h>
 #include <string.h>
 
+#include "engine/pipeline/peer_sums.h"
 #include "engine/pipeline/phase.h"
+
+void collective_open(struct pipeline *pipeline, struct arenas *arenas)
+{
+    if (pipeline->team->size == 1)
+        return;
+    pipeline->send_buffer = arenas_host(arenas, COLLECTIVE_BUFFER_BYTES);
+    pipeline->receive_buffer = arenas_host(arenas, COLLECTIVE_BUFFER_BYTES);
+    if (peer_sums_planned(pipeline))
+        peer_sums_open(pipeline, arenas);
+    else
+        pipeline->packed_buffer =
+            arenas_buffer(arenas, QUENCH_USE_WORKSPACE, COLLECTIVE_BUFFER_BYTES);
+}
 
 bool collective_wait(struct pipeline *pipeline)
 {
@@ -40,6 +54,14 @@ void collective_pass(struct pipeline *pipeline, int from, int to, void *data, in
     exchange(pipeline, parcels);
 }
 
+bool collective_gather(struct pipeline *pipeline, const void *own, void *all, int64_t bytes)
+{
+    struct parcel parcels[TEAM_MOST_WORKERS];
+    for (int i = 0; i < pipeline->team->size; i++)
+        parcels[i] = (struct parcel){own, (char *)all + i * bytes, bytes, bytes};
+    return exchange(pipeline, parcels);
+}
+
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count)
 {
     int peers = pipeline_peers(pipeline).count;
@@ -48,10 +70,7 @@ void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int coun
     double *all = pipeline->receive_buffer;
     int64_t bytes = count * (int64_t)sizeof *numbers;
     assert(peers * bytes <= COLLECTIVE_BUFFER_BYTES);
-    struct parcel parcels[TEAM_MOST_WORKERS];
-    for (int64_t i = 0; i < peers; i++)
-        parcels[i] = (struct parcel){numbers, all + i * count, bytes, bytes};
-    if (!exchange(pipeline, parcels))
+    if (!collective_gather(pipeline, numbers, all, bytes))
         return;
     memset(numbers, 0, (size_t)bytes);
     for (int i = 0; i < peers * count; i++)
@@ -173,35 +192,66 @@ static bool sum_some(struct pipeline *pipeline, struct location location, int64_
     return true;
 }
 
+/* Between cards each float crosses the bus twice. */
+static void begin_sum(struct pipeline *pipeline, int64_t count, bool on_device)
+{
+    int64_t bytes = count * (int64_t)sizeof(float);
+    if (on_device && peer_sums_planned(pipeline))
+        phase_begin(pipeline, &(struct arenas){0}, "exchanging",
+                    (struct phase_cost){.bus_bytes = 2 * (double)bytes});
+    else
+        begin_exchange(pipeline, bytes);
+}
+
+/* A part of a matrix on the device, which is packed there. */
+static void sum_band(struct pipeline *pipeline, struct matrix band, int64_t done, int64_t total)
+{
+    struct device *device = pipeline->worker.device;
+    struct matrix packed = {pipeline->packed_buffer, ELEMENT_F32, band.rows, band.columns,
+                            band.columns};
+    int64_t count = band.rows * band.columns;
+    DEVICE_RUN(device, convert, .out = packed, .in = band, .scale = 1);
+    if (pipeline->peer_links
+            ? peer_sums_add(pipeline, count, done, total)
+            : sum_some(pipeline, (struct location){.device = packed.data}, 0, count, done, total))
+        DEVICE_RUN(device, convert, .out = band, .in = packed, .scale = 1);
+}
+
 void collective_sum_floats(struct pipeline *pipeline, struct location location, int64_t count)
 {
     if (pipeline_peers(pipeline).count == 1 || !count)
         return;
-    int64_t step = most_summed(pipeline);
-    begin_exchange(pipeline, count * (int64_t)sizeof(float));
-    for (int64_t done = 0; done < count; done += step)
-        if (!sum_some(pipeline, location, done, min64(step, count - done), done, count))
-            return;
+    bool on_device = !location.host && !location.file, direct = on_device && pipeline->peer_links;
+    struct matrix all = {location.device, ELEMENT_F32, 1, count, count};
+    int64_t step = direct ? peer_sums_capacity(pipeline) : most_summed(pipeline);
+    begin_sum(pipeline, count, on_device);
+    for (int64_t done = 0; done < count && worker_ready(&pipeline->worker); done += step) {
+        int64_t size = min64(step, count - done);
+        if (direct)
+            sum_band(pipeline, matrix_columns(all, done, size), done, count);
+        else
+            sum_some(pipeline, location, done, size, done, count);
+    }
+    if (direct)
+        worker_finish(&pipeline->worker);
 }
 
-/* Bands of rows, from the last up, each as wide as its last row, are packed on the device. */
+/* Bands of rows, from the last up, each as wide as its last row. */
 void collective_sum_triangle(struct pipeline *pipeline, struct matrix matrix)
 {
-    struct device *device = pipeline->worker.device;
     int64_t all = matrix.rows * matrix.rows / 2 + 1;
     if (pipeline_peers(pipeline).count == 1 || !matrix.rows)
         return;
-    assert(matrix.rows <= most_summed(pipeline));
-    begin_exchange(pipeline, all * (int64_t)sizeof(float));
+    int64_t most = pipeline->peer_links ? peer_sums_capacity(pipeline) : most_summed(pipeline);
+    assert(matrix.rows <= most);
+    begin_sum(pipeline, all, true);
     for (int64_t end = matrix.rows, rows; end > 0 && worker_ready(&pipeline->worker); end -= rows) {
-        rows = min64(most_summed(pipeline) / end, end);
-        struct matrix band = matrix_columns(matrix_rows(matrix, end - rows, rows), 0, end);
-        struct matrix packed = {pipeline->packed_buffer, ELEMENT_F32, rows, end, end};
-        DEVICE_RUN(device, convert, .out = packed, .in = band, .scale = 1);
-        if (sum_some(pipeline, (struct location){.device = packed.data}, 0, rows * end,
-                     all - end * end / 2, all))
-            DEVICE_RUN(device, convert, .out = band, .in = packed, .scale = 1);
+        rows = min64(most / end, end);
+        sum_band(pipeline, matrix_columns(matrix_rows(matrix, end - rows, rows), 0, end),
+                 all - end * end / 2, all);
     }
+    if (pipeline->peer_links)
+        worker_finish(&pipeline->worker);
 }
 
 static struct division divide_by_token(struct pipeline *pipeline, struct location pooled,

@@ -1,7 +1,7 @@
 /*
  * Collective operations, as in MPI. All workers make the same calls in the same order, unless one
- * has failed. Data goes through the host, and sums are taken in rank order. For a worker without
- * peers each call does nothing.
+ * has failed. Data goes through the host, but see peer_sums.h, and sums are taken in rank order.
+ * For a worker without peers each call does nothing.
  */
 #ifndef QUENCH_PIPELINE_COLLECTIVE_H
 #define QUENCH_PIPELINE_COLLECTIVE_H
@@ -13,6 +13,9 @@
 /* Of a worker's send buffer, and of its receive buffer. */
 enum { COLLECTIVE_BUFFER_BYTES = 2 << 20 };
 
+/* Takes the buffers. */
+void collective_open(struct pipeline *pipeline, struct arenas *arenas);
+
 /*
  * A barrier for the hosts, at which every peer takes on any failure that has come to light. Returns
  * whether the work goes on.
@@ -21,6 +24,9 @@ bool collective_wait(struct pipeline *pipeline);
 enum { ALL_PEERS = -1 };
 /* A send from one peer's host to another's, or to all others'. The rest ignore `data`. */
 void collective_pass(struct pipeline *pipeline, int from, int to, void *data, int64_t bytes);
+
+/* All-gather on the hosts, for a worker with peers. Returns whether the work goes on. */
+bool collective_gather(struct pipeline *pipeline, const void *own, void *all, int64_t bytes);
 
 /* All-reduce: each peer is left with the sums. */
 void collective_sum_numbers(struct pipeline *pipeline, double *numbers, int count);

@@ -104,12 +104,7 @@ static void run(struct pipeline *pipeline, struct arenas arenas, struct pipeline
         worker->host->host_staging = worker->host_staging;
         worker->host->staging.address = (uintptr_t)arenas_host(&arenas, worker->staging_bytes);
     }
-    if (pipeline->team->size > 1) {
-        pipeline->send_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
-        pipeline->receive_buffer = arenas_host(&arenas, COLLECTIVE_BUFFER_BYTES);
-        pipeline->packed_buffer =
-            arenas_buffer(&arenas, QUENCH_USE_WORKSPACE, COLLECTIVE_BUFFER_BYTES);
-    }
+    collective_open(pipeline, &arenas);
     phase_begin(pipeline, &arenas, "starting", (struct phase_cost){0});
     task.run(pipeline, arenas, task.context);
 }
@@ -161,6 +156,8 @@ static void run_on_device(struct pipeline *pipeline, const struct demand *demand
             task);
         worker_finish(worker);
     }
+    /* Until then, a peer may be copying from this memory. */
+    worker->status = team_agree(pipeline->team, worker->status, worker->error);
     if (allocated)
         device->release(device, memory, device_bytes);
     free(host);

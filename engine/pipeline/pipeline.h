@@ -11,6 +11,9 @@
 
 enum { SHARES = 64 };
 
+/* What experts gather, in the order of its claim to a card. Two models' experts read the first. */
+enum expert_input { ORIGINAL_INPUT, OWN_INPUT, RESIDUAL_ERROR, EXPERT_INPUTS };
+
 /* Where data lives. No choice here changes a result. */
 struct strategy {
     bool hold_weights;    /* see engine/forward/held.h */
@@ -21,9 +24,16 @@ struct strategy {
     bool spill_states;    /* and the hidden states */
     /* In SHARES of what is spilled: so much stays, and so much of the rest lies in RAM. */
     int on_device, in_ram;
+    /* The former for what experts only gather: SHARES for each expert_input in turn. */
+    int inputs_on_device;
     bool stream_weights; /* as in struct forward */
     int batch;           /* matrices that are swept at once; 0 counts as 1 */
 };
+
+static inline int strategy_share(const struct strategy *strategy, bool spilled)
+{
+    return spilled ? strategy->on_device : SHARES;
+}
 
 enum { MOST_BATCHED = 8 };
 
@@ -103,6 +113,7 @@ struct pipeline {
     bool independent;                   /* workers have separate work, so none has peers */
     void *send_buffer, *receive_buffer; /* on the host, for a team's collectives */
     struct buffer packed_buffer;        /* and on the device */
+    const struct peer_link *peer_links; /* optional: see peer_sums.h */
     int64_t capacity;                   /* tokens in the largest batch */
     struct task_position position;
     double phase_start, phase_seconds;

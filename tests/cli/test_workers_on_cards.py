@@ -6,7 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
-from support import MIB, ranks, teams
+from support import MIB, ranks, synthetic, teams
 from support.checkpoint import Checkpoint, digests
 
 long = pytest.mark.long
@@ -71,12 +71,15 @@ def test_experts_of_unequal_popularity_are_balanced(
 
 
 def test_a_budget_changes_batches_and_not_bytes(quench, cards, small, tmp_path):
+    """The stand-in's last bits depend on the size of a batched call, and the errors show them."""
+    reports = []
+
     def sweeps(name, *budget):
         job = [*small, "--device", "cuda:0", *budget]
         peak = quench.json("plan", *job, env=cards("8G"))["vram_peak_bytes"]
-        quench.convert(job[0], tmp_path / name, *job[1:], env=cards("8G"))
+        reports.append(quench.convert(job[0], tmp_path / name, *job[1:], env=cards("8G")))
         (card,) = cards.report()
-        assert card["peak_bytes"] <= peak
+        assert card["peak_bytes"] <= peak and card["calls"]["cusolverDnSpotrfBatched"] > 0
         return sum(count for kernel, count in card["calls"].items() if "sweep" in kernel)
 
     quench("doctor", env=cards("8G"))
@@ -86,6 +89,44 @@ def test_a_budget_changes_batches_and_not_bytes(quench, cards, small, tmp_path):
     least = refusal["error"].split("--max-vram ")[1].split(".")[0]
     assert sweeps("roomy") < sweeps("tight", "--max-vram", least)
     assert digests(tmp_path / "roomy") == digests(tmp_path / "tight")
+    assert reports[0]["modules"] == reports[1]["modules"]
+
+
+@pytest.mark.parametrize(
+    ("method", "device"), [("gptq", TWO), pytest.param("best", "cuda:0,cuda:1,cuda:2", marks=long)]
+)
+def test_every_way_between_cards_gives_the_same_sums(
+    quench, cards, synthetic_model, calibration, tmp_path, method, device
+):
+    model = synthetic_model("llama", **synthetic.SMALLEST | {"num_hidden_layers": 1})
+    job = [*calibration(3, 32), "--group-size", 32, "--method", method, "--device", device]
+
+    def run(name, variables=(), **settings):
+        env = cards(*["8G"] * 3, **settings) | dict(variables)
+        report = quench.convert(model, tmp_path / name, *job, "--profile", env=env)
+        rows = {row["operation"]: row["calls"] for row in report["profile"][0]["operations"]}
+        results.append((digests(tmp_path / name), report["modules"]))
+        return rows.get("peer_copy", 0), cards.report()[0]["from_peers"]
+
+    results, trials = [], device.count(",")
+    copies, direct = run("direct")
+    assert copies > trials and direct > 0
+    assert run("staged", no_peer_access=1) == (copies, 0)
+    assert run("lossy", faulty_card=1, loses_peer_copies=1)[0] == trials
+    assert run("declined", {"QUENCH_NO_PEER_COPIES": "1"}) == (0, 0)
+    assert results[1:] == results[:-1]
+
+
+@long
+def test_a_card_that_fails_at_any_time_frees_nothing_that_a_peer_reads(
+    quench, cards, synthetic_model, calibration, tmp_path
+):
+    model = synthetic_model("llama", **synthetic.SMALLEST | {"num_hidden_layers": 1})
+    job = [*calibration(2, 32), "--group-size", 32, "--device", TWO]
+    quench("doctor", env=cards("8G", "8G"))
+    for launch in range(1, 40):  # past the second Hessian's sum
+        env = cards("8G", "8G", faulty_card=1, crowded_at=launch)
+        quench.convert(model, tmp_path / str(launch), *job, env=env, code=4)
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_a_busy_card_is_left_out(quench, cards, large):
 
 @long
 def test_a_small_card_does_not_slow_a_large_one(quench, cards, large):
-    job, env = ["plan", *large, "--max-ram", "3G"], cards("24G", "6G")
+    job, env = ["plan", *large, "--max-ram", "3G"], cards("24G", "4500M")
     plan, both = (quench.json(*job, *device, env=env) for device in ([], ["--device", "cuda"]))
     assert (plan["device"], both["device"]) == ("cuda:0", BOTH)
     assert plan["seconds"] < both["seconds"] and "less memory free" in warnings_of(plan)

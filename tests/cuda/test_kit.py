@@ -73,9 +73,9 @@ def test_first_contact(visit, cards, tmp_path):
 
 @long
 def test_the_whole_model(visit, cards):
-    verdicts, text = visit("full", cards("2G"))
+    verdicts, text = visit("full", cards("2G", "2G"))
     wanted = {"gptq-same-bytes", "best", "vram", "ram", "gptq-in-1500M", "kill-and-resume"}
-    assert succeeded(verdicts) >= {*wanted, "qwen2-best"}
+    assert succeeded(verdicts) >= {*wanted, "qwen2-best", "qwen2-in-1500M", "team-on-host"}
     assert "with gptq in 30 s on one H100" in text and "with best in 60 s" in text
     assert "400 MiB; planned" in text
 

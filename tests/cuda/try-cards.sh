@@ -31,7 +31,7 @@ export QUENCH_DB="$results/runs.db" XDG_CACHE_HOME="$work/cache" CUDA_DEVICE_ORD
 aim_gptq=30 aim_best=60
 if [ -z "$quick" ]; then
     depth=--thorough methods="rtn hqq imatrix gptq qqq best" few="--samples 16 --seq-len 256"
-    samples=128 length=2048 vocabulary=128256 all_layers=32 tight=11G
+    samples=128 length=2048 vocabulary=128256 all_layers=32 tight=11G tight_experts=4G
     llama='"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32,
         "num_key_value_heads": 8'
     qwen='"hidden_size": 2048, "intermediate_size": 6144, "moe_intermediate_size": 768,
@@ -39,7 +39,7 @@ if [ -z "$quick" ]; then
         "num_key_value_heads": 4, "head_dim": 128'
 else
     depth='' methods=gptq few="--samples 4 --seq-len 64"
-    samples=4 length=32 vocabulary=320 all_layers=6 tight=1500M
+    samples=4 length=32 vocabulary=320 all_layers=6 tight=1500M tight_experts=1500M
     llama='"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2'
     qwen=$llama', "moe_intermediate_size": 128, "num_experts": 2, "num_experts_per_tok": 1,
         "num_key_value_heads": 1, "head_dim": 64'
@@ -311,6 +311,15 @@ step_first() {
     fi
 }
 
+# Sums between the cards, and the same on the host.
+team() {
+    make_llama 2
+    check team convert team llama2 gptq --device "$cards" --profile
+    export QUENCH_NO_PEER_COPIES=1
+    check team-on-host convert_again team team-on-host llama2 gptq --device "$cards" --profile
+    unset QUENCH_NO_PEER_COPIES
+}
+
 step_full() {
     examine
     whole=llama$all_layers
@@ -334,6 +343,9 @@ step_full() {
     for each in gptq best; do
         check "qwen2-$each" convert "qwen2-$each" qwen2 "$each" --profile
     done
+    check "qwen2-in-$tight_experts" convert_again qwen2-gptq qwen2-tight qwen2 gptq \
+        --max-vram $tight_experts
+    [ "$cards" = cuda:0 ] || team
 }
 
 step_again() {
