@@ -119,6 +119,8 @@ struct input_observer reference_pass_open(struct reference_pass *self, struct re
                                ? linear_open(forward, arenas, stage->stage.modules[0], ELEMENT_BF16)
                                : self->runner.ops[stage->stage.first_op].linears[0];
         self->projection.bias = (struct buffer){0};
+        if (expert && reference->residual_error.rows)
+            activations_count_gather(&reference->residual_error);
         self->shares = arenas_words(arenas, expert ? forward->capacity : 0);
         self->error = forward_buffer(forward, arenas, ELEMENT_F32, cross_term->sums.rows);
         self->rounded_error = forward_buffer(forward, arenas, ELEMENT_BF16, cross_term->sums.rows);
@@ -130,9 +132,9 @@ void reference_open_experts(struct reference *reference, const struct moe *moe,
                             struct arenas *arenas)
 {
     reference->moe = moe;
-    reference->expert_input = moe_open_activations(moe, arenas, ELEMENT_BF16);
+    reference->expert_input = moe_open_inputs(moe, arenas, ORIGINAL_INPUT, 2);
     reference->residual_error = moe->op->state == STATE_RESIDUAL
-                                    ? moe_open_activations(moe, arenas, ELEMENT_BF16)
+                                    ? moe_open_inputs(moe, arenas, RESIDUAL_ERROR, 1)
                                     : (struct activations){0};
 }
 
@@ -146,7 +148,8 @@ static void keep_expert_inputs(const struct reference *reference, const struct p
     struct op_runner runner;
     runner_open(&runner, pass, &arenas,
                 (struct runner_goal){OP_BIT(moe->op->in[0]), .external = moe->op->in[0]});
-    activations_count_transfers(&moe->own.sums, 3);
+    activations_count_transfers(&moe->own.sums, 1);
+    activations_count_transfers(&inputs, reference->residual_error.rows ? 2 : 1);
     phase_begin(pipeline, &arenas, "routing", phase_forward_cost(pipeline, pass_tokens(pass)));
     for (struct batch batch = {0}; batch_next(pass, &batch);) {
         int64_t first = batch.first, count = batch.count;
@@ -171,7 +174,10 @@ void reference_run_experts(struct reference *reference, struct arenas arenas)
     for (int i = 0; reference->moe->pooled && i < COUNT_OF(pooled); i++)
         collective_pool_rows(pass.model->pipeline, pooled[i]->location,
                              activations_row_bytes(pooled[i]));
-    experts_run(&pass, arenas, NULL);
+    /* Routing writes the same inputs once more, and each expert gathers them only once. */
+    struct activations inputs = rows_like(&reference->expert_input, &reference->moe->own);
+    inputs.recent.rows = 0;
+    experts_run(&pass, arenas, NULL, &inputs);
 }
 
 void reference_finish(struct reference *reference, struct arenas arenas, int sublayer)

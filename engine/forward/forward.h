@@ -31,6 +31,7 @@ struct token_list {
     const int32_t *tokens;
     struct buffer on_device;
     int64_t count;
+    int64_t place; /* of its first, in the lists of the experts that go together */
 };
 
 /* The tokens that go through a sublayer at once: whole samples, or some of an expert's. */

@@ -1,17 +1,17 @@
 #include "engine/pipeline/activations.h"
 
 #include <assert.h>
-#include <stddef.h>
+#include <string.h>
 
 struct activations activations_open(struct pipeline *pipeline, struct arenas *arenas,
-                                    enum element type, int64_t columns, bool pooled, bool spill)
+                                    enum element type, int64_t columns, bool pooled, int share)
 {
     const struct strategy *strategy = &pipeline->setup.strategy;
     int64_t rows = pooled ? pipeline->partition.all_tokens : pipeline->setup.tokens;
     struct activations self = {&pipeline->worker, rows,
                                .first_token = pooled ? 0 : pipeline->partition.first_token};
-    int64_t held = rows * strategy->on_device / SHARES, row_bytes = columns * element_bytes(type);
-    spill &= held + pipeline->capacity < rows;
+    int64_t held = rows * share / SHARES, row_bytes = columns * element_bytes(type);
+    bool spill = held + pipeline->capacity < rows;
     struct matrix both = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, type,
                                        spill ? held + pipeline->capacity : rows, columns);
     self.held = matrix_rows(both, 0, spill ? held : rows);
@@ -33,6 +33,19 @@ struct activations activations_open(struct pipeline *pipeline, struct arenas *ar
     return self;
 }
 
+void activations_keep_recent(struct activations *activations, struct arenas *arenas, int64_t rows,
+                             int gathers)
+{
+    if (!activations->window.rows)
+        return;
+    activations->recent = arenas_matrix(arenas, QUENCH_USE_ACTIVATIONS, activations->held.type,
+                                        rows, activations->held.columns);
+    activations->recent_tokens = ARENAS_HOST(arenas, int32_t, rows);
+    activations->gathers = gathers;
+    if (worker_ready(activations->worker))
+        memset(activations->recent_tokens, 0xff, (size_t)rows * sizeof(int32_t));
+}
+
 struct activations activations_part(const struct activations *activations, int64_t first,
                                     int64_t count)
 {
@@ -40,6 +53,7 @@ struct activations activations_part(const struct activations *activations, int64
     int64_t skipped = min64(first, part.held.rows);
     part.rows = count;
     part.first_token += first;
+    part.recent.rows = first ? 0 : part.recent.rows; /* its tokens have other numbers */
     part.held = matrix_rows(part.held, skipped, min64(count, part.held.rows - skipped));
     part.location = location_after(part.location, first * activations_row_bytes(activations));
     return part;
@@ -50,7 +64,7 @@ int64_t activations_row_bytes(const struct activations *activations)
     return activations->held.columns * element_bytes(activations->held.type);
 }
 
-void activations_count_transfers(const struct activations *activations, int transfers)
+static void count_transfers(const struct activations *activations, double transfers)
 {
     struct token_cost *cost = &activations->worker->cost;
     const struct location *location = &activations->location;
@@ -60,6 +74,16 @@ void activations_count_transfers(const struct activations *activations, int tran
     double rate = transfers / (double)max64(activations->rows, 1);
     cost->bus_bytes_per_token += rate * (double)in_ram;
     cost->disk_bytes_per_token += rate * (double)in_file;
+}
+
+void activations_count_transfers(const struct activations *activations, int transfers)
+{
+    count_transfers(activations, transfers);
+}
+
+void activations_count_gather(const struct activations *activations)
+{
+    count_transfers(activations, activations->recent.rows ? 1.0 / activations->gathers : 1);
 }
 
 /* A batch that is only partly so goes through the window as a whole. */
@@ -152,9 +176,9 @@ static void move_staged(const struct activations *activations, const int32_t *to
     }
 }
 
-/* Moves the list's rows from `held` on to or from the first of the window, and returns those. */
+/* Moves the list's rows from `held` on to or from the first of `room`, and returns those. */
 static struct matrix move_spilled(const struct activations *activations, struct token_list list,
-                                  int64_t held, bool stores)
+                                  int64_t held, struct matrix room, bool stores)
 {
     struct worker *worker = activations->worker;
     struct device *device = worker->device;
@@ -162,14 +186,29 @@ static struct matrix move_spilled(const struct activations *activations, struct 
             step = worker->staging_bytes / row_bytes;
     for (int64_t first = held; first < list.count; first += step) {
         int64_t count = min64(step, list.count - first);
-        struct buffer rows = buffer_at(activations->window.data, (first - held) * row_bytes);
+        struct buffer rows = buffer_at(room.data, (first - held) * row_bytes);
         if (stores)
             device->download(device, worker->host_staging, rows, count * row_bytes);
         move_staged(activations, list.tokens + first, count, stores);
         if (!stores)
             device->upload(device, rows, worker->host_staging, count * row_bytes);
     }
-    return matrix_rows(activations->window, 0, list.count - held);
+    return matrix_rows(room, 0, list.count - held);
+}
+
+/* The list's rows from `held` on, on the device. */
+static struct matrix bring_spilled(const struct activations *activations, struct token_list list,
+                                   int64_t held)
+{
+    if (list.place + list.count > activations->recent.rows)
+        return move_spilled(activations, list, held, activations->window, false);
+    struct matrix room = matrix_rows(activations->recent, list.place + held, list.count - held);
+    int32_t *present = activations->recent_tokens + list.place + held;
+    size_t bytes = (size_t)room.rows * sizeof *present;
+    if (memcmp(present, list.tokens + held, bytes) == 0)
+        return room;
+    memcpy(present, list.tokens + held, bytes);
+    return move_spilled(activations, list, held, room, false);
 }
 
 /* How many of the listed rows, from the first on, lie on the device. */
@@ -191,7 +230,7 @@ void activations_gather(const struct activations *activations, struct token_list
                    scales);
     if (held < list.count)
         DEVICE_RUN(device, gather, matrix_rows(out, held, list.count - held),
-                   move_spilled(activations, list, held, false),
+                   bring_spilled(activations, list, held),
                    .row_scales = buffer_at(scales, scales.address ? 4 * held : 0));
 }
 
@@ -205,7 +244,8 @@ void activations_combine(const struct activations *activations, struct token_lis
                    .rows = list.on_device);
     if (held == list.count)
         return;
-    DEVICE_RUN(device, combine, .out = move_spilled(activations, list, held, false),
+    DEVICE_RUN(device, combine,
+               .out = move_spilled(activations, list, held, activations->window, false),
                .in = matrix_rows(in, held, list.count - held));
-    move_spilled(activations, list, held, true);
+    move_spilled(activations, list, held, activations->window, true);
 }

@@ -26,6 +26,9 @@ static const struct strategy card_strategies[] = {
 /* Each extra worker in the process has a stack, and calls the container at the same time. */
 static const int64_t EXTRA_WORKER_BYTES = 3 * MIB;
 
+/* A card that spills gives one of so many parts of its budget to batches. */
+enum { BATCH_PARTS = 16 };
+
 /* The RAM that goes with the pipeline's arenas. */
 static int64_t overhead_bytes(const struct budget *budget, const struct memory_plan *fit)
 {
@@ -59,32 +62,23 @@ static struct memory_plan measure_memory(const struct budget *budget, struct pip
 
 /* Raises the share, a member of setup->strategy, as far as the budget allows. */
 static struct memory_plan raise_share(const struct budget *budget, struct pipeline_setup *setup,
-                                      int *share, struct pipeline_task task,
+                                      int *share, int most, struct pipeline_task task,
                                       struct quench_memory *layers)
 {
     struct memory_plan fit = {0};
-    int fitting = 0, too_large = SHARES + 1;
-    for (*share = SHARES; too_large - fitting > 1; *share = (fitting + too_large) / 2) {
+    int fitting = 0, too_large = most + 1;
+    for (*share = most; too_large - fitting > 1; *share = (fitting + too_large) / 2) {
         fit = measure_memory(budget, *setup, pipeline_count(setup, task, layers));
         *(fit.fits ? &fitting : &too_large) = *share;
     }
     return fit.fits ? fit : measure_memory(budget, *setup, pipeline_count(setup, task, layers));
 }
 
-/* As many rows as fit stay on a card, and then in RAM, so that no token more makes time jump. */
-static struct memory_plan keep_near(const struct budget *budget, struct memory_plan fit,
-                                    struct pipeline_task task, struct quench_memory *layers)
-{
-    struct pipeline_setup setup = fit.setup;
-    if (!fit.fits || setup.backend->uses_ram || !fit.demand.scratch_bytes)
-        return fit;
-    raise_share(budget, &setup, &setup.strategy.on_device, task, layers);
-    return raise_share(budget, &setup, &setup.strategy.in_ram, task, layers);
-}
-
-/* What a card has left goes to sweeping several matrices at once. The CPU gains nothing by that. */
+/* The most matrices at once that leave the card's memory within `vram`. The CPU gains nothing by
+ * that. */
 static struct memory_plan widen_batches(const struct budget *budget, struct memory_plan fit,
-                                        struct pipeline_task task, struct quench_memory *layers)
+                                        int64_t vram, struct pipeline_task task,
+                                        struct quench_memory *layers)
 {
     if (!fit.fits || fit.setup.backend->uses_ram || !fit.demand.hessian_bytes)
         return fit;
@@ -93,8 +87,26 @@ static struct memory_plan widen_batches(const struct budget *budget, struct memo
     do {
         setup.strategy.batch /= 2;
         fit = measure_memory(budget, setup, pipeline_count(&setup, task, layers));
-    } while (!fit.fits && setup.strategy.batch > 1);
+    } while (!(fit.fits && fit.vram_bytes <= vram) && setup.strategy.batch > 1);
     return fit;
+}
+
+/*
+ * As many rows as fit stay on a card, and then in RAM, so that no token more makes time jump. The
+ * states come first, since each of a token's experts reads and writes them. Before that, small
+ * experts get their batches, without which they would still pay for full ones.
+ */
+static struct memory_plan use_the_rest(const struct budget *budget, struct memory_plan fit,
+                                       struct pipeline_task task, struct quench_memory *layers)
+{
+    if (!fit.fits || fit.setup.backend->uses_ram || !fit.demand.scratch_bytes)
+        return widen_batches(budget, fit, budget->vram, task, layers);
+    fit = widen_batches(budget, fit, fit.vram_bytes + budget->vram / BATCH_PARTS, task, layers);
+    struct pipeline_setup setup = fit.setup;
+    raise_share(budget, &setup, &setup.strategy.on_device, SHARES, task, layers);
+    raise_share(budget, &setup, &setup.strategy.inputs_on_device, EXPERT_INPUTS * SHARES, task,
+                layers);
+    return raise_share(budget, &setup, &setup.strategy.in_ram, SHARES, task, layers);
 }
 
 struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup setup,
@@ -123,7 +135,7 @@ struct memory_plan budget_fit(const struct budget *budget, struct pipeline_setup
             fit = measure_memory(budget, setup, pipeline_count(&setup, task, layers));
         } while (!fit.fits && ++index <= last);
     }
-    fit = widen_batches(budget, keep_near(budget, fit, task, layers), task, layers);
+    fit = use_the_rest(budget, fit, task, layers);
     setup.threads = budget->threads_fixed ? wanted_threads : 1;
     struct memory_plan least = measure_memory(budget, setup, smallest);
     fit.min_ram_bytes = least.ram_bytes;

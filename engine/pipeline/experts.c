@@ -32,8 +32,9 @@ static void run_together(const struct expert_loop *loop, struct arenas arenas, c
     if (loop->pipeline->worker.status != QUENCH_OK)
         return;
     for (int64_t i = 0, taken = 0; i < count; taken += tokens[i++].count) {
-        tokens[i] = (struct expert_tokens){experts[i] == NONE ? &moe->own : &moe->all,
-                                           loop->rows + taken, .gates = loop->gates + taken};
+        tokens[i] =
+            (struct expert_tokens){experts[i] == NONE ? &moe->own : &moe->all, loop->rows + taken,
+                                   .gates = loop->gates + taken, .place = taken};
         moe_select(moe, experts[i], 0, moe_live_rows(moe, tokens[i].all), &tokens[i]);
         passes[i] = (struct pass){moe->pass.model, sublayer_expert(&moe->pass.sublayer, experts[i]),
                                   &tokens[i]};
@@ -158,11 +159,13 @@ static void run_routed(const struct expert_loop *loop, struct arenas arenas, int
                             activations_row_bytes(&moe->own.sums));
 }
 
-void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks)
+void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks,
+                 const struct activations *room)
 {
     struct pipeline *pipeline = pass->model->pipeline;
-    struct expert_loop loop = {moe_open(pass, &arenas, hooks && pipeline->team->size > 1), pipeline,
-                               .hooks = hooks};
+    /* Once for each of an expert's two stages, and for its output unless a stage gives that. */
+    struct moe_use use = {hooks && pipeline->team->size > 1, hooks ? 3 - hooks->finishes : 1, room};
+    struct expert_loop loop = {moe_open(pass, &arenas, use), pipeline, .hooks = hooks};
     const struct moe *moe = &loop.moe;
 
     loop.jobs = ARENAS_HOST(&arenas, struct expert_job, moe->routing->expert_count);

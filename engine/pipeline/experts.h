@@ -9,7 +9,9 @@
 
 #include "engine/pipeline/stages.h"
 
-/* `pass` is that of a sublayer with OP_EXPERTS. `hooks` is optional. */
-void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks);
+/* `pass` is that of a sublayer with OP_EXPERTS. `hooks` is optional, and `room` as in struct
+ * moe_use. */
+void experts_run(const struct pass *pass, struct arenas arenas, const struct layer_hooks *hooks,
+                 const struct activations *room);
 
 #endif

@@ -12,7 +12,7 @@ void layers_run_sublayer(struct model_state *model, struct arenas arenas, int in
     model->pipeline->position.layer = pass.sublayer.layer;
     if (experts) {
         stages_run(&pass, 1, arenas, hooks, 0, experts);
-        experts_run(&pass, arenas, hooks);
+        experts_run(&pass, arenas, hooks, NULL);
     }
     stages_run(&pass, 1, arenas, hooks, experts, pass.sublayer.op_count);
 }

@@ -13,7 +13,7 @@ struct model_state model_state_open(struct pipeline *pipeline, struct arenas *ar
         model.states[i] = activations_open(
             pipeline, arenas, decoder->states[i].type,
             masked_width(decoder->states[i].width, decoder->states[i].by_position, setup->longest),
-            false, setup->strategy.spill_states);
+            false, strategy_share(&setup->strategy, setup->strategy.spill_states));
     return model;
 }
 

@@ -38,6 +38,7 @@ bool batch_next(const struct pass *pass, struct batch *batch)
         return false;
     batch->list.tokens = expert->rows + batch->first;
     batch->list.count = batch->count;
+    batch->list.place = expert->place + batch->first;
     device->upload(device, batch->list.on_device, batch->list.tokens, 4 * batch->count);
     device->upload(device, batch->gates, expert->gates + batch->first, 4 * batch->count);
     return true;
@@ -95,9 +96,10 @@ void runner_open(struct op_runner *runner, const struct pass *pass, struct arena
         if (!has_memory && i != goal.external)
             runner->values[i] =
                 forward_buffer(forward, arenas, op->type, forward_width(forward, op));
-        if (op->kind == OP_LOAD || op->kind == OP_STORE)
-            activations_count_transfers(activations_of(pass, op),
-                                        pass->expert && op->kind == OP_STORE ? 2 : 1);
+        if (op->kind == OP_LOAD && pass->expert)
+            activations_count_gather(activations_of(pass, op));
+        else if (op->kind == OP_LOAD || op->kind == OP_STORE)
+            activations_count_transfers(activations_of(pass, op), pass->expert ? 2 : 1);
         else if (op->kind != OP_SLICE)
             op_open(&runner->ops[i], forward, sublayer, i, arenas);
     }

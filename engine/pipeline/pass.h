@@ -25,6 +25,7 @@ struct expert_tokens {
     int64_t count;
     double effective_count; /* (sum g^2)^2 / sum g^4 over the gates */
     int64_t sinks;          /* of sink samples */
+    int64_t place;          /* as in struct token_list */
 };
 
 struct pass {

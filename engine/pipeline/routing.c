@@ -6,29 +6,52 @@
 #include "engine/pipeline/phase.h"
 #include "engine/pipeline/trace_nan.h"
 
-struct activations moe_open_activations(const struct moe *moe, struct arenas *arenas,
-                                        enum element type)
+static bool is_spilled(const struct moe *moe)
+{
+    const struct strategy *strategy = &moe->pass.model->pipeline->setup.strategy;
+    return moe->pooled ? strategy->spill_pooled : strategy->spill_states;
+}
+
+/*
+ * A card keeps recent rows for half as many tokens again as its experts have on average, if that is
+ * a small share of all.
+ */
+struct activations moe_open_inputs(const struct moe *moe, struct arenas *arenas,
+                                   enum expert_input which, int gathers)
 {
     struct pipeline *pipeline = moe->pass.model->pipeline;
     const struct strategy *strategy = &pipeline->setup.strategy;
-    return activations_open(pipeline, arenas, type, moe->op->width, moe->pooled,
-                            moe->pooled ? strategy->spill_pooled : strategy->spill_states);
+    int64_t share = strategy->inputs_on_device - (int)which * SHARES;
+    struct activations inputs =
+        activations_open(pipeline, arenas, ELEMENT_BF16, moe->op->width, moe->pooled,
+                         is_spilled(moe) ? (int)min64(max64(share, 0), SHARES) : SHARES);
+    int64_t each =
+        3 * inputs.rows * moe->routing->active_count / (2 * (int64_t)moe->routing->expert_count);
+    int64_t recent = each * max64(strategy->batch, 1);
+    bool pays = gathers > 1 && 4 * each <= inputs.rows && recent <= inputs.rows - inputs.held.rows;
+    if (pays && strategy->hold_weights)
+        activations_keep_recent(&inputs, arenas, recent, gathers);
+    return inputs;
 }
 
-struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled)
+struct moe moe_open(const struct pass *pass, struct arenas *arenas, struct moe_use use)
 {
     struct moe moe = {*pass, &pass->sublayer.ops[sublayer_find(&pass->sublayer, OP_EXPERTS)],
-                      &pass->model->decoder->routing, .pooled = pooled};
+                      &pass->model->decoder->routing, .pooled = use.pooled};
+    struct pipeline *pipeline = pass->model->pipeline;
     const struct activations *state = &pass->model->states[moe.op->state];
     struct routed_tokens *all = &moe.all;
     int64_t active = moe.routing->active_count;
-    all->input = moe_open_activations(&moe, arenas, ELEMENT_BF16);
-    all->sums = pooled ? moe_open_activations(&moe, arenas, ELEMENT_F32) : *state;
+    all->input = use.room ? *use.room : moe_open_inputs(&moe, arenas, OWN_INPUT, use.gathers);
+    all->sums = use.pooled
+                    ? activations_open(pipeline, arenas, ELEMENT_F32, moe.op->width, true,
+                                       strategy_share(&pipeline->setup.strategy, is_spilled(&moe)))
+                    : *state;
     all->choices = ARENAS_HOST(arenas, struct expert_choice, active * all->input.rows);
     all->shared_gates = ARENAS_HOST(arenas, float, all->input.rows);
     moe.sorted = ARENAS_HOST(arenas, uint32_t, active * all->input.rows);
     moe.starts = ARENAS_HOST(arenas, int64_t, moe.routing->expert_count + 1);
-    int64_t first = pooled ? state->first_token : 0;
+    int64_t first = use.pooled ? state->first_token : 0;
     moe.own = (struct routed_tokens){activations_part(&all->input, first, state->rows), *state,
                                      all->choices + first * active, all->shared_gates + first};
     return moe;

@@ -22,10 +22,16 @@ struct moe {
     int64_t *starts; /* [experts + 1] */
 };
 
-struct moe moe_open(const struct pass *pass, struct arenas *arenas, bool pooled);
-/* More activations with the rows of moe->all. */
-struct activations moe_open_activations(const struct moe *moe, struct arenas *arenas,
-                                        enum element type);
+struct moe_use {
+    bool pooled;
+    int gathers;                    /* how often each expert will gather its input; 0 counts as 1 */
+    const struct activations *room; /* optional: for that input, which is then not taken anew */
+};
+
+struct moe moe_open(const struct pass *pass, struct arenas *arenas, struct moe_use use);
+/* More bf16 activations with the rows of moe->all, which each expert gathers so often. */
+struct activations moe_open_inputs(const struct moe *moe, struct arenas *arenas,
+                                   enum expert_input which, int gathers);
 /* Routes the worker's tokens, pools and sorts them. The observer, if any, sees the experts' input.
  */
 void moe_route(const struct moe *moe, struct arenas arenas, struct input_observer observer);

@@ -16,9 +16,10 @@ static void keep_and_finish(struct stage_pass *stages, int count, struct arenas 
                             const struct layer_hooks *hooks)
 {
     struct pipeline *pipeline = stages->pass->model->pipeline;
+    const struct strategy *strategy = &pipeline->setup.strategy;
     struct activations all =
         activations_open(pipeline, &arenas, ELEMENT_BF16, stages->stage.width,
-                         pipeline->independent, pipeline->setup.strategy.spill_inner);
+                         pipeline->independent, strategy_share(strategy, strategy->spill_inner));
     struct activations kept[MOST_BATCHED];
     for (int64_t i = 0, first = 0; i < count; first += kept[i++].rows) {
         kept[i] = activations_part(&all, first, pass_tokens(stages[i].pass));

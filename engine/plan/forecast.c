@@ -152,6 +152,21 @@ static int64_t most_sink_samples(const struct quench_plan *plan, int64_t tokens)
     return plan->resolution.method->adds_sink_samples ? sink_samples_for(tokens) : 0;
 }
 
+/* A run places its data for the tokens that it finds, and fewer may stay nearer. */
+static double seconds_for(const struct quench_plan *plan, struct quench_token_count count)
+{
+    struct pipeline_setup setup = plan->fit.setup;
+    struct conversion conversion = plan->conversion;
+    struct pipeline_task task = conversion_task(&conversion);
+    bool is_tight = setup.strategy.spill_inner || setup.strategy.recompute_inner;
+    setup.sink_samples = most_sink_samples(plan, count.tokens);
+    setup.tokens = count.tokens + setup.sink_samples;
+    setup.longest = count.longest;
+    return is_tight && plan->fit.fits && count.tokens < plan->summary.tokens_asked
+               ? budget_fit(&plan->allotment.budget, setup, task, NULL).demand.seconds
+               : pipeline_count(&setup, task, NULL).seconds;
+}
+
 /* An estimate changes only the time, since memory and disk must hold whatever the text gives. */
 void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
 {
@@ -166,14 +181,8 @@ void plan_forecast(struct quench_plan *plan, struct quench_token_count count)
              most_sink_samples(plan, tokens));
     if (count.basis != QUENCH_ESTIMATED)
         return;
-    struct pipeline_setup setup = plan->fit.setup;
-    struct conversion conversion = plan->conversion;
-    setup.sink_samples = most_sink_samples(plan, count.tokens);
-    setup.tokens = count.tokens + setup.sink_samples;
-    setup.longest = count.longest;
     summary->calibration_tokens = count.tokens;
-    summary->seconds = pipeline_count(&setup, conversion_task(&conversion), NULL).seconds +
-                       plan_copying_seconds(plan);
+    summary->seconds = seconds_for(plan, count) + plan_copying_seconds(plan);
 }
 
 void plan_forecast_for(struct quench_plan *plan, const struct samples *samples)

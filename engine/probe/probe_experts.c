@@ -114,7 +114,7 @@ void probing_measure_experts(struct probing *probing, struct arenas arenas)
     struct model_state model =
         replicas_select(replicas, &probing->before, 0, replicas_first_token(replicas, 0));
     struct pass pass = {&model, .sublayer = model.decoder->sublayers[probing->sublayer]};
-    struct moe_probe self = {probing, .moe = moe_open(&pass, &arenas, false)};
+    struct moe_probe self = {probing, .moe = moe_open(&pass, &arenas, (struct moe_use){0})};
     int64_t width = self.moe.op->width;
     self.prior = hessian_open(&arenas, width);
     self.own = tokens_open(&arenas, &self.moe, replicas->tokens);

@@ -1,11 +1,14 @@
 """Where data lives when a card is short of memory. The CPU plays the card, which is quicker."""
 
 import itertools
+import json
+import shutil
 
+import numpy as np
 import pytest
 
 from support import faults, program, synthetic
-from support.checkpoint import digests, file_digests
+from support.checkpoint import Checkpoint, digests, file_digests
 
 long = pytest.mark.long
 MOE = {**synthetic.SMALLEST, "n_routed_experts": 4, "num_hidden_layers": 2}
@@ -54,6 +57,27 @@ def test_rows_on_the_card_in_ram_and_on_disk(
     assert digests(tmp_path / "tight") == digests(tmp_path / "roomy")
 
 
+@pytest.mark.parametrize("device", ["apart:0", pytest.param("apart:0,apart:1", marks=long)])
+def test_experts_inputs_that_leave_the_card_and_return(
+    apart, synthetic_model, calibration, tmp_path, device
+):
+    """One expert gets every token, which is more than the room for an expert's recent rows."""
+    shape = {**MOE, "n_routed_experts": 64, "num_hidden_layers": 1, "first_k_dense_replace": 0}
+    model = shutil.copytree(synthetic_model("glm4_moe", **shape), tmp_path / "model")
+    Checkpoint(model)["model.layers.0.mlp.gate.e_score_correction_bias"] = np.eye(64)[5]
+    job = [*calibration(600 * device.count("apart"), 64), "--method", "best", "--device", device]
+    job += ["--threads", 1]
+
+    def peak(*budget):
+        return apart.json("plan", model, *job, *budget, code=None)["vram_peak_bytes"]
+
+    vram = ["--max-vram", (peak() + peak("--max-vram", "1M")) // 2]
+    assert apart.json("plan", model, *job, *vram)["strategy"].endswith("on the card and in RAM")
+    apart.convert(model, tmp_path / "roomy", *job)
+    apart.convert(model, tmp_path / "tight", *job, *vram)
+    assert digests(tmp_path / "tight") == digests(tmp_path / "roomy")
+
+
 @pytest.mark.parametrize(
     ("dtype", "workers", "options"),
     [
@@ -92,17 +116,28 @@ def test_a_write_that_fails_behind_the_card(apart, synthetic_model, calibration,
     assert digests(tmp_path / "out") == digests(tmp_path / "whole")
 
 
-def test_time_grows_with_samples_without_a_cliff(quench, shared):
-    def plan(samples):
-        job = [shared / "configs" / "GLM-4.6", "--recipe", "experts-only", "--samples", samples]
-        return quench.json(
-            "plan", *job, "--device", "cuda:0", "--max-vram", "24G", "--max-ram", "128G"
-        )
+def plan_glm(quench, shared, samples, *options):
+    job = [shared / "configs" / "GLM-4.6", "--recipe", "experts-only", "--samples", samples]
+    budget = ["--device", "cuda:0", "--max-vram", "24G", "--max-ram", "128G"]
+    return quench.json("plan", *job, *budget, *options)
 
-    plans = [plan(samples) for samples in (128, 160, 200, 250)]
-    assert [plan["scratch_bytes"] for plan in plans] == [0] * 4
-    for fewer, more in itertools.pairwise(plans):
-        assert 1 < more["seconds"] / fewer["seconds"] < 1.7
+
+def test_time_grows_about_as_the_samples_do(quench, shared, tmp_path):
+    """The card is full at about 140 samples."""
+    text = tmp_path / "text.txt"
+    text.write_text("word " * 400_000)
+    plans = {count: plan_glm(quench, shared, count, "--calib", text) for count in (128, 160, 200)}
+    for count, plan in plans.items():
+        assert (plan["calibration_tokens"], plan["scratch_bytes"]) == (2048 * count, 0)
+        assert plan["seconds"] / plans[128]["seconds"] <= 1.1 * count / 128
+    seconds = [plan["seconds"] for plan in plans.values()]
+    assert all(fewer < more for fewer, more in itertools.pairwise(seconds))
+
+
+def test_samples_that_the_text_cannot_give_take_no_time(quench, shared):
+    fewer, more = (plan_glm(quench, shared, count) for count in (160, 400))
+    assert fewer["calibration_tokens"] == more["calibration_tokens"] < 160 * 2048
+    assert fewer["seconds"] == more["seconds"] and fewer["ram_peak_bytes"] < more["ram_peak_bytes"]
 
 
 @pytest.mark.parametrize(("method", "vram"), [("gptq", "11G"), ("best", "16G")])
@@ -110,3 +145,15 @@ def test_a_small_card_computes_inner_activations_twice(quench, shared, method, v
     job = [shared / "configs" / "Llama-3.1-8B", "--method", method, "--samples", 128]
     plan = quench.json("plan", *job, "--seq-len", 2048, "--device", "cuda:0", "--max-vram", vram)
     assert plan["strategy"].endswith("computed twice") and plan["scratch_bytes"] == 0
+
+
+def test_a_real_vocabulary_does_not_shorten_a_cards_batches(quench, shared, tmp_path):
+    """Else the counts of tests/cuda/test_counts.py, with a tiny one, would not hold."""
+    config = json.loads((shared / "configs" / "Llama-3.1-8B" / "config.json").read_text())
+
+    def least_activations(vocabulary):
+        (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": vocabulary}))
+        job = [tmp_path, "--method", "gptq", "--device", "cuda:0", "--max-vram", "1M"]
+        return quench.json("plan", *job, code=3)["worst"]["activations"]
+
+    assert least_activations(128256) == least_activations(512)
