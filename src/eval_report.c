@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/profile_report.h"
 #include "src/progress.h"
 #include "src/signals.h"
 #include "src/table.h"
@@ -126,6 +127,18 @@ static enum quench_status print_results(struct call *call,
     return QUENCH_OK;
 }
 
+struct answer {
+    const struct quench_eval_request *request;
+    struct quench_evaluations results;
+};
+
+static enum quench_status write_answer(struct call *call, const void *context, FILE *stream)
+{
+    const struct answer *answer = context;
+    return quench_evaluations_json(answer->request, answer->results, call_switch(call, "tokens"),
+                                   stream, &call->error);
+}
+
 enum quench_status eval_report(struct call *call, const struct quench_eval_request *request,
                                const struct quench_resources *resources)
 {
@@ -133,9 +146,9 @@ enum quench_status eval_report(struct call *call, const struct quench_eval_reque
     enum quench_status status = eval_carry_out(call, request, resources, &results);
     call->reported = status == QUENCH_OK;
     if (status == QUENCH_OK)
-        status = call->json ? quench_evaluations_json(request, results, call_switch(call, "tokens"),
-                                                      stdout, &call->error)
-                            : print_results(call, request, results);
+        status = call->json
+                     ? profile_report_json(call, write_answer, &(struct answer){request, results})
+                     : print_results(call, request, results);
     free(results.items);
     return status;
 }

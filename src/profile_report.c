@@ -1,5 +1,6 @@
 #include "src/profile_report.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "src/json.h"
@@ -91,4 +92,33 @@ void profile_add(const struct call *call, json_t **object)
     for (struct device_rows rows = {0}; next_device(&rows);)
         json_append(&devices, device_value(&rows));
     json_add(object, "profile", devices);
+}
+
+/* The engine writes such JSON itself, so one more member means reading that back. */
+enum quench_status profile_report_json(struct call *call, json_writer *write, const void *context)
+{
+    if (!call_switch(call, "profile"))
+        return write(call, context, stdout);
+    char *text = NULL;
+    size_t length = 0;
+    FILE *stream = open_memstream(&text, &length);
+    if (!stream)
+        return FAIL_MEMORY(call);
+    enum quench_status status = write(call, context, stream);
+    fclose(stream);
+    json_t *value = status == QUENCH_OK ? json_loadb(text, length, JSON_ALLOW_NUL, NULL) : NULL;
+    free(text);
+    TRY(status);
+    if (!json_is_array(value)) {
+        profile_add(call, &value);
+        return json_report(call, value);
+    }
+    json_t *array = json_array();
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        json_t *object = json_copy(json_array_get(value, i));
+        profile_add(call, &object);
+        json_append(&array, object);
+    }
+    json_decref(value);
+    return json_report(call, array);
 }

@@ -203,28 +203,9 @@ static enum quench_status print_detail(struct call *call, const struct quench_ru
     return QUENCH_OK;
 }
 
-/* The engine writes a run's JSON, so one more member means reading that back. */
-static enum quench_status report_with_profile(struct call *call,
-                                              const struct quench_run_detail *detail)
+static enum quench_status write_detail(struct call *call, const void *detail, FILE *stream)
 {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *stream = open_memstream(&text, &length);
-    if (!stream)
-        return FAIL_MEMORY(call);
-    enum quench_status status = quench_run_detail_json(detail, stream, &call->error);
-    fclose(stream);
-    json_t *object = status == QUENCH_OK ? json_loadb(text, length, 0, NULL) : NULL;
-    free(text);
-    TRY(status);
-    profile_add(call, &object);
-    return json_report(call, object);
-}
-
-static enum quench_status report_json(struct call *call, const struct quench_run_detail *detail)
-{
-    return call_switch(call, "profile") ? report_with_profile(call, detail)
-                                        : quench_run_detail_json(detail, stdout, &call->error);
+    return quench_run_detail_json(detail, stream, &call->error);
 }
 
 enum quench_status run_report(struct call *call, int64_t run, enum report_depth depth)
@@ -232,8 +213,8 @@ enum quench_status run_report(struct call *call, int64_t run, enum report_depth 
     struct quench_run_detail *detail;
     TRY(quench_store_run(call->store, run, &detail, &call->error));
     call->reported = true;
-    enum quench_status status =
-        call->json ? report_json(call, detail) : print_detail(call, detail, depth);
+    enum quench_status status = call->json ? profile_report_json(call, write_detail, detail)
+                                           : print_detail(call, detail, depth);
     quench_run_detail_free(detail);
     return status;
 }

@@ -64,7 +64,7 @@ const struct command eval_command = {
         "with each output's run.",
     .least_operands = 1,
     .most_operands = INT_MAX,
-    .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET,
+    .groups = TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_PROFILE,
     .options =
         (const struct cli_option[]){
             {"reference", "MODEL", "the original (default: the model of the first run)", NULL},

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "src/json.h"
+#include "src/profile_report.h"
 #include "src/sensitivity.h"
 #include "src/settings.h"
 #include "src/table.h"
@@ -33,6 +34,7 @@ static enum quench_status report_json(struct call *call, bool probed)
         json_append(&modules, module);
     }
     json_add(&object, "modules", modules);
+    profile_add(call, &object);
     return json_report(call, object);
 }
 
@@ -96,6 +98,7 @@ const struct command probe_command = {
                "answers at once.",
     .least_operands = 1,
     .most_operands = 1,
-    .groups = TAKES_RECIPE | TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET,
+    .groups =
+        TAKES_RECIPE | TAKES_RESOURCES | TAKES_DATABASE | TAKES_JSON | TAKES_QUIET | TAKES_PROFILE,
     .run = probe,
 };

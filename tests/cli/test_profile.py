@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support import faults, synthetic
+from support import faults, synthetic, tokens
 from support.checkpoint import digests
 
 
@@ -60,6 +60,25 @@ def test_a_stopped_run_and_its_resumption_have_one(quench, job, tmp_path):
     assert stopped["profile"][0]["seconds"] > 0
     text = quench("resume", "--profile").stdout
     assert "Profile of cpu" in text and "\n  matmul " in text
+
+
+def test_a_probe_has_one_unless_it_was_stored(quench, job):
+    (cpu,) = quench.json("probe", *job, "--device", "cpu", "--profile")["profile"]
+    assert by_name(cpu)["quantize"]["seconds"] > 0
+    assert quench.json("probe", *job, "--profile")["profile"] == []
+
+
+def test_an_evaluation_has_one(quench, job, tmp_path):
+    out = tmp_path / "out"
+    quench.convert(job[0], out, "--method", "rtn", "--group-size", 32)
+    text = tokens.options(tmp_path / "text.jsonl", tokens.random_rows(2, 32), "--text")
+    options = ["--reference", job[0], *text, "--device", "cpu"]
+    report = quench.json("eval", out, *options, "--profile")
+    assert by_name(report.pop("profile")[0])["score"]["calls"] > 0
+    assert report["kl_mean"] == quench.json("eval", out, *options)["kl_mean"]
+    first, second = quench.json("eval", out, job[0], *options, "--profile")
+    assert first["profile"] == second["profile"] != []
+    assert "\n  score " in quench("eval", out, *options, "--profile").stdout
 
 
 def test_a_run_that_is_left_behind_has_nobody_to_tell(quench, job, tmp_path):
