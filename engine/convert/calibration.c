@@ -188,13 +188,16 @@ static void round_without_statistics(struct pipeline *pipeline, struct conversio
 {
     for (int i = 0; i < stage->module_count; i++) {
         int module = stage->modules[i];
-        if (!awaits_input_scale(conversion, module))
+        bool repacks = conversion_repacks(conversion, module);
+        /* A writer may be marking a swept module as finished, so that is not asked about. */
+        if ((!repacks && conversion->method->statistic != STATISTIC_NONE) ||
+            !awaits_input_scale(conversion, module))
             continue;
-        if (conversion_repacks(conversion, module)) {
+        if (repacks) {
             if (pipeline_counting(pipeline) || pipeline_peers(pipeline).rank == 0)
                 repack_module(pipeline, arenas, conversion, module);
             collective_wait(pipeline);
-        } else if (conversion->method->statistic == STATISTIC_NONE) {
+        } else {
             solve_module(pipeline, arenas, conversion, module, NULL);
         }
     }

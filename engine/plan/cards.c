@@ -32,9 +32,10 @@ int cards_count(struct quench_error *why)
 static void describe(int card, struct card_state *state)
 {
     struct quench_error *fault = &state->fault;
-    fault->status = cuda_backend.check_card(card, fault);
+    const struct backend *backend = backend_find(cuda_backend.name);
+    fault->status = backend->check_card(card, fault);
     if (fault->status == QUENCH_OK)
-        fault->status = cuda_backend.describe_card(card, &state->about, fault);
+        fault->status = backend->describe_card(card, &state->about, fault);
     if (fault->status != QUENCH_OK)
         fault->status = QUENCH_BAD_INPUT;
     else if (!(state->speed.product_flops > 0))

@@ -26,10 +26,11 @@ enum quench_status quench_machine_describe(struct quench_machine *machine,
 enum quench_status quench_card_count(int *count, struct quench_error *error)
 {
     *count = 0;
-    if (!cuda_backend.count_cards)
+    const struct backend *backend = backend_find(cuda_backend.name);
+    if (!backend->count_cards)
         return FAIL_INPUT(error, "this build has no CUDA backend: install CUDA Toolkit 12 or later "
                                  "and build --with-cuda, or use --device cpu");
-    return cuda_backend.count_cards(count, error);
+    return backend->count_cards(count, error);
 }
 
 enum quench_status quench_card_examine(int number, bool thorough, struct quench_card *card,

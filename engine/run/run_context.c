@@ -153,10 +153,12 @@ static enum quench_status record_module(void *context, int module,
 {
     struct run_context *ctx = context;
     uint64_t checksum;
-    pthread_mutex_lock(&ctx->lock);
+    pthread_mutex_lock(&ctx->transfer_lock);
     enum quench_status status = checksum_module(ctx, module, &checksum, error);
-    if (status == QUENCH_OK)
-        status = commit_add(ctx, module, result, checksum, error);
+    pthread_mutex_unlock(&ctx->transfer_lock);
+    TRY(status);
+    pthread_mutex_lock(&ctx->lock);
+    status = commit_add(ctx, module, result, checksum, error);
     pthread_mutex_unlock(&ctx->lock);
     return status;
 }

@@ -19,6 +19,9 @@ enum { RUN_MAX_PHASES = 20 };
 
 struct run_context {
     pthread_mutex_t lock; /* held by a worker while it reports progress or a result */
+    /* For `transfer`, while workers run. Under the other, a writer's hashing would stall its card.
+     */
+    pthread_mutex_t transfer_lock;
     struct progress progress;
     struct quench_store *store;
     struct quench_run run;

@@ -160,7 +160,9 @@ static enum quench_status take_run(struct run_context *ctx, int64_t id, struct s
 static enum quench_status attempt(struct quench_job *job, const struct job_args *args, bool *again,
                                   struct quench_error *error)
 {
-    struct run_context ctx = {.progress = progress_open(job), .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct run_context ctx = {.progress = progress_open(job),
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .transfer_lock = PTHREAD_MUTEX_INITIALIZER};
     struct stored_run *stored = NULL;
     TRY(quench_store_open(args->database, &ctx.store, error));
     enum quench_status status = take_run(&ctx, args->run, &stored, error);

@@ -79,3 +79,11 @@ def test_threads_do_not_race(tmp_path):
     folder = build("thread", ["all", "tests/tools/faults.so"])
     printed = assert_clean(folder, tmp_path, sys.executable, "run.py", *THREADED_TESTS)
     assert printed.endswith(" 0 skipped\n"), printed[-2000:]
+
+
+def test_the_writer_and_a_team_of_cards_do_not_race(tmp_path):
+    folder = build("thread", ["all", "tests/tools/quench-sealed"])
+    printed = assert_clean(
+        folder, tmp_path, sys.executable, "run.py", "--long", "cli/test_writer.py"
+    )
+    assert printed.endswith(" 0 skipped\n"), printed[-2000:]

@@ -3,11 +3,12 @@
  * its own calls runs. An engine that read a buffer itself would crash here, as it would on a card.
  * The first $SEALED_FAILED_FACTORS factorisations are reported as failed. With $SEALED_LACKS, it
  * has no norm, RoPE or attention. A second device, "apart", is the CPU planned for as a card is.
- * It takes the place of a card that is there, such as the stand-in's.
+ * It takes the place of a card that is there, such as the stand-in's; $SEALED_CARDS makes up two.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "engine/worker/arenas.h"
 #include "kernels/cpu/cpu.h"
 #include "src/cli.h"
 
@@ -108,9 +109,52 @@ static enum quench_status open_sealed(int card, int threads, struct device **res
     return QUENCH_OK;
 }
 
+static void meet_peer(struct device *device, const struct device *peer)
+{
+    (void)device, (void)peer;
+}
+
+static void copy_from_peer(struct device *device, struct buffer to, const struct device *peer,
+                           struct buffer from, int64_t bytes)
+{
+    (void)peer;
+    device->upload(device, to, buffer_on_host(from), bytes);
+}
+
+static enum quench_status open_apart(int card, int threads, struct device **result,
+                                     struct quench_error *error)
+{
+    TRY(cpu_backend.open(card, threads, result, error));
+    (*result)->meet_peer = meet_peer;
+    (*result)->copy_from_peer = copy_from_peer;
+    return QUENCH_OK;
+}
+
+static enum quench_status count_cards(int *count, struct quench_error *error)
+{
+    (void)error;
+    *count = 2;
+    return QUENCH_OK;
+}
+
+static enum quench_status check_card(int card, struct quench_error *error)
+{
+    (void)card, (void)error;
+    return QUENCH_OK;
+}
+
+static enum quench_status describe_card(int card, struct card_description *description,
+                                        struct quench_error *error)
+{
+    (void)card, (void)error;
+    *description =
+        (struct card_description){"apart", .free_bytes = 2 * GIB, .total_bytes = 2 * GIB};
+    return QUENCH_OK;
+}
+
 int main(int argc, char **argv)
 {
-    static struct backend sealed, apart;
+    static struct backend sealed, apart, cards;
     sealed = cpu_backend;
     sealed.name = "sealed";
     sealed.open = open_sealed;
@@ -120,6 +164,13 @@ int main(int argc, char **argv)
     apart = cpu_backend;
     apart.name = "apart";
     apart.uses_ram = false;
+    apart.open = open_apart;
     backend_register(&apart);
+    cards = cuda_backend;
+    cards.count_cards = count_cards;
+    cards.check_card = check_card;
+    cards.describe_card = describe_card;
+    if (getenv("SEALED_CARDS"))
+        backend_register(&cards);
     return cli_main(argc, argv);
 }
