@@ -39,9 +39,6 @@ const struct scheme *allocation_scheme(const struct allocation *allocation, int 
 
 /* Fills in the schemes that the format has, and that go with the recipe's base scheme. */
 void allocation_list_schemes(struct allocation *allocation);
-/* Whether the scheme, which may be NULL, would hold the module's codes, and so add no error. */
-bool allocation_keeps_codes(const struct allocation *allocation, int module,
-                            const struct scheme *scheme);
 /* The server's objections to the plan's recipe if it gave this qconfig; -1 without memory. */
 int allocation_objections(const struct quench_plan *plan, const struct qconfig *qconfig,
                           const char *server);

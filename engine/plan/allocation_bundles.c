@@ -240,7 +240,7 @@ static void add_module(const struct bundling *bundling, int index,
         option->bytes = option->bytes < 0 || bytes[i] < 0
                             ? -1
                             : option->bytes + (int64_t)(copies * (double)bytes[i]);
-        if (allocation_keeps_codes(allocation, index, scheme))
+        if (plan_keeps_codes(allocation->plan, index, scheme))
             continue;
         option->loss += sensitivity_divergence(bundling->probe, index, &treatments[option->label]);
         if (is_head_too)

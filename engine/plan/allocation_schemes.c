@@ -42,20 +42,11 @@ static void offer_width(struct allocation *allocation, struct scheme scheme)
     }
 }
 
-bool allocation_keeps_codes(const struct allocation *allocation, int module,
-                            const struct scheme *scheme)
-{
-    const struct resolution *resolution = &allocation->plan->resolution;
-    return !resolution->qconfig.rotation_block &&
-           repack_fate(resolution->container, allocation->plan->model, module, scheme) <
-               REPACK_ROUNDED_AGAIN;
-}
-
 static bool is_the_sources(const struct allocation *allocation, const struct scheme *scheme)
 {
     const struct quench_model *model = allocation->plan->model;
     for (int i = 0; i < model->info.module_count; i++)
-        if (allocation_keeps_codes(allocation, i, scheme))
+        if (plan_keeps_codes(allocation->plan, i, scheme))
             return true;
     return false;
 }

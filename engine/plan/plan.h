@@ -49,4 +49,7 @@ double plan_copying_seconds(const struct quench_plan *plan);
 enum quench_status plan_check_disk(const struct quench_plan *plan, int64_t written,
                                    struct quench_error *error);
 
+/* Whether the scheme, which may be NULL, would hold the module's codes, and so add no error. */
+bool plan_keeps_codes(const struct quench_plan *plan, int module, const struct scheme *scheme);
+
 #endif

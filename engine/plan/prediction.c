@@ -6,6 +6,13 @@
 
 enum { REMEMBERED_SCHEMES = 64 };
 
+bool plan_keeps_codes(const struct quench_plan *plan, int module, const struct scheme *scheme)
+{
+    return !plan->resolution.qconfig.rotation_block &&
+           repack_fate(plan->resolution.container, plan->model, module, scheme) <
+               REPACK_ROUNDED_AGAIN;
+}
+
 double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe *probe,
                       double *parts)
 {
@@ -19,7 +26,7 @@ double quench_plan_kl(const struct quench_plan *plan, const struct quench_probe 
         int owner = i == plan->resolution.shared_head ? plan->model->decoder->embedding : i;
         const struct scheme *scheme = qconfig_scheme(qconfig, owner);
         double part = 0;
-        if (scheme && !conversion_repacks(&plan->conversion, owner)) {
+        if (scheme && !plan_keeps_codes(plan, owner, scheme)) {
             slot = &known[(scheme - qconfig->schemes) % REMEMBERED_SCHEMES];
             if (slot->scheme != scheme)
                 slot->treatment = treatment_of(scheme, plan->resolution.method);

@@ -88,6 +88,7 @@ static void measure(const struct quench_plan *plan, const struct quench_probe *p
     struct {
         int layer;
         int64_t bytes;
+        bool keeps_codes;
         struct treatment treatment;
     } roles[QUENCH_ROLE_COUNT] = {0}, *known;
     for (int i = 0; i < model->info.module_count; i++) {
@@ -107,9 +108,11 @@ static void measure(const struct quench_plan *plan, const struct quench_probe *p
             }
             known->layer = module->expert < 0 ? NONE - 1 : module->layer;
             known->bytes = resolution->container->module_bytes(model, owner, scheme);
+            known->keeps_codes = plan_keeps_codes(plan, owner, scheme);
             known->treatment = treatment_of(scheme, resolution->method);
         }
-        trial->kl += probe ? sensitivity_divergence(probe, i, &known->treatment) : 0;
+        trial->kl +=
+            probe && !known->keeps_codes ? sensitivity_divergence(probe, i, &known->treatment) : 0;
         if (owner != i && modules[owner])
             continue;
         trial->parameters += module->rows * module->columns;
