@@ -104,6 +104,7 @@ static void measure(const struct quench_plan *plan, const struct quench_probe *p
                 type = resolution->container->mix_type(&resolution->qconfig, i, asked,
                                                        resolution->method->statistic !=
                                                            STATISTIC_NONE);
+                type = resolution->container->fallback(model, owner, &type);
                 scheme = &type;
             }
             known->layer = module->expert < 0 ? NONE - 1 : module->layer;

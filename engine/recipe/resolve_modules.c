@@ -206,6 +206,10 @@ enum quench_status resolution_allows(const struct resolution *resolution, int mo
     if (scheme_is_drop(scheme))
         return check_module(resolution, module, NULL, error);
     struct scheme parsed;
+    if (module == resolution->shared_head)
+        module = resolution->qconfig.model->decoder->embedding;
     TRY(request_parse_for(resolution, module, scheme, &parsed, error));
+    if (parsed.mix) /* it asks for its fallbacks */
+        parsed = resolution->container->fallback(resolution->qconfig.model, module, &parsed);
     return check_module(resolution, module, &parsed, error);
 }

@@ -247,7 +247,9 @@ def test_settings_are_grouped_and_follow_the_format(terminal, dense):
     terminal.start(dense, "--format", "gguf", "--method", "rtn")
     terminal.type("3")
     hidden = ["quant-zero", "conv-template", "group-size", "seq-len .*sample", r"^ .{33}default"]
-    terminal.expect("^ Weights +method", r"output-tensor-type +Q\d", "^ Machine", absent=hidden)
+    terminal.expect(
+        "^ Weights +method", r"output-tensor-type +Q\d", " serve ", "^ Machine", absent=hidden
+    )
     terminal.enter(":set format hqq")
     terminal.expect("quant-zero", absent=["output-tensor-type"])
 

@@ -137,7 +137,8 @@ static bool select_target(struct app *app, struct target *target)
         asked += chosen[i] && rewrite_can_change(quench_model_module(outline->model, i));
     }
     free(selected_cells);
-    int count = rewrite_close_set(outline->model, outline->gguf, chosen);
+    bool by_tensor = text_has_word("gguf mlx", setup_get(draft_setup(&app->draft), "format"));
+    int count = rewrite_close_set(outline->model, by_tensor, chosen);
     char *name = on_map  ? map_selection_name(&app->map)
                  : marks ? must_format("%d marked", marks)
                          : outline_path(outline, outline->selected);
@@ -283,8 +284,7 @@ void act_ignore(struct app *app, IGNORED)
     if (!select_target(app, &target))
         return;
     for (int i = 0; i < app->outline.module_count && !any_quantized; i++)
-        any_quantized = target.rewrite.batches[i] &&
-                        quench_plan_module(app->draft.plan, i).action == QUENCH_QUANTIZE;
+        any_quantized = target.rewrite.batches[i] && rewrite_scheme_of(app->draft.plan, i);
     release(&target);
     act_scheme(app, any_quantized
                         ? "ignore"

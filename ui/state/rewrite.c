@@ -10,6 +10,12 @@ bool rewrite_can_change(const struct quench_module *module)
     return module->role != QUENCH_ROLE_ROUTER && module->role != QUENCH_ROLE_SHARED_GATE;
 }
 
+const char *rewrite_scheme_of(const struct quench_plan *plan, int module)
+{
+    struct quench_module_plan own = quench_plan_module(plan, module);
+    return own.scheme ? own.scheme : own.tied_scheme;
+}
+
 int rewrite_close_set(const struct quench_model *model, bool by_tensor, uint8_t *chosen)
 {
     int modules = quench_model_info(model)->module_count, count = 0;
@@ -93,7 +99,7 @@ static void batch_by_present_scheme(struct rewrite *rewrite)
     for (int i = 0, count = module_count(rewrite); i < count; i++) {
         if (!rewrite->batches[i])
             continue;
-        const char *scheme = quench_plan_module(rewrite->plan, i).scheme;
+        const char *scheme = rewrite_scheme_of(rewrite->plan, i);
         int batch = 0;
         while (batch < rewrite->batch_count &&
                strcmp(rewrite->schemes[batch].text, scheme ? scheme : "") != 0)
@@ -214,6 +220,21 @@ static void insert_rules(struct edit *edit, int index, struct text_list *pattern
     text_list_free(patterns);
 }
 
+/* NULL if there is none. */
+static struct quench_plan *plan_without_touching_rules(const struct edit *edit)
+{
+    struct quench_recipe *recipe = must(quench_recipe_copy(edit->before));
+    struct quench_plan *plan = NULL;
+    for (int rule = edit->rules - 1; rule >= 0; rule--)
+        if (edit->changes[rule].touches)
+            quench_recipe_remove_rule(recipe, rule);
+    quench_plan_make_for(edit->rewrite->model, recipe, (struct quench_token_count){0},
+                         &(struct quench_resources){.device = "cpu"}, NULL, &plan,
+                         &(struct quench_error){0});
+    quench_recipe_free(recipe);
+    return plan;
+}
+
 /* Whether the batch gets its scheme with no rule at all. */
 static bool is_default(const struct edit *edit, int batch)
 {
@@ -221,17 +242,20 @@ static bool is_default(const struct edit *edit, int batch)
     const char *scheme = rewrite->schemes[batch].text;
     if (*scheme && strcasecmp(scheme, quench_plan_summary(rewrite->plan)->scheme) != 0)
         return false;
-    for (int rule = 0; rule < edit->rules; rule++)
+    bool ruled = false;
+    for (int rule = 0; rule < edit->rules; rule++) {
         if (edit->changes[rule].touches && !edit->changes[rule].removed)
             return false;
-    for (int i = 0; i < edit->modules; i++) {
-        const struct quench_module *module = quench_model_module(rewrite->model, i);
-        bool kept =
-            module->extra || quench_role_is_table(module->role) || module->role == QUENCH_ROLE_HEAD;
-        if (rewrite->batches[i] == batch + 1 && kept != !*scheme)
-            return false;
+        ruled |= edit->changes[rule].touches;
     }
-    return true;
+    /* Which modules the base scheme covers depends on the format. */
+    struct quench_plan *bare = ruled ? plan_without_touching_rules(edit) : NULL;
+    bool same = bare || !ruled;
+    for (int i = 0; same && i < edit->modules; i++)
+        same = rewrite->batches[i] != batch + 1 ||
+               !rewrite_scheme_of(ruled ? bare : rewrite->plan, i) == !*scheme;
+    quench_plan_free(bare);
+    return same;
 }
 
 static bool is_generated(const struct edit *edit, int rule)

@@ -19,9 +19,11 @@ struct rewrite {
 
 /* Routers are never quantized, so it does not matter which rules match them. */
 bool rewrite_can_change(const struct quench_module *module);
+/* NULL if it is kept or dropped. A head that is stored as the embedding has that one's. */
+const char *rewrite_scheme_of(const struct quench_plan *plan, int module);
 /*
  * Adds the modules that servers fuse with the chosen ones, or `by_tensor` only the experts that
- * GGUF stacks with them, and removes those that cannot change.
+ * are stacked with them, and removes those that cannot change.
  */
 int rewrite_close_set(const struct quench_model *model, bool by_tensor, uint8_t *chosen);
 

@@ -26,7 +26,7 @@ static const struct {
     {"Weights", "axis quant-scale quant-zero", "hqq", false},
     {"Calibration", "calib imatrix", NULL, false},
     {"Calibration", "samples seq-len text-column chat-format encoding seed damp", NULL, true},
-    {"Serving", "serve", SERVED, false},
+    {"Serving", "serve", SERVED " gguf", false},
     {"Serving", "context tensor-parallel cpu-moe unverified", NULL, false},
     {"Serving", "kv-cache", "compressed-tensors", false},
     {"Serving", "conv-template", "mlc", false},
