@@ -31,6 +31,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.seen.append((self.path, self.headers["Authorization"], None))
         self.send(200, {"data": [{"id": name} for name in self.server.models]})
 
+    def do_CONNECT(self):
+        self.server.seen.append((self.path, str(self.headers), None))
+        self.send(403, {})
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append((self.path, self.headers["Authorization"], body))
@@ -304,6 +308,16 @@ def test_the_key_goes_to_that_url_only(quench, server, output, job, tmp_path):
     server.answer = echo
     quench(*job(), "--api-key-env", "MINE", env={"MINE": "other"})
     assert server.seen[-1][1] == "Bearer other"
+
+
+@pytest.mark.long
+def test_a_proxy_is_only_asked_for_a_tunnel(quench, server, output):
+    address = server.url.removeprefix("http://")
+    with Server() as proxy:
+        env = {"https_proxy": proxy.url, "no_proxy": "", "NO_PROXY": "", "QUENCH_API_KEY": KEY}
+        quench("collect", "--server", f"https://{address}", "-o", output, env=env, code=1)
+        assert {target for target, _, _ in proxy.seen} == {address}
+        assert KEY not in str(proxy.seen) and not server.seen
 
 
 def test_bad_options(quench, server, output, job, tmp_path):
