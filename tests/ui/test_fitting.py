@@ -89,7 +89,7 @@ def test_kl_against_size_has_a_logarithmic_axis_and_names(terminal, quench, dens
         quench("run", dense, "-o", path, "--format", "gguf", "--scheme", scheme, "--method", "rtn")
         quench("eval", path, "--reference", dense, *SHORT)
     terminal.start(dense)
-    terminal.type("6   7h")
+    terminal.type("6   7hh")
     screen = terminal.expect("● Q4_0 ✓", "▲ Q5_0 ✓", "Q8_0 ✓ ■|■ Q8_0 ✓", r"(┬.*){3}", r"\d00 KiB")
     ticks = [
         (row, math.log10(float(found[1])))
@@ -105,6 +105,7 @@ def test_kl_against_size_has_a_logarithmic_axis_and_names(terminal, quench, dens
 @pytest.mark.long
 def test_a_fit_to_a_card_and_ram(terminal, quench, synthetic_model):
     model = synthetic_model("glm4_moe", hidden_size=256, moe_intermediate_size=256)
+    terminal.resize(100, 24)
     terminal.start(model, *SHORT, "--format", "gguf", "--context", 256)
     terminal.enter("Fcard 24G ram 1M")
     terminal.expect(r"on the card and \S+ KiB in RAM", "fitted to card 24G ram 1M")
