@@ -63,7 +63,7 @@ def layer(quench, cards, synthetic_model, calibration, tmp_path):
             "qwen3_moe",
             "",
             (13000, 760, 2.15, 1.15, 1.7e12),
-            {"triangular": 400, "f32_products": 900},
+            {"triangular": 400, "f32_products": 900, "uploads": 3400},
         ),
         (
             "qwen3_moe",

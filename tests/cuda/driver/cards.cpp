@@ -54,9 +54,11 @@ __attribute__((destructor)) void write_report()
         fprintf(file,
                 R"({"card": %d, "peak_bytes": %ld, "leaked_bytes": %ld, "launches": %ld, )"
                 R"("threads": %ld, "flops": %ld, "uploaded": %ld, "downloaded": %ld, )"
-                R"("from_peers": %ld, "f32_flops": %ld, "f32_products": %ld, "waits": %ld, "calls": {)",
+                R"("from_peers": %ld, "f32_flops": %ld, "f32_products": %ld, "uploads": %ld, )"
+                R"("waits": %ld, "calls": {)",
                 card.number, card.peak, card.used, card.launches, card.threads, card.flops,
-                card.uploaded, card.downloaded, card.from_peers, card.f32_flops, card.f32_products, card.waits);
+                card.uploaded, card.downloaded, card.from_peers, card.f32_flops, card.f32_products,
+                card.uploads, card.waits);
         const char *comma = "";
         for (const auto &[name, count] : card.calls)
             fprintf(file, R"(%s"%s": %ld)", std::exchange(comma, ", "), name.c_str(), count);

@@ -43,7 +43,7 @@ struct card {
 
     int64_t launches, threads, flops, uploaded, downloaded, from_peers;
     int64_t f32_flops, waits;             /* the former are among `flops` */
-    int64_t f32_products;                 /* calls of gemm */
+    int64_t f32_products, uploads;        /* calls of gemm, and of copies to it */
     std::map<std::string, int64_t> calls; /* of each kernel and library function */
 
     bool claim(int64_t bytes);

@@ -181,6 +181,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     ON_CARD;
     char *to = reach(card, dstDevice, (int64_t)ByteCount, __func__);
     card.uploaded += (int64_t)ByteCount;
+    card.uploads++;
     if (!reaches_card(ByteCount))
         enqueue(card, hStream, __func__, {});
     else if (is_pinned(srcHost, (int64_t)ByteCount, __func__))
