@@ -118,7 +118,7 @@ def test_every_way_between_cards_gives_the_same_sums(
 
 
 @long
-def test_a_card_that_fails_at_any_time_frees_nothing_that_a_peer_reads(
+def test_a_card_that_fails_around_a_sum_stops_both_cleanly(
     quench, cards, synthetic_model, calibration, tmp_path
 ):
     model = synthetic_model("llama", **synthetic.SMALLEST | {"num_hidden_layers": 1})
