@@ -290,6 +290,18 @@ static struct module make_module(const struct drafting *drafting, const struct d
     return module;
 }
 
+/* vLLM joins the gates of Kimi's attention with the other matrices that read its input. */
+static enum fusion fusion_of(const struct drafting *drafting, int tensor)
+{
+    static const char *const gates[] = {".b_proj.", ".f_a_proj.", ".g_a_proj.", ".g_proj."};
+    const struct tensor_place *place = &drafting->places[tensor];
+    bool gated = drafting->any_delta && place->block == QUENCH_BLOCK_ATTENTION && !place->extra;
+    for (int i = 0; gated && i < COUNT_OF(gates); i++)
+        if (strstr(drafting->model->checkpoint.tensors[tensor].name, gates[i]))
+            return drafting->delta[place->layer] ? FUSION_QKV : FUSION_LATENTS;
+    return place->fusion;
+}
+
 /* Servers also hold all of a layer's routed experts as one. */
 static void join_modules(const struct drafting *drafting)
 {
@@ -301,11 +313,20 @@ static void join_modules(const struct drafting *drafting)
             block_start = i;
             memset(firsts, NONE, sizeof firsts);
         }
-        enum fusion fusion = drafting->places[draft->tensor].fusion;
+        enum fusion fusion = fusion_of(drafting, draft->tensor);
         if (fusion == FUSION_NONE || firsts[fusion] == NONE)
             firsts[fusion] = i;
         module->fused = module->block == QUENCH_BLOCK_EXPERTS ? block_start : firsts[fusion];
     }
+}
+
+/* Joined modules need one scheme, so if one is kept all are. */
+static void share_sensitivity(struct module *modules, int count)
+{
+    for (int i = 0; i < count; i++)
+        modules[modules[i].about.fused].sensitive |= modules[i].sensitive;
+    for (int i = 0; i < count; i++)
+        modules[i].sensitive = modules[modules[i].about.fused].sensitive;
 }
 
 static enum quench_status make_table(const struct drafting *drafting, struct quench_error *error)
@@ -332,6 +353,7 @@ static enum quench_status make_table(const struct drafting *drafting, struct que
     }
     model->info.module_count = (int)drafting->count;
     join_modules(drafting);
+    share_sensitivity(model->modules, model->info.module_count);
     return QUENCH_OK;
 }
 

@@ -36,6 +36,8 @@ static const struct role_word ATTENTION_ROLES[] = {
     {WORD("q_b_proj"), QUENCH_ROLE_Q_B, FUSION_NONE},
     {WORD("kv_a_proj_with_mqa"), QUENCH_ROLE_KV_A, FUSION_LATENTS},
     {WORD("kv_b_proj"), QUENCH_ROLE_KV_B, FUSION_NONE},
+    {WORD("wq_a"), QUENCH_ROLE_Q_A, FUSION_LATENTS},
+    {WORD("wkv"), QUENCH_ROLE_KV_A, FUSION_LATENTS},
     {WORD("o_proj"), QUENCH_ROLE_O, FUSION_NONE},
     {WORD("out_proj"), QUENCH_ROLE_O, FUSION_NONE},
     {WORD("dense"), QUENCH_ROLE_O, FUSION_NONE},
@@ -81,6 +83,8 @@ static const struct role_word OUTER_ROLES[] = {
     {WORD("wte"), QUENCH_ROLE_EMBEDDING, FUSION_NONE},
     {WORD("embed_tokens_per_layer"), QUENCH_ROLE_LAYER_EMBEDDING, FUSION_NONE},
     {WORD("per_layer_model_projection"), QUENCH_ROLE_LAYER_PROJECTION, FUSION_NONE},
+    {WORD("key_proj"), QUENCH_ROLE_OTHER, FUSION_KEY_VALUE}, /* of Qwen's n-gram layer */
+    {WORD("value_proj"), QUENCH_ROLE_OTHER, FUSION_KEY_VALUE},
     {WORD("lm_head"), QUENCH_ROLE_HEAD, FUSION_NONE},
     {WORD("embed_out"), QUENCH_ROLE_HEAD, FUSION_NONE},
     {WORD("head"), QUENCH_ROLE_HEAD, FUSION_NONE},
@@ -115,11 +119,14 @@ static const struct {
 static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     "video",
                                      "speech", "vqmodel", "vit.",  "projector", NULL};
 
-/* Gates of linear attention, indexers, latent projections, mixers of streams, and tables. */
+/*
+ * Gates of linear attention, indexers, latent projections, mixers of streams, and tables. Servers
+ * multiply by DeepSeek V4's wo_a group by group, which their kernels for codes cannot.
+ */
 static const char *const SENSITIVE[] = {
     ".in_proj_a.", ".in_proj_b.",  ".in_proj_ba.",     ".a_proj.", ".b_proj.",
     ".indexer.",   "latent_proj.", "hyper_connection", ".hc_",     ".altup.",
-    "layernorm.",  "embedding",    ".per_layer_",      NULL};
+    "layernorm.",  "embedding",    ".per_layer_",      ".wo_a.",   NULL};
 
 const char *quench_role_name(enum quench_role role)
 {

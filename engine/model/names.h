@@ -12,6 +12,7 @@ enum fusion {
     FUSION_GATE_UP,
     FUSION_QKVZ,
     FUSION_BA,
+    FUSION_KEY_VALUE,
     FUSION_COUNT
 };
 

@@ -146,7 +146,25 @@ static void remark(struct serving *serving, const char *text)
     notes_add(&serving->remarks, QUENCH_NOTE, "%s", text);
 }
 
+void check_class(struct serving *serving, enum quirk lacks_class)
+{
+    if (serving->quirks & lacks_class)
+        serving_object(serving, LOAD_STOPS, 0,
+                       "%s has no class for the decoder of this %s: use another server",
+                       serving->server, serving->qconfig->model->info.architecture);
+}
+
 /* ---- vLLM ---- */
+
+void vllm_check_model(struct serving *serving)
+{
+    check_class(serving, VLLM_NO_CLASS);
+    check_family_limits(serving, LOADER_VLLM);
+    if (serving->qconfig->fp8_cache && (serving->quirks & VLLM_NO_KV_SCALES))
+        serving_object(serving, LOAD_STOPS, 0,
+                       "vLLM cannot load the KV cache's scales of %s: leave out --kv-cache",
+                       serving->qconfig->model->info.architecture);
+}
 
 /* Outside the gptq format Humming takes what Marlin does not. Both pad any shape. */
 static const char *vllm_objection(const struct serving *serving, const struct scheme *scheme,
@@ -282,9 +300,8 @@ static void check_shared_experts(struct serving *serving)
 void sglang_check_model(struct serving *serving)
 {
     const char *type = serving->qconfig->model->info.architecture;
-    if (serving->quirks & SGLANG_NO_CLASS)
-        serving_object(serving, LOAD_STOPS, 0,
-                       "SGLang has no class for the decoder of this %s: use another server", type);
+    check_class(serving, SGLANG_NO_CLASS);
+    check_family_limits(serving, LOADER_SGLANG);
     if ((serving->quirks & SGLANG_BY_TRANSFORMERS) && format_is(serving, "compressed-tensors"))
         serving_object(
             serving, LOAD_STOPS, 0,

@@ -128,6 +128,13 @@ void transformers_check_model(struct serving *serving)
 {
     const struct scheme *schemes = serving->qconfig->schemes;
     int count = serving->qconfig->scheme_count, asymmetric = 0;
+    check_class(serving, TRANSFORMERS_NO_CLASS);
+    check_family_limits(serving, LOADER_TRANSFORMERS);
+    if (serving->qconfig->fp8_cache && (serving->quirks & TRANSFORMERS_NO_KV_SCALES))
+        serving_object(serving, LOAD_WRONG, 0,
+                       "transformers computes the attention of %s wrongly beside the KV cache's "
+                       "scales: leave out --kv-cache",
+                       serving->qconfig->model->info.architecture);
     if (count && !is_compressed(serving))
         notes_add(&serving->remarks, QUENCH_NOTE, "transformers needs GPTQModel%s for this format",
                   format_is_gptq(serving) ? " and optimum" : "");

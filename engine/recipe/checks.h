@@ -39,6 +39,10 @@ enum quirk {
     TRANSFORMERS_AWQ_TOWER = 1 << 22, /* it does unpack this vision tower */
     SGLANG_READS_KV_SCALES = 1 << 23, /* its other classes pass over them, and take 1 */
     SGLANG_READS_MXFP4_EXPERTS = 1 << 24, /* the others expect gpt-oss's names for them */
+    VLLM_NO_CLASS = 1 << 25,
+    TRANSFORMERS_NO_CLASS = 1 << 26,
+    TRANSFORMERS_NO_KV_SCALES = 1 << 27, /* its attention goes wrong under their hooks */
+    VLLM_NO_KV_SCALES = 1 << 28,
 };
 
 /* Those of the model's type, and of its decoder's if it is multimodal. */
@@ -65,6 +69,7 @@ void serving_object(struct serving *serving, enum load_outcome outcome, uint64_t
  * A server's checks. Those of a module see the decoder's, with one expert standing for its layer's.
  * Those of an odd module see each that is not stored as the first of its fused group is.
  */
+void vllm_check_model(struct serving *serving);
 void vllm_check_module(struct serving *serving, int index);
 void sglang_check_model(struct serving *serving);
 void sglang_check_module(struct serving *serving, int index);
@@ -76,6 +81,13 @@ void gptqmodel_check_model(struct serving *serving);
 void llama_cpp_check_model(struct serving *serving);
 void ik_check_model(struct serving *serving);
 void hqq_check_module(struct serving *serving, int index);
+
+enum loader { LOADER_VLLM = 1 << 0, LOADER_SGLANG = 1 << 1, LOADER_TRANSFORMERS = 1 << 2 };
+
+/* Objects to the modules that the family's class in this loader cannot take as they are stored. */
+void check_family_limits(struct serving *serving, enum loader loader);
+/* If the family has that quirk. */
+void check_class(struct serving *serving, enum quirk lacks_class);
 
 /* Heads, widths and groups must divide among the cards. */
 bool check_heads(struct serving *serving);

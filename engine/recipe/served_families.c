@@ -7,6 +7,8 @@
 #define INNER "model.language_model.layers."
 #define OUTER "language_model.model.layers."
 #define QWEN_3_5_MOE (VLLM_NO_EMBEDDING | SERVERS_READ_STACKED)
+#define QWEN_4 (QWEN_3_5_MOE | SGLANG_STRICT)
+#define DEEPSEEK_V4 (VLLM_NO_EMBEDDING | VLLM_NO_HEAD | SGLANG_READS_MXFP4_EXPERTS)
 
 static const struct served_family {
     const char *architecture;
@@ -14,6 +16,9 @@ static const struct served_family {
     const char *stack; /* if it was tried only with this prefix of its layers */
 } FAMILIES[] = {
     {"deepseek_v3", SGLANG_FUSES_SHARED_WITH_256, NULL},
+    {"deepseek_v32", SGLANG_FUSES_SHARED_WITH_256, NULL},
+    {"deepseek_v4", DEEPSEEK_V4, "layers."},
+    {"deepseek_v41", DEEPSEEK_V4 | TRANSFORMERS_NO_CLASS, "layers."},
     {"gemma3", SGLANG_STRICT | SGLANG_SKIPS_HEAD | SGLANG_NO_HEAD | TRANSFORMERS_NO_TOWER, NULL},
     {"gemma3_text", SGLANG_READS_KV_SCALES | SGLANG_STRICT | SGLANG_SKIPS_HEAD, NULL},
     {"gemma4", SGLANG_READS_KV_SCALES | PUBLISHED_STACKED | TRANSFORMERS_AWQ_TOWER, INNER},
@@ -23,6 +28,8 @@ static const struct served_family {
      VLLM_NO_EMBEDDING | SGLANG_FUSES_SHARED | SGLANG_UNFUSED_NEEDS_WEIGHT | GPTQMODEL_OLD_ROUTER,
      NULL},
     {"glm4_moe_lite", SGLANG_FUSES_SHARED_OF_ONE_WIDTH, NULL},
+    {"glm5_next", VLLM_NO_EMBEDDING | SGLANG_FUSES_SHARED, INNER},
+    {"glm_moe_dsa", SGLANG_FUSES_SHARED_WITH_256, NULL},
     {"gpt_oss",
      VLLM_NO_EMBEDDING | VLLM_NO_HEAD | PUBLISHED_STACKED | SERVERS_NEED_STACKED |
          SGLANG_NO_LINEARS,
@@ -33,8 +40,16 @@ static const struct served_family {
     {"granitemoeshared", FAMILY_UNTRIED | PUBLISHED_STACKED, NULL},
     {"kimi_k2", 0, NULL},
     {"kimi_k25", 0, OUTER},
+    {"kimi_k3", VLLM_NO_EMBEDDING | SGLANG_READS_MXFP4_EXPERTS | TRANSFORMERS_NO_CLASS, OUTER},
+    {"kimi_linear", 0, OUTER},
+    {"laguna", 0, NULL},
+    {"lfm2", VLLM_NO_EMBEDDING | VLLM_NO_KV_SCALES, NULL},
+    {"lfm2_moe", VLLM_NO_EMBEDDING | VLLM_NO_KV_SCALES, NULL},
     {"llama", SGLANG_READS_KV_SCALES, NULL},
     {"llava", VLLM_NO_EMBEDDING, OUTER},
+    {"mimo_v2_flash", TRANSFORMERS_NO_KV_SCALES, NULL},
+    {"minimax_m2", SGLANG_READS_KV_SCALES | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES, NULL},
+    {"minimax_m3_vl", SGLANG_FUSES_SHARED_OF_ONE_WIDTH, OUTER},
     {"ministral3", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING, OUTER},
     {"mistral", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING, NULL},
     {"mistral3", TRANSFORMERS_AWQ_TOWER, OUTER},
@@ -42,6 +57,7 @@ static const struct served_family {
     {"mixtral", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES | GPTQMODEL_RENAMES,
      NULL},
     {"muse_glimmer", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING | TRANSFORMERS_AWQ_TOWER, INNER},
+    {"nemotron_h", 0, "backbone.layers."},
     {"olmoe", SGLANG_STRICT, NULL},
     {"phi3", SGLANG_READS_KV_SCALES | GPTQMODEL_RENAMES, NULL},
     {"qwen2", 0, NULL},
@@ -56,6 +72,9 @@ static const struct served_family {
      VLLM_NO_EMBEDDING | VLLM_NO_HEAD | SGLANG_STRICT | SGLANG_FUSES_SHARED_OF_ONE_WIDTH, NULL},
     {"qwen3_vl", 0, INNER},
     {"qwen3_vl_moe", PUBLISHED_STACKED, INNER},
+    {"qwen4", QWEN_4 | VLLM_NO_CLASS, INNER},
+    {"qwen4_exp", QWEN_4, INNER},
+    {"qwen4_moe", QWEN_4, INNER},
     {"smollm3", SGLANG_BY_TRANSFORMERS, NULL},
     {"smolvlm", TRANSFORMERS_NO_GPTQ | VLLM_NO_EMBEDDING | SGLANG_BY_TRANSFORMERS,
      "model.text_model.layers."},

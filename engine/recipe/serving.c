@@ -31,7 +31,8 @@ struct server {
 #define SGLANG SERVED_FORMATS, sglang_check_model, sglang_check_module, fused_check_odd, true
 
 static const struct server SERVERS[] = {
-    {"vllm", "vLLM", SERVED_FORMATS, NULL, vllm_check_module, fused_check_odd, true, false},
+    {"vllm", "vLLM", SERVED_FORMATS, vllm_check_model, vllm_check_module, fused_check_odd, true,
+     false},
     {"sglang", "SGLang", SGLANG, false},
     {"transformers", "transformers", SERVED_FORMATS, transformers_check_model,
      transformers_check_module, transformers_check_odd, false, false},

@@ -56,9 +56,7 @@ KIMI_K3 = {
 def assert_best_fits(quench, model, gibibytes):
     budget = gibibytes * 1024 * MIB
     # No server loads gpt-oss's experts from compressed-tensors.
-    other = (
-        ["--format", "dense"] if "gpt-oss" in model.name else ["--serve", "vllm", "--unverified"]
-    )
+    other = ["--format", "dense"] if "gpt-oss" in model.name else ["--serve", "vllm"]
     for options in (["--format", "gguf"], other):
         plan = quench.json("plan", model, "--method", "best", "--max-ram", budget, *options)
         assert plan["method"] == "best" and plan["fits"] and plan["ram_peak_bytes"] <= budget

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import plans, released, tokens
+from support.checkpoint import Checkpoint
 
 GGUF = ["--format", "gguf", "--method", "rtn"]
 
@@ -65,6 +66,26 @@ def test_both_tables_need_one_type_in_gguf(quench, any_model):
 
 
 @pytest.mark.parametrize("family", released.FAMILIES)
-def test_other_formats_are_unverified(quench, any_model, tmp_path, family):
-    run = ["run", any_model(family), "-o", tmp_path / "out", "--method", "rtn"]
-    assert "--unverified" in quench(*run, code=2).stderr
+def test_transformers_is_refused_by_name(quench, any_model, family):
+    plan = plans.make(quench, any_model(family), "--serve", "transformers", code=2)
+    assert "transformers has no class" in plans.notes(plan, "refusal")[0]
+
+
+@pytest.mark.parametrize(
+    "format_name",
+    [
+        "compressed-tensors",
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("gptq", "dense")),
+    ],
+)
+def test_the_tables_stay_as_released(quench, any_model, tmp_path, format_name):
+    model, output = any_model("deepseek_v41"), tmp_path / "out"
+    options = ["--method", "rtn", "--format", format_name, "--bits", 8, "--serve", "vllm"]
+    quench.convert(model, output, *options)
+    source, written = Checkpoint(model), Checkpoint(output)
+    names = [name for name in source.entries if ".engram.embed." in name]
+    assert len(names) == 4
+    assert all(written.stored(name).tobytes() == source.stored(name).tobytes() for name in names)
+    quench("verify", output)
+    text = tokens.options(tmp_path / "rows.jsonl", tokens.random_rows(2, 32), "--text")
+    assert quench.json("eval", output, "--reference", model, *text)["kl_mean"] < 0.05

@@ -175,11 +175,37 @@ def test_what_is_misloaded_needs_a_server(quench, tmp_path, family, options, ser
 
 
 @pytest.mark.parametrize(
-    "name", ["Qwen3.5-27B", "Qwen3.5-35B-A3B", "Muse-Glimmer-30B", "gemma-4-26B-A4B"]
+    "name",
+    [
+        *("Qwen3.5-27B", "Qwen3.5-35B-A3B", "Muse-Glimmer-30B", "gemma-4-26B-A4B", "GLM-5.2"),
+        *("GLM-5.3-Flash", "DeepSeek-V4-Flash", "DeepSeek-V4.1-Flash", "Qwen3.8-Flash-Next"),
+        "Nemotron-3-Nano-30B-A3B",
+    ],
 )
 def test_published_configs_are_known_to_vllm(quench, shared, name):
     plan = plans.make(quench, shared / "configs" / name, "--serve", "vllm", "--method", "rtn")
     assert not [text for text in plans.notes(plan, "warning") if re.search("tried|known", text)]
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "cause"),
+    [
+        ("deepseek_v4", ["--serve", "sglang"], "wq_a is W4A16-g64, which SGLang misreads"),
+        ("deepseek_v4", ["--serve", "vllm", "--set", "*.wo_a=W8A16"], "ignore '*.wo_a'"),
+        ("deepseek_v4", ["--serve", "vllm", "--ignore", "*.attn.wkv"], "one fused module"),
+        ("glm5_next", ["--serve", "vllm", "--set", "*.b_proj=W8A16"], "one fused module"),
+        ("laguna", ["--serve", "vllm"], "the bias of Laguna's routers"),
+        ("mimo_v2_flash", ["--serve", "sglang"], "ignore '*.o_proj'"),
+    ],
+)
+def test_limits_of_one_family(quench, tmp_path, family, options, cause):
+    assert cause in refusals(quench, plans.config_only(tmp_path, family), *options)
+
+
+def test_what_is_joined_with_a_kept_module_is_kept(quench, tmp_path):
+    plan = plans.make(quench, plans.config_only(tmp_path, "minimax_m3_vl"), "--serve", "vllm")
+    queries = [name for name in plans.schemes(plan) if name.endswith(".q_proj")]
+    assert len(queries) == 1 and ".layers.0." in queries[0]  # which has no indexer
 
 
 def test_gemma_4s_experts_need_a_server(quench, tiny_model, tmp_path):

@@ -34,7 +34,11 @@ def columns():
     )
     run = [*older, *(family for family, _ in test_gguf_converter.WITHOUT_CONVERTER)]
     gguf = by_type((run, "llama.cpp"), (compared, "llama.cpp, its converter"))
-    servers = by_type((models.DEFAULT_ONLY, "vLLM, default output"), (models.NAMES, "all three"))
+    servers = by_type(
+        (models.NAMES, "all three"),
+        (models.NOT_IN_VLLM, "SGLang, transformers"),
+        (released.FAMILIES, "vLLM, SGLang"),
+    )
     real = {family: name.partition("/")[2] for family, name in REAL_WEIGHTS.items()}
     return logits, gguf, by_type((test_mlx.CHECKED, "mlx-lm")), servers, real
 

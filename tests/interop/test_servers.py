@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import json
 import os
 import random
 import re
@@ -9,7 +10,7 @@ import shutil
 
 import pytest
 
-from support import loaders, plans
+from support import loaders, plans, tiny
 from support.loaders import models
 
 pytestmark = pytest.mark.long
@@ -26,6 +27,7 @@ KERNEL_RULES = {
     "SGLang's W4A8 experts round inputs to FP8": r"SGLang has no kernel for W4A8\S* in routed",
     "block scales: validate_fp8_block_shape": r"needs whole blocks of 128",
     "Marlin orders scales by the config's group": r"transformers builds every kernel.*channel",
+    "wo_a is applied group by group: deep_gemm_fp8_o_proj": r"wo_a is \S+ which vLLM misreads",
     "one kernel call computes a fused module": r"loads them as one fused module",
 }
 
@@ -40,7 +42,16 @@ CACHING = [
     *("llama", "mistral", "qwen2", "qwen3", "granite", "glm4", "gemma3", "phi3", "ministral3"),
     *("mixtral", "qwen2_moe", "qwen3_moe", "olmoe", "granitemoe", "glm4_moe", "muse_glimmer"),
     *("qwen3_5", "qwen3_5_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "smollm3"),
-    *("gemma4_moe", "gemma4_unified"),
+    *("gemma4_moe", "gemma4_unified", "nemotron_h", "minimax_m2", "mimo_v2_flash", "laguna"),
+    *("lfm2", "lfm2_moe"),
+]
+HEAD, EMBEDDING = r"re:(.*lm_)?head$", r"re:(.*embed_tokens|embed|backbone\.embeddings)$"
+# Modules that are kept unless a rule names them, in the sets that servers join.
+SENSITIVE = [
+    *(r"indexer\.wq_b", r"indexer\.(wk|weights_proj)", r"compressor\.", "wo_a", "index_qk_proj"),
+    *(r"1\.self_attn\.(index_)?[qkv]_proj", "hyper_connection", r"ple\.(key|value)_proj"),
+    *(r"(ngram_embedding|engram\.embed)", r"engram\.wkv", "(latent_proj|routed_expert_(up|down))"),
+    *(r"0\.self_attn\.([qkvbg]|[fg]_a)_proj", "[fg]_b_proj", "kv_b_proj", r"\.g_proj"),
 ]
 SCHEMES = {
     "compressed-tensors": [*INTEGERS, *EIGHT_BIT_INPUTS, *FLOATS],
@@ -57,6 +68,7 @@ PATTERNS = [
     *("*layers.0.*", "*layers.1.*", "*.self_attn.*", "*.0.self_attn.*", "*.o_proj", "*.k_proj"),
     *("*.q_proj", "*.mlp.*", "*.mlp.down_proj", "*.mlp.gate_up_proj", "*.mlp.up_proj", "*lm_head"),
     *("*.experts.*", "*.1.*.experts.*", "*.experts.2.*", "*.shared_expert*.*", "*.kv_b_proj"),
+    *("*.attn.*", "*.wq_a", "*.ffn.*", "*.mixer.*", "*.in_proj", "*.conv.*", "*.feed_forward.*"),
     *("*.q_a_proj", "*.linear_attn.*", "*vision_tower*", "*vision_tower*.k_proj"),
 ]
 
@@ -64,10 +76,13 @@ PATTERNS = [
 @pytest.fixture(scope="module")
 def judges(tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield {
-            name: stack.enter_context(loaders.running(name, tmp_path_factory.mktemp(name)))
-            for name in loaders.ENVIRONMENTS
-        }
+
+        def start(name, environment=None):
+            scratch = tmp_path_factory.mktemp(name)
+            return stack.enter_context(loaders.running(name, scratch, environment))
+
+        started = {name: start(name) for name in loaders.ENVIRONMENTS}
+        yield {**started, "newest transformers": start("transformers", "transformers")}
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +100,8 @@ def built(tmp_path_factory):
 def load_as_told(judges, server, output, plan):
     """On an A100, unless the plan asks for more, and with the flags that it gives."""
     if server == "transformers":
-        return judges[server](output)
+        newest = json.loads((output / "config.json").read_text())["model_type"] in tiny.NEWEST
+        return judges["newest transformers" if newest else server](output)
     told = " ".join(plans.notes(plan, "note"))
     asked = re.findall(r"needs compute capability (\d+)\.(\d)", told)
     options = {"capability": max([(8, 0), *((int(major), int(minor)) for major, minor in asked)])}
@@ -158,16 +174,32 @@ def sweep(quench, unchecked, judges, built, tmp_path):
 def test_formats_and_presets(sweep, name):
     recipes = [["--format", each] for each in FORMATS]
     recipes += [["--format", each, "--recipe", preset] for each in SCHEMES for preset in PRESETS]
-    recipes += [["--format", each, "--set", "*lm_head=W4A16"] for each in FORMATS[:2]]
+    recipes += [["--format", each, "--set", f"{HEAD}=W4A16"] for each in FORMATS[:2]]
     recipes += [["--format", each, "--set", "*vision_tower*_proj=W4A16"] for each in SCHEMES]
-    sweep(name, [*recipes, ["--set", "*embed_tokens=W8A16"]])
+    sweep(name, [*recipes, ["--set", f"{EMBEDDING}=W8A16"]])
 
 
-@pytest.mark.parametrize("name", models.DEFAULT_ONLY)
+@pytest.mark.parametrize(
+    "name", [name for name in models.LARGEST if name not in models.NOT_IN_VLLM]
+)
 def test_the_default_output_loads_in_vllm(quench, judges, built, tmp_path, name):
-    options = ["--method", "rtn", "--serve", "vllm", "--unverified"]
-    quench.convert(built(name), tmp_path / "out", *options)
+    quench.convert(built(name), tmp_path / "out", "--method", "rtn", "--serve", "vllm")
     assert judges["vllm"](tmp_path / "out", capability=(8, 0)) == loaders.Verdict("whole", "")
+
+
+@pytest.mark.parametrize("name", models.SENSITIVE)
+def test_sensitive_modules(quench, built, sweep, name):
+    """The rest is in FP8, which most loaders take."""
+    plan = plans.make(quench, built(name), "--method", "rtn", code=None)
+    kept = [module["name"] for module in plan["modules"] if module["action"] == "keep"]
+    kept = [module for module in kept if not re.search("vision|visual", module)]
+    patterns = [each for each in SENSITIVE if any(re.search(each, module) for module in kept)]
+    recipes = [
+        ["--scheme", "FP8_DYNAMIC", "--set", f"re:(?!vision).*{pattern}={scheme}"]
+        for pattern in patterns
+        for scheme in ("W8A16", "FP8_DYNAMIC")
+    ]
+    sweep(name, recipes)
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3_moe", "deepseek_v3"])
@@ -177,7 +209,7 @@ def test_schemes(sweep, name, format_name):
     sweep(name, [["--format", format_name, "--scheme", each] for each in schemes])
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "glm4_moe", "deepseek_v3"])
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "glm4_moe", "deepseek_v3", *models.LARGEST])
 def test_floats(sweep, name):
     recipes = [["--scheme", each] for each in FLOATS]
     sweep(name, [*recipes, ["--scheme", "FP8", "--set", "*.mlp.*=NVFP4"]])

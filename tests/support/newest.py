@@ -19,8 +19,8 @@ def call(*arguments):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def build(folder, family):
-    call("build", folder, family)
+def build(folder, family, **changes):
+    call("build", folder, json.dumps({"family": family, **changes}))
     return folder
 
 
@@ -32,7 +32,7 @@ def logits(model, rows):
 
 def main(action, model, argument):
     if action == "build":
-        tiny.build(model, argument)
+        tiny.build(model, **json.loads(argument))
     else:
         rows = json.loads(argument)
         np.save(f"{model}.npy", [peer.logits(peer.load(model, each), rows) for each in PRECISIONS])

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/base/json.h"
 #include "engine/formats/hf/targets.h"
 
 #include "engine/model/verified.h"
@@ -19,21 +20,24 @@ static void add(struct renaming *renaming, json_t *name)
     json_decref(name);
 }
 
-static void add_in_layer(struct renaming *renaming, const json_t *loaded,
-                         const struct quench_model *model, const struct quench_module *module)
+static void add_in_layer(struct renaming *renaming, const json_t *line,
+                         const struct quench_module *module)
 {
-    struct short_name stack = model_stack(model), within = name_within_layer(module);
+    struct short_name within = name_within_layer(module);
+    const json_t *loaded = json_object_get(line, "loaded");
+    const char *stack = json_string_value(json_object_get(line, "layers"));
     const char *layers = json_string_value(json_object_get(loaded, "layers"));
     const json_t *names = json_object_get(json_object_get(loaded, "modules"), within.text);
     for (size_t i = 0; i < (names ? json_array_size(names) : layers != NULL); i++)
         add(renaming,
-            json_sprintf("%s%d.%s", layers ? layers : stack.text, module->layer,
+            json_sprintf("%s%d.%s", layers ? layers : stack, module->layer,
                          names ? json_string_value(json_array_get(names, i)) : within.text));
 }
 
-static void add_all(struct renaming *renaming, const json_t *loaded, const struct qconfig *qconfig,
+static void add_all(struct renaming *renaming, const json_t *line, const struct qconfig *qconfig,
                     int scheme)
 {
+    const json_t *loaded = json_object_get(line, "loaded");
     int head = NONE;
     bool extras_kept = true;
     for (int i = 0; i < qconfig->model->info.module_count; i++) {
@@ -44,7 +48,7 @@ static void add_all(struct renaming *renaming, const json_t *loaded, const struc
         else if (module->role == QUENCH_ROLE_HEAD)
             head = own;
         else if (module->layer >= 0 && module->expert < 0 && own == scheme)
-            add_in_layer(renaming, loaded, qconfig->model, module);
+            add_in_layer(renaming, line, module);
     }
     if (head == scheme && json_object_get(loaded, "head"))
         add(renaming, json_incref(json_object_get(loaded, "head")));
@@ -71,8 +75,11 @@ json_t *targets_with_renamed(const struct qconfig *qconfig, int scheme)
     size_t i;
     json_array_foreach(lines, i, line)
     {
-        if (verified_is_of_stack(line, model) && json_object_get(line, "loaded"))
-            add_all(&renaming, json_object_get(line, "loaded"), qconfig, scheme);
+        /* DeepSeek V4 is published without "model.". */
+        bool rooted = json_says(line, "layers", "model.layers.") &&
+                      strcmp(model_stack(model).text, "layers.") == 0;
+        if ((rooted || verified_is_of_stack(line, model)) && json_object_get(line, "loaded"))
+            add_all(&renaming, line, qconfig, scheme);
     }
     const char *name;
     json_array_foreach(list, i, line) json_object_del(renaming.names, json_string_value(line));

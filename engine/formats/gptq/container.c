@@ -102,6 +102,9 @@ static json_t *list_modules(json_t *config, const struct qconfig *qconfig)
         if (!qconfig_scheme(qconfig, i)) {
             kept |= module->layer >= 0 && !module->extra;
         } else if (module->expert >= 0) {
+            size_t own = json_array_size(names);
+            made = targets_add_other_names(names, qconfig, i);
+            others |= json_array_size(names) > own;
             experts = true;
         } else {
             others |= module->role == QUENCH_ROLE_GATE_UP;

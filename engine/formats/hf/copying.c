@@ -23,10 +23,9 @@ static enum quench_status report(struct copier *copier, int64_t bytes, struct qu
     return observer_tell(copier->observer, "copying", copier->done, copier->total, error);
 }
 
-static enum quench_status copy_bytes(struct copier *copier, int tensor, struct position to,
-                                     struct quench_error *error)
+static enum quench_status copy_bytes(struct copier *copier, const struct checkpoint *source,
+                                     int tensor, struct position to, struct quench_error *error)
 {
-    const struct checkpoint *source = &copier->model->checkpoint;
     const int64_t bytes = source->tensors[tensor].bytes, step = BUFFER_FLOATS * sizeof(float);
     for (int64_t done = 0; done < bytes; done += step) {
         int64_t count = min64(bytes - done, step);
@@ -105,8 +104,19 @@ static enum quench_status copy_item(struct copier *copier, const struct inventor
         return QUENCH_OK;
     }
     if (item->tensors[0].type == model->checkpoint.tensors[item->index].type && !changed)
-        return copy_bytes(copier, item->index, to, error);
+        return copy_bytes(copier, &model->checkpoint, item->index, to, error);
     return copy_decoded(copier, item->index, to, type, error);
+}
+
+static enum quench_status copy_table(struct copier *copier, const struct tour *tour,
+                                     const struct file *file, struct quench_error *error)
+{
+    int stored[2];
+    table_as_released(copier->model, tour->item.index, stored);
+    for (int i = 0; i < tour->item.tensor_count; i++)
+        TRY(copy_bytes(copier, checkpoint_stored(&copier->model->checkpoint), stored[i],
+                       (struct position){file, tour->offsets[i]}, error));
+    return QUENCH_OK;
 }
 
 enum quench_status copy_unquantized(const struct output *output,
@@ -125,7 +135,8 @@ enum quench_status copy_unquantized(const struct output *output,
     tour = tour_start(qconfig, &output->layout);
     while (status == QUENCH_OK && tour_next(&tour)) {
         struct position to = {&output->files[tour.shard], tour.offsets[0]};
-        status = copy_item(&copier, &tour.item, to, error);
+        status = tour.item.kind == ITEM_TABLE ? copy_table(&copier, &tour, to.file, error)
+                                              : copy_item(&copier, &tour.item, to, error);
     }
     free(copier.buffer);
     return status;

@@ -15,7 +15,7 @@ static enum quench_status read_slab(const struct packed_folder *folder,
         if (packed->tensors[i] != NONE)
             pieces[i] = position_of_tensor(&files[i], &folder->stored, packed->tensors[i]);
     request.pieces = pieces;
-    return request.rows ? folder->unpacking->read(folder, packed, request, error) : QUENCH_OK;
+    return request.rows ? packed->unpacking->read(folder, packed, request, error) : QUENCH_OK;
 }
 
 /* Elements `first` onward of the slab, or with `turned` of its transpose. */

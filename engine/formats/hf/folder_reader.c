@@ -72,6 +72,8 @@ static enum quench_status find_inputs(const struct folder *folder, const char *s
     const struct unpacking *unpacking = folder->packed->unpacking;
     const struct packed_tensor *packed =
         packed_of(folder->packed, &folder->checkpoint, entry->tensor);
+    if (packed && packed->unpacking != unpacking)
+        packed = NULL; /* a table has no inputs to round */
     entry->inputs.kind = packed ? unpacking->inputs : INPUTS_KEPT;
     return packed && unpacking->find_inputs
                ? unpacking->find_inputs(folder->packed, packed, stem, &entry->inputs, error)

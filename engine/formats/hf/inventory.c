@@ -7,6 +7,9 @@
 #include "engine/formats/hf/expert_size.h"
 #include "engine/formats/hf/kv_scales.h"
 #include "engine/formats/plain.h"
+#include "engine/model/adapter.h"
+
+static const char *const TABLE_SUFFIXES[] = {".weight", ".scale"};
 
 struct stored_tensor stored_matrix(const char *suffix, enum tensor_type type, int64_t rows,
                                    int64_t columns)
@@ -50,6 +53,26 @@ enum tensor_type written_type(const struct quench_model *model, int tensor)
     if (use->first_module == NONE || tensor_type_element(type, &element))
         return type;
     return type == TENSOR_F64 ? TENSOR_F32 : element_tensor_type(model->float_type);
+}
+
+bool table_as_released(const struct quench_model *model, int module, int stored[2])
+{
+    static const enum tensor_type types[] = {TENSOR_F8_E4M3, TENSOR_F8_E8M0};
+    const struct checkpoint *files = checkpoint_stored(&model->checkpoint);
+    const struct module *table = &model->modules[module];
+    if (table->about.role != QUENCH_ROLE_LAYER_EMBEDDING ||
+        adapter_touches(model->adapter, table->tensor))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        char name[2 * LONGEST_TENSOR_NAME];
+        snprintf(name, sizeof name, "%s%s", table->about.name, TABLE_SUFFIXES[i]);
+        stored[i] = checkpoint_find(files, name);
+        const struct tensor *tensor = stored[i] == NONE ? NULL : &files->tensors[stored[i]];
+        if (!tensor || tensor->type != types[i] || tensor->rank != 2 ||
+            tensor->shape[0] != table->about.rows)
+            return false;
+    }
+    return true;
 }
 
 /* Extra modules come last. */
@@ -136,6 +159,23 @@ static void describe_source(const struct quench_model *model, int index,
     stored->bytes = item->parameters * tensor_type_bytes(stored->type);
 }
 
+/* False, with the item as it was, unless table_as_released. */
+static bool describe_table(const struct quench_model *model, int index, struct inventory_item *item)
+{
+    const struct quench_module *module = &model->modules[index].about;
+    int stored[2];
+    if (!table_as_released(model, index, stored))
+        return false;
+    *item = (struct inventory_item){ITEM_TABLE, index, module->name, module->rows * module->columns,
+                                    .tensor_count = 2};
+    for (int i = 0; i < item->tensor_count; i++) {
+        const struct tensor *tensor = &checkpoint_stored(&model->checkpoint)->tensors[stored[i]];
+        item->tensors[i] =
+            stored_matrix(TABLE_SUFFIXES[i], tensor->type, tensor->shape[0], tensor->shape[1]);
+    }
+    return true;
+}
+
 /* Packed if there are both a scheme and a packing, else as floats. */
 static void describe_module(const struct quench_model *model, int index,
                             const struct scheme *scheme, module_packing *packing,
@@ -168,6 +208,8 @@ static bool item_for_module(struct inventory *inventory, int index, struct inven
     if (qconfig->modules[index].action == QUENCH_DROP ||
         (module->about.tied && !qconfig_unties_head(qconfig)))
         return false;
+    if (!scheme && describe_table(model, index, item))
+        return true;
     if ((scheme && inventory->packing) || module->about.tied ||
         (inventory->experts_apart && model->checkpoint.tensors[module->tensor].rank > 2)) {
         describe_module(model, index, scheme, inventory->packing, item);
@@ -241,7 +283,8 @@ int64_t inventory_module_bytes(const struct quench_model *model, int module,
     if (!scheme && model->modules[module].about.tied)
         return 0;
     struct inventory_item item;
-    describe_module(model, module, scheme, packing, &item);
+    if (scheme || !describe_table(model, module, &item))
+        describe_module(model, module, scheme, packing, &item);
     return item_bytes(&item);
 }
 

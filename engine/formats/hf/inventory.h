@@ -37,6 +37,7 @@ enum item_kind {
     ITEM_SOURCE, /* a source tensor, under its own name and shape */
     ITEM_MATRIX, /* a module cut out of its tensor, as floats: one expert, or a head untied */
     ITEM_PACKED, /* a quantized module */
+    ITEM_TABLE,  /* a table of n-grams, as the source's codes and scales */
     ITEM_CACHE,  /* the scales of a layer's KV cache */
 };
 
@@ -69,6 +70,11 @@ bool inventory_next(struct inventory *inventory, struct inventory_item *item);
 int next_module_inside(const struct quench_model *model, int tensor, int previous);
 /* The type in which a source tensor is written: its own, unless it must be decoded. */
 enum tensor_type written_type(const struct quench_model *model, int tensor);
+/*
+ * Servers read DeepSeek V4.1's tables only as released, in FP8 beside exponents, so a kept one is
+ * not decoded. For such a module, gives those two tensors of the stored checkpoint.
+ */
+bool table_as_released(const struct quench_model *model, int module, int stored[2]);
 /* Whether the head cannot be tied to the embedding, because one of them is quantized. */
 bool qconfig_unties_head(const struct qconfig *qconfig);
 /* Whether there are extra modules in layers `first` to `last`, and all are dropped. */

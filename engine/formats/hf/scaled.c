@@ -233,6 +233,11 @@ static enum quench_status predict(const struct packed_folder *folder,
         tensors[(*count)++] = (struct stored_tensor){
             "_blocks", TENSOR_U8, 3, .shape = {rows, columns / MX_GROUP, MX_GROUP / 2}};
         tensors[(*count)++] = stored_matrix("_scales", TENSOR_U8, rows, columns / MX_GROUP);
+    } else if (module->role == QUENCH_ROLE_LAYER_EMBEDDING) {
+        if (!json_says(folder->quantization, "scale_fmt", "ue8m0") || columns % MX_GROUP)
+            return QUENCH_OK;
+        tensors[(*count)++] = stored_matrix(".weight", TENSOR_F8_E4M3, rows, columns);
+        tensors[(*count)++] = stored_matrix(".scale", TENSOR_F8_E8M0, rows, columns / MX_GROUP);
     } else if (module->expert >= 0 && json_says(folder->quantization, "expert_dtype", "fp4") &&
                columns % MX_GROUP == 0) {
         tensors[(*count)++] = stored_matrix(".weight", TENSOR_I8, rows, columns / 2);

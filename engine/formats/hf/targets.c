@@ -26,11 +26,28 @@ static const struct {
     {"q_proj", "qkv_proj"},
     {"q_a_proj", "fused_qkv_a_proj|fused_qkv_a_proj_with_mqa"},
     {"gate_proj", "gate_up_proj"},
-    {"w1", "gate_up_proj"},
+    {"w1", "gate_up_proj|w13"},
+    {"wq_a", "fused_wqa_wkv|wqkv_a"},
     {"in_proj_qkv", "in_proj_qkvz"},
     {"in_proj_b", "in_proj_ba"},
+    {"key_proj", "kv_proj"},
     {"gate_up_proj", "gate_proj|up_proj"}, /* vLLM's GLM-4 asks for the halves */
     {"out_proj", "proj"},                  /* SGLang's vision towers */
+};
+
+/* Parts of names that a loader changes, in the families whose type starts so. */
+static const struct {
+    const char *family, *stored, *served;
+} RENAMED_PARTS[] = {
+    {"deepseek_v4", "attn", "self_attn"},
+    {"deepseek_v4", "ffn", "mlp"},
+    {"kimi_k3", "block_sparse_moe", "mlp"},
+    {"lfm2", "conv", "short_conv"},
+    {"minimax_m", "block_sparse_moe", "mlp"},
+    {"minimax_m3", "index_q_proj", "indexer.q_proj|index_qkv_proj"},
+    {"minimax_m3", "index_k_proj", "indexer.k_proj"},
+    {"nemotron_h", "backbone", "model"},
+    {"nemotron_h", "up_proj", "gate_proj"}, /* SGLang asks for a gate that the experts lack */
 };
 
 /* The families whose layers SGLang names without "model.". */
@@ -129,6 +146,23 @@ static bool part_is(const char *part, size_t length, const char *word)
     return strlen(word) == length && strncmp(part, word, length) == 0;
 }
 
+/* The loaders' name for a part, or NULL. With no `part`, for any that they rename in the family. */
+static const char *renamed_part(const struct quench_model *model, const char *part, size_t length)
+{
+    for (int i = 0; i < COUNT_OF(RENAMED_PARTS); i++)
+        if (string_starts_with(model->info.architecture, RENAMED_PARTS[i].family) &&
+            (!part || part_is(part, length, RENAMED_PARTS[i].stored)))
+            return RENAMED_PARTS[i].served;
+    return NULL;
+}
+
+/* Another name for the last part of a module's in a layer, or NULL. */
+static const char *usual_leaf(const struct quench_model *model, const char *leaf)
+{
+    const char *renamed = renamed_part(model, leaf, strlen(leaf));
+    return renamed ? renamed : expert_part_alias(leaf);
+}
+
 /* Gemma 4's experts lie directly in a layer, where SGLang has "moe.experts". */
 static bool follows_number(const char *name, const char *part)
 {
@@ -153,6 +187,8 @@ static char *marked_pattern(const struct collector *collector, const struct quen
     bool nested = is_rootless(collector->model);
     struct builder pattern = {0};
     builder_format(&pattern, "%s%s", collector->bare ? "" : "re:", nested ? "(model\\.)?" : "");
+    if (string_starts_with(part, "layers.") && renamed_part(collector->model, NULL, 0))
+        builder_format(&pattern, "(language_model\\.)?(model\\.)?"); /* DeepSeek V4 has no root */
     *layer = NONE;
     for (const char *dot; (dot = strchr(part, '.')); part = dot + 1) {
         size_t length = (size_t)(dot - part);
@@ -162,6 +198,9 @@ static char *marked_pattern(const struct collector *collector, const struct quen
             builder_format(&pattern, EXPERT_MARK "\\.");
         } else if (*layer == NONE && (*layer = part_number(part, length)) != NONE) {
             builder_format(&pattern, LAYER_MARK "\\.");
+        } else if (module->layer >= 0 && renamed_part(collector->model, part, length)) {
+            builder_format(&pattern, "(%.*s|%s)\\.", (int)length, part,
+                           renamed_part(collector->model, part, length));
         } else if (part_is(part, length, "experts") && follows_number(module->name, part)) {
             builder_format(&pattern, "(moe\\.)?experts\\.");
         } else if (nested && part_is(part, length, "language_model")) {
@@ -173,9 +212,11 @@ static char *marked_pattern(const struct collector *collector, const struct quen
             builder_format(&pattern, "\\.");
         }
     }
-    alias = expert ? expert_part_alias(part) : alias;
-    if (alias)
-        builder_format(&pattern, "(%s|%s)", part, alias);
+    const char *usual = module->layer >= 0 ? usual_leaf(collector->model, part) : NULL;
+    if (usual && alias)
+        builder_format(&pattern, "(%s|%s|%s)", part, usual, alias);
+    else if (usual || alias)
+        builder_format(&pattern, "(%s|%s)", part, usual ? usual : alias);
     else
         append_escaped(&pattern, part, strlen(part));
     builder_format(&pattern, "$");
@@ -246,8 +287,9 @@ static void collect(struct collector *collector, const struct quench_module *mod
         if (string_ends_with(module->name, "lm_head"))
             return;
     }
-    bool renamed =
-        module->layer < 0 ? is_multimodal(collector->model) : is_rootless(collector->model);
+    const struct quench_model *model = collector->model;
+    bool renamed = module->layer < 0 ? is_multimodal(model)
+                                     : is_rootless(model) || renamed_part(model, NULL, 0);
     if (module->expert < 0 && !alias && !renamed && !collector->bare) {
         add_target(collector, module->name);
         return;
@@ -346,8 +388,8 @@ static json_t *make_list(const struct qconfig *qconfig, int scheme, bool bare)
         if (bare && module->fused == i && block_name_length(module))
             collect_block(&collector, module);
         /* In an ignore list, the servers find the parts of a fused module by themselves. */
-        bool found =
-            !bare && scheme == NONE && !is_multimodal(model) && !other_names(model, module);
+        bool found = !bare && scheme == NONE && !is_multimodal(model) &&
+                     !other_names(model, module) && !renamed_part(model, NULL, 0);
         collect(&collector, module, found ? NULL : fused_names(qconfig, i));
     }
     merge_experts(&collector);
@@ -390,18 +432,65 @@ const char *targets_name_ending(const struct quench_model *model, const char *na
     return name;
 }
 
-bool targets_add_other_names(json_t *list, const struct qconfig *qconfig, int index)
+/* Takes `name`, and adds it unless the list ends with it. */
+static bool add_once(json_t *list, json_t *name)
 {
-    const struct quench_module *module = &qconfig->model->modules[index].about;
-    const char *name = targets_name_ending(qconfig->model, module->name);
-    const char *leaf = other_names(qconfig->model, module) ? fused_names(qconfig, index) : NULL;
-    for (int length; leaf && *leaf; leaf += length + (leaf[length] == '|')) {
-        length = (int)strcspn(leaf, "|");
-        int stem = (int)(strrchr(name, '.') - name);
-        if (json_array_append_new(list, json_sprintf("%.*s.%.*s", stem, name, length, leaf)))
+    if (!json_equal(name, json_array_get(list, json_array_size(list) - 1)))
+        return json_array_append_new(list, name) == 0;
+    json_decref(name);
+    return true;
+}
+
+/* Adds `stem` before each of `leaves`, which '|' separates and which may be NULL. */
+static bool add_leaves(json_t *list, const char *stem, int stem_length, const char *leaves)
+{
+    for (int length; leaves && *leaves; leaves += length + (leaves[length] == '|')) {
+        length = (int)strcspn(leaves, "|");
+        if (!add_once(list, json_sprintf("%.*s%.*s", stem_length, stem, length, leaves)))
             return false;
     }
     return true;
+}
+
+/* Adds the name with each of `leaves` as its last part, and again with its inner parts renamed. */
+static bool add_renamed(json_t *list, const struct quench_model *model, const char *name,
+                        const char *leaves)
+{
+    struct builder stem = {0};
+    const char *part = name;
+    bool differs = false;
+    for (const char *dot; (dot = strchr(part, '.')); part = dot + 1) {
+        const char *renamed = renamed_part(model, part, (size_t)(dot - part));
+        builder_format(&stem, "%.*s.", (int)(renamed ? strlen(renamed) : (size_t)(dot - part)),
+                       renamed ? renamed : part);
+        differs |= renamed != NULL;
+    }
+    bool made = !stem.failed && add_leaves(list, name, (int)(part - name), leaves) &&
+                (!differs || add_leaves(list, stem.text, (int)stem.length, leaves));
+    free(stem.text);
+    return made;
+}
+
+bool targets_add_other_names(json_t *list, const struct qconfig *qconfig, int index)
+{
+    const struct quench_model *model = qconfig->model;
+    const struct quench_module *module = &model->modules[index].about;
+    const char *name = targets_name_ending(model, module->name);
+    if (other_names(model, module))
+        return add_renamed(list, model, name, fused_names(qconfig, index));
+    if (module->layer < 0 || !renamed_part(model, NULL, 0))
+        return true;
+    if (module->expert >= 0) {
+        char block[2 * LONGEST_TENSOR_NAME];
+        snprintf(block, sizeof block, "%.*s",
+                 (int)(module->name + block_name_length(module) - name), name);
+        bool whole = qconfig_scheme(qconfig, index) || skip_kept_experts(qconfig, index) > index;
+        return module->fused != index || !whole || add_renamed(list, model, block, "experts");
+    }
+    const char *leaf = strrchr(name, '.') + 1;
+    return add_renamed(list, model, name, leaf) &&
+           add_renamed(list, model, name, usual_leaf(model, leaf)) &&
+           add_renamed(list, model, name, fused_names(qconfig, index));
 }
 
 json_t *targets_kept_names(const struct qconfig *qconfig)

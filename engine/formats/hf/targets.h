@@ -36,7 +36,8 @@ const char *expert_part_alias(const char *part);
 bool targets_is_unused(const struct quench_model *model, const struct quench_module *module);
 /*
  * Adds the names under which servers also look a module up: Gemma 4's k_proj and v_proj, which some
- * layers lack, and Muse's output_gate_proj. False when memory runs out.
+ * layers lack, Muse's output_gate_proj, and those of the families that loaders rename. False when
+ * memory runs out.
  */
 bool targets_add_other_names(json_t *list, const struct qconfig *qconfig, int index);
 

@@ -318,18 +318,27 @@ static bool is_stray(const struct packed_folder *folder, const struct tensor *te
             name_matches(tensor->name, "*weight *.weight_packed *.W_q *_blocks"));
 }
 
+/* See table_as_released: such a table lies beside matrices of any quant_method. */
+static const struct unpacking *unpacking_for(const struct packed_folder *folder, int tensor)
+{
+    const struct tensor *codes = packed_piece(folder, tensor);
+    bool table =
+        codes->type == TENSOR_F8_E4M3 && string_ends_with(codes->name, ".engram.embed.weight");
+    return table ? &scaled_unpacking : folder->unpacking;
+}
+
 static enum quench_status list_view(struct packed_folder *folder, bool *taken,
                                     struct tensor_list *list, struct quench_error *error)
 {
     const struct checkpoint *stored = &folder->stored;
     struct found_matrix found;
     for (int i = 0; i < stored->tensor_count; i++) {
-        found.packed = (struct packed_tensor){0};
+        found.packed = (struct packed_tensor){.unpacking = unpacking_for(folder, i)};
         memset(found.packed.tensors, NONE, sizeof found.packed.tensors);
         found.scheme = (struct source_scheme){.scale_rows = 1};
         found.bare = false;
         if (!taken[i])
-            TRY(folder->unpacking->find(folder, i, &found, error));
+            TRY(found.packed.unpacking->find(folder, i, &found, error));
         if (found.packed.tensors[0] != NONE)
             TRY(add_packed(folder, &found, taken, list, error));
     }

@@ -19,6 +19,7 @@ struct packed_tensor {
     int variant;                    /* the unpacking's */
     int64_t rows, columns;
     const struct source_scheme *scheme;
+    const struct unpacking *unpacking; /* the folder's, except for a table that stays as released */
 };
 
 struct packed_folder {

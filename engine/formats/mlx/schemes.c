@@ -73,10 +73,14 @@ enum quench_status mlx_accepts(const struct quench_model *model, int module,
     return QUENCH_OK;
 }
 
-/* Gemma 4's table of per-layer inputs counts as sensitive, but can be half of the model. */
+/*
+ * Gemma 4's table of per-layer inputs counts as sensitive, but can be half of the model. So do
+ * MiniMax M3's q, k and v, only because vLLM joins them with its indexer.
+ */
 bool mlx_spares(const struct quench_model *model, int module)
 {
     const struct module *own = &model->modules[module];
+    bool qkv = own->about.role >= QUENCH_ROLE_Q && own->about.role <= QUENCH_ROLE_V;
     return own->about.role == QUENCH_ROLE_KV_B || own->about.columns % SMALLEST_GROUP ||
-           (own->sensitive && !quench_role_is_table(own->about.role));
+           (own->sensitive && !qkv && !quench_role_is_table(own->about.role));
 }

@@ -23,9 +23,9 @@ class Verdict:
 
 
 @contextlib.contextmanager
-def running(name, scratch):
+def running(name, scratch, environment=None):
     """Gives load(folder, **options) -> Verdict. SGLang remembers each folder's config."""
-    python, log = needs.python_for(ENVIRONMENTS[name]), scratch / f"{name}.log"
+    python, log = needs.python_for(environment or ENVIRONMENTS[name]), scratch / f"{name}.log"
     settings = {
         **gptq_peer.SETTINGS,
         "PYTHONPATH": str(ROOT / "tests"),

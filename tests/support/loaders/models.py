@@ -4,7 +4,7 @@ import json
 import re
 from unittest.mock import patch
 
-from support import needs, published, synthetic, tiny, tokens
+from support import needs, newest, published, released, synthetic, tiny, tokens
 
 # Widths that suit every kernel, so that shapes hide no other fault.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 128}
@@ -13,6 +13,17 @@ LATENT = {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_rope_head_dim": 64}
 
 INDEXED = {**LATENT, "topk_method": "noaux_tc", "scoring_func": "sigmoid", "index_head_dim": 128}
 LFM2 = {"tie_word_embeddings": True}
+COMPRESSED = {
+    "head_dim": 512,
+    "qk_rope_head_dim": 64,
+    "index_head_dim": 128,
+    "q_lora_rank": 128,
+    "o_lora_rank": 128,
+    "topk_method": "noaux_tc",
+}
+QWEN4 = {"full_attention_interval": 2, "hc_lowrank": 128, "indexer_budget": 2048}
+QWEN4_MOE = {**QWEN4, "shared_expert_intermediate_size": 128}
+NEMOTRON = {"mamba_num_heads": 64, "mamba_head_dim": 4, "n_groups": 8}
 
 # What a family's published configs have, and the servers count on.
 PUBLISHED = {
@@ -29,28 +40,57 @@ PUBLISHED = {
     "glm5_next": {
         **INDEXED,
         "qk_rope_head_dim": 0,
+        "linear_head_dim": 128,
         "mhc": True,
         "indexer_rope_interleave": True,
         "index_kpool_compress": True,
         "mla_use_nope": True,
     },
-    "deepseek_v4": {
-        "head_dim": 512,
-        "qk_rope_head_dim": 64,
-        "index_head_dim": 128,
-        "q_lora_rank": 128,
-        "o_lora_rank": 128,
-        "intermediate_size": 128,
-        "compress_rate_hca": 128,
-        "topk_method": "noaux_tc",
+    "deepseek_v4": {**COMPRESSED, "intermediate_size": 128, "compress_rate_hca": 128},
+    "qwen4_exp": QWEN4_MOE,
+    "qwen4_moe": QWEN4_MOE,
+    "qwen4": QWEN4,
+    "nemotron_h": NEMOTRON,
+    "nemotron_h_latent": {**NEMOTRON, "moe_latent_size": 128},
+    "laguna": {"head_dim": 64, "shared_expert_intermediate_size": 128},
+    "minimax_m2": {
+        "rotary_dim": 16,
+        "use_routing_bias": True,
+        "use_qk_norm": True,
+        "scoring_func": "sigmoid",
     },
-    "minimax_m2": {"rotary_dim": 16, "use_routing_bias": True, "scoring_func": "sigmoid"},
+    "minimax_m3_vl": {
+        "head_dim": 128,
+        "rotary_dim": 64,
+        "shared_intermediate_size": 256,
+        "n_shared_experts": 1,
+        "index_head_dim": 128,
+        "index_block_size": 128,
+        "index_topk_blocks": 16,
+        "use_routing_bias": True,
+        "use_qk_norm": True,
+        "qk_norm_type": "per_head",
+        "scoring_func": "sigmoid",
+        "moe_layer_freq": [0, 1],
+        "sparse_attention_config": {
+            "use_sparse_attention": True,
+            "sparse_num_index_heads": 2,
+            "sparse_index_dim": 128,
+            "sparse_topk_blocks": 16,
+            "sparse_block_size": 128,
+            "sparse_init_block": 0,
+            "sparse_local_block": 1,
+            "sparse_attention_freq": [0, 1],
+            "sparse_disable_index_value": [0, 1],
+        },
+    },
     "mimo_v2_flash": {
         "hybrid_layer_pattern": [0, 1],
         "moe_layer_freq": [0, 1],
         "layernorm_epsilon": 1e-5,
         "sliding_window_size": 23,
-        "swa_head_dim": 48,
+        "head_dim": 64,
+        "swa_head_dim": 64,
         "swa_v_head_dim": 32,
         "swa_num_attention_heads": 4,
         "swa_num_key_value_heads": 4,
@@ -58,7 +98,7 @@ PUBLISHED = {
         "topk_method": "noaux_tc",
         "scoring_func": "sigmoid",
     },
-    "lfm2": {**LFM2, "block_dim": 256, "conv_dim": 256},
+    "lfm2": {**LFM2, "block_dim": 256, "conv_dim": 256, "block_multiple_of": 128},
     "lfm2_moe": LFM2,
     # The orientation of its experts is told by their shape.
     "qwen3_vl_moe": {"moe_intermediate_size": 384, "norm_topk_prob": True},
@@ -67,6 +107,22 @@ PUBLISHED = {
     "qwen3_5": {"full_attention_interval": 2},
     "qwen3_5_moe": {"full_attention_interval": 2, "shared_expert_intermediate_size": 128},
     "qwen3_next": {"full_attention_interval": 2, "shared_expert_intermediate_size": 128},
+}
+# The families of support.released, whose towers are a single matrix.
+RELEASED = {
+    "deepseek_v41": {**COMPRESSED, "sliding_window": 128, "engram_head_dim": 256},
+    "kimi_k3": {
+        **LATENT,
+        "intermediate_size": 256,
+        "num_hidden_layers": 2,
+        "routed_expert_hidden_size": 128,
+        "linear_attn_config": {
+            **released.K3["linear_attn_config"],
+            "full_attn_layers": [2],
+            "kda_layers": [1],
+            "head_dim": 128,
+        },
+    },
 }
 KIMI = {"vision_config": tiny.TOWER, "projection_hidden_size": 32}
 # name: (family, changes)
@@ -78,6 +134,9 @@ VARIANTS = {
     "qwen3_moe-stacked": ("qwen3_moe", {"fused": True}),
     "mixtral-stacked": ("mixtral", {"fused": True}),
     "granitemoe-stacked": ("granitemoe", {"fused": True}),
+    "minimax_m2-stacked": ("minimax_m2", {"fused": True}),
+    "qwen4_exp-stacked": ("qwen4_exp", {}),
+    "glm_moe_dsa-256": ("glm_moe_dsa", {"n_routed_experts": 256, "hidden_size": 128}),
     "gemma3-untied": ("gemma3", {"tie_word_embeddings": False}),
     "qwen3_5_text": ("qwen3_5", {}),
     "qwen3_5_moe_text": ("qwen3_5_moe", {}),
@@ -91,25 +150,29 @@ OLD_TOWER = {r"^vision_tower\.(?!vision_model)": "vision_tower.vision_model."}
 RENAMED = {
     "gemma3-vision": OLD_TOWER,
     "llava": OLD_TOWER,
+    "minimax_m3_vl": {r"layers\.0\.block_sparse_moe": "layers.0.mlp"},
     "kimi_k25": {
         r"^language_model\.model\.blocks": "language_model.model.layers",
         r"^model\.": "",
         "encoder.patch_embed": "patch_embed",
     },
 }
-# Of these only the default output is tried, in vLLM, and the plan says that they are untried.
-# vLLM leaves Laguna's router bias unloaded even from the source, and MiniMax M3 needs real widths.
-DEFAULT_ONLY = [name for name in tiny.LARGEST if name not in ("laguna", "minimax_m3_vl")]
-NAMES = [
-    *(name for name in tiny.FAMILIES if name not in tiny.LARGEST),
-    *VARIANTS,
-    "gemma3-vision",
-    "glm4_moe-mtp",
+NAMES = [*tiny.FAMILIES, *tiny.NEWEST, *RELEASED, *VARIANTS, "gemma3-vision", "glm4_moe-mtp"]
+LARGEST = [*tiny.LARGEST, *tiny.NEWEST, *RELEASED]
+NOT_IN_VLLM = ("qwen4", "laguna")
+SENSITIVE = [
+    name for name in LARGEST if not re.fullmatch("nemotron_h|minimax_m2|mimo.*|lfm2.*", name)
 ]
+# SGLang reads MiMo's config with the publisher's class, which leaves its keys as they are.
+MIMO_CLASS = """from transformers import PretrainedConfig
+
+class MiMoV2FlashConfig(PretrainedConfig):
+    pass
+"""
 
 
 def settings(family):
-    known = {**tiny.COMMON, **tiny.FAMILIES[family]}
+    known = {**tiny.COMMON, **(tiny.FAMILIES | tiny.NEWEST)[family]}
     return {key: WIDE[key] for key in WIDE if key in known} | PUBLISHED.get(family, {})
 
 
@@ -128,15 +191,29 @@ def build_with_vision(folder):
     return folder
 
 
+def stack_experts(tensors):
+    """In 3-D, as transformers holds them. The other tensors keep their published names."""
+    torch, ending = needs.module("torch"), ".0.down_proj.weight"
+    for block in [name.removesuffix(ending) for name in tensors if name.endswith(ending)]:
+        experts = range(sum(name.startswith(block) for name in tensors) // 3)
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{block}.{i}.{part}_proj.weight") for i in experts])
+            for part in ("gate", "up", "down")
+        )
+        tensors |= {f"{block}.gate_up_proj": torch.cat([gate, up], 1), f"{block}.down_proj": down}
+
+
 def publish_tensors(name, tensors):
     """transformers saves some families otherwise than their publishers did."""
+    if name == "qwen4_exp-stacked":
+        stack_experts(tensors)
     for pattern, new in RENAMED.get(name, {}).items():
         tensors = {re.sub(pattern, new, key): each for key, each in tensors.items()}
     return {key: each.clone() for key, each in tensors.items()}
 
 
 def publish_config(name, config):
-    if name in ("qwen3_5", "qwen3_5_moe", "qwen4_exp"):
+    if name in ("qwen3_5", "qwen3_5_moe") or name.startswith("qwen4"):
         config["vision_config"]["deepstack_visual_indexes"] = []
     if name.startswith("gemma4"):
         own, text = tiny.FAMILIES[name], config["text_config"]
@@ -146,6 +223,18 @@ def publish_config(name, config):
         config["vision_config"]["model_patch_size"] = 48
         config["audio_config"]["output_proj_dims"] = config["audio_config"]["audio_embed_dim"]
         config["text_config"]["hidden_size_per_layer_input"] = 0
+    if name == "minimax_m3_vl":
+        merging = {"spatial_merge_size": 2, "temporal_patch_size": 2}
+        config["vision_config"] |= {
+            "img_token_compression_config": merging,
+            "position_embedding_type": "rope",
+            "rope_mode": "3d",
+            "vision_segment_max_frames": 4,
+        }
+    if name == "mimo_v2_flash":
+        del config["rope_parameters"], config["layer_types"]
+        config |= {"rope_theta": 5e6, "swa_rope_theta": 1e4, "partial_rotary_factor": 0.25}
+        config["auto_map"] = {"AutoConfig": "configuration_mimo.MiMoV2FlashConfig"}
     if name == "llava":
         config["vision_feature_layer"] = -1  # the servers build no layer after that one
     if name == "kimi_k25":
@@ -158,9 +247,14 @@ def publish_config(name, config):
 def build(folder, name):
     if name == "glm4_moe-mtp":  # transformers has no such layer
         return synthetic.write(folder, "glm4_moe", num_nextn_predict_layers=1, **WIDE)
+    if name in RELEASED:
+        sizes = {"hidden_size": 256, "moe_intermediate_size": 128}
+        return released.write(folder, name, **sizes, **RELEASED[name])
     family, changes = VARIANTS.get(name, (name, {}))
     if name == "gemma3-vision":
         build_with_vision(folder)
+    elif name in tiny.NEWEST:
+        newest.build(folder, name, **settings(name))
     elif name in tiny.RECENT and name not in tiny.LARGEST:
         sizes = ["vocab_size", *["vocab_size_per_layer_input"] * (name == "gemma4")]
         published.build(folder, name, **settings(name), **dict.fromkeys(sizes, 384))
@@ -181,5 +275,7 @@ def build(folder, name):
     for key, value in PUBLISHED.get(family, {}).items():
         config.get("text_config", config)[key] = changes.get(key, value)
     publish_config(name, config)
+    if name == "mimo_v2_flash":
+        (folder / "configuration_mimo.py").write_text(MIMO_CLASS)
     (folder / "config.json").write_text(json.dumps(config))
     return folder

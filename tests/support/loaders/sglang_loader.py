@@ -5,13 +5,13 @@
 import contextlib
 import sys
 import tempfile
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import torch
 import worker
 
 worker.stand_in_for("""
-    IPython aiohttp blake3 cuda cutlass cv2 decord deep_ep deep_gemm flashinfer interegular
+    IPython aiohttp blake3 cuda cutlass cv2 decord deep_ep deep_gemm fastapi flashinfer interegular
     meteorjson msgpack numba openai_harmony outlines pybase64 pynvml scipy sentencepiece
     sgl_kernel soundfile tilelang timm torch_memory_saver torchaudio torchcodec torchvision triton
     tvm_ffi uvicorn vllm xgrammar sglang.srt.entrypoints.openai sglang.srt.function_call
@@ -22,6 +22,8 @@ import triton
 
 jit.lazy_register_class = jit.common.lazy_register_class = lambda *_, **__: lambda each: each
 triton.runtime.driver.active.get_current_target().backend = "cpu"
+torch.cuda.Stream = torch.cuda.Event = MagicMock()
+torch.cuda.get_device_properties = lambda *_: MagicMock(multi_processor_count=108, major=8, minor=0)
 
 from sglang.srt import runtime_context
 from sglang.srt.configs.load_config import LoadConfig
@@ -49,7 +51,8 @@ def on_nvidia(package, capability):
         yield
 
 
-UNREAD = "g_idx"  # where groups are runs of columns
+# Where groups are runs of columns; and a norm that MiniMax's tower never applies.
+UNREAD = r"g_idx|^vision_tower\.vision_model\.post_layernorm"
 
 
 def check_absorbed_keys(model):
@@ -85,7 +88,8 @@ def as_in_the_fork():
 def load(folder, capability, flags=(), fork=False):
     capability = tuple(capability)
     with on_nvidia(("sglang.srt.layers.quantization", "sglang.srt.model_loader"), capability):
-        model_config, load_config = ModelConfig(model_path=folder, context_length=128), LoadConfig()
+        text_only, load_config = worker.lacks_its_tower(folder), LoadConfig()
+        model_config = ModelConfig(folder, context_length=128, language_model_only=text_only)
         loader.get_model_architecture(model_config)
         unfused = "--disable-shared-experts-fusion" in flags
         with (
@@ -100,6 +104,8 @@ def load(folder, capability, flags=(), fork=False):
             decode_awq_without_a_kernel(),
             patch("sglang.srt.layers.rotary_embedding.rope_variant.get_device", lambda: "cpu"),
             patch("sglang.srt.models.transformers.get_device", lambda: "cpu"),
+            patch("sglang.srt.models.deepseek_v4.DeepseekV4ForCausalLM._prewarm_mhc_kernels"),
+            runtime_context.get_serving().override(tokenizer_path=folder),
             as_in_the_fork() if fork else contextlib.nullcontext(),
             loader.set_default_torch_dtype(model_config.dtype),
         ):

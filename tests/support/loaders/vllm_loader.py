@@ -13,7 +13,7 @@ worker.stand_in_for("""
     pybase64 quack torchvision uvloop xgrammar humming.ops
     transformers.models.gemma3.image_processing_gemma3 transformers.models.gemma3.processing_gemma3
     vllm._C_stable_libtorch vllm._moe_C_stable_libtorch vllm.renderers vllm.tokenizers.mistral
-    vllm.vllm_flash_attn
+    vllm.vllm_flash_attn vllm.models.deepseek_v41.nvidia.specialized_decode.ampere.mhc
 """)
 
 import vllm.platforms
@@ -56,6 +56,7 @@ vllm.platforms._current_platform = Card()
 torch.ops._C = torch.ops._moe_C = MagicMock()
 torch.library.register_fake = lambda *_, **__: lambda function: function
 torch.cuda.Stream = torch.cuda.Event = torch.Event = MagicMock()
+torch.cuda.get_device_properties = lambda *_: MagicMock(multi_processor_count=108)
 torch.cuda.current_device = lambda: "cpu"
 
 import vllm._custom_ops
@@ -73,9 +74,10 @@ from vllm.model_executor.layers.attention import mla_attention
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.attention.backends.mla.prefill import selector
 
 registry._run_in_subprocess = lambda function: function()
-mla_attention.get_mla_prefill_backend = MagicMock()
+mla_attention.get_mla_prefill_backend = selector.get_mla_prefill_backend = MagicMock()
 torch.accelerator.current_device_index = lambda: "cpu"
 
 from vllm.v1.worker import workspace
@@ -92,13 +94,19 @@ UNREAD = r"\.(w\d+_bias|[qkv]_scale|[qkv]_zero_point|prob_scale|w\d+_input_globa
 def load(folder, capability):
     Card.capability = tuple(capability)
     model_config = configs.ModelConfig(
-        model=folder, skip_tokenizer_init=True, enforce_eager=True, max_model_len=128
+        model=folder,
+        skip_tokenizer_init=True,
+        enforce_eager=True,
+        max_model_len=128,
+        language_model_only=worker.lacks_its_tower(folder),
     )
     config = configs.VllmConfig(
         model_config=model_config,
         device_config=configs.DeviceConfig("cpu"),
         compilation_config=configs.CompilationConfig(mode=0, custom_ops=["none"]),
     )
+    if config.engram_config:
+        config.engram_config.cpu_offload = False  # which needs a card's view of RAM
     with configs.set_current_vllm_config(config), set_default_torch_dtype(model_config.dtype):
         if not parallel_state.model_parallel_is_initialized():
             address = f"file://{tempfile.mktemp()}"

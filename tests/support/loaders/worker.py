@@ -100,9 +100,19 @@ def is_marked(parameter):
     return len(marked) > 0 and bool(marked.unfold(0, min(RUN, len(marked)), 1).all(1).any())
 
 
+def lacks_its_tower(folder):
+    """Such a model is served for text alone."""
+    config = json.loads((Path(folder) / "config.json").read_text())
+    return "text_config" in config and "vision_config" not in config
+
+
 def read_checkpoint(folder):
     files = sorted(Path(folder).glob("*.safetensors"))
-    return {name: each.clone() for file in files for name, each in load_file(file).items()}
+    tensors = {name: each for file in files for name, each in load_file(file).items()}
+    if lacks_its_tower(folder):
+        for name in [name for name in tensors if re.search("^aligner|^mm_projector|bias_vl", name)]:
+            del tensors[name]
+    return {name: each.clone() for name, each in tensors.items()}
 
 
 def run_at_once(_pool, function, *arguments, **keywords):
@@ -134,14 +144,16 @@ def load_and_inspect(model, folder, config, unread):
     expert and no shard of a fused module, unless its name matches `unread`. And every tensor must
     arrive in a parameter of its own kind."""
     tensors = read_checkpoint(folder)
-    for name, parameter in model.named_parameters():
+    # A tower that is not served has no memory.
+    parameters = {name: each for name, each in model.named_parameters() if not each.is_meta}
+    for name, parameter in parameters.items():
         if not re.search(r"\.w\d+_input_scale$", name):  # its loader tells a first value by the 1
             raw(parameter).fill_(MARKER)
     with Provenance(tensors) as flow, patch.object(ThreadPoolExecutor, "submit", run_at_once):
         model.load_weights(iter(tensors.items()))
     held = [*model.parameters(), *model.buffers()]
     used = flow.read.union(*(flow.sources.get(address(each), ()) for each in held))
-    unloaded = [name for name, parameter in model.named_parameters() if is_marked(parameter)]
+    unloaded = [name for name, parameter in parameters.items() if is_marked(parameter)]
     # SGLang keeps room for keys and values in the layers that use an earlier one's.
     layers = range(config.num_hidden_layers)
     for layer in layers[len(layers) - getattr(config, "num_kv_shared_layers", 0) :]:
