@@ -201,11 +201,14 @@ def test_diff_finds_the_errors_that_the_run_measured(quench, converted, model, f
     assert quench.json("diff", path, path)["identical"]
 
 
-def test_diff_between_quantized_formats(quench, converted, model):
+def test_diff_between_quantized_formats(quench, converted, model, tmp_path):
     packed, gguf, mlc = (converted(form)[0] for form in ("compressed-tensors", "gguf", "mlc"))
     assert 0.005 < changes(quench, gguf, packed)[f"{UP}.weight"]["error"] < 0.05
-    assert "--reference" in quench("diff", gguf, mlc, code=2).stderr
-    assert 0.005 < changes(quench, gguf, mlc, "--reference", model)[f"{UP}.weight"]["error"] < 0.05
+    assert 0.005 < changes(quench, gguf, mlc)[f"{UP}.weight"]["error"] < 0.05
+    mlx = tmp_path / "mlx"  # neither it nor MLC can stand for the model
+    quench.convert(model, mlx, *RTN, "--format", "mlx")
+    assert "--reference" in quench("diff", mlx, mlc, code=2).stderr
+    assert 0.005 < changes(quench, mlx, mlc, "--reference", model)[f"{UP}.weight"]["error"] < 0.05
 
 
 def test_diff_of_two_ggufs_agrees_with_their_own_reader(quench, converted, model, tmp_path):
