@@ -2,10 +2,9 @@
 #ifndef QUENCH_PLAN_KNAPSACK_H
 #define QUENCH_PLAN_KNAPSACK_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "engine/quench.h"
 
-enum { MOST_OPTIONS = 48, MOST_KINDS = 128 };
+enum { MOST_OPTIONS = 48, MOST_KINDS = (int)QUENCH_BLOCK_COUNT * QUENCH_ROLE_COUNT };
 
 struct option {
     int64_t bytes;
