@@ -13,6 +13,8 @@
 
 /* Data-free tiles, and the pieces in which codes go to the container, hold about this many. */
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
+/* A sweep's tile takes 9 bytes a weight, and the widest inputs' Hessians leave little room. */
+enum { LARGE_TILE_WEIGHTS = 1 << 27 };
 /* HQQ's time for a weight, and a codebook's, in flops of an f32 product. */
 static const double HQQ_FLOPS_PER_WEIGHT = 1400, CODEBOOK_FLOPS_PER_WEIGHT = 4000;
 
@@ -59,8 +61,8 @@ static int64_t choose_tile_rows(const struct solving *solving)
     int64_t unit = solving->scheme->grid.scaling == SCALING_BLOCK ? SCALE_ROWS : ROW_ALIGNMENT;
     int64_t peers = pipeline_peers(solving->pipeline).count;
     int64_t least = peers > 1 ? WEIGHT_TILE_ROWS : setup_tile_rows(&solving->pipeline->setup);
-    int64_t wanted =
-        round_up(solving->factoring ? max64(least, columns / 4) : small_tile_rows(columns), unit);
+    int64_t tall = max64(least, min64(columns / 4, LARGE_TILE_WEIGHTS / columns));
+    int64_t wanted = round_up(solving->factoring ? tall : small_tile_rows(columns), unit);
     if (peers > 1)
         wanted = round_up(divide_up(rows, round_up(divide_up(rows, wanted), peers)), unit);
     return min64(rows, wanted);

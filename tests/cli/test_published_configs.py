@@ -53,8 +53,8 @@ KIMI_K3 = {
 }
 
 
-def assert_best_fits(quench, model, gibibytes):
-    budget = gibibytes * 1024 * MIB
+def assert_best_fits(quench, model):
+    budget = 8 * 1024 * MIB
     # No server loads gpt-oss's experts from compressed-tensors.
     other = ["--format", "dense"] if "gpt-oss" in model.name else ["--serve", "vllm"]
     for options in (["--format", "gguf"], other):
@@ -88,7 +88,7 @@ def test_deepseek_v41_counts_the_tensors_that_the_converter_takes(shared):
     ],
 )
 def test_best_fits_in_8_gib(quench, shared, name):
-    assert_best_fits(quench, shared / "configs" / name, 8)
+    assert_best_fits(quench, shared / "configs" / name)
 
 
 @pytest.mark.long
@@ -97,4 +97,4 @@ def test_kimi_k3(quench, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     report = quench.json("inspect", tmp_path)
     assert report["type"] == "MXFP4" and report["parameters"] == pytest.approx(2.78e12, rel=0.002)
-    assert_best_fits(quench, tmp_path, 9)  # its one dense MLP has a Hessian of 4.3 GiB
+    assert_best_fits(quench, tmp_path)  # its one dense MLP has a Hessian of 4.3 GiB
