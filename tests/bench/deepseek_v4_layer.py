@@ -5,7 +5,6 @@ files are set aside: they are what a kill at that moment leaves. Once it has fin
 back and resumed. The exit code is 1 if either broke its budget, or their outputs differ.
 """
 
-import argparse
 import hashlib
 import os
 import shutil
@@ -91,12 +90,7 @@ def run_and_resume(quench, job, work, budget):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options go to `quench run`.", allow_abbrev=False
-    )
-    parser.add_argument("--max-ram-mib", type=int, default=2048, help="the budget and the limit")
-    parser.add_argument("--samples", type=int, default=16)
-    parser.add_argument("--seq-len", type=int, default=1024)
+    parser = limits.budget_parser(__doc__)
     parser.add_argument("--experts", type=int, default=2, help="at least 2; the release has 256")
     arguments, extra_options = parser.parse_known_args()
     budget = arguments.max_ram_mib * MIB

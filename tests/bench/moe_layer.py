@@ -3,7 +3,6 @@
 The checkpoint and the output take 11 GB of disk. The exit code is 1 if the run broke its budget.
 """
 
-import argparse
 import statistics
 import sys
 import tempfile
@@ -54,12 +53,7 @@ def print_results(plan, report, cost):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options go to `quench run`.", allow_abbrev=False
-    )
-    parser.add_argument("--max-ram-mib", type=int, default=2048, help="the budget and the limit")
-    parser.add_argument("--samples", type=int, default=16)
-    parser.add_argument("--seq-len", type=int, default=1024)
+    parser = limits.budget_parser(__doc__)
     parser.add_argument(
         "--shrink", type=int, choices=(1, 2, 4), default=1, help="divide widths and experts"
     )

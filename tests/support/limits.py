@@ -1,5 +1,6 @@
 """Launchers, which go in front of a command to measure it or to confine it."""
 
+import argparse
 import os
 import tempfile
 from contextlib import contextmanager
@@ -27,6 +28,17 @@ def measured():
         user, system, seconds, kibibytes = figures.read().split()[-4:]
         cost.cpu_seconds = float(user) + float(system)
         cost.seconds, cost.peak_bytes = float(seconds), int(kibibytes) * 1024
+
+
+def budget_parser(description):
+    """For a benchmark that converts inside a memory limit. What it does not know goes to `run`."""
+    parser = argparse.ArgumentParser(
+        description=description, epilog="Other options go to `quench run`.", allow_abbrev=False
+    )
+    parser.add_argument("--max-ram-mib", type=int, default=2048, help="the budget and the limit")
+    parser.add_argument("--samples", type=int, default=16)
+    parser.add_argument("--seq-len", type=int, default=1024)
+    return parser
 
 
 def capped(memory, cpu_seconds):
