@@ -64,6 +64,10 @@ enum { MASK_BITS = 16 };
  * `ratio` tokens that score highest. A complete group has its key in its last row, and scores the
  * sum over heads of weight * relu(q . k). With `by_block`, as in MiniMax M3, each head has a mask
  * of its own, and a group scores the largest q . k among its tokens up to the query.
+ *
+ * DeepSeek V4.1 chooses in two steps. With a `span`, the budget counts blocks of so many groups,
+ * each scored by its best, and the last block is always chosen. That mask is `candidates` to later
+ * ones.
  */
 struct select_op {
     struct matrix mask;    /* out: [T, masks * words], where words * MASK_BITS >= longest */
@@ -76,6 +80,8 @@ struct select_op {
     bool by_block;
     bool tail;                  /* the incomplete group is seen too */
     const int32_t *host_starts; /* as of attention_op */
+    int64_t span;               /* optional; not with `by_block` or `tail` */
+    struct matrix candidates;   /* optional, and not by block: groups that it hides score lowest */
 };
 
 /*

@@ -110,11 +110,22 @@ static void show(float *mask, int64_t first, int64_t end)
         mask[at / MASK_BITS] += (float)(1 << at % MASK_BITS);
 }
 
-/* `scores` has one for each of `count` groups, and room for as many more. Ties go to the earlier.
- */
-static void show_best(const struct select_op *op, float *mask, float *scores, int64_t count,
+/* Leaves each block's score at the start of `scores`, and returns their number. */
+static int64_t block_scores(float *scores, int64_t groups, int64_t span)
+{
+    for (int64_t i = 0; i < groups; i++)
+        scores[i / span] = i % span ? fmaxf(scores[i / span], scores[i]) : scores[i];
+    if (groups)
+        scores[(groups - 1) / span] = INFINITY;
+    return divide_up(groups, span);
+}
+
+/* `scores` has one for each of the groups, and room for as many more. Ties go to the earlier. */
+static void show_best(const struct select_op *op, float *mask, float *scores, int64_t groups,
                       int64_t position)
 {
+    int64_t count = op->span ? block_scores(scores, groups, op->span) : groups;
+    int64_t step = max64(op->span, 1) * op->ratio, end = min64(groups * op->ratio, position + 1);
     float least = -INFINITY;
     int64_t ties = op->budget;
     if (count > op->budget) {
@@ -125,9 +136,9 @@ static void show_best(const struct select_op *op, float *mask, float *scores, in
     }
     for (int64_t i = 0; i < count; i++)
         if (scores[i] > least || (scores[i] == least && ties-- > 0))
-            show(mask, i * op->ratio, min64((i + 1) * op->ratio, position + 1));
+            show(mask, i * step, min64((i + 1) * step, end));
     if (op->tail)
-        show(mask, count * op->ratio, position + 1);
+        show(mask, end, position + 1);
 }
 
 /* scores [keys, PANEL] = one head's products; or += their positive parts, weighted. */
@@ -176,6 +187,13 @@ static int64_t group_scores(const struct select_op *op, float *groups, const flo
     return count;
 }
 
+static void keep_candidates(const struct select_op *op, int64_t row, float *groups, int64_t count)
+{
+    const float *mask = matrix_at(op->candidates, row, 0);
+    for (int64_t i = 0, at = 0; i < count; i++, at += op->ratio)
+        groups[i] = (int)mask[at / MASK_BITS] >> at % MASK_BITS & 1 ? groups[i] : -INFINITY;
+}
+
 static void select_task(void *context, int64_t task, int thread)
 {
     const struct choosing *work = context;
@@ -190,16 +208,18 @@ static void select_task(void *context, int64_t task, int thread)
     struct matrix keys = matrix_rows(op->k, start[0] + step - 1, (first + lanes) / step);
     keys.stride *= step;
     int64_t masks = op->by_block ? work->heads : 1, words = op->mask.columns / masks;
+    bool hides = first + lanes > op->budget * op->ratio * max64(op->span, 1);
     for (int64_t index = 0; index < masks; index++) {
         memset(scores, 0, (size_t)keys.rows * PANEL * sizeof *scores);
-        for (int64_t head = index; head < work->heads && first + lanes > op->budget * op->ratio;
-             head += masks)
+        for (int64_t head = index; head < work->heads && hides; head += masks)
             score_head(work, slot, keys, top, lanes, head);
         for (int64_t lane = 0; lane < lanes; lane++) {
             float *mask = memset(matrix_at(op->mask, top + lane, index * words), 0,
                                  (size_t)words * sizeof *mask);
-            show_best(op, mask, groups, group_scores(op, groups, scores + lane, first + lane),
-                      first + lane);
+            int64_t count = group_scores(op, groups, scores + lane, first + lane);
+            if (op->candidates.columns)
+                keep_candidates(op, top + lane, groups, count);
+            show_best(op, mask, groups, count, first + lane);
         }
     }
 }

@@ -15,6 +15,7 @@ static void choose_for_tile(struct card *card, const struct select_op *op, struc
     launch.op = *op;
     launch.op.mask = matrix_rows(op->mask, top, count);
     launch.op.weights = matrix_rows(op->weights, top, count);
+    launch.op.candidates = matrix_rows(op->candidates, top, count);
     launch.first_query = queries.first;
     launch.scores =
         matrix_columns(matrix_rows(launch.scores, 0, count), 0, divide_up(queries.end, op->ratio));
@@ -39,9 +40,10 @@ static void choose_for_samples(struct card *card, const void *context, const int
     const struct select_op *op = context;
     struct arena arena = card_workspace(card);
     struct index_launch buffers = index_buffers(&arena, op->longest);
+    int64_t dense = op->budget * op->ratio * max64(op->span, 1);
     for (int64_t i = 0; i < count && card_workspace_fits(card, &arena); i++) {
         int64_t length = starts[i + 1] - starts[i];
-        for (int64_t first = op->budget * op->ratio; first < length; first += INDEXED_QUERIES)
+        for (int64_t first = dense; first < length; first += INDEXED_QUERIES)
             choose_for_tile(card, op, (struct lines){starts[i], starts[i + 1]},
                             (struct lines){first, min64(first + INDEXED_QUERIES, length)}, buffers);
     }

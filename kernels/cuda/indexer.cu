@@ -82,7 +82,8 @@ KERNEL(show_all, op)
     }
     int position = (int)(row - starts[low]);
     int64_t masks = op.by_block ? op.q.columns / op.k.columns : 1;
-    for (int64_t index = 0; index < masks && position < op.budget * op.ratio; index++)
+    bool dense = position < op.budget * op.ratio * max64(op.span, 1);
+    for (int64_t index = 0; index < masks && dense; index++)
         write_mask(op, row, index, position, [](int) { return true; });
 }
 
@@ -108,7 +109,10 @@ KERNEL(group_scores, launch)
         for (int64_t i = 0; i < heads; i++)
             sum += (op.weights.columns ? floats(op.weights, own.row)[launch.first_head + i] : 1) *
                    fmaxf(floats(launch.products, i * queries + own.row)[group], 0);
-        scores[group] = sum;
+        int64_t at = group * op.ratio;
+        bool hidden = op.candidates.columns &&
+                      !((int)floats(op.candidates, own.row)[at / MASK_BITS] >> at % MASK_BITS & 1);
+        scores[group] = hidden ? -INFINITY : sum;
     }
 }
 
@@ -119,25 +123,42 @@ DEVICE uint32_t rank_of(float score)
     return bits >> 31 ? ~bits : bits | 0x80000000U;
 }
 
-DEVICE int count_from(const float *scores, int count, uint32_t least)
+/* What one query chooses among: its groups, or with a span, blocks of them. */
+struct choices {
+    const float *scores;
+    int groups, span, count;
+};
+
+DEVICE uint32_t rank_of_choice(const choices &all, int choice)
+{
+    if (!all.span)
+        return rank_of(all.scores[choice]);
+    float best = choice == all.count - 1 ? INFINITY : -INFINITY;
+    for (int group = choice * all.span; group < min64((choice + 1) * all.span, all.groups); group++)
+        best = fmaxf(best, all.scores[group]);
+    return rank_of(best);
+}
+
+DEVICE int count_from(const choices &all, uint32_t least)
 {
     int found = 0;
-    for (int group = lane_index(); group < count; group += WARP)
-        found += rank_of(scores[group]) >= least;
+    for (int choice = lane_index(); choice < all.count; choice += WARP)
+        found += rank_of_choice(all, choice) >= least;
     return lanes_sum(found);
 }
 
-/* Of the groups of that rank, the one that is `wanted`th, from 1. */
-DEVICE int last_tie(const float *scores, int count, uint32_t rank, int wanted)
+/* Of the choices of that rank, the one that is `wanted`th, from 1. */
+DEVICE int last_tie(const choices &all, uint32_t rank, int wanted)
 {
-    for (int first = 0; first < count; first += WARP) {
-        int group = first + lane_index();
-        unsigned ties = __ballot_sync(ALL_LANES, group < count && rank_of(scores[group]) == rank);
+    for (int first = 0; first < all.count; first += WARP) {
+        int choice = first + lane_index();
+        unsigned ties =
+            __ballot_sync(ALL_LANES, choice < all.count && rank_of_choice(all, choice) == rank);
         for (; ties; ties &= ties - 1)
             if (--wanted == 0)
                 return first + __ffs((int)ties) - 1;
     }
-    return count;
+    return all.count;
 }
 
 /* A warp takes one query, and finds the least rank that it chooses bit by bit, with no sorting. */
@@ -147,19 +168,19 @@ KERNEL(show_best, launch)
     int64_t row = warp_index();
     if (row >= launch.scores.rows)
         return;
-    const float *scores = floats(launch.scores, row);
-    int position = (int)(launch.first_query + row), count = group_count(op, position);
-    int reaching = count, passing = 0; /* groups of at least that rank, and of a higher one */
+    int position = (int)(launch.first_query + row), groups = group_count(op, position);
+    int step = (int)max64(op.span, 1);
+    choices all = {floats(launch.scores, row), groups, (int)op.span, (groups + step - 1) / step};
+    int reaching = all.count, passing = 0; /* choices of at least that rank, and of a higher one */
     uint32_t least = 0;
     for (uint32_t bit = 0x80000000U; bit && reaching > op.budget; bit >>= 1) {
-        int found = count_from(scores, count, least | bit);
+        int found = count_from(all, least | bit);
         least |= found >= op.budget ? bit : 0;
         (found >= op.budget ? reaching : passing) = found;
     }
-    int last =
-        reaching > op.budget ? last_tie(scores, count, least, (int)op.budget - passing) : count;
+    int last = reaching > op.budget ? last_tie(all, least, (int)op.budget - passing) : all.count;
     write_mask(op, row, op.by_block ? launch.first_head : 0, position, [&](int group) {
-        uint32_t rank = rank_of(scores[group]);
-        return rank > least || (rank == least && group <= last);
+        uint32_t rank = rank_of_choice(all, group / step);
+        return rank > least || (rank == least && group / step <= last);
     });
 }

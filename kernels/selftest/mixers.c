@@ -151,11 +151,11 @@ void check_select(struct selftest *test)
     static const struct {
         int64_t heads, size, ratio, budget, local;
         bool weighted, by_block, tail;
+        int64_t span; /* optional: of a first step, which chooses 3 blocks */
     } shapes[] = {
-        {6, 32, 1, 8, 0, true, false, false},
-        {1, 5, 4, 3, 0, false, false, true},
-        {2, 8, 3, 5, 0, true, false, false},
-        {2, 16, 8, 3, 1, false, true, false},
+        {6, 32, 1, 8, 0, true, false, false, 0}, {1, 5, 4, 3, 0, false, false, true, 0},
+        {2, 8, 3, 5, 0, true, false, false, 0},  {2, 16, 8, 3, 1, false, true, false, 0},
+        {2, 8, 2, 4, 0, true, false, false, 3},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         int64_t heads = shapes[i].heads, size = shapes[i].size,
@@ -170,9 +170,17 @@ void check_select(struct selftest *test)
             shapes[i].weighted ? whole_numbers(test, samples.tokens, heads, 3) : no_matrix;
         int64_t words = (shapes[i].by_block ? heads : 1) * divide_up(longest, MASK_BITS);
         struct matrix mask = blank_floats(test, samples.tokens, words);
+        struct matrix candidates =
+            shapes[i].span ? blank_floats(test, samples.tokens, words) : no_matrix;
+        if (shapes[i].span) {
+            struct matrix earlier = whole_numbers(test, samples.tokens, heads * size, 2);
+            SELFTEST_RUN(test, select, candidates, earlier, k, weights, samples.starts, SAMPLES,
+                         longest, shapes[i].ratio, 3, .span = shapes[i].span);
+            selftest_expect(test, candidates, 0);
+        }
         SELFTEST_RUN(test, select, mask, q, k, weights, samples.starts, SAMPLES, longest,
                      shapes[i].ratio, shapes[i].budget, shapes[i].local, shapes[i].by_block,
-                     shapes[i].tail, NULL);
+                     shapes[i].tail, .candidates = candidates);
         selftest_expect(test, mask, 0);
     }
 }

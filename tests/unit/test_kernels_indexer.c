@@ -129,11 +129,16 @@ static void pool_weighs_each_complete_group(void **state)
 
 static const struct selection {
     int64_t heads, size, ratio, budget, local;
-    bool weighted, by_block, tail;
+    bool weighted, by_block, tail, narrowed;
+    int64_t span;
 } selections[] = {
-    {3, 20, 1, 16, 0, true, false, false},  {1, 3, 4, 5, 0, false, false, true},
-    {2, 8, 3, 7, 0, true, false, false},    {2, 16, 8, 4, 2, false, true, false},
-    {1, 4, 1, 200, 0, false, false, false},
+    {3, 20, 1, 16, .weighted = true},
+    {1, 3, 4, 5, .tail = true},
+    {2, 8, 3, 7, .weighted = true},
+    {2, 16, 8, 4, 2, .by_block = true},
+    {1, 4, 1, .budget = 200},
+    {2, 8, 2, 3, .weighted = true, .span = 5},
+    {2, 8, 2, 4, .weighted = true, .narrowed = true},
 };
 
 static bool shows(struct matrix mask, int64_t token, int64_t index, int64_t position)
@@ -145,6 +150,8 @@ static double group_score(const struct select_op *op, int64_t token, int64_t ind
 {
     int64_t size = op->k.columns, first = start_of(token) + group * op->ratio;
     double score = op->by_block ? -INFINITY : 0;
+    if (op->candidates.columns && !shows(op->candidates, token, 0, group * op->ratio))
+        return -INFINITY;
     if (op->by_block && first + op->local * op->ratio > token)
         return INFINITY;
     for (int64_t key = first; op->by_block && key < first + op->ratio && key <= token; key++)
@@ -155,19 +162,22 @@ static double group_score(const struct select_op *op, int64_t token, int64_t ind
     return score;
 }
 
-/* A group is shown if fewer than the budget score higher, or as high and earlier. */
+/* A block is shown if fewer than the budget score higher, or as high and earlier. */
 static void check_mask(const struct select_op *op, int64_t token, int64_t index)
 {
     int64_t length = token + 1 - start_of(token);
     int64_t count = op->by_block ? divide_up(length, op->ratio) : length / op->ratio;
     double scores[LONGEST] = {0};
-    for (int64_t group = 0; group < count; group++)
-        scores[group] = group_score(op, token, index, group);
+    int64_t span = max64(op->span, 1), blocks = divide_up(count, span);
+    for (int64_t group = 0; group < count; group++) {
+        double score =
+            op->span && group == count - 1 ? INFINITY : group_score(op, token, index, group);
+        scores[group / span] = group % span ? fmax(scores[group / span], score) : score;
+    }
     for (int64_t position = 0; position < WORDS * MASK_BITS; position++) {
-        int64_t group = position / op->ratio, better = 0;
-        for (int64_t other = 0; group < count && other < count; other++)
-            better +=
-                scores[other] > scores[group] || (scores[other] == scores[group] && other < group);
+        int64_t group = position / op->ratio, own = group / span, better = 0;
+        for (int64_t other = 0; group < count && other < blocks; other++)
+            better += scores[other] > scores[own] || (scores[other] == scores[own] && other < own);
         assert_int_equal(shows(op->mask, token, index, position),
                          position < length && (group < count ? better < op->budget : op->tail));
     }
@@ -184,7 +194,11 @@ static void try_select(struct trial *trial, const void *context)
                            how->budget,
                            how->local,
                            how->by_block,
-                           how->tail};
+                           how->tail,
+                           .span = how->span};
+    op.candidates = how->narrowed ? new_matrix(trial, ELEMENT_F32, TOKENS, WORDS, 0) : none;
+    for (int64_t at = 0; how->narrowed && at < (int64_t)TOKENS * WORDS; at++)
+        set(op.candidates, at / WORDS, at % WORDS, (double)(random_next(&trial->seed) >> 48));
     op.mask = new_matrix(trial, ELEMENT_F32, TOKENS, masks * WORDS, NAN);
     op.q = new_coarse(trial, how->heads * how->size, 0.25);
     op.k = new_coarse(trial, how->size, 0.25);
