@@ -49,7 +49,7 @@ static void select_apply(const struct op_instance *self, const struct operands *
     DEVICE_RUN(self->worker->device, select, operands->out, operands->in[0], operands->in[1],
                operands->in[2], self->buffers[0], operands->batch->samples, self->forward->longest,
                how->ratio, how->budget, how->local, how->by_block, how->tail,
-               self->worker->host_staging);
+               self->worker->host_staging, how->span, operands->in[3]);
 }
 
 const struct op_class select_class = {select_open, select_apply, OPERATION_BIT(select),

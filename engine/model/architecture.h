@@ -19,8 +19,8 @@ struct architecture {
 
     /* Numbers of states, once a block has asked for them. Keys and values: [windowed][k, v]. */
     int embedding_state, expert_sums_state, mask_state, shared_states[2][2];
-    int entry_state, index_key_state, depth_state, lagged_states[2];
-    int64_t entry_ratio; /* of the entries in that state */
+    int entry_state, index_key_state, candidate_state, depth_state, lagged_states[2];
+    int64_t entry_ratio, candidate_ratio; /* of the entries in those states */
 };
 
 /* Call architecture_close whatever the outcome. */

@@ -97,6 +97,17 @@ static void match_role(void *context, struct weight *weight, int layer, int expe
         wanted->index = weight->index;
 }
 
+const int64_t *decoder_constants(const struct decoder *decoder, int tensor)
+{
+    for (int i = 0; i < decoder->sublayer_count; i++) {
+        const struct weight *weights = sublayer_op(&decoder->sublayers[i], OP_NGRAMS)->weights;
+        for (int k = 0; k < OP_MAX_WEIGHTS; k++)
+            if (weights[k].constants && weights[k].index == tensor)
+                return weights[k].constants;
+    }
+    return NULL;
+}
+
 int decoder_find(const struct decoder *decoder, int layer, enum quench_block block, int role)
 {
     if (role == QUENCH_ROLE_EMBEDDING)

@@ -122,6 +122,7 @@ struct rotation {
 struct key_selection {
     int64_t ratio, budget, local;
     bool by_block, tail;
+    int64_t span;
 };
 
 enum { NGRAM_MOST_ORDERS = 8, NGRAM_MOST_HEADS = 64, NGRAM_MOST_TABLES = 8 };
@@ -244,7 +245,6 @@ struct decoder {
     struct rope ropes[2]; /* the second is that of windowed layers, if they have their own */
     int rope_count;
     int64_t dense_positions; /* in samples no longer than this, an indexer hides nothing */
-    int64_t longest_sample;  /* optional: in longer ones the forward pass would be wrong */
     struct routing routing;
     enum activation activation; /* of its MLPs */
     float embedding_scale, residual_scale;
@@ -266,6 +266,8 @@ int decoder_find(const struct decoder *decoder, int layer, enum quench_block blo
 /* The layer's first operation of that kind, those of experts aside; or one of OP_NOTHING. */
 const struct op *decoder_op(const struct decoder *decoder, int layer, enum op_kind kind);
 
+/* The integers that config.json implies for that tensor, or NULL. */
+const int64_t *decoder_constants(const struct decoder *decoder, int tensor);
 /* The last sublayer with an operation of that kind, or NULL. */
 const struct sublayer *decoder_last_with(const struct decoder *decoder, enum op_kind kind);
 

@@ -69,13 +69,14 @@ struct family {
     /*
      * JSON objects, with ' for ". `keys` adds to COMMON_KEYS: together they are all the keys that
      * the family reads, with transformers' defaults. The forward pass knows only one value, given
-     * in `only`, for each key there.
+     * in `only`, for each key or "object.key" there.
      */
     const char *keys, *only;
     const char
         *aliases; /* likewise: other keys, as "key" or "object.key", to those that they set */
     void (*prepare)(
         struct settings *settings); /* optional: derives keys from those of old configs */
+    const char *chat_format; /* optional: the built-in one, where its releases have no template */
     struct family_names names;
     const char *wrapped_keys; /* more defaults inside a wrapper, whose config may leave sizes out */
     const char *wrapped_root; /* as published there; NULL for "language_model.model." */

@@ -8,8 +8,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/string.h"
 
-/* NULL when memory runs out. */
-static json_t *parse_table_entry(const char *entry)
+json_t *settings_parse(const char *entry)
 {
     char *text = string_copy(entry ? entry : "{}");
     if (!text)
@@ -48,17 +47,22 @@ static bool take_values(json_t *values, const json_t *config)
     return true;
 }
 
+/* `path` is "key" or "object.key". */
+static json_t *config_at(const json_t *config, const char *path)
+{
+    const char *dot = strchr(path, '.');
+    return dot ? json_object_get(json_object_getn(config, path, (size_t)(dot - path)), dot + 1)
+               : json_object_get(config, path);
+}
+
 static bool take_aliases(json_t *values, const json_t *config, const struct family *family)
 {
-    json_t *aliases = parse_table_entry(family->aliases), *key;
+    json_t *aliases = settings_parse(family->aliases), *key;
     const char *path;
     bool taken = aliases != NULL;
     json_object_foreach(aliases, path, key)
     {
-        const char *dot = strchr(path, '.');
-        json_t *given =
-            dot ? json_object_get(json_object_getn(config, path, (size_t)(dot - path)), dot + 1)
-                : json_object_get(config, path);
+        json_t *given = config_at(config, path);
         taken &= !given || json_object_set(values, json_string_value(key), given) == 0;
     }
     json_decref(aliases);
@@ -74,9 +78,9 @@ void settings_put(struct settings *settings, const char *key, json_t *value)
 enum quench_status settings_open(struct settings *settings, const struct family *family,
                                  const json_t *config, bool wrapped, struct quench_error *error)
 {
-    *settings = (struct settings){.values = parse_table_entry(COMMON_KEYS), .error = error};
-    json_t *own = parse_table_entry(family->keys), *only = parse_table_entry(family->only), *known;
-    json_t *sizes = parse_table_entry(wrapped ? family->wrapped_keys : NULL);
+    *settings = (struct settings){.values = settings_parse(COMMON_KEYS), .error = error};
+    json_t *own = settings_parse(family->keys), *only = settings_parse(family->only), *known;
+    json_t *sizes = settings_parse(wrapped ? family->wrapped_keys : NULL);
     if (!only || json_object_update(settings->values, own) ||
         json_object_update(settings->values, sizes) || !take_values(settings->values, config) ||
         !take_aliases(settings->values, config, family))
@@ -84,11 +88,11 @@ enum quench_status settings_open(struct settings *settings, const struct family 
     const char *key;
     json_object_foreach(only, key, known)
     {
-        const json_t *given = config_first(config, key);
+        const json_t *given = config_at(config, key);
         bool same_number = json_is_number(given) &&
                            json_number_value(given) == json_number_value(known) &&
                            json_is_number(known);
-        if (given && !json_equal(given, known) && !same_number)
+        if (given && !json_is_null(given) && !json_equal(given, known) && !same_number)
             settings_lack(settings, "this config's %s", key);
     }
     if (json_is_false(json_object_get(config, "is_causal")))

@@ -16,6 +16,8 @@ struct settings {
     char no_forward[NO_FORWARD_LENGTH]; /* empty while the forward pass has all that is asked */
 };
 
+/* One of a family's JSON objects, which may be NULL. Gives NULL when memory runs out. */
+json_t *settings_parse(const char *entry);
 /* Call settings_close whatever the outcome. */
 enum quench_status settings_open(struct settings *settings, const struct family *family,
                                  const json_t *config, bool wrapped, struct quench_error *error);

@@ -9,6 +9,7 @@
 #include "engine/base/json.h"
 #include "engine/formats/compressed_tensors/container.h"
 #include "engine/formats/compressed_tensors/schemes.h"
+#include "engine/formats/gguf_source/model.h"
 #include "engine/formats/hf/dense.h"
 #include "engine/model/source.h"
 #include "engine/model/verified.h"
@@ -131,6 +132,11 @@ static const char *find_fault(const struct resolution *resolution, const json_t 
     bool family = renames ? source_family(model) != NULL : verified_as_family(model),
          known = json_array_size(lines);
     bool covered = finding.uncovered == model->info.module_count;
+    if (gguf_of_source(model) && !finding.of_class && !family && !served) {
+        error_set(cause, QUENCH_BAD_INPUT,
+                  "a GGUF file holds only the decoder, and %.100s is not known to load so", type);
+        return "use --format gguf, start from the Hugging Face model, or ";
+    }
     /* Code of its own under another class's name may do anything with a family's tensors. */
     if (known && !finding.of_class &&
         (family || served ? json_member(model->config, "auto_map") != NULL : !covered)) {

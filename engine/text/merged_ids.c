@@ -9,6 +9,8 @@
 #include "engine/text/speller.h"
 
 enum { REPLACEMENT = 0xfffd, BYTES_PER_KEY = 144 /* in a JSON object */ };
+/* DeepSeek's code shields a lone space with this character, and so makes a space of it too. */
+enum { SENTINEL = 0xe000 };
 
 /* Unicode's White_Space. */
 static bool is_space(int32_t point)
@@ -42,7 +44,8 @@ static void fold(const uint8_t *text, int64_t length, struct builder *key)
         kept++;
         uint8_t bytes[4];
         if (key->length || !is_space(point))
-            builder_append(key, bytes, utf8proc_encode_char(point, bytes));
+            builder_append(key, bytes,
+                           utf8proc_encode_char(point == SENTINEL ? ' ' : point, bytes));
         end = is_space(point) ? end : key->length;
     }
     key->length = end;

@@ -1,7 +1,6 @@
 /* Cuts documents into windows as their ids arrive, and says what was amiss. */
 #include "engine/text/samples.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
@@ -163,7 +162,6 @@ enum quench_status samples_load(const struct quench_model *model,
     if (request->count < 1 || request->count > INT32_MAX || request->length < 1 ||
         request->length > INT32_MAX)
         return FAIL_INPUT(error, "--samples and --seq-len must be from 1 to %d", INT32_MAX);
-    int64_t longest = model->decoder ? model->decoder->longest_sample : 0;
     struct cutter cutter = {request,
                             {model, request->column, request->chat_format, observer, .error = error,
                              .encoding = request->encoding},
@@ -174,11 +172,6 @@ enum quench_status samples_load(const struct quench_model *model,
                                     : FAIL_MEMORY(error);
     if (status == QUENCH_OK && !picker_pack(&cutter.picker, samples))
         status = FAIL_MEMORY(error);
-    if (status == QUENCH_OK && longest && samples->longest > longest)
-        status = FAIL_INPUT(error,
-                            "beyond %" PRId64 " tokens this model's indexers choose in two steps, "
-                            "which quench does not compute: lower --seq-len to that",
-                            longest);
     if (status == QUENCH_OK && !request->path) {
         samples->kinds = NEW(uint8_t, samples->count);
         for (int64_t i = 0; samples->kinds && i < samples->count; i++)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support import MIB, faults, released, teams, tiny, tokens
+from support import MIB, faults, plans, released, teams, tiny, tokens
 from support.checkpoint import digests
 from support.program import Quench, tool
 
@@ -64,6 +64,35 @@ def test_the_probe_predicts_the_divergence(quench, job, tiny_model, family, tmp_
     predicted = quench.json("probe", *job, "--method", "rtn")["predicted_kl"]
     convert(quench, job, tmp_path / "out", "--method", "rtn")
     assert 0.5 < predicted / teams.divergence(quench, tmp_path / "out", job[0]) < 2
+
+
+@pytest.mark.long
+@families
+def test_a_fit_keeps_its_size(quench, job, tmp_path):
+    recipe = tmp_path / "fitted.yaml"
+    fit = ["fit", *job, "--method", "rtn", "-o", recipe, "--size"]
+    reach = quench.json(*fit, "1G", code=2)
+    size = (3 * reach["least_bytes"] + reach["most_bytes"]) // 4
+    fitted = quench.json(*fit, size)
+    convert(quench, job, tmp_path / "out", "--recipe", recipe)
+    assert 0.8 * size < quench.json("plan", *job, "--recipe", recipe)["output_bytes"] <= size
+    assert teams.divergence(quench, tmp_path / "out", job[0]) < 3 * fitted["predicted_kl"]
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("nemotron_h", {"time_step_limit": [0.001, 1e308]}),
+        ("glm_moe_dsa", {"indexer_rope_interleave": False}),
+        ("minimax_m2", {"qk_norm_type": "per_head"}),
+        ("minimax_m3_vl", {"sparse_attention_config": {"sparse_init_block": 1}}),
+        ("mimo_v2_flash", {"add_full_attention_sink_bias": True}),
+    ],
+)
+def test_keys_that_servers_obey_are_not_ignored(quench, tmp_path, family, changes):
+    assert not quench.json("inspect", plans.config_only(tmp_path, family))["no_forward"]
+    report = quench.json("inspect", plans.config_only(tmp_path, family, **changes))
+    assert f"this config's {next(iter(changes))}" in report["no_forward"]
 
 
 @families

@@ -25,6 +25,7 @@ def edited(tmp_path, family, **changes):
         ("deepseek_v41", {"kv_source_layer_ids": [4]}, "layer 1 does not fit compress_ratios"),
         ("deepseek_v41", {"index_source_layer_ids": [1, 3]}, "layer 4 does not fit"),
         ("deepseek_v41", {"candidate_source_layer_id": 5}, "has no indexer"),
+        ("deepseek_v41", {"candidate_source_layer_id": 3}, "need that layer's compress ratio"),
         ("deepseek_v41", {"engram_layer_ids": [3, 1]}, "engram_layer_ids must ascend"),
         ("deepseek_v41", {"engram_vocab_size": 102}, "not the sum of the heads' primes"),
         ("deepseek_v41", {"engram_pad_token_id": 288}, "engram_pad_token_id is no token"),
@@ -51,12 +52,9 @@ def test_the_hash_needs_the_tokenizer(quench, tmp_path):
     assert "hashes tokens by their text" in quench.json("inspect", model, code=2)["error"]
 
 
-def test_samples_in_which_candidates_would_matter_are_refused(quench, tmp_path):
-    model = edited(tmp_path, "deepseek_v41", candidate_topk_blocks=4)
-    for length, code in ((32, 0), (33, 2)):
-        text = tokens.options(tmp_path / "text.jsonl", tokens.random_rows(1, length), "--text")
-        report = quench.json("eval", model, "--reference", model, *text, code=code)
-    assert "beyond 32 tokens" in report["error"]
+def test_too_few_candidates_have_no_forward_pass(quench, tmp_path):
+    model = edited(tmp_path, "deepseek_v41", candidate_topk_blocks=2)
+    assert "fewer entries than index_topk" in quench.json("inspect", model)["no_forward"]
 
 
 def test_both_tables_need_one_type_in_gguf(quench, any_model):

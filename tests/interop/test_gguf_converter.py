@@ -59,10 +59,7 @@ def assert_same_tensors(ours, theirs):
             np.trim_zeros(tensor.shape - 1, "b").tolist()
         ), name
         computed = name.endswith(("ssm_a", "per_dim_scale.weight"))
-        integers = theirs.types[name] == "I32"
-        values = (
-            (f.tensors[name].data if integers else f.values(name)).ravel() for f in (ours, theirs)
-        )
+        values = (each.values(name).ravel() for each in (ours, theirs))
         np.testing.assert_allclose(*values, rtol=3e-7 if computed else 0, err_msg=name)
 
 
@@ -200,7 +197,18 @@ def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, cal
 
 @pytest.mark.parametrize(
     "family",
-    some(["gemma4", "qwen3_5", "qwen3_vl_moe", "gemma3", "gemma4_unified", "ministral3", "llama"]),
+    some(
+        [
+            "gemma4",
+            "qwen3_5",
+            "qwen3_vl_moe",
+            "gemma3",
+            "gemma4_unified",
+            "ministral3",
+            "llama",
+            "qwen4_exp",
+        ]
+    ),
 )
 def test_mmproj_is_the_converters(quench, published_model, tmp_path, family):
     model = published_model(family)

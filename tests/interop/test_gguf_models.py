@@ -35,6 +35,7 @@ VARIANTS = {
         "deepseek_v3",
         tiny.rope("yarn", factor=4.0, mscale=1.0, mscale_all_dim=1.0, **TRAINED),
     ),
+    "laguna-yarn": ("laguna", tiny.LAGUNA_YARN),
     "longrope": ("phi3", {**TRAINED, **tiny.rope("longrope", **FACTORS, **TRAINED)}),
 }
 
@@ -77,6 +78,18 @@ def test_every_family(quench, tiny_model, tmp_path, family):
 def test_families_that_transformers_lacks(quench, any_model, tmp_path, family):
     output = convert(quench, any_model(family), tmp_path / "model.gguf", "BF16")
     assert assert_runs_alike(quench, any_model(family), output, tmp_path)["kl_mean"] < 1e-4
+
+
+def test_deepseek_v41_chooses_in_two_steps(quench, any_model, tmp_path):
+    """llama.cpp tells it from the same weights choosing in one."""
+    layers = {"index_source_layer_ids": [1, 2, 3, 4, 5], "index_topk": 4}
+    layers |= {"compress_ratios": [0, *[2] * 5], "kv_source_layer_ids": [1, 4]}
+    layers |= {"candidate_source_layer_id": 1, "candidate_block_size": 3}
+    model, plain = (any_model("deepseek_v41", **layers, candidate_topk_blocks=n) for n in (2, 64))
+    output = convert(quench, model, tmp_path / "model.gguf", "BF16")
+    assert_runs_alike(quench, model, output, tmp_path)
+    with pytest.raises(AssertionError):
+        assert_runs_alike(quench, plain, output, tmp_path, tolerance=0.06)
 
 
 @pytest.mark.parametrize(

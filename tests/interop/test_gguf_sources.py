@@ -8,9 +8,9 @@ import pytest
 from test_tokenizer import bundled_text, describe, trained  # noqa: F401 (`trained` is a fixture)
 
 from interop.test_gguf_converter import FAMILIES
-from interop.test_gguf_models import VARIANTS, WITHIN_LLAMA_CPP, convert
+from interop.test_gguf_models import VARIANTS, WITHIN_LLAMA_CPP, assert_runs_alike, convert
 from interop.test_gguf_tokenizer import AWKWARD, NAMES, write_model
-from support import llama_cpp, needs, peer, program, quantized, synthetic, tokens
+from support import llama_cpp, needs, peer, program, quantized, released, synthetic, tokens
 
 long = pytest.mark.long
 ROWS = tokens.random_rows(2, 24)
@@ -24,7 +24,9 @@ AS_STORED = WITHIN_LLAMA_CPP | {
     "gemma3": {"query_pre_attn_scalar": 64},
     "lfm2": {"conv_bias": False},
 }
-UNREAD = ("deepseek_v4", "mimo", "qwen4", "nemotron", "glm5", "minimax_m3", "laguna", "kimi_k3")
+# transformers has a class for the decoder alone, under its publisher's names; and has none.
+ALONE = ("nemotron_h", "nemotron_h_latent", "mimo_v2_flash", "laguna", "qwen4_exp", "deepseek_v4")
+NOT_ALONE = ("minimax_m3_vl", "glm5_next", *released.FAMILIES)
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
@@ -48,7 +50,9 @@ def rewrite(source, path, keys=None, tensors=None):
         if field.data and not name.startswith(("GGUF.", "general.arch")) and name not in keys:
             writer.add_key_value(name, field.contents(), *field.types)
     for name, value in keys.items():
-        if value is not None:
+        if isinstance(value, list):
+            writer.add_key_value(name, value, *file.fields[name].types)
+        elif value is not None:
             writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in file.tensors.items():
         if name not in tensors:
@@ -64,11 +68,14 @@ def rewrite(source, path, keys=None, tensors=None):
 
 
 @long
-@pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith(UNREAD)])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_the_converters_files(quench, published_model, tmp_path, family):
     """They are the models that they were made from, and come out again whole, with MTP layers."""
     model = published_model(family)
     file = llama_cpp.convert(model, tmp_path / "theirs.gguf")
+    if family == "qwen4_exp":  # see test_keys_and_tensors_are_the_converters
+        ratios = {"qwen4exp.attention.compress_ratios": [0, 4, 4]}
+        file = rewrite(file, tmp_path / "mended.gguf", ratios)
     assert_same_model(file, model)
     theirs = llama_cpp.File(file)
     ours = llama_cpp.File(convert(quench, file, tmp_path / "ours.gguf", "BF16"))
@@ -78,7 +85,8 @@ def test_the_converters_files(quench, published_model, tmp_path, family):
         values = (each.values(name).ravel() for each in (ours, theirs))
         np.testing.assert_allclose(*values, rtol=1e-6, err_msg=name)
     for name in theirs.fields:
-        assert name.startswith("GGUF.") or ours.key(name) == theirs.key(name), name
+        decoded = name == "general.file_type" and "MXFP4" in theirs.types.values()
+        assert name.startswith("GGUF.") or decoded or ours.key(name) == theirs.key(name), name
 
 
 @pytest.mark.parametrize(
@@ -99,6 +107,70 @@ def test_transformers_loads_what_is_made_from_it(quench, tiny_model, tmp_path, f
     theirs = peer.logits(peer.load(output), ROWS)
     assert peer.typical_distance(program.logits(model, ROWS), theirs) < 0.05
     assert peer.typical_distance(program.logits(file, ROWS, output), theirs) < 0.02
+
+
+@long
+@pytest.mark.parametrize("family", [*ALONE, *NOT_ALONE])
+def test_safetensors_from_the_largest_families(quench, published_model, tmp_path, family):
+    """Hashed routes and the n-gram tables' constants come out as integers again."""
+    model, output = published_model(family), tmp_path / "out"
+    file = convert(quench, model, tmp_path / "model.gguf", "BF16")
+    assert_same_model(file, model)
+    options = ["--method", "rtn", "--format", "dense", "--bits", 8]
+    if family in NOT_ALONE:
+        assert "holds only the decoder" in quench.convert(file, output, *options, code=2)["error"]
+        options.append("--unverified")
+    quench.convert(file, output, *options)
+    ours = program.logits(output, ROWS)
+    assert peer.typical_distance(ours, program.logits(model, ROWS)) < 0.05
+    if family in ALONE:
+        assert peer.typical_distance(ours, peer.logits(peer.load(output), ROWS)) < 0.03
+    quench("verify", output, "--reference", file)
+    quench("diff", file, output, "--reference", file)
+
+
+@pytest.mark.parametrize("family", ["deepseek_v41", pytest.param("kimi_k3", marks=long)])
+def test_families_that_transformers_lacks(quench, any_model, calibration, tmp_path, family):
+    model = any_model(family)
+    file = convert(quench, model, tmp_path / "model.gguf", "BF16")
+    assert_same_model(file, model)
+    output = convert(quench, file, tmp_path / "out.gguf", "Q4_0", *calibration(2, 32))
+    text = tokens.options(tmp_path / "held.jsonl", ROWS, "--text")
+    own, original = (quench.json("eval", output, "--reference", x, *text) for x in (file, model))
+    assert own["kl_mean"] == pytest.approx(original["kl_mean"], rel=0.05)
+
+
+@long
+def test_mimos_prediction_layers_are_left_out(quench, published_model, tmp_path):
+    """The converter writes them, and quench has no place for them."""
+    model = published_model("mimo_v2_flash")
+    keys = {"mimo2.block_count": 3, "mimo2.nextn_predict_layers": 1}
+    tensors = {"blk.2.nextn.eh_proj.weight": np.ones((128, 256), "f4")}
+    file = rewrite(
+        convert(quench, model, tmp_path / "m.gguf", "BF16"), tmp_path / "f.gguf", keys, tensors
+    )
+    output = convert(quench, file, tmp_path / "out.gguf", "BF16")
+    assert llama_cpp.File(output).key("mimo2.block_count") == 2
+    assert_runs_alike(quench, model, output, tmp_path)
+
+
+@long
+@pytest.mark.parametrize(
+    ("family", "key", "value", "words"),
+    [
+        ("deepseek_v41", "ple.layer_multipliers", [3] * 6, "ple.layer_multipliers that no config"),
+        ("deepseek_v41", "ple.head_offsets", [0] * 8, "ple.head_offsets that no config"),
+        ("deepseek_v41", "engram.token_map", [-1] * 288, "no usable engram.token_map"),
+        ("deepseek_v41", "engram.token_map", None, "no usable engram.token_map"),
+        ("deepseek_v41", "swiglu_clamp_exp", [2.0] * 5 + [3.0], "differs by layer"),
+        ("kimi_k3", "activation.situ_beta", 3.0, "an activation that quench does not"),
+    ],
+)
+def test_keys_that_no_config_can_say(quench, any_model, tmp_path, family, key, value, words):
+    file = convert(quench, any_model(family), tmp_path / "model.gguf", "BF16")
+    name = f"{llama_cpp.File(file).key('general.architecture')}.{key}"
+    file = rewrite(file, tmp_path / "in.gguf", {name: value})
+    assert words in quench.json("plan", file, code=2)["error"]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +277,8 @@ def test_tokenizers(quench, trained, tmp_path, style):  # noqa: F811
 @pytest.mark.parametrize(
     "name",
     "llama3 llama-v3 falcon3 pixtral lfm2 smaug-bpe chatglm-bpe deepseek-r1-qwen starcoder "  # noqa: SIM905
-    "command-r exaone phi-2 mpt glm4 qwen35 llama4 gpt-4o kimi-k2 smollm".split(),
+    "command-r exaone phi-2 mpt glm4 qwen35 llama4 gpt-4o kimi-k2 smollm "
+    "joyai-llm hunyuan-dense minimax-m2 glm5 laguna".split(),
 )
 def test_pre_tokenizers(quench, trained, tmp_path, name):  # noqa: F811
     model = write_model(tmp_path / "model", describe("llama3", trained))

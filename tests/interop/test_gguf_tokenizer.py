@@ -72,12 +72,17 @@ def test_every_style(quench, trained, tmp_path, style):  # noqa: F811
 
 
 @pytest.mark.long
-def test_lagunas_runs_of_line_breaks(quench, trained, tmp_path):  # noqa: F811
+def test_lagunas_line_breaks_and_end_of_turn(quench, trained, tmp_path):  # noqa: F811
     tokenizer = json.loads(json.dumps(describe("qwen", trained)))
     breaks = {"Regex": r"(?:\r?\n)+(?!\r?\n)"}
     step = {"type": "Split", "pattern": breaks, "behavior": "MergedWithNext", "invert": False}
     tokenizer["pre_tokenizer"]["pretokenizers"].insert(0, step)
-    output = convert(quench, model := write_model(tmp_path / "model", tokenizer))
+    model = write_model(tmp_path / "model", tokenizer)
+    path = model / "tokenizer.json"
+    path.write_text(path.read_text().replace("<think>", "</assistant>"))
+    output = convert(quench, model)
+    end = len(tokenizer["model"]["vocab"]) + 1
+    assert llama_cpp.File(output).key("tokenizer.ggml.token_type")[end] == 3  # not printed
     assert llama_cpp.File(output).key("tokenizer.ggml.pre") == "laguna"
     assert_same_ids(quench, model, output)
 

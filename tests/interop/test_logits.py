@@ -52,6 +52,7 @@ VARIANTS = {
     "smollm3-listed": ("smollm3", {"no_rope_layers": [0, 1], "tie_word_embeddings": True}),
     "smollm3-biases": ("smollm3", {"attention_bias": True, "mlp_bias": True}),
     "smollm3-window": ("smollm3", {"use_sliding_window": True, "sliding_window": 24}),
+    "laguna-yarn": ("laguna", tiny.LAGUNA_YARN),
     "in-llava": ("llama", {"wrapper": "llava"}),
     "in-smolvlm": ("llama", {"wrapper": "smolvlm"}),
 }
@@ -171,3 +172,25 @@ def test_deepseek_v4_under_its_publishers_names(tiny_model, tmp_path):
     assert "embed.weight" in checkpoint.Checkpoint(published)
     rows = tokens.random_rows(2, 96)
     assert np.array_equal(program.logits(published, rows), program.logits(saved, rows))
+
+
+@pytest.mark.long
+def test_mimo_under_its_publishers_keys(tiny_model, tmp_path):
+    """transformers ignores them, and takes the release's values for granted."""
+    own = {"layer_types": ["sliding_attention", "full_attention"], "rms_norm_eps": 0.1}
+    own["mlp_layer_types"] = ["sparse", "dense"]
+    saved = tiny_model("mimo_v2_flash", **own)
+    published = shutil.copytree(saved, tmp_path / "published")
+    keys = {"hybrid_layer_pattern": [1, 0], "moe_layer_freq": [1, 0], "layernorm_epsilon": 0.1}
+    checkpoint.edit_config(published, **dict.fromkeys(own), **keys)
+    assert np.array_equal(program.logits(published, ROWS), program.logits(saved, ROWS))
+
+
+@pytest.mark.long
+def test_glm5_next_without_a_lower_bound(tiny_model, tmp_path):
+    for safe in (True, False):
+        model = shutil.copytree(tiny_model("glm5_next"), tmp_path / str(safe))
+        config = checkpoint.Checkpoint(model).config
+        config["text_config"]["linear_attn_config"] = {"gate_lower_bound": None, "safe_gate": safe}
+        checkpoint.edit_config(model, **config)
+        assert_as_close_as_bf16(model, ROWS)

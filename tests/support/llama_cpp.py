@@ -140,6 +140,8 @@ class File:
 
     def values(self, name):
         tensor = self.tensors[name]
+        if self.types[name] == "I32":
+            return tensor.data
         return needs.module("gguf").dequantize(tensor.data, tensor.tensor_type)
 
     def rewrite(self, path, tensors):

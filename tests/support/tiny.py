@@ -125,6 +125,21 @@ SLIDING_AND_FULL = {
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 64,
 }
+# As in Laguna XS.2, whose windowed layers turn whole heads.
+LAGUNA_YARN = {
+    "rope_parameters": {
+        "full_attention": {
+            "rope_type": "yarn",
+            "rope_theta": 5e5,
+            "factor": 32.0,
+            "original_max_position_embeddings": 8,
+            "beta_fast": 64.0,
+            "attention_factor": 1.0,
+            "partial_rotary_factor": 0.5,
+        },
+        "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+    }
+}
 LARGEST = {
     "deepseek_v32": SPARSE_LATENT,
     "glm_moe_dsa": {**SPARSE_LATENT, "indexer_types": ["full", "shared"]},

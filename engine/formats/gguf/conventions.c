@@ -10,6 +10,7 @@
 #include "engine/formats/gguf/usage.h"
 #include "engine/hub/cache.h"
 #include "engine/model/settings.h"
+#include "engine/text/chat/formats.h"
 #include "engine/text/generation.h"
 
 enum { MOST_TEMPLATES = 16, NAME_SIZE = 48 };
@@ -174,8 +175,11 @@ static enum quench_status put_all(const struct conventions *conventions)
     writer->prefix = "tokenizer";
     TRY(put_special_tokens(conventions));
     const json_t *template = json_object_get(conventions->tokenizer->settings, "chat_template");
+    const char *format = chat_format_of_family(conventions->model);
     if (json_is_string(template))
         gguf_put_text(writer, "chat_template", json_string_value(template));
+    else if (format && !json_array_size(template)) /* llama.cpp would fall back on ChatML */
+        gguf_put_text(writer, "chat_template", chat_format_template(format));
     else
         put_named_templates(writer, template);
     return QUENCH_OK;

@@ -94,12 +94,17 @@ const struct gguf_family *gguf_family_of(const struct quench_model *model)
     return NULL;
 }
 
+const struct gguf_family *gguf_family_named(const char *type, const char *architecture)
+{
+    for (const struct gguf_family *row = FAMILIES; row < FAMILIES + COUNT_OF(FAMILIES); row++)
+        if (strcmp(row->type, type) == 0 && strcmp(row->architecture, architecture) == 0)
+            return row;
+    return NULL;
+}
+
 bool gguf_family_matches(const struct quench_model *model, const char *architecture)
 {
-    for (int i = 0; i < COUNT_OF(FAMILIES); i++)
-        if (is_for(&FAMILIES[i], model) && strcmp(FAMILIES[i].architecture, architecture) == 0)
-            return true;
-    return false;
+    return model->decoder && gguf_family_named(model->decoder->family->type, architecture);
 }
 
 int gguf_full_layer(const struct decoder *decoder)

@@ -61,6 +61,8 @@ struct gguf_family {
 
 /* NULL if the model has no forward pass, or llama.cpp no architecture for it. */
 const struct gguf_family *gguf_family_of(const struct quench_model *model);
+/* By struct family's type and general.architecture. NULL if they do not go together. */
+const struct gguf_family *gguf_family_named(const char *type, const char *architecture);
 /* Whether a file of that general.architecture can hold the model. */
 bool gguf_family_matches(const struct quench_model *model, const char *architecture);
 

@@ -9,6 +9,8 @@
 #include "engine/model/family.h"
 #include "engine/model/files.h"
 #include "engine/model/source.h"
+#include "engine/text/chat/formats.h"
+#include "engine/text/tokenizer/settings.h"
 
 /* Each of these gives what llama.cpp lacks, or NULL. */
 
@@ -205,6 +207,23 @@ static void check_tokenizer_file(const struct quench_model *model, struct notes 
                   model->folder);
 }
 
+static void check_template(const struct quench_model *model, struct notes *notes)
+{
+    const char *format = chat_format_of_family(model);
+    if (!format || !model->info.has_weights || gguf_inherits_keys(model))
+        return;
+    json_t *settings = json_object();
+    if (settings &&
+        tokenizer_settings_read(model, settings, &(struct quench_error){0}) == QUENCH_OK &&
+        !json_member(settings, "chat_template"))
+        notes_add(notes, QUENCH_NOTE,
+                  "the model has no chat template, so the file gets quench's %s, which lists tools "
+                  "without the publisher's instructions: for another, put chat_template.jinja "
+                  "beside config.json",
+                  format);
+    json_decref(settings);
+}
+
 void gguf_check_model(const struct quench_model *model, struct notes *notes)
 {
     const struct gguf_family *family = gguf_family_of(model);
@@ -233,5 +252,6 @@ void gguf_check_model(const struct quench_model *model, struct notes *notes)
                   "%s.context_length=int:N lifts that",
                   gguf_context_length(model), family->architecture);
     check_tokenizer_file(model, notes);
+    check_template(model, notes);
     gguf_check_usage(model, notes);
 }

@@ -68,7 +68,9 @@ bool gguf_is_latent(const struct decoder *decoder)
 const json_t *gguf_rope_parameter(const struct quench_model *model, const char *key)
 {
     const json_t *old = config_first(config_first(model->text_config, "rope_scaling"), key);
-    return old ? old : config_first(config_first(model->text_config, "rope_parameters"), key);
+    const json_t *new = config_first(model->text_config, "rope_parameters");
+    const json_t *by_type = config_first(new, "full_attention compress");
+    return old ? old : config_first(by_type ? by_type : new, key);
 }
 
 /* ---- Keys with a value for each layer ---- */

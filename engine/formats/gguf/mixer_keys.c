@@ -103,7 +103,7 @@ static void put_entry_sources(const struct keys *keys)
     const json_t *config = keys->model->text_config;
     put_layers(keys, "attention.kv_source_layers", makes_entries);
     put_layers(keys, "attention.indexer.source_layers", pooled_tokens);
-    if (!keys->decoder->longest_sample)
+    if (json_whole(config, "candidate_source_layer_id", NONE) < 0)
         return;
     gguf_put_integer(keys->writer, "attention.indexer.candidate_source_layer", KIND_I32,
                      json_whole(config, "candidate_source_layer_id", 0));

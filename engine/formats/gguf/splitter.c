@@ -34,8 +34,8 @@ static const struct {
     {"llama-bpe", LLAMA3, NULL, true},
     {"dbrx", LLAMA3, NULL, false},
     {"qwen2", STEP(QWEN2_PATTERN) BYTES, NULL, false},
-    {"laguna", STEP("Split MergedWithNext (?:\\r?\\n)+(?!\\r?\\n)") STEP(QWEN2_PATTERN) BYTES, NULL,
-     false},
+    {"laguna", STEP("Split " MERGED_WITH_NEXT "(?:\\r?\\n)+(?!\\r?\\n)") STEP(QWEN2_PATTERN) BYTES,
+     NULL, false},
     {"qwen35", STEP(QWEN35_PATTERN) BYTES, NULL, false},
     {"tekken", STEP(TEKKEN_PATTERN) BYTES, NULL, false},
     {"llama4", STEP(GPT4O_PATTERN) BYTES, "muse", false},
@@ -52,6 +52,9 @@ static const char *const ALIASES[][2] = {
     {"deepseek-r1-qwen", "qwen2"},
     {"starcoder command-r exaone", "smollm"},
     {"phi-2 mpt", "gpt-2"},
+    {"joyai-llm hunyuan-dense", "deepseek-v3"},
+    {"minimax-m2", "gpt-4o"},
+    {"glm5", "glm4"},
 };
 
 /* Normalizers and pre-tokenizers that come to what llama.cpp's SentencePiece does. */
@@ -171,7 +174,7 @@ enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *
     return status;
 }
 
-bool splitter_restore(const char *name, struct bpe_draft *draft)
+bool splitter_restore(const char *name, struct bpe_draft *draft, bool *starts)
 {
     for (int i = 0; i < COUNT_OF(ALIASES); i++)
         name = name_matches(name, ALIASES[i][0]) ? ALIASES[i][1] : name;
@@ -183,13 +186,14 @@ bool splitter_restore(const char *name, struct bpe_draft *draft)
     char *steps = string_copy(SPLITTERS[row].steps);
     const char *patterns[8] = {0};
     for (char *at = steps, *end; at && (end = strstr(at + 1, "><")); at = end + 1) {
-        patterns[count++] = at + 1;
+        patterns[count++] = at + (string_starts_with(at + 1, "Split ") ? sizeof "Split " : 1);
         *end = '\0';
     }
     /* Qwen's own tokenizers compose characters first, which no key says. */
     bpe_draft_split_bytes(draft, patterns, string_ends_with(SPLITTERS[row].steps, GPT2),
                           string_starts_with(name, "qwen"), false);
-    draft->ignore_merges = SPLITTERS[row].whole_words || strcmp(name, "tekken") == 0;
+    *starts = SPLITTERS[row].whole_words || strcmp(name, "tekken") == 0;
+    draft->ignore_merges = *starts || strcmp(name, "glm4") == 0;
     draft->failed |= !steps;
     free(steps);
     return true;

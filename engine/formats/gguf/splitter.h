@@ -16,7 +16,10 @@ struct splitter {
 /* Fails if llama.cpp has none that does as the tokenizer does. */
 enum quench_status splitter_find(const struct tokenizer *tokenizer, const char *type,
                                  struct splitter *splitter, struct quench_error *error);
-/* Gives the draft the steps that llama.cpp has under that name. False if quench knows none. */
-bool splitter_restore(const char *name, struct bpe_draft *draft);
+/*
+ * Gives the draft the steps that llama.cpp has under that name. False if quench knows none.
+ * *starts: whether llama.cpp then adds the start token, unless a key says otherwise.
+ */
+bool splitter_restore(const char *name, struct bpe_draft *draft, bool *starts);
 
 #endif

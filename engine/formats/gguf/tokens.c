@@ -51,6 +51,11 @@ static bool is_usable(struct spelling token)
     return token.length > 0 && !memchr(token.text, '\0', (size_t)token.length);
 }
 
+static bool is_spelled(struct spelling token, const char *text)
+{
+    return strlen(text) == (size_t)token.length && memcmp(text, token.text, strlen(text)) == 0;
+}
+
 static bool is_wrapped(struct spelling token, const char *before, const char *after)
 {
     size_t start = strlen(before), end = strlen(after), length = (size_t)token.length;
@@ -65,8 +70,7 @@ static bool is_parsed_marker(struct spelling token)
                                           "<tool_call|>", "<|tool_response>", "<tool_response|>",
                                           "<|\"|>"};
     for (int i = 0; i < COUNT_OF(markers); i++)
-        if (strlen(markers[i]) == (size_t)token.length &&
-            memcmp(markers[i], token.text, (size_t)token.length) == 0)
+        if (is_spelled(token, markers[i]))
             return true;
     return false;
 }
@@ -91,9 +95,10 @@ static enum token_type type_of(const struct table *table, int64_t id, int64_t un
     if (sentencepiece && entry->spelled &&
         memmem(token.text, (size_t)token.length, SPACE_MARK, strlen(SPACE_MARK)))
         return TOKEN_NORMAL;
-    /* Many tokenizers forget to call their turn markers special. */
+    /* Many tokenizers forget to call their turn markers special. Laguna's would be printed. */
     bool control = table->tokenizer->listed.tokens[entry->added - 1].special ||
-                   is_wrapped(token, "<|", "|>") || is_wrapped(token, "<\uff5c", "\uff5c>");
+                   is_spelled(token, "</assistant>") || is_wrapped(token, "<|", "|>") ||
+                   is_wrapped(token, "<\uff5c", "\uff5c>");
     return control ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
 }
 

@@ -57,7 +57,7 @@ static enum quench_status check_tensor(const struct gguf_weights *weights,
         return FAIL_INPUT(error, "%s: %s has another shape than %s calls for: " WRONG_MODEL,
                           path_of(weights), found->name, weights->model->info.source);
     const struct gguf_traits *traits = gguf_traits(found->type);
-    if (traits && traits->supported)
+    if (wanted->type == GGUF_I32 ? found->type == GGUF_I32 : traits && traits->supported)
         return QUENCH_OK;
     return FAIL_INPUT(error,
                       "%s: %s is %s (type %d), which quench does not decode: expand the file with "
@@ -70,9 +70,11 @@ static enum quench_status find_vector(struct gguf_weights *weights, const struct
                                       struct quench_error *error)
 {
     const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
-    if ((!found && content->extra) || content->source == NONE || content->integers)
+    if ((!found && content->extra) || content->source == NONE)
         return QUENCH_OK;
-    TRY(check_tensor(weights, found, &content->tensor, error));
+    struct gguf_tensor wanted = content->tensor;
+    wanted.type = content->integers ? GGUF_I32 : GGUF_F32;
+    TRY(check_tensor(weights, found, &wanted, error));
     if (!RESERVE(weights->vectors, weights->vector_capacity, weights->vector_count + 1))
         return FAIL_MEMORY(error);
     weights->vectors[weights->vector_count++] = (struct vector){*content, found};
@@ -130,13 +132,25 @@ static enum quench_status find_rows(const struct gguf_weights *weights,
     return check_tensor(weights, found, &stored.tensor, error);
 }
 
+/* Two modules lie side by side. Each starts at the column `starts[0]`. */
+static enum quench_status find_columns(const struct gguf_weights *weights,
+                                       const struct content *content, struct quench_error *error)
+{
+    const struct gguf_tensor *found = gguf_tensor(&weights->gguf, content->tensor.name);
+    for (int i = 0; found && i < 2; i++)
+        weights->entries[content->module + i] =
+            (struct entry){{found}, .starts = {(int32_t)(i * content->tensor.shape[0] / 2)}};
+    return found ? check_tensor(weights, found, &content->tensor, error) : QUENCH_OK;
+}
+
 static enum quench_status find_content(void *context, const struct content *content,
                                        struct quench_error *error)
 {
     switch (content->kind) {
     case CONTENT_ROPE_FACTORS:
-    case CONTENT_COLUMNS:
         return QUENCH_OK;
+    case CONTENT_COLUMNS:
+        return find_columns(context, content, error);
     case CONTENT_ELEMENTS:
         return find_vector(context, content, error);
     case CONTENT_KEY_HALF:
@@ -242,6 +256,23 @@ static enum quench_status join_halves(const struct gguf_weights *weights, const 
     return QUENCH_OK;
 }
 
+static enum quench_status read_columns(const struct gguf_weights *weights,
+                                       const struct entry *entry, int64_t first_row, int64_t rows,
+                                       float *values, struct quench_error *error)
+{
+    const struct gguf_tensor *both = entry->tensors[0];
+    int64_t width = both->shape[0];
+    float *row = NEW(float, width);
+    enum quench_status status = row ? QUENCH_OK : FAIL_MEMORY(error);
+    for (int64_t i = 0; i < rows && status == QUENCH_OK; i++) {
+        status = gguf_read_floats(position_of(weights, both, first_row + i), both->type, width, 0,
+                                  row, width, error);
+        memcpy(values + i * width / 2, row + entry->starts[0], (size_t)width / 2 * sizeof *row);
+    }
+    free(row);
+    return status;
+}
+
 static enum quench_status read_rows(const void *state, int module, int64_t first_row, int64_t rows,
                                     void *values, enum element *type, struct quench_error *error)
 {
@@ -253,6 +284,8 @@ static enum quench_status read_rows(const void *state, int module, int64_t first
     if (!tensors[0])
         return FAIL_INPUT(error, "%s does not hold %s, which lies outside the decoder",
                           path_of(weights), about->name);
+    if (gguf_is_column_half(about))
+        return read_columns(weights, entry, first_row, rows, values, error);
     if (tensors[1] && about->role == QUENCH_ROLE_KV_B) {
         float *slab = NEW(float, tensors[1]->shape[0] * tensors[1]->shape[1]);
         enum quench_status status =
@@ -300,8 +333,14 @@ static enum quench_status restore_vector(const struct gguf_weights *weights,
     if (!stored)
         return FAIL_MEMORY(error);
     enum quench_status status =
-        gguf_read_floats(position_of(weights, vector->tensor, 0), vector->tensor->type,
+        gguf_read_floats(position_of(weights, vector->tensor, 0),
+                         content->integers ? GGUF_F32 : vector->tensor->type,
                          vector->tensor->shape[0], 0, stored, count, error);
+    for (int64_t i = 0; content->integers && i < count; i++) {
+        int32_t whole;
+        memcpy(&whole, &stored[i], sizeof whole);
+        stored[i] = (float)whole;
+    }
     for (int64_t i = 0; i < count; i++) {
         float value = content->function == FUNCTION_NEGATIVE_EXP
                           ? logf(fmaxf(-stored[i], FLT_TRUE_MIN))
@@ -329,11 +368,11 @@ static enum quench_status read_vector(const void *state, int tensor, float *valu
         found = true;
         TRY(restore_vector(weights, &weights->vectors[i], values, error));
     }
-    if (found)
+    const int64_t *constants = decoder_constants(weights->model->decoder, tensor);
+    for (int64_t i = 0; constants && i < tensor_elements(about); i++) /* which are keys there */
+        values[i] = (float)constants[i];
+    if (found || constants)
         return QUENCH_OK;
-    if (!tensor_type_is_float(about->type)) /* constants of hashes, which no tool changes */
-        return weights_read_floats(&weights->model->weights, tensor, 0, values,
-                                   tensor_elements(about), error);
     return FAIL_INPUT(error, "%s does not hold %s, which the decoder does not use",
                       path_of(weights), about->name);
 }

@@ -1,19 +1,12 @@
 /* config.json from a GGUF file's keys and tensors: the inverse of gguf/metadata.c. */
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "engine/base/floats.h"
-#include "engine/base/memory.h"
-#include "engine/base/numbers.h"
-#include "engine/base/string.h"
-#include "engine/formats/gguf/matrix.h"
-#include "engine/formats/gguf_source/model.h"
+#include "engine/base/folder.h"
+#include "engine/formats/gguf_source/reading.h"
 #include "engine/model/architecture.h"
-#include "engine/model/settings.h"
 
-enum { MOST_PAIRS = 8192, SAMPLED_GAINS = 256 };
+#define EPSILON "attention.layer_norm_rms_epsilon"
+
+enum { SAMPLED_GAINS = 256 };
 
 /* The first row that fits is taken. */
 static const struct model_kind {
@@ -38,6 +31,7 @@ static const struct model_kind {
     {"qwen3next", "qwen3_next", .class = "Qwen3Next"},
     {"qwen35", "qwen3_5_text", .class = "Qwen3_5"},
     {"qwen35moe", "qwen3_5_moe_text", .class = "Qwen3_5Moe"},
+    {"qwen4exp", "qwen4_exp_text", .class = "Qwen4Exp"},
     {"olmoe", "olmoe", .class = "Olmoe"},
     {"glm4", "glm4", .class = "Glm4"},
     {"glm4moe", "glm4_moe", "Glm4Moe", .experts = "n_routed_experts"},
@@ -47,6 +41,15 @@ static const struct model_kind {
     {"deepseek2", "deepseek_v3", "DeepseekV3", .experts = "n_routed_experts"},
     {"deepseek32", "deepseek_v32", "DeepseekV32", .experts = "n_routed_experts"},
     {"glm-dsa", "glm_moe_dsa", "GlmMoeDsa", .experts = "n_routed_experts"},
+    {"glm5-next", "glm5_next_text", "Glm5Next", .experts = "n_routed_experts"},
+    {"deepseek4", "deepseek_v4", "DeepseekV4", .experts = "n_routed_experts"},
+    {"deepseek41", "deepseek_v41_text", "DeepseekV41", .experts = "n_routed_experts"},
+    {"kimi-k3", "kimi_k3", .class = "KimiLinear"},
+    {"nemotron_h", "nemotron_h", .class = "NemotronH"},
+    {"nemotron_h_moe", "nemotron_h", "NemotronH", .experts = "n_routed_experts"},
+    {"minimax-m3", "minimax_m3_vl_text", "MiniMaxM3Sparse", .experts = "num_local_experts"},
+    {"mimo2", "mimo_v2_flash", "MiMoV2Flash", .experts = "n_routed_experts"},
+    {"laguna", "laguna", .class = "Laguna"},
     {"minimax-m2", "minimax_m2", "MiniMaxM2", .experts = "num_local_experts"},
     {"lfm2", "lfm2", .class = "Lfm2"},
     {"lfm2moe", "lfm2_moe", .class = "Lfm2Moe"},
@@ -64,7 +67,6 @@ static const struct {
 } RENAMED[] = {
     {"hidden_size", "embedding_length", NONE},
     {"max_position_embeddings", "context_length", NONE},
-    {"rms_norm_eps", "attention.layer_norm_rms_epsilon", NONE},
     {"final_logit_softcapping", "final_logit_softcapping", NONE},
     {"attention_multiplier", "attention.scale", NONE},
     {"embedding_multiplier", "embedding_scale", NONE},
@@ -81,172 +83,8 @@ static const struct {
     {"topk_group", "expert_group_used_count", 1},
     {"num_kv_shared_layers", "attention.shared_kv_layers", 0},
     {"hidden_size_per_layer_input", "embedding_length_per_layer_input", 0},
-    {"linear_conv_kernel_dim", "ssm.conv_kernel", NONE},
-    {"linear_key_head_dim", "ssm.state_size", NONE},
-    {"linear_value_head_dim", "ssm.state_size", NONE},
-    {"linear_num_key_heads", "ssm.group_count", NONE},
-    {"linear_num_value_heads", "ssm.time_step_rank", NONE},
-    {"full_attention_interval", "full_attention_interval", NONE},
     {"rotary_dim", "rope.dimension_count", NONE},
-    {"conv_L_cache", "shortconv.l_cache", NONE},
-    {"index_n_heads", "attention.indexer.head_count", NONE},
-    {"index_head_dim", "attention.indexer.key_length", NONE},
-    {"index_topk", "attention.indexer.top_k", NONE},
 };
-
-/* ---- Keys as JSON ---- */
-
-/* The shortest decimal that is this f32, so that 1e-5 stays 1e-5. */
-static json_t *json_of_float(double value)
-{
-    char text[32];
-    for (int digits = 6; digits <= 9; digits++)
-        if (snprintf(text, sizeof text, "%.*g", digits, value) &&
-            strtof(text, NULL) == (float)value)
-            break;
-    return isfinite(value) ? json_real(strtod(text, NULL)) : json_string(text);
-}
-
-static json_t *json_of_number(enum gguf_kind kind, int64_t integer, double real)
-{
-    return kind == KIND_F32 || kind == KIND_F64 ? json_of_float(real)
-           : kind == KIND_BOOL                  ? json_boolean(integer)
-                                                : json_integer(integer);
-}
-
-static enum quench_status list_as_json(const struct gguf *gguf, const struct gguf_key *key,
-                                       json_t *list, struct quench_error *error)
-{
-    int bytes = gguf_kind_bytes(key->kind);
-    for (int64_t i = 0; i < key->count; i++) {
-        struct gguf_key item = {.kind = key->kind};
-        uint64_t bits = 0;
-        TRY(file_read(gguf->parts, key->items + i * bytes, &bits, bytes, error));
-        gguf_key_set_number(&item, bits);
-        if (json_array_append_new(list, json_of_number(item.kind, item.integer, item.real)))
-            return FAIL_MEMORY(error);
-    }
-    return QUENCH_OK;
-}
-
-enum quench_status gguf_keys_as_json(const struct gguf *gguf, const char *prefix, json_t *object,
-                                     struct quench_error *error)
-{
-    int64_t items = 16 * (int64_t)MOST_LAYERS;
-    for (const struct gguf_key *key = gguf->keys; key < gguf->keys + gguf->key_count; key++) {
-        if (!string_starts_with(key->name, prefix) ||
-            (key->is_array && (key->kind == KIND_STRING || key->count > min64(items, MOST_LAYERS))))
-            continue;
-        json_t *value = key->is_array ? json_array()
-                        : key->text   ? json_string_nocheck(key->text)
-                                      : json_of_number(key->kind, key->integer, key->real);
-        if (json_object_set_new_nocheck(object, key->name + strlen(prefix), value))
-            return FAIL_MEMORY(error);
-        if (key->is_array)
-            TRY(list_as_json(gguf, key, value, error));
-        items -= key->is_array ? key->count : 0;
-    }
-    return QUENCH_OK;
-}
-
-/* ---- The config ---- */
-
-/* The first failure sticks. */
-struct reading {
-    const struct gguf *gguf;
-    const struct model_kind *kind;
-    const struct family *family;
-    const struct gguf_family *traits;
-    json_t *keys, *config;
-    int layers;
-    enum quench_status status;
-    struct quench_error *error;
-};
-
-static bool require(struct reading *self, bool holds, const char *fault)
-{
-    if (!holds && self->status == QUENCH_OK)
-        self->status =
-            FAIL_INPUT(self->error, "%s %s: " GGUF_USE_ORIGINAL, self->gguf->parts[0].path, fault);
-    return self->status == QUENCH_OK;
-}
-
-/* Takes the value. */
-static void set(struct reading *self, json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) && self->status == QUENCH_OK)
-        self->status = FAIL_MEMORY(self->error);
-}
-
-static void append(struct reading *self, json_t *list, json_t *value)
-{
-    if (json_array_append_new(list, value) && self->status == QUENCH_OK)
-        self->status = FAIL_MEMORY(self->error);
-}
-
-static bool family_reads(const struct reading *self, const char *key)
-{
-    char quoted[64];
-    snprintf(quoted, sizeof quoted, "'%s':", key);
-    return strstr(self->family->keys, quoted) != NULL;
-}
-
-/* Only if the family has that key. */
-static void put(struct reading *self, const char *key, json_t *value)
-{
-    if (family_reads(self, key) || strstr(COMMON_KEYS, key))
-        set(self, self->config, key, value);
-    else
-        json_decref(value);
-}
-
-static void put_integer(struct reading *self, const char *key, int64_t value)
-{
-    put(self, key, json_integer(value));
-}
-
-/* If the file has that key. */
-static void copy(struct reading *self, json_t *object, const char *own, const char *key)
-{
-    json_t *value = json_object_get(self->keys, key);
-    if (value)
-        set(self, object, own, json_incref(value));
-}
-
-static double real(const struct reading *self, const char *key, double absent)
-{
-    const json_t *value = json_object_get(self->keys, key);
-    return json_is_number(value) ? json_number_value(value) : absent;
-}
-
-/* A key may hold one number for all layers, or one for each. */
-static int64_t of_layer(const struct reading *self, const char *key, int layer, int64_t absent)
-{
-    const json_t *value = json_object_get(self->keys, key);
-    value = json_is_array(value) ? json_array_get(value, (size_t)layer) : value;
-    return json_is_integer(value)   ? min64(max64(json_integer_value(value), 0), LARGEST_SETTING)
-           : json_is_boolean(value) ? json_is_true(value)
-                                    : absent;
-}
-
-static const struct gguf_tensor *tensor_of(const struct reading *self, int layer, const char *name)
-{
-    return gguf_tensor(self->gguf, gguf_name(layer, name, "").text);
-}
-
-/* The first values of a tensor of floats, at most `room`. Gives their number. */
-static int64_t read_vector(struct reading *self, int layer, const char *name, float *values,
-                           int64_t room)
-{
-    const struct gguf_tensor *tensor = tensor_of(self, layer, name);
-    enum element type;
-    if (!tensor || !gguf_type_element(tensor->type, &type) || self->status != QUENCH_OK)
-        return 0;
-    int64_t count = min64(gguf_tensor_elements(tensor), room);
-    self->status = floats_read((struct position){&self->gguf->parts[tensor->part], tensor->offset},
-                               type, values, count, self->error);
-    return self->status == QUENCH_OK ? count : 0;
-}
 
 /* No key says it. But norms are stored in F32, and so keep the digits of the original's type. */
 static const char *float_type(struct reading *self, const struct gguf_tensor *embedding)
@@ -270,38 +108,50 @@ static bool is_windowed(const struct reading *self, int layer)
         return false;
     if (json_is_array(json_object_get(self->keys, key)))
         return of_layer(self, key, layer, 0);
+    if (self->traits->windows == WINDOWS_COMPRESSED)
+        return true;
     int usual = self->family->windows == WINDOW_EVEN      ? 2
                 : self->family->windows == WINDOW_PATTERN ? 6
                                                           : 4;
     int64_t period = of_layer(self, key, 0, usual);
-    return !period || (layer + 1) % period;
+    bool full_first = self->family->windows == WINDOW_LATE; /* Laguna's periods start so */
+    return !period || (layer + !full_first) % period;
+}
+
+static const char *layer_type(const struct reading *self, int layer)
+{
+    return tensor_of(self, layer, "shortconv.conv.weight") ? "conv"
+           : tensor_of(self, layer, "ssm_a")               ? "linear_attention"
+           : is_windowed(self, layer)                      ? "sliding_attention"
+           : tensor_of(self, layer, "indexer.q_proj.weight") &&
+                   family_reads(self, "index_block_size")
+               ? "indexed_attention"
+           : tensor_of(self, layer, "attn_output.weight")  ? "full_attention"
+           : tensor_of(self, layer, "ffn_gate_inp.weight") ? "moe"
+                                                           : "mlp";
 }
 
 /* Gives the last layer with full attention. */
 static int put_layer_types(struct reading *self)
 {
-    json_t *types = json_array(), *thetas = json_array(), *indexers = json_array();
+    json_t *types = json_array(), *thetas = json_array(), *heads = json_array();
     int full = 0;
     for (int i = 0; i < self->layers; i++) {
-        bool linear = tensor_of(self, i, "ssm_a"), windowed = is_windowed(self, i);
-        bool convolves = tensor_of(self, i, "shortconv.conv.weight");
-        bool indexes = of_layer(self, "attention.indexer.types", i,
-                                tensor_of(self, i, "indexer.proj.weight") != NULL);
-        append(self, indexers, json_string(indexes ? "full" : "shared"));
-        full = linear || windowed || convolves ? full : i;
-        append(self, types,
-               json_string(convolves  ? "conv"
-                           : linear   ? "linear_attention"
-                           : windowed ? "sliding_attention"
-                                      : "full_attention"));
-        append(self, thetas, json_real(windowed ? real(self, "rope.freq_base", 1e4) : 0));
+        const char *type = layer_type(self, i);
+        full = name_matches(type, "full_attention indexed_attention") ? i : full;
+        append(self, types, json_string(type));
+        append(self, thetas,
+               json_real(is_windowed(self, i) ? real(self, "rope.freq_base", 1e4) : 0));
+        append(self, heads, json_integer(of_layer(self, "attention.head_count", i, 0)));
     }
-    if (self->family->indexer) /* whose layers' type has had several names */
+    /* Where all layers are alike, their type has had several names. */
+    if (self->traits->windows == WINDOWS_COMPRESSED ||
+        (family_reads(self, "kv_lora_rank") && !self->family->linear_attention))
         json_decref(types);
     else
-        put(self, "layer_types", types);
-    put(self, "indexer_types", indexers);
+        put(self, self->traits->single_blocks ? "layers_block_type" : "layer_types", types);
     put(self, "layer_rope_theta", thetas);
+    put(self, "num_attention_heads_per_layer", heads);
     int64_t window = self->traits->windows ? of_layer(self, "attention.sliding_window", 0, 0) : 0;
     if (window || !self->traits->windows)
         put(self, "sliding_window", window ? json_integer(window) : json_null());
@@ -339,15 +189,19 @@ static int64_t put_attention(struct reading *self, int full)
     put_integer(self, "num_attention_heads", heads);
     put_integer(self, "num_key_value_heads",
                 latent ? heads : of_layer(self, "attention.head_count_kv", full, heads));
+    int64_t rank = of_layer(self, "attention.q_lora_rank", 0, 0);
+    put(self, "q_lora_rank", rank ? json_integer(rank) : json_null());
+    put_integer(self, "v_head_dim",
+                of_layer(self, "attention.value_length_mla", 0,
+                         of_layer(self, "attention.value_length", 0, size)));
+    put(self, "attention_value_scale", json_real(real(self, "attention.value_scale", 1)));
+    put(self, "gating",
+        json_string(size_of(self, full, "attn_gate.weight", 1) == heads ? "per-head"
+                                                                        : "per-element"));
     if (latent) {
-        int64_t rank = of_layer(self, "attention.q_lora_rank", 0, 0);
-        put(self, "q_lora_rank", rank ? json_integer(rank) : json_null());
         put_integer(self, "qk_nope_head_dim",
                     of_layer(self, "attention.key_length_mla", 0, size) -
                         of_layer(self, "rope.dimension_count", 0, 0));
-        put_integer(self, "v_head_dim",
-                    of_layer(self, "attention.value_length_mla", 0,
-                             of_layer(self, "attention.value_length", 0, 0)));
     } else {
         put_integer(self, "head_dim", size);
     }
@@ -364,195 +218,126 @@ static int64_t put_attention(struct reading *self, int full)
     return size;
 }
 
-static void put_mlps(struct reading *self)
+/* llama.cpp has one for each layer, and a config one for all. */
+static void put_clamp(struct reading *self)
 {
-    const struct gguf_tensor *routed = tensor_of(self, self->layers - 1, "ffn_down_exps.weight"),
-                             *shared = tensor_of(self, self->layers - 1, "ffn_down_shexp.weight");
-    int64_t width = routed ? routed->shape[0] : 0;
-    int64_t dense = of_layer(self, "feed_forward_length", 0, 0);
-    bool alike = routed && !family_reads(self, "moe_intermediate_size");
+    json_t *all = json_object_get(self->keys, "swiglu_clamp_exp"), *first = json_array_get(all, 0);
+    const json_t *shared = json_object_get(self->keys, "swiglu_clamp_shexp");
+    for (size_t i = 0; first && i < (size_t)self->layers; i++)
+        require(self,
+                json_equal(json_array_get(all, i), first) &&
+                    (!shared || json_equal(json_array_get(shared, i), first)),
+                "has a swiglu_clamp that differs by layer");
+    first = first ? first : all;
+    if (self->traits->activation == ACTIVATION_SILU)
+        put(self, "swiglu_limit", json_number_value(first) > 0 ? json_incref(first) : json_null());
+}
+
+static void put_mlps(struct reading *self, const struct model_kind *kind)
+{
+    json_t *types = json_array();
+    int sparse = 0, first_dense = NONE;
+    for (int i = self->layers - 1; i >= 0; i--)
+        first_dense = tensor_of(self, i, "ffn_down.weight") ? i : first_dense;
+    for (int i = 0; i < self->layers; i++) {
+        bool routes = tensor_of(self, i, "ffn_down_exps.weight");
+        append(self, types, json_string(routes ? "sparse" : "dense"));
+        sparse = routes ? i : sparse;
+    }
+    if (self->traits->windows == WINDOWS_COMPRESSED) /* where they would tell hashed routes */
+        json_decref(types);
+    else
+        put(self, "mlp_layer_types", types);
+    int64_t width = size_of(self, sparse, "ffn_down_exps.weight", 0),
+            shared = size_of(self, sparse, "ffn_down_shexp.weight", 0);
+    int64_t dense = of_layer(self, "feed_forward_length", (int)max64(first_dense, 0), 0);
+    bool alike = width && !family_reads(self, "moe_intermediate_size");
     put_integer(self, "intermediate_size", alike || !dense ? width : dense);
+    if (first_dense != NONE)
+        put_integer(self, "dense_intermediate_size",
+                    size_of(self, first_dense, "ffn_down.weight", 0));
     put(self, "mlp_bias", json_boolean(tensor_of(self, 0, "ffn_up.bias")));
     put(self, "block_auto_adjust_ff_dim", json_false());
-    put(self, "enable_moe_block", json_boolean(routed));
-    if (!routed)
+    put(self, "enable_moe_block", json_boolean(width));
+    if (!width)
         return;
-    copy(self, self->config, name_or(self->kind->experts, "num_experts"), "expert_count");
+    copy(self, self->config, name_or(kind->experts, "num_experts"), "expert_count");
+    int64_t latent = size_of(self, sparse, "ffn_down_exps.weight", 1);
+    if (tensor_of(self, sparse, "ffn_latent_down.weight") ||
+        tensor_of(self, sparse, "ffn_routed_down.weight"))
+        put_integer(self, "moe_latent_size", latent);
+    put_clamp(self);
+    require(self,
+            real(self, "activation.situ_beta", SITU_BETA) == SITU_BETA &&
+                real(self, "activation.situ_linear_beta", SITU_UP_BETA) == SITU_UP_BETA,
+            "has an activation that quench does not compute");
     put(self, "routed_scaling_factor", json_real(real(self, "expert_weights_scale", 1)));
     put_integer(self, "moe_intermediate_size", width);
-    put_integer(self, "shared_expert_intermediate_size", shared ? shared->shape[0] : 0);
-    put_integer(self, "n_shared_experts", shared ? shared->shape[0] / max64(width, 1) : 0);
+    put_integer(self, "shared_expert_intermediate_size", shared);
+    put_integer(self, "n_shared_experts", shared / width);
     put(self, "norm_topk_prob",
         json_boolean(self->traits->renormalising == RENORMALISE_BY_KEY
                          ? of_layer(self, "expert_weights_norm", 0, 0)
                          : self->traits->renormalising == RENORMALISE_ALWAYS));
 }
 
-/* ---- RoPE ---- */
-
-/*
- * Llama 3 divides the frequency f by 1 / (s + (1 - s) / factor), where s = slope f - offset, held
- * to [0, 1]. The line is laid through the outermost pairs between those ends, or with fewer than
- * two such, through their neighbours.
- */
-static void put_llama3(struct reading *self, json_t *rope, const float *divisors, int64_t count,
-                       double theta)
-{
-    enum { TRAINED = 8192 };
-    double factor = divisors[count - 1], f[2], s[2];
-    int64_t first = 0, last = count - 1;
-    while (first < last && divisors[first + 1] <= 1)
-        first++;
-    while (last > first && divisors[last - 1] >= factor)
-        last--;
-    if (factor <= 1 || !require(self, first < last, "has rope_freqs that no config can say"))
-        return;
-    int64_t ends[2] = {first + (last - first > 1), last - (last - first > 2)};
-    double step = pow(theta, -1 / (double)count);
-    for (int i = 0; i < 2; i++) {
-        f[i] = TRAINED * pow(step, (double)ends[i]) / (2 * M_PI);
-        s[i] = (factor / divisors[ends[i]] - 1) / (factor - 1);
-    }
-    double slope = (s[0] - s[1]) / (f[0] - f[1]);
-    if (last - first == 2)
-        slope = fmax(slope, (1 - s[0]) / (f[0] / step - f[0]));
-    double low = f[0] - s[0] / slope, high = low + 1 / slope;
-    for (int64_t i = 0; i < count; i++) {
-        double turns = TRAINED * pow(step, (double)i) / (2 * M_PI);
-        double share = fmin(fmax((turns - low) * slope, 0), 1);
-        require(self, low > 0 && fabs(divisors[i] * (share + (1 - share) / factor) - 1) < 1e-4,
-                "has rope_freqs that no config can say");
-    }
-    set(self, rope, "rope_type", json_string("llama3"));
-    set(self, rope, "factor", json_of_float(factor));
-    set(self, rope, "low_freq_factor", json_of_float(fabs(low - 1) < 1e-4 ? 1 : low));
-    set(self, rope, "high_freq_factor", json_of_float(fabs(high - 4) < 1e-4 ? 4 : high));
-    set(self, rope, "original_max_position_embeddings", json_integer(TRAINED));
-}
-
-static void put_factors(struct reading *self, json_t *rope, double theta)
-{
-    static const char *const lists[][2] = {{"long_factor", "rope_factors_long.weight"},
-                                           {"short_factor", "rope_factors_short.weight"}};
-    float values[MOST_PAIRS];
-    int64_t count = read_vector(self, NONE, "rope_freqs.weight", values, MOST_PAIRS), turning = 0;
-    while (turning < count && values[turning] < 1e20F)
-        turning++;
-    if (count && self->traits->shared_layers) {
-        set(self, rope, "rope_type", json_string("proportional"));
-        set(self, rope, "partial_rotary_factor", json_real((double)turning / (double)count));
-        if (turning && values[0] != 1)
-            set(self, rope, "factor", json_of_float(values[0]));
-    } else if (count) {
-        put_llama3(self, rope, values, count, theta);
-    }
-    for (int i = 0; i < COUNT_OF(lists); i++) {
-        if (!(count = read_vector(self, NONE, lists[i][1], values, MOST_PAIRS)))
-            return;
-        json_t *list = json_array();
-        for (int64_t k = 0; k < count; k++)
-            append(self, list, json_of_float(values[k]));
-        set(self, rope, lists[i][0], list);
-    }
-    set(self, rope, "rope_type", json_string("longrope"));
-    set(self, rope, "attention_factor", json_real(real(self, "rope.scaling.attn_factor", 1)));
-    copy(self, self->config, "original_max_position_embeddings",
-         "rope.scaling.original_context_length");
-}
-
-/* See put_yarn in metadata.c. */
-static void put_yarn(struct reading *self, json_t *rope)
-{
-    bool latent = family_reads(self, "kv_lora_rank");
-    double weight = real(self, "rope.scaling.yarn_log_multiplier", 0) * (latent ? 10 : 1);
-    double logarithm = log(fmax(real(self, "rope.scaling.factor", 1), 1));
-    double implied =
-        latent && weight > 0 ? 1 : (10 + logarithm) / (10 + fmax(weight, 0) * logarithm);
-    if (weight > 0) {
-        set(self, rope, "mscale", json_of_float(latent ? weight : 1));
-        set(self, rope, "mscale_all_dim", json_of_float(weight));
-    }
-    if (json_object_get(self->keys, "rope.scaling.attn_factor"))
-        set(self, rope, "attention_factor",
-            json_of_float(implied * real(self, "rope.scaling.attn_factor", 1)));
-    if (self->traits->rounds_ramp)
-        set(self, rope, "truncate", json_false());
-    copy(self, rope, "truncate", "rope.scaling.yarn_truncate");
-    copy(self, rope, "beta_fast", "rope.scaling.yarn_beta_fast");
-    copy(self, rope, "beta_slow", "rope.scaling.yarn_beta_slow");
-    copy(self, rope, "original_max_position_embeddings", "rope.scaling.original_context_length");
-    copy(self, rope, "llama_4_scaling_beta", "attention.temperature_scale");
-}
-
-static void put_rope(struct reading *self, int64_t head_size)
-{
-    double theta = real(self, "rope.freq_base", 1e4), local = real(self, "rope.freq_base_swa", 1e4);
-    double factor = real(self, "rope.scaling.factor", real(self, "rope.scale_linear", 0));
-    const char *type = name_or(json_string_value(json_object_get(self->keys, "rope.scaling.type")),
-                               factor > 0 && factor != 1 ? "linear" : "none");
-    json_t *rope = json_pack("{ss}", "rope_type", "default");
-    if (strcmp(type, "linear") == 0 || strcmp(type, "yarn") == 0) {
-        set(self, rope, "rope_type", json_string(type));
-        set(self, rope, "factor", json_real(factor > 0 ? factor : 1));
-    } else {
-        require(self, !strcmp(type, "none") || !strcmp(type, "longrope"),
-                "has a rope.scaling.type that quench does not know");
-    }
-    if (strcmp(type, "yarn") == 0)
-        put_yarn(self, rope);
-    put_factors(self, rope, theta);
-    json_t *sections = json_object_get(self->keys, "rope.dimension_sections");
-    require(self, !sections || self->traits->mrope[0], "has M-RoPE, which this family lacks");
-    if (json_array_size(sections) >= 3) {
-        set(self, rope, "mrope_section",
-            json_pack("[OOO]", json_array_get(sections, 0), json_array_get(sections, 1),
-                      json_array_get(sections, 2)));
-        set(self, rope, "mrope_interleaved", json_true());
-    }
-    int64_t width = of_layer(self, "rope.dimension_count", 0, 0);
-    if (!family_reads(self, "kv_lora_rank") && !self->traits->shared_layers) {
-        double share = width && head_size ? (double)width / (double)head_size : 1;
-        share = share * (double)head_size < (double)width ? nextafter(share, 1) : share;
-        require(self, share == 1 || family_reads(self, "partial_rotary_factor"),
-                "has RoPE on a part of each head, which this family lacks");
-        if (width || !family_reads(self, "partial_rotary_factor") || !self->family->adjacent_rope)
-            put(self, "partial_rotary_factor", json_real(share));
-    }
-    put(self, "rope_local_base_freq", json_real(local));
-    put(self, "rope_theta", json_real(theta));
-    if (!family_reads(self, "rope_parameters")) {
-        bool plain = json_object_size(rope) == 1;
-        put(self, "rope_scaling", plain ? json_null() : json_incref(rope));
-    } else {
-        set(self, rope, "rope_theta", json_real(theta));
-        put(self, "rope_parameters",
-            self->family->local_rope
-                ? json_pack("{sO s{ss sf}}", "full_attention", rope, "sliding_attention",
-                            "rope_type", "default", "rope_theta", local)
-                : json_incref(rope));
-    }
-    json_decref(rope);
-}
-
 /* ---- The whole ---- */
 
-static void put_all(struct reading *self)
+/* `path` is "key" or "object.key". */
+static void set_path(struct reading *self, const char *path, json_t *value)
+{
+    const char *dot = strchr(path, '.');
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(path, "."), path);
+    if (dot && !json_object_get(self->config, name))
+        set(self, self->config, name, json_object());
+    set(self, dot ? json_object_get(self->config, name) : self->config, dot ? dot + 1 : path,
+        json_incref(value));
+}
+
+/* Other tools know some keys only by the family's own names, and read those that quench assumes. */
+static void put_other_names(struct reading *self)
+{
+    json_t *aliases = settings_parse(self->family->aliases),
+           *only = settings_parse(self->family->only), *value;
+    const char *path;
+    if ((!aliases || !only) && self->status == QUENCH_OK)
+        self->status = FAIL_MEMORY(self->error);
+    json_object_foreach(aliases, path, value)
+    {
+        json_t *usual = json_object_get(self->config, json_string_value(value));
+        if (usual)
+            set_path(self, path, usual);
+    }
+    json_object_foreach(only, path, value)
+    {
+        if (!json_is_null(value) && !json_object_get(self->config, path))
+            set_path(self, path, value);
+    }
+    json_decref(aliases);
+    json_decref(only);
+}
+
+static void put_all(struct reading *self, const struct model_kind *kind)
 {
     const struct gguf_tensor *embedding = tensor_of(self, NONE, "token_embd.weight");
     int64_t ahead = of_layer(self, "nextn_predict_layers", 0, 0);
     int64_t layers = of_layer(self, "block_count", 0, 0) - ahead;
     require(self, layers > 0 && layers + ahead <= MOST_LAYERS, "has no usable block_count");
     require(self, of_layer(self, "attention.causal", 0, 1), "has attention in both directions");
-    require(self, json_object_get(self->keys, "attention.layer_norm_rms_epsilon"),
-            "has no attention.layer_norm_rms_epsilon");
+    json_t *epsilon = config_first(self->keys, self->traits->single_blocks ? EPSILON
+                                                   " attention.layer_norm_epsilon"
+                                                                           : EPSILON);
+    require(self, epsilon, "has no " EPSILON);
     if (!require(self, embedding, "has no token_embd.weight") || !embedding)
         return;
     self->layers = (int)layers;
-    set(self, self->config, "architectures", json_pack("[s+]", self->kind->class, "ForCausalLM"));
-    set(self, self->config, "model_type", json_string(self->kind->type));
+    set(self, self->config, "architectures", json_pack("[s+]", kind->class, "ForCausalLM"));
+    set(self, self->config, "model_type", json_string(kind->type));
     set(self, self->config, "dtype", json_string(float_type(self, embedding)));
     set(self, self->config, "torch_dtype", json_incref(json_object_get(self->config, "dtype")));
     put_integer(self, "num_hidden_layers", layers);
+    put(self, "rms_norm_eps", json_incref(epsilon));
     put_integer(self, "vocab_size", embedding->shape[1]);
     put_integer(self, "vocab_size_per_layer_input", embedding->shape[1]);
     put(self, "tie_word_embeddings", json_boolean(!tensor_of(self, NONE, "output.weight")));
@@ -568,15 +353,8 @@ static void put_all(struct reading *self)
         if (value || RENAMED[i].absent != NONE)
             put(self, RENAMED[i].own, value ? json_incref(value) : json_integer(RENAMED[i].absent));
     }
-    put_mlps(self);
-    put_rope(self, put_attention(self, put_layer_types(self)));
-    /* transformers knows some keys only by the family's own names. */
-    char own[64], usual[64];
-    int length;
-    for (const char *at = self->family->aliases;
-         at && sscanf(at, "%*[{, ]'%63[^']': '%63[^']'%n", own, usual, &length) == 2; at += length)
-        if (json_object_get(self->config, usual))
-            set(self, self->config, own, json_incref(json_object_get(self->config, usual)));
+    put_mlps(self, kind);
+    gguf_config_put_rope(self, put_attention(self, put_layer_types(self)));
     static const char *const ids[][2] = {{"bos_token_id", "tokenizer.ggml.bos_token_id"},
                                          {"eos_token_id", "tokenizer.ggml.eos_token_id"},
                                          {"pad_token_id", "tokenizer.ggml.padding_token_id"}};
@@ -585,6 +363,8 @@ static void put_all(struct reading *self)
         set(self, self->config, ids[i][0],
             id >= 0 && id < embedding->shape[1] ? json_integer(id) : json_null());
     }
+    gguf_config_put_mixers(self);
+    put_other_names(self);
 }
 
 static enum quench_status read_config(struct reading *self)
@@ -606,11 +386,9 @@ static enum quench_status read_config(struct reading *self)
             (kind->splitter &&
              strcmp(kind->splitter, gguf_text(self->gguf, "tokenizer.ggml.pre", "")) != 0))
             continue;
-        self->kind = kind;
         self->family = family_find(kind->type);
-        self->traits = gguf_family_of(&(struct quench_model){
-            .info.architecture = kind->type, .decoder = &(struct decoder){.family = self->family}});
-        put_all(self);
+        self->traits = gguf_family_named(kind->type, architecture);
+        put_all(self, kind);
         return self->status;
     }
     return FAIL_INPUT(

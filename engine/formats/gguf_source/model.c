@@ -17,7 +17,7 @@
 #include "engine/model/tensor_list.h"
 
 /* Raise this when the same keys give other files. */
-enum { SIDE_FILES_VERSION = 1 };
+enum { SIDE_FILES_VERSION = 2 };
 
 const struct gguf *gguf_of_source(const struct quench_model *model)
 {
@@ -75,63 +75,61 @@ static enum quench_status provide_folder(struct quench_model *model, struct quen
 
 /* ---- The tensors ---- */
 
-/* Prediction (MTP) layer `ahead` is as the last layer of `plain`, with a few tensors more. */
-static void list_prediction_layer(const struct quench_model *plain, const struct gguf *gguf,
-                                  int ahead, struct tensor_list *list)
+/* If the file has the tensor `stored` of that layer. `root` and `number` are as in weight_name. */
+static void list_optional(const struct quench_model *plain, const struct gguf *gguf,
+                          struct gguf_name stored, struct weight weight, const char *root,
+                          int number, struct tensor_list *list)
 {
-    int layers = plain->decoder->layer_count;
-    bool apart = plain->decoder->family->prediction_apart;
-    const char *root = apart ? PREDICTION_ROOT : "model.";
-    int number = apart ? ahead : layers + ahead;
     char name[WEIGHT_NAME_SIZE];
-    for (int i = 0; i < plain->checkpoint.tensor_count; i++) {
-        struct tensor tensor = plain->checkpoint.tensors[i];
-        if (plain->uses[i].layer != (strstr(tensor.name, ".indexer.")
-                                         ? prediction_sublayer(plain->decoder, 0)->layer
-                                         : layers - 1))
-            continue;
-        snprintf(name, sizeof name, "%slayers.%d%s", root, number,
-                 strchr(tensor.name + strlen("model.layers."), '.'));
-        tensor.name = name;
+    weight.role = QUENCH_ROLE_OTHER;
+    stpcpy(weight_name(&weight, root, number, NONE, name), weight.bare ? "" : ".weight");
+    struct tensor tensor = {name,
+                            weight.f32 ? TENSOR_F32 : element_tensor_type(plain->float_type),
+                            1 + !!weight.columns,
+                            {weight.rows, weight.columns},
+                            .shard = NONE};
+    if (gguf_tensor(gguf, stored.text) && tensor_measure(&tensor))
         tensor_list_add(list, &tensor);
-    }
-    struct weight own[PREDICTION_MOST_WEIGHTS];
-    for (int i = apart && ahead ? 0 : prediction_weights(plain->decoder, own); i--;) {
-        struct weight weight = own[i];
-        const char *optional = weight.role == QUENCH_ROLE_EMBEDDING ? "nextn.embed_tokens"
-                               : weight.role == QUENCH_ROLE_HEAD    ? "nextn.shared_head_head"
-                                                                    : NULL;
-        if (optional && !gguf_tensor(gguf, gguf_name(layers + ahead, optional, ".weight").text))
-            continue;
-        weight.role = QUENCH_ROLE_OTHER;
-        stpcpy(weight_name(&weight, root, number, NONE, name), ".weight");
-        struct tensor tensor = {name,
-                                element_tensor_type(plain->float_type),
-                                1 + !!weight.columns,
-                                {weight.rows, weight.columns},
-                                .shard = NONE};
-        tensor_measure(&tensor);
-        tensor_list_add(list, &tensor);
-    }
 }
 
-/* Without prediction layers the model's list stays empty, and is derived from the config. */
-static enum quench_status list_with_predictions(struct quench_model *model,
-                                                struct quench_error *error)
+/* A prediction (MTP) layer may have an embedding and a head, and a router a bias for images. */
+static void list_tensors(const struct quench_model *plain, const struct gguf *gguf, int predictions,
+                         struct tensor_list *list)
 {
-    int64_t count = json_whole(model->config, "mtp_num_hidden_layers",
-                               json_whole(model->config, "num_nextn_predict_layers", 0));
+    static const char *const stems[] = {"nextn.embed_tokens", "nextn.shared_head_head"};
+    const struct decoder *decoder = plain->decoder;
+    const char *root = name_or(decoder->family->names.root, "model.");
+    for (int i = 0; i < plain->checkpoint.tensor_count; i++)
+        if (plain->uses[i].layer < decoder->layer_count ||
+            !name_matches(plain->checkpoint.tensors[i].name,
+                          "*.embed_tokens.* *.shared_head.head.*"))
+            tensor_list_add(list, &plain->checkpoint.tensors[i]);
+    struct weight own[PREDICTION_MOST_WEIGHTS];
+    const struct weight *optional = own + prediction_weights(decoder, own) - COUNT_OF(stems);
+    for (int ahead = 0; ahead < predictions; ahead++)
+        for (int i = 0; i < COUNT_OF(stems) && !(optional[i].common && ahead); i++)
+            list_optional(plain, gguf, gguf_name(decoder->layer_count + ahead, stems[i], ".weight"),
+                          optional[i],
+                          prediction_has_root(decoder->family) ? PREDICTION_ROOT : root,
+                          prediction_number(decoder, &optional[i], ahead), list);
+    struct weight bias = {"ffn.gate.bias_vl", .rows = decoder->routing.expert_count, .bare = true,
+                          .f32 = true};
+    for (int i = 0; decoder->routing.kind == ROUTING_SQRT_SOFTPLUS && i < decoder->layer_count; i++)
+        list_optional(plain, gguf, gguf_name(i, "exp_probs_b_vl", ".bias"), bias, root, i, list);
+}
+
+/* Without such tensors the model's list stays empty, and is derived from the config. */
+static enum quench_status list_with_extras(struct quench_model *model, struct quench_error *error)
+{
+    const struct gguf *gguf = gguf_of_source(model);
+    int64_t count = json_integer_value(config_first(model->config, PREDICTION_KEYS));
     struct quench_model *plain = NULL;
     struct tensor_list list = {0};
-    if (!count)
+    if (!count && family_find(model->info.architecture)->routing != ROUTING_SQRT_SOFTPLUS)
         return QUENCH_OK;
     enum quench_status status = model_derive(model, &plain, error);
     if (status == QUENCH_OK && plain->decoder) {
-        for (int i = 0; i < plain->checkpoint.tensor_count; i++)
-            if (plain->uses[i].layer < plain->decoder->layer_count)
-                tensor_list_add(&list, &plain->checkpoint.tensors[i]);
-        for (int i = 0; i < count && list.count <= MOST_TENSORS; i++)
-            list_prediction_layer(plain, gguf_of_source(model), i, &list);
+        list_tensors(plain, gguf, (int)count, &list);
         status = tensor_list_finish(&list, &model->checkpoint, error);
         model->checkpoint.opening_bytes += plain->table_bytes;
     }
@@ -163,7 +161,7 @@ enum quench_status gguf_open_model(struct quench_model *model, const char *path,
     model->text_config = model->config;
     model->info.architecture = json_string_value(json_object_get(model->config, "model_type"));
     precision_from_config(model);
-    enum quench_status status = list_with_predictions(model, error);
+    enum quench_status status = list_with_extras(model, error);
     if (status == QUENCH_OK)
         status = model_complete(model, error);
     if (status == QUENCH_BAD_INPUT)
@@ -173,5 +171,6 @@ enum quench_status gguf_open_model(struct quench_model *model, const char *path,
         return FAIL_INPUT(error, "quench cannot run %s (%s): " GGUF_USE_ORIGINAL, model->source,
                           model->info.no_forward);
     TRY(gguf_source_attach(source, model, error));
+    TRY(gguf_read_hashes(model, error));
     return provide_folder(model, error);
 }

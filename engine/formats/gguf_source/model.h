@@ -27,9 +27,16 @@ enum quench_status gguf_inherit_keys(struct gguf_writer *writer, const struct qc
 /* The caller releases *config whatever the outcome. */
 enum quench_status gguf_read_config(const struct gguf *gguf, json_t **config,
                                     struct quench_error *error);
+/* The shortest decimal that is this f32, so that 1e-5 stays 1e-5. */
+json_t *json_of_float(double value);
 /* The keys that start so, without that start, but for lists of strings and very long lists. */
 enum quench_status gguf_keys_as_json(const struct gguf *gguf, const char *prefix, json_t *object,
                                      struct quench_error *error);
+/* DeepSeek V4.1's, one for each token, into `ids` unless that is NULL. *count: how many differ. */
+enum quench_status gguf_read_merged_ids(const struct gguf *gguf, int32_t *ids, int64_t *count,
+                                        struct quench_error *error);
+/* Holds any n-gram tables' hashes to the file's, and gives the decoder its merged ids. */
+enum quench_status gguf_read_hashes(struct quench_model *model, struct quench_error *error);
 /*
  * The tokenizer's files, if quench knows its kind, and generation_config.json. *bytes is the RAM
  * that this took.

@@ -139,10 +139,9 @@ static bool choose_steps(struct gathering *self, bool *starts)
     const char *model = gguf_text(self->gguf, "tokenizer.ggml.model", "");
     bool pieces = strcmp(model, "llama") == 0;
     if (strcmp(model, "gpt2") == 0) {
-        bool known =
-            splitter_restore(gguf_text(self->gguf, "tokenizer.ggml.pre", ""), &self->draft);
-        *starts = self->draft.ignore_merges;
-        return known && self->merges.bytes;
+        const char *name = gguf_text(self->gguf, "tokenizer.ggml.pre", "");
+        *starts = false;
+        return splitter_restore(name, &self->draft, starts) && self->merges.bytes;
     }
     *starts = true;
     self->merges.count = pieces ? 0 : self->merges.count;

@@ -161,10 +161,13 @@ static enum quench_status find_content(void *context, const struct content *cont
     return QUENCH_OK;
 }
 
-/* RoPE factors that change nothing, and keys that no layer computes. */
+/* RoPE factors that change nothing, keys that no layer computes, and MTP layers that are not kept.
+ */
 static bool is_idle(const struct quench_model *model, const char *name)
 {
     return strcmp(name, "rope_freqs.weight") == 0 ||
+           (!gguf_family_of(model)->predicts && name_matches(name, "blk.*") &&
+            strtol(name + strlen("blk."), NULL, 10) >= model->decoder->layer_count) ||
            (gguf_family_of(model)->shared_layers &&
             name_matches(name, "*.attn_[kv].weight *.attn_k_norm.weight"));
 }
@@ -238,6 +241,7 @@ static void describe(struct quench_model *model, struct gguf_source *source)
         if (gguf_type_element(type, &(enum element){0}))
             continue;
         bool whole = !gguf_is_rotated(&source->gguf) && module->about.role != QUENCH_ROLE_KV_B &&
+                     !gguf_is_column_half(&module->about) &&
                      (!tensors[1] || tensors[1]->type == type);
         struct source_scheme *scheme = &source->schemes[type][whole];
         *scheme = (struct source_scheme){"", *gguf_grid(type), 1, whole && gguf_unpacks(type)};

@@ -51,6 +51,25 @@ static enum quench_status copy_decoded(struct copier *copier, int tensor, struct
     return QUENCH_OK;
 }
 
+/* From a GGUF file: the experts of each token, or a hash's constants, which no float holds. */
+static enum quench_status copy_integers(struct copier *copier, int tensor, struct position to,
+                                        struct quench_error *error)
+{
+    const int64_t *constants = decoder_constants(copier->model->decoder, tensor);
+    int64_t count = tensor_elements(&copier->model->checkpoint.tensors[tensor]), wide[1024];
+    for (int64_t done = 0; done < count; done += COUNT_OF(wide)) {
+        int64_t part = min64(count - done, COUNT_OF(wide));
+        if (done % BUFFER_FLOATS == 0)
+            TRY(weights_read_floats(&copier->model->weights, tensor, done, copier->buffer,
+                                    min64(count - done, BUFFER_FLOATS), error));
+        for (int64_t i = 0; i < part; i++)
+            wide[i] =
+                constants ? constants[done + i] : (int64_t)copier->buffer[done % BUFFER_FLOATS + i];
+        TRY(file_write(to.file, to.offset + 8 * done, wide, 8 * part, error));
+    }
+    return report(copier, 8 * count, error);
+}
+
 static enum quench_status copy_module(struct copier *copier, int module, struct plain_matrix to,
                                       struct quench_error *error)
 {
@@ -105,6 +124,8 @@ static enum quench_status copy_item(struct copier *copier, const struct inventor
     }
     if (item->tensors[0].type == model->checkpoint.tensors[item->index].type && !changed)
         return copy_bytes(copier, &model->checkpoint, item->index, to, error);
+    if (item->tensors[0].type == TENSOR_I64)
+        return copy_integers(copier, item->index, to, error);
     return copy_decoded(copier, item->index, to, type, error);
 }
 

@@ -68,10 +68,11 @@ int op_convolve(struct sublayer_builder *b, int x, const char *name, const char 
 int op_mix(struct sublayer_builder *b, int x, int weights, int64_t streams, float scale);
 int op_pool(struct sublayer_builder *b, int x, int gates, const char *biases, int64_t ratio,
             int64_t width);
-int op_select(struct sublayer_builder *b, int q, int k, int weights,
+/* `weights` and `candidates` are optional. */
+int op_select(struct sublayer_builder *b, int q, int k, int weights, int candidates,
               struct key_selection selection);
-/* For the layers that share this one's choice. */
-void op_store_mask(struct sublayer_builder *b, int mask);
+/* For the layers that share this one's choice. `number` is as in builder_state. */
+void op_store_mask(struct sublayer_builder *b, int *number, int mask);
 
 /* [rows], or with taps [rows, taps], whose name has no ".weight". */
 static inline struct weight bare_tensor(const char *name, int64_t rows, int64_t taps)

@@ -56,6 +56,25 @@ struct entries {
     int values, mask;
 };
 
+static bool picks_candidates(const struct sublayer_builder *b)
+{
+    const json_t *source = json_object_get(b->settings->values, "candidate_source_layer_id");
+    return json_is_integer(source) && json_integer_value(source) == b->sublayer.layer;
+}
+
+/* Later indexers choose only within the best blocks of this one. */
+static void store_candidates(struct sublayer_builder *b, int q, int keys, int weights,
+                             struct key_selection own)
+{
+    struct key_selection blocks = {own.ratio,
+                                   settings_size(b->settings, "candidate_topk_blocks", 0),
+                                   .span = settings_size(b->settings, "candidate_block_size", 0)};
+    if ((blocks.budget - 1) * blocks.span + 1 < own.budget)
+        settings_lack(b->settings, "candidate blocks that may hold fewer entries than index_topk");
+    b->architecture->candidate_ratio = own.ratio;
+    op_store_mask(b, &b->architecture->candidate_state, op_select(b, q, keys, weights, 0, blocks));
+}
+
 static int choose_entries(struct sublayer_builder *b, int x, int latent, int keys, int64_t ratio,
                           struct rotation rotation)
 {
@@ -64,9 +83,14 @@ static int choose_entries(struct sublayer_builder *b, int x, int latent, int key
     b->parent = "attn.indexer";
     int q = rotate_end(b, op_kept_linear(b, latent, "wq_b", shape.heads * shape.size), rotation);
     int weights = op_kept_linear(b, x, "weights_proj", shape.heads);
-    return op_select(
-        b, q, keys, weights,
-        (struct key_selection){ratio, .budget = settings_size(b->settings, "index_topk", 0)});
+    struct key_selection own = {ratio, .budget = settings_size(b->settings, "index_topk", 0)};
+    int state = b->architecture->candidate_state;
+    settings_require(b->settings, !state || ratio == b->architecture->candidate_ratio,
+                     "indexers behind candidate_source_layer_id need that layer's compress ratio");
+    int mask = op_select(b, q, keys, weights, state ? op_load(b, state) : 0, own);
+    if (picks_candidates(b))
+        store_candidates(b, q, keys, weights, own);
+    return mask;
 }
 
 static struct entries own_entries(struct sublayer_builder *b, int x, int latent, int64_t ratio,
@@ -102,18 +126,6 @@ static int make_shared_entries(struct sublayer_builder *b, int x, int64_t ratio,
     return values;
 }
 
-/* Later indexers choose only within the best blocks of this one, which are all in short samples. */
-static void note_candidates(struct sublayer_builder *b, int64_t ratio, bool chooses)
-{
-    struct settings *settings = b->settings;
-    const json_t *source = json_object_get(settings->values, "candidate_source_layer_id");
-    if (!json_is_integer(source) || json_integer_value(source) != b->sublayer.layer)
-        return;
-    settings_require(settings, chooses, "candidate_source_layer_id has no indexer");
-    b->decoder->longest_sample = ratio * settings_size(settings, "candidate_topk_blocks", 0) *
-                                 settings_size(settings, "candidate_block_size", 0);
-}
-
 static struct entries shared_entries(struct sublayer_builder *b, int x, int latent, int64_t ratio,
                                      struct rotation rotation)
 {
@@ -126,7 +138,8 @@ static struct entries shared_entries(struct sublayer_builder *b, int x, int late
                      "layer %d does not fit compress_ratios, kv_source_layer_ids and "
                      "index_source_layer_ids",
                      b->sublayer.layer);
-    note_candidates(b, sound ? ratio : 0, chooses);
+    settings_require(b->settings, chooses || !picks_candidates(b),
+                     "candidate_source_layer_id has no indexer");
     if (!ratio || !sound)
         return (struct entries){0};
     int keys = chooses && !makes ? op_load(b, architecture->index_key_state) : 0;
@@ -135,7 +148,7 @@ static struct entries shared_entries(struct sublayer_builder *b, int x, int late
     if (!chooses)
         return (struct entries){values, op_load(b, architecture->mask_state)};
     int mask = choose_entries(b, x, latent, keys, ratio, rotation);
-    op_store_mask(b, mask);
+    op_store_mask(b, &architecture->mask_state, mask);
     return (struct entries){values, mask};
 }
 

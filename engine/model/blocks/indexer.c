@@ -31,23 +31,25 @@ int op_pool(struct sublayer_builder *b, int x, int gates, const char *biases, in
                                     .select = {.ratio = ratio}});
 }
 
-int op_select(struct sublayer_builder *b, int q, int k, int weights, struct key_selection selection)
+int op_select(struct sublayer_builder *b, int q, int k, int weights, int candidates,
+              struct key_selection selection)
 {
     int64_t masks = selection.by_block ? b->ops[q].width / b->ops[k].width : 1;
     settings_require(b->settings, selection.budget > 0, "the indexer's budget is under one group");
-    int64_t *dense = &b->decoder->dense_positions, own = selection.budget * selection.ratio;
+    int64_t *dense = &b->decoder->dense_positions,
+            own = selection.budget * selection.ratio * max64(selection.span, 1);
     *dense = *dense ? min64(*dense, own) : own;
     return op_append(b, (struct op){OP_SELECT,
-                                    {q, k, weights},
+                                    {q, k, weights, candidates},
                                     masks,
                                     ELEMENT_F32,
                                     .by_position = true,
                                     .select = selection});
 }
 
-void op_store_mask(struct sublayer_builder *b, int mask)
+void op_store_mask(struct sublayer_builder *b, int *number, int mask)
 {
-    int state = builder_state(b, &b->architecture->mask_state, ELEMENT_F32, 1);
+    int state = builder_state(b, number, ELEMENT_F32, 1);
     b->decoder->states[state].by_position = true;
     op_store(b, state, mask);
 }
@@ -92,7 +94,7 @@ static int choose_latent(struct sublayer_builder *b, int x, int latent)
         q = op_rope(b, q, 0, rotation);
         k = op_rope(b, k, 0, rotation);
     }
-    return op_select(b, q, k, weights,
+    return op_select(b, q, k, weights, 0,
                      (struct key_selection){ratio, settings_size(settings, "index_topk", 0) / ratio,
                                             .tail = true});
 }
@@ -106,8 +108,11 @@ int latent_indexer(struct sublayer_builder *b, int x, int latent)
         return *state ? op_load(b, *state) : 0;
     }
     int mask = choose_latent(b, x, latent);
-    if (layer + 1 < b->decoder->layer_count && shares_choice(b, layer + 1))
-        op_store_mask(b, mask);
+    int next = layer + 1;
+    while (next < b->decoder->layer_count && attention_is_linear(b->architecture, next))
+        next++;
+    if (next < b->decoder->layer_count && shares_choice(b, next))
+        op_store_mask(b, state, mask);
     return mask;
 }
 
@@ -127,7 +132,7 @@ int mean_pooled_indexer(struct sublayer_builder *b, int x, int latent)
     int k = op_pool(b, op_slice(b, both, queries, shape.size), 0, NULL, ratio, shape.size);
     rotation.lag = ratio - 1;
     k = op_rope(b, op_norm_heads(b, k, "k_layernorm", QUENCH_ROLE_OTHER, shape.size), 0, rotation);
-    return op_select(b, q, k, 0,
+    return op_select(b, q, k, 0, 0,
                      (struct key_selection){ratio,
                                             settings_size(b->settings, "indexer_budget", 0) / ratio,
                                             .tail = true});
@@ -148,7 +153,7 @@ int block_indexer(struct sublayer_builder *b, int x, int latent)
         k = op_kept_linear(b, x, "index_k_proj", shape.size);
     q = op_rope(b, op_norm_heads(b, q, "index_q_norm", QUENCH_ROLE_OTHER, shape.size), 0, rotation);
     k = op_rope(b, op_norm_heads(b, k, "index_k_norm", QUENCH_ROLE_OTHER, shape.size), 0, rotation);
-    return op_select(b, q, k, 0,
+    return op_select(b, q, k, 0, 0,
                      (struct key_selection){settings_size(settings, "index_block_size", 0),
                                             settings_size(settings, "index_topk_blocks", 0),
                                             settings_count(settings, "index_local_blocks", 0),

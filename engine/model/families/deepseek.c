@@ -116,6 +116,15 @@ static void prepare_v41(struct settings *settings)
     prepare_v4_ropes(settings);
 }
 
+/* In the publisher's spelling, gates without a lower bound take the usual one. */
+static void prepare_glm5_next(struct settings *settings)
+{
+    if (config_first(settings->values, "linear_attn_config") &&
+        !config_first(settings->values, "linear_lower_bound") &&
+        settings_flag(settings, "safe_gate", true))
+        settings_put(settings, "linear_lower_bound", json_integer(-5));
+}
+
 static bool has_full_attention(struct settings *settings, int layer)
 {
     return settings_lists(settings, "full_attn_layers", layer + 1);
@@ -144,7 +153,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'rope_interleave': true, 'num_experts': 256, 'moe_intermediate_size': 2048,"
                 " 'first_k_dense_replace': 3, 'n_group': 8, 'topk_group': 4,"
                 " 'routed_scaling_factor': 2.5}",
-        .only = GROUPED_ONLY,
+        .only = "{" GROUPED_ONLY "}",
         .norms = PLAIN_NORMS,
         .experts = &SHARED_EXPERTS,
         .attention = latent_attention_block,
@@ -167,7 +176,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'use_qk_norm': false, 'num_experts': 128, 'moe_intermediate_size': 1408,"
                 " 'first_k_dense_replace': 1, 'n_group': 1, 'topk_group': 1,"
                 " 'routed_scaling_factor': 1}",
-        .only = GROUPED_ONLY,
+        .only = "{" GROUPED_ONLY "}",
         .norms = PLAIN_NORMS,
         .experts = &SHARED_EXPERTS,
         .never_o_bias = true,
@@ -184,7 +193,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'num_experts_per_tok': 4, 'moe_intermediate_size': 1536, 'n_group': 1,"
                 " 'topk_group': 1, 'routed_scaling_factor': 1.8, 'first_k_dense_replace': 1,"
                 " 'mlp_layer_types': null}",
-        .only = GROUPED_ONLY,
+        .only = "{" GROUPED_ONLY "}",
         .norms = PLAIN_NORMS,
         .attention = latent_attention_block,
         .experts = &SHARED_EXPERTS,
@@ -197,7 +206,8 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'num_key_value_heads': 128, 'max_position_embeddings': 163840, 'n_group': 8,"
                 " 'topk_group': 4, 'q_lora_rank': 1536, 'qk_nope_head_dim': 128,"
                 " 'v_head_dim': 128, 'index_n_heads': 64}",
-        .only = GROUPED_ONLY,
+        .only = "{" GROUPED_ONLY "}",
+        .chat_format = "deepseek-v3.2",
         INDEXED_TRAITS,
         .adjacent_rope = true,
         .prediction_has_head = true,
@@ -206,7 +216,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
         .type = "glm_moe_dsa",
         .keys = "{" GLM5_KEYS "'max_position_embeddings': 202752, 'q_lora_rank': 2048,"
                 " 'qk_nope_head_dim': 192}",
-        .only = GROUPED_ONLY,
+        .only = "{" GROUPED_ONLY ", 'rope_interleave': true, 'indexer_rope_interleave': true}",
         INDEXED_TRAITS,
         .adjacent_rope = true,
         .adjacent_index_rope = true,
@@ -216,10 +226,12 @@ const struct family DEEPSEEK_FAMILIES[] = {
         .keys = "{" GLM5_KEYS MHC_KEYS "'max_position_embeddings': 1048576, 'num_experts': 288,"
                 " 'q_lora_rank': 1536, 'qk_nope_head_dim': 256, 'qk_rope_head_dim': 0,"
                 " 'index_kpool': 16, 'full_attention_interval': 4, 'linear_head_dim': 128,"
-                " 'linear_num_heads': 64, 'linear_conv_kernel_dim': 4, 'linear_lower_bound': -5}",
-        .aliases = "{" KDA_ALIASES "}",
-        .only = "{'scoring_func': 'sigmoid', 'qk_rope_head_dim': 0,"
+                " 'linear_num_heads': 64, 'linear_conv_kernel_dim': 4, 'linear_lower_bound': -5,"
+                " 'linear_attn_config': null}",
+        .aliases = "{" KDA_ALIASES ", 'linear_attn_config.safe_gate': 'safe_gate'}",
+        .only = "{'scoring_func': 'sigmoid', 'qk_rope_head_dim': 0, 'mla_use_nope': true,"
                 " 'index_kpool_always_select_tail': true}",
+        .prepare = prepare_glm5_next,
         .wrapped_root = "model.language_model.",
         INDEXED_TRAITS,
         .linear_attention = kda_block,
@@ -234,6 +246,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'num_hash_layers': 3, 'mlp_layer_types': null}",
         .only = "{" V4_ONLY "}",
         .prepare = prepare_v4,
+        .chat_format = "deepseek-v4",
         V4_TRAITS,
     },
     /* transformers has neither of these two, so their defaults are the releases' values. */
@@ -250,6 +263,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'engram_pad_token_id': 2, 'engram_compressed_vocab_size': null}",
         .only = "{" V4_ONLY ", 'gate_temp': 1, 'num_hash_layers': 0}",
         .prepare = prepare_v41,
+        .chat_format = "deepseek-v4.1",
         .wrapped_root = "",
         V4_TRAITS,
         .lagged_streams = true,
@@ -276,6 +290,7 @@ const struct family DEEPSEEK_FAMILIES[] = {
                 " 'moe_router_activation_func': 'sigmoid', 'moe_layer_freq': 1,"
                 " 'dsa_config': null}",
         .prepare = prepare_k3,
+        .chat_format = "kimi-k3",
         .names = {.attention_gate = "g_proj"},
         .norms = PLAIN_NORMS,
         .attention = latent_attention_block,

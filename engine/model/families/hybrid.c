@@ -71,6 +71,11 @@ static void prepare_nemotron(struct settings *settings)
                                   kinds[i].mlp_type ? json_string(kinds[i].mlp_type) : json_null());
         settings_require_memory(settings, failed ? NULL : types);
     }
+    const json_t *limits = json_object_get(settings->values, "time_step_limit");
+    const json_t *highest = json_array_get(limits, 1);
+    if (json_number_value(json_array_get(limits, 0)) > 0 ||
+        (json_is_number(highest) && json_number_value(highest) < 1e30))
+        settings_lack(settings, "this config's time_step_limit");
     settings_put(settings, "layer_types", types);
     settings_put(settings, "mlp_layer_types", mlp_types);
     settings_put(settings, "num_hidden_layers", json_integer((json_int_t)count));
@@ -113,8 +118,10 @@ const struct family HYBRID_FAMILIES[] = {
                 " 'use_bias': false, 'num_experts': 8, 'num_experts_per_tok': 2, 'n_group': 1,"
                 " 'topk_group': 1, 'norm_topk_prob': true, 'routed_scaling_factor': 1,"
                 " 'moe_intermediate_size': 7688, 'shared_expert_intermediate_size': 7688,"
-                " 'moe_latent_size': null}",
+                " 'moe_latent_size': null, 'time_step_limit': null}",
         .aliases = "{'layer_norm_epsilon': 'rms_norm_eps', 'mlp_hidden_act': 'hidden_activation',"
+                   " 'mamba_n_groups': 'n_groups', 'mamba_d_conv': 'conv_kernel',"
+                   " 'mamba_conv_bias': 'use_conv_bias', 'mamba_dt_limit': 'time_step_limit',"
                    " 'moe_shared_expert_intermediate_size': 'shared_expert_intermediate_size'}",
         .only = "{'mamba_hidden_act': 'silu', 'mlp_bias': false}",
         .prepare = prepare_nemotron,

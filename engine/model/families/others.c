@@ -1,6 +1,8 @@
 /* gpt-oss, MiniMax, MiMo and Laguna: mixtures of experts with attention of their own. */
 #include "engine/model/families/tables.h"
 
+#define MINIMAX_ONLY "'scoring_func': 'sigmoid', 'use_qk_norm': true, 'use_routing_bias': true"
+
 static const struct expert_names GPT_OSS_EXPERTS = {.router = "mlp.router",
                                                     .experts = "mlp.experts",
                                                     STACKED("mlp.experts"),
@@ -46,13 +48,14 @@ static void prepare_minimax(struct settings *settings)
 
 static bool is_full(struct settings *settings, int layer)
 {
-    (void)settings;
-    return layer == 0 || (layer + 1) % 6 == 0;
+    return !is_listed(settings, "hybrid_layer_pattern", layer, layer && (layer + 1) % 6);
 }
 
 static void prepare_mimo(struct settings *settings)
 {
     settings_list_layers(settings, "layer_types", is_full, "full_attention", "sliding_attention");
+    if (json_is_array(json_object_get(settings->values, "moe_layer_freq")))
+        settings_list_layers(settings, "mlp_layer_types", is_sparse, "sparse", "dense");
     if (config_first(settings->values, "sliding_window_size"))
         settings_put(settings, "sliding_window",
                      json_integer(settings_count(settings, "sliding_window_size", 0) + 1));
@@ -83,6 +86,7 @@ const struct family OTHER_FAMILIES[] = {
                 " 'head_dim': 128, 'max_position_embeddings': 196608, 'rope_theta': 5e6,"
                 " 'rotary_dim': null, 'partial_rotary_factor': null, 'num_experts': 256,"
                 " 'num_experts_per_tok': 8}",
+        .only = "{" MINIMAX_ONLY ", 'qk_norm_type': 'per_layer'}",
         .prepare = prepare_minimax,
         .norms = PLAIN_NORMS,
         .experts = &MINIMAX_EXPERTS,
@@ -109,7 +113,11 @@ const struct family OTHER_FAMILIES[] = {
                    " 'sparse_attention_config.sparse_topk_blocks': 'index_topk_blocks',"
                    " 'sparse_attention_config.sparse_local_block': 'index_local_blocks',"
                    " 'sparse_attention_config.sparse_attention_freq': 'sparse_attention_freq'}",
-        .only = "{'swiglu_alpha': 1.702}",
+        .only = "{" MINIMAX_ONLY ", 'qk_norm_type': 'per_head', 'swiglu_alpha': 1.702,"
+                " 'use_gemma_norm': true, 'attention_output_gate': false,"
+                " 'sparse_attention_config.use_sparse_attention': true,"
+                " 'sparse_attention_config.sparse_score_type': 'max',"
+                " 'sparse_attention_config.sparse_init_block': 0}",
         .prepare = prepare_minimax,
         .norms = PLAIN_NORMS,
         .indexer = block_indexer,
@@ -130,8 +138,12 @@ const struct family OTHER_FAMILIES[] = {
                 " 'partial_rotary_factor': 0.334, 'rope_theta': 5e6, 'rope_local_base_freq': 1e4,"
                 " 'mlp_layer_types': null, 'first_k_dense_replace': 1, 'num_experts': 256,"
                 " 'num_experts_per_tok': 8, 'moe_intermediate_size': 2048, 'n_group': 1,"
-                " 'topk_group': 1, 'norm_topk_prob': true, 'routed_scaling_factor': 1}",
-        .aliases = "{'swa_rope_theta': 'rope_local_base_freq'}",
+                " 'topk_group': 1, 'norm_topk_prob': true, 'routed_scaling_factor': 1,"
+                " 'hybrid_layer_pattern': null, 'moe_layer_freq': null, 'rope_parameters': null}",
+        .aliases =
+            "{'swa_rope_theta': 'rope_local_base_freq', 'layernorm_epsilon': 'rms_norm_eps'}",
+        .only = "{'scoring_func': 'sigmoid', 'add_swa_attention_sink_bias': true,"
+                " 'add_full_attention_sink_bias': false}",
         .prepare = prepare_mimo,
         .norms = PLAIN_NORMS,
         .experts = &PLAIN_EXPERTS,
@@ -155,7 +167,7 @@ const struct family OTHER_FAMILIES[] = {
                 " 'moe_intermediate_size': 512, 'shared_expert_intermediate_size': 512,"
                 " 'routed_scaling_factor': 1}",
         .aliases = "{'moe_routed_scaling_factor': 'routed_scaling_factor'}",
-        .only = "{'moe_apply_router_weight_on_input': false, 'moe_router_logit_softcapping': 0}",
+        .only = "{'moe_apply_router_weight_on_input': false, 'moe_router_logit_softcapping': 0.0}",
         .norms = PLAIN_NORMS,
         .experts = &LAGUNA_EXPERTS,
         .windows = WINDOW_LATE,

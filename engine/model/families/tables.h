@@ -7,7 +7,7 @@
 #define GROUPED_EXPERT_KEYS                                                                        \
     "'attention_bias': false, 'num_experts_per_tok': 8, 'n_shared_experts': 1,"                    \
     " 'norm_topk_prob': true, 'num_nextn_predict_layers': 0,"
-#define GROUPED_ONLY "{'scoring_func': 'sigmoid', 'topk_method': 'noaux_tc', 'moe_layer_freq': 1}"
+#define GROUPED_ONLY "'scoring_func': 'sigmoid', 'topk_method': 'noaux_tc', 'moe_layer_freq': 1"
 #define MLP_EXPERTS .router = "mlp.gate", .experts = "mlp.experts"
 #define STACKED(parent)                                                                            \
     .stacked_gate_up = parent ".gate_up_proj", .stacked_down = parent ".down_proj",                \

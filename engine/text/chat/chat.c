@@ -147,8 +147,19 @@ static enum quench_status open_own(struct chat *chat, const json_t *setting, con
     return chat_ask_for_format(error);
 }
 
+/* The older formats have no place for reasoning or calls. */
+static enum quench_status open_built_in(struct chat *chat, const char *source,
+                                        struct quench_error *error)
+{
+    chat->usual.traits.calls = strstr(source, "tool_calls");
+    if (!strstr(source, "reasoning_content"))
+        chat->usual.traits.reasoning = REASONING_TAGS;
+    return jinja_parse(source, &chat->usual.jinja, error);
+}
+
+/* `fallback`, which is optional, is the format of a model that has no template. */
 static enum quench_status set_up(struct chat *chat, json_t *settings, const char *format,
-                                 struct quench_error *error)
+                                 const char *fallback, struct quench_error *error)
 {
     const char *key;
     json_t *token;
@@ -161,10 +172,8 @@ static enum quench_status set_up(struct chat *chat, json_t *settings, const char
                                 json_string_nocheck(tokenizer_token_text(token))))
             return FAIL_MEMORY(error);
     }
-    if (chat_format_template(format)) {
-        chat->usual.traits.reasoning = REASONING_TAGS;
-        return jinja_parse(chat_format_template(format), &chat->usual.jinja, error);
-    }
+    if (chat_format_template(format))
+        return open_built_in(chat, chat_format_template(format), error);
     if (!chat_format_is_own(format)) {
         error_set(error, QUENCH_BAD_INPUT, "there is no chat format '%.100s': ", format);
         return chat_ask_for_format(error);
@@ -173,6 +182,8 @@ static enum quench_status set_up(struct chat *chat, json_t *settings, const char
     TRY(open_own(chat, setting, "default", &chat->usual, error));
     if (chat->usual.jinja)
         return open_own(chat, setting, "tool_use", &chat->for_tools, error);
+    if (fallback)
+        return open_built_in(chat, chat_format_template(fallback), error);
     chat->has_none = true;
     error_set(error, QUENCH_BAD_INPUT, "the model has no chat template: ");
     return chat_ask_for_format(error);
@@ -184,7 +195,8 @@ enum quench_status chat_open(struct chat *chat, const struct quench_model *model
     json_t *settings = json_object();
     enum quench_status status = tokenizer_settings_read(model, settings, error);
     if (status == QUENCH_OK)
-        status = set_up(chat, settings, format ? format : CHAT_FORMAT_AUTO, error);
+        status = set_up(chat, settings, format ? format : CHAT_FORMAT_AUTO,
+                        chat_format_of_family(model), error);
     json_decref(settings);
     return status;
 }

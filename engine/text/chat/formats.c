@@ -4,6 +4,9 @@
 #include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/model/family.h"
+#include "engine/model/model.h"
+#include "engine/text/chat/tool_formats.h"
 
 #define EACH(turn) "{% for m in messages %}" turn "{% endfor %}"
 #define BY_ROLE(system, user, assistant)                                                           \
@@ -36,6 +39,10 @@ static const struct format {
     {"deepseek",
      "<｜begin▁of▁sentence｜>" BY_ROLE("{{ m.content }}", "<｜User｜>{{ m.content }}",
                                        "<｜Assistant｜>{{ m.content }}<｜end▁of▁sentence｜>")},
+    {"deepseek-v3.2", DEEPSEEK_V32_TEMPLATE},
+    {"deepseek-v4", DEEPSEEK_V4_TEMPLATE},
+    {"deepseek-v4.1", DEEPSEEK_V41_TEMPLATE},
+    {"kimi-k3", KIMI_K3_TEMPLATE},
     {"granite",
      EACH("<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>\n")},
     {"plain", "{{ bos_token }}{{ messages | map(attribute='content') | join('\n\n') }}"},
@@ -52,6 +59,11 @@ const char *chat_format_template(const char *name)
         if (strcasecmp(formats[i].name, name) == 0)
             return formats[i].template;
     return NULL;
+}
+
+const char *chat_format_of_family(const struct quench_model *model)
+{
+    return model->decoder ? model->decoder->family->chat_format : NULL;
 }
 
 bool chat_format_is_own(const char *name)

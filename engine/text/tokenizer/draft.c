@@ -77,10 +77,13 @@ void bpe_draft_split_bytes(struct bpe_draft *draft, const char *const *patterns,
                            bool nfc, bool space_prefix)
 {
     json_t *steps = json_array();
-    for (; *patterns; patterns++)
+    for (; *patterns; patterns++) {
+        bool merged = string_starts_with(*patterns, MERGED_WITH_NEXT);
         draft->failed |= json_array_append_new(
-            steps, json_pack("{ss s{ss} ss sb}", "type", "Split", "pattern", "Regex", *patterns,
-                             "behavior", "Isolated", "invert", false));
+            steps, json_pack("{ss s{ss} ss sb}", "type", "Split", "pattern", "Regex",
+                             *patterns + (merged ? strlen(MERGED_WITH_NEXT) : 0), "behavior",
+                             merged ? "MergedWithNext" : "Isolated", "invert", false));
+    }
     draft->failed |= json_array_append_new(steps, byte_level(space_prefix, gpt2));
     draft->byte_level = true;
     draft->sections =

@@ -38,6 +38,8 @@ enum quench_status bpe_draft_add(struct bpe_draft *draft, const char *text, int6
 /* `line` is two tokens and a space between them. */
 void bpe_draft_add_merge(struct bpe_draft *draft, const char *line, int64_t length);
 
+/* Before a pattern whose matches stay with the text that follows them. */
+#define MERGED_WITH_NEXT "MergedWithNext "
 /* Splits at each of the patterns, which end with NULL, and with `gpt2` then as GPT-2 does. */
 void bpe_draft_split_bytes(struct bpe_draft *draft, const char *const *patterns, bool gpt2,
                            bool nfc, bool space_prefix);
