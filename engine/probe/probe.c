@@ -43,7 +43,11 @@ static void begin_errors(struct probe_state *state, int last)
         probing->inverse_norms[t] = squares[t] > 1e-30F ? 1 / squares[t] : 0;
 }
 
-/* Adds the path's errors to a replica, scaled to the wanted relative squared error. */
+/*
+ * Adds the path's errors to a replica, scaled to the wanted relative squared error. Each window's
+ * first token is spared: it either becomes the attention sink or fails to, and one failure among so
+ * few windows would raise a whole band's figures thirtyfold.
+ */
 static void inject_errors(struct probe_state *state, enum error_path path, int replica,
                           double wanted)
 {
@@ -51,6 +55,9 @@ static void inject_errors(struct probe_state *state, enum error_path path, int r
     struct device *device = probing->pipeline->worker.device;
     const struct activations *states = &probing->all.states[STATE_RESIDUAL];
     struct matrix errors = probing->errors[path];
+    for (int64_t t = 0; t < errors.rows && worker_ready(&probing->pipeline->worker);
+         t += probing->replicas->samples.longest)
+        device->clear(device, matrix_rows(errors, t, 1).data, 4 * errors.columns);
     double square = probing_relative_square(probing, errors);
     if (!(square > 1e-30))
         return;

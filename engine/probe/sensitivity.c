@@ -8,6 +8,11 @@
 
 /* Of its divergence, a method with a cross term leaves about this share. */
 static const double LEFT_BY_CROSS_TERM = 0.5;
+/*
+ * Coarse grids also shrink the weights, which harms more than noise of the same size. An error of
+ * so many times the reference grid's does twice its harm: fitted to Granite's IQ1 and IQ2 types.
+ */
+static const double DOUBLY_HARMFUL = 35;
 
 /* Returns how many there are. `sites` is optional. */
 static int number_sites(const struct quench_model *model, int *sites)
@@ -113,9 +118,9 @@ static enum rounding_kind rounding_kind_of(const struct method *method)
 
 struct treatment treatment_of_reference(const struct method *method)
 {
-    return (struct treatment){
-        .grid = {REFERENCE_GRID, method->cross_term > 0 ? LEFT_BY_CROSS_TERM : 1},
-        .rounding_kind = rounding_kind_of(method)};
+    return (struct treatment){.grid = {REFERENCE_GRID, 1},
+                              .rounding_kind = rounding_kind_of(method),
+                              .left = method->cross_term > 0 ? LEFT_BY_CROSS_TERM : 1};
 }
 
 struct treatment treatment_of(const struct scheme *scheme, const struct method *method)
@@ -123,9 +128,7 @@ struct treatment treatment_of(const struct scheme *scheme, const struct method *
     if (!scheme || scheme->floats)
         return (struct treatment){0};
     struct treatment treatment = treatment_of_reference(method);
-    struct grid_estimate nearest = probe_grid_nearest(&scheme->grid);
-    treatment.grid =
-        (struct grid_estimate){nearest.probe_grid, treatment.grid.factor * nearest.factor};
+    treatment.grid = probe_grid_nearest(&scheme->grid);
     treatment.inputs = scheme->inputs.kind;
     return treatment;
 }
@@ -142,8 +145,10 @@ double sensitivity_divergence(const struct quench_probe *probe, int module,
                         ? ratios->weights[treatment->grid.probe_grid][KIND_RTN]
                     : treatment->inputs >= INPUTS_E4M3 ? ratios->float_inputs
                                                        : ratios->integer_inputs;
+    double error = treatment->grid.factor *
+                   ratios->weights[treatment->grid.probe_grid][treatment->rounding_kind];
+    double harm = error * (1 + error * error / (DOUBLY_HARMFUL * DOUBLY_HARMFUL));
     return divergences[treatment->rounding_kind >= KIND_GPTQ ? NOISE_GPTQ : NOISE_RTN] *
-               treatment->grid.factor *
-               ratios->weights[treatment->grid.probe_grid][treatment->rounding_kind] +
+               treatment->left * harm +
            divergences[NOISE_RTN] * inputs;
 }

@@ -13,7 +13,7 @@
 #include "engine/quant/method.h"
 
 /* Part of every probe's key: raise it when the figures or their layout change. */
-enum { PROBE_VERSION = 4 };
+enum { PROBE_VERSION = 5 };
 
 /* GPTQ moves its errors to directions in which the inputs are small, so they spread otherwise. */
 enum noise { NOISE_RTN, NOISE_GPTQ, NOISE_COUNT };
@@ -65,6 +65,7 @@ struct treatment {
     struct grid_estimate grid; /* its factor is 0 if nothing is rounded */
     enum rounding_kind rounding_kind;
     enum input_kind inputs;
+    double left; /* the share of the weights' harm that later matrices do not cancel */
 };
 
 /* `scheme` is NULL for weights that stay as they are. */

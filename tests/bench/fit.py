@@ -21,7 +21,7 @@ from support import SHARED, peer, tokens
 from support.program import Quench
 
 WINDOW = 512
-PARTS = ["W4A16", "ranking", "Q3_K_M", "Q4_K_M"]
+PARTS = ["W4A16", "ranking", "IQ2_M", "Q3_K_M", "Q4_K_M"]
 LEAST_GAIN, LEAST_CORRELATION, RECIPES = 1 / 0.85, 0.9, 20
 HELD_OUT = SHARED / "data" / "wiki.test.raw"
 
