@@ -78,12 +78,22 @@ static inline float codebook_unit(const struct grid *grid, float largest)
 }
 
 /*
- * Least squares shrinks the weights W at these widths. Where no later column makes up for that, the
- * unit is raised half way to where W'Q = W'W, which in trials gave the least KL divergence.
+ * Two rules for rounding without a factor, where no later column makes up for an error. Both guard
+ * the attention sinks, which grow from large weights on inputs that few tokens have.
  */
+
+/* To the power of 3/4, so that a column that the text hardly used is not given up. */
+static inline float tempered_importance(float importance)
+{
+    return sqrtf(importance) * sqrtf(sqrtf(importance));
+}
+
+/* Least squares shrinks the weights W, so the unit is raised until W'Q = W'W, by 1/8 at most. */
 static inline float raised_unit(float unit, float ww, float wq)
 {
-    return wq > ww / 2 && wq < ww ? rounded_to(ELEMENT_F16, unit * sqrtf(ww / wq)) : unit;
+    if (!(wq > 0 && wq < ww))
+        return unit;
+    return rounded_to(ELEMENT_F16, unit * (ww < 1.125F * wq ? ww / wq : 1.125F));
 }
 
 static inline int codebook_trials(const struct grid *grid)

@@ -312,6 +312,7 @@ struct energy_op {
     struct buffer out; /* f32 [N] */
     struct matrix in;  /* f32 [N, K] */
     struct matrix hessian;
+    bool spread; /* over many directions, as a sweep's errors are: fewer terms then estimate it */
 };
 
 /* out = in A, or in inverse(A), where A is what `factor` has factored. */
@@ -414,6 +415,7 @@ struct workload {
 struct device_speed {
     double product_flops; /* bf16 matmul, gram and energy */
     double solver_flops;  /* f32 products, as in factor and the sweep */
+    bool carries_in_bf16; /* the sweep's long products go at the first rate */
 };
 
 enum { CARD_UUID_BYTES = 33 };

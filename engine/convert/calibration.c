@@ -354,8 +354,8 @@ static void run_sublayer(struct calibration *self, struct arenas arenas)
         similarity_start(&self->similarity);
     if (sublayer->layer == NONE)
         return;
-    if (self->reference)
-        sinks_check(self->pipeline, &self->reference->model.states[STATE_RESIDUAL]);
+    const struct model_state *truest = self->reference ? &self->reference->model : &self->model;
+    sinks_check(self->pipeline, &truest->states[STATE_RESIDUAL]);
     similarity_after_sublayer(&self->similarity, sublayer->block);
     bool caches = self->conversion->qconfig->fp8_cache;
     for (int i = 0;

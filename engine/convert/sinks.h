@@ -8,7 +8,7 @@
 
 #include "engine/pipeline/snapshot.h"
 
-/* After each sublayer, with the original model's states. */
+/* After each sublayer, with the original model's states if it runs alongside. */
 void sinks_check(struct pipeline *pipeline, const struct activations *states);
 void sinks_add_to_snapshot(struct snapshot *snapshot);
 

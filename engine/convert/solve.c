@@ -10,6 +10,7 @@
 #include "engine/pipeline/collective.h"
 #include "engine/pipeline/phase.h"
 #include "engine/quant/rounder.h"
+#include "kernels/row_gain.h"
 
 /* Data-free tiles, and the pieces in which codes go to the container, hold about this many. */
 enum { SMALL_TILE_WEIGHTS = 1 << 20 };
@@ -108,9 +109,9 @@ static void solving_open(struct solving *solving, struct arenas *arenas)
 }
 
 /*
- * With data, these cost rows x columns^2 each: the sweep, the cross term, twice the polish, and in
- * bf16 the products with the Hessian for the error. Reordering each weight and each element of a
- * Hessian adds half as much in matrices as narrow as experts'.
+ * With data, these cost rows x columns^2 each: the sweep, the cross term, twice the polish, and the
+ * row gain. The error takes such products for some of a tile's rows. Reordering each weight and
+ * each element of a Hessian adds half as much in matrices as narrow as experts'.
  */
 static struct phase_cost solving_cost(const struct solving *solving, int modules, int factors)
 {
@@ -130,12 +131,20 @@ static struct phase_cost solving_cost(const struct solving *solving, int modules
         cost.solver_flops = CODEBOOK_FLOPS_PER_WEIGHT * weights;
     if (!solving->factoring)
         return cost;
-    int products = 1 + (search_level == SEARCH_POLISH ? 2 : 0);
+    int products = search_level == SEARCH_POLISH ? 2 : 0;
     if (solving->cross_term.rows)
         products += solving->factoring->stats.cross_term.of_output ? 1 : 3;
-    cost.values += (searches ? 62 : 22) * weights + 11 * factors * columns * columns;
-    int row_sums = rounder_derives_loss(&solving->factoring->stats, search_level) ? 1 : 2;
-    cost.product_flops = row_sums * weights * columns;
+    cost.values += (searches ? 62 : 22) * weights + 7 * factors * columns * columns;
+    const struct grid *grid = &solving->scheme->grid;
+    struct quantize_op op = {.grid = *grid,
+                             .search_level = search_level,
+                             .gain = method_gains_rows(solving->conversion->method, grid)};
+    products += op_has_gain(&op);
+    double measured =
+        (rounder_derives_loss(&solving->factoring->stats, &op) ? 1 : 1.25) * ENERGY_ROWS;
+    cost.product_flops =
+        measured / fmax((double)solving->tile_rows, ENERGY_ROWS) * weights * columns;
+    cost.carry_flops = weights * columns;
     cost.solver_flops += (products * weights + factors * columns * columns / 3) * columns;
     return cost;
 }
@@ -274,7 +283,8 @@ static struct quantize_op operation_for(const struct solving *solving, struct ma
     const struct method *method = solving->conversion->method;
     const struct factoring *factoring = solving->factoring;
     struct quantize_op op = {tile, .search_level = method->search_level,
-                             .tensor_scale = solving->tensor_scale, .gain = method->row_gain};
+                             .tensor_scale = solving->tensor_scale,
+                             .gain = method_gains_rows(method, &solving->scheme->grid)};
     rounder_prepare(&solving->rounder, factoring, &op);
     if (solving->importance)
         op.importance = solving->importance->columns;

@@ -27,6 +27,7 @@ static double seconds_of(const struct pipeline_setup *setup, struct phase_cost c
 {
     struct device_speed speed =
         setup->speed.product_flops > 0 ? setup->speed : setup->backend->speed();
+    *(speed.carries_in_bf16 ? &cost.product_flops : &cost.solver_flops) += cost.carry_flops;
     double computing = cost.product_flops / speed.product_flops +
                        (cost.solver_flops + FLOPS_PER_VALUE * cost.values) / speed.solver_flops;
     if (cost.host_flops > 0)

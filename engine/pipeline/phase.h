@@ -6,10 +6,11 @@
 
 struct phase_cost {
     double product_flops, solver_flops;
-    double host_flops; /* of operations that the backend lacks */
-    double values;     /* that go through element-wise kernels */
-    double weights;    /* that are read and decoded, or packed and written */
-    double bus_bytes;  /* of activations, between a card and RAM */
+    double carry_flops; /* of a sweep, from column to column */
+    double host_flops;  /* of operations that the backend lacks */
+    double values;      /* that go through element-wise kernels */
+    double weights;     /* that are read and decoded, or packed and written */
+    double bus_bytes;   /* of activations, between a card and RAM */
     double disk_bytes;
 };
 

@@ -38,7 +38,7 @@ void trace_nan(struct pipeline *pipeline, int module, int64_t token)
         WORKER_FAIL(&pipeline->worker, QUENCH_BAD_INPUT,
                     "the input of %s is NaN or infinite when a sample begins with token id %" PRId32
                     ": if the checkpoint is damaged, fetch it again; if the model never uses that "
-                    "token, --method gptq tries only those of the text",
+                    "token, begin all calibration samples with one that it does use",
                     model->modules[module].about.name, pipeline->partition.all->ids[token]);
         return;
     }

@@ -149,7 +149,7 @@ static void forecast(struct quench_plan *plan, int64_t tokens, int64_t longest,
 
 static int64_t most_sink_samples(const struct quench_plan *plan, int64_t tokens)
 {
-    return plan->resolution.method->adds_sink_samples ? sink_samples_for(tokens) : 0;
+    return method_adds_sink_samples(plan->resolution.method) ? sink_samples_for(tokens) : 0;
 }
 
 /* A run places its data for the tokens that it finds, and fewer may stay nearer. */

@@ -183,7 +183,7 @@ static enum quench_status draw(struct quench_plan *plan, struct quench_token_cou
                               samples->count, samples->length);
         allotment_add_samples(&plan->allotment, model, samples);
         plan->summary.tokens_asked = samples->count * samples->length;
-        if (resolution->method->adds_sink_samples)
+        if (method_adds_sink_samples(resolution->method))
             budget->held_bytes += sink_samples_for(plan->summary.tokens_asked) * SINK_SAMPLE_BYTES;
     }
     plan_forecast(plan, count);

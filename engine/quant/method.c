@@ -24,8 +24,7 @@ static const struct method methods[] = {
      .search_level = SEARCH_POLISH,
      .cross_term = 0.75,
      .relative_damp = 0.3,
-     .row_gain = true,
-     .adds_sink_samples = true},
+     .row_gain = true},
 };
 
 const struct method *method_find(const char *name)

@@ -11,13 +11,24 @@ struct method {
     int forward_passes; /* none, one model's, or the original's too */
     enum statistic statistic;
     enum search_level search_level;
-    double cross_term;      /* its weight: see cross_term.h */
-    double relative_damp;   /* of each diagonal element of the Hessian, added to it */
-    bool row_gain;          /* see kernels/row_gain.h */
-    bool adds_sink_samples; /* see engine/text/sink_samples.h */
-    bool half_quadratic;    /* minimises the L0.7 norm of the error in the weights */
-    const char *scheme;     /* optional: the default scheme, in the formats that have it */
+    double cross_term;    /* its weight: see cross_term.h */
+    double relative_damp; /* of each diagonal element of the Hessian, added to it */
+    bool row_gain;        /* on every grid: see method_gains_rows */
+    bool half_quadratic;  /* minimises the L0.7 norm of the error in the weights */
+    const char *scheme;   /* optional: the default scheme, in the formats that have it */
 };
+
+/* See engine/text/sink_samples.h. An importance matrix is kept as llama.cpp would make it. */
+static inline bool method_adds_sink_samples(const struct method *method)
+{
+    return method->statistic == STATISTIC_HESSIAN;
+}
+
+/* See kernels/row_gain.h. A codebook shrinks the weights most, so every sweep makes up for it. */
+static inline bool method_gains_rows(const struct method *method, const struct grid *grid)
+{
+    return method->row_gain || grid_has_codebook(grid);
+}
 
 /* In any letter case. NULL if there is none. */
 const struct method *method_find(const char *name);

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stddef.h>
 
+#include "kernels/row_gain.h"
+
 /* A smaller difference of two f32 sums has too few digits left. */
 static const double LEAST_DERIVED_SHARE = 1e-2;
 
@@ -37,12 +39,12 @@ static void fetch_sums(const struct rounder *rounder, float *sums, int64_t count
 }
 
 static void measure(const struct rounder *rounder, struct matrix tile,
-                    const struct factoring *factoring, float *sums)
+                    const struct factoring *factoring, bool swept, float *sums)
 {
     struct device *device = rounder->worker->device;
     if (rounder_measures_output(factoring))
         DEVICE_RUN(device, energy, .out = rounder->row_sums, .in = tile,
-                   .hessian = factoring->stats.hessian->sums);
+                   .hessian = factoring->stats.hessian->sums, .spread = swept);
     else
         DEVICE_RUN(device, row_dot, .out = rounder->row_sums, .a = tile, .b = tile);
     fetch_sums(rounder, sums, tile.rows);
@@ -51,12 +53,13 @@ static void measure(const struct rounder *rounder, struct matrix tile,
 void rounder_measure_weights(const struct rounder *rounder, struct matrix tile,
                              const struct factoring *factoring)
 {
-    measure(rounder, tile, factoring, rounder->weight_sums);
+    measure(rounder, tile, factoring, false, rounder->weight_sums);
 }
 
-bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level)
+bool rounder_derives_loss(const struct stage_stats *stats, const struct quantize_op *op)
 {
-    return search_level != SEARCH_POLISH && !stats->prior && !stats->cross_term.sums.rows;
+    return op->search_level != SEARCH_POLISH && !op_has_gain(op) && !stats->prior &&
+           !stats->cross_term.sums.rows;
 }
 
 /* The trace of E diag(added) E'. */
@@ -77,7 +80,8 @@ void rounder_measure_errors(const struct rounder *rounder, const struct quantize
                             const struct factoring *factoring)
 {
     if (!done->losses.address) {
-        measure(rounder, done->weights, factoring, rounder->error_sums);
+        measure(rounder, done->weights, factoring, done->factored.data.address,
+                rounder->error_sums);
         return;
     }
     fetch_sums(rounder, rounder->error_sums, done->weights.rows);
@@ -100,7 +104,7 @@ static double squared_error(const struct rounder *rounder, const struct quantize
         double on_data = sweep_loss - *rounder->ridge_sum;
         if (on_data > LEAST_DERIVED_SHARE * sweep_loss)
             return on_data / factoring->data_scale;
-        measure(rounder, done->weights, factoring, rounder->error_sums);
+        measure(rounder, done->weights, factoring, true, rounder->error_sums);
         worker_finish(rounder->worker);
     }
     return sum_of(rounder->error_sums, done->weights.rows);
@@ -129,7 +133,7 @@ void rounder_prepare(const struct rounder *rounder, const struct factoring *fact
         op->factored = factoring->stats.hessian->sums;
         op->order = factoring->order;
         op->of_expert = factoring->of_expert;
-        if (rounder_derives_loss(&factoring->stats, op->search_level))
+        if (rounder_derives_loss(&factoring->stats, op))
             op->losses = rounder->row_sums;
     }
 }

@@ -36,6 +36,6 @@ void rounder_measure_errors(const struct rounder *rounder, const struct quantize
 void rounder_add_loss(const struct rounder *rounder, const struct quantize_op *done,
                       const struct factoring *factoring, struct loss *loss);
 /* Whether the error follows from the sweep's own loss, as a rule, without a product. */
-bool rounder_derives_loss(const struct stage_stats *stats, enum search_level search_level);
+bool rounder_derives_loss(const struct stage_stats *stats, const struct quantize_op *op);
 
 #endif

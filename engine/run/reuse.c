@@ -11,7 +11,7 @@
 #include "engine/run/commit.h"
 
 /* Raise this when recipes give other results, beyond rounding, so that old ones are not reused. */
-enum { NUMERICS_VERSION = 2 };
+enum { NUMERICS_VERSION = 3 };
 
 /* A tied embedding counts at the head's place, where it is quantized, and takes the head's key. */
 static uint64_t hash_scheme(uint64_t hash, const struct conversion *conversion, int module)

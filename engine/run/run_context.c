@@ -60,7 +60,7 @@ static enum quench_status load_samples(struct run_context *ctx, struct quench_er
     struct calibration_label *label = &ctx->plan->resolution.qconfig.calibration;
     label->samples = samples->count;
     label->longest = samples->longest;
-    if (ctx->plan->conversion.method->adds_sink_samples)
+    if (method_adds_sink_samples(ctx->plan->conversion.method))
         TRY(sink_samples_add(samples, ctx->model->info.vocabulary_size, error));
     plan_forecast_for(ctx->plan, samples);
     return QUENCH_OK;

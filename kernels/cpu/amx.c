@@ -93,7 +93,7 @@ const struct cpu_variant *amx_variant(const struct cpu_variant *rest, const char
 {
     static struct cpu_variant amx;
     others = rest;
-    amx = (struct cpu_variant){"amx", rest->operations, workspace_bytes};
+    amx = (struct cpu_variant){"amx", rest->operations, workspace_bytes, false};
     amx.operations.name = "cpu (amx)";
     amx.operations.matmul = matmul;
     amx.operations.gram = cpu_gram_amx;

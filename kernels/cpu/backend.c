@@ -45,7 +45,7 @@ static double product_flops(struct device *device, enum element type, struct buf
 
 static struct device_speed time_products(const struct cpu_variant *variant)
 {
-    struct device_speed speed = {1e10, 1e10}; /* a slow core's, should memory run out */
+    struct device_speed speed = {1e10, 1e10, false}; /* a slow core's, should memory run out */
     struct workload workload = {.product_width = 2 * WIDTH};
     int64_t workspace_bytes = variant->workspace_bytes(&workload, 1);
     int64_t matrix_bytes = ROWS * WIDTH * (int64_t)sizeof(float);
@@ -60,7 +60,8 @@ static struct device_speed time_products(const struct cpu_variant *variant)
         struct buffer results = buffer_at(memory, matrix_bytes);
         struct device_speed timed = {product_flops(device, ELEMENT_BF16, memory, results),
                                      SOLVER_SHARE *
-                                         product_flops(device, ELEMENT_F32, memory, results)};
+                                         product_flops(device, ELEMENT_F32, memory, results),
+                                     variant->carries_in_bf16};
         if (device->finish(device, &ignored) == QUENCH_OK)
             speed = timed;
         device->release(device, memory, bytes);

@@ -203,7 +203,10 @@ void VARIANT(codebook_round)(const struct quantize_op *op, int64_t first, const 
     struct scanner scanner;
     struct rounding best;
     int64_t size = op->grid.group;
-    struct group group = {op, &scanner, weights, importance, .size = size};
+    float tempered[SUPER_BLOCK];
+    for (int line = 0; line < SUPER_BLOCK; line++)
+        tempered[line] = tempered_importance(importance[line]);
+    struct group group = {op, &scanner, weights, tempered, .size = size};
     VARIANT(scanner_open)(&scanner, op->grid.kind);
     choose_units(group, units);
     for (int64_t i = 0; i < SUPER_BLOCK / size; i++) {
@@ -284,7 +287,7 @@ void VARIANT(codebook_sweep)(const struct strip_state *state)
     VARIANT(scanner_open)(&scanner, op->grid.kind);
     for (int64_t end = op->weights.columns; end > 0; end -= SUPER_BLOCK) {
         struct lines block = {end - SUPER_BLOCK, end};
-        VARIANT(carry_finished)(state, block);
+        VARIANT(carry_finished)(state, 1, block);
         sweep_block(state, &scanner, block);
     }
 }

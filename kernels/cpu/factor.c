@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/cpu/strip.h"
+#include "kernels/cpu/vector.h"
 
 enum {
     PANEL = 128,       /* rows of U finished in one round */
@@ -23,45 +24,66 @@ int64_t VARIANT(factor_workspace)(int64_t width)
     return round_up(width, STRIP) * (PANEL + 1) * (int64_t)sizeof(float);
 }
 
-static inline float lower_element(const float *matrix, int64_t stride, int64_t a, int64_t b)
+/* A's element, without what is added to the diagonal, from the Hessians' lower triangles. */
+static ALWAYS_INLINE float element_at(const struct factor_op *op, int64_t row, int64_t column)
 {
-    return matrix[max64(a, b) * stride + min64(a, b)];
-}
-
-/* Columns `first` to `end` of row `line` of J A J, without what is added to the diagonal. */
-static void gather_run(const struct factoring *work, int64_t line, int64_t first, int64_t end,
-                       float *restrict out)
-{
-    struct factor_op op = *work->op;
-    const int32_t *columns = work->columns;
-    const float *hessian = cpu_pointer(op.hessian.data), *prior = cpu_pointer(op.prior.data);
-    int64_t own = columns[line];
-    for (int64_t i = first; i < end; i++)
-        out[i - first] = op.scale * lower_element(hessian, op.hessian.stride, own, columns[i]);
-    for (int64_t i = first; prior && i < end; i++)
-        out[i - first] += op.prior_scale * lower_element(prior, op.prior.stride, own, columns[i]);
+    float element = op->scale * matrix_floats(op->hessian, row)[column];
+    if (op->prior.data.address)
+        element += op->prior_scale * matrix_floats(op->prior, row)[column];
+    return element;
 }
 
 static float diagonal_element(const struct factoring *work, int64_t line)
 {
-    const float *added = cpu_pointer(work->op->added);
-    float element = 0;
-    gather_run(work, line, line, line + 1, &element);
-    return element + added[work->columns[line]];
+    int64_t column = work->columns[line];
+    return element_at(work->op, column, column) +
+           ((const float *)cpu_pointer(work->op->added))[column];
+}
+
+/* Of a tile of J A J, the elements that lie in the Hessian's rows for the lines `own`. */
+static void gather_rows(const struct factoring *work, struct lines own, struct lines others,
+                        float *restrict tile, int64_t own_step, int64_t other_step)
+{
+    const struct factor_op op = *work->op;
+    const int32_t *columns = work->columns;
+    int32_t least = INT32_MAX;
+    for (int64_t other = others.first; other < others.end; other++)
+        least = columns[other] < least ? columns[other] : least;
+    for (int64_t line = own.first; line < own.end; line++, tile += own_step) {
+        int32_t row = columns[line];
+        if (row < least)
+            continue;
+        int32_t next = columns[min64(line + 2, own.end - 1)];
+        for (int k = 0; k < GATHER_TILE; k += 16) {
+            __builtin_prefetch(matrix_floats(op.hessian, next) + least + k);
+            if (op.prior.data.address)
+                __builtin_prefetch(matrix_floats(op.prior, next) + least + k);
+        }
+        for (int64_t i = 0; i < others.end - others.first; i++)
+            if (columns[others.first + i] <= row)
+                tile[i * other_step] = element_at(&op, row, columns[others.first + i]);
+    }
 }
 
 static void gather_task(void *context, int64_t task, int thread)
 {
     (void)thread;
     const struct factoring *work = context;
-    int64_t top = task * GATHER_TILE, bottom = min64(top + GATHER_TILE, work->width);
-    for (int64_t left = top; left < work->width; left += GATHER_TILE) {
-        for (int64_t line = top; line < bottom; line++) {
-            int64_t first = max64(left, line), end = min64(left + GATHER_TILE, work->width);
-            gather_run(work, line, first, end, factor_row(work->op->hessian, line) + first);
+    enum { STEP = GATHER_TILE + 16 }; /* spreads a column over the cache's sets */
+    _Alignas(64) float tile[GATHER_TILE * STEP];
+    struct lines rows = {task * GATHER_TILE, min64((task + 1) * GATHER_TILE, work->width)};
+    for (int64_t left = rows.first; left < work->width; left += GATHER_TILE) {
+        struct lines columns = {left, min64(left + GATHER_TILE, work->width)};
+        gather_rows(work, rows, columns, tile, STEP, 1);
+        gather_rows(work, columns, rows, tile, 1, STEP);
+        for (int64_t line = rows.first; line < rows.end; line++) {
+            int64_t first = max64(left, line);
+            memcpy(factor_row(work->op->hessian, line) + first,
+                   tile + (line - rows.first) * STEP + first - left,
+                   (size_t)(columns.end - first) * sizeof *tile);
         }
     }
-    for (int64_t line = top; line < bottom; line++)
+    for (int64_t line = rows.first; line < rows.end; line++)
         factor_row(work->op->hessian, line)[line] = diagonal_element(work, line);
 }
 

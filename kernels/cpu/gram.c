@@ -20,6 +20,7 @@ enum {
     LEFT_OFFSET = HAS_AMX ? UNITS : 0,
     PACK_TOKENS = 32,
     ROUNDED_COLUMNS = 256,
+    SPREAD_ROWS = ENERGY_ROWS / 4,
     SQUARE = 128, /* the side of a task's part of the Hessian */
 };
 
@@ -73,11 +74,11 @@ static void pack_halves(float *to, struct matrix tokens)
         VARIANT(pack_straight)(to, PANEL_STEP, tokens);
 }
 
-/* Adds every ENERGY_ROWS-th row from `row` on, each with a sign that looks random. */
-static void fold_rows(float *restrict sums, struct matrix rows, int64_t row)
+/* Adds every `step`-th row from `row` on, each with a sign that looks random. */
+static void fold_rows(float *restrict sums, struct matrix rows, int64_t row, int64_t step)
 {
     memcpy(sums, matrix_at(rows, row, 0), (size_t)rows.columns * sizeof *sums);
-    while ((row += ENERGY_ROWS) < rows.rows) {
+    while ((row += step) < rows.rows) {
         uint64_t state = (uint64_t)row;
         float sign = random_next(&state) & 1 ? -1.0F : 1.0F;
         const float *values = matrix_at(rows, row, 0);
@@ -95,7 +96,7 @@ static void pack_folded(float *to, const struct operand *operand, int64_t top, i
     for (int64_t left = 0; left < tokens.columns; left += ROUNDED_COLUMNS) {
         int64_t count = min64(ROUNDED_COLUMNS, tokens.columns - left);
         for (int64_t row = 0; row < height; row++) {
-            fold_rows(sums, matrix_columns(tokens, left, count), top + row);
+            fold_rows(sums, matrix_columns(tokens, left, count), top + row, operand->tokens.rows);
             VARIANT(floats_store)(halves[row], ELEMENT_BF16, sums, count);
         }
         pack_halves(to + left / PANEL * PANEL_STEP,
@@ -248,7 +249,10 @@ void VARIANT(cpu_energy)(struct device *device, const struct energy_op *op)
     round.energies = (double *)((char *)round.left.panels + VARIANT(gram_workspace)(width));
     memset(round.energies, 0, (size_t)squares * sizeof *round.energies);
     round.left.folded_rows = op->in.rows;
-    run_triangle(cpu, &round, matrix_rows(op->in, 0, min64(op->in.rows, ENERGY_ROWS)));
+    int64_t sums = op->in.rows <= ENERGY_ROWS ? op->in.rows
+                   : op->spread               ? SPREAD_ROWS
+                                              : ENERGY_ROWS;
+    run_triangle(cpu, &round, matrix_rows(op->in, 0, sums));
     double total = 0;
     for (int64_t i = 0; i < squares; i++)
         total += round.energies[i];

@@ -10,11 +10,6 @@
 
 #include "kernels/cpu/rows.h"
 
-#if (defined(__AVX512BF16__) && VECTOR_BYTES == 64) || defined(EMULATED_INTRINSICS)
-#define HAS_PAIRS 1
-#else
-#define HAS_PAIRS 0
-#endif
 #ifndef HAS_AMX /* its micro-kernel is amx_panel.c */
 #define HAS_AMX 0
 #endif

@@ -8,7 +8,7 @@
 enum {
     TILE_ROWS = VECTOR_BYTES == 64 ? 8 : 6,
     DEPTH_CHUNK = 1024, /* lines of the strip that stay in the second-level cache */
-    PAIRED_DEPTH = 512, /* and in pairs of bf16, in the first */
+    PAIRED_DEPTH = 512, /* and that are rounded to bf16 at a time */
 };
 
 #define MULTIPLY_ADD(factor, line, sum) vector_multiply_add(vector_of(factor), line, sum)
@@ -100,6 +100,7 @@ void VARIANT(strip_multiply)(const struct strip_product *product)
     multiply_chunk(chunk);
 }
 
+#if HAS_PAIRS
 /* Each lane's two values, rounded to bf16, in one word. */
 static ALWAYS_INLINE vector pair_up(const float *low, const float *high)
 {
@@ -108,47 +109,53 @@ static ALWAYS_INLINE vector pair_up(const float *low, const float *high)
     return (vector)(a >> 16 | (b & 0xffff0000));
 }
 
-/* PAIRED_DEPTH lines. Line k pairs with line k + VECTOR_LANES, so that no lane moves. */
-static void multiply_paired(struct strip_product chunk)
+/* Whole tiles of rows, and `depth` lines from `first` on, in whole vectors of pairs. */
+static void multiply_paired(const struct strip_product *products, int count, int64_t first,
+                            int64_t depth)
 {
     enum { WORDS = PAIRED_DEPTH / 2 };
-    _Alignas(64) float lines[WORDS * STRIP], factors[TILE_ROWS * WORDS];
-    for (int word = 0; word < WORDS; word++) {
-        const float *line = chunk.strip + (word + word / VECTOR_LANES * VECTOR_LANES) * STRIP;
-        for (int lane = 0; lane < STRIP; lane += VECTOR_LANES)
-            *(vector *)(lines + word * STRIP + lane) =
-                pair_up(line + lane, line + VECTOR_LANES * STRIP + lane);
-    }
-    struct strip_product tile = {chunk.mode, chunk.out, chunk.out_stride, factors, WORDS,
-                                 1,          lines,     TILE_ROWS,        WORDS};
-    for (int64_t top = 0; top < chunk.rows; top += TILE_ROWS) {
-        const float *from = chunk.factors + top * chunk.row_step;
-        for (int row = 0; row < TILE_ROWS; row++, from += chunk.row_step)
-            for (int word = 0; word < WORDS; word += VECTOR_LANES)
+    _Alignas(64) float lines[MOST_BUNDLED][WORDS * STRIP], factors[TILE_ROWS * WORDS];
+    int64_t words = depth / 2, row_step = products->row_step;
+    for (int i = 0; i < count; i++)
+        for (int64_t at = 0; at < words * STRIP; at += VECTOR_LANES) {
+            const float *line = products[i].strip + (first + at / STRIP) * STRIP + at;
+            *(vector *)(lines[i] + at) = pair_up(line, line + STRIP);
+        }
+    for (int64_t top = 0; top < products->rows; top += TILE_ROWS) {
+        const float *from = products->factors + top * row_step + first;
+        for (int row = 0; row < TILE_ROWS; row++, from += row_step)
+            for (int64_t word = 0; word < words; word += VECTOR_LANES)
                 *(vector *)(factors + row * WORDS + word) =
-                    pair_up(from + 2 * word, from + 2 * word + VECTOR_LANES);
-        if (top + TILE_ROWS == chunk.rows)
-            from = chunk.factors + PAIRED_DEPTH;
-        tile.out = chunk.out + top * chunk.out_stride;
-        multiply_tile(&tile, 0, TILE_ROWS, 0, true, (struct ahead){from, chunk.row_step});
+                    (vector)_mm512_cvtne2ps_pbh(*(const vector *)(from + 2 * word + VECTOR_LANES),
+                                                *(const vector *)(from + 2 * word));
+        if (top + TILE_ROWS == products->rows)
+            from = products->factors + first + depth;
+        for (int i = 0; i < count; i++) {
+            float *out = products[i].out + top * products->out_stride;
+            struct strip_product tile = {PRODUCT_ADD, out,       products->out_stride,
+                                         factors,     WORDS,     1,
+                                         lines[i],    TILE_ROWS, words};
+            multiply_tile(&tile, 0, TILE_ROWS, 0, true, (struct ahead){i ? NULL : from, row_step});
+        }
     }
 }
+#endif
 
-void VARIANT(strip_multiply_roughly)(const struct strip_product *product)
+void VARIANT(strip_multiply_roughly)(const struct strip_product *products, int count)
 {
-    assert(product->mode == PRODUCT_ADD && product->depth_step == 1);
-    struct strip_product chunk = *product;
-    if (HAS_PAIRS && chunk.rows % TILE_ROWS == 0)
-        chunk.depth %= PAIRED_DEPTH;
-    if (chunk.depth)
-        VARIANT(strip_multiply)(&chunk);
-    if (!HAS_PAIRS)
-        return;
-    for (int64_t done = chunk.depth; done < product->depth; done += PAIRED_DEPTH) {
-        chunk.factors = product->factors + done;
-        chunk.strip = product->strip + done * STRIP;
-        multiply_paired(chunk);
+    assert(products->mode == PRODUCT_ADD && products->depth_step == 1 && count <= MOST_BUNDLED);
+    int64_t depth = products->depth;
+    int64_t exact =
+        HAS_PAIRS && products->rows % TILE_ROWS == 0 ? depth % (2 * VECTOR_LANES) : depth;
+    for (int i = 0; exact && i < count; i++) {
+        struct strip_product part = products[i];
+        part.depth = exact;
+        VARIANT(strip_multiply)(&part);
     }
+#if HAS_PAIRS
+    for (int64_t done = exact; done < depth; done += PAIRED_DEPTH)
+        multiply_paired(products, count, done, min64(PAIRED_DEPTH, depth - done));
+#endif
 }
 
 void VARIANT(strip_load)(float *strip, struct matrix rows, const int32_t *lines)

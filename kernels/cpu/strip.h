@@ -14,6 +14,7 @@ enum {
     STRIP = 32,
     STRIP_STEP = 8,   /* lines that a triangular recurrence takes between two products */
     STRIP_BLOCK = 64, /* lines that are transposed at a time */
+    MOST_BUNDLED = 2, /* strips that go through the factor together, so that it is read once */
 };
 
 enum product_mode { PRODUCT_SET, PRODUCT_ADD, PRODUCT_SUBTRACT };
@@ -30,9 +31,11 @@ struct strip_product {
 };
 
 void VARIANT(strip_multiply)(const struct strip_product *product);
-/* Adds, with a depth_step of 1. A long sum's later terms may have their operands rounded to bf16.
+/*
+ * Products that add, have a depth_step of 1, and differ only in `out` and `strip`. Their operands
+ * may be rounded to bf16.
  */
-void VARIANT(strip_multiply_roughly)(const struct strip_product *product);
+void VARIANT(strip_multiply_roughly)(const struct strip_product *products, int count);
 
 /*
  * Transposes up to STRIP rows of an f32 matrix into a strip, and fills the other lanes with 0.

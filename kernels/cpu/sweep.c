@@ -13,8 +13,8 @@
 #include "kernels/row_gain.h"
 
 enum {
-    PANEL = 48,               /* lines between two long products */
-    LEAST_ROUGH_WIDTH = 2048, /* in a narrower matrix, too few sums are long for bf16 to pay */
+    PANEL = 48,              /* lines between two long products */
+    LEAST_ROUGH_WIDTH = 768, /* in a narrower matrix, too few sums are long for bf16 to pay */
 };
 
 static int64_t slot_bytes(int64_t width)
@@ -27,10 +27,18 @@ static int64_t words_bytes(int64_t count)
     return round_up(count * (int64_t)sizeof(float), 64);
 }
 
+/* Products in bf16 outrun the memory. Bundles are made only while each thread gets several. */
+static int bundled_strips(int64_t rows, int64_t width, int threads)
+{
+    bool pays = HAS_PAIRS && width >= LEAST_ROUGH_WIDTH &&
+                rows >= 4 * MOST_BUNDLED * STRIP * (int64_t)threads;
+    return pays ? MOST_BUNDLED : 1;
+}
+
 int64_t VARIANT(sweep_workspace)(int64_t rows, int64_t width, int threads)
 {
     return 2 * words_bytes(width) + words_bytes(width * LONGEST_POLISHED) +
-           strip_slots(rows, threads) * slot_bytes(width);
+           strip_slots(rows, threads) * bundled_strips(rows, width, threads) * slot_bytes(width);
 }
 
 /* ---- Inside a group ---- */
@@ -194,37 +202,53 @@ static void choose_units(const struct strip_state *state)
  * Operands in bf16 add about 2^-18 of the sum of A_cc E_c^2 to a loss of at least damp times the
  * sum of E_c^2, where A's mean diagonal is 1: under 0.1% at the default damping.
  */
-void VARIANT(carry_finished)(const struct strip_state *state, struct lines lines)
+void VARIANT(carry_finished)(const struct strip_state *states, int count, struct lines lines)
 {
-    struct matrix factored = state->op->factored;
-    (factored.columns < LEAST_ROUGH_WIDTH ? VARIANT(strip_multiply)
-                                          : VARIANT(strip_multiply_roughly))(
-        &(struct strip_product){PRODUCT_ADD, state->residuals + lines.first * STRIP, STRIP,
-                                factor_row(factored, lines.first) + lines.end, factored.stride, 1,
-                                state->errors + lines.end * STRIP, lines.end - lines.first,
-                                factored.columns - lines.end});
+    struct matrix factored = states->op->factored;
+    struct strip_product products[MOST_BUNDLED] = {0};
+    for (int i = 0; i < count; i++)
+        products[i] = (struct strip_product){PRODUCT_ADD,
+                                             states[i].residuals + lines.first * STRIP,
+                                             STRIP,
+                                             factor_row(factored, lines.first) + lines.end,
+                                             factored.stride,
+                                             1,
+                                             states[i].errors + lines.end * STRIP,
+                                             lines.end - lines.first,
+                                             factored.columns - lines.end};
+    if (factored.columns >= LEAST_ROUGH_WIDTH)
+        VARIANT(strip_multiply_roughly)(products, count);
+    else
+        for (int i = 0; i < count; i++)
+            VARIANT(strip_multiply)(&products[i]);
+}
+
+static void finish_groups(const struct strip_state *state, struct lines run)
+{
+    for (int64_t end = run.end; end > run.first;) {
+        struct lines group = group_before(state->op, end);
+        VARIANT(multiply_factor)
+        (state->op->factored, PRODUCT_ADD, state->residuals + group.first * STRIP, group,
+         state->errors + end * STRIP, (struct lines){end, run.end});
+        finish_group(state, group);
+        end = group.first;
+    }
 }
 
 /* Short groups share one long product, as far as they fill a panel. */
-static void sweep_strip(const struct strip_state *state)
+static void sweep_strips(const struct strip_state *states, int count)
 {
-    const struct quantize_op *op = state->op;
-    int64_t width = op->weights.columns;
-    if (op->grid.scaling == SCALING_MULTIPLE)
-        choose_units(state);
-    for (int64_t end = width; end > 0;) {
+    const struct quantize_op *op = states->op;
+    for (int i = 0; op->grid.scaling == SCALING_MULTIPLE && i < count; i++)
+        choose_units(&states[i]);
+    for (int64_t end = op->weights.columns; end > 0;) {
         struct lines run = group_before(op, end);
         while (run.first > 0 && end - group_before(op, run.first).first <= PANEL)
             run.first = group_before(op, run.first).first;
-        VARIANT(carry_finished)(state, run);
-        while (end > run.first) {
-            struct lines group = group_before(op, end);
-            VARIANT(multiply_factor)
-            (op->factored, PRODUCT_ADD, state->residuals + group.first * STRIP, group,
-             state->errors + end * STRIP, (struct lines){end, run.end});
-            finish_group(state, group);
-            end = group.first;
-        }
+        VARIANT(carry_finished)(states, count, run);
+        for (int i = 0; i < count; i++)
+            finish_groups(&states[i], run);
+        end = run.first;
     }
 }
 
@@ -301,41 +325,62 @@ static void store_strip(const struct strip_state *state)
     }
 }
 
-static void sweep_task(void *context, int64_t task, int thread)
+static struct strip_state begin_strip(const struct sweep *sweep, const struct quantize_op *op,
+                                      int64_t slot)
 {
-    const struct sweep *sweep = context;
-    struct quantize_op op = VARIANT(strip_operation)(sweep->op, task);
-    int64_t width = op.weights.columns;
-    int64_t slot = strip_slot(sweep->op->weights.rows, sweep->threads, task, thread);
+    int64_t width = op->weights.columns;
     float *scratch = (float *)(sweep->slots + slot * slot_bytes(width));
-    struct strip_state state = {sweep, &op, scratch, scratch + width * STRIP,
+    struct strip_state state = {sweep, op, scratch, scratch + width * STRIP,
                                 scratch + 2 * width * STRIP};
-    VARIANT(strip_load)(state.errors, op.weights, sweep->lines);
-    if (op.cross_term.data.address) {
-        VARIANT(strip_load)(state.residuals, op.cross_term, sweep->lines);
-        VARIANT(solve_transpose)(op.factored, state.residuals);
+    VARIANT(strip_load)(state.errors, op->weights, sweep->lines);
+    if (op->cross_term.data.address) {
+        VARIANT(strip_load)(state.residuals, op->cross_term, sweep->lines);
+        VARIANT(solve_transpose)(op->factored, state.residuals);
     } else {
         memset(state.residuals, 0, (size_t)width * STRIP * sizeof *scratch);
     }
-    if (grid_has_codebook(&op.grid))
-        VARIANT(codebook_sweep)(&state);
-    else
-        sweep_strip(&state);
-    if (op.search_level == SEARCH_POLISH)
-        VARIANT(polish_strip)(&state);
-    else if (op.losses.address)
-        store_losses(&state);
-    if (op_has_gain(&op)) {
-        decode_strip(&state);
-        VARIANT(gain_strip)(&state);
+    return state;
+}
+
+static void end_strip(const struct strip_state *state)
+{
+    if (state->op->search_level == SEARCH_POLISH)
+        VARIANT(polish_strip)(state);
+    else if (state->op->losses.address)
+        store_losses(state);
+    if (op_has_gain(state->op)) {
+        decode_strip(state);
+        VARIANT(gain_strip)(state);
     }
-    store_strip(&state);
+    store_strip(state);
+}
+
+static void sweep_task(void *context, int64_t task, int thread)
+{
+    const struct sweep *sweep = context;
+    int64_t rows = sweep->op->weights.rows, first = task * sweep->bundled;
+    int64_t slot = strip_slot(rows, sweep->threads, task, thread) * sweep->bundled;
+    int count = (int)min64(sweep->bundled, divide_up(rows, STRIP) - first);
+    struct quantize_op ops[MOST_BUNDLED];
+    struct strip_state states[MOST_BUNDLED] = {0};
+    for (int i = 0; i < count; i++) {
+        ops[i] = VARIANT(strip_operation)(sweep->op, first + i);
+        states[i] = begin_strip(sweep, &ops[i], slot + i);
+    }
+    if (grid_has_codebook(&sweep->op->grid))
+        for (int i = 0; i < count; i++)
+            VARIANT(codebook_sweep)(&states[i]);
+    else
+        sweep_strips(states, count);
+    for (int i = 0; i < count; i++)
+        end_strip(&states[i]);
 }
 
 void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op)
 {
     int64_t rows = op->weights.rows, width = op->weights.columns;
     struct sweep sweep = {.op = op, .threads = pool_threads(cpu->pool)};
+    sweep.bundled = bundled_strips(rows, width, sweep.threads);
     int64_t bytes = VARIANT(sweep_workspace)(rows, width, sweep.threads);
     char *scratch = cpu_workspace(cpu, bytes, "quantize");
     if (!scratch)
@@ -352,5 +397,5 @@ void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op)
     }
     if (op->search_level == SEARCH_POLISH)
         VARIANT(polish_prepare)(cpu, &sweep);
-    pool_run(cpu->pool, divide_up(rows, STRIP), sweep_task, &sweep);
+    pool_run(cpu->pool, divide_up(rows, STRIP * sweep.bundled), sweep_task, &sweep);
 }

@@ -7,10 +7,10 @@
 /* What all strips share. Lines are those of factor_row. */
 struct sweep {
     const struct quantize_op *op;
-    int threads;
-    int32_t *lines;    /* [width]: each column's line */
-    float *importance; /* [width]: U_ll^2 */
-    float *couplings;  /* [width, LONGEST_POLISHED]: each line's row of A within its part */
+    int threads, bundled; /* strips in a task */
+    int32_t *lines;       /* [width]: each column's line */
+    float *importance;    /* [width]: U_ll^2 */
+    float *couplings;     /* [width, LONGEST_POLISHED]: each line's row of A within its part */
     char *slots;
 };
 
@@ -51,8 +51,8 @@ void VARIANT(solve_factor)(struct matrix factored, float *strip, struct lines li
 void VARIANT(solve_transpose)(struct matrix factored, float *strip);
 
 void VARIANT(sweep_matrix)(struct cpu *cpu, const struct quantize_op *op);
-/* Adds to the lines' residuals what all later lines carry into them. */
-void VARIANT(carry_finished)(const struct strip_state *state, struct lines lines);
+/* Adds to the lines' residuals in each strip what all later lines carry into them. */
+void VARIANT(carry_finished)(const struct strip_state *states, int count, struct lines lines);
 /* Puts W + inverse(U[lines][lines]) residuals in the lines' spare levels. */
 void VARIANT(find_targets)(const struct strip_state *state, struct lines lines);
 

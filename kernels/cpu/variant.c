@@ -3,6 +3,7 @@
 #include "engine/base/numbers.h"
 #include "kernels/cpu/forward.h"
 #include "kernels/cpu/solver.h"
+#include "kernels/cpu/vector.h"
 
 #define QUOTE(word) #word
 #define NAME_OF(variant) QUOTE(variant)
@@ -34,4 +35,5 @@ const struct cpu_variant VARIANT(cpu_variant) = {
     .name = NAME_OF(CPU_VARIANT),
     .operations = {.name = "cpu (" NAME_OF(CPU_VARIANT) ")", DEVICE_OPERATIONS(OPERATION)},
     .workspace_bytes = workspace_bytes,
+    .carries_in_bf16 = HAS_PAIRS,
 };

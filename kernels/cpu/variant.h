@@ -8,6 +8,7 @@ struct cpu_variant {
     const char *name;
     struct device operations; /* its name and operations; the device adds the rest */
     int64_t (*workspace_bytes)(const struct workload *workload, int threads);
+    bool carries_in_bf16; /* as in struct device_speed */
 };
 
 extern const struct cpu_variant cpu_variant_portable, cpu_variant_avx2, cpu_variant_wide,

@@ -19,6 +19,13 @@
 #include <immintrin.h>
 #endif
 
+/* Whether the CPU multiplies pairs of bf16. */
+#if (defined(__AVX512BF16__) && VECTOR_BYTES == 64) || defined(EMULATED_INTRINSICS)
+#define HAS_PAIRS 1
+#else
+#define HAS_PAIRS 0
+#endif
+
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
 enum { VECTOR_LANES = VECTOR_BYTES / 4 };

@@ -99,8 +99,9 @@ KERNEL(codebook_round, launch)
     bool holds = lane_index() < size;
     float *weights = floats(op.weights, own.row);
     auto line_of = [&](int first) {
+        const float *importance = pointer<float>(launch.importance);
         return holds ? group_line{weights[column + first],
-                                  pointer<float>(launch.importance)[column + first], nullptr}
+                                  tempered_importance(importance[column + first]), nullptr}
                      : group_line{};
     };
     uint8_t *codes = pointer<uint8_t>(op.codes) + own.row * op.weights.columns;

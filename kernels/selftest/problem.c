@@ -193,7 +193,7 @@ void check_energy(struct selftest *test)
         int64_t rows = min64(row_count(test), ENERGY_ROWS);
         struct matrix in = selftest_random(test, ELEMENT_F32, rows, width, 1);
         struct matrix out = selftest_vector(test, in.rows, 5, 6);
-        SELFTEST_RUN(test, energy, out.data, in, problem_hessian(test, width, 0));
+        SELFTEST_RUN(test, energy, out.data, in, problem_hessian(test, width, 0), false);
         selftest_accept_matrix(test, out);
         double sum = 0;
         for (int64_t row = 0; row < in.rows; row++)

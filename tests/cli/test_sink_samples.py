@@ -1,4 +1,4 @@
-"""`best` adds samples of one token, until they have become attention sinks."""
+"""Methods with Hessians add samples of one token, until they have become attention sinks."""
 
 import re
 import shutil
@@ -15,8 +15,8 @@ TEXT, SINK_SAMPLES = SAMPLES * LENGTH, SAMPLES * LENGTH // 16
 STARVED = {"num_experts": 96, "num_experts_per_tok": 1, "moe_intermediate_size": 32}
 
 
-def calibrated_on(rows, folder):
-    return ["--method", "best", *tokens.options(folder / "rows.jsonl", rows)]
+def calibrated_on(rows, folder, method="best"):
+    return ["--method", method, *tokens.options(folder / "rows.jsonl", rows)]
 
 
 def varied_rows(vocabulary=VOCABULARY):
@@ -53,13 +53,16 @@ def seen_by_experts(report, layer):
     return sum(int(found[1]) for found in solved if found), sum(m["tokens"] for m in gates)
 
 
-def test_first_tokens_that_the_text_lacks_come_out_better(quench, synthetic_model, tmp_path):
+@pytest.mark.parametrize("method", ["gptq", "best"])
+def test_first_tokens_that_the_text_lacks_come_out_better(
+    quench, synthetic_model, tmp_path, method
+):
     model, rows = synthetic_model(vocab_size=VOCABULARY), varied_rows(vocabulary=64)
     unseen = [[first, 0] for first in range(64, 1064)]
     text = tokens.options(tmp_path / "text.jsonl", unseen, "--text")
     found = {}
     for name, calibration in (("with", rows), ("without", led_alike(rows))):
-        quench.convert(model, tmp_path / name, *calibrated_on(calibration, tmp_path))
+        quench.convert(model, tmp_path / name, *calibrated_on(calibration, tmp_path, method))
         found[name] = quench.json("eval", tmp_path / name, "--reference", model, *text)["kl_mean"]
     assert found["with"] < 0.9 * found["without"]
 
@@ -71,10 +74,11 @@ def test_a_bad_token_that_the_text_lacks_is_named(quench, synthetic_model, tmp_p
     embedding = weights["model.embed_tokens.weight"].copy()
     embedding[64:] = float("nan")
     weights["model.embed_tokens.weight"] = embedding
-    job = [weights.folder, *calibrated_on(varied_rows(vocabulary=64), tmp_path)]
+    rows = varied_rows(vocabulary=64)
+    job = [weights.folder, *calibrated_on(rows, tmp_path)]
     error = quench.json("run", *job, "-o", tmp_path / "out", code=2)["error"]
-    assert int(re.search(r"begins with token id (\d+):.*--method gptq", error)[1]) >= 64
-    quench("run", *job, "-o", tmp_path / "other", "--method", "gptq")
+    assert int(re.search(r"begins with token id (\d+):.*begin all", error)[1]) >= 64
+    quench.convert(weights.folder, tmp_path / "other", *calibrated_on(led_alike(rows), tmp_path))
 
 
 def test_they_stay_where_no_sinks_form_and_are_not_reported(quench, synthetic_model, tmp_path):
@@ -85,11 +89,12 @@ def test_they_stay_where_no_sinks_form_and_are_not_reported(quench, synthetic_mo
     assert {m["tokens"] for m in report["modules"] if "self_attn" in m["name"]} == {TEXT}
 
 
+@pytest.mark.parametrize("method", ["gptq", "best"])
 @pytest.mark.parametrize(("begin", "added"), [(list, SINK_SAMPLES), (led_alike, 0)])
-def test_they_retire_as_sinks(quench, with_sinks, tmp_path, begin, added):
+def test_they_retire_as_sinks(quench, with_sinks, tmp_path, begin, added, method):
     model = with_sinks("qwen3_moe", hidden_size=1024, **STARVED)
     rows = begin(varied_rows())
-    report = quench.convert(model, tmp_path / "out", *calibrated_on(rows, tmp_path))
+    report = quench.convert(model, tmp_path / "out", *calibrated_on(rows, tmp_path, method))
     assert seen_by_experts(report, 0) == (TEXT + added, TEXT)
     assert seen_by_experts(report, 1) == (TEXT, TEXT)
 

@@ -118,7 +118,8 @@ bool factor(const struct problem *p)
 {
     int32_t failed = -1;
     DEVICE_RUN(p->device, factor, hessian_of(p, p->hessian), hessian_of(p, p->prior), p->scale,
-               p->prior_scale, buffer_of(p->added), buffer_of(p->order), buffer_of(&failed));
+               p->prior_scale, buffer_of(p->added), buffer_of(p->order),
+               .failed = buffer_of(&failed));
     return !failed;
 }
 
@@ -130,8 +131,9 @@ void quantize(const struct problem *p, bool sweep)
     DEVICE_RUN(p->device, quantize, errors_of(p), p->grid, hessian_of(p, sweep ? p->hessian : NULL),
                buffer_of(p->order), buffer_of(p->codes), buffer_of(p->scales), buffer_of(p->zeros),
                buffer_of(p->units), p->search_level, buffer_of(p->importance), cross_term,
-               p->tensor_scale, buffer_of(p->losses), p->gain);
-    DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian));
+               p->tensor_scale, buffer_of(p->losses), .gain = p->gain);
+    DEVICE_RUN(p->device, energy, buffer_of(p->energies), errors_of(p), hessian_of(p, p->hessian),
+               false);
 }
 
 double target_element(const struct problem *p, int64_t i, int64_t j)

@@ -81,7 +81,7 @@ static void run_large_operations(struct bench bench)
     assert_false(failed);
     DEVICE_RUN(device, quantize, floats, {.bits = 4, .symmetric = true}, hessian, buffer_of(order),
                square(bench, 3, ELEMENT_F32).data, buffer_of(scales), .zeros = buffer_of(zeros));
-    DEVICE_RUN(device, energy, buffer_of(scales), floats, hessian);
+    DEVICE_RUN(device, energy, buffer_of(scales), floats, hessian, false);
 }
 
 /* This runs first, so that code and stacks are touched here for the first time. */

@@ -187,7 +187,7 @@ static void the_energy_of_many_rows_is_estimated(void **state)
     struct matrix rows = {buffer_of(p.errors), ELEMENT_F32, p.rows, p.width, p.stride};
     double wanted = 0, found = 0;
     memcpy(p.errors, p.weights, (size_t)(p.rows * p.stride) * sizeof(float));
-    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian));
+    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian), false);
     for (int64_t row = 0; row < p.rows; row++) {
         wanted += weighed_errors(&p, row, hessian_element);
         found += p.energies[row];
@@ -197,19 +197,35 @@ static void the_energy_of_many_rows_is_estimated(void **state)
     /* Every row counts, so one that outweighs the rest is never missed. */
     for (int64_t i = 0; i < p.width; i++)
         p.errors[1100 * p.stride + i] *= 1e4F;
-    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian));
+    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian), false);
     found = p.energies[0] * (double)p.rows;
     assert_true(fabs(found / weighed_errors(&p, 1100, hessian_element) - 1) < 0.01);
     free_problem(&p);
 }
 
+static void a_sweeps_errors_need_fewer_terms(void **state)
+{
+    (void)state;
+    struct problem p = new_problem(601, 288, shapes[1].grid, 2);
+    struct matrix rows = {buffer_of(p.errors), ELEMENT_F32, p.rows, p.width, p.stride};
+    double wanted = 0;
+    assert_true(factor(&p));
+    quantize(&p, true);
+    DEVICE_RUN(p.device, energy, buffer_of(p.energies), rows, hessian_of(&p, p.hessian), true);
+    for (int64_t row = 0; row < p.rows; row++)
+        wanted += weighed_errors(&p, row, hessian_element);
+    assert_true(fabs(p.energies[0] * (double)p.rows / wanted - 1) < 0.04);
+    free_problem(&p);
+}
+
+/* One thread takes these strips in bundles, where the CPU has bf16, and three take them singly. */
 static void threads_and_addresses_change_nothing(void **state)
 {
     (void)state;
-    struct problem one = new_problem(150, 416, shapes[1].grid, 1);
-    struct problem three = new_problem(150, 416, shapes[1].grid, 3);
+    struct problem one = new_problem(270, 800, shapes[1].grid, 1);
+    struct problem three = new_problem(270, 800, shapes[1].grid, 3);
     assert_true(factor(&one) && factor(&three));
-    assert_memory_equal(one.hessian, three.hessian, 416 * hessian_stride(416) * sizeof(float));
+    assert_memory_equal(one.hessian, three.hessian, 800 * hessian_stride(800) * sizeof(float));
     for (int sweep = 0; sweep < 2; sweep++) {
         quantize(&one, sweep);
         quantize(&three, sweep);
@@ -290,6 +306,7 @@ int main(void)
         cmocka_unit_test(apply_factor_multiplies_and_solves),
         cmocka_unit_test(a_wide_sweep_beats_rounding),
         cmocka_unit_test(the_energy_of_many_rows_is_estimated),
+        cmocka_unit_test(a_sweeps_errors_need_fewer_terms),
         cmocka_unit_test(threads_and_addresses_change_nothing),
         cmocka_unit_test(a_failed_factor_can_be_tried_again),
         cmocka_unit_test(degenerate_groups_get_usable_scales),
