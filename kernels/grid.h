@@ -284,11 +284,11 @@ static inline int64_t grid_unit_index(const struct grid *grid, int64_t column)
 #define GRID_MLC(bits_, group_, type)                                                              \
     SYMMETRIC_GRID(GRID_BALANCED, bits_, group_, .scale_type = (type),                             \
                    .default_fit = DEFAULT_FIT_NARROW)
-/* MLX's affine mode: the bias is the zero. */
+/* MLX's affine mode: the bias is the zero. Min-max could leave no level near 0, so it searches. */
 #define GRID_MLX(bits_, group_, type)                                                              \
     {                                                                                              \
         .kind = GRID_INTEGER, .bits = (bits_), .group = (group_), .scale_type = (type),            \
-        .zero = ZERO_OFFSET                                                                        \
+        .zero = ZERO_OFFSET, .default_fit = DEFAULT_FIT_SEARCH                                     \
     }
 /* The nibble is code - 7 in two's complement, and s_channel is scale / 16. */
 #define GRID_QQQ_CHANNEL SYMMETRIC_GRID(GRID_BALANCED, 4, 0, .scale_type = ELEMENT_F32)

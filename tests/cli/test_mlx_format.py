@@ -58,6 +58,18 @@ def test_a_killed_run_resumes_to_the_same_bytes(
     assert checkpoint.file_digests(killed.parent) == checkpoint.file_digests(whole.parent)
 
 
+def test_outliers_of_both_signs_leave_a_level_near_zero(quench, synthetic_model, tmp_path):
+    """Min-max would move all other weights to a third of their size, and lose over the whole."""
+    source, name = Checkpoint(shutil.copytree(synthetic_model(), tmp_path / "model")), "lm_head"
+    weights = source[f"{name}.weight"].copy()
+    size = 50 * weights.std()
+    weights[:, 0::64], weights[:, 1::64] = size, -size
+    source[f"{name}.weight"] = weights
+    quench.convert(source.folder, tmp_path / "out", *RTN, "--bits", 2)
+    lost = np.square(decode(Checkpoint(tmp_path / "out"), name, 2) - weights).sum()
+    assert lost < 0.2 * np.square(weights).sum()
+
+
 def test_rope_is_spelled_as_mlx_lm_reads_it(quench, synthetic_model, tmp_path):
     model = shutil.copytree(synthetic_model(), tmp_path / "model")
     scaling = {**YARN["rope_parameters"], "rope_theta": 5e5}
