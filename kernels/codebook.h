@@ -88,12 +88,17 @@ static inline float tempered_importance(float importance)
     return sqrtf(importance) * sqrtf(sqrtf(importance));
 }
 
-/* Least squares shrinks the weights W, so the unit is raised until W'Q = W'W, by 1/8 at most. */
-static inline float raised_unit(float unit, float ww, float wq)
+/*
+ * Least squares shrinks the weights W, so the unit is raised until W'Q = W'W, by 1/8 at most. The
+ * coarsest types go only half way, since the gain raises their noise too.
+ */
+static inline float raised_unit(const struct grid *grid, float unit, float ww, float wq)
 {
     if (!(wq > 0 && wq < ww))
         return unit;
-    return rounded_to(ELEMENT_F16, unit * (ww < 1.125F * wq ? ww / wq : 1.125F));
+    bool coarse = grid->kind == GRID_BOOK_IQ1 || grid->kind == GRID_BOOK_IQ2_XXS;
+    float gain = coarse ? sqrtf(ww / wq) : ww / wq;
+    return rounded_to(ELEMENT_F16, unit * (gain < 1.125F ? gain : 1.125F));
 }
 
 static inline int codebook_trials(const struct grid *grid)

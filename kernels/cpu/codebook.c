@@ -224,7 +224,7 @@ void VARIANT(codebook_round)(const struct quantize_op *op, int64_t first, const 
         }
     }
     FOR_LANES (lane)
-        raised[lane] = raised_unit(units[lane], ww[lane], wq[lane]);
+        raised[lane] = raised_unit(&op->grid, units[lane], ww[lane], wq[lane]);
     store_units(op, first, raised);
     for (int64_t i = 0; i < SUPER_BLOCK / size; i++) {
         FOR_LANES (lane)

@@ -116,7 +116,7 @@ KERNEL(codebook_round, launch)
         if (holds)
             codes[column + first] = (uint8_t)codebook_code(op.grid.kind, best.level);
     }
-    unit = raised_unit(unit, lanes_sum(ww), lanes_sum(wq));
+    unit = raised_unit(&op.grid, unit, lanes_sum(ww), lanes_sum(wq));
     store_unit(op, {own.row, own.first / size}, unit);
     for (int first = 0; first < SUPER_BLOCK; first += size) {
         float scale = (float)__shfl_sync(ALL_LANES, multiple, first / size) * unit;
