@@ -44,6 +44,11 @@ static bool passes_floats(const struct qconfig *qconfig)
     return floats == qconfig->scheme_count;
 }
 
+bool transformers_expects_packed(const struct serving *serving)
+{
+    return is_compressed(serving) && !passes_floats(serving->qconfig);
+}
+
 /* It passes over NVFP4's global scale. */
 static bool decodes_experts(const struct scheme *scheme)
 {

@@ -77,6 +77,8 @@ void fused_check_odd(struct serving *serving, int index);
 void transformers_check_model(struct serving *serving);
 void transformers_check_module(struct serving *serving, int index);
 void transformers_check_odd(struct serving *serving, int index);
+/* Whether it looks for packed codes in every tensor that it joins from several. */
+bool transformers_expects_packed(const struct serving *serving);
 void gptqmodel_check_model(struct serving *serving);
 void llama_cpp_check_model(struct serving *serving);
 void ik_check_model(struct serving *serving);

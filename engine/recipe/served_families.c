@@ -6,8 +6,9 @@
 
 #define INNER "model.language_model.layers."
 #define OUTER "language_model.model.layers."
-#define QWEN_3_5_MOE (VLLM_NO_EMBEDDING | SERVERS_READ_STACKED)
-#define QWEN_4 (QWEN_3_5_MOE | SGLANG_STRICT)
+#define QWEN_3_5_MOE (VLLM_NO_EMBEDDING | SERVERS_READ_STACKED | SGLANG_READS_MXFP4_EXPERTS)
+#define QWEN_4 (VLLM_NO_EMBEDDING | SERVERS_READ_STACKED | SGLANG_STRICT)
+#define DEEPSEEK_V3 (SGLANG_FUSES_SHARED_WITH_256 | SGLANG_READS_MXFP4_EXPERTS)
 #define DEEPSEEK_V4 (VLLM_NO_EMBEDDING | VLLM_NO_HEAD | SGLANG_READS_MXFP4_EXPERTS)
 
 static const struct served_family {
@@ -15,8 +16,8 @@ static const struct served_family {
     unsigned quirks;
     const char *stack; /* if it was tried only with this prefix of its layers */
 } FAMILIES[] = {
-    {"deepseek_v3", SGLANG_FUSES_SHARED_WITH_256, NULL},
-    {"deepseek_v32", SGLANG_FUSES_SHARED_WITH_256, NULL},
+    {"deepseek_v3", DEEPSEEK_V3, NULL},
+    {"deepseek_v32", DEEPSEEK_V3, NULL},
     {"deepseek_v4", DEEPSEEK_V4, "layers."},
     {"deepseek_v41", DEEPSEEK_V4 | TRANSFORMERS_NO_CLASS, "layers."},
     {"gemma3", SGLANG_STRICT | SGLANG_SKIPS_HEAD | SGLANG_NO_HEAD | TRANSFORMERS_NO_TOWER, NULL},
@@ -29,7 +30,7 @@ static const struct served_family {
      NULL},
     {"glm4_moe_lite", SGLANG_FUSES_SHARED_OF_ONE_WIDTH, NULL},
     {"glm5_next", VLLM_NO_EMBEDDING | SGLANG_FUSES_SHARED, INNER},
-    {"glm_moe_dsa", SGLANG_FUSES_SHARED_WITH_256, NULL},
+    {"glm_moe_dsa", DEEPSEEK_V3, NULL},
     {"gpt_oss",
      VLLM_NO_EMBEDDING | VLLM_NO_HEAD | PUBLISHED_STACKED | SERVERS_NEED_STACKED |
          SGLANG_NO_LINEARS,
@@ -38,7 +39,7 @@ static const struct served_family {
     {"granitemoe", SGLANG_READS_MXFP4_EXPERTS | VLLM_NO_EMBEDDING | PUBLISHED_STACKED, NULL},
     {"granitemoehybrid", FAMILY_UNTRIED | PUBLISHED_STACKED, NULL},
     {"granitemoeshared", FAMILY_UNTRIED | PUBLISHED_STACKED, NULL},
-    {"kimi_k2", 0, NULL},
+    {"kimi_k2", SGLANG_READS_MXFP4_EXPERTS, NULL},
     {"kimi_k25", 0, OUTER},
     {"kimi_k3", VLLM_NO_EMBEDDING | SGLANG_READS_MXFP4_EXPERTS | TRANSFORMERS_NO_CLASS, OUTER},
     {"kimi_linear", 0, OUTER},
@@ -48,7 +49,7 @@ static const struct served_family {
     {"llama", SGLANG_READS_KV_SCALES, NULL},
     {"llava", VLLM_NO_EMBEDDING, OUTER},
     {"mimo_v2_flash", TRANSFORMERS_NO_KV_SCALES, NULL},
-    {"minimax_m2", SGLANG_READS_KV_SCALES | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES, NULL},
+    {"minimax_m2", SGLANG_READS_KV_SCALES | SGLANG_NO_HEAD, NULL},
     {"minimax_m3_vl", SGLANG_FUSES_SHARED_OF_ONE_WIDTH, OUTER},
     {"ministral3", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING, OUTER},
     {"mistral", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING, NULL},
@@ -57,7 +58,7 @@ static const struct served_family {
     {"mixtral", VLLM_NO_EMBEDDING | SGLANG_NO_HEAD | SERVERS_NEED_OLD_NAMES | GPTQMODEL_RENAMES,
      NULL},
     {"muse_glimmer", SGLANG_READS_KV_SCALES | VLLM_NO_EMBEDDING | TRANSFORMERS_AWQ_TOWER, INNER},
-    {"nemotron_h", 0, "backbone.layers."},
+    {"nemotron_h", SGLANG_READS_KV_SCALES, "backbone.layers."},
     {"olmoe", SGLANG_STRICT, NULL},
     {"phi3", SGLANG_READS_KV_SCALES | GPTQMODEL_RENAMES, NULL},
     {"qwen2", 0, NULL},

@@ -10,6 +10,7 @@
 
 #define SERVERS (LOADER_VLLM | LOADER_SGLANG)
 #define LATENTS "*.q_a_proj *.kv_a_proj_with_mqa"
+#define JOINED_GATES "*.mlp.gate_proj *.shared_experts.gate_proj"
 #define IGNORE_LATENTS "ignore '*.q_a_proj' and '*.kv_a_proj_with_mqa'"
 
 /* A module has those that apply to it. */
@@ -23,7 +24,11 @@ enum storage {
     AS_FLOATS = 1 << 6,
     AS_FLOATS_IN_AWQ = 1 << 7,
     UNLIKE_QUERIES = 1 << 8, /* it and its layer's q_proj have two schemes */
-    WITH_ONE_SCALE = 1 << 9, /* for the whole tensor, perhaps beside those of groups */
+    IN_STATIC_FP8 = 1 << 9,
+    IN_BLOCKS = 1 << 10,
+    BESIDE_PACKED = 1 << 11, /* it is not packed, and transformers expects packed experts */
+    PACKED_TOO = 1 << 12,    /* it is packed, and so are the routed experts */
+    PACKED_ALONE = 1 << 13,  /* it is packed, and the routed experts are not */
 
     PACKED = IN_INTEGERS | IN_NVFP4 | IN_MXFP4,
     WITHOUT_WEIGHT = PACKED | IN_GPTQ | IN_AWQ,
@@ -68,6 +73,11 @@ static const struct limit {
      "ignore '*.attn.wq_a' and '*.attn.wkv', or give them FP8_DYNAMIC", NULL},
     {"deepseek_v4*", LOADER_SGLANG, "*.attn.wq_a", IN_GPTQ | IN_AWQ, LOAD_STOPS,
      "ignore '*.attn.wq_a' and '*.attn.wkv'", NULL},
+    {"deepseek_v4*", LOADER_SGLANG, "*.attn.wq_a", IN_STATIC_FP8, LOAD_STOPS,
+     "give '*.attn.wq_a' and '*.attn.wkv' FP8_DYNAMIC", NULL},
+    {"deepseek_v3* glm_moe_dsa glm4_moe_lite kimi_k2* glm5_next*", LOADER_SGLANG, "*.q_a_proj",
+     IN_STATIC_FP8 | IN_NVFP4, LOAD_STOPS, IGNORE_LATENTS ", or give them FP8_DYNAMIC", NULL},
+    {"kimi_k3", SERVERS, LATENTS, IN_BLOCKS, LOAD_STOPS, "give '*.self_attn.*' FP8_DYNAMIC", NULL},
     {"glm5_next*", LOADER_SGLANG, LATENTS, IN_INTEGERS | IN_GPTQ, LOAD_STOPS,
      IGNORE_LATENTS ", or give them FP8_DYNAMIC", NULL},
     {"glm5_next*", LOADER_SGLANG, LATENTS, AS_FLOATS_IN_AWQ, LOAD_STOPS,
@@ -84,17 +94,25 @@ static const struct limit {
      "give the routed experts MXFP4A16", NULL},
     {"kimi_k3", LOADER_SGLANG, "*_proj* *lm_head", PACKED, LOAD_WRONG,
      "use --recipe experts-only, or FP8_DYNAMIC", NULL},
+    {"kimi_k3", LOADER_VLLM, "*_proj* *lm_head", IN_MXFP4 | PACKED_ALONE, LOAD_STOPS,
+     "use --recipe experts-only, or W4A16 for every module", NULL},
+    {"minimax_m3*", LOADER_TRANSFORMERS, JOINED_GATES, IN_STATIC_FP8, LOAD_WRONG, "use FP8_DYNAMIC",
+     NULL},
     {"mimo_v2_flash", LOADER_SGLANG, "*.o_proj", WITHOUT_WEIGHT, LOAD_STOPS,
      "ignore '*.o_proj', or give it FP8_DYNAMIC", NULL},
     {"deepseek_v4", LOADER_TRANSFORMERS, "head", QUANTIZED, LOAD_WRONG, "ignore it", NULL},
     {"laguna", LOADER_VLLM, "*.mlp.gate", AS_FLOATS, LOAD_AS_SOURCE, "use another server",
      "0.36 leaves the bias of Laguna's routers unloaded"},
-    {"glm5_next*", LOADER_TRANSFORMERS, "*", IN_INTEGERS | IN_NVFP4 | IN_MXFP4, LOAD_WRONG,
+
+    /* ---- Beside packed experts, transformers no longer joins tensors that hold floats ---- */
+    {"glm5_next*", LOADER_TRANSFORMERS, "*.self_attn.f_a_proj", BESIDE_PACKED | PACKED_TOO,
+     LOAD_WRONG, "use FP8_DYNAMIC, or --format dense",
+     "fills the convolutions of glm5_next with random numbers beside packed experts"},
+    {"qwen4_exp*", LOADER_TRANSFORMERS, "*.ngram_embedding.shard_*", BESIDE_PACKED, LOAD_WRONG,
      "use FP8_DYNAMIC, or --format dense",
-     "fills the convolutions of glm5_next with random numbers beside packed weights"},
-    {"qwen4_exp*", LOADER_TRANSFORMERS, "*", PACKED, LOAD_WRONG,
-     "use FP8_DYNAMIC, or --format dense",
-     "fills the n-gram table with random numbers beside packed weights"},
+     "fills the n-gram table with random numbers beside packed experts"},
+    {"minimax_m3*", LOADER_TRANSFORMERS, JOINED_GATES, BESIDE_PACKED, LOAD_WRONG,
+     "give the shared experts and the dense layers a packed scheme too", NULL},
 };
 
 static bool is_unlike_queries(const struct serving *serving, int index)
@@ -107,24 +125,43 @@ static bool is_unlike_queries(const struct serving *serving, int index)
     return false;
 }
 
-static unsigned storage_of(const struct serving *serving, int index)
+static unsigned storage_of_scheme(const struct serving *serving, const struct scheme *scheme)
 {
-    const struct scheme *scheme = qconfig_scheme(serving->qconfig, index);
-    bool awq = format_is(serving, "awq");
-    int stored[2];
-    if (!scheme)
-        return table_as_released(serving->qconfig->model, index, stored)
-                   ? 0
-                   : AS_FLOATS | (awq ? AS_FLOATS_IN_AWQ : 0);
-    if (awq || format_is_gptq(serving))
-        return awq ? IN_AWQ : IN_GPTQ | (is_unlike_queries(serving, index) ? UNLIKE_QUERIES : 0);
+    if (!format_is(serving, "compressed-tensors"))
+        return format_is(serving, "awq") ? IN_AWQ : IN_GPTQ;
     enum grid_scaling scaling = scheme->grid.scaling;
     unsigned storage = compressed_form(scheme) == CODES_PACKED ? IN_INTEGERS
                        : compressed_form(scheme) != CODES_E2M1 ? IN_BYTES
                        : scaling == SCALING_POWER              ? IN_MXFP4
                                                                : IN_NVFP4;
-    return storage | (is_unlike_queries(serving, index) ? UNLIKE_QUERIES : 0) |
-           (scaling == SCALING_TENSOR || scaling == SCALING_E4M3 ? WITH_ONE_SCALE : 0);
+    return storage | (scaling == SCALING_BLOCK ? IN_BLOCKS : 0) |
+           (scaling == SCALING_TENSOR ? IN_STATIC_FP8 : 0);
+}
+
+static bool has_packed_experts(const struct serving *serving)
+{
+    for (int i = 0; i < serving->qconfig->model->info.module_count; i++) {
+        const struct scheme *scheme = qconfig_scheme(serving->qconfig, i);
+        if (scheme && served_module(serving, i)->expert >= 0)
+            return storage_of_scheme(serving, scheme) & PACKED;
+    }
+    return false;
+}
+
+static unsigned storage_of(const struct serving *serving, int index)
+{
+    const struct qconfig *qconfig = serving->qconfig;
+    const struct scheme *scheme = qconfig_scheme(qconfig, index);
+    unsigned storage = AS_FLOATS | (format_is(serving, "awq") ? AS_FLOATS_IN_AWQ : 0);
+    int stored[2];
+    if (scheme)
+        storage = storage_of_scheme(serving, scheme) |
+                  (is_unlike_queries(serving, index) ? UNLIKE_QUERIES : 0);
+    else if (table_as_released(qconfig->model, index, stored))
+        storage = 0;
+    if (!(storage & PACKED))
+        return storage | (transformers_expects_packed(serving) ? BESIDE_PACKED : 0);
+    return storage | (has_packed_experts(serving) ? PACKED_TOO : PACKED_ALONE);
 }
 
 static void check_limit(struct serving *serving, const struct limit *limit)
@@ -133,8 +170,8 @@ static void check_limit(struct serving *serving, const struct limit *limit)
     for (int i = 0; i < model->info.module_count; i++) {
         const struct quench_module *module = served_module(serving, i);
         if (module->expert > 0 || (module->extra && module->layer >= 0) ||
-            !(storage_of(serving, i) & limit->storages) ||
-            !name_matches(module->name, limit->modules))
+            !name_matches(module->name, limit->modules) ||
+            !(storage_of(serving, i) & limit->storages))
             continue;
         uint64_t key = (uint64_t)(limit - LIMITS);
         if (limit->cause)

@@ -194,6 +194,7 @@ def test_published_configs_are_known_to_vllm(quench, shared, name):
         ("deepseek_v4", ["--serve", "vllm", "--set", "*.wo_a=W8A16"], "ignore '*.wo_a'"),
         ("deepseek_v4", ["--serve", "vllm", "--ignore", "*.attn.wkv"], "one fused module"),
         ("glm5_next", ["--serve", "vllm", "--set", "*.b_proj=W8A16"], "one fused module"),
+        ("deepseek_v3", ["--serve", "sglang", "--scheme", "FP8"], "q_a_proj is FP8, which SGLang"),
         ("laguna", ["--serve", "vllm"], "the bias of Laguna's routers"),
         ("mimo_v2_flash", ["--serve", "sglang"], "ignore '*.o_proj'"),
     ],

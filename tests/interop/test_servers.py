@@ -38,6 +38,7 @@ INTEGERS = [f"W{bits}A16{grouping}" for bits in (2, 3, 4, 8) for grouping in GRO
 EIGHT_BIT_INPUTS = ["W4A8", "W4A8-packed", "W4A8-channel", "W8A8", "W8A8-g64", "W8A8-packed"]
 FLOATS = ["FP8_DYNAMIC", "FP8_BLOCK", "NVFP4A16", "NVFP4", "MXFP4A16", "MXFP4", "MXFP8", "FP8"]
 FEW_TOKENS = ["--samples", "2", "--seq-len", "16"]  # for static scales
+FLOATING = ["llama", "qwen3_moe", "glm4_moe", "deepseek_v3", "glm4_moe_lite", *models.LARGEST]
 CACHING = [
     *("llama", "mistral", "qwen2", "qwen3", "granite", "glm4", "gemma3", "phi3", "ministral3"),
     *("mixtral", "qwen2_moe", "qwen3_moe", "olmoe", "granitemoe", "glm4_moe", "muse_glimmer"),
@@ -100,8 +101,12 @@ def built(tmp_path_factory):
 def load_as_told(judges, server, output, plan):
     """On an A100, unless the plan asks for more, and with the flags that it gives."""
     if server == "transformers":
-        newest = json.loads((output / "config.json").read_text())["model_type"] in tiny.NEWEST
-        return judges["newest transformers" if newest else server](output)
+        config = json.loads((output / "config.json").read_text())
+        if config["model_type"] not in tiny.NEWEST:
+            return judges[server](output)
+        if config.get("quantization_config", {}).get("quant_method") in ("gptq", "awq"):
+            return loaders.Verdict("untried", "the newest transformers has no GPTQModel beside it")
+        return judges["newest transformers"](output)
     told = " ".join(plans.notes(plan, "note"))
     asked = re.findall(r"needs compute capability (\d+)\.(\d)", told)
     options = {"capability": max([(8, 0), *((int(major), int(minor)) for major, minor in asked)])}
@@ -129,7 +134,7 @@ def disagreements(quench, unchecked, judges, model, output, recipe):
         refusals = plans.notes(plan, "refusal")
         verdict = load_as_told(judges, server, output, plan)
         vouched = not any("not known to load" in text for text in plans.notes(plan, "warning"))
-        if vouched and not refusals and verdict.outcome != "whole":
+        if vouched and not refusals and verdict.outcome not in ("whole", "untried"):
             found.append(f"--serve {server} accepts it, but: {verdict}")
         if verdict.outcome == "whole" and not all(map(rests_on_a_kernel, refusals)):
             found.append(f"{server} loads it whole, but: {refusals}")
@@ -209,9 +214,10 @@ def test_schemes(sweep, name, format_name):
     sweep(name, [["--format", format_name, "--scheme", each] for each in schemes])
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "glm4_moe", "deepseek_v3", *models.LARGEST])
+@pytest.mark.parametrize("name", FLOATING)
 def test_floats(sweep, name):
     recipes = [["--scheme", each] for each in FLOATS]
+    recipes.append(["--recipe", "experts-only", "--scheme", "MXFP4A16"])
     sweep(name, [*recipes, ["--scheme", "FP8", "--set", "*.mlp.*=NVFP4"]])
 
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from transformers.models.auto import modeling_auto
 
 from support import gptq_peer, hqq_peer, miniatures, peer, tokens
-from support.program import Quench
+from support.program import Quench, tool
 
 IDS = torch.arange(4, 28)[None]
 # Four bits move a random matrix by a tenth of its norm, and a wrong one is off by all of it.
@@ -103,7 +103,7 @@ class Subject:
 
     def __init__(self, folder):
         self.source, self.output = folder / "model", folder / f"output-{os.getpid()}"
-        self.quench = Quench(folder / f"runs-{os.getpid()}.db")
+        self.quench = Quench(folder / f"runs-{os.getpid()}.db", tool("quench-unchecked"))
         self.config = json.loads((self.source / "config.json").read_text())
         self.model_class = getattr(transformers, self.config["architectures"][0])
         self.model, self.logits = load(self.model_class, self.source)

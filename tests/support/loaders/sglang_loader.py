@@ -42,6 +42,7 @@ parallel_state.initialize_model_parallel("gloo")
 def on_nvidia(package, capability):
     """Each module of SGLang has its own note of the platform."""
     notes = {"_is_cuda": True, "_is_cpu": False, "get_device_capability": lambda *_: capability}
+    notes["_device_sm"] = 10 * capability[0] + capability[1]
     with contextlib.ExitStack() as stack:
         stack.enter_context(patch("torch.cuda.get_device_capability", lambda *_: capability))
         for name, module in list(sys.modules.items()):
@@ -51,8 +52,9 @@ def on_nvidia(package, capability):
         yield
 
 
-# Where groups are runs of columns; and a norm that MiniMax's tower never applies.
-UNREAD = r"g_idx|^vision_tower\.vision_model\.post_layernorm"
+# Groups that are runs of columns, MXFP4 experts' biases of zeros, and a norm that MiniMax's tower
+# never applies.
+UNREAD = r"g_idx|\.w\d+_weight_bias$|^vision_tower\.vision_model\.post_layernorm"
 
 
 def check_absorbed_keys(model):
