@@ -117,7 +117,7 @@ static const struct {
 };
 
 static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     "video",
-                                     "speech", "vqmodel", "vit.",  "projector", NULL};
+                                     "speech", "vqmodel", "vit.",  "projector", "aligner", NULL};
 
 /*
  * Gates of linear attention, indexers, latent projections, mixers of streams, and tables. Servers

@@ -7,7 +7,7 @@ import pytest
 
 from interop.test_gguf_models import TEXT, assert_runs_alike, convert
 from interop.test_imatrix_peers import LENGTH, SAMPLES, distance, their_imatrix
-from support import imatrix, llama_cpp, tiny, tokens
+from support import imatrix, llama_cpp, released, tiny, tokens
 from support.checkpoint import Checkpoint
 
 long = pytest.mark.long
@@ -205,13 +205,13 @@ def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, cal
             "gemma3",
             "gemma4_unified",
             "ministral3",
-            "llama",
-            "qwen4_exp",
+            "llama", "qwen4_exp", "deepseek_v41",
         ]
     ),
 )
 def test_mmproj_is_the_converters(quench, published_model, tmp_path, family):
-    model = published_model(family)
+    tower = {"vision_config": released.V41_TOWER} if family == "deepseek_v41" else {}
+    model = published_model(family, **tower)
     theirs = llama_cpp.File(llama_cpp.convert(model, tmp_path / "theirs.gguf", "--mmproj"))
     convert(quench, model, tmp_path / "ours.gguf", "Q8_0", *RTN)
     ours = llama_cpp.File(tmp_path / "mmproj-ours.gguf")

@@ -70,6 +70,16 @@ V41 = {
     "engram_pad_token_id": ord("B"),
     "engram_compressed_vocab_size": 243,
 }
+V41_TOWER = {
+    "num_hidden_layers": 3,
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+    "patch_size": 4,
+    "downsample_ratio": 3,
+    "max_image_tokens": 1024,
+    "min_pixels": 576,
+}
 K3 = {
     **COMMON,
     "model_type": "kimi_linear",
@@ -287,11 +297,33 @@ def deepseek_v4(out, config):
     return config
 
 
+def add_tower(out, tower, hidden):
+    width, inner = tower["hidden_size"], tower["intermediate_size"]
+    biased = {"vision.patch_embed.proj": (width, 3 * tower["patch_size"] ** 2)}
+    biased["aligner.w1"] = (hidden, width * tower["downsample_ratio"] ** 2)
+    biased["aligner.w2"] = (hidden, hidden)
+    for at in (f"vision.blocks.{block}" for block in range(tower["num_hidden_layers"])):
+        biased |= {f"{at}.attn.wqkv": (3 * width, width), f"{at}.attn.wo": (width, width)}
+        out.matrix(f"{at}.mlp.w1", 2 * inner, width)
+        out.matrix(f"{at}.mlp.w2", width, inner)
+        for name in ("norm1", "norm2"):
+            out.gain(f"{at}.{name}", width)
+    for name, shape in biased.items():
+        out.matrix(name, *shape)
+        out.floats(f"{name}.bias", shape[0])
+    out.gain("vision.norm", width)
+    for name in ("start", "end", "newline"):
+        out.floats(f"image_{name}", hidden)
+
+
 def deepseek_v41(out, changes):
-    """One tensor stands for the image tower, and one for the draft model."""
+    """One tensor stands for the draft model, and without a `vision_config` one for the tower."""
     config = V41 | changes
     add_deepseek(out, config, (32, 32))
-    out.matrix("aligner.w1", 32, 32)
+    if tower := config.pop("vision_config", None):
+        add_tower(out, tower, config["hidden_size"])
+    else:
+        out.matrix("aligner.w1", 32, 32)
     out.fp8("mtp.0.main_proj", config["hidden_size"], 3 * config["hidden_size"], (32, 32))
     quantization = {"quant_method": "fp8", "scale_fmt": "ue8m0", "expert_dtype": "fp4"}
     return {
@@ -299,6 +331,7 @@ def deepseek_v41(out, changes):
         "architectures": ["DeepseekV41ForCausalLM"],
         "quantization_config": {**quantization, "weight_block_size": [32, 32]},
         "text_config": config,
+        **({"vision_config": tower} if tower else {}),
     }
 
 

@@ -36,6 +36,8 @@ struct projector {
     double epsilon;
     double mean[COLOURS], deviation[COLOURS]; /* as published, for a model without those files */
     const char *audio_type;
+    bool silu;         /* whatever hidden_act says */
+    bool no_processor; /* its releases have no preprocessor_config.json */
 };
 
 static int64_t size_of(const json_t *config, const char *keys, int64_t absent)
@@ -97,6 +99,16 @@ static void put_gemma4_unified(const struct source *source, struct tower_sizes *
     sizes->width = size_of(source->vision, "mm_embed_dim", sizes->width);
 }
 
+/* It takes images of any size, and llama.cpp warms up with this one. */
+static void put_deepseek(const struct source *source, struct tower_sizes *sizes)
+{
+    int64_t ratio = size_of(source->vision, "downsample_ratio", 3);
+    sizes->image = 16 * min64(ratio * sizes->patch, LARGEST_SETTING);
+    gguf_put_u32(source->writer, "vision.projector.scale_factor", ratio);
+    gguf_put_u32(source->writer, "vision.image_min_pixels",
+                 size_of(source->vision, "min_pixels", 295936));
+}
+
 #define HALVES                                                                                     \
     .mean = {0.5, 0.5, 0.5},                                                                       \
     {                                                                                              \
@@ -128,7 +140,22 @@ static const struct projector PROJECTORS[] = {
      1e-5,
      .mean = {0.48145466, 0.4578275, 0.40821073},
      {0.26862954, 0.26130258, 0.27577711}},
+    {"deepseek_v41",
+     "deepseek41v",
+     put_deepseek,
+     {1024, 2816, 32, 16, 14, 0},
+     1e-6,
+     HALVES,
+     .silu = true,
+     .no_processor = true},
 };
+
+/* llama.cpp takes these for granted in DeepSeek's tower. */
+static bool has_usual_limits(const json_t *vision)
+{
+    return size_of(vision, "max_image_tokens", 1024) == 1024 &&
+           size_of(vision, "rope_theta", 10000) == 10000 && !config_first(vision, "max_wh_ratio");
+}
 
 static const struct projector *projector_of(const struct qconfig *qconfig)
 {
@@ -136,7 +163,8 @@ static const struct projector *projector_of(const struct qconfig *qconfig)
     const json_t *vision = json_object_get(model->config, "vision_config");
     if (!json_is_object(vision) || qconfig->drops[EXTRA_TOWER] || !gguf_family_of(model) ||
         (strcmp(model->info.architecture, "llava") == 0 &&
-         strcmp(steps_string(vision, "model_type", ""), "pixtral") != 0))
+         strcmp(steps_string(vision, "model_type", ""), "pixtral") != 0) ||
+        (strcmp(model->info.architecture, "deepseek_v41") == 0 && !has_usual_limits(vision)))
         return NULL;
     for (int i = 0; i < COUNT_OF(PROJECTORS); i++)
         if (name_matches(model->info.architecture, PROJECTORS[i].wrappers))
@@ -226,7 +254,7 @@ static void put_clip(const struct source *source)
     writer->prefix = "clip";
     put_flag(source, "has_vision_encoder");
     gguf_put_text(writer, row->audio_type ? "vision.projector_type" : "projector_type", row->type);
-    put_flag(source, strcmp(steps_string(source->vision, "hidden_act", ""), "silu") == 0
+    put_flag(source, row->silu || strcmp(steps_string(source->vision, "hidden_act", ""), "silu") == 0
                          ? "use_silu"
                          : "use_gelu");
     put_colours(source, "vision.image_mean", row->mean);
@@ -308,7 +336,7 @@ void mmproj_review(const struct qconfig *qconfig, struct notes *notes)
     notes->failed |= status != QUENCH_OK && status != QUENCH_BAD_INPUT;
     if (status == QUENCH_BAD_INPUT)
         notes_add(notes, QUENCH_REFUSAL, "%s", error.message);
-    else if (!processor && model->info.has_weights)
+    else if (!processor && model->info.has_weights && !projector_of(qconfig)->no_processor)
         notes_add(notes, QUENCH_WARNING,
                   "the model has no preprocessor_config.json, so the mmproj file scales colours as "
                   "its family's publisher does: add that file if this model differs");

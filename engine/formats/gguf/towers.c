@@ -19,6 +19,8 @@ enum change {
     SPLIT_FRAMES,      /* a kernel [out, in, 2, height, width] becomes one for each frame */
     COLOURS_FIRST,     /* each row [height, width, 3] to [3, height, width] */
     COLOURS_TO_KERNEL, /* the same, as axes of their own */
+    KERNEL,            /* each row [3, height, width] as axes of their own */
+    GATE_ABOVE_UP,     /* its halves become ffn_gate and ffn_up */
     INTERLEAVE,        /* rows, as for the decoder's q and k; the tower has RoPE */
     DEEPSTACK,         /* its number counts within deepstack_visual_indexes */
 };
@@ -28,6 +30,7 @@ struct rename {
     const char *from, *to;
     enum change change;
     bool f32, f16;
+    bool bare; /* its name gets no ".weight" */
 };
 
 static const struct rename ROOTS[] = {
@@ -59,8 +62,8 @@ static const struct rename ROOTS[] = {
     /* Gemma 4 */
     {"patch_embedder.input_proj", "v.patch_embd", COLOURS_TO_KERNEL, .f32 = true},
     {"patch_embedder.position_embedding_table", "v.position_embd", .f32 = true},
-    {"std_bias", .to = "v.std_bias"},
-    {"std_scale", .to = "v.std_scale"},
+    {"std_bias", "v.std_bias", .bare = true},
+    {"std_scale", "v.std_scale", .bare = true},
     {"vision_embedder.patch_dense", "v.patch_embd", COLOURS_FIRST, .f32 = true},
     {"vision_embedder.patch_ln1", "v.patch_norm.1", .change = COLOURS_FIRST},
     {"vision_embedder.patch_ln2", .to = "v.patch_norm.2"},
@@ -73,6 +76,14 @@ static const struct rename ROOTS[] = {
     {"audio_tower.subsample_conv_projection.layer#.norm", .to = "a.conv1d.#.norm"},
     {"audio_tower.subsample_conv_projection.input_proj_linear", "a.input_projection", .f32 = true},
     {"audio_tower.output_proj", .to = "a.pre_encode.out"},
+    /* DeepSeek V4.1 */
+    {"vision.blocks.#.", .to = "v.blk.#."},
+    {"vision.patch_embed.proj", "v.patch_embd", KERNEL, .f32 = true},
+    {"vision.norm", .to = "v.post_ln"},
+    {"aligner.w#", .to = "mm.#"},
+    {"image_start", "v.token_embd.img_start", .bare = true},
+    {"image_end", "v.token_embd.img_end", .bare = true},
+    {"image_newline", "v.image_newline", .bare = true},
     {0},
 };
 
@@ -134,6 +145,11 @@ static const struct rename LEAVES[] = {
     {"lconv1d.depthwise_conv1d", "conv_dw", SQUEEZE, .f32 = true},
     {"lconv1d.conv_norm", .to = "norm_conv"},
     {"lconv1d.linear_end", .to = "conv_pw2"},
+    /* DeepSeek V4.1 */
+    {"attn.wqkv", .to = "attn_qkv"},
+    {"attn.wo", .to = "attn_out"},
+    {"mlp.w1", "ffn_gate", .change = GATE_ABOVE_UP},
+    {"mlp.w2", .to = "ffn_down"},
     {0},
 };
 
@@ -181,7 +197,7 @@ static const struct rename *translate(const struct quench_model *model, int tens
                                            "deepstack_visual_indexes"),
                            (size_t)number));
     rest = after(rest, ".linear");
-    if (*rest != '.' && !string_starts_with(root->to, "v.std_"))
+    if (*rest != '.' && !root->bare)
         rest = ".weight";
     int plain = (int)strcspn(root->to, "#");
     snprintf(name, GGUF_NAME_ROOM, "%s%s", root->to, rest);
@@ -209,7 +225,8 @@ static void reorder(const struct quench_model *model, const struct tensor *sourc
     if ((change == COLOURS_FIRST || change == COLOURS_TO_KERNEL) && 3 * side * side == last &&
         (weight || !strstr(content->tensor.name, "_embd")))
         content->order = (struct permutation){side * side, 3, .unit = 1};
-    if (change == COLOURS_TO_KERNEL && content->order.groups) {
+    if ((change == COLOURS_TO_KERNEL && content->order.groups) ||
+        (change == KERNEL && weight && 3 * side * side == last)) {
         content->tensor.rank = 4;
         memcpy(shape, (int64_t[]){side, side, 3, count / last}, sizeof content->tensor.shape);
     } else if (change == SPLIT_FRAMES && source->rank == 5) {
@@ -219,6 +236,8 @@ static void reorder(const struct quench_model *model, const struct tensor *sourc
     } else if (change == SWAP_AXES && source->rank == 3) {
         content->order = (struct permutation){shape[2], shape[1], .unit = last};
         memcpy(shape + 1, source->shape, 2 * sizeof *shape);
+    } else if (change == GATE_ABOVE_UP && source->rank) {
+        shape[source->rank - 1] /= 2;
     } else if (change == SQUEEZE && source->rank == 3 && shape[1] == 1) {
         content->tensor.rank = 2;
         memcpy(shape + 1, (int64_t[]){shape[2], 1}, 2 * sizeof *shape);
@@ -260,6 +279,13 @@ enum quench_status tower_visit(const struct quench_model *model, enum gguf_type 
                  : row->f16 ? GGUF_F16
                             : type,
                  visit, context, error));
+        if (row->change == GATE_ABOVE_UP) {
+            char *gate = strstr(content.tensor.name, "ffn_gate");
+            content.first = gguf_tensor_elements(&content.tensor);
+            if (gate)
+                stpcpy(gate, string_ends_with(gate, ".bias") ? "ffn_up.bias" : "ffn_up.weight");
+            TRY(emit(&content, type, visit, context, error));
+        }
         if (source->rank == 5 && source->shape[2] > 1) {
             content.first = gguf_tensor_elements(&content.tensor);
             stpcpy(content.tensor.name, "v.patch_embd.weight.1");
