@@ -116,8 +116,8 @@ static const struct {
     {WORD("per_layer_projection"), QUENCH_BLOCK_LAYER_INPUT},
 };
 
-static const char *const TOWERS[] = {"vision", "visual",  "audio", "image",     "video",
-                                     "speech", "vqmodel", "vit.",  "projector", "aligner", NULL};
+static const char *const TOWERS[] = {"vision",  "visual", "audio",     "image",   "video", "speech",
+                                     "vqmodel", "vit.",   "projector", "aligner", NULL};
 
 /*
  * Gates of linear attention, indexers, latent projections, mixers of streams, and tables. Servers

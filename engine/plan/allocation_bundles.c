@@ -3,6 +3,7 @@
  * asked about made-up qconfigs, so that what servers accept is written down in one place.
  */
 #include <limits.h>
+#include <string.h>
 
 #include "engine/base/memory.h"
 #include "engine/plan/allocation.h"
@@ -26,12 +27,25 @@ static const struct quench_module *module_at(const struct bundling *bundling, in
     return &bundling->model->modules[index].about;
 }
 
+/*
+ * The probe would find that rounding these costs nothing. An indexer hides no key in short samples,
+ * and of the matrices behind the last layer only the head is measured.
+ */
+static bool escapes_probe(const struct bundling *bundling, int index)
+{
+    const struct quench_module *module = module_at(bundling, index);
+    return bundling->model->modules[index].sensitive && !module->extra &&
+           (strstr(module->name, ".index") ||
+            (module->layer == NONE && module->role == QUENCH_ROLE_OTHER));
+}
+
 /* Few loaders take a quantized embedding, so it is left to the formats that always have one. */
 static bool is_free(const struct bundling *bundling, int index)
 {
     const struct quench_module *module = module_at(bundling, index);
     const struct container *container = bundling->resolution->container;
     if (module->tied || module_is_router(module) || bundling->resolution->pinned[index] ||
+        escapes_probe(bundling, index) ||
         qconfig_cannot_rotate(&bundling->resolution->qconfig, index) ||
         (container->spares && container->spares(bundling->model, index)))
         return false;

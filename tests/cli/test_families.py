@@ -1,5 +1,6 @@
 """Linear attention, three sublayers, shared keys and experts beside an MLP, through the engine."""
 
+import re
 import signal
 
 import pytest
@@ -68,12 +69,14 @@ def test_the_probe_predicts_the_divergence(quench, job, tiny_model, family, tmp_
 
 @pytest.mark.long
 @families
-def test_a_fit_keeps_its_size(quench, job, tmp_path):
+def test_a_fit_keeps_its_size(quench, job, tiny_model, family, tmp_path):
+    if family == "glm5_next":  # as above
+        job[0] = tiny_model(family, index_topk=128)
     recipe = tmp_path / "fitted.yaml"
     fit = ["fit", *job, "--method", "rtn", "-o", recipe, "--size"]
-    reach = quench.json(*fit, "1G", code=2)
-    size = (3 * reach["least_bytes"] + reach["most_bytes"]) // 4
-    fitted = quench.json(*fit, size)
+    least = quench.json(*fit, "1K", code=3)["least_bytes"]
+    fitted = quench.json(*fit, size := least * 5 // 4)
+    assert not re.search("index|hyper_connection_mixer", recipe.read_text())  # the probe is blind
     convert(quench, job, tmp_path / "out", "--recipe", recipe)
     assert 0.8 * size < quench.json("plan", *job, "--recipe", recipe)["output_bytes"] <= size
     assert teams.divergence(quench, tmp_path / "out", job[0]) < 3 * fitted["predicted_kl"]

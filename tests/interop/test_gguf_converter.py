@@ -205,7 +205,9 @@ def test_an_emitted_adapter_is_in_the_sources_order(quench, published_model, cal
             "gemma3",
             "gemma4_unified",
             "ministral3",
-            "llama", "qwen4_exp", "deepseek_v41",
+            "llama",
+            "qwen4_exp",
+            "deepseek_v41",
         ]
     ),
 )

@@ -254,9 +254,10 @@ static void put_clip(const struct source *source)
     writer->prefix = "clip";
     put_flag(source, "has_vision_encoder");
     gguf_put_text(writer, row->audio_type ? "vision.projector_type" : "projector_type", row->type);
-    put_flag(source, row->silu || strcmp(steps_string(source->vision, "hidden_act", ""), "silu") == 0
-                         ? "use_silu"
-                         : "use_gelu");
+    put_flag(source,
+             row->silu || strcmp(steps_string(source->vision, "hidden_act", ""), "silu") == 0
+                 ? "use_silu"
+                 : "use_gelu");
     put_colours(source, "vision.image_mean", row->mean);
     put_colours(source, "vision.image_std", row->deviation);
     if (row->put_own)
