@@ -7,6 +7,8 @@
 
 #define UNFUSING_FLAG "--disable-shared-experts-fusion"
 
+enum { VOCABULARY_UNIT = 64 };
+
 /* ---- Both ---- */
 
 /* Whether the tensors of one scheme may fit the parameters of the other, so that nothing stops. */
@@ -125,6 +127,13 @@ static void check_in_both(struct serving *serving, int index, const struct schem
                        serving->server, serving->qconfig->model->info.architecture);
     if (module->expert >= 0 && format_is(serving, "awq") && !scheme->grid.group)
         object_to_scheme(serving, LOAD_STOPS, index, "use a group size of 32, 64 or 128");
+    if (module->role == QUENCH_ROLE_HEAD && format_is_gptq(serving) &&
+        module->rows % VOCABULARY_UNIT)
+        serving_object(
+            serving, LOAD_STOPS, 0,
+            "%s pads a head to a multiple of %d rows, which it cannot in the gptq format: "
+            "ignore %s",
+            serving->server, VOCABULARY_UNIT, module->name);
     if (scheme->grid.scaling == SCALING_BLOCK && module->role == QUENCH_ROLE_HEAD)
         serving_object(serving, LOAD_STOPS, 0, "%s cannot load a head in %s: give %s FP8_DYNAMIC",
                        serving->server, scheme->name, module->name);

@@ -41,6 +41,11 @@ static bool passes_floats(const struct qconfig *qconfig)
     for (int i = 0; floats && i < model->info.module_count; i++)
         if (model->modules[i].about.expert >= 0 && qconfig_scheme(qconfig, i))
             return qconfig_scheme(qconfig, i)->grid.kind == GRID_E4M3;
+    /* It goes by the first pattern that mentions experts, which may be one for shared ones. */
+    for (int i = 0; floats && i < model->info.module_count; i++)
+        if (model->modules[i].about.role == QUENCH_ROLE_GATE && qconfig_scheme(qconfig, i) &&
+            strstr(model->modules[i].about.name, ".shared_experts."))
+            return qconfig_scheme(qconfig, i)->grid.kind == GRID_E4M3;
     return floats == qconfig->scheme_count;
 }
 
@@ -84,7 +89,9 @@ static void check_experts(struct serving *serving, int first, const struct schem
             "transformers cannot load asymmetric experts such as %s: remove asym from %s", name,
             scheme->name);
     } else if (!decodes_experts(scheme)) {
-        bool silent = compressed_form(scheme) == CODES_E2M1;
+        bool gateless = served_module(serving, first)->role == QUENCH_ROLE_UP;
+        bool silent = compressed_form(scheme) == CODES_E2M1 ||
+                      (gateless && compressed_form(scheme) == CODES_I8);
         serving_object(serving, silent ? LOAD_WRONG : LOAD_STOPS, 0,
                        "transformers %s experts that are %s, such as %s: use W4A16, W8A16, "
                        "W4A8-packed or FP8_DYNAMIC",

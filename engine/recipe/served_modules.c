@@ -101,6 +101,9 @@ static const struct limit {
     {"mimo_v2_flash", LOADER_SGLANG, "*.o_proj", WITHOUT_WEIGHT, LOAD_STOPS,
      "ignore '*.o_proj', or give it FP8_DYNAMIC", NULL},
     {"deepseek_v4", LOADER_TRANSFORMERS, "head", QUANTIZED, LOAD_WRONG, "ignore it", NULL},
+    {"deepseek_v4", LOADER_TRANSFORMERS, "*", IN_GPTQ | IN_AWQ, LOAD_WRONG,
+     "use --format compressed-tensors",
+     "renames the modules of deepseek_v4, and in this format takes kept ones for quantized"},
     {"laguna", LOADER_VLLM, "*.mlp.gate", AS_FLOATS, LOAD_AS_SOURCE, "use another server",
      "0.36 leaves the bias of Laguna's routers unloaded"},
 

@@ -203,6 +203,12 @@ def test_limits_of_one_family(quench, tmp_path, family, options, cause):
     assert cause in refusals(quench, plans.config_only(tmp_path, family), *options)
 
 
+def test_a_gptq_head_cannot_be_padded(quench, tmp_path):
+    options = ["--serve", "vllm", "--format", "gptq", "--set", "lm_head=W4A16"]
+    assert "pads a head" in refusals(quench, plans.config_only(tmp_path, vocab_size=288), *options)
+    assert_served(quench, plans.config_only(tmp_path, vocab_size=320), *options)
+
+
 def test_what_is_joined_with_a_kept_module_is_kept(quench, tmp_path):
     plan = plans.make(quench, plans.config_only(tmp_path, "minimax_m3_vl"), "--serve", "vllm")
     queries = [name for name in plans.schemes(plan) if name.endswith(".q_proj")]
