@@ -13,7 +13,7 @@ worker.stand_in_for("""
     pybase64 quack torchvision uvloop xgrammar humming.ops
     transformers.models.gemma3.image_processing_gemma3 transformers.models.gemma3.processing_gemma3
     vllm._C_stable_libtorch vllm._moe_C_stable_libtorch vllm.renderers vllm.tokenizers.mistral
-    vllm.vllm_flash_attn vllm.models.deepseek_v41.nvidia.specialized_decode.ampere.mhc
+    vllm.vllm_flash_attn
 """)
 
 import vllm.platforms
@@ -74,14 +74,16 @@ from vllm.model_executor.layers.attention import mla_attention
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.utils.torch_utils import set_default_torch_dtype
-from vllm.v1.attention.backends.mla.prefill import selector
+from vllm.v1.attention.backends.mla import prefill
 
 registry._run_in_subprocess = lambda function: function()
-mla_attention.get_mla_prefill_backend = selector.get_mla_prefill_backend = MagicMock()
+mla_attention.get_mla_prefill_backend = prefill.get_mla_prefill_backend = MagicMock()
 torch.accelerator.current_device_index = lambda: "cpu"
 
+from vllm.models.deepseek_v41.nvidia.specialized_decode.ampere import mhc
 from vllm.v1.worker import workspace
 
+mhc.prepare = MagicMock()  # it compiles kernels
 torch.accelerator.empty_cache = lambda: None
 configs.model.processor_has_attr = lambda *_, **__: True  # image processors need torchvision
 workspace.init_workspace_manager(torch.device("meta"))
