@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from support import synthetic
+from support import synthetic, tokens
 
 pytestmark = pytest.mark.long
 MODELS = {"llama": synthetic.LLAMA_8B, "qwen3_moe": synthetic.QWEN3_30B}
@@ -17,13 +17,16 @@ TWO = "--device cuda:0,cuda:1"
 
 
 @pytest.fixture
-def layer(quench, cards, synthetic_model, calibration, tmp_path):
-    """layer(family, *options): what a second layer adds to a run on 128 x 2048 tokens."""
+def layer(quench, cards, synthetic_model, tmp_path):
+    """layer(family, *options): what a second layer adds to a run on 128 x 2048 tokens.
+
+    The samples begin with BOS, unless `sinks` asks for the sink samples of a model without one.
+    """
     quench("doctor", env=cards("80G", "80G"))  # no card passes its check dry
 
     def run(family, layers, options, settings):
         model = synthetic_model(family, seed=None, num_hidden_layers=layers, **MODELS[family])
-        job = [*calibration(128, 2048), "--device", "cuda:0", "--max-ram", "8G", *options]
+        job = [*options, "--device", "cuda:0", "--max-ram", "8G"]
         plan = quench.json("plan", model, *job, env=cards("80G", "80G"))
         env = {
             **cards("80G", "80G", dry=1, **settings),
@@ -40,7 +43,9 @@ def layer(quench, cards, synthetic_model, calibration, tmp_path):
             "sweeps": calls["sweep_kernel"],
         }
 
-    def count(family, *options, **settings):
+    def count(family, *options, sinks=False, **settings):
+        rows = [row if sinks else [0, *row[1:]] for row in tokens.random_rows(128, 2048)]
+        options = ["--method", "gptq", *tokens.options(tmp_path / "rows.jsonl", rows), *options]
         one, two = (run(family, layers, options, settings) for layers in (1, 2))
         found = {name: two[name] - one[name] for name in two}
         config = {"model_type": family, "attention_bias": False, **MODELS[family]}
@@ -75,9 +80,14 @@ def layer(quench, cards, synthetic_model, calibration, tmp_path):
 )
 def test_a_layer(layer, family, options, most, more):
     """Bytes are for each weight. The figures are in share/doc/cuda.md."""
-    found = layer(family, *options.split())
+    found = layer(family, *options.split(), sinks="best" in options)
     for name, bound in (dict(zip(COUNTS, most, strict=True)) | more).items():
         assert 0 < found[name] <= bound, name
+
+
+def test_qwens_sink_samples_add_little(layer):
+    found = layer("qwen3_moe", sinks=True)
+    assert found["launches"] <= 14000 and found["waits"] <= 800
 
 
 def test_two_cards_without_peer_access(layer):
