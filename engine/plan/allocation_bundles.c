@@ -39,7 +39,7 @@ static bool escapes_probe(const struct bundling *bundling, int index)
             (module->layer == NONE && module->role == QUENCH_ROLE_OTHER));
 }
 
-/* Few loaders take a quantized embedding, so it is left to the formats that always have one. */
+/* Embeddings, extras and sensitive modules are left to the formats that quantize them unasked. */
 static bool is_free(const struct bundling *bundling, int index)
 {
     const struct quench_module *module = module_at(bundling, index);
@@ -49,7 +49,9 @@ static bool is_free(const struct bundling *bundling, int index)
         qconfig_cannot_rotate(&bundling->resolution->qconfig, index) ||
         (container->spares && container->spares(bundling->model, index)))
         return false;
-    return !(module->extra || quench_role_is_table(module->role)) ||
+    bool needs_rule = module->extra || quench_role_is_table(module->role) ||
+                      bundling->model->modules[index].sensitive;
+    return !needs_rule ||
            qconfig_storage(&bundling->resolution->qconfig, index);
 }
 

@@ -67,6 +67,11 @@ def test_the_probe_predicts_the_divergence(quench, job, tiny_model, family, tmp_
     assert 0.5 < predicted / teams.divergence(quench, tmp_path / "out", job[0]) < 2
 
 
+def kept_in_layers(quench, *job):
+    modules = quench.json("plan", *job, "--modules")["modules"]
+    return {each["name"] for each in modules if each["action"] == "keep" and "layers" in each["name"]}
+
+
 @pytest.mark.long
 @families
 def test_a_fit_keeps_its_size(quench, job, tiny_model, family, tmp_path):
@@ -77,6 +82,8 @@ def test_a_fit_keeps_its_size(quench, job, tiny_model, family, tmp_path):
     least = quench.json(*fit, "1K", code=3)["least_bytes"]
     fitted = quench.json(*fit, size := least * 5 // 4)
     assert not re.search("index|hyper_connection_mixer", recipe.read_text())  # the probe is blind
+    usual, chosen = (kept_in_layers(quench, *job, *more) for more in ([], ["--recipe", recipe]))
+    assert chosen == usual
     convert(quench, job, tmp_path / "out", "--recipe", recipe)
     assert 0.8 * size < quench.json("plan", *job, "--recipe", recipe)["output_bytes"] <= size
     assert teams.divergence(quench, tmp_path / "out", job[0]) < 3 * fitted["predicted_kl"]
