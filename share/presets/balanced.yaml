@@ -4,5 +4,10 @@
 scheme: W4A16
 
 rules:
-  - {match: 're:model\.layers\.\d+\.(self_attn|linear_attn)\.', scheme: W8A16, optional: true}
-  - {match: 're:model\.layers\.\d+\..*\.shared_experts?\.', scheme: W8A16, optional: true}
+  # The prefixes are those of decoders, so that vision towers stay as they are.
+  - match: 're:((language_|text_)?model\.|backbone\.)*layers\.\d+\.((self_|linear_)?attn\.|conv\.|mixer\.([qkvo]|in|out)_proj)'
+    scheme: W8A16
+    optional: true
+  - match: 're:((language_|text_)?model\.|backbone\.)*layers\.\d+\..*\.shared_experts?\.'
+    scheme: W8A16
+    optional: true

@@ -4,4 +4,7 @@
 scheme: W3A16
 
 rules:
-  - {match: 're:model\.layers\.\d+\.(self_attn|linear_attn)\.', scheme: W4A16, optional: true}
+  # The prefixes are those of decoders, so that vision towers stay as they are.
+  - match: 're:((language_|text_)?model\.|backbone\.)*layers\.\d+\.((self_|linear_)?attn\.|conv\.|mixer\.([qkvo]|in|out)_proj)'
+    scheme: W4A16
+    optional: true

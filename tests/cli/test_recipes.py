@@ -223,3 +223,11 @@ def test_other_presets(quench, moe, preset, attention, shared, expert):
     assert bits["model.layers.12.mlp.shared_experts.up_proj"] == shared
     assert bits["model.layers.12.mlp.experts.3.up_proj"] == expert
     assert not notes(plan, "warning")
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "deepseek_v4", "nemotron_h", "lfm2"])
+@pytest.mark.parametrize(("preset", "widths"), [("balanced", {8, 4}), ("compact", {4, 3})])
+def test_presets_find_attention_under_any_name(quench, tmp_path, family, preset, widths):
+    model = plans.config_only(tmp_path, family)
+    plan = plans.make(quench, model, "--recipe", preset, code=None)
+    assert {each["bits"] for each in plan["modules"] if each["action"] == "quantize"} == widths
