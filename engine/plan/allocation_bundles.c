@@ -51,8 +51,7 @@ static bool is_free(const struct bundling *bundling, int index)
         return false;
     bool needs_rule = module->extra || quench_role_is_table(module->role) ||
                       bundling->model->modules[index].sensitive;
-    return !needs_rule ||
-           qconfig_storage(&bundling->resolution->qconfig, index);
+    return !needs_rule || qconfig_storage(&bundling->resolution->qconfig, index);
 }
 
 /* ---- Ties ---- */

@@ -69,7 +69,9 @@ def test_the_probe_predicts_the_divergence(quench, job, tiny_model, family, tmp_
 
 def kept_in_layers(quench, *job):
     modules = quench.json("plan", *job, "--modules")["modules"]
-    return {each["name"] for each in modules if each["action"] == "keep" and "layers" in each["name"]}
+    return {
+        each["name"] for each in modules if each["action"] == "keep" and "layers" in each["name"]
+    }
 
 
 @pytest.mark.long
@@ -79,8 +81,8 @@ def test_a_fit_keeps_its_size(quench, job, tiny_model, family, tmp_path):
         job[0] = tiny_model(family, index_topk=128)
     recipe = tmp_path / "fitted.yaml"
     fit = ["fit", *job, "--method", "rtn", "-o", recipe, "--size"]
-    least = quench.json(*fit, "1K", code=3)["least_bytes"]
-    fitted = quench.json(*fit, size := least * 5 // 4)
+    least, most = map(quench.json(*fit, "1K", code=3).get, ("least_bytes", "most_bytes"))
+    fitted = quench.json(*fit, size := least + min(least, most - least) // 4)
     assert not re.search("index|hyper_connection_mixer", recipe.read_text())  # the probe is blind
     usual, chosen = (kept_in_layers(quench, *job, *more) for more in ([], ["--recipe", recipe]))
     assert chosen == usual

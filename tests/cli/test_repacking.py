@@ -140,9 +140,8 @@ def test_a_fit_spends_no_bits_on_codes_that_it_can_keep(
 ):
     source = quantized.write(synthetic_model(**WIDE), tmp_path / "source", kind, only="mlp")
     text = tokens.options(tmp_path / "rows.jsonl", tokens.random_rows(4, 64))
-    quench(
-        "fit", source, "-o", tmp_path / "fit.yaml", "--bpw", 6.5, *options, *text, "--threads", 1
-    )
+    roomy = ["--bpw", 6.5 if kind == "mxfp4" else 7]  # so that no module has to give any up
+    quench("fit", source, "-o", tmp_path / "fit.yaml", *roomy, *options, *text, "--threads", 1)
     job = [quench, source, "--recipe", tmp_path / "fit.yaml"]
     chosen = plans.schemes(plans.make(*job))
     assert {own for name, own in chosen.items() if "mlp" in name} == {scheme}

@@ -236,6 +236,7 @@ def test_one_ranks_full_disk_stops_all(quench, moe, tmp_path):
 def test_a_failed_read_anywhere_stops_every_thread(quench, moe, tmp_path, places):
     job, team, log = [*moe, "--method", "best"], threads(3), tmp_path / "reads.log"
     reads = f"read {moe[0]}/*.safetensors"
+    team.convert(quench, job, tmp_path / "first")  # only the first run reads to hash the source
     team.convert(quench, job, tmp_path / "whole", env=faults.logged(reads, log))
     count = len(log.read_text().splitlines())
     for place in range(1, places):
