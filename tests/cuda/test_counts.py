@@ -26,7 +26,7 @@ def layer(quench, cards, synthetic_model, tmp_path):
 
     def run(family, layers, options, settings):
         model = synthetic_model(family, seed=None, num_hidden_layers=layers, **MODELS[family])
-        job = [*options, "--device", "cuda:0", "--max-ram", "8G"]
+        job = ["--device", "cuda:0", "--max-ram", "8G", *options]
         plan = quench.json("plan", model, *job, env=cards("80G", "80G"))
         env = {
             **cards("80G", "80G", dry=1, **settings),
@@ -93,7 +93,7 @@ def test_qwens_sink_samples_add_little(layer):
 def test_two_cards_without_peer_access(layer):
     """The driver takes the same copies through the host, with no more waits."""
     found = layer("llama", *TWO.split(), no_peer_access=1)
-    assert found["from_peers"] == 0 and found["downloaded"] <= 3.2 and found["waits"] <= 230
+    assert found["from_peers"] == 0 and 3 < found["downloaded"] <= 3.2 and found["waits"] <= 230
 
 
 def test_inputs_in_ram_cross_once_for_each_of_their_experts(
