@@ -8,6 +8,8 @@
  */
 #include "kernels/cpu/sweep.h"
 
+#include <assert.h>
+
 #include "kernels/cpu/iqk.h"
 #include "kernels/cpu/search.h"
 #include "kernels/row_gain.h"
@@ -361,6 +363,7 @@ static void sweep_task(void *context, int64_t task, int thread)
     int64_t rows = sweep->op->weights.rows, first = task * sweep->bundled;
     int64_t slot = strip_slot(rows, sweep->threads, task, thread) * sweep->bundled;
     int count = (int)min64(sweep->bundled, divide_up(rows, STRIP) - first);
+    assert(count >= 1 && count <= MOST_BUNDLED);
     struct quantize_op ops[MOST_BUNDLED];
     struct strip_state states[MOST_BUNDLED] = {0};
     for (int i = 0; i < count; i++) {
