@@ -15,8 +15,8 @@
 #include "kernels/row_gain.h"
 
 enum {
-    PANEL = 48,              /* lines between two long products */
-    LEAST_ROUGH_WIDTH = 768, /* in a narrower matrix, too few sums are long for bf16 to pay */
+    PANEL = 48,               /* lines between two long products */
+    LEAST_ROUGH_WIDTH = 2048, /* in a narrower matrix, too few sums are long for bf16 to pay */
 };
 
 static int64_t slot_bytes(int64_t width)

@@ -222,10 +222,10 @@ static void a_sweeps_errors_need_fewer_terms(void **state)
 static void threads_and_addresses_change_nothing(void **state)
 {
     (void)state;
-    struct problem one = new_problem(270, 800, shapes[1].grid, 1);
-    struct problem three = new_problem(270, 800, shapes[1].grid, 3);
+    struct problem one = new_problem(270, 2080, shapes[1].grid, 1);
+    struct problem three = new_problem(270, 2080, shapes[1].grid, 3);
     assert_true(factor(&one) && factor(&three));
-    assert_memory_equal(one.hessian, three.hessian, 800 * hessian_stride(800) * sizeof(float));
+    assert_memory_equal(one.hessian, three.hessian, 2080 * hessian_stride(2080) * sizeof(float));
     for (int sweep = 0; sweep < 2; sweep++) {
         quantize(&one, sweep);
         quantize(&three, sweep);
