@@ -71,11 +71,11 @@ def token_errors(values, reference):
     return np.linalg.norm(values - reference, axis=1) / np.linalg.norm(reference, axis=1)
 
 
-def assert_agrees(quench, model, output, *options):
+def assert_agrees(quench, model, output, *options, rows=ROWS):
     """Our logits are no further from mlx-lm's fp32 ones than its own bf16 ones are."""
     report = quench.convert(model, output, *options)
-    narrow, exact = mlx_peer.logits(output, ROWS)
-    ours = token_errors(program.logits(model, ROWS, output), exact)
+    narrow, exact = mlx_peer.logits(output, rows)
+    ours = token_errors(program.logits(model, rows, output), exact)
     theirs = token_errors(narrow, exact)
     # quench multiplies in bf16 whatever the model's type is, and f16 has three more bits.
     theirs *= 8 if Checkpoint(output).config.get("dtype") == "float16" else 1
@@ -104,7 +104,8 @@ def test_variant(quench, tiny_model, tmp_path, variant):
 
 @pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma3", "gemma4", "deepseek_v3", "kimi_k25"])
 def test_as_published(quench, published_model, tmp_path, family):
-    assert_agrees(quench, published_model(family), tmp_path / "out", *RTN, "--bits", 8)
+    rows = tokens.random_rows(10, 16)  # a token that rounding sends elsewhere spoils only its row
+    assert_agrees(quench, published_model(family), tmp_path / "out", *RTN, "--bits", 8, rows=rows)
 
 
 def test_the_families_that_are_not_checked_are_refused(quench, tiny_model):

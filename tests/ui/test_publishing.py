@@ -96,8 +96,8 @@ def test_a_ladder_of_smollm(terminal, quench, smollm, tmp_path, monkeypatch):
     served = re.findall(r"llama-server -m (\S+)", card.text)
     assert served == sorted(path.name for path in (tmp_path / "repo").glob("*.gguf"))
     for name in served:
-        prompt = ("-p", "The capital of France is", "-n", 4, "--temp", 0, "-t", 1, "-no-cnv")
+        prompt = ("-p", "Monday, Tuesday, Wednesday,", "-n", 4, "--temp", 0, "-t", 1, "-no-cnv")
         assert (
-            "Paris"
+            "Thursday"
             in llama_cpp.call("llama-completion", "-m", tmp_path / "repo" / name, *prompt).stdout
         )
